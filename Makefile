@@ -1,0 +1,31 @@
+# `make demo` and `make test` do all set-up. Under pyenv, .python-version selects the interpreter.
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := study diagnostics models simulate reports examples
+
+.PHONY: demo test lint types benchmarks
+
+demo: .venv/ready
+	$(BIN)/calibrant run examples/demo.yaml --out demo-results
+
+test: .venv/ready
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/ready types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy and import-linter need the folders arranged as they are installed.
+types: .venv/ready
+	@tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && \
+	cp -R workflow "$$tree/calibrant" && cp -R $(FOLDERS) "$$tree/calibrant" && \
+	MYPYPATH="$$tree" $(BIN)/mypy -p calibrant && PYTHONPATH="$$tree" $(BIN)/lint-imports --no-cache
+
+benchmarks: .venv/ready
+	$(BIN)/python benchmarks/run.py
+
+.venv/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Calibrant needs Python 3.12 or newer: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,dask]'
+	touch $@

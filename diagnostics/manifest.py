@@ -1,0 +1,66 @@
+"""`manifest.json`: what was run, and everything known of it apart from the replicates."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from calibrant.study.errors import InputError, Problem
+
+FORMAT_VERSION = 1
+
+type Record = dict[str, Any]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
+
+
+class ScenarioEntry(Entry):
+    label: str
+    values: dict[str, float | str | list[float]]
+    replicates: int
+    n: int | None = None
+
+
+class CellEntry(Entry):
+    """One analysis in one scenario. The names of its Parquet files start with `key`."""
+
+    key: str
+    scenario: str
+    analysis: str
+    kind: Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated", "imported"]
+    estimator: str
+    engine: str
+    why: str = ""
+    fingerprints: dict[str, str] = {}
+
+
+class Manifest(Entry):
+    """`tables` holds named lists of records, such as the truths and the pre-flight checks."""
+
+    format_version: int = FORMAT_VERSION
+    command: str
+    created: str
+    study: dict[str, Any]
+    study_text: str = ""
+    seed: int | None = None
+    random_numbers: Literal["independent", "common"] = "independent"
+    versions: dict[str, str] = {}
+    fingerprints: dict[str, str] = {}
+    scenarios: list[ScenarioEntry]
+    cells: list[CellEntry]
+    tables: dict[str, list[Record]] = {}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / "manifest.json"
+    try:
+        manifest = Manifest.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        cause = "is not a manifest that Calibrant can read" if path.exists() else "does not exist"
+        raise InputError(Problem(cause, "name the `--out` folder of a run", file=str(path))) from None
+    if manifest.format_version > FORMAT_VERSION:
+        cause = f"has format version {manifest.format_version}, which is newer than this Calibrant"
+        raise InputError(Problem(cause, "upgrade Calibrant", file=str(path)))
+    return manifest

@@ -1,0 +1,57 @@
+"""Reading `replicates/`: one Parquet row per attempted fit. docs/results.md lists the columns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+IDENTIFIERS = ("scenario", "analysis", "replicate", "status", "reason")
+SCHEMA_FILE = "0.parquet"  # no rows and every column; it sorts first, so pandas reads the folder whole
+
+
+@dataclass(frozen=True)
+class Part:
+    """The file that holds one cell's replicates from `start` up to `stop`, judged by the rules `rules`."""
+
+    key: str
+    rules: str
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}-{self.rules}-{self.start:09d}-{self.stop:09d}.parquet"
+
+
+def list_parts(folder: Path) -> dict[str, list[Part]]:
+    """The stored parts of each cell, in order of replicate."""
+    parts = defaultdict(list)
+    for path in (folder / "replicates").glob("[!._]*-*-*-*.parquet"):
+        key, rules, start, stop = path.stem.split("-")
+        parts[key].append(Part(key, rules, int(start), int(stop)))
+    return {key: sorted(found, key=lambda part: part.start) for key, found in parts.items()}
+
+
+class CellRows:
+    """The first `count` replicates of one analysis in one scenario, read a few columns at a time."""
+
+    def __init__(self, folder: Path, parts: Sequence[Part], count: int) -> None:
+        self.files = [
+            (folder / "replicates" / part.name, count - part.start) for part in parts if part.start < count
+        ]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.unify_schemas([pq.read_schema(path) for path, _ in self.files] or [pa.schema([])])
+
+    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """These columns, or all, in order of replicate."""
+        tables = []
+        for path, most in self.files:
+            with pq.ParquetFile(path) as file:
+                tables.append(file.read(columns, use_threads=False).slice(0, most))
+        return pa.concat_tables(tables, promote_options="default") if tables else pa.table({})

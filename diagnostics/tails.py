@@ -1,0 +1,35 @@
+"""Whether a sample's tail is too heavy for its mean to be trusted."""
+
+import numpy as np
+
+from calibrant.study.functions import Array
+
+PARETO_K_LIMIT = 0.7
+FEWEST = 50  # below this a tail cannot be fitted
+# A Pareto tail with k = 0.7 has no variance: one value holds a large share of the sum of squares.
+# Samples without such a value are passed without fitting a tail.
+SUSPECT_SHARE = 0.05
+
+
+def heavy_tailed(values: Array) -> Array:
+    """Along the last axis: whether ArviZ's Pareto k of either tail is above 0.7, or a value is infinite."""
+    with np.errstate(all="ignore"):
+        squares = (values - values.mean(-1, keepdims=True)) ** 2
+        count = values.shape[-1]
+        suspect = squares.max(-1) > max(SUSPECT_SHARE, 25 / count) * squares.sum(-1)
+    heavy = np.array(np.isinf(values).any(-1) | np.isinf(squares).any(-1))
+    for position in map(tuple, np.argwhere(suspect & ~heavy & (count >= FEWEST))):
+        heavy[position] = max(pareto_k(values[position]), pareto_k(-values[position])) > PARETO_K_LIMIT
+    return heavy
+
+
+def pareto_k(values: Array) -> float:
+    """ArviZ's Pareto k of the right tail; -inf if the tail is flat, as when the values are few and tied."""
+    from arviz_stats.base import array_stats
+
+    try:
+        with np.errstate(all="ignore"):
+            k = float(array_stats.pareto_khat(values[None], r_eff=1, tail="right"))
+    except ValueError:
+        return -np.inf
+    return -np.inf if np.isnan(k) else k

@@ -1,0 +1,1 @@
+"""The example studies that `calibrant init` copies."""

@@ -1,0 +1,1 @@
+"""Engines: a block of data sets in, fits out."""

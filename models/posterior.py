@@ -1,0 +1,117 @@
+"""What a posterior can be asked, and the posterior that is a set of weighted draws."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from calibrant.diagnostics.tails import heavy_tailed
+from calibrant.models.block import Block
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Name, Node, names
+from calibrant.study.functions import Array
+
+CELLS = 2**21  # values evaluated at once, when an expression runs over both draws and participants
+
+
+@dataclass(frozen=True)
+class Description:
+    """An expression's posterior. Each array has shape `(replicate, vector)`.
+
+    `quantiles` has a leading axis of levels. `error` is the engine's own standard error in `mean`: 0 for
+    an exact answer. `unreliable` marks a mean that does not exist or whose tail is too heavy to trust.
+    """
+
+    mean: Array
+    sd: Array
+    quantiles: Array
+    error: Array
+    unreliable: Array
+
+
+class Posterior(Protocol):
+    """The posteriors of a block's replicates. Expressions read parameters and the block's values."""
+
+    def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        """The mean, the SD and the quantiles at `levels`."""
+        ...
+
+    def probability(self, condition: Node) -> tuple[Array, Array]:
+        """The probability of a condition, and the engine's standard error in it, as `(replicate, vector)`."""
+        ...
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Draws of each parameter, with shape `(replicate, draw, vector)`.
+
+    `weights`, if any, have shape `(replicate, draw)` and sum to 1. The draws fall into `batches` equal
+    runs that are nearly independent of each other, whose spread gives the error of an answer.
+    """
+
+    block: Block
+    parameters: Mapping[str, Array]
+    weights: Array | None = None
+    batches: int = 20
+
+    @property
+    def count(self) -> int:
+        return int(next(iter(self.parameters.values())).shape[1])
+
+    def values(self, node: Node) -> Array:
+        """An expression at every draw, with shape `(replicate, vector, draw)`."""
+        if isinstance(node, Name) and node.id in self.parameters:
+            return self.parameters[node.id].swapaxes(1, 2)
+        return np.concatenate(list(self._evaluate(node)), axis=1).swapaxes(1, 2)
+
+    def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        values = self.values(node)
+        with np.errstate(all="ignore"):
+            mean, error = self._mean(values)
+            variance = self._weighted((values - mean[..., None]) ** 2).sum(-1)
+            ordered, quantiles = self._quantiles(values, np.asarray(levels))
+            sd = np.sqrt(variance * self.count / (self.count - 1) if self.weights is None else variance)
+            spread = self._weighted(values - mean[..., None]) if self.weights is not None else ordered
+        return Description(mean, sd, quantiles, error, heavy_tailed(spread))
+
+    def probability(self, condition: Node) -> tuple[Array, Array]:
+        probability, error = self._mean(self.values(condition))
+        return np.clip(probability, 0, 1), np.maximum(error, 1 / self.count)
+
+    def _evaluate(self, node: Node) -> Iterator[Array]:
+        block, read = self.block, names(node)
+        data = {name: block.values[name][:, None] for name in read - self.parameters.keys()}
+        step = max(1, CELLS // (len(block) * block.n)) if data.keys() & block.columns else self.count
+        for start in range(0, self.count, step):
+            drawn = {
+                name: self.parameters[name][:, start : start + step, None] for name in read - data.keys()
+            }
+            value = evaluate(node, data | drawn, block.mask[:, None])[..., 0, :]
+            yield np.broadcast_to(value, (len(block), min(step, self.count - start), value.shape[-1]))
+
+    def _weighted(self, values: Array) -> Array:
+        return values / self.count if self.weights is None else values * self.weights[:, None]
+
+    def _mean(self, values: Array) -> tuple[Array, Array]:
+        mean = self._weighted(values).sum(-1)
+        starts = np.arange(self.batches) * self.count // self.batches
+        shares = np.add.reduceat(self._weighted(values - mean[..., None]), starts, axis=-1)
+        return mean, np.sqrt((shares**2).sum(-1) * self.batches / (self.batches - 1))
+
+    def _quantiles(self, values: Array, levels: Array) -> tuple[Array, Array]:
+        """Each draw stands at the middle of its own share of the probability."""
+        if self.weights is None:
+            ordered = np.sort(values, axis=-1)
+            weights = np.full(ordered.shape, 1 / self.count)
+        else:
+            order = np.argsort(values, axis=-1)
+            ordered = np.take_along_axis(values, order, -1)
+            weights = np.take_along_axis(self.weights[:, None], order, -1)
+        middles = weights.cumsum(-1) - weights / 2
+        above = np.stack([(middles < level).sum(-1) for level in levels], -1).clip(1, self.count - 1)
+        (p0, p1), (x0, x1) = (
+            [np.take_along_axis(a, above - i, -1) for i in (1, 0)] for a in (middles, ordered)
+        )
+        quantiles = np.where(x0 == x1, x0, x0 + ((levels - p0) / (p1 - p0)).clip(0, 1) * (x1 - x0))
+        return ordered, np.moveaxis(np.where(np.isnan(ordered[..., -1:]), np.nan, quantiles), -1, 0)

@@ -1,0 +1,240 @@
+"""One analysis resolved for one scenario: its model, its estimands and its rules."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.expression import Name, Node, calls, names
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.program import Program
+from calibrant.study.rules import SUMMARIES, Interim, Rule, Term, make_rule, rule_scope, with_predictive
+from calibrant.study.schema import Analysis, Study
+from calibrant.study.shapes import Axes, Scope
+
+# A stored row has a column for each rule, beside these.
+TAKEN = ("scenario", "analysis", "replicate", "status", "reason", "converged", "failed", "separated",
+         "sample_size", "stopped")  # fmt: skip
+TAKEN_SUBSETS = ("all", "converged", "common", "completed")
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`program` is None unless the analysis is a `model:`. `skipped` says why a rule does not apply."""
+
+    name: str
+    spec: Analysis
+    program: Program | None
+    estimands: dict[str, Axes]
+    looks: tuple[Interim, ...] = ()
+    decisions: dict[str, Rule] = field(default_factory=dict)
+    subsets: dict[str, Rule] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def expression(self, node: Node | str) -> Node:
+        """An estimand or a condition in terms of the model's parameters."""
+        node = Name(node) if isinstance(node, str) else node
+        return self.program.inline(node) if self.program else node
+
+    @property
+    def rules(self) -> Iterator[Rule]:
+        yield from (rule for look in self.looks for rule in look.rules)
+        yield from (*self.decisions.values(), *self.subsets.values())
+
+    @cached_property
+    def terms(self) -> dict[str, Term]:
+        """Everything that the rules need from a fit or its data."""
+        return {key: term for rule in self.rules for key, term in rule.terms.items()}
+
+
+def plan_analysis(
+    study: Study, name: str, scope: Scope, truths: Mapping[str, Axes], n: int, mistakes: Mistakes, real: bool
+) -> Planned:
+    spec, where = study.analyses[name], ("analyses", name)
+    _check_keys(study, spec, scope, mistakes, where)
+    wanted = [each for each in study.estimands if spec.estimands is None or each in spec.estimands]
+    model: Scope | None = None
+    program = None
+    estimands = {each: truths.get(each, Axes()) for each in wanted}
+    if spec.model:
+        model, program = scope.copy(), Program()
+        before = len(mistakes)
+        for line_name, line in spec.model.items():
+            with mistakes.at(*where, "model", line_name):
+                try:
+                    program.add(line_name, line, model)
+                except InputError:
+                    if not model.names.get(line_name, Axes()).rows:
+                        model.broken.add(line_name)
+                    raise
+        for each in wanted:
+            with mistakes.at(*where, "model"):
+                estimands[each] = _estimand_axes(each, spec, model, truths.get(each))
+        if len(mistakes) == before and model.broken == scope.broken and not _has_broken(spec, model):
+            _check_reach(program, wanted, mistakes, where)
+        if not real:
+            _check_reads(study, spec, program, scope, mistakes, where)
+    elif spec.pymc:  # its variables are not known until it is built; any name in a P(...) may be one
+        model = scope.copy()
+        in_rules = names(*(call for node in _rule_nodes(study, spec) for call in calls(node, "P")))
+        model.names |= dict.fromkeys(in_rules - scope.names.keys(), Axes()) | estimands
+    return with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
+
+
+def with_rules(
+    planned: Planned, study: Study, scope: Scope, model: Scope | None, n: int, mistakes: Mistakes
+) -> Planned:
+    """`planned` with the study's looks, decisions and subsets. `model` is None if it has no posterior."""
+    rules = rule_scope(scope, model, planned.estimands)
+    elsewhere = {line for other in study.analyses.values() for line in other.model or ()} | set(
+        study.estimands
+    )
+    stopping = {name: Axes() for look in study.looks for name in look.rules}
+    skipped: dict[str, str] = {}
+
+    def why_not(node: Node) -> str:
+        if model is None and calls(node, "P", "predictive"):
+            return "it asks for a posterior probability"
+        absent = names(*calls(node, *SUMMARIES)) & elsewhere - planned.estimands.keys()
+        absent |= names(*calls(node, "P")) & elsewhere - (
+            model.names.keys() | model.broken if model else set()
+        )
+        absent |= names(node) & skipped.keys()
+        return f"it reads `{min(absent)}`, which this analysis does not have" if absent else ""
+
+    def section(lines: Mapping[str, Node], key: str, earlier: dict[str, Axes]) -> dict[str, Rule]:
+        made = {}
+        for name, node in lines.items():
+            own = key == "decisions" and name in planned.spec.decisions
+            with mistakes.at(*(("analyses", planned.name) if own else ()), key, name):
+                _check_rule_name(name, study, scope, TAKEN if key == "decisions" else TAKEN_SUBSETS)
+                if reason := why_not(node):
+                    skipped[name] = reason
+                    continue
+                rules.broken.add(
+                    name
+                )  # until the rule proves sound, so that its readers raise no second alarm
+                made[name] = make_rule(name, node, replace(rules, broken=rules.broken - {name}), earlier)
+                if (key == "subsets" or name in stopping) and made[name].axes.size is not None:
+                    raise mistake("the rule is a vector", "pick an element, or use any() or all()")
+                rules.broken.discard(name)
+                earlier[name] = made[name].axes
+        return made
+
+    earlier = dict(stopping)
+    decisions = section(study.decisions | planned.spec.decisions, "decisions", earlier)
+    subsets = section(study.subsets, "subsets", earlier)
+
+    looks: list[Interim] = []
+    for position, look in enumerate(study.looks):
+        made: dict[str, Rule] = {}
+        for name, node in look.rules.items():
+            with mistakes.at("looks", position, name):
+                _check_rule_name(name, study, scope, TAKEN)
+                if reason := why_not(node):
+                    hint = "every analysis follows the looks; use estimate(), se(), low() or high()"
+                    raise mistake(f"analysis `{planned.name}` cannot follow this rule: {reason}", hint)
+                rule = make_rule(name, node, with_predictive(rules, decisions), dict.fromkeys(made, Axes()))
+                if rule.axes.size is not None:
+                    raise mistake("a stopping rule is a vector", "pick an element, or use any() or all()")
+                made[name] = rule
+        with mistakes.at("looks", position, "at"):
+            if not look.rules:
+                raise mistake("the look has no rule", "add one, as in `success: P(effect > 0) > 0.99`")
+            for node in look.at:
+                at = scope.whole(node, "the look", 2**62)
+                if at > n:
+                    raise mistake(f"the look at {at} is past n = {n}", "write it in terms of n, as in n/2")
+                if looks and at <= looks[-1].at:
+                    raise mistake(
+                        f"the look at {at} follows the one at {looks[-1].at}", "list looks in order"
+                    )
+                looks.append(Interim(at, tuple(made.values())))
+    return replace(planned, looks=tuple(looks), decisions=decisions, subsets=subsets, skipped=skipped)
+
+
+def _rule_nodes(study: Study, spec: Analysis) -> list[Node]:
+    sections = [study.decisions, spec.decisions, study.subsets, *(look.rules for look in study.looks)]
+    return [node for section in sections for node in section.values()]
+
+
+def _has_broken(spec: Analysis, model: Scope) -> bool:
+    return bool(names(*(spec.model or {}).values()) & model.broken)
+
+
+def _check_rule_name(name: str, study: Study, scope: Scope, taken: tuple[str, ...]) -> None:
+    if name in taken or name in study.estimands or name in scope.names or not name.isidentifier():
+        raise mistake(f"`{name}` cannot name a rule", "it names something else; choose another")
+
+
+def _check_keys(
+    study: Study, spec: Analysis, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
+) -> None:
+    if sum(kind is not None for kind in (spec.model, spec.pymc, spec.python)) != 1 or spec.model == {}:
+        mistakes.add("an analysis is one of `model:`, `pymc:` and `python:`", "give exactly one", *where)
+    if spec.sampler and spec.engine not in ("auto", "nuts"):
+        mistakes.add(
+            f"`sampler:` selects NUTS, but the engine is {spec.engine}", "remove one", *where, "engine"
+        )
+    if spec.python:
+        for key in sorted(spec.model_fields_set & {"estimator", "engine", "sampler", "convergence", "audit"}):
+            mistakes.add(f"`{key}:` does not apply to a `python:` estimator", "remove it", *where, key)
+    for key, listed, valid in (
+        ("estimands", spec.estimands, study.estimands),
+        ("known", spec.known, scope.names),
+    ):
+        for name in listed or ():
+            if name not in valid:
+                mistakes.add(f"unknown name `{name}`", suggest(name, valid), *where, key)
+    with mistakes.at(*where, "rows"):
+        if spec.rows is not None:
+            scope.single(spec.rows, "`rows`", rows=True)
+
+
+def _estimand_axes(name: str, spec: Analysis, model: Scope, truth: Axes | None) -> Axes:
+    if name not in (spec.model or {}):
+        hint = f"add a line `{name}:`, or list the analysis's own under `estimands:`"
+        raise mistake(f"the model has no line for the estimand `{name}`", hint)
+    if (axes := model.axes(Name(name))).rows:
+        raise mistake(f"the estimand `{name}` varies by participant", "average it with mean()")
+    if truth is not None and truth != axes:
+        lengths = [f"a vector of {each.size}" if each.size else "one number" for each in (axes, truth)]
+        raise mistake(
+            f"`{name}` is {lengths[0]} in the model, but its truth is {lengths[1]}", "make them agree"
+        )
+    return axes
+
+
+def _check_reach(program: Program, estimands: list[str], mistakes: Mistakes, where: tuple[str, str]) -> None:
+    densities = [likelihood.distribution for likelihood in program.likelihoods]
+    if not program.reached_from(*densities):
+        hint = "name a line after a data column and let it read a parameter, as in `y: normal(mu, 1)`"
+        mistakes.add("the model has no likelihood", hint, *where, "model")
+        return
+    reached = program.reached_from(*densities, *(program.inline(Name(name)) for name in estimands))
+    for name in [name for name in program.priors if name not in reached]:
+        cause = f"the prior `{name}` reaches neither a likelihood nor an estimand"
+        mistakes.add(cause, "use it, or remove it", *where, "model", name)
+
+
+def _check_reads(
+    study: Study, spec: Analysis, program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
+) -> None:
+    """Refuse a model that reads the truth without saying so, or a column that has blanks."""
+    truths = [node for each in study.estimands.values() for node in (each.truth, each.definition)]
+    secret = names(*study.lines.values(), *study.missing.values(), *truths)
+    for name, line in reversed(study.parameters.items()):
+        secret |= names(line) if name in secret else set()
+    secret -= {"n", *spec.known}
+    for name, line in study.parameters.items():
+        secret |= {name} - set(spec.known) if names(line) & secret else set()
+    for line_name, line in (spec.model or {}).items():
+        place = (*where, "model", line_name)
+        for name in sorted(({line_name} | names(line)) & program.inputs.keys()):
+            if name in secret and not scope.names[name].rows:
+                hint = f"a real analysis would not know it; if this one does, add `known: [{name}]`"
+                mistakes.add(f"the model reads `{name}`, which generates the data or the truth", hint, *place)
+            if name in study.missing and spec.rows is None and not calls(line, "missing"):
+                mistakes.add(
+                    f"the model reads `{name}`, which has blanks", f"add `rows: not missing({name})`", *place
+                )

@@ -1,0 +1,270 @@
+"""The distributions of the study language: one row each, for drawing, for PyMC and for print."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from calibrant.study.errors import mistake
+from calibrant.study.expression import Call, Node
+from calibrant.study.functions import Array, expit
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A set of values. One that is a `vector` constrains a whole vector at a time."""
+
+    description: str
+    holds: Callable[[Array], Array]
+    vector: bool = False
+    discrete: bool = False
+
+
+REAL = Domain("a finite number", np.isfinite)
+POSITIVE = Domain("above 0", lambda x: (x > 0) & (x < np.inf))
+NON_NEGATIVE = Domain("0 or more", lambda x: (x >= 0) & (x < np.inf))
+UNIT = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1), discrete=True)
+COUNT = Domain("a whole number, 0 or more", lambda x: (x >= 0) & (x % 1 == 0), discrete=True)
+SIMPLEX = Domain(
+    "probabilities that sum to 1",
+    lambda p: (p >= 0) & (abs(p.sum(-1, keepdims=True) - 1) < 1e-6),
+    vector=True,
+)
+ASCENDING = Domain("in ascending order", lambda c: np.diff(c, prepend=-np.inf) > 0, vector=True)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One row of the table. Each function takes the parameters, in order, after the arguments shown.
+
+    `scipy(stats)` gives a frozen distribution and `pymc(pm)` a class with its arguments. A distribution
+    on a few categories has `probabilities()` in place of `scipy`. `draw(rng, shape)` and `ppf(u)` are
+    optional: they are faster ways to what `scipy` gives. `requires()` is a condition across parameters.
+    """
+
+    label: str
+    parameters: dict[str, Domain]
+    support: Domain
+    pymc: Callable[..., tuple[Any, dict[str, Any]]]
+    scipy: Callable[..., Any] | None = None
+    probabilities: Callable[..., Array] | None = None
+    mean: Callable[..., Array] | None = None
+    draw: Callable[..., Array] | None = None
+    ppf: Callable[..., Array] | None = None
+    requires: Callable[..., Array] | None = None
+
+    def frozen(self, *parameters: Array) -> Any:
+        assert self.scipy
+        return self.scipy(import_module("scipy.stats"), *parameters)
+
+    def quantile(self, u: Array, *parameters: Array) -> Array:
+        if self.ppf:
+            return self.ppf(u, *parameters)
+        if self.probabilities:
+            edges = self.probabilities(*parameters).cumsum(-1)[..., None, :-1]
+            return np.asarray((u[..., None] >= edges).sum(-1), dtype=float)
+        return np.asarray(self.frozen(*parameters).ppf(u))
+
+    def check(self, name: str, *parameters: Array) -> None:
+        """Refuse parameter values at which the distribution does not exist."""
+        for (parameter, domain), value in zip(self.parameters.items(), parameters, strict=True):
+            if not (valid := domain.holds(value)).all():
+                found = value[~valid.all(-1)][0] if domain.vector else value[~valid][:1]
+                raise mistake(
+                    f"`{parameter}` of {name} is {', '.join(f'{x:g}' for x in found[:10])}",
+                    f"it must be {domain.description}",
+                )
+        if self.requires and not self.requires(*parameters).all():
+            raise mistake(f"the parameters of {name} are in the wrong order", "the lower comes first")
+
+
+def _special() -> Any:
+    return import_module("scipy.special")
+
+
+def _ordered_probabilities(eta: Array, cutpoints: Array) -> Array:
+    return np.diff(expit(cutpoints - eta), prepend=0.0, append=1.0)
+
+
+DISTRIBUTIONS: dict[str, Distribution] = {
+    "normal": Distribution(
+        "Normal",
+        {"mean": REAL, "sd": NON_NEGATIVE},
+        REAL,
+        lambda pm, mean, sd: (pm.Normal, {"mu": mean, "sigma": sd}),
+        lambda stats, mean, sd: stats.norm(mean, sd),
+        mean=lambda mean, sd: mean,
+        draw=lambda rng, shape, mean, sd: rng.standard_normal(shape) * sd + mean,
+        ppf=lambda u, mean, sd: _special().ndtri(u) * sd + mean,
+    ),
+    "student_t": Distribution(
+        "Student-t",
+        {"df": POSITIVE, "mean": REAL, "scale": POSITIVE},
+        REAL,
+        lambda pm, df, mean, scale: (pm.StudentT, {"nu": df, "mu": mean, "sigma": scale}),
+        lambda stats, df, mean, scale: stats.t(df, mean, scale),
+        draw=lambda rng, shape, df, mean, scale: rng.standard_t(df, shape) * scale + mean,
+    ),
+    "half_normal": Distribution(
+        "Half-normal",
+        {"sd": POSITIVE},
+        NON_NEGATIVE,
+        lambda pm, sd: (pm.HalfNormal, {"sigma": sd}),
+        lambda stats, sd: stats.halfnorm(0, sd),
+        draw=lambda rng, shape, sd: abs(rng.standard_normal(shape)) * sd,
+    ),
+    "half_cauchy": Distribution(
+        "Half-Cauchy",
+        {"scale": POSITIVE},
+        NON_NEGATIVE,
+        lambda pm, scale: (pm.HalfCauchy, {"beta": scale}),
+        lambda stats, scale: stats.halfcauchy(0, scale),
+    ),
+    "lognormal": Distribution(
+        "Lognormal",
+        {"mean": REAL, "sd": NON_NEGATIVE},
+        POSITIVE,
+        lambda pm, mean, sd: (pm.LogNormal, {"mu": mean, "sigma": sd}),
+        lambda stats, mean, sd: stats.lognorm(sd, 0, np.exp(mean)),
+        mean=lambda mean, sd: np.exp(mean + sd**2 / 2),
+        draw=lambda rng, shape, mean, sd: np.exp(rng.standard_normal(shape) * sd + mean),
+        ppf=lambda u, mean, sd: np.exp(_special().ndtri(u) * sd + mean),
+    ),
+    "uniform": Distribution(
+        "Uniform",
+        {"low": REAL, "high": REAL},
+        REAL,
+        lambda pm, low, high: (pm.Uniform, {"lower": low, "upper": high}),
+        lambda stats, low, high: stats.uniform(low, high - low),
+        mean=lambda low, high: (low + high) / 2,
+        ppf=lambda u, low, high: low + u * (high - low),
+        requires=np.less_equal,
+    ),
+    "beta": Distribution(
+        "Beta",
+        {"a": POSITIVE, "b": POSITIVE},
+        UNIT,
+        lambda pm, a, b: (pm.Beta, {"alpha": a, "beta": b}),
+        lambda stats, a, b: stats.beta(a, b),
+        draw=lambda rng, shape, a, b: rng.beta(a, b, shape),
+    ),
+    "gamma": Distribution(
+        "Gamma",
+        {"shape": POSITIVE, "rate": POSITIVE},
+        POSITIVE,
+        lambda pm, k, rate: (pm.Gamma, {"alpha": k, "beta": rate}),
+        lambda stats, k, rate: stats.gamma(k, 0, 1 / rate),
+        draw=lambda rng, shape, k, rate: rng.standard_gamma(k, shape) / rate,
+    ),
+    "inverse_gamma": Distribution(
+        "Inverse-gamma",
+        {"shape": POSITIVE, "scale": POSITIVE},
+        POSITIVE,
+        lambda pm, k, scale: (pm.InverseGamma, {"alpha": k, "beta": scale}),
+        lambda stats, k, scale: stats.invgamma(k, 0, scale),
+        draw=lambda rng, shape, k, scale: scale / rng.standard_gamma(k, shape),
+    ),
+    "exponential": Distribution(
+        "Exponential",
+        {"rate": NON_NEGATIVE},
+        NON_NEGATIVE,
+        lambda pm, rate: (pm.Exponential, {"lam": rate}),
+        lambda stats, rate: stats.expon(0, 1 / rate),
+        mean=lambda rate: 1 / rate,
+        draw=lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
+        ppf=lambda u, rate: -np.log1p(-u) / rate,
+    ),
+    "weibull": Distribution(
+        "Weibull",
+        {"shape": POSITIVE, "scale": POSITIVE},
+        POSITIVE,
+        lambda pm, k, scale: (pm.Weibull, {"alpha": k, "beta": scale}),
+        lambda stats, k, scale: stats.weibull_min(k, 0, scale),
+        ppf=lambda u, k, scale: scale * (-np.log1p(-u)) ** (1 / k),
+    ),
+    "bernoulli": Distribution(
+        "Bernoulli",
+        {"p": UNIT},
+        BINARY,
+        lambda pm, p: (pm.Bernoulli, {"p": p}),
+        probabilities=lambda p: np.concatenate([1 - p, p], axis=-1),
+        mean=lambda p: p,
+        ppf=lambda u, p: (u >= 1 - p).astype(float),
+    ),
+    "binomial": Distribution(
+        "Binomial",
+        {"trials": COUNT, "p": UNIT},
+        COUNT,
+        lambda pm, trials, p: (pm.Binomial, {"n": trials, "p": p}),
+        lambda stats, trials, p: stats.binom(trials, p),
+        mean=lambda trials, p: trials * p,
+        draw=lambda rng, shape, trials, p: rng.binomial(trials.astype(int), p, shape),
+    ),
+    "poisson": Distribution(
+        "Poisson",
+        {"mean": NON_NEGATIVE},
+        COUNT,
+        lambda pm, mean: (pm.Poisson, {"mu": mean}),
+        lambda stats, mean: stats.poisson(mean),
+        mean=lambda mean: mean,
+        draw=lambda rng, shape, mean: rng.poisson(mean, shape),
+    ),
+    "negative_binomial": Distribution(
+        "Negative-binomial",
+        {"mean": NON_NEGATIVE, "shape": POSITIVE},
+        COUNT,
+        lambda pm, mean, k: (pm.NegativeBinomial, {"mu": mean, "alpha": k}),
+        lambda stats, mean, k: stats.nbinom(k, k / (k + mean)),
+        mean=lambda mean, k: mean,
+        draw=lambda rng, shape, mean, k: rng.negative_binomial(k, k / (k + mean), shape),
+    ),
+    "categorical": Distribution(
+        "Categorical",
+        {"probabilities": SIMPLEX},
+        COUNT,
+        lambda pm, p: (pm.Categorical, {"p": p}),
+        probabilities=lambda p: p,
+    ),
+    "ordered_logistic": Distribution(
+        "Ordered-logistic",
+        {"eta": REAL, "cutpoints": ASCENDING},
+        COUNT,
+        lambda pm, eta, cutpoints: (pm.OrderedLogistic, {"eta": eta, "cutpoints": cutpoints}),
+        probabilities=_ordered_probabilities,
+    ),
+}
+RANDOM = (*DISTRIBUTIONS, "mixture", "allocate")
+
+
+def components(mixture: Call) -> list[Call]:
+    """The component distributions of `mixture(weights, [components])`."""
+    listed = mixture.args[1]
+    assert isinstance(listed, Call)
+    return [part for part in listed.args if isinstance(part, Call)]
+
+
+def support(call: Call) -> Domain:
+    """The values that a distribution can take, before any truncation."""
+    if call.function != "mixture":
+        return DISTRIBUTIONS[call.function].support
+    supports = {support(part) for part in components(call)}
+    if len(supports) == 1:
+        return supports.pop()
+    return REAL if REAL in supports else COUNT if COUNT in supports else NON_NEGATIVE
+
+
+def by_position(node: Node) -> Node:
+    """The tree with named parameters, as in `normal(0, sd=2)`, put in their places."""
+    if not isinstance(node, Call):
+        return node
+    args = [by_position(arg) for arg in node.args]
+    keywords = {key: by_position(value) for key, value in node.keywords}
+    if node.function in DISTRIBUTIONS:
+        for parameter in list(DISTRIBUTIONS[node.function].parameters)[len(args) :]:
+            if parameter not in keywords:
+                break
+            args.append(keywords.pop(parameter))
+    return Call(node.function, tuple(args), tuple(keywords.items()), node.written)

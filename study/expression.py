@@ -1,0 +1,273 @@
+"""The syntax tree of the study language: parsing, printing and rewriting.
+
+Operators, lists and indexing are calls like any other, so a tree has only four kinds of node.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from calibrant.study import limits
+from calibrant.study.errors import InputError, mistake
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+
+
+@dataclass(frozen=True)
+class Name:
+    id: str
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    args: tuple["Node", ...]
+    keywords: tuple[tuple[str, "Node"], ...] = ()
+    written: str = field(default="", compare=False, repr=False)
+    depth: int = field(init=False, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        calls = [child for child in self.children if isinstance(child, Call)]
+        object.__setattr__(self, "depth", 1 + max((call.depth for call in calls), default=0))
+        object.__setattr__(self, "size", len(self.children) + sum(call.size for call in calls))
+        if self.depth > limits.EXPRESSION_DEPTH or self.size > limits.EXPRESSION_SIZE:
+            raise _too_large()
+
+    @property
+    def children(self) -> tuple["Node", ...]:
+        return (*self.args, *(value for _, value in self.keywords))
+
+    def keyword(self, name: str) -> "Node | None":
+        return dict(self.keywords).get(name)
+
+    def without(self, *keywords: str) -> "Call":
+        return Call(self.function, self.args, tuple(kw for kw in self.keywords if kw[0] not in keywords))
+
+
+type Node = Number | Text | Name | Call
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+PRECEDENCE = (
+    {"or": 1, "and": 2, "not": 3}
+    | dict.fromkeys(COMPARISONS, 4)
+    | {"+": 5, "-": 5, "*": 6, "/": 6, "//": 6, "%": 6, "neg": 7, "**": 8, "index": 9}
+)
+_BINARY = PRECEDENCE.keys() - {"not", "neg", "index"}
+_WORDS = {"true": 1.0, "false": 0.0, "True": 1.0, "False": 0.0, "TRUE": 1.0, "FALSE": 0.0}
+_PLAIN_NAME = r"[^\W\d]\w*"
+# A balance quantity such as smd[x1:x2]@a2 is one name: its brackets hold a formula term, not an index.
+_BALANCE = r"(?:smd|ks|variance_ratio|mean_treated|mean_control)\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
+_NAME = rf"(?:{_BALANCE}|{_PLAIN_NAME})(?:@\w+)?"
+_TOKEN = re.compile(
+    rf"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?P<symbol>\*\*|//|[<>=!]=|[-−+*/%^<>=()\[\],]|(?:and|or|not)\b)
+    |(?P<name>{_NAME}|`[^`]+`)
+    |(?P<text>"[^"]*"|'[^']*')
+    |(?P<stray>\S)""",
+    re.VERBOSE,
+)
+_SPELLINGS = {"^": "**", "−": "-"}
+_HINTS = {
+    "&": "write `and`",
+    "|": "write `or`",
+    "!": "write `not`",
+    "=": "compare with `==`",
+    "~": "write `name: distribution(...)`",
+    ",": "write numbers with a decimal point and no thousands separator, and a vector in brackets",
+    ".": "put a name that holds a dot or a space in backticks",
+}
+
+
+def parse(source: str) -> Node:
+    """The tree of an expression. Nothing in it is ever run as Python."""
+    parser = _Parser(source)
+    node = parser.expression(0)
+    parser.expect("")
+    return node
+
+
+def is_name(word: str) -> bool:
+    """Whether `word` can be written in an expression as it stands."""
+    return bool(re.fullmatch(_PLAIN_NAME, word)) and word not in {"and", "or", "not", *_WORDS}
+
+
+def text(node: Node, within: int = 0) -> str:
+    """The canonical spelling of a tree, which parses back to it."""
+    match node:
+        case Number(value):
+            spelt = repr(float(value)).removesuffix(".0")
+            return f"({spelt})" if spelt.startswith("-") and within > PRECEDENCE["neg"] else spelt
+        case Text(value):
+            return f"'{value}'" if '"' in value else f'"{value}"'
+        case Name(name):
+            return name if is_name(name) or re.fullmatch(rf"(?=.*[\[@]){_NAME}", name) else f"`{name}`"
+    if node.function not in PRECEDENCE:
+        inner = ", ".join([*map(text, node.args), *(f"{key}={text(value)}" for key, value in node.keywords)])
+        return f"[{inner}]" if node.function == "list" else f"{node.function}({inner})"
+    level, first = PRECEDENCE[node.function], node.args[0]
+    if node.function == "index":
+        spelt = f"{text(first, level)}[{text(node.args[1])}]"
+    elif node.function in _BINARY:
+        left = level + (node.function in ("**", *COMPARISONS))
+        spelt = f"{text(first, left)} {node.function} {text(node.args[1], level + 1)}"
+    else:
+        spelt = ("-" if node.function == "neg" else "not ") + text(first, level)
+    return f"({spelt})" if level < within else spelt
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Every node of a tree, parents first and left to right."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, Call):
+            pending.extend(reversed(node.children))
+
+
+def names(*nodes: Node | None) -> set[str]:
+    """The names that the trees read."""
+    return {part.id for node in nodes if node is not None for part in walk(node) if isinstance(part, Name)}
+
+
+def calls(node: Node, *functions: str) -> list[Call]:
+    """The calls of any of `functions` in a tree."""
+    return [part for part in walk(node) if isinstance(part, Call) and part.function in functions]
+
+
+def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
+    """The tree with each outermost node replaced by what `change` gives for it, unless that is None."""
+    if (changed := change(node)) is not None:
+        return changed
+    if not isinstance(node, Call):
+        return node
+    args = tuple([rewrite(arg, change) for arg in node.args])
+    keywords = tuple([(key, rewrite(value, change)) for key, value in node.keywords])
+    return Call(node.function, args, keywords, node.written)
+
+
+def substitute(node: Node, definitions: Mapping[str, Node]) -> Node:
+    """The tree with names replaced by their definitions."""
+    return rewrite(node, lambda part: definitions.get(part.id) if isinstance(part, Name) else None)
+
+
+def _too_large() -> InputError:
+    return mistake(
+        "the expression is too large",
+        f"the limits are {limits.EXPRESSION_DEPTH} levels and {limits.EXPRESSION_SIZE:,} terms, "
+        "with derived lines written out; a long sum is shorter as total(b * [x1, x2, ...])",
+    )
+
+
+class _Parser:
+    """Precedence climbing over the tokens of one expression."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.tokens = list(_TOKEN.finditer(source))
+        self.position = 0
+        self.nesting = 0
+
+    def peek(self, ahead: int = 0) -> str:
+        at = self.position + ahead
+        token = self.tokens[at].group() if at < len(self.tokens) else ""
+        return _SPELLINGS.get(token, token)
+
+    def accept(self, token: str) -> bool:
+        found = self.peek() == token
+        self.position += found
+        return found
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.unexpected(
+                f"expected `{token}`" if token else "an operator such as `*` may be missing"
+            )
+
+    def unexpected(self, hint: str) -> InputError:
+        shown = self.source if len(self.source) < 100 else self.source[:100] + "..."
+        if not (token := self.peek()):
+            return mistake(f"`{shown}` ends too early", hint)
+        return mistake(f"unexpected `{token}` in `{shown}`", _HINTS.get(token, hint))
+
+    def expression(self, floor: int) -> Node:
+        self.nesting += 1
+        if self.nesting > limits.EXPRESSION_DEPTH:
+            raise _too_large()
+        left = self.operand()
+        compared: Node | None = None
+        while (operator := self.peek()) in _BINARY and PRECEDENCE[operator] >= floor:
+            self.position += 1
+            right = self.expression(PRECEDENCE["neg"] if operator == "**" else PRECEDENCE[operator] + 1)
+            if operator in COMPARISONS and compared is not None:  # a < b < c
+                left = Call("and", (left, Call(operator, (compared, right))))
+            else:
+                left = Call(operator, (left, right))
+            compared = right if operator in COMPARISONS else None
+        self.nesting -= 1
+        return left
+
+    def operand(self) -> Node:
+        if self.accept("not"):
+            return Call("not", (self.expression(PRECEDENCE["not"]),))
+        if self.accept("+"):
+            return self.expression(PRECEDENCE["neg"])
+        if self.accept("-"):
+            inner = self.expression(PRECEDENCE["neg"])
+            return Number(-inner.value) if isinstance(inner, Number) else Call("neg", (inner,))
+        if self.accept("("):
+            node = self.expression(0)
+            self.expect(")")
+        elif self.accept("["):
+            node = Call("list", self.arguments("]")[0])
+        else:
+            node = self.word()
+            if isinstance(node, Name) and node.id not in PRECEDENCE and self.accept("("):
+                start = self.tokens[self.position - 2].start()
+                args, keywords = self.arguments(")")
+                node = Call(
+                    node.id, args, keywords, self.source[start : self.tokens[self.position - 1].end()]
+                )
+        while self.accept("["):
+            node = Call("index", (node, self.expression(0)))
+            self.expect("]")
+        return node
+
+    def word(self) -> Node:
+        token = self.peek()
+        kind = self.tokens[self.position].lastgroup if token else None
+        if kind not in ("number", "text", "name") or (kind == "number" and math.isinf(float(token))):
+            raise self.unexpected("expected a number, a name or `(`")
+        self.position += 1
+        if kind == "text":
+            return Text(token[1:-1])
+        if kind == "number":
+            return Number(float(token))
+        return Number(_WORDS[token]) if token in _WORDS else Name(token.strip("`"))
+
+    def arguments(self, closing: str) -> tuple[tuple[Node, ...], tuple[tuple[str, Node], ...]]:
+        args: list[Node] = []
+        keywords: dict[str, Node] = {}
+        while not self.accept(closing):
+            if closing == ")" and self.peek(1) == "=":
+                if not is_name(key := self.peek()) or key in keywords:
+                    raise self.unexpected("each `name=` is given once")
+                self.position += 2
+                keywords[key] = self.expression(0)
+            elif keywords:
+                raise self.unexpected("arguments without a name come first")
+            else:
+                args.append(self.expression(0))
+            if not self.accept(","):
+                self.expect(closing)
+                break
+        return tuple(args), tuple(keywords.items())

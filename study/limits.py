@@ -1,0 +1,12 @@
+"""The largest input that is accepted. Each limit is far above real use, and is checked before any work."""
+
+PARTICIPANTS = 10_000_000
+REPLICATES = 100_000_000
+SCENARIOS = 20_000
+VECTOR_LENGTH = 10_000
+VALUES_PER_COLUMN = 100_000_000  # participants times vector length
+EXPRESSION_DEPTH = 250
+EXPRESSION_SIZE = 20_000  # terms, once derived lines are written out
+STUDY_BYTES = 5_000_000
+STUDY_VALUES = 500_000  # once YAML aliases are written out
+STUDY_DEPTH = 30

@@ -1,0 +1,133 @@
+"""From a path or a dict to a `Study`, collecting every mistake in its keys and types on the way."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from calibrant.study.errors import InputError, Problem, Where, nearest, suggest
+from calibrant.study.schema import Study
+from calibrant.study.source import Source, read_source
+
+type StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
+
+BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
+_TYPES = {
+    "dict_type": "`name: value` lines, indented under this key",
+    "model_type": "`name: value` lines, indented under this key",
+    "list_type": "a list, as [a, b]",
+    "tuple_type": "a list, as [a, b]",
+    "string_type": "text",
+    "int_parsing": "a whole number, with no thousands separator",
+    "float_parsing": "a number, with a decimal point",
+}
+
+
+def load(study: StudyLike) -> Study:
+    """A study whose keys, types and expressions are well formed."""
+    loaded, problems = load_leniently(study)
+    if problems:
+        raise loaded.source.error(problems)
+    return loaded
+
+
+def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
+    """As much of a study as is well formed, so that it can be checked further, and the mistakes so far."""
+    if isinstance(study, Study):
+        return study, []
+    data, source, problems = (study, Source(), []) if isinstance(study, Mapping) else read_source(Path(study))
+    if not isinstance(data, Mapping):
+        raise source.error(
+            [Problem("this is not a study", "`calibrant init` copies an example to start from")]
+        )
+    data = {key: value for key, value in _plain(data).items() if value is not None}
+    while True:
+        try:
+            loaded = Study.model_validate(data)
+        except ValidationError as error:
+            found = _most_specific(error, data)
+            known = {problem.where for problem in problems}
+            problems += [_problem(each, at) for at, each in found.items() if at not in known]
+            if not any([_mend(data, source, at, each) for at, each in reversed(found.items())]):  # noqa: C419
+                raise source.error(problems) from None
+        else:
+            loaded._source = source
+            return loaded, problems
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, PathLike):
+        return str(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _most_specific(error: ValidationError, data: Any) -> dict[Where, Any]:
+    """The errors by their place in the data. Of a union's alternatives, the one that got furthest speaks."""
+    found: dict[Where, Any] = {}
+    for each in error.errors():
+        where: Where = ()
+        value = data
+        for part in each["loc"]:
+            if (isinstance(value, dict) and part in value) or (isinstance(value, list) and type(part) is int):
+                with suppress(IndexError):
+                    value, where = value[part], (*where, part)  # type: ignore[index]
+        found.setdefault((*where, each["loc"][-1]) if each["type"] == "missing" else where, each)
+    parents = {where[:length] for where in found for length in range(len(where))}
+    return {where: each for where, each in found.items() if where not in parents}
+
+
+def _problem(error: Any, where: Where) -> Problem:
+    if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+        return replace(cause.problems[0], where=where)
+    if error["type"] == "extra_forbidden":
+        return Problem(f"unknown key `{where[-1]}`", suggest(str(where[-1]), _keys_at(where[:-1])), where)
+    if error["type"] == "missing":
+        return Problem(f"`{where[-1]}` is missing", f"add `{where[-1]}:` here", where)
+    needed = f"write {_TYPES[error['type']]}" if error["type"] in _TYPES else error["msg"]
+    given = "an empty value" if error["input"] is None else f"`{str(error['input'])[:60]}`"
+    return Problem(f"{given} is not valid here", needed.replace("Input should", "it should"), where)
+
+
+def _keys_at(where: Where) -> list[str]:
+    def section(annotation: Any) -> type[BaseModel] | None:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            return annotation
+        return next(filter(None, map(section, get_args(annotation))), None)
+
+    model: type[BaseModel] = Study
+    for part in where:
+        if part in model.model_fields:
+            model = section(model.model_fields[str(part)].annotation) or model
+    return list(model.model_fields)
+
+
+def _mend(data: Any, source: Source, where: Where, error: Any) -> bool:
+    """Correct or remove a bad entry in place. False if that would only raise false alarms elsewhere."""
+    *path, key = where
+    parent = data
+    for part in path:
+        parent = parent[part]
+    if error["type"] == "missing" or isinstance(parent, list):
+        return False
+    if error["type"] == "extra_forbidden":
+        value, meant = parent.pop(key), nearest(str(key), _keys_at(tuple(path)))
+        if meant and meant not in parent:
+            parent[meant] = value
+            inside = [at for at in source.lines if at[: len(where)] == where]
+            source.lines.update({(*path, meant, *at[len(where) :]): source.lines[at] for at in inside})
+    elif error["type"] == "value_error" and error["loc"][-1] != "[key]" and parent[key] != f"`{BROKEN}`":
+        parent[key] = f"`{BROKEN}`"
+    elif error["type"].startswith(("dict_", "model_")):
+        return False
+    else:
+        del parent[key]
+    return True

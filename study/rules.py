@@ -1,0 +1,129 @@
+"""Decisions, stopping rules and subsets, split into what a fit must supply and the logic on top.
+
+A rule's terms are stored with each fit, so a changed threshold needs no new fits.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from calibrant.study.errors import mistake, suggest
+from calibrant.study.expression import COMPARISONS, Call, Name, Node, rewrite, text
+from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.study.shapes import Axes, Scope, only_keywords
+
+SUMMARIES = ("estimate", "se", "low", "high")
+OF_THE_FIT = ("P", "predictive", *SUMMARIES)
+CONDITIONS = (*COMPARISONS, "and", "or", "not", "any", "all", "missing")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A part of a rule that needs the fit or the trial's data, such as `P(effect > 0)` or `count(y)`."""
+
+    node: Node
+    axes: Axes
+
+    @property
+    def function(self) -> str | None:
+        """Which of `OF_THE_FIT` this is; None if it reads the data alone."""
+        return (
+            self.node.function if isinstance(self.node, Call) and self.node.function in OF_THE_FIT else None
+        )
+
+    @property
+    def argument(self) -> Node:
+        assert isinstance(self.node, Call)
+        return self.node.args[0]
+
+    @property
+    def columns(self) -> list[str]:
+        """Where the term's elements stand in a stored row."""
+        if self.function in SUMMARIES:
+            return [f"{label}.{self.function}" for label in self.axes.labels(text(self.argument))]
+        return self.axes.labels(f"term.{text(self.node)}")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`logic` reads constants, earlier rules, and each of `terms` by its key."""
+
+    name: str
+    logic: Node
+    terms: dict[str, Term]
+    axes: Axes
+
+    @property
+    def needs_fit(self) -> bool:
+        return any(term.function for term in self.terms.values())
+
+
+@dataclass(frozen=True)
+class Interim:
+    """One look: the participants so far, and the stopping rules in order."""
+
+    at: int
+    rules: tuple[Rule, ...]
+
+
+def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes]) -> Scope:
+    """The scope of one analysis's rules. `model` is None for an analysis with no posterior."""
+
+    def probability(call: Call) -> Axes:
+        condition = _only_argument(call)
+        if model is None:
+            return Axes()
+        if not (isinstance(condition, Call) and condition.function in CONDITIONS):
+            raise mistake(f"`{text(call)}` holds no condition", "write one, as in P(effect > 0)")
+        if (axes := model.axes(condition)).rows:
+            raise mistake(f"`{text(call)}` varies by participant", "summarise inside it, with mean()")
+        return axes
+
+    def summary(call: Call) -> Axes:
+        if (name := text(_only_argument(call))) not in estimands:
+            raise mistake(f"`{name}` is not an estimand of this analysis", suggest(name, estimands))
+        return estimands[name]
+
+    scope = study.copy()
+    scope.special = {"P": probability, **dict.fromkeys(SUMMARIES, summary)}
+    for name in [*estimands, *(model.names if model else ())]:
+        scope.hints[name] = f"write estimate({name}), or put the condition inside P(...)"
+    return scope
+
+
+def with_predictive(scope: Scope, decisions: Mapping[str, Rule]) -> Scope:
+    """A copy of `scope` in which a look may ask for the predictive probability of a final decision."""
+
+    def predictive(call: Call) -> Axes:
+        if (name := text(_only_argument(call))) not in decisions:
+            raise mistake(f"`{name}` is not one of the `decisions`", suggest(name, decisions))
+        return decisions[name].axes
+
+    return replace(scope.copy(), special=scope.special | {"predictive": predictive})
+
+
+def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, Axes]) -> Rule:
+    """Check a rule and split it. It may read the rules in `earlier`."""
+    scope = replace(scope, names=scope.names | dict(earlier))
+    if (axes := scope.axes(node)).rows:
+        raise mistake("the rule varies by participant", "summarise with count(), mean() or sum()")
+    if isinstance(node, Call) and node.function not in (*CONDITIONS, "where", "index", "list"):
+        raise mistake(f"`{text(node)}` is a number, not a condition", "compare it with a threshold")
+    terms: dict[str, Term] = {}
+
+    def as_term(part: Node) -> Node | None:
+        varying = isinstance(part, Name) and part.id not in scope.constants and part.id not in earlier
+        if not varying and not (
+            isinstance(part, Call) and part.function in (*OF_THE_FIT, *OVER_PARTICIPANTS)
+        ):
+            return None
+        terms[key := f"term.{text(part)}"] = Term(part, scope.axes(part))
+        return Name(key)
+
+    return Rule(name, rewrite(node, as_term), terms, axes)
+
+
+def _only_argument(call: Call) -> Node:
+    only_keywords(call, [])
+    if len(call.args) != 1:
+        raise mistake(f"`{text(call)}` has the wrong number of arguments", f"`{call.function}` takes 1")
+    return call.args[0]

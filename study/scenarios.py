@@ -1,0 +1,109 @@
+"""The grid of scenarios that a study states."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from calibrant.study import limits
+from calibrant.study.errors import InputError, Problem, Where, mistake
+from calibrant.study.evaluate import as_value, evaluate
+from calibrant.study.expression import is_name, parse
+from calibrant.study.functions import Array
+from calibrant.study.schema import Study
+from calibrant.study.shapes import Scope
+
+type Level = float | tuple[float, ...]
+
+# summary.csv has a column for each scenario value, beside these.
+TAKEN = ("scenario", "analysis", "estimator", "quantity", "measure", "subset", "value", "mcse", "low", "high",
+         "exact", "used", "attempted", "note", "z", "paired", "row")  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Scenario:
+    label: str
+    values: dict[str, Level]
+
+    @property
+    def identity(self) -> str:
+        """The values in a canonical spelling: what random streams and stored rows are keyed by."""
+        return repr(sorted(self.values.items()))
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: as_value(level) for name, level in self.values.items()}
+
+
+def spell(level: Level) -> str:
+    """A scenario value as people write it."""
+    return f"[{', '.join(map(spell, level))}]" if isinstance(level, tuple) else f"{level:.12g}"
+
+
+def scenarios(study: Study) -> list[Scenario]:
+    """Every scenario, in the order written. One that two grids share appears once."""
+    listed = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
+    problems: list[Problem] = []
+    found: dict[str, Scenario] = {}
+    for position, grid in enumerate(listed or [{}]):
+        where: Where = ("scenarios", position) if isinstance(study.scenarios, list) else ("scenarios",)
+        levels = {}
+        for name in (name for name in grid if name != "name"):
+            try:
+                levels[name] = _levels(name, grid[name])
+            except InputError as error:
+                problems += [Problem(each.cause, each.hint, (*where, name)) for each in error.problems]
+        if (count := len(found) + math.prod(map(len, levels.values()))) > limits.SCENARIOS:
+            raise mistake(f"there are {count:,} scenarios", f"the limit is {limits.SCENARIOS:,}", where)
+        for scenario in _expand(grid.get("name"), levels):
+            found.setdefault(scenario.identity, scenario)
+    if len({scenario.label for scenario in found.values()}) < len(found):
+        problems.append(Problem("two scenarios have the same name", "give each its own", ("scenarios",)))
+    if problems:
+        raise InputError(*problems)
+    return list(found.values())
+
+
+def _expand(title: Any, levels: dict[str, list[Level]]) -> Iterator[Scenario]:
+    shown = [name for name in levels if title is None or len(levels[name]) > 1]
+    for combination in itertools.product(*levels.values()):
+        values = dict(zip(levels, combination, strict=True))
+        parts = ["" if title is None else str(title), ", ".join(f"{x}={spell(values[x])}" for x in shown)]
+        yield Scenario(": ".join(filter(None, parts)) or "base", values)
+
+
+def _levels(name: str, given: Any) -> list[Level]:
+    if name in TAKEN or not is_name(name):
+        hint = (
+            "it is a column of the results; choose another" if name in TAKEN else "use letters, digits and _"
+        )
+        raise mistake(f"`{name}` cannot name a scenario value", hint)
+    levels = [
+        tuple(map(_number, level)) if isinstance(level, list) else _number(level)
+        for level in (given if isinstance(given, list) else [given])
+    ]
+    if not levels or () in levels:
+        raise mistake("the list is empty", "give at least one value")
+    if name == "n" and not all(
+        isinstance(n, float) and n % 1 == 0 and 0 < n <= limits.PARTICIPANTS for n in levels
+    ):
+        raise mistake(f"`n` is {given}", f"it is a whole number from 1 to {limits.PARTICIPANTS:,}")
+    return levels
+
+
+def _number(given: Any) -> float:
+    """A number, or arithmetic on numbers such as log(0.7)."""
+    value = math.nan
+    if isinstance(given, int | float):
+        value = float(given)
+    elif isinstance(given, str):
+        try:
+            node = parse(given)
+            if Scope().axes(node).size is None:
+                value = float(evaluate(node, {}).item())
+        except ValueError:
+            pass
+    if not math.isfinite(value):
+        shown = "an empty value" if given is None else f"`{given}`"
+        raise mistake(f"{shown} is not a number", "write one number as 0.5 or 1000, and several as [0.5, 1]")
+    return value + 0.0  # -0.0 and 0.0 are one scenario

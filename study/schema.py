@@ -1,0 +1,257 @@
+"""The keys of a study file, and the type of each."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    WithJsonSchema,
+)
+
+from calibrant.study import limits
+from calibrant.study.distributions import by_position
+from calibrant.study.errors import mistake
+from calibrant.study.expression import Node, is_name, parse, text
+from calibrant.study.source import Source
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelt, value))}]"
+    if not isinstance(value, str | int | float):
+        raise mistake("an expression is needed here", "write it on the same line, after the colon")
+    return str(value)
+
+
+def _identifier(name: str) -> str:
+    if not is_name(name):
+        raise mistake(f"`{name}` cannot be a name", "use letters, digits and underscores, and a letter first")
+    return name
+
+
+def _code(value: Any) -> str | Callable[..., Any]:
+    if callable(value) or (isinstance(value, str) and ".py:" in value):
+        return value  # type: ignore[no-any-return]
+    raise mistake(f"`{value}` does not name a function", "write file.py:function")
+
+
+def _code_name(code: str | Callable[..., Any]) -> str:
+    return code if isinstance(code, str) else f"<python>.py:{getattr(code, '__name__', 'function')}"
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_estimand(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    return {} if value is None else {"truth": value}
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise mistake("a number is needed here, not true or false", "write the number")
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Expression = Annotated[
+    Node,
+    PlainValidator(lambda value: by_position(parse(_spelt(value)))),
+    PlainSerializer(text, return_type=str),
+    WithJsonSchema({"type": ["string", "number", "array", "boolean"]}),
+]
+Code = Annotated[
+    str | Callable[..., Any],
+    PlainValidator(_code),
+    PlainSerializer(_code_name, return_type=str),
+    WithJsonSchema({"type": "string", "pattern": r"\.py:"}),
+]
+Identifier = Annotated[str, AfterValidator(_identifier)]
+Words = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
+Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Lines = dict[Identifier, Expression]
+AnyCase = BeforeValidator(_lower)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Estimand(Section):
+    truth: Expression | None = Field(None, description="The true value, from scenario values and parameters.")
+    definition: Expression | None = Field(None, description="The estimand in population means, E(y, arm=1).")
+    units: Words = ""
+
+
+class SamplerSettings(Section):
+    chains: Whole = Field(4, ge=2, le=64)
+    draws: Whole = Field(1000, ge=10, le=1_000_000)
+    tune: Whole = Field(400, ge=10, le=1_000_000)
+    target_accept: Fraction = 0.95
+
+
+class Sampler(SamplerSettings):
+    retry: list[SamplerSettings] = Field([], description="Overrides, tried in turn until a fit converges.")
+
+    def attempts(self) -> list[SamplerSettings]:
+        """The settings of the first fit and of each retry."""
+        first = SamplerSettings(**self.model_dump(exclude={"retry"}))
+        return [first, *(first.model_copy(update=each.model_dump(exclude_unset=True)) for each in self.retry)]
+
+
+class Convergence(Section):
+    rhat: float = Field(1.01, ge=1, description="The largest R-hat allowed.")
+    ess_bulk: float = Field(400, ge=0, description="The smallest bulk effective sample size allowed.")
+    ess_tail: float = Field(400, ge=0, description="The smallest tail effective sample size allowed.")
+    divergences: Whole = Field(0, ge=0, description="The most divergent transitions allowed.")
+    tree_depth_hits: Whole = Field(0, ge=0, description="The most draws allowed at the maximum tree depth.")
+    bfmi: float = Field(0.3, ge=0, description="The smallest E-BFMI allowed.")
+
+
+class Analysis(Section):
+    model: Lines | None = Field(None, description="Priors, derived lines and likelihoods, top to bottom.")
+    pymc: Code | None = Field(None, description="A function from a dict of columns to a pm.Model.")
+    python: Code | None = Field(None, description="A function from a DataFrame to estimates.")
+    estimator: Annotated[Literal["mean", "median"], AnyCase] = "mean"
+    estimands: Names | None = Field(None, description="The estimands of this analysis, if not all.")
+    known: Names = Field([], description="Generating values that the model is allowed to read.")
+    rows: Expression | None = Field(None, description="Who is analysed.")
+    decisions: Lines = Field({}, description="Its own decisions; each replaces the study's of that name.")
+    engine: Annotated[Literal["auto", "conjugate", "importance", "nuts"], AnyCase] = "auto"
+    sampler: Sampler | None = None
+    convergence: Convergence = Field(default_factory=Convergence)
+    audit: Whole | None = Field(None, ge=0, description="Replicates per scenario to refit with NUTS.")
+    time_limit: float | None = Field(None, gt=0, description="Seconds after which a fit counts as failed.")
+
+
+class Look(Section):
+    """Interim analyses: where they fall, and any number of named stopping rules."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Expression]
+    at: Annotated[
+        list[Expression],
+        BeforeValidator(_as_list, json_schema_input_type=Expression | list[Expression]),
+        Field(min_length=1, description="Participants so far."),
+    ]
+
+    @property
+    def rules(self) -> dict[str, Node]:
+        return self.__pydantic_extra__
+
+
+class Requirement(Section):
+    quantity: str
+    measure: str
+    where: Expression | None = Field(None, description="The scenarios that it applies to.")
+    analysis: Words | None = None
+    subset: str = "all"
+    at_most: float | None = None
+    at_least: float | None = None
+
+
+class Combination(Section):
+    contrast: Expression | None = Field(None, description="Each scenario's coefficient.")
+    average: Expression | None = Field(None, description="Each scenario's weight.")
+    by: Names = []
+
+
+class Candidate(Section):
+    fit: Words | dict[str, Words] | None = Field(None, description="Terms of a logistic regression.")
+    refit: bool = Field(True, description="If false, the coefficients are held at their limit.")
+    probability: Expression | None = Field(None, description="A stated probability of treatment.")
+    numerator: Words | dict[str, Words] | None = Field(None, description="Terms of a stabilising model.")
+    truncate: tuple[float, float] | None = Field(None, description="Quantiles at which weights are cut.")
+    rows: Expression | None = None
+    se: Annotated[Literal["estimated", "fixed"], AnyCase] | None = None
+
+
+class Weighting(Section):
+    treatment: Names
+    target: Annotated[Literal["ate", "att", "atc", "overlap"], AnyCase] = "ate"
+    balance: Words | dict[str, Words] | None = None
+    sd: Annotated[Literal["marginal", "pooled", "treated", "control", "none"], AnyCase] = "marginal"
+    se: Annotated[Literal["estimated", "fixed"], AnyCase] = "estimated"
+    rows: Expression | None = None
+    structural_zeros: bool = False
+    candidates: dict[str, Candidate] = {}
+    diagnostics: Lines = {}
+    flags: Lines = {}
+
+
+class Precision(Section):
+    """Add replicates to each scenario until a figure's Monte Carlo error is small enough."""
+
+    mcse: float = Field(gt=0)
+    at_most: Whole = Field(ge=2, le=limits.REPLICATES, description="The cap on replicates per scenario.")
+    quantity: str | None = Field(None, description="By default, every quantity that has the measure.")
+    measure: str = "bias"
+
+
+class AuthorText(Section):
+    objective: Words = ""
+    scenarios: Words = ""
+    priors: Words = ""
+    discussion: Words = ""
+
+
+class Study(Section):
+    """A Calibrant study."""
+
+    title: Words = "Calibration study"
+    seed: Whole | None = Field(None, ge=0)
+    replicates: Annotated[Whole, Field(ge=1, le=limits.REPLICATES)] | Precision = 1000
+    random_numbers: Annotated[Literal["independent", "common"], AnyCase] = "independent"
+    level: Fraction = Field(0.95, description="Of every interval; equal-tailed.")
+    preflight: Annotated[Literal["stop", "warn"], AnyCase] = "stop"
+    text: AuthorText = Field(default_factory=AuthorText)
+    scenarios: dict[str, Any] | list[dict[str, Any]] = Field({}, description="A grid, or a list of grids.")
+    cohort: str | None = Field(None, description="A data file that supplies columns.")
+    parameters: Lines = Field({}, description="Evaluated once per trial.")
+    generate: Lines | Code = Field({}, description="Evaluated once per participant, top to bottom.")
+    missing: Lines = Field({}, description="For a column, where analyses see a blank.")
+    estimands: dict[
+        Identifier, Annotated[Estimand, BeforeValidator(_as_estimand, json_schema_input_type=Any)]
+    ] = {}
+    analyses: dict[str, Analysis] = {}
+    weighting: Weighting | None = None
+    looks: Annotated[list[Look], BeforeValidator(_as_list, json_schema_input_type=Look | list[Look])] = []
+    decisions: Lines = {}
+    require: Annotated[
+        list[Requirement], BeforeValidator(_as_list, json_schema_input_type=Requirement | list[Requirement])
+    ] = []
+    combine: dict[str, Combination] = {}
+    subsets: Lines = {}
+    _source: Source = PrivateAttr(default_factory=Source)
+
+    @property
+    def source(self) -> Source:
+        """The file that the study came from."""
+        return self._source
+
+    @property
+    def lines(self) -> dict[str, Node]:
+        """The lines of `generate`; none when a Python function makes the data."""
+        return self.generate if isinstance(self.generate, dict) else {}
+
+    def as_data(self) -> dict[str, Any]:
+        """The study as plain data, from which `load` rebuilds it."""
+        return self.model_dump(mode="json", exclude_unset=True)

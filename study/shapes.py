@@ -1,0 +1,215 @@
+"""Whether an expression is well formed, and which axes its value has.
+
+Broadcasting hides mistakes when sizes coincide, so axes are inferred before anything is evaluated.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from calibrant.study import limits
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, components, support
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.evaluate import evaluate, interpret
+from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, calls, is_name, names, text
+from calibrant.study.functions import FUNCTIONS, Array
+
+_ELSEWHERE = {
+    "E": "an estimand's `definition`",
+    "fitted": "`generate`, with a `cohort`",
+    **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
+    "predictive": "a look",
+}
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Whether a value varies by participant, and its length if it is a vector."""
+
+    rows: bool = False
+    size: int | None = None
+
+    def labels(self, name: str) -> list[str]:
+        """The names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
+        return [name] if self.size is None else [f"{name}[{i}]" for i in range(self.size)]
+
+
+@dataclass
+class Scope:
+    """The names that an expression may read.
+
+    `constants` holds the values that are the same in every trial. `special` checks the functions that
+    belong to one part of a study. A `broken` name's own line has a mistake, which is reported there.
+    """
+
+    names: dict[str, Axes] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+    special: dict[str, Callable[[Call], Axes]] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+    hints: dict[str, str] = field(default_factory=dict)
+
+    def copy(self) -> "Scope":
+        return Scope(dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints))
+
+    def axes(self, node: Node) -> Axes:
+        """The axes of an expression that draws nothing."""
+        return interpret(node, self._leaf, _apply, self._special)
+
+    def random_axes(self, node: Node, rows: bool) -> Axes:
+        """The axes of an expression that may draw, once per participant if `rows` and else once."""
+        drawing = replace(self, special=dict(self.special))
+        drawing.special |= dict.fromkeys(
+            RANDOM, lambda call: join([drawing.distribution(call), Axes(rows)], call)
+        )
+        return drawing.axes(node)
+
+    def single(self, node: Node, what: str, rows: bool = False) -> None:
+        """Check that an expression is one number per trial or, with `rows`, per participant."""
+        axes = self.axes(node)
+        if axes.rows and not rows:
+            raise mistake(f"{what} varies by participant", "summarise it with mean(), sum() or count()")
+        if axes.size is not None:
+            raise mistake(f"{what} is a vector", "pick an element, or use any(), all() or total()")
+
+    def whole(self, node: Node, what: str, most: int) -> int:
+        """The value of an expression that must be the same whole number in every trial."""
+        self.single(node, what)
+        if not self.is_constant(node):
+            raise mistake(f"{what} varies between trials", "use numbers and scenario values")
+        value = evaluate(node, self.constants).item()
+        if isinstance(value, str) or not 1 <= value <= most or abs(value - round(value)) > 1e-9:
+            raise mistake(
+                f"{what} is {value}", f"it must be a whole number from 1 to {most:,}; // rounds down"
+            )
+        return round(float(value))
+
+    def is_constant(self, node: Node) -> bool:
+        return names(node) <= self.constants.keys() and not calls(node, *RANDOM, *_ELSEWHERE, "count")
+
+    def distribution(self, call: Call) -> Axes:
+        """The axes of a distribution's parameters, with its `size=`."""
+        if call.function == "allocate":
+            return self._allocation(call)
+        parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
+        if size := call.keyword("size"):
+            parts.append(Axes(size=self.whole(size, "`size`", limits.VECTOR_LENGTH)))
+        return join(parts, call)
+
+    def _parameters(self, call: Call) -> list[Axes]:
+        row = DISTRIBUTIONS[call.function]
+        only_keywords(call, ["size", *(["lower", "upper"] if row.scipy else [])], row.parameters)
+        if len(call.args) != len(row.parameters):
+            raise mistake(
+                f"`{text(call)}` has the wrong number of arguments",
+                f"write {call.function}({', '.join(row.parameters)})",
+            )
+        parts = [self.axes(value) for key, value in call.keywords if key != "size"]
+        for (name, domain), arg in zip(row.parameters.items(), call.args, strict=True):
+            axes = self.axes(arg)
+            if domain.vector and axes.size is None:
+                raise mistake(f"`{name}` of {call.function} is not a vector", "write it as [a, b, ...]")
+            if row.support.discrete and not row.scipy and len(row.parameters) > 1 and not domain.vector:
+                self.single(arg, f"`{name}` of {call.function}", rows=True)
+            parts.append(Axes(axes.rows) if domain.vector else axes)
+        if all(map(self.is_constant, call.args)):
+            row.check(call.function, *(evaluate(arg, self.constants) for arg in call.args))
+        return parts
+
+    def _mixture(self, call: Call) -> list[Axes]:
+        only_keywords(call, ["size"])
+        listed = call.args[-1] if len(call.args) == 2 else None
+        if not (
+            isinstance(listed, Call)
+            and listed.function == "list"
+            and all(isinstance(part, Call) and part.function in DISTRIBUTIONS for part in listed.args)
+        ):
+            raise mistake("a mixture takes weights and distributions", "write mixture([0.8, 0.2], [d1, d2])")
+        weights = self.axes(call.args[0])
+        if weights.size != len(listed.args):
+            raise mistake(
+                "a mixture needs one weight for each component", "list as many weights as components"
+            )
+        if len({support(part).discrete for part in components(call)}) > 1:
+            raise mistake("a mixture joins discrete and continuous distributions", "use one kind")
+        if self.is_constant(call.args[0]):
+            DISTRIBUTIONS["categorical"].check("mixture", evaluate(call.args[0], self.constants))
+        return [Axes(weights.rows), *map(self.distribution, components(call))]
+
+    def _allocation(self, call: Call) -> Axes:
+        only_keywords(call, ["block", "strata"])
+        if len(call.args) < 2:
+            raise mistake("`allocate` takes a ratio of two arms or more", "write allocate(1, 1)")
+        total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
+        if (block := call.keyword("block")) and self.whole(block, "`block`", limits.PARTICIPANTS) % total:
+            raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
+        if (strata := call.keyword("strata")) and not self.axes(strata).rows:
+            raise mistake("`strata` does not vary by participant", "name a column, or list several")
+        return Axes(rows=True)
+
+    def _leaf(self, node: Number | Text | Name) -> Axes:
+        if not isinstance(node, Name):
+            return Axes()
+        if node.id in self.broken:
+            raise InputError
+        if node.id not in self.names:
+            raise mistake(
+                f"unknown name `{node.id}`", self.hints.get(node.id) or suggest(node.id, self.names)
+            )
+        return self.names[node.id]
+
+    def _special(self, call: Call) -> Axes | None:
+        name = call.function
+        if name in self.special:
+            return self.special[name](call)
+        if name in RANDOM:
+            raise mistake(f"`{name}` draws, which is not possible here", "give the draw a line of its own")
+        if name in _ELSEWHERE:
+            raise mistake(f"`{name}()` cannot be used here", f"it belongs in {_ELSEWHERE[name]}")
+        if name not in FUNCTIONS:
+            known = [each for each in (*FUNCTIONS, *RANDOM, *self.special) if is_name(each)]
+            raise mistake(
+                f"unknown function `{name}`", suggest(name, (x for x in known if x not in PRECEDENCE))
+            )
+        return None
+
+
+def join(parts: Iterable[Axes], call: Call) -> Axes:
+    """The axes of values that are combined element by element."""
+    parts = list(parts)
+    sizes = sorted({part.size for part in parts if part.size is not None})
+    if len(sizes) > 1:
+        raise mistake(f"`{text(call)}` joins vectors of lengths {sizes[0]} and {sizes[1]}", "make them agree")
+    return Axes(any(part.rows for part in parts), sizes[0] if sizes else None)
+
+
+def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> None:
+    for key, _ in call.keywords:
+        if key not in allowed:
+            choices = [*allowed, *(name for name in also if name != key)]
+            hint = suggest(key, choices) if choices else "give its arguments in order"
+            raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
+
+
+def _apply(call: Call, args: list[Axes]) -> Axes:
+    name, function = call.function, FUNCTIONS[call.function]
+    only_keywords(call, [])
+    if name == "count" and not args:
+        return Axes()
+    if len(args) != (function.arity or len(args) or 1):
+        hint = f"`{name}` takes {function.arity or 'at least 1'}"
+        pairwise = f"; {name}imum(a, b) compares two values" if name in ("min", "max") else ""
+        raise mistake(f"`{text(call)}` has the wrong number of arguments", hint + pairwise)
+    rows = any(arg.rows for arg in args)
+    if name == "list":
+        if any(arg.size is not None for arg in args):
+            raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")
+        return Axes(rows, len(args))
+    if (name in ("index", "cumulative") or function.over == "vector") and args[0].size is None:
+        raise mistake(f"`{text(call.args[0])}` is not a vector", "make one with [a, b, ...] or size=")
+    if name == "index":
+        return Axes(rows, args[1].size)
+    if function.over == "participants":
+        if not args[0].rows or any(arg != Axes() for arg in args[1:]):
+            hint = f"`{name}` runs over participants; total(), any() and all() run over a vector"
+            raise mistake(f"`{text(call)}` has no participants to run over", hint)
+        return Axes(size=args[0].size)
+    return Axes(rows) if function.over == "vector" else join(args, call)

@@ -1,0 +1,161 @@
+"""A study resolved for one scenario: every name found, every axis known, every mistake collected."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from calibrant.study import limits
+from calibrant.study.analysis import Planned, plan_analysis
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Name, Node, calls, names, text
+from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.study.load import BROKEN
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.scenarios import Scenario
+from calibrant.study.schema import Estimand, Study
+from calibrant.study.shapes import Axes, Scope
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`scope` holds every name of the study, and `estimands` the axes of each truth that is stated."""
+
+    scenario: Scenario
+    n: int
+    scope: Scope
+    estimands: dict[str, Axes]
+    analyses: dict[str, Planned]
+
+    @property
+    def columns(self) -> list[str]:
+        """The names that vary by participant."""
+        return [name for name, axes in self.scope.names.items() if axes.rows and name != "row"]
+
+
+def resolve(
+    study: Study,
+    scenario: Scenario,
+    mistakes: Mistakes,
+    supplied: Mapping[str, Axes] | None = None,
+    n: int | None = None,
+    real: bool = False,
+) -> Trial:
+    """Resolve a study, adding what is wrong with it to `mistakes`.
+
+    `supplied` holds the columns that come from a file or a Python generator, and `n` their number of rows,
+    which the scenario's own `n` overrides. With `real` data nothing is generated and there is no truth.
+    """
+    scope = Scope(broken={BROKEN})
+    size = n if real else scenario.values.get("n", n)
+    if not isinstance(size, int | float):
+        mistakes.add("the number of participants is missing", "add `n:` under `scenarios`", "scenarios")
+        size = limits.PARTICIPANTS // limits.VECTOR_LENGTH
+    resolved = replace(scenario, values=scenario.values | {"n": float(size)})
+    scope.constants = resolved.arrays()
+    for name, level in resolved.values.items():
+        scope.names[name] = Axes(size=len(level) if isinstance(level, tuple) else None)
+    scope.names["row"] = Axes(rows=True)
+
+    for name, line in study.parameters.items():
+        _add_line(scope, mistakes, "parameters", name, line, int(size))
+    if real:  # what was drawn in simulation is not known for real data, and the file's columns come first
+        scope.names = {
+            name: axes for name, axes in scope.names.items() if name in scope.constants or axes.rows
+        }
+        scope.constants = {
+            name: value for name, value in scope.constants.items() if name not in (supplied or {})
+        }
+    for name in [] if real else sorted((supplied or {}).keys() & scope.names.keys() - {"row"}):
+        mistakes.add(
+            f"`{name}` is both a data column and a scenario value or parameter", "rename one", "scenarios"
+        )
+    scope.names |= supplied or {}
+    estimands: dict[str, Axes] = {}
+    if not real:
+        for name, line in study.lines.items():
+            _add_line(scope, mistakes, "generate", name, line, int(size), name in (supplied or {}))
+        _check_missing(study, scope, mistakes)
+        for name, estimand in study.estimands.items():
+            with mistakes.at("estimands", name):
+                estimands[name] = _truth_axes(study, name, estimand, scope, mistakes)
+
+    analyses = {
+        name: plan_analysis(study, name, scope, estimands, int(size), mistakes, real)
+        for name in study.analyses
+    }
+    return Trial(scenario, int(size), scope, estimands, analyses)
+
+
+def _add_line(
+    scope: Scope, mistakes: Mistakes, section: str, name: str, line: Node, n: int, replaces: bool = False
+) -> None:
+    per_participant = section == "generate"
+    with mistakes.at(section, name):
+        if name in scope.names and not replaces:
+            raise mistake(f"`{name}` is already defined", "a name is given once; choose another")
+        try:
+            axes = scope.random_axes(line, per_participant)
+        except InputError:
+            scope.broken.add(name)
+            scope.names[name] = Axes(per_participant)
+            raise
+        scope.names[name] = Axes(per_participant, axes.size)
+        if not per_participant and (axes.rows or calls(line, *OVER_PARTICIPANTS)):
+            raise mistake("a parameter cannot read participants", "move this line to `generate`")
+        if per_participant and n * (axes.size or 1) > limits.VALUES_PER_COLUMN:
+            raise mistake(
+                "the column is too large", f"the limit is {limits.VALUES_PER_COLUMN:,} values a trial"
+            )
+        if not per_participant and scope.is_constant(line):
+            scope.constants[name] = evaluate(line, scope.constants)
+
+
+def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
+    columns = [name for name, axes in scope.names.items() if axes.rows and name != "row"]
+    for name, condition in study.missing.items():
+        with mistakes.at("missing", name):
+            if name not in columns:
+                raise mistake(f"`{name}` is not a data column", suggest(name, columns))
+            scope.single(condition, "the condition", rows=True)
+
+
+def _truth_axes(study: Study, name: str, estimand: Estimand, scope: Scope, mistakes: Mistakes) -> Axes:
+    if estimand.truth is None and estimand.definition is None:
+        raise mistake("the estimand has no truth", "give `truth:`, `definition:` or both")
+    with_means = replace(scope, special={"E": lambda call: _population_mean(study, call, scope)})
+    found = []
+    for key, node, its in (("truth", estimand.truth, scope), ("definition", estimand.definition, with_means)):
+        with mistakes.at("estimands", name, key):
+            if node is not None:
+                if (axes := its.axes(node)).rows:
+                    raise mistake(f"the {key} varies by participant", "use E(...) in a `definition`")
+                found.append(axes)
+    if len(set(found)) > 1:
+        raise mistake("the truth and the definition differ in length", "make them agree")
+    if not found:
+        raise InputError
+    return found[0]
+
+
+def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
+    if len(call.args) != 1:
+        raise mistake(f"`{text(call)}` has the wrong number of arguments", "write E(y, arm=1)")
+    columns = [name for name, axes in scope.names.items() if axes.rows]
+    for key, value in call.keywords:
+        if key == "over":
+            drawn = [name for name in study.parameters if name not in scope.constants]
+            listed = value.args if isinstance(value, Call) and value.function == "list" else [value]
+            for part in listed:
+                if not (isinstance(part, Name) and part.id in drawn):
+                    raise mistake(f"`{text(part)}` is not a drawn parameter", suggest(text(part), drawn))
+        elif key == "given" or key in columns:
+            scope.single(value, f"`{key}=`", rows=True)
+        else:
+            raise mistake(f"`{key}` is not a data column", suggest(key, [*columns, "given", "over"]))
+    pending, read = names(call), set()
+    while pending:
+        read.add(name := pending.pop())
+        pending |= names(study.lines.get(name)) - read
+    if any(calls(node, *OVER_PARTICIPANTS) for node in (call, *(study.lines.get(x, Name(x)) for x in read))):
+        raise mistake(f"`{text(call)}` depends on a summary of the sample", "state the `truth` instead")
+    return Axes(size=scope.axes(call.args[0]).size)

@@ -1,0 +1,1 @@
+"""Test a statistical analysis on simulated trials before you trust it."""

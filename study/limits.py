@@ -10,3 +10,5 @@ EXPRESSION_SIZE = 20_000  # terms, once derived lines are written out
 STUDY_BYTES = 5_000_000
 STUDY_VALUES = 500_000  # once YAML aliases are written out
 STUDY_DEPTH = 30
+DATA_BYTES = 500_000_000
+DATA_CELLS = 50_000_000  # rows times columns of a data file

@@ -17,22 +17,25 @@ from calibrant.study.schema import Study
 
 _FIGURE = ("value", "mcse", "low", "high")
 _SUMMARY = ("analysis", "estimator", "quantity", "measure", "subset", *_FIGURE, "exact", "used", "attempted")
-# In summary and contrasts one column per scenario value follows `scenario`; in convergence the fits'
-# diagnostics come last. docs/results.md says what each column holds.
+# In summary and contrasts one column per scenario value follows `scenario`. See docs/results.md.
 COLUMNS = {
     "summary": ("scenario", *_SUMMARY, "note"),
     "contrasts": ("name", "scenario", *_SUMMARY, "z", "paired", "note"),
-    "convergence": ("scenario", "analysis", "replicate", "status", "reason"),
+    "convergence": ("scenario", "analysis", "replicate", "status", "reason", "engine", "attempts", "rhat",
+                    "ess_bulk", "ess_tail", "divergences", "tree_depth_hits", "bfmi", "pareto_k", "ess",
+                    "borderline"),
     "failures": ("scenario", "analysis", "check", "status", "quantity", "measure", *_FIGURE, "count", "used",
                  "attempted", "note"),
     "requirements": ("requirement", "scenario", "analysis", "quantity", "measure", "subset", "at_least",
-                     "at_most", *_FIGURE, "exact", "used", "attempted", "verdict", "replicates_needed", "note"),
+                     "at_most", *_FIGURE, "exact", "used", "attempted", "verdict", "replicates_needed",
+                     "note"),
 }  # fmt: skip
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
-    **dict.fromkeys(("note", "status", "reason", "check", "verdict"), "str"),
+    **dict.fromkeys(("note", "status", "reason", "check", "verdict", "engine"), "str"),
     **dict.fromkeys(("used", "attempted", "replicate", "count", "requirement"), "int64"),
     "paired": "bool",
+    "borderline": "boolean",
 }
 # Text that a spreadsheet would run as a formula; a plain number is harmless.
 _FORMULA = r"(?=[\s']*[=+\-@])(?![+-]?\d+(\.\d*)?(e[+-]?\d+)?\Z)"
@@ -130,16 +133,12 @@ class Results:
     def _read(self, name: str) -> pd.DataFrame:
         path = self.folder / f"{name}.csv"
         types = {column: _TYPES.get(column, "float64") for column in COLUMNS[name]}
-        if name == "convergence":
-            types["engine"] = "str"
-        elif name in ("summary", "contrasts"):
+        if name in ("summary", "contrasts"):
             types |= {_guard(column): kind for column, kind in scenario_types(self.manifest).items()}
         try:
             header = pd.read_csv(path, nrows=0).columns
             blanks = {column: [""] for column in header if types.get(column) != "str"}
-            frame = pd.read_csv(
-                path, dtype=types, keep_default_na=False, na_values=blanks, float_precision="round_trip"
-            )
+            frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blanks)
         except (OSError, ValueError):
             cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
             raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None
@@ -179,7 +178,7 @@ def _respelt(frame: pd.DataFrame, pattern: re.Pattern[str], replacement: str) ->
     frame = frame.rename(columns=changes(frame.columns))
     for position, (_, column) in enumerate(frame.items()):
         if column.dtype.kind == "O" and (changed := changes(column)):
-            frame.isetitem(position, column.map(lambda each: changed.get(each, each)).array)  # noqa: B023
+            frame.isetitem(position, column.map(lambda each: changed.get(each, each)).array)
     return frame
 
 

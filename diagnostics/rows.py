@@ -1,7 +1,7 @@
 """Reading `replicates/`: one Parquet row per attempted fit. docs/results.md lists the columns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,8 @@ class CellRows:
     """The first `count` replicates of one analysis in one scenario, read a few columns at a time."""
 
     def __init__(self, folder: Path, parts: Sequence[Part], count: int) -> None:
+        self.count = count
+        self._footers: dict[Path, pq.FileMetaData] = {}
         self.files = [
             (folder / "replicates" / part.name, count - part.start) for part in parts if part.start < count
         ]
@@ -50,8 +52,15 @@ class CellRows:
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """These columns, or all, in order of replicate."""
-        tables = []
-        for path, most in self.files:
-            with pq.ParquetFile(path) as file:
-                tables.append(file.read(columns, use_threads=False).slice(0, most))
+        tables = list(self.pieces(columns))
+        if len(tables) == 1:
+            return tables[0]
         return pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
+
+    def pieces(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The same, a file at a time. A file that lacks a column gives its rows without it."""
+        for path, most in self.files:
+            with pq.ParquetFile(path, metadata=self._footers.get(path), pre_buffer=False) as file:
+                self._footers[path] = file.metadata
+                table = file.read(columns, use_threads=False)
+            yield table.slice(0, most) if table.num_rows > most else table

@@ -1,0 +1,238 @@
+"""Statistics of replicates, and the one rule that gives each its Monte Carlo error.
+
+A statistic's influence values are each replicate's share in its error. The variance is their sum of squares,
+after adding those that belong together: one cluster's, or one data set's in the terms of a contrast.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, ndtr, ndtri, stdtrit
+
+from calibrant.study.functions import Array
+
+TAIL = 0.025  # Monte Carlo intervals are at 95%, whatever the study's own level
+ROUNDING = 1e-12  # a spread this small beside the value is floating-point noise
+
+type Interval = tuple[float, float]
+
+
+class Statistic(NamedTuple):
+    """A value and its influence values, which sum to zero."""
+
+    value: float
+    influence: Array
+    limits: Interval = (-math.inf, math.inf)
+    binomial: bool = False
+    stepped: bool = False  # a quantile among ties moves in jumps, which influence values only approximate
+    interval: Callable[[float], Interval] | None = None  # from a number of standard errors, if not symmetric
+    padded: Callable[[int, bool], "Statistic"] | None = (
+        None  # with more replicates, all lowest or all highest
+    )
+
+
+class Influence(NamedTuple):
+    """The parts of a figure's error: by replicate from 0, or by the clusters named."""
+
+    values: Array
+    clusters: Array | None = None
+
+    def plus(self, other: "Influence") -> "Influence":
+        if self.clusters is None and other.clusters is None:
+            short, long = sorted((self.values, other.values), key=len)
+            total = long.copy()
+            total[: len(short)] += short
+            return Influence(total)
+        names = [np.arange(len(x.values)) if x.clusters is None else x.clusters for x in (self, other)]
+        return _by_cluster(np.concatenate([self.values, other.values]), np.concatenate(names))
+
+
+class Figure(NamedTuple):
+    """A simulated figure with its Monte Carlo error and 95% Monte Carlo interval."""
+
+    value: float = math.nan
+    mcse: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    used: int = 0
+    note: str = ""  # why the figure is unreliable
+    unknown: int = 0  # replicates that belong in it, or may, and have no value
+    extremes: "tuple[Figure, Figure] | None" = None  # with those counted down and up, if that bounds it
+    freedom: float = math.inf  # independent replicates or clusters, less one
+    truth_shift: float = 0.0  # how far it moves when the truth moves by its integration error
+    binomial: bool = False
+    stepped: bool = False
+    influence: Influence | None = None
+
+
+def assess(
+    statistic: Statistic, clusters: Array | None = None, truth_shift: float = 0.0, tail: float = TAIL
+) -> Figure:
+    """A statistic's error and interval. Replicates with the same value in `clusters` are dependent."""
+    value, used = float(statistic.value), len(statistic.influence)
+    parts = Influence(statistic.influence) if clusters is None else _by_cluster(statistic.influence, clusters)
+    units = len(parts.values)
+    if units < used or not statistic.binomial:
+        parts.values[:] *= math.sqrt(units / (units - 1)) if units > 1 else math.nan
+    error = norm(parts.values)
+    z = multiplier(units - 1 if units < used or not statistic.interval else math.inf, tail)
+    if statistic.interval:
+        # Dependence acts as fewer replicates. With no spread to measure it by, each cluster counts once.
+        alone = math.sqrt(value * (1 - value) / used) if statistic.binomial else norm(statistic.influence)
+        inflation = error / alone if error > 0 and alone > 0 else math.sqrt(used / units)
+        low, high = statistic.interval(z * inflation) if z > 0 else statistic.limits
+    else:
+        low, high = value - z * error, value + z * error
+    if truth_shift:
+        margin = multiplier(math.inf, tail) * truth_shift
+        low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
+    return Figure(
+        value,
+        math.hypot(error, truth_shift),
+        max(low, statistic.limits[0]),
+        min(high, statistic.limits[1]),
+        used,
+        freedom=units - 1,
+        truth_shift=truth_shift,
+        binomial=statistic.binomial,
+        stepped=statistic.stepped,
+        influence=parts,
+    )
+
+
+def weighted_sum(
+    terms: Sequence[tuple[float, Figure]], joint: Influence | None = None, same_truth: bool = False
+) -> Figure:
+    """The sum of weights times figures. `joint`, the same sum of their influences, makes it paired."""
+    value = sum(weight * each.value for weight, each in terms)
+    shifts = [weight * each.truth_shift for weight, each in terms]
+    variance = sum(weight**2 * (each.mcse * each.mcse - each.truth_shift**2) for weight, each in terms)
+    shift = abs(sum(shifts)) if same_truth else math.hypot(*shifts)
+    if joint is not None and not math.isnan(variance):
+        paired = norm(joint.values) ** 2
+        if any(each.stepped for _, each in terms):
+            variance = max(variance, paired)
+        else:
+            variance = paired if paired > ROUNDING**1.5 * variance else 0.0
+        shift = max(shift, abs(sum(shifts)))  # scenarios that share random numbers may share this error too
+    mcse = math.sqrt(max(variance, 0.0) + shift**2)
+    margin = mcse * multiplier(min(each.freedom for _, each in terms))
+    note = next((each.note for _, each in terms if each.note), "")
+    return Figure(value, mcse, value - margin, value + margin, min(each.used for _, each in terms), note)
+
+
+def mean(values: Array, lowest: float = -math.inf) -> Statistic:
+    count = len(values)
+    value = values.sum() / count
+    influence = values - value
+    if norm(influence) <= ROUNDING * abs(value) * math.sqrt(count) < math.inf:
+        value, influence[:] = values[0], 0.0
+    influence /= count
+    return Statistic(value, influence, (lowest, math.inf))
+
+
+def root_mean_square(values: Array) -> Statistic:
+    square = mean(values * values, lowest=0.0)
+    value = np.sqrt(square.value)
+    square.influence[:] /= 2 * value or 1.0
+    return square._replace(value=value)
+
+
+def standard_deviation(values: Array) -> Statistic:
+    """Its influence values are the jackknife's, which assume nothing about the distribution's shape."""
+    count = len(values)
+    work = mean(values).influence
+    work *= work
+    total = work.sum()
+    work *= -count / max(count - 1, 1)
+    work += total
+    np.sqrt(np.maximum(work, 0.0, out=work), out=work)  # in proportion to the SD without each replicate
+    work -= work.sum() / count
+    work *= -(count - 1) / math.sqrt(count - 2) if count > 2 else math.nan
+    return Statistic(count * np.sqrt(total / (count - 1)), work, (0.0, math.inf))
+
+
+def rate(hits: Array) -> Statistic:
+    count = len(hits)
+    share = np.count_nonzero(hits) / count
+    influence = hits - share
+    influence /= count
+
+    def wilson(z: float) -> Interval:
+        spare = z * z / count
+        half = math.sqrt(spare * share * (1 - share) + spare**2 / 4)
+        low, high = ((share + spare / 2 + side) / (1 + spare) for side in (-half, half))
+        return min(low, share), max(high, share)
+
+    def padded(more: int, up: bool) -> Statistic:
+        return rate(np.append(hits, np.full(more, up)))
+
+    return Statistic(share, influence, (0.0, 1.0), binomial=True, interval=wilson, padded=padded)
+
+
+def quantile(values: Array, p: float, lowest: float = -math.inf) -> Statistic:
+    """The error is Maritz and Jarrett's and the interval is between order statistics; both allow ties."""
+    count, ordered = len(values), np.sort(values)
+    index, part = divmod((count - 1) * p, 1)
+    below, above = ordered[int(index)], ordered[int(index) + (part > 0)]
+    value = below if below == above else (1 - part) * below + part * above
+    start, weights = _rank_weights(count, p)
+    near = ordered[start : start + len(weights)] - value
+    error = np.sqrt(weights @ (near - weights @ near) ** 2)
+    # The quantile moves with the share of replicates beyond it; among ties, beyond the nearer end of the tie.
+    first, last = ordered.searchsorted(below, "left"), ordered.searchsorted(below, "right")
+    from_tie = last == count or (first > 0 and p * count - first < last - p * count)
+    influence = rate(values >= below if from_tie else values > below).influence
+    influence *= error / (norm(influence) or 1.0)
+
+    def interval(z: float) -> Interval:
+        low, high = _rank_below(count, p, z), count + 1 - _rank_below(count, 1 - p, z)
+        return float(ordered[low - 1]) if low else -math.inf, (
+            float(ordered[high - 1]) if high <= count else math.inf
+        )
+
+    def padded(more: int, up: bool) -> Statistic:
+        return quantile(np.append(values, np.full(more, math.inf if up else lowest)), p, lowest)
+
+    stepped = bool(error > 0 and (near[1:] == near[:-1]).any())
+    return Statistic(value, influence, (lowest, math.inf), stepped=stepped, interval=interval, padded=padded)
+
+
+def norm(values: Array) -> float:
+    return math.sqrt(values @ values)
+
+
+@lru_cache(4096)
+def multiplier(freedom: float, tail: float = TAIL) -> float:
+    """The standard errors in half an interval, from Student's t."""
+    return -float(ndtri(tail) if math.isinf(freedom) else stdtrit(freedom, tail))
+
+
+def at_most(hits: int, trials: int, p: float) -> float:
+    """The binomial probability of this many hits or fewer."""
+    return 1.0 if hits >= trials else float(betainc(trials - hits, hits + 1, 1 - p))
+
+
+def _by_cluster(values: Array, clusters: Array) -> Influence:
+    names, positions = np.unique(clusters, return_inverse=True)
+    return Influence(np.bincount(positions, values), names)
+
+
+@lru_cache(1024)
+def _rank_below(count: int, p: float, z: float) -> int:
+    """The highest rank, from 1, that is below the quantile but for a `z`-sigma chance; 0 if none is."""
+    return bisect_left(range(count), ndtr(-z), key=lambda hits: at_most(hits, count, p))
+
+
+@lru_cache(64)
+def _rank_weights(count: int, p: float) -> tuple[int, Array]:
+    """The chance that each ordered value, from the one at the given index, is a resample's quantile."""
+    reach = 5 * math.sqrt(count * p * (1 - p)) + 2
+    start, stop = max(int(count * p - reach), 0), min(math.ceil(count * p + reach), count)
+    rank = (count - 1) * p + 1
+    weights = np.diff(betainc(rank, count + 1 - rank, np.arange(start, stop + 1) / count))
+    return start, weights / weights.sum()

@@ -1,0 +1,106 @@
+"""From a run's stored rows to its CSV files."""
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from calibrant.diagnostics.cells import Cell, Cells
+from calibrant.diagnostics.contrasts import (
+    Row,
+    Summarised,
+    between_analyses,
+    combination_weights,
+    over_scenarios,
+)
+from calibrant.diagnostics.failures import audit, troubled_fits
+from calibrant.diagnostics.manifest import Manifest
+from calibrant.diagnostics.requirements import unmatched, verdicts
+from calibrant.diagnostics.results import COLUMNS, Results, scenario_types, write_csv
+from calibrant.study.scenarios import spell
+
+
+def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
+    """Read the rows, a scenario at a time, and write the five CSV files."""
+    results = Results(folder, manifest)
+    study, cells, types = results.study, Cells(results), scenario_types(manifest)
+    flags = study.weighting.flags if study.weighting else {}
+    rows: dict[str, list[Row]] = {"summary": [], "contrasts": [], "failures": [], "requirements": []}
+    kept: dict[tuple[str, str], Summarised] = {}
+    logs, differences = [], []
+    for scenario in manifest.scenarios:
+        place = (scenario.label, *_levels(scenario.values, types))
+        opened = cells.of(scenario.label)
+        for cell in opened:
+            kept[scenario.label, cell.entry.analysis] = summarised = _summarise(cell)
+            rows["summary"] += _summary_rows(place, summarised)
+            rows["requirements"] += verdicts(study, scenario, cell, summarised.keys)
+            logs.append(log := troubled_fits(cell))
+            rows["failures"] += audit(cell, log, flags)
+            cell.release()
+        here = [kept[scenario.label, cell.entry.analysis] for cell in opened]
+        differences += [(name, *place, *row) for name, row in between_analyses(opened, here)]
+    for group in combination_weights(results):
+        place = (group.name, "", *_levels(group.by, types))
+        rows["contrasts"] += [(*place, *row) for row in over_scenarios(group, kept, cells)]
+    rows["contrasts"] += differences
+    rows["requirements"].sort(key=lambda row: row[0])
+
+    (results.folder / "requirements.csv").unlink(missing_ok=True)  # old verdicts never stand by new figures
+    write_csv(_log_frame([log for log in logs if log is not None]), results.folder / "convergence.csv")
+    for name, table in rows.items():
+        if name == "requirements":
+            _check_matched(results, {row[0] for row in table}, list(kept.values()))
+        write_csv(_frame(name, table, list(types)), results.folder / f"{name}.csv")
+    return results
+
+
+def _summarise(cell: Cell) -> Summarised:
+    keys = cell.keys()
+    figures = {key: cell.figure(key)._replace(influence=None) for key, shown in keys.items() if key == shown}
+    return Summarised(cell.entry, cell.count, keys, figures, cell.exact)
+
+
+def _summary_rows(place: Row, cell: Summarised) -> list[Row]:
+    start = (*place, cell.entry.analysis, cell.entry.estimator)
+    return [
+        (*start, *key, *figure[:4], cell.exact.get(key, math.nan), figure.used, cell.attempted, figure.note)
+        for key, figure in cell.figures.items()
+    ]
+
+
+def _levels(values: Mapping[str, Any], types: Mapping[str, str]) -> list[str]:
+    """Scenario values as they are written: 100 rather than 100.0, and no digit lost from a number."""
+
+    def written(level: Any) -> str:
+        if isinstance(level, list):
+            return spell(tuple(level))
+        return level if isinstance(level, str) else repr(level).removesuffix(".0")
+
+    return [written(values.get(name, "")) for name in types]
+
+
+def _frame(name: str, rows: list[Row], scenario_columns: list[str]) -> pd.DataFrame:
+    columns = list(COLUMNS[name])
+    if name in ("summary", "contrasts"):
+        after = columns.index("scenario") + 1
+        columns[after:after] = scenario_columns
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _log_frame(logs: Sequence[pa.Table]) -> pd.DataFrame:
+    frame = pa.concat_tables(logs, promote_options="permissive").to_pandas() if logs else pd.DataFrame()
+    return frame.reindex(columns=list(dict.fromkeys([*COLUMNS["convergence"], *frame.columns])))
+
+
+def _check_matched(results: Results, matched: set[int], cells: Sequence[Summarised]) -> None:
+    problems = [
+        unmatched(position, requirement, {(x.entry.analysis, key): 0 for x in cells for key in x.keys})
+        for position, requirement in enumerate(results.study.require)
+        if position + 1 not in matched
+    ]
+    if problems:
+        raise results.study.source.error(problems)

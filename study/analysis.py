@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Name, Node, calls, names
+from calibrant.study.expression import Name, Node, calls, names, text
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.program import Program
-from calibrant.study.rules import SUMMARIES, Interim, Rule, Term, make_rule, rule_scope, with_predictive
+from calibrant.study.readers import Reader
+from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, with_predictive
 from calibrant.study.schema import Analysis, Study
 from calibrant.study.shapes import Axes, Scope
 
@@ -58,19 +60,21 @@ def plan_analysis(
     estimands = {each: truths.get(each, Axes()) for each in wanted}
     if spec.model:
         model, program = scope.copy(), Program()
-        before = len(mistakes)
+        before, sound = len(mistakes), True
         for line_name, line in spec.model.items():
             with mistakes.at(*where, "model", line_name):
                 try:
                     program.add(line_name, line, model)
                 except InputError:
+                    sound = False
                     if not model.names.get(line_name, Axes()).rows:
                         model.broken.add(line_name)
                     raise
         for each in wanted:
             with mistakes.at(*where, "model"):
                 estimands[each] = _estimand_axes(each, spec, model, truths.get(each))
-        if len(mistakes) == before and model.broken == scope.broken and not _has_broken(spec, model):
+        model.broken |= set(wanted) - spec.model.keys()
+        if sound and len(mistakes) == before:
             _check_reach(program, wanted, mistakes, where)
         if not real:
             _check_reads(study, spec, program, scope, mistakes, where)
@@ -78,6 +82,8 @@ def plan_analysis(
         model = scope.copy()
         in_rules = names(*(call for node in _rule_nodes(study, spec) for call in calls(node, "P")))
         model.names |= dict.fromkeys(in_rules - scope.names.keys(), Axes()) | estimands
+    elif not spec.python:  # already reported
+        return Planned(name, spec, None, estimands)
     return with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
 
 
@@ -86,21 +92,18 @@ def with_rules(
 ) -> Planned:
     """`planned` with the study's looks, decisions and subsets. `model` is None if it has no posterior."""
     rules = rule_scope(scope, model, planned.estimands)
-    elsewhere = {line for other in study.analyses.values() for line in other.model or ()} | set(
-        study.estimands
-    )
     stopping = {name: Axes() for look in study.looks for name in look.rules}
-    skipped: dict[str, str] = {}
+    reader = Reader(study, scope, planned.spec, model is not None, planned.estimands.keys())
 
-    def why_not(node: Node) -> str:
-        if model is None and calls(node, "P", "predictive"):
-            return "it asks for a posterior probability"
-        absent = names(*calls(node, *SUMMARIES)) & elsewhere - planned.estimands.keys()
-        absent |= names(*calls(node, "P")) & elsewhere - (
-            model.names.keys() | model.broken if model else set()
-        )
-        absent |= names(node) & skipped.keys()
-        return f"it reads `{min(absent)}`, which this analysis does not have" if absent else ""
+    def checked(name: str, node: Node, within: Scope, earlier: dict[str, Axes], single: bool) -> Rule:
+        rules.broken.add(name)  # until the rule proves sound, so that its readers raise no second alarm
+        rule = make_rule(name, node, replace(within, broken=rules.broken - {name}), earlier)
+        if single and rule.axes.size is not None:
+            raise mistake("the rule is a vector", "pick an element, or use any() or all()")
+        _check_probabilities(node, planned.spec)
+        rules.broken.discard(name)
+        earlier[name] = rule.axes
+        return rule
 
     def section(lines: Mapping[str, Node], key: str, earlier: dict[str, Axes]) -> dict[str, Rule]:
         made = {}
@@ -108,17 +111,13 @@ def with_rules(
             own = key == "decisions" and name in planned.spec.decisions
             with mistakes.at(*(("analyses", planned.name) if own else ()), key, name):
                 _check_rule_name(name, study, scope, TAKEN if key == "decisions" else TAKEN_SUBSETS)
-                if reason := why_not(node):
-                    skipped[name] = reason
-                    continue
-                rules.broken.add(
-                    name
-                )  # until the rule proves sound, so that its readers raise no second alarm
-                made[name] = make_rule(name, node, replace(rules, broken=rules.broken - {name}), earlier)
-                if (key == "subsets" or name in stopping) and made[name].axes.size is not None:
-                    raise mistake("the rule is a vector", "pick an element, or use any() or all()")
-                rules.broken.discard(name)
-                earlier[name] = made[name].axes
+                if name not in reader.skipped:
+                    made[name] = checked(name, node, rules, earlier, key == "subsets" or name in stopping)
+                elif own or not reader.has_another_for(name):
+                    hint = (
+                        "use estimate(), se(), low() or high() of an estimand, or a line of a model in P(...)"
+                    )
+                    raise mistake(f"no analysis can follow this rule: {reader.skipped[name]}", hint)
         return made
 
     earlier = dict(stopping)
@@ -127,39 +126,46 @@ def with_rules(
 
     looks: list[Interim] = []
     for position, look in enumerate(study.looks):
-        made: dict[str, Rule] = {}
+        made: list[Rule] = []
+        earlier = {}
         for name, node in look.rules.items():
             with mistakes.at("looks", position, name):
                 _check_rule_name(name, study, scope, TAKEN)
-                if reason := why_not(node):
+                if reason := reader.why_not(node, reader.skipped):
                     hint = "every analysis follows the looks; use estimate(), se(), low() or high()"
                     raise mistake(f"analysis `{planned.name}` cannot follow this rule: {reason}", hint)
-                rule = make_rule(name, node, with_predictive(rules, decisions), dict.fromkeys(made, Axes()))
-                if rule.axes.size is not None:
-                    raise mistake("a stopping rule is a vector", "pick an element, or use any() or all()")
-                made[name] = rule
+                was_broken = rules.broken & {name}  # the final decision of the same name
+                made.append(checked(name, node, with_predictive(rules, decisions), earlier, True))
+                rules.broken |= was_broken
         with mistakes.at("looks", position, "at"):
             if not look.rules:
                 raise mistake("the look has no rule", "add one, as in `success: P(effect > 0) > 0.99`")
             for node in look.at:
-                at = scope.whole(node, "the look", 2**62)
-                if at > n:
-                    raise mistake(f"the look at {at} is past n = {n}", "write it in terms of n, as in n/2")
-                if looks and at <= looks[-1].at:
-                    raise mistake(
-                        f"the look at {at} follows the one at {looks[-1].at}", "list looks in order"
-                    )
-                looks.append(Interim(at, tuple(made.values())))
-    return replace(planned, looks=tuple(looks), decisions=decisions, subsets=subsets, skipped=skipped)
+                looks.append(Interim(_look_at(node, scope, n, looks), tuple(made)))
+    return replace(planned, looks=tuple(looks), decisions=decisions, subsets=subsets, skipped=reader.skipped)
+
+
+def _look_at(node: Node, scope: Scope, n: int, earlier: list[Interim]) -> int:
+    at = scope.whole(node, "the look", limits.PARTICIPANTS)
+    if at > n:
+        raise mistake(f"the look at {at} is past n = {n}", "write it in terms of n, as in n/2")
+    if earlier and at <= earlier[-1].at:
+        raise mistake(f"the look at {at} follows the one at {earlier[-1].at}", "list looks in order")
+    return at
+
+
+def _check_probabilities(rule: Node, spec: Analysis) -> None:
+    """P(tau > 0) of a scenario value is 0 or 1 whatever the data say."""
+    for call in calls(rule, "P") if spec.model else ():
+        if not names(call) & (lines := set(spec.model or ())):
+            raise mistake(
+                f"`{text(call)}` reads no line of the model", f"use one of: {', '.join(sorted(lines))}"
+            )
 
 
 def _rule_nodes(study: Study, spec: Analysis) -> list[Node]:
     sections = [study.decisions, spec.decisions, study.subsets, *(look.rules for look in study.looks)]
     return [node for section in sections for node in section.values()]
-
-
-def _has_broken(spec: Analysis, model: Scope) -> bool:
-    return bool(names(*(spec.model or {}).values()) & model.broken)
 
 
 def _check_rule_name(name: str, study: Study, scope: Scope, taken: tuple[str, ...]) -> None:
@@ -189,6 +195,7 @@ def _check_keys(
     with mistakes.at(*where, "rows"):
         if spec.rows is not None:
             scope.single(spec.rows, "`rows`", rows=True)
+            scope.condition(spec.rows)
 
 
 def _estimand_axes(name: str, spec: Analysis, model: Scope, truth: Axes | None) -> Axes:

@@ -35,7 +35,7 @@ def read_lines(
     """As `read_table`, indexed by line. Columns in `labels` may mix numbers and text."""
     import pandas as pd
 
-    from calibrant.study.columns import typed_columns
+    from calibrant.study.datacells import typed_columns
     from calibrant.study.formats import Sheet, read_sheet
 
     file = None if isinstance(source, pd.DataFrame) else str(source)

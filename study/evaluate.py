@@ -39,20 +39,39 @@ def evaluate(
 
     def leaf(part: Number | Text | Name) -> Array:
         if isinstance(part, Name):
-            return values[part.id]
+            value = values[part.id]
+            return value.astype(float) if value.dtype.kind in "biu" else value  # or True + True is True
         return np.full((1, 1, 1), part.value, dtype=float if isinstance(part, Number) else object)
 
     def apply(call: Call, args: list[Array]) -> Array:
         function = FUNCTIONS[call.function]
-        if call.function not in ("==", "!=", "missing") and any(arg.dtype == object for arg in args):
-            raise mistake(f"`{text(call)}` calculates with text", 'compare text first, as in (sex == "F")')
+        if call.function != "missing" and any(arg.dtype == object for arg in args):
+            _check_text(call, args)
         if function.over != "participants":
             return function.numpy(*args)
-        analysed = np.ones((1, args[0].shape[-2], 1), bool) if mask is None else mask
-        return function.numpy(analysed, *(args or [np.ones((1, 1, 1))]))
+        args = args or [np.ones((1, 1, 1))]  # count()
+        analysed = np.ones((1, 1, 1), bool) if mask is None else mask
+        if analysed.shape[-2] == 1:
+            n = args[0].shape[-2]
+            n = n if n != 1 else max((np.shape(value)[-2] for value in values.values()), default=1)
+            analysed = analysed & np.ones((1, n, 1), bool)
+        return function.numpy(analysed, *args)
 
     with np.errstate(all="ignore"):
         return interpret(node, leaf, apply, special)
+
+
+def _check_text(call: Call, args: list[Array]) -> None:
+    """Text can only be compared with text. Any other comparison would be false for everyone."""
+    if call.function not in ("==", "!="):
+        raise mistake(f"`{text(call)}` calculates with text", 'compare text first, as in (sex == "F")')
+    if any(arg.dtype != object and not np.isnan(arg).all() for arg in args):
+        hint = "quote a category; in a data file, yes and no or TRUE and FALSE are read as 1 and 0"
+        raise mistake(f"`{text(call)}` compares text with a number", hint)
+    left, right = ({word for word in set(arg.flat) if isinstance(word, str)} for arg in args)
+    if not left & right and (alike := {word.casefold() for word in left} & {w.casefold() for w in right}):
+        spellings = sorted(word for word in left | right if word.casefold() == min(alike))
+        raise mistake(f"`{text(call)}` meets {' and '.join(spellings)}", "use the letter case of the data")
 
 
 def as_value(value: float | str | tuple[float, ...] | list[float]) -> Array:

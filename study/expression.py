@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake
@@ -85,6 +86,13 @@ _HINTS = {
     "~": "write `name: distribution(...)`",
     ",": "write numbers with a decimal point and no thousands separator, and a vector in brackets",
     ".": "put a name that holds a dot or a space in backticks",
+    "%": "write 20% as 0.2; `%` is the remainder, as in row % 2",
+    "≤": "write `<=`",
+    "≥": "write `>=`",
+    "≠": "write `!=`",
+    "–": "write a plain `-`",
+    **dict.fromkeys("×·", "write `*`"),
+    **dict.fromkeys("“”‘’", 'write plain quotes, as in "F"'),
 }
 
 
@@ -119,7 +127,8 @@ def text(node: Node, within: int = 0) -> str:
         spelt = f"{text(first, level)}[{text(node.args[1])}]"
     elif node.function in _BINARY:
         left = level + (node.function in ("**", *COMPARISONS))
-        spelt = f"{text(first, left)} {node.function} {text(node.args[1], level + 1)}"
+        right = level + 1 + (node.function == "%")  # a sign after `%` needs brackets
+        spelt = f"{text(first, left)} {node.function} {text(node.args[1], right)}"
     else:
         spelt = ("-" if node.function == "neg" else "not ") + text(first, level)
     return f"({spelt})" if level < within else spelt
@@ -160,6 +169,10 @@ def substitute(node: Node, definitions: Mapping[str, Node]) -> Node:
     return rewrite(node, lambda part: definitions.get(part.id) if isinstance(part, Name) else None)
 
 
+def _can_be_called(name: str) -> bool:
+    return is_name(name) and name not in (*PRECEDENCE, "list")
+
+
 def _too_large() -> InputError:
     return mistake(
         "the expression is too large",
@@ -173,7 +186,9 @@ class _Parser:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.tokens = list(_TOKEN.finditer(source))
+        self.tokens = list(islice(_TOKEN.finditer(source), most := 5 * limits.EXPRESSION_SIZE))
+        if len(self.tokens) == most:
+            raise _too_large()
         self.position = 0
         self.nesting = 0
 
@@ -206,6 +221,8 @@ class _Parser:
         left = self.operand()
         compared: Node | None = None
         while (operator := self.peek()) in _BINARY and PRECEDENCE[operator] >= floor:
+            if operator == "%" and self.peek(1) in ("+", "-", "*", "/", ")", "]", ",", ""):
+                raise self.unexpected("")  # 20% + x would be the remainder of 20 over +x
             self.position += 1
             right = self.expression(PRECEDENCE["neg"] if operator == "**" else PRECEDENCE[operator] + 1)
             if operator in COMPARISONS and compared is not None:  # a < b < c
@@ -231,7 +248,7 @@ class _Parser:
             node = Call("list", self.arguments("]")[0])
         else:
             node = self.word()
-            if isinstance(node, Name) and node.id not in PRECEDENCE and self.accept("("):
+            if isinstance(node, Name) and _can_be_called(node.id) and self.accept("("):
                 start = self.tokens[self.position - 2].start()
                 args, keywords = self.arguments(")")
                 node = Call(
@@ -247,6 +264,8 @@ class _Parser:
         kind = self.tokens[self.position].lastgroup if token else None
         if kind not in ("number", "text", "name") or (kind == "number" and math.isinf(float(token))):
             raise self.unexpected("expected a number, a name or `(`")
+        if re.match(r"0[0-9]", token):  # what is left of 1,000 or 0,025
+            raise self.unexpected(_HINTS[","])
         self.position += 1
         if kind == "text":
             return Text(token[1:-1])

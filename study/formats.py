@@ -93,24 +93,36 @@ def _check_size(rows: int, columns: int) -> None:
 def _workbook(path: Path, needed: Collection[str]) -> Sheet:
     from openpyxl import load_workbook
 
-    def rows(sheet: Any) -> Iterator[Row]:
-        sheet.reset_dimensions()  # some programs record them wrongly
-        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            _check_size(line, len(values))
-            if any(cells := ["" if value is None else str(value).strip() for value in values]):
+    content = path.read_bytes()
+    values, formulas = (
+        load_workbook(io.BytesIO(content), read_only=True, data_only=each) for each in (True, False)
+    )
+
+    def rows(title: str) -> Iterator[Row]:
+        for book in (values, formulas):
+            book[title].reset_dimensions()  # some programs record them wrongly
+        for line, (saved, typed) in enumerate(zip(values[title].rows, formulas[title].rows, strict=True), 1):
+            _check_size(line, len(saved))
+            if any(cells := list(map(_shown, saved, typed))):
                 yield line, cells
 
-    with path.open("rb") as file:
-        sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-        heads = {sheet: head for sheet in sheets if (head := list(islice(rows(sheet), _HEAD)))}
-        found = {sheet: max(_matches(row, needed) for row in head) for sheet, head in heads.items()}
-        best = [sheet for sheet in found if found[sheet] == max(found.values())]
-        if len(best) > 1:
-            titles = ", ".join(sheet.title for sheet in best)
-            raise mistake(f"several sheets could hold the data: {titles}", "save the one sheet by itself")
-        table = [row for sheet in best for row in rows(sheet)]
+    heads = {sheet.title: list(islice(rows(sheet.title), _HEAD)) for sheet in values.worksheets}
+    found = {title: max(_matches(row, needed) for row in head) for title, head in heads.items() if head}
+    best = [title for title in found if found[title] == max(found.values())]
+    if len(best) > 1:
+        raise mistake(
+            f"several sheets could hold the data: {', '.join(best)}", "save the one sheet by itself"
+        )
+    table = [row for title in best for row in rows(title)]
     width = max((len(cells) for _, cells in table), default=0)
     return _under_header([(line, cells + [""] * (width - len(cells))) for line, cells in table], needed, "")
+
+
+def _shown(saved: Any, typed: Any) -> str:
+    """A cell as text. A formula that no spreadsheet has calculated must not pass for a blank."""
+    if saved.value is None:
+        return "a formula without a value" if typed.data_type == "f" and saved.data_type == "n" else ""
+    return str(saved.value).strip()
 
 
 def _delimited(text: str, needed: Collection[str]) -> Sheet:

@@ -39,8 +39,8 @@ def expit(x: Array) -> Array:
 
 def _or_unknown(result: Array, *operands: Array) -> Array:
     for operand in operands:
-        if operand.dtype.kind == "f" and operand.size and np.isnan(operand.min()):
-            result = np.where(np.isnan(operand), np.nan, result)
+        if operand.dtype == object or (operand.size and np.isnan(operand.min())):
+            result = np.where(operand != operand, np.nan, result)
     return result
 
 
@@ -67,7 +67,8 @@ def _all(a: Array) -> Array:
 def _index(vector: Array, position: Array) -> Array:
     length, blank = vector.shape[-1], np.isnan(position)
     known = np.where(blank, 0, position) if blank.any() else position
-    whole = known.astype(np.intp)
+    with np.errstate(invalid="ignore"):
+        whole = known.astype(np.intp)
     if (wrong := (whole != known) | (whole < 0) | (whole >= length)).any():
         raise mistake(
             f"index {known[wrong][0]:g} is outside a vector of length {length}",
@@ -98,7 +99,7 @@ def _extreme(pick: Callable[..., Array], neutral: float, mask: Array, x: Array) 
 def _quantile(mask: Array, x: Array, level: Array) -> Array:
     ordered = np.sort(np.where(mask, x, np.inf), axis=-2)
     last = np.maximum(np.broadcast_to(mask, ordered.shape).sum(-2, keepdims=True) - 1, 0)
-    if ((level < 0) | (level > 1)).any():
+    if not ((level >= 0) & (level <= 1)).all():
         raise mistake("a quantile's level is outside 0 to 1", "write the median as quantile(x, 0.5)")
     position = last * level
     low, high = (np.take_along_axis(ordered, cut(position).astype(int), -2) for cut in (np.floor, np.ceil))

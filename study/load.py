@@ -10,13 +10,18 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from calibrant.study.errors import InputError, Problem, Where, nearest, suggest
-from calibrant.study.schema import Study
+from calibrant.study import limits
+from calibrant.study.errors import InputError, Problem, Where, mistake, nearest, suggest
+from calibrant.study.schema import Convergence, Sampler, Study
+from calibrant.study.slips import empty_keys, slips
 from calibrant.study.source import Source, read_source
 
 type StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
 BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
+# No other check depends on these, so one that is wrong can be left at its default while the rest is checked.
+_SETTINGS = {"title", "seed", "replicates", "random_numbers", "level", "preflight", "units", "estimator",
+             "engine", "audit", "time_limit", *Sampler.model_fields, *Convergence.model_fields}  # fmt: skip
 _TYPES = {
     "dict_type": "`name: value` lines, indented under this key",
     "model_type": "`name: value` lines, indented under this key",
@@ -45,6 +50,8 @@ def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
         raise source.error(
             [Problem("this is not a study", "`calibrant init` copies an example to start from")]
         )
+    if source.path:
+        problems += empty_keys(data, {problem.where for problem in problems})
     data = {key: value for key, value in _plain(data).items() if value is not None}
     while True:
         try:
@@ -57,14 +64,17 @@ def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
                 raise source.error(problems) from None
         else:
             loaded._source = source
-            return loaded, problems
+            return loaded, problems + slips(loaded)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if depth > limits.STUDY_DEPTH or (isinstance(value, range) and value[limits.STUDY_VALUES :]):
+        hint = f"the limits are {limits.STUDY_VALUES:,} values and {limits.STUDY_DEPTH} levels"
+        raise mistake("the study is too large or too deep", hint)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     if isinstance(value, PathLike):
         return str(value)
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
@@ -116,18 +126,22 @@ def _mend(data: Any, source: Source, where: Where, error: Any) -> bool:
     parent = data
     for part in path:
         parent = parent[part]
-    if error["type"] == "missing" or isinstance(parent, list):
+    is_expression = error["type"] == "value_error" and error["loc"][-1] != "[key]"
+    if error["type"] == "missing":
         return False
-    if error["type"] == "extra_forbidden":
-        value, meant = parent.pop(key), nearest(str(key), _keys_at(tuple(path)))
+    if is_expression and parent[key] != f"`{BROKEN}`":
+        parent[key] = f"`{BROKEN}`"
+    elif error["type"] == "extra_forbidden":
+        meant = nearest(str(key), _keys_at(tuple(path)))
+        if not meant and (path or isinstance(parent[key], dict)):
+            return False  # it may be a key that is needed, under another name
+        value = parent.pop(key)
         if meant and meant not in parent:
             parent[meant] = value
             inside = [at for at in source.lines if at[: len(where)] == where]
             source.lines.update({(*path, meant, *at[len(where) :]): source.lines[at] for at in inside})
-    elif error["type"] == "value_error" and error["loc"][-1] != "[key]" and parent[key] != f"`{BROKEN}`":
-        parent[key] = f"`{BROKEN}`"
-    elif error["type"].startswith(("dict_", "model_")):
-        return False
-    else:
+    elif isinstance(parent, dict) and key in _SETTINGS and error["loc"][-1] != "[key]":
         del parent[key]
+    else:
+        return False
     return True

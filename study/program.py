@@ -99,6 +99,9 @@ class Program:
         if "event" in data and (support(line).discrete or line.function not in DISTRIBUTIONS):
             raise mistake(f"`{line.function}` cannot be censored", "`event=` needs a continuous distribution")
         self._read(distribution, scope)
+        if not self.parameters_in(self.inline(distribution)):
+            hint = f"a line named after a data column is a likelihood; if `{name}` is a prior, rename it"
+            raise mistake(f"the likelihood `{name}` reads no parameter", hint)
         observed, event, weight = (self.inline(data[k]) if k in data else None for k in LIKELIHOOD_KEYWORDS)
         assert observed
         self.likelihoods.append(Likelihood(name, self._density(distribution), observed, event, weight, axes))

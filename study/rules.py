@@ -6,8 +6,8 @@ A rule's terms are stored with each fit, so a changed threshold needs no new fit
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.expression import COMPARISONS, Call, Name, Node, rewrite, text
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS
 from calibrant.study.shapes import Axes, Scope, only_keywords
 
@@ -94,7 +94,9 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule]) -> Scope:
     """A copy of `scope` in which a look may ask for the predictive probability of a final decision."""
 
     def predictive(call: Call) -> Axes:
-        if (name := text(_only_argument(call))) not in decisions:
+        if (name := text(_only_argument(call))) in scope.broken:
+            raise InputError
+        if name not in decisions:
             raise mistake(f"`{name}` is not one of the `decisions`", suggest(name, decisions))
         return decisions[name].axes
 
@@ -108,6 +110,12 @@ def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, Axes]) 
         raise mistake("the rule varies by participant", "summarise with count(), mean() or sum()")
     if isinstance(node, Call) and node.function not in (*CONDITIONS, "where", "index", "list"):
         raise mistake(f"`{text(node)}` is a number, not a condition", "compare it with a threshold")
+    scope.condition(node)
+    for comparison in calls(node, *COMPARISONS):
+        for chance, limit in (comparison.args, comparison.args[::-1]):
+            is_chance = isinstance(chance, Call) and chance.function in ("P", "predictive")
+            if is_chance and isinstance(limit, Number) and not 0 <= limit.value <= 1:
+                raise mistake(f"a probability is compared with {text(limit)}", "write 97.5% as 0.975")
     terms: dict[str, Term] = {}
 
     def as_term(part: Node) -> Node | None:

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +47,8 @@ def scenarios(study: Study) -> list[Scenario]:
     listed = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
     problems: list[Problem] = []
     found: dict[str, Scenario] = {}
+    named: dict[str, str] = {}
+    count = 0
     for position, grid in enumerate(listed or [{}]):
         where: Where = ("scenarios", position) if isinstance(study.scenarios, list) else ("scenarios",)
         levels = {}
@@ -53,10 +57,18 @@ def scenarios(study: Study) -> list[Scenario]:
                 levels[name] = _levels(name, grid[name])
             except InputError as error:
                 problems += [Problem(each.cause, each.hint, (*where, name)) for each in error.problems]
-        if (count := len(found) + math.prod(map(len, levels.values()))) > limits.SCENARIOS:
-            raise mistake(f"there are {count:,} scenarios", f"the limit is {limits.SCENARIOS:,}", where)
-        for scenario in _expand(grid.get("name"), levels):
+        if (count := count + math.prod(map(len, levels.values()))) > limits.SCENARIOS:
+            cause = f"there are more than {limits.SCENARIOS:,} scenarios"
+            raise mistake(cause, "that is the limit; list fewer levels, or split the study", where)
+        if isinstance(title := grid.get("name"), list | dict):
+            problems.append(
+                Problem("`name` is one text", "write a list of grids to name each", (*where, "name"))
+            )
+        for scenario in () if problems else _expand(title, levels):
             found.setdefault(scenario.identity, scenario)
+            if title is not None and (first := named.setdefault(scenario.identity, str(title))) != str(title):
+                problems.append(Problem(f"`{title}` has the same values as `{first}`", "change one", where))
+                break
     if len({scenario.label for scenario in found.values()}) < len(found):
         problems.append(Problem("two scenarios have the same name", "give each its own", ("scenarios",)))
     if problems:
@@ -84,26 +96,29 @@ def _levels(name: str, given: Any) -> list[Level]:
     ]
     if not levels or () in levels:
         raise mistake("the list is empty", "give at least one value")
+    if any(isinstance(level, tuple) and len(level) > limits.VECTOR_LENGTH for level in levels):
+        raise mistake("the vector is too long", f"the limit is {limits.VECTOR_LENGTH:,} values")
     if name == "n" and not all(
         isinstance(n, float) and n % 1 == 0 and 0 < n <= limits.PARTICIPANTS for n in levels
     ):
-        raise mistake(f"`n` is {given}", f"it is a whole number from 1 to {limits.PARTICIPANTS:,}")
+        raise mistake(f"`n` is {str(given)[:60]}", f"it is a whole number from 1 to {limits.PARTICIPANTS:,}")
     return levels
 
 
 def _number(given: Any) -> float:
     """A number, or arithmetic on numbers such as log(0.7)."""
     value = math.nan
-    if isinstance(given, int | float):
-        value = float(given)
-    elif isinstance(given, str):
-        try:
+    with suppress(InputError, OverflowError):
+        if isinstance(given, int | float):
+            value = float(given)
+        elif isinstance(given, str):
             node = parse(given)
-            if Scope().axes(node).size is None:
+            if Scope().axes(node).size is None and Scope().is_constant(node):
                 value = float(evaluate(node, {}).item())
-        except ValueError:
-            pass
+    if value < 0 and re.fullmatch(r"[\d.]+ ?- ?[\d.]+", str(given)):
+        raise mistake(f"`{given}` could be a range or a difference", "list the levels, as in [0, 0.5, 1]")
     if not math.isfinite(value):
-        shown = "an empty value" if given is None else f"`{given}`"
-        raise mistake(f"{shown} is not a number", "write one number as 0.5 or 1000, and several as [0.5, 1]")
+        shown = "an empty value" if given is None else f"`{str(given)[:60]}`"
+        hint = "write one number as 0.5 or 1000, and several as [0.5, 1]; code a choice as 0, 1, ..."
+        raise mistake(f"{shown} is not a number", hint)
     return value + 0.0  # -0.0 and 0.0 are one scenario

@@ -86,6 +86,7 @@ Identifier = Annotated[str, AfterValidator(_identifier)]
 Words = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Limit = Annotated[float, BeforeValidator(_not_boolean)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Lines = dict[Identifier, Expression]
 AnyCase = BeforeValidator(_lower)
@@ -164,8 +165,8 @@ class Requirement(Section):
     where: Expression | None = Field(None, description="The scenarios that it applies to.")
     analysis: Words | None = None
     subset: str = "all"
-    at_most: float | None = None
-    at_least: float | None = None
+    at_most: Limit | None = None
+    at_least: Limit | None = None
 
 
 class Combination(Section):
@@ -255,3 +256,8 @@ class Study(Section):
     def as_data(self) -> dict[str, Any]:
         """The study as plain data, from which `load` rebuilds it."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a study file, for completion in editors."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Study.model_json_schema()

@@ -6,11 +6,13 @@ Broadcasting hides mistakes when sizes coincide, so axes are inferred before any
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from calibrant.study import limits
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, components, support
 from calibrant.study.errors import InputError, mistake, suggest
 from calibrant.study.evaluate import evaluate, interpret
-from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, calls, is_name, names, text
+from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, calls, names, text
 from calibrant.study.functions import FUNCTIONS, Array
 
 _ELSEWHERE = {
@@ -19,6 +21,18 @@ _ELSEWHERE = {
     **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
     "predictive": "a look",
 }
+_CALLED_HERE = {
+    "c": "[a, b, ...]",
+    "ifelse": "where(test, a, b)",
+    "ln": "log(x)",
+    "pmin": "minimum(a, b)",
+    "pmax": "maximum(a, b)",
+    "median": "quantile(x, 0.5)",
+    **dict.fromkeys(("plogis", "inv_logit", "invlogit", "sigmoid", "logistic"), "expit(x)"),
+    **dict.fromkeys(("N", "rnorm"), "normal(mean, sd)"),
+    **dict.fromkeys(("p", "Pr"), "P(condition)"),
+}
+_LOGIC = ("and", "or", "not", "any", "all")
 
 
 @dataclass(frozen=True)
@@ -52,11 +66,15 @@ class Scope:
 
     def axes(self, node: Node) -> Axes:
         """The axes of an expression that draws nothing."""
-        return interpret(node, self._leaf, _apply, self._special)
+        return interpret(node, self._leaf, self._call, self._special)
 
     def random_axes(self, node: Node, rows: bool) -> Axes:
         """The axes of an expression that may draw, once per participant if `rows` and else once."""
         drawing = replace(self, special=dict(self.special))
+        if _nested_draws(node) > limits.NESTED_DRAWS:
+            raise mistake(
+                f"more than {limits.NESTED_DRAWS} draws are nested", "give some a line of their own"
+            )
         drawing.special |= dict.fromkeys(
             RANDOM, lambda call: join([drawing.distribution(call), Axes(rows)], call)
         )
@@ -70,15 +88,28 @@ class Scope:
         if axes.size is not None:
             raise mistake(f"{what} is a vector", "pick an element, or use any(), all() or total()")
 
+    def condition(self, node: Node) -> None:
+        """Refuse a plain number where a condition belongs: anything but 0 would count as true."""
+        parts: tuple[Node, ...] = ()
+        if isinstance(node, Call):
+            parts = {"where": node.args[1:], "index": node.args[:1], "list": node.args}.get(node.function, ())
+        for part in parts:
+            self.condition(part)
+        of_the_fit = isinstance(node, Call) and node.function in _ELSEWHERE
+        if of_the_fit or (
+            self.is_constant(node) and not np.isin(evaluate(node, self.constants), (0, 1)).all()
+        ):
+            raise mistake(f"`{text(node)}` is a number, not a condition", "compare it, as in `x > 0.5`")
+
     def whole(self, node: Node, what: str, most: int) -> int:
         """The value of an expression that must be the same whole number in every trial."""
         self.single(node, what)
         if not self.is_constant(node):
             raise mistake(f"{what} varies between trials", "use numbers and scenario values")
         value = evaluate(node, self.constants).item()
-        if isinstance(value, str) or not 1 <= value <= most or abs(value - round(value)) > 1e-9:
+        if not 1 <= value <= most or abs(value - round(value)) > 1e-9:
             raise mistake(
-                f"{what} is {value}", f"it must be a whole number from 1 to {most:,}; // rounds down"
+                f"{what} is {value:.12g}", f"it must be a whole number from 1 to {most:,}; // rounds down"
             )
         return round(float(value))
 
@@ -110,9 +141,21 @@ class Scope:
             if row.support.discrete and not row.scipy and len(row.parameters) > 1 and not domain.vector:
                 self.single(arg, f"`{name}` of {call.function}", rows=True)
             parts.append(Axes(axes.rows) if domain.vector else axes)
-        if all(map(self.is_constant, call.args)):
-            row.check(call.function, *(evaluate(arg, self.constants) for arg in call.args))
+        join(parts, call)
+        self._check_constants(call)
         return parts
+
+    def _check_constants(self, call: Call) -> None:
+        """Refuse constant arguments at which the distribution does not exist."""
+        row = DISTRIBUTIONS[call.function]
+        given = (*zip(row.parameters, call.args, strict=True), *call.without("size").keywords)
+        known = {name: evaluate(arg, self.constants) for name, arg in given if self.is_constant(arg)}
+        domains = {name: domain for name, domain in row.parameters.items() if name in known}
+        part = replace(row, parameters=domains, requires=row.requires if domains == row.parameters else None)
+        part.check(call.function, *(known[name] for name in domains))
+        lower, upper = known.get("lower", -np.inf), known.get("upper", np.inf)
+        if not np.all(lower <= upper if row.support.discrete else lower < upper):
+            raise mistake(f"`{text(call)}` is truncated to nothing", "`lower` must be below `upper`")
 
     def _mixture(self, call: Call) -> list[Axes]:
         only_keywords(call, ["size"])
@@ -146,7 +189,11 @@ class Scope:
         return Axes(rows=True)
 
     def _leaf(self, node: Number | Text | Name) -> Axes:
-        if not isinstance(node, Name):
+        if isinstance(node, Text):
+            raise mistake(
+                f"{text(node)} is text", 'text can only be compared with a column, as in sex == "F"'
+            )
+        if isinstance(node, Number):
             return Axes()
         if node.id in self.broken:
             raise InputError
@@ -156,8 +203,21 @@ class Scope:
             )
         return self.names[node.id]
 
+    def _call(self, call: Call, args: list[Axes]) -> Axes:
+        axes, name = _apply(call, args), call.function
+        if name in ("and", "or") and any(isinstance(arg, Number) for arg in call.args):
+            raise mistake(f"`{text(call)}` joins a number", "write each side in full, as in x == 1 or x == 2")
+        for arg in call.args if name in _LOGIC else call.args[:1] if name == "where" else ():
+            if not (isinstance(arg, Call) and arg.function in _LOGIC):
+                self.condition(arg)
+        if name == "index" and self.is_constant(call.args[1]):  # PyTensor would not notice one out of range
+            FUNCTIONS[name].numpy(np.zeros((1, 1, args[0].size or 1)), evaluate(call.args[1], self.constants))
+        return axes
+
     def _special(self, call: Call) -> Axes | None:
         name = call.function
+        if name in ("==", "!=") and {type(arg) for arg in call.args} == {Name, Text}:
+            return self.axes(next(arg for arg in call.args if isinstance(arg, Name)))
         if name in self.special:
             return self.special[name](call)
         if name in RANDOM:
@@ -165,10 +225,11 @@ class Scope:
         if name in _ELSEWHERE:
             raise mistake(f"`{name}()` cannot be used here", f"it belongs in {_ELSEWHERE[name]}")
         if name not in FUNCTIONS:
-            known = [each for each in (*FUNCTIONS, *RANDOM, *self.special) if is_name(each)]
-            raise mistake(
-                f"unknown function `{name}`", suggest(name, (x for x in known if x not in PRECEDENCE))
-            )
+            known = [
+                each for each in (*FUNCTIONS, *RANDOM, *self.special) if each not in (*PRECEDENCE, "list")
+            ]
+            hint = f"write {_CALLED_HERE[name]}" if name in _CALLED_HERE else suggest(name, known)
+            raise mistake(f"unknown function `{name}`", f"write {name}*(...)" if name in self.names else hint)
         return None
 
 
@@ -189,6 +250,12 @@ def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> N
             raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
 
 
+def _nested_draws(node: Node) -> int:
+    if not isinstance(node, Call):
+        return 0
+    return (node.function in RANDOM) + max(map(_nested_draws, node.children), default=0)
+
+
 def _apply(call: Call, args: list[Axes]) -> Axes:
     name, function = call.function, FUNCTIONS[call.function]
     only_keywords(call, [])
@@ -204,7 +271,8 @@ def _apply(call: Call, args: list[Axes]) -> Axes:
             raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")
         return Axes(rows, len(args))
     if (name in ("index", "cumulative") or function.over == "vector") and args[0].size is None:
-        raise mistake(f"`{text(call.args[0])}` is not a vector", "make one with [a, b, ...] or size=")
+        hint = "make one with [a, b, ...] or size=; under `scenarios`, with [[a, b, ...]]"
+        raise mistake(f"`{text(call.args[0])}` is not a vector", hint)
     if name == "index":
         return Axes(rows, args[1].size)
     if function.over == "participants":

@@ -1,6 +1,7 @@
 """A study's YAML text as plain data, with the line of every key."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from ruamel.yaml.error import YAMLError
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, Problem, Where
+
+_COUNTS = ("n", "replicates", "draws", "tune", "audit", "at")
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,13 @@ def read_source(path: Path) -> tuple[Any, Source, list[Problem]]:
         text = _read_text(path)
         reader = _Reader(text)
         try:
-            data = reader.read(YAML(typ="safe", pure=True).compose(text), ())
-        except (YAMLError, RecursionError) as error:
+            with warnings.catch_warnings(action="ignore"):  # of an anchor that is used again
+                data = reader.read(YAML(typ="safe", pure=True).compose(text), ())
+        except InputError:
+            raise
+        except RecursionError:
+            raise _too_large() from None
+        except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # ruamel raises them all
             raise InputError(_syntax_problem(error, text)) from None
     return data, Source(path, text, {(): 1} | reader.lines), reader.problems
 
@@ -77,12 +85,19 @@ def _syntax_problem(error: Exception, text: str) -> Problem:
     if "block" in (getattr(error, "context", None) or ""):
         mark = getattr(error, "problem_mark", mark)
     cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-    hint = "check the indentation, and put a value in quotes if it holds `: ` or starts with a bracket"
+    hint = "check the indentation; quote a value that holds `: `, starts with a bracket, or has one inside {}"
+    position = getattr(error, "position", 0)
     return Problem(
         f"not valid YAML: {cause}",
         "indent with spaces, not tabs" if "\t" in text and "\\t" in cause else hint,
-        line=mark.line + 1 if mark else None,
+        line=1 + (mark.line if mark else text.count("\n", 0, position)),
     )
+
+
+def _too_large() -> InputError:
+    hint = f"the limits are {limits.STUDY_VALUES:,} values, {limits.STUDY_DEPTH} levels and "
+    cause = "the study is too large or too deep, with its aliases written out"
+    return InputError(Problem(cause, f"{hint}{limits.STUDY_BYTES:,} characters", line=1))
 
 
 class _Reader:
@@ -93,61 +108,99 @@ class _Reader:
         self.lines: dict[Where, int] = {}
         self.problems: list[Problem] = []
         self.values = 0
+        self.characters = 0
 
     def read(self, node: Any, where: Where) -> Any:
-        self.values += 1
-        if self.values > limits.STUDY_VALUES or len(where) > limits.STUDY_DEPTH:
-            hint = f"the limits are {limits.STUDY_VALUES:,} values and {limits.STUDY_DEPTH} levels"
-            raise InputError(Problem("the study is too large once its aliases are written out", hint, line=1))
+        if node is None:
+            return None
+        self.count(node, where)
+        if re.match(r"(&\S+\s+)?!", self.text[node.start_mark.index : node.start_mark.index + 100]):
+            self.refuse(node, where, "YAML takes `!` for a tag, and drops it", "write `not`")
         if isinstance(node, MappingNode):
             return self.mapping(node, where)
         if isinstance(node, SequenceNode):
             return self.sequence(node, where)
-        return None if node is None else _scalar(node)
+        keys = [part for part in where if isinstance(part, str)]
+        counts = keys and (keys[-1] in _COUNTS or keys[0] == "replicates")
+        if counts and re.fullmatch(r"[1-9][0-9]{0,2}\.000", node.value):
+            cause = f"in {node.value} the point could mark decimals or thousands"
+            self.refuse(node, where, cause, "write a whole number, with no thousands separator")
+        return _scalar(node)
+
+    def count(self, node: Any, where: Where) -> None:
+        self.values += 1
+        self.characters += len(node.value)
+        too_many = self.values > limits.STUDY_VALUES or self.characters > limits.STUDY_BYTES
+        if too_many or len(where) > limits.STUDY_DEPTH:
+            raise _too_large()
+
+    def refuse(self, node: Any, where: Where, cause: str, hint: str) -> None:
+        self.problems.append(Problem(cause, hint, where, line=node.start_mark.line + 1))
 
     def mapping(self, node: MappingNode, where: Where) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for key, value in self.entries(node):
-            name, line = str(key.value), key.start_mark.line + 1
-            if name == "<<":
+        for key, value in _entries(node):
+            self.count(key, where)
+            if not isinstance(key, ScalarNode):
+                self.refuse(key, where, "a key is a list or a mapping", "write `name: value`")
+            elif (name := key.value) == "<<":
                 for other in value.value if isinstance(value, SequenceNode) else [value]:
                     if isinstance(inherited := self.read(other, (*where, name)), dict):
-                        merged = inherited | merged
+                        merged |= {each: inherited[each] for each in inherited if each not in merged}
+                    else:
+                        self.refuse(key, where, "`<<` merges only mappings", "write `<<: *anchor`")
             elif name in own:
                 hint = f"it is also on line {self.lines[*where, name]}; rename or remove one"
-                self.problems.append(Problem(f"`{name}` is given twice", hint, where, line=line))
+                self.refuse(key, where, f"`{name}` is given twice", hint)
             else:
-                self.lines[*where, name] = line
+                self.lines[*where, name] = key.start_mark.line + 1
                 own[name] = self.read(value, (*where, name))
         return merged | own
 
-    def entries(self, node: MappingNode) -> list[tuple[Any, Any]]:
-        """A mapping's entries, with `{definition: E(y, a=1)}` rejoined where YAML split it at the comma."""
-        entries: list[tuple[Any, Any]] = []
-        for key, value in node.value:
-            last = entries[-1][1] if entries and node.flow_style else None
-            split = isinstance(last, ScalarNode) and last.value.count("(") > last.value.count(")")
-            if last and split and not last.style and value.value == "":
-                last.value = f"{last.value}, {key.value}"
-            else:
-                entries.append((key, value))
-        return entries
-
     def sequence(self, node: SequenceNode, where: Where) -> list[Any]:
-        written = self.text[node.start_mark.index : node.end_mark.index]
-        flat = node.flow_style and all(isinstance(item, ScalarNode) and not item.style for item in node.value)
-        # [1,000] and [500, 1,500] or [0,5; 1,5] hold separators within numbers; [100,400] is two numbers.
-        if flat and (re.search(r"\d,0\d", written) or _mixes_commas(written)):
-            cause = f"the commas in {written[:60]} are ambiguous"
-            hint = "write numbers as 1000 and 0.5, with a comma and a space between them"
-            self.problems.append(Problem(cause, hint, where, line=node.start_mark.line + 1))
-        for position, item in enumerate(node.value):
+        items: list[Any] = []
+        for item in node.value:
+            if node.flow_style and items and _is_open(items[-1]) and isinstance(item, ScalarNode):
+                items[-1] = _joined(items[-1], item)
+            else:
+                items.append(item)
+        if node.flow_style and all(isinstance(item, ScalarNode) and not item.style for item in node.value):
+            written = re.sub(r"\s#.*", "", self.text[node.start_mark.index : node.end_mark.index])
+            if _has_doubtful_commas(written):
+                hint = "write numbers as 1000 and 0.5, with a comma and a space between them"
+                self.refuse(node, where, f"the commas in {written[:60]} are ambiguous", hint)
+        for position, item in enumerate(items):
             self.lines[*where, position] = item.start_mark.line + 1
-        return [self.read(item, (*where, position)) for position, item in enumerate(node.value)]
+        return [self.read(item, (*where, position)) for position, item in enumerate(items)]
 
 
-def _mixes_commas(written: str) -> bool:
+def _entries(node: MappingNode) -> list[tuple[Any, Any]]:
+    """A mapping's entries, with `{definition: E(y, a=1)}` rejoined where YAML split it at the comma."""
+    entries: list[tuple[Any, Any]] = []
+    for key, value in node.value:
+        alone = isinstance(key, ScalarNode) and value.value == ""
+        if node.flow_style and alone and entries and _is_open(entries[-1][1]):
+            entries[-1] = (entries[-1][0], _joined(entries[-1][1], key))
+        else:
+            entries.append((key, value))
+    return entries
+
+
+def _is_open(node: Any) -> bool:
+    return isinstance(node, ScalarNode) and not node.style and node.value.count("(") > node.value.count(")")
+
+
+def _joined(first: ScalarNode, second: ScalarNode) -> ScalarNode:
+    value = f"{first.value}, {second.style or ''}{second.value}{second.style or ''}"
+    return ScalarNode(first.ctag, value, first.start_mark, second.end_mark)
+
+
+def _has_doubtful_commas(written: str) -> bool:
+    """[1,000], [1,500] and [0,5, 1,5] hold separators within numbers; [100,400] is two numbers."""
+    written = re.sub(r"\([^()]*\)", "()", written)
+    if re.search(r"\d,0\d|(?<![.\d,])[1-9],\d{3}(?![.\d])", written):
+        return True
     return bool(re.search(r"(?<![.\d])\d+,\d+(?![.\d])", written) and re.search(r"[,;]\s+[-\d]", written))
 
 

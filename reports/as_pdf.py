@@ -1,0 +1,92 @@
+"""The document as a paged PDF. Typst receives it as JSON, so no text is ever read as markup."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import typst
+
+from calibrant.reports.canvas import svg
+from calibrant.reports.document import (
+    Block,
+    Bullets,
+    Chart,
+    Document,
+    Equations,
+    Heading,
+    Listing,
+    Math,
+    Paragraph,
+    Ref,
+    Rich,
+    Table,
+    Value,
+    spans,
+)
+from calibrant.reports.formula import formula
+from calibrant.reports.layout import fit, printable
+
+
+def as_pdf(document: Document) -> bytes:
+    parts = [
+        {"title": part.title, "blocks": [_block(block, document.labels) for block in part.blocks]}
+        for part in document.parts
+    ]
+    data = {"title": printable(document.title), "subtitle": document.subtitle, "parts": parts}
+    template = (files("calibrant.reports") / "templates/appendix.typ").read_bytes()
+    return _compile(template, "pdf", json.dumps(data))
+
+
+def png(chart: Chart) -> bytes:
+    """A figure as a picture. Typst, unlike matplotlib, finds a font for any script."""
+    page = b"#set page(width: auto, height: auto, margin: 0pt)\n#image(bytes(sys.inputs.data))"
+    return _compile(page, "png", svg(chart))
+
+
+def _compile(source: bytes, format: Any, data: str) -> bytes:
+    fonts = [str(Path(matplotlib.get_data_path(), "fonts", "ttf"))]
+    compiled = typst.compile(source, format=format, ppi=220, font_paths=fonts, sys_inputs={"data": data})
+    assert isinstance(compiled, bytes)
+    return compiled
+
+
+def _block(block: Block, labels: Mapping[str, str]) -> dict[str, Any]:
+    def rich(content: Rich) -> list[Any]:
+        return _rich(content, labels)
+
+    fields: dict[str, Any]
+    match block:
+        case Heading(text) | Listing(text):
+            fields = {"text": printable(text)}
+        case Paragraph(content):
+            fields = {"content": rich(content)}
+        case Bullets(items):
+            fields = {"items": list(map(rich, items))}
+        case Equations(lines):
+            fields = {"lines": [list(map(rich, line)) for line in lines]}
+        case Chart(key, caption):
+            fields = {"key": key, "caption": rich(caption), "svg": svg(block)}
+        case Table(key, caption, header, rows, note):
+            fields = {"key": key, "caption": rich(caption), "note": rich(note), "numeric": block.numeric}
+            fields |= {"header": list(map(rich, header)), "cells": [rich(x) for row in rows for x in row]}
+            fields |= asdict(fit(block, labels))
+    return {"kind": type(block).__name__, **fields}
+
+
+def _rich(rich: Rich, labels: Mapping[str, str]) -> list[Any]:
+    found: list[Any] = []
+    for span in spans(rich):
+        match span:
+            case str(text) | Value(text):
+                found += [printable(text)] if text else []
+            case Math(latex):
+                found.append({"kind": "Math", "tree": asdict(formula(printable(latex)))})
+            case Ref(key):
+                found.append({"kind": "Ref", "key": key, "text": labels[key]})
+            case _:
+                found.append({"kind": type(span).__name__, "text": printable(span.text)})
+    return found

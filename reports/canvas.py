@@ -1,0 +1,136 @@
+"""Figures of a fixed width, laid out by arithmetic: matplotlib's own layout passes cost more than drawing."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import StringIO
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from calibrant.reports.document import Chart
+from calibrant.reports.layout import printable, width_of
+from calibrant.reports.numbers import plain
+
+WIDTH = 6.7  # inches
+GUIDE: dict[str, Any] = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
+COLOURS = ("#0b5d96", "#c8500a", "#00805f", "#a3488c", "#222222", "#9a7400", "#3b9ad0", "#777777")
+MARKERS = "os^Dv<>P"
+_CHARACTER, _LINE = 0.068, 0.14  # inches, at the type size below
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 8,
+    "axes.titley": 1.0,
+    "axes.titlepad": 4,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "lines.linewidth": 1,
+    "lines.markersize": 4,
+    "svg.fonttype": "none",
+}
+
+
+def figure(chart: Chart) -> Figure:
+    """The chart, drawn in the appendix's style whatever the user's own settings."""
+    with _house_style(chart):
+        return chart.draw()
+
+
+def svg(chart: Chart) -> str:
+    with _house_style(chart):
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        chart.draw().savefig(stream := StringIO(), format="svg", metadata=metadata)
+    return stream.getvalue()
+
+
+@contextmanager
+def _house_style(chart: Chart) -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": chart.key})
+        # Text stays text in the SVG, and whatever shows it finds a font.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def series_style(position: int) -> dict[str, Any]:
+    """A colour and a marker, so that colour is never the only cue."""
+    return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
+
+
+def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
+    """Text wrapped or shortened to fit, which matplotlib will not read as mathematics."""
+    text = " ".join(printable(text).split())
+    room = max(int(inches / _CHARACTER * len(text) / max(width_of(text), 1)), 4)
+    wrapped = textwrap.wrap(text, room)
+    if len(wrapped) > lines:  # names often differ only at their ends
+        rest = " ".join(wrapped[lines - 1 :])
+        wrapped[lines - 1 :] = [f"{rest[: (room - 1) // 2]}…{rest[-(room // 2) :]}"]
+    return "\n".join(wrapped).replace("$", r"\$")
+
+
+def panels(
+    titles: Sequence[str],
+    x: str,
+    y: str,
+    legend: Mapping[str, Artist],
+    row_names: Sequence[str] = (),
+    row_height: float = 0.22,
+) -> tuple[Figure, list[Axes]]:
+    """A panel for each title, on one vertical scale. With `row_names` that scale is a list, top to bottom."""
+    columns = len(titles) if len(titles) <= 4 else 3 if len(titles) in (5, 6, 9) else 4
+    rows = math.ceil(len(titles) / columns)
+    names = [label(name, 2.2) for name in row_names]
+    left = 0.2 + _CHARACTER * max(map(width_of, names)) if names else 0.8
+    gap, right = 0.22, 0.2
+    width = (WIDTH - left - right - gap * (columns - 1)) / columns
+    height = row_height * (len(names) + 0.5) if names else 1.9 if rows == 1 else 1.15
+    shown = ["\n".join(label(part, width + gap / 2, 2) for part in title.split("\n")[:2]) for title in titles]
+    above = 0.12 + _LINE * max(len(title.splitlines()) for title in shown)
+    keys = [label(key, 3) for key in legend]
+    per_line = int((WIDTH - 0.3) / (0.6 + _CHARACTER * max(map(width_of, keys), default=0))) or 1
+    top, step = 0.02 + 0.19 * math.ceil(len(keys) / per_line), above + height + 0.24
+    total = top + rows * step + 0.24
+
+    made = Figure(figsize=(WIDTH, total))
+    found: list[Axes] = []
+    for position, title in enumerate(shown):
+        row, column = divmod(position, columns)
+        corner = ((left + column * (width + gap)) / WIDTH, 1 - (top + row * step + above + height) / total)
+        axes = made.add_axes((*corner, width / WIDTH, height / total), sharey=found[0] if found else None)
+        axes.set_title(title)
+        for axis, bins in ((axes.xaxis, min(6, int(width / 0.42))), (axes.yaxis, 5)):
+            axis.set_label_coords(0, 0)  # or matplotlib measures every tick label to place it
+            axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: plain(float(f"{value:.15f}"), 6)))
+        axes.yaxis.set_visible(column == 0)
+        found.append(axes)
+    if names:
+        found[0].set_yticks(range(len(names)), names)
+        found[0].set_ylim(len(names) - 0.4, -0.6)
+    middle = (left + WIDTH - right) / 2 / WIDTH
+    made.text(middle, 0.07 / total, label(x, WIDTH - left), ha="center", va="bottom")
+    upright = label(y, rows * step, 2)
+    made.text(
+        0.16 / WIDTH,
+        (0.36 + (rows * step - above) / 2) / total,
+        upright,
+        rotation=90,
+        ha="center",
+        va="center",
+    )
+    if keys:
+        made.legend(
+            list(legend.values()), keys, loc="upper center", ncols=per_line, frameon=False, borderaxespad=0
+        )
+    return made, found

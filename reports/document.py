@@ -1,0 +1,167 @@
+"""The document that every format is rendered from. A `str` in it is always plain text, never markup."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from calibrant.reports.numbers import plain, to_mcse, with_mcse
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Math:
+    latex: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Strong:
+    text: str
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The number of the table or figure with this key, as in "Table 3"."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class Value:
+    """A number and its printed form. A CSV file gets `number` and `mcse` in full, in two columns."""
+
+    text: str
+    number: float
+    mcse: float | None = None
+
+
+type Span = str | Math | Code | Strong | Ref | Value
+type Rich = Span | Sequence[Rich]
+
+
+def simulated(value: float, mcse: float, mark: str = "") -> Value:
+    return Value(with_mcse(value, mcse) + mark, value, mcse)
+
+
+def known(value: float, like: float = math.nan) -> Value:
+    """A number without Monte Carlo error, to the digits of a figure whose MCSE is `like`."""
+    return Value(to_mcse(value, like) if like > 0 else plain(value), value)
+
+
+def whole(number: float) -> Value:
+    return Value(plain(number) if math.isnan(number) else f"{number:,.0f}", number)
+
+
+def spans(rich: Rich) -> Iterator[Span]:
+    if isinstance(rich, str | Math | Code | Strong | Ref | Value):
+        yield rich
+    else:
+        for part in rich:
+            yield from spans(part)
+
+
+def listed(items: Iterable[Rich], last: str = " and ") -> Rich:
+    """Items as in a sentence: a, b and c."""
+    found = list(items)
+    joints = ["", *[", "] * (len(found) - 2), last]
+    return list(zip(joints, found, strict=False))
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    content: Rich
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Rich]
+
+
+@dataclass(frozen=True)
+class Equations:
+    """Lines of mathematics, each with a remark beside it."""
+
+    lines: Sequence[tuple[Math, Rich]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    caption: Rich
+    header: Sequence[Rich]
+    rows: Sequence[Sequence[Rich]]
+    note: Rich = ""
+
+    @cached_property
+    def numeric(self) -> list[bool]:
+        """Which columns hold numbers, and so are set flush right."""
+        return [any(isinstance(cell, Value) for cell in column) for column in zip(*self.rows, strict=True)]
+
+
+@dataclass(frozen=True)
+class Chart:
+    key: str
+    caption: Rich
+    draw: Callable[[], "Figure"]
+
+
+type Block = Heading | Paragraph | Bullets | Equations | Listing | Table | Chart
+
+
+def table(key: str, caption: Rich, records: Iterable[dict[str | Math, Rich]], note: Rich = "") -> list[Table]:
+    """A table with a column for each key of `records`, less those with nothing in them; none without rows."""
+    found = list(records)
+    header = list(dict.fromkeys(name for record in found for name in record))
+    header = [name for name in header if not all(_is_blank(record.get(name, "")) for record in found)]
+    rows = [[record.get(name, "") for name in header] for record in found]
+    return [Table(key, caption, header, rows, note)] if header else []
+
+
+def _is_blank(cell: Rich) -> bool:
+    return math.isnan(cell.number) if isinstance(cell, Value) else not cell
+
+
+def section(title: str, blocks: Iterable[Block]) -> list[Block]:
+    """Blocks under a heading; nothing if there are none."""
+    found = list(blocks)
+    return [Heading(title), *found] if found else []
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    parts: Sequence[Part]
+
+    def every[B](self, kind: type[B]) -> list[B]:
+        return [block for part in self.parts for block in part.blocks if isinstance(block, kind)]
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """ "Table 1", "Figure 1" and so on, by key."""
+        tables = {each.key: f"Table {number}" for number, each in enumerate(self.every(Table), 1)}
+        return tables | {each.key: f"Figure {number}" for number, each in enumerate(self.every(Chart), 1)}

@@ -1,0 +1,270 @@
+"""The findings of the first page. Each function gives its sentences, or none if it has nothing to say."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from calibrant.diagnostics.montecarlo import multiplier
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import Ref, Rich, Strong
+from calibrant.reports.numbers import count, percent, plain, to_mcse
+from calibrant.reports.part_decisions import POWER, TYPE_I_ERROR, reading
+from calibrant.reports.part_failures import TROUBLE, compared, depends, tally
+from calibrant.reports.part_methods import precision_figures
+from calibrant.reports.part_verification import agreement
+from calibrant.reports.reversals import reversals
+from calibrant.reports.view import Row, View, exact, is_unreliable, letters, shown, spell, stem
+from calibrant.reports.words import capital, figure_name, joined, prose
+from calibrant.study.schema import Precision
+
+MOST_SENTENCES = 4  # of one kind; beyond that, analyses are taken together
+
+
+def stated(row: Any, with_count: bool = False) -> str:
+    """A figure in a sentence, with its MCSE, and its exact value if it has one."""
+    value, _, error = shown(row).text.partition(" (")
+    error = error.rstrip("†)").replace("<\u00a0", "95% limit ").replace(">\u00a0", "95% limit ")
+    details = [error if "limit" in error else f"MCSE {error}"] + [count(row.used, "replicate")] * with_count
+    if not math.isfinite(row.value):
+        return f"exactly {exact(row).text}" if math.isfinite(row.exact) else value
+    return f"{value} ({'; '.join(details + [f'exact {exact(row).text}'] * math.isfinite(row.exact))})"
+
+
+def _errors(view: View) -> Iterator[Rich]:
+    if view.disagreements:
+        yield [Strong("Simulation error. "), agreement(view), _see("exact")]
+
+
+def _bias(view: View) -> Iterator[Rich]:
+    every = [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
+    for lead, rows in _by_analysis(view, "Bias", every):
+        real = [row for row in rows if view.beyond_noise(row, len(every)) or abs(row.exact) > 1e-6]
+        top = max(real or rows, key=lambda row: abs(row.exact if math.isfinite(row.exact) else row.value))
+        figure = _located(view, top, rows, units=True)
+        allowing = f", allowing for the {len(every):,} examined" * (len(every) > 1)
+        if not math.isfinite(top.mcse):
+            words = f"The estimate minus the truth is {plain(top.value)}, from too few replicates to judge."
+        elif not real:
+            reach = max(max(-row.low, row.high) for row in rows if math.isfinite(row.mcse))
+            words = f"No bias exceeds Monte Carlo noise{allowing}. The largest is {figure}. "
+            words = (
+                words
+                if len(rows) > 1
+                else f"The bias is {figure}, which is within Monte Carlo noise{allowing}. "
+            )
+            words += f"A bias of up to {plain(reach, 2)} in size cannot be ruled out."
+        else:
+            spread = view.get(top.cell, top.quantity, "empirical_se").value
+            share = f", about {percent(abs(top.value) / spread)} of the empirical SE" if spread > 0 else ""
+            noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
+            words = f"The {'largest ' * (len(rows) > 1)}bias is {figure}{share}. "
+            if len(rows) > 1:
+                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of {len(rows):,} cases{allowing}."
+            else:
+                words += f"It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
+        yield [lead, words, _see("bias")]
+
+
+def _unreliable(view: View) -> Iterator[Rich]:
+    for name, elements in grouped(view.estimands, stem).items():
+        rows = [row for each in elements for row in view.each([each], "bias") if row.used]
+        if heavy := [row for row in rows if is_unreliable(row)]:
+            where = (
+                view.place(*heavy[0].cell)
+                if len(heavy) == 1
+                else f" in {len(heavy):,} of {len(rows):,} cases"
+            )
+            words = f"The estimates or posteriors of {name} have so heavy a tail{where} that a mean may not exist. "
+            words += "The bias there cannot be trusted, whatever its MCSE. Judge by the median, and consider "
+            yield [
+                Strong("Unreliable means. "),
+                words + "the posterior median as the estimator.",
+                _see("medians"),
+            ]
+
+
+def _coverage(view: View) -> Iterator[Rich]:
+    rows = [row for name in view.estimands for row in view.find(name, "coverage")]
+    if not rows:
+        return
+    level = view.study.level
+    error = [math.sqrt(level * (1 - level) / row.used) for row in rows]
+    short = sum(
+        row.value < level
+        and view.beyond_noise(row._replace(value=row.value - level, mcse=max(row.mcse, se)), len(rows))
+        for row, se in zip(rows, error, strict=True)
+    )
+    lowest = _located(view, min(rows, key=lambda row: row.value), rows, named=False)
+    words = f"The {'lowest ' * (len(rows) > 1)}coverage of the {plain(100 * level)}% intervals is {lowest}. "
+    if len(rows) > 1:
+        words += f"It falls short by more than Monte Carlo noise in {f'{short:,}' if short else 'none'} of the {len(rows):,} cases."
+    else:
+        words += f"It {'falls' if short else 'does not fall'} short by more than Monte Carlo noise."
+    yield [Strong("Coverage. "), words, _see("coverage")]
+
+
+def _rates(view: View) -> Iterator[Rich]:
+    every = [row for rule in view.rules for row in view.find(rule, "rate")]
+    for lead, rows in _by_analysis(view, "Rule", every):
+        kinds = grouped(rows, lambda row: reading(view, row))
+        sentences = []
+        for kind in (kind for kind in (TYPE_I_ERROR, POWER, "") if kind in kinds):
+            low, high = (pick(kinds[kind], key=lambda row: row.value) for pick in (min, max))
+            least, most = (_located(view, row, rows) for row in (low, high))
+            subject = f"Its {kind or 'rate'}" + " elsewhere" * (not kind and len(kinds) > 1)
+            if len(kinds[kind]) == 1:
+                sentences.append(f"{subject} is {most}.")
+            elif kind == TYPE_I_ERROR or low.value == high.value:
+                sentences.append(f"{subject} is at most {most}.")
+            else:
+                sentences.append(f"{subject} ranges from {least} to {most}.")
+        yield [lead, " ".join(sentences), _see("rates")]
+
+
+def _failures(view: View) -> Iterator[Rich]:
+    troubled = [cell for cell in view.cells if view.fits(cell, *TROUBLE)]
+    if not troubled:
+        yield [Strong("Failures. "), tally(view)]
+        return
+    words = tally(view)
+    worst = min((view.get(cell, "converged", "rate") for cell in troubled), key=lambda row: row.value)
+    if len(view.cells) > 1 and any(view.get(cell, "converged", "rate").value for cell in view.cells):
+        words += f" The worst case is {view.fits(worst.cell, *TROUBLE):,} of {worst.attempted:,}{view.place(*worst.cell)}."
+    causes = grouped((row for row in view.audit["cause"] if row.status != "ok"), lambda row: row.quantity)
+    words += (
+        f" The commonest cause is “{prose(max(causes, key=lambda x: sum(row.fits for row in causes[x])))}”."
+    )
+    if related := [row for row in view.audit["dependence"] if depends(view, row)]:
+        row = max(related, key=lambda row: abs(row.value) / (row.mcse or 1))
+        words += f" Troubled fits differ from the others in the {compared(row)}{view.place(row.scenario, row.analysis)}"
+        words += ", so leaving them out would change the question."
+    moved = [
+        (abs(kept.value - row.value) / row.mcse, row, kept)
+        for row in (*view.each(view.estimands, "bias"), *view.each(view.rules, "rate"))
+        if row.mcse > 0 and (kept := view.get(row.cell, row.quantity, row.measure, "converged")).used >= 30
+    ]
+    if moved and (most := max(moved, key=lambda each: each[0]))[0] > 2:
+        _, row, kept = most
+        words += f" Among converged fits alone, the {figure_name(view, row.quantity, row.measure)}"
+        words += f"{view.place(*row.cell)} moves from {stated(row)} to {stated(kept, True)}."
+    yield [Strong("Failures. "), words, _see("failures")]
+
+
+def _reversals(view: View) -> Iterator[Rich]:
+    if found := reversals(view):
+        name, rows = found[0]
+        others = view.setting(rows[0].scenario, [each for each in view.varying if each != name])
+        steps = joined(
+            [
+                f"{stated(row)} at {letters(name)}\u00a0=\u00a0{spell(view.level(row.scenario, name))}"
+                for row in rows
+            ]
+        )
+        words = f"The {figure_name(view, rows[0].quantity, rows[0].measure)}{view.under(rows[0].analysis)} reverses "
+        words += f"abruptly{f' where {others}' * bool(others)}: it is {steps}. "
+        words += f"The grid has {len(found):,} such reversals. " * (len(found) > 1)
+        yield [
+            Strong("Reversal. "),
+            words + "Unless that is expected, check the generating values, the rule and the fits there.",
+        ]
+
+
+def _checks(view: View) -> Iterator[Rich]:
+    off = [each for each in view.records("preflight") if each["verdict"] in ("differs", "reversed")]
+    for check, its in grouped(off, lambda each: each["check"]).items():
+        each = max(its, key=lambda each: abs(each["value"] - each["truth"]))
+        found = f"{to_mcse(each['value'], each['error'])}"
+        found += f" (SE {to_mcse(each['error'], each['error'])})" * (each["error"] > 0)
+        subject = (
+            "In one very large trial the estimate" if check == "limit" else "By its definition, the value"
+        )
+        words = (
+            f"{subject} of {each['quantity']} is {found}{view.place(each['scenario'], each['analysis'])}, "
+        )
+        words += f"against a truth of {plain(each['truth'])}. "
+        words += f"That is the widest of {len(its):,} such gaps. " * (len(its) > 1)
+        words += (
+            "A larger trial would not remove this bias." if check == "limit" else "One of the two is wrong."
+        )
+        yield [
+            Strong("Large-sample limit. " if check == "limit" else "Truth in doubt. "),
+            words,
+            _see("preflight"),
+        ]
+    if refused := {(x["scenario"], x["analysis"]) for x in view.records("audits") if not x["agrees"]}:
+        kept = sum(view.cells[cell].engine != "nuts" for cell in refused)
+        words = f"The fast engine disagreed with NUTS in {count(len(refused), 'case')}"
+        words += f", and its results stand in {kept:,}." if kept else ", where NUTS was used instead."
+        yield [Strong("Engine. "), words, _see("audits")]
+    if not view.disagreements and (words := agreement(view)):
+        yield [Strong("Verification. "), words, _see("exact")]
+
+
+def _more_replicates(view: View) -> Iterator[Rich]:
+    words = []
+    if isinstance(target := view.study.replicates, Precision):
+        rows = precision_figures(view, target)
+        if (row := max(rows, key=lambda row: row.mcse, default=None)) and row.mcse > target.mcse:
+            words.append(
+                f"The {figure_name(view, row.quantity, row.measure)}{view.place(*row.cell)} has an MCSE of "
+                f"{plain(row.mcse, 2)}; the target of {plain(target.mcse)} needs {_needed(row, target.mcse)}."
+            )
+    every = [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
+    doubtful = [
+        row for row in every
+        if math.isnan(row.exact) and row.mcse > 0 and row.low * row.high > 0 and not view.beyond_noise(row, len(every))
+    ]  # fmt: skip
+    if doubtful:
+        row = max(doubtful, key=lambda row: abs(row.value) / row.mcse)
+        wanted = abs(row.value) / (multiplier(math.inf, 0.025 / len(every)) + multiplier(math.inf, 0.1))
+        words.append(
+            f"The {figure_name(view, row.quantity, 'bias')}{view.place(*row.cell)}, {stated(row)}, is suggestive "
+            f"but may be noise; if it is real, {_needed(row, wanted)} would show it."
+        )
+    if every and (fewest := min(every, key=lambda row: row.used)).used < 100:
+        words.append(
+            f"With only {count(fewest.used, 'usable replicate')}{view.place(*fewest.cell)}, a bias of "
+            f"{percent(2 / math.sqrt(fewest.used))} of the empirical SE could pass for noise."
+        )
+    if words:
+        yield [Strong("More replicates. "), " ".join(words)]
+
+
+def _needed(row: Row, mcse: float) -> str:
+    return f"about {count(float(f'{row.attempted * (row.mcse / mcse) ** 2:.1e}'), 'replicate')}"
+
+
+def _by_analysis(view: View, title: str, rows: Sequence[Row]) -> Iterator[tuple[Strong, list[Row]]]:
+    """The rows of each estimand or rule under a lead: an analysis at a time, if that makes few sentences."""
+    apart = len({(stem(row.quantity), row.analysis) for row in rows}) <= MOST_SENTENCES
+    for (name, analysis), its in grouped(
+        rows, lambda row: (stem(row.quantity), row.analysis * apart)
+    ).items():
+        subject = f"Rule “{name}”" if title == "Rule" else f"Bias of {name}"
+        yield Strong(f"{capital(subject)}{view.under(analysis)}. "), its
+
+
+def _located(view: View, row: Row, among: Sequence[Row], units: bool = False, named: bool = True) -> str:
+    """A figure, and whatever tells it from the others that it is among."""
+    value, _, details = stated(row, with_count=True).partition(" (")
+    element = f" for {row.quantity}" * (len({each.quantity for each in among}) > 1)
+    analysis = row.analysis * (not named or len({each.analysis for each in among}) > 1)
+    unit = f" {view.units(row.quantity)}".rstrip() * units
+    return f"{value}{unit} ({details}{element}{view.place(row.scenario, analysis)}"
+
+
+def _see(key: str) -> Rich:
+    return [" See ", Ref(key), "."]
+
+
+FINDINGS: list[Callable[[View], Iterator[Rich]]] = [
+    _errors,
+    _bias,
+    _unreliable,
+    _coverage,
+    _rates,
+    _failures,
+    _reversals,
+    _checks,
+    _more_replicates,
+]

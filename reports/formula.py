@@ -1,0 +1,61 @@
+"""LaTeX mathematics as a small tree, from which MathML, Typst and Word equations are written."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from xml.etree.ElementTree import Element
+
+from latex2mathml.converter import convert_to_element
+
+from calibrant.study.latex import ESCAPES
+
+_ESCAPED = "|".join(map(re.escape, ESCAPES.values()))
+_UNESCAPED = {escaped: character for character, escaped in ESCAPES.items()}
+_WORDS = re.compile(rf"\\(?:text|mathrm)\{{((?:{_ESCAPED}|[^{{}}\\])*)\}}")
+# Where latex2mathml gives the wrong character or the wrong kind.
+_CORRECTED = {"~": ("mo", "∼"), ":": ("mo", "∶"), "∞": ("mn", "∞"), "·": ("mo", "⋅"), "…": ("mn", "…")}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`tag` is MathML's, or `cases`, or `mfenced` with its two brackets as `text`."""
+
+    tag: str
+    text: str = ""
+    children: tuple["Formula", ...] = ()
+
+    @property
+    def letters(self) -> str:
+        """Its characters in a row: enough to judge its width, or to head a CSV column."""
+        return self.text + "".join(child.letters for child in self.children)
+
+
+@lru_cache(4096)
+def formula(latex: str) -> Formula:
+    """The tree of `latex`. Words are set aside while it is parsed, so they may hold any character."""
+    words: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        words.append(re.sub(_ESCAPED, lambda escaped: _UNESCAPED[escaped[0]], found[1]))
+        return rf"\text{{{len(words) - 1}}}"
+
+    return _tree(convert_to_element(_WORDS.sub(set_aside, latex))[0], words)
+
+
+def _tree(element: Element, words: list[str]) -> Formula:
+    tag = element.tag
+    text = re.sub(r"&#x(\w+);", lambda code: chr(int(code[1], 16)), element.text or "")
+    children = tuple(_tree(child, words) for child in element)
+    if tag == "mtext":
+        return Formula(tag, words[int(text)])
+    if element.get("mathvariant") == "double-struck":
+        return Formula("mn", "𝟙")
+    if tag == "mover":
+        return Formula(tag, "\u0302" if children[1].text == "^" else "\u0304", children[:1])
+    if tag == "mrow" and len(children) == 2 and children[1].tag == "mtable":
+        return Formula("cases", "", children[1].children)
+    if tag == "mrow" and children and element[0].get("fence"):
+        return Formula("mfenced", children[0].text + children[-1].text, children[1:-1])
+    if tag == "mrow" and len(children) == 1:
+        return children[0]
+    return Formula(*_CORRECTED.get(text, (tag, text)), children)

@@ -1,0 +1,56 @@
+"""`Results` as users get it: one that shows its tables and draws its figures."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from calibrant.diagnostics import results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from calibrant.reports.document import Document, Table
+
+SHOWN = ("requirements", "bias", "rates", "failures")
+MOST_ROWS = 20
+
+
+class Results(results.Results):
+    """A finished run. `Results(folder)` opens one."""
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The appendix's figures, by name."""
+        from calibrant.reports.canvas import figure
+        from calibrant.reports.document import Chart
+
+        return {chart.key.removesuffix("-figure"): figure(chart) for chart in self._document().every(Chart)}
+
+    def __repr__(self) -> str:
+        from calibrant.reports.layout import as_text
+
+        document = self._document()
+        tables = [as_text(table, document.labels) for table in _shortened(document)]
+        return "\n\n".join([f"{super().__repr__()}: {document.title}", *tables])
+
+    def _repr_html_(self) -> str:
+        from calibrant.reports.as_html import block_html
+
+        document = self._document()
+        tables = "".join(block_html(table, document.labels) for table in _shortened(document))
+        return f"<div><h3>{escape(document.title)}</h3>{tables}</div>"
+
+    def _document(self) -> "Document":
+        from calibrant.reports.appendix import build  # matplotlib is slow to import
+
+        return build(self)
+
+
+def _shortened(document: "Document") -> list["Table"]:
+    from dataclasses import replace
+
+    from calibrant.reports.document import Table
+
+    found = []
+    for table in (table for key in SHOWN for table in document.every(Table) if table.key == key):
+        rest = f" The first {MOST_ROWS} of {len(table.rows):,} rows." * (len(table.rows) > MOST_ROWS)
+        found.append(replace(table, caption=[table.caption, rest], rows=table.rows[:MOST_ROWS]))
+    return found

@@ -1,0 +1,54 @@
+"""Numbers as a reader should see them: no more digits than the Monte Carlo error supports."""
+
+import math
+
+BLANK = "–"
+
+
+def with_mcse(value: float, mcse: float) -> str:
+    """A figure and its Monte Carlo standard error, as in `0.2069 (0.0069)`."""
+    if not math.isfinite(value):
+        return plain(value)
+    return f"{to_mcse(value, mcse)} ({to_mcse(mcse, mcse)})"
+
+
+def to_mcse(value: float, mcse: float) -> str:
+    """`value`, rounded at the second significant digit of `mcse`."""
+    if not (math.isfinite(value) and 0 < mcse < math.inf):
+        return plain(value)
+    decimals = 1 - _exponent(float(f"{mcse:.1e}"))
+    rounded = round(value, decimals) + 0.0
+    if decimals <= 7 and abs(rounded) < 1e7 and mcse < 1e7:
+        return _signed(f"{rounded:.{max(decimals, 0)}f}")
+    if not rounded:
+        return "0"
+    digits = _exponent(rounded) + decimals
+    return plain(value, 6) if digits > 5 else _signed(f"{rounded:.{digits}e}")
+
+
+def plain(value: float, digits: int = 4) -> str:
+    """A number that has no Monte Carlo error, to `digits` significant digits; whole digits are kept."""
+    if math.isnan(value):
+        return BLANK
+    whole = 10 ** (digits - 1) <= abs(value) < 1e9
+    return _signed(f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}").replace("inf", "∞")
+
+
+def count(number: float, noun: str = "", plural: str = "") -> str:
+    """A whole number, with its noun if given: `1 fit`, `2,000 fits`."""
+    return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".strip()
+
+
+def percent(fraction: float) -> str:
+    """A share, which is never rounded to none or all."""
+    if 0.995 <= fraction < 1:
+        return "over 99%"
+    return f"{100 * fraction:.0f}%" if fraction >= 0.095 else f"{plain(100 * fraction, 2)}%"
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+def _signed(number: str) -> str:
+    return number.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")

@@ -1,0 +1,125 @@
+"""The first page: the verdict on each requirement, and what else was found."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import (
+    Block,
+    Bullets,
+    Math,
+    Paragraph,
+    Ref,
+    Rich,
+    Strong,
+    section,
+    table,
+    whole,
+)
+from calibrant.reports.findings import FINDINGS, stated
+from calibrant.reports.numbers import count, plain
+from calibrant.reports.part_decisions import reading
+from calibrant.reports.tables import notes
+from calibrant.reports.view import View, exact, shown
+from calibrant.reports.words import capital, figure_name, joined, prose, subset
+from calibrant.study.latex import condition
+from calibrant.study.schema import Requirement
+
+_VERDICTS = {"fails": "Not met", "inconclusive": "Inconclusive", "holds": "Met"}  # the worst first
+
+
+def conclusions(view: View) -> Iterator[Block]:
+    counts = sorted({entry.replicates for entry in view.scenarios.values()})
+    each = f"{counts[0]:,} to " * (len(counts) > 1) + count(
+        counts[-1], "replicate" if view.imported else "simulated trial"
+    )
+    analyses = joined([f"“{name}”" for name in view.analyses])
+    yield Paragraph(
+        f"This appendix reports on the {'analysis' if len(view.analyses) == 1 else 'analyses'} {analyses}, from "
+        f"{each} in {'one scenario' if len(view.scenarios) == 1 else f'each of {len(view.scenarios):,} scenarios'}. "
+        "MCSE is the Monte Carlo standard error: the noise that a finite simulation leaves in a figure."
+    )
+    by_number = grouped(view.results.requirements.itertuples(), lambda row: row.requirement)
+    verdicts = [_verdict(view, view.study.require[number - 1], rows) for number, rows in by_number.items()]
+    findings = [item for find in FINDINGS for item in find(view)]
+    if verdicts:
+        yield from section("Requirements", [Bullets(verdicts)])
+        yield from section("Findings", [Bullets(findings)])
+    else:
+        yield Bullets(findings)
+
+
+def requirements(view: View) -> Iterator[Block]:
+    rows = list(view.results.requirements.itertuples())
+    if not rows:
+        return
+    yield Paragraph(
+        "A requirement is met only if its exact value meets the limit or, where there is none, its whole 95% "
+        "Monte Carlo interval does, with every unknown outcome counted against it."
+    )
+    records = (
+        {"Requirement": f"{capital(_subject(view, row))} {_limits(row)}"}
+        | view.where(row.scenario, row.analysis)
+        | {"Simulated": shown(row), "Exact": exact(row), "Replicates used": whole(row.used)}
+        | view.trouble((row.scenario, row.analysis))
+        | {"Verdict": Strong(_VERDICTS[row.verdict]), "Replicates needed": whole(row.replicates_needed)}
+        for row in rows
+    )
+    yield from table(
+        "requirements", "The verdict on each requirement, in each scenario.", records, notes(rows)
+    )
+
+
+def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
+    by_verdict = grouped(rows, lambda row: row.verdict)
+    verdict = next(name for name in _VERDICTS if name in by_verdict)
+    row = max(by_verdict[verdict], key=_excess)
+    readings = {
+        reading(view, each) if each.measure == "rate" and each.subset == "all" else "" for each in rows
+    }
+    known_as = f" ({readings.pop()})" if len(readings) == 1 and "" not in readings else ""
+    words: list[Rich] = [
+        Strong(f"{_VERDICTS[verdict]}. "),
+        f"The {_subject(view, row)}{known_as} must be {_limits(row)}",
+    ]
+    words += [" where ", Math(condition(requirement.where))] if requirement.where else []
+    if len(rows) > 1:
+        states = {"holds": "met", "fails": "not met", "inconclusive": "undecided"}
+        tally = joined([f"{states[name]} in {len(its):,}" for name, its in by_verdict.items()])
+        words += [f". Of {len(rows):,} cases it is {tally}. At worst it"]
+    else:
+        words += [". It"]
+    valued = math.isfinite(row.value) or math.isfinite(row.exact)
+    words += [
+        f" is {stated(row, True)}" if valued else " has no value",
+        view.place(row.scenario, row.analysis),
+    ]
+    words += [" (", Ref("requirements"), ")."]
+    if verdict == "inconclusive":
+        needed = [each.replicates_needed for each in by_verdict[verdict] if each.replicates_needed > 0]
+        words += [
+            f" About {count(float(f'{max(needed):.1e}'))} replicates would settle it." if needed else ""
+        ]
+        words += [f" {capital(prose(row.note))}." * bool(row.note)]
+    return words
+
+
+def _excess(row: Any) -> float:
+    """How far a figure lies beyond its limits."""
+    value = row.exact if math.isfinite(row.exact) else row.value
+    return max(
+        (x for x in (value - row.at_most, row.at_least - value) if not math.isnan(x)), default=math.inf
+    )
+
+
+def _subject(view: View, row: Any) -> str:
+    among = f" in the subset “{subset(row.subset)}”" * (row.subset != "all")
+    return figure_name(view, row.quantity, row.measure) + among
+
+
+def _limits(row: Any) -> str:
+    limits = {"at least": row.at_least, "at most": row.at_most}
+    return " and ".join(
+        f"{words} {plain(limit, 9)}" for words, limit in limits.items() if not math.isnan(limit)
+    )

@@ -1,0 +1,156 @@
+"""Operating characteristics: how often each rule holds, when trials stop, and how large they are."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from calibrant.reports.comparisons import comparisons
+from calibrant.reports.curves import Point, across_grid, draw_curves, grouped
+from calibrant.reports.document import Block, Chart, Paragraph, Ref, section, table, whole
+from calibrant.reports.tables import measures_table, notes
+from calibrant.reports.view import Columns, Row, View, exact, shown, stem
+from calibrant.study.errors import InputError
+from calibrant.study.expression import Call, Name, Node, Number, names
+from calibrant.study.summaries import per_scenario
+
+TYPE_I_ERROR, POWER = "type I error", "power"
+# `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule makes a claim.
+CLAIMS = {"success", "efficacy", "go", "win", "reject", "superiority", "noninferiority", "non_inferiority"}
+MOST_STOPPING_PANELS = 12
+
+
+def operating_characteristics(view: View) -> Iterator[Block]:
+    if not any(view.find(rule, "rate") for rule in view.rules):
+        return
+    rows = list(view.each(view.rules, "rate"))
+    readings = [reading(view, row) for row in rows]
+    yield Paragraph(
+        [
+            Ref("rates"),
+            " gives the share of simulated trials in which each rule held",
+            ", at any look." if view.study.looks else ".",
+            " Where a rule claims that an estimand lies beyond a stated value, its rate is a type I error in "
+            "a scenario in which that claim is false, and power in one in which it is true." * any(readings),
+        ]
+    )
+    records = (
+        view.about(row, view.rules, "Rule")
+        | {"Reading": words, "Rate": shown(row), "Exact rate": exact(row), "Replicates used": whole(row.used)}
+        | view.trouble(row.cell)
+        for row, words in zip(rows, readings, strict=True)
+    )
+    what = "each rule" if len(view.rules) > 1 else f"“{view.rules[0]}”"
+    note = notes(rows) + " A rule on a failed fit is unknown, not false, and is left out of its rate."
+    yield from table("rates", f"Rate of {what}.", records, note)
+    for number, (rule, elements) in enumerate(grouped(view.rules, stem).items(), 1):
+        found = [row for element in elements for row in view.find(element, "rate")]
+        limits = sorted(
+            {x for each in view.study.require if (each.quantity, each.measure) == (rule, "rate")
+             for x in (each.at_most, each.at_least) if x is not None}
+        )  # fmt: skip
+        what = f"Rate of “{rule}”" + " (required limits are dashed)" * bool(limits)
+        yield from across_grid(view, f"rates-{number}-figure", what, found, "Rate", False, limits)
+    if view.study.looks:
+        yield from section("Stopping and sample size", _stopping(view))
+    yield from section("Within subsets of the replicates", _subsets(view))
+    yield from section(
+        "Comparisons and averages", comparisons(view, "rates", view.rules, {"rate": "Rate"}, "Rule")
+    )
+
+
+def reading(view: View, row: Row) -> str:
+    """Whether a rule's rate is a type I error or power; empty unless the study leaves no doubt."""
+    rule = stem(row.quantity)
+    forms = [view.decisions(row.analysis).get(rule), *(look.rules.get(rule) for look in view.study.looks)]
+    claims = {_claim(form) for form in forms if form}
+    if rule.lower() not in CLAIMS or len(claims) != 1 or not (claim := claims.pop()):
+        return ""
+    estimand, null = claim.args
+    spec = view.study.analyses.get(row.analysis)
+    if not isinstance(estimand, Name) or (spec and names(null) & (spec.model or {}).keys()):
+        return ""
+    truth = view.truths.get((row.scenario, estimand.id + row.quantity.removeprefix(rule)))
+    try:
+        limit = per_scenario(null, view.scenarios[row.scenario].values)
+    except InputError:
+        return ""
+    if not truth or math.isnan(beyond := (truth["value"] - limit) * (1 if claim.function == ">" else -1)):
+        return ""
+    if truth["error"] > 0 and abs(beyond) < 5 * truth["error"]:
+        return ""
+    return POWER if beyond > 1e-12 * max(1, abs(limit)) else TYPE_I_ERROR
+
+
+def _claim(rule: Node) -> Call | None:
+    """`effect > 0` for `P(effect > 0) > threshold`, and for `low(effect) > 0`."""
+    match rule:
+        case Call(">" | ">=", (Call("P", (Call(">" | "<") as claim,)), threshold)):
+            return None if isinstance(threshold, Number) and threshold.value < 0.5 else claim
+        case Call(">", (Call("low", (estimand,)), null)) | Call("<", (Call("high", (estimand,)), null)):
+            return Call(rule.function, (estimand, null))
+    return None
+
+
+def _stopping(view: View) -> Iterator[Block]:
+    by_look = [name for name in view.quantities("rate") if name.partition("@")[0] in ("stopped", *view.rules)]
+    rows = [row for name in by_look if "@" in name for row in view.find(name, "rate")]
+    cells = grouped(sorted(rows, key=partial(_participants, view)), lambda row: row.cell)
+    records, points = [], []
+    drawn = [cell for cell in view.cells if cell in cells]
+    drawn = drawn[:: -(-len(drawn) // MOST_STOPPING_PANELS) or 1]
+    for cell in view.cells:
+        for at, its in grouped(cells.get(cell, []), partial(_participants, view)).items():
+            record: Columns = view.where(*cell) | {"Participants": whole(at)}
+            for row in sorted(its, key=lambda row: row.quantity.startswith("stopped@")):
+                rule = row.quantity.partition("@")[0]
+                record["Ends here" if rule == "stopped" else f"“{rule}”"] = shown(row)
+                points += [Point(view.title(cell), rule, at, row)] * (rule != "stopped" and cell in drawn)
+            used = sorted({row.used for row in its})
+            records.append(record | {"Replicates used": whole(used[0])})
+    note = (
+        notes(rows) + " Each is a share of all trials, not of those still running; the last look is the end."
+    )
+    order = ["Ends here", "Replicates used"]
+    header = sorted(dict.fromkeys(key for each in records for key in each), key=lambda key: key in order)
+    aligned = ({key: each.get(key, "") for key in header} for each in records)
+    yield from table("stopping", "Share of trials that end at each look, by rule.", aligned, note)
+    if points:
+        some = f", for {len(drawn)} of the {len(cells)} rows of results" * (len(drawn) < len(cells))
+        caption = f"Share of trials that end at each look{some}. Bars are 95% Monte Carlo intervals."
+        yield Chart(
+            "stopping-figure", caption, partial(draw_curves, points, "Participants", "Share of trials")
+        )
+    headings = {
+        "mean": "Mean",
+        "sd": "SD",
+        "q05": "5th percentile",
+        "median": "Median",
+        "q95": "95th percentile",
+    }
+    yield from measures_table(
+        view, "sample-size", "Participants at the trial's end.", ["sample_size"], headings
+    )
+    yield from comparisons(view, "sample-size", ["sample_size"], {"mean": "Mean sample size"})
+
+
+def _subsets(view: View) -> Iterator[Block]:
+    rows = [
+        row
+        for name, node in view.study.subsets.items()
+        for row in view.each([rule for rule in view.rules if Name(rule) != node], "rate", name)
+        if row.used
+    ]
+    records = (
+        {"Subset": row.subset, "Rule": row.quantity}
+        | view.where(*row.cell)
+        | {"Rate": shown(row), "Replicates used": whole(row.used)}
+        for row in rows
+    )
+    yield from table(
+        "rates-subsets", "Rate of each rule among the replicates of each subset.", records, notes(rows)
+    )
+
+
+def _participants(view: View, row: Row) -> int:
+    at = row.quantity.partition("@")[2]
+    return int(at) if at.isdigit() else view.scenarios[row.scenario].n or 0

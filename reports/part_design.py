@@ -1,0 +1,263 @@
+"""What was simulated: the questions, the design, the scenarios, and the models with their priors."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from calibrant.diagnostics.manifest import Record
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import (
+    Block,
+    Bullets,
+    Code,
+    Equations,
+    Heading,
+    Math,
+    Paragraph,
+    Rich,
+    Strong,
+    known,
+    listed,
+    section,
+    simulated,
+    table,
+    whole,
+)
+from calibrant.reports.numbers import count, plain
+from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
+from calibrant.reports.words import authored, estimator, prose
+from calibrant.study.distributions import RANDOM
+from calibrant.study.errors import InputError
+from calibrant.study.expression import Call, Node, calls, parse
+from calibrant.study.latex import condition, latex, line, symbol
+from calibrant.study.schema import Analysis
+
+
+def questions(view: View) -> Iterator[Block]:
+    yield from authored(view.study.text.objective)
+    if not view.estimands:
+        return
+    asked = "how far the estimates lie from the truth on average, how much they vary"
+    asked += ", whether their intervals cover the truth" * bool(view.quantities("coverage"))
+    asked += ", how often each decision is reached" * bool(view.rules)
+    yield Paragraph(f"For each scenario the study asks {asked}, and how often the analysis fails.")
+    truths = grouped(view.records("truths"), lambda record: stem(record["quantity"]))
+    items: list[Rich] = []
+    for name in dict.fromkeys(map(stem, view.estimands)):
+        spec, its = view.study.estimands.get(name), truths.get(name, [])
+        item: list[Rich] = ["The estimand ", Math(symbol(name))]
+        item += [f", in {spec.units},"] if spec and spec.units else []
+        if spec and spec.definition:
+            item += [" is defined as ", Math(latex(spec.definition)), ". It"]
+        if spec and spec.truth and not view.imported:
+            item += [" has the true value ", Math(latex(spec.truth)), "."]
+        elif view.imported:
+            item += [" has the true value that was supplied with the estimates."]
+        else:
+            item += [" is computed from the generating mechanism"]
+            integrated = any(record["method"] == "integrated" for record in its)
+            item += [" by integration, whose error enters each Monte Carlo error" * integrated, "."]
+        if any(math.isnan(record["value"]) for record in its):
+            item += [
+                " It varies between replicates, and each estimate is compared with its own trial's truth."
+            ]
+        items.append(item)
+    yield Bullets(items) if len(items) > 1 else Paragraph(items)
+
+
+def design(view: View) -> Iterator[Block]:
+    if view.imported:
+        return
+    study = view.study
+    sizes = sorted({entry.n for entry in view.scenarios.values() if entry.n})
+    if sizes:
+        spelt = listed(map(count, sizes), " or ") if len(sizes) < 9 else f"{sizes[0]:,} to {sizes[-1]:,}"
+        course = "." if study.looks else ", and is analysed once, at its end."
+        yield Paragraph(["A trial has ", "at most " * bool(study.looks), spelt, " participants", course])
+    if study.looks:
+        yield Heading("Interim looks")
+        yield Paragraph("At each look, the first rule that holds stops the trial.")
+        for look in study.looks:
+            yield Paragraph(["After ", listed(Math(latex(at)) for at in look.at), " participants:"])
+            yield _rules(look.rules)
+        if any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values()):
+            yield Paragraph(
+                "A predictive probability is the posterior predictive probability of that decision at the "
+                "final analysis, ignoring later looks."
+            )
+    yield from section("Decisions at the final analysis", _decisions(view))
+    yield from alike(
+        view,
+        "boundaries",
+        "Where each rule holds, in terms of the observed data.",
+        lambda each: {
+            "Participants": whole(each["at"]),
+            "Rule": each["rule"],
+            "Holds when": str(each["boundary"]),
+        },
+    )
+
+
+def scenarios_and_models(view: View) -> Iterator[Block]:
+    study = view.study
+    yield from authored(study.text.scenarios)
+    yield from _grid(view)
+    yield from section("How the data are generated", _generation(view))
+    analyses = [block for name, spec in study.analyses.items() for block in _analysis(view, name, spec)]
+    yield from section("Priors", authored(study.text.priors))
+    if not view.imported:
+        yield from analyses
+    yield from alike(
+        view,
+        "priors",
+        "What the analysis priors imply before any data of the trial are seen.",
+        _prior_summary,
+    )
+
+
+def alike(view: View, key: str, caption: str, columns: Callable[[Record], Columns]) -> list[Block]:
+    """A table of the manifest, without the scenario values that it does not depend on."""
+    by_scenario = grouped(view.records(key), lambda record: record["scenario"])
+    content = {label: repr([(x["analysis"], columns(x)) for x in its]) for label, its in by_scenario.items()}
+    names = view.varying
+    groups = {(label,): [label] for label in content}
+    for name in view.varying:
+        fewer = [other for other in names if other != name]
+        merged = grouped(view.scenarios, lambda label: tuple(view.level(label, x) for x in fewer))  # noqa: B023
+        if all(len({content.get(label) for label in group}) == 1 for group in merged.values()):
+            names, groups = fewer, merged
+    records = [
+        (view.values(label, names) if len(names) <= MOST_VALUE_COLUMNS else view.where(label))
+        | {"Analysis": record["analysis"] * (len(view.analyses) > 1)}
+        | columns(record)
+        for label, *_ in groups.values()
+        for record in by_scenario.get(label, [])
+    ]
+    return [*table(key, caption, records)]
+
+
+def _prior_summary(record: Record) -> Columns:
+    try:
+        shown: Rich = Math(latex(parse(record["quantity"])).replace(r" \mid \text{data}", ""))
+    except InputError:
+        shown = record["quantity"]
+    value = simulated(record["value"], record["error"]) if record["error"] > 0 else known(record["value"])
+    what = "Effective sample size of the prior" if record["measure"] == "ess" else "Prior probability"
+    return {"Summary": what, "Of": shown, "Value": value}
+
+
+def _rules(rules: Mapping[str, Node]) -> Bullets:
+    return Bullets([[Strong(name), " if ", Math(condition(node))] for name, node in rules.items()])
+
+
+def _decisions(view: View) -> Iterator[Block]:
+    if view.study.decisions:
+        yield _rules(view.study.decisions)
+    for name, spec in view.study.analyses.items():
+        if spec.decisions:
+            yield Paragraph(f"The analysis “{name}” has rules of its own, which take precedence:")
+            yield _rules(spec.decisions)
+    skipped = dict.fromkeys((x["rule"], x["analysis"], x["reason"]) for x in view.records("skipped"))
+    for rule, analysis, reason in skipped:
+        yield Paragraph(f"The rule “{rule}” does not apply to “{analysis}”: {prose(reason)}.")
+
+
+def _grid(view: View) -> Iterator[Block]:
+    def takes(name: str) -> Rich:
+        levels = [spell(level) for level in view.levels[name] if level is not None]
+        few = len(levels) <= 12
+        spelt = listed(levels, " or ") if few else f"one of {len(levels)} values, {levels[0]} to {levels[-1]}"
+        return [Math(symbol(name)), " is ", spelt]
+
+    if not view.levels:
+        return
+    total = len(view.scenarios)
+    full = total == math.prod(len(levels) for levels in view.levels.values())
+    opening = "There is one scenario: " if total == 1 else f"There are {total:,} scenarios"
+    opening += "" if total == 1 else ", a full grid: " if full and len(view.varying) > 1 else ": "
+    yield Paragraph([opening, _joined(map(takes, view.levels)), "."])
+    if total > 1 and (view.named or len(view.varying) > MOST_VALUE_COLUMNS):
+        records = (view.where(label) | view.values(label, view.varying) for label in view.scenarios)
+        yield from table("scenarios", "The scenarios, as the other tables name them.", records)
+
+
+def _joined(clauses: Iterable[Rich]) -> Rich:
+    return [["; " * bool(position), clause] for position, clause in enumerate(clauses)]
+
+
+def _generation(view: View) -> Iterator[Block]:
+    study = view.study
+    if study.cohort:
+        how = "resampled with replacement" if "n" in view.levels else "as they stand"
+        yield Paragraph(["Participants are the rows of ", Code(study.cohort), f", {how}."])
+    if study.parameters:
+        drawn = any(map(_is_draw, study.parameters.values()))
+        yield Paragraph(
+            "A design prior is a distribution from which each simulated trial draws its truth. It is no part "
+            "of any analysis, and results average over it. " * drawn + "Once for each trial:"
+        )
+        yield Equations(
+            [
+                (Math(line(name, node)), "design prior" * _is_draw(node))
+                for name, node in study.parameters.items()
+            ]
+        )
+    if study.lines:
+        yield Paragraph("Once for each participant, in this order:")
+        yield Equations(
+            [
+                (Math(line(name, node)), "allocation in permuted blocks" * bool(calls(node, "allocate")))
+                for name, node in study.lines.items()
+            ]
+        )
+    elif isinstance(study.generate, str):
+        yield Paragraph(["The data come from the Python function ", _function(study.generate), "."])
+    for name, node in study.missing.items():
+        yield Paragraph(
+            ["Analyses see ", Math(symbol(name)), " as missing where ", Math(condition(node)), "."]
+        )
+
+
+def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
+    yield Heading(f"Analysis “{name}”")
+    words: list[Rich] = []
+    if spec.python or spec.pymc:
+        source = "The estimates come from" if spec.python else "The PyMC model, priors included, is built by"
+        words += [f"{source} the Python function ", _function(str(spec.python or spec.pymc)), ". "]
+    if not spec.python and view.estimands:
+        interval = f"an equal-tailed {plain(100 * view.study.level)}% credible interval"
+        words += [f"The estimate is the {estimator(view, name)}, with {interval}. "]
+    if spec.rows:
+        words += ["It analyses the participants for whom ", Math(condition(spec.rows)), ". "]
+    if spec.known:
+        words += ["It takes ", listed(Math(symbol(each)) for each in spec.known), " as known. "]
+    yield Paragraph([words, "The model is:" * bool(spec.model)])
+    if spec.model:
+        yield Equations([(Math(line(key, node)), _role(view, key, node)) for key, node in spec.model.items()])
+
+
+def _role(view: View, name: str, node: Node) -> Rich:
+    of_interest = name in view.study.estimands
+    if not (isinstance(node, Call) and node.function in RANDOM):
+        return "estimand" if of_interest else ""
+    event, weight, observed = (node.keyword(key) for key in ("event", "weight", "observed"))
+    if not (observed or _is_column(view, name)):
+        return "analysis prior" + ", for the estimand" * of_interest
+    return [
+        "likelihood" + f" of “{name}”" * bool(observed),
+        [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",
+        [", to the power ", Math(latex(weight))] if weight else "",
+    ]
+
+
+def _is_column(view: View, name: str) -> bool:
+    return name in view.study.lines or any(
+        f"data.{name}" in view.results.cell_rows(*cell).schema.names for cell in list(view.cells)[:1]
+    )
+
+
+def _is_draw(node: Node) -> bool:
+    return bool(calls(node, *RANDOM))
+
+
+def _function(code: str) -> Code:
+    return Code(code.removeprefix("<python>.py:"))

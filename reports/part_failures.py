@@ -1,0 +1,175 @@
+"""Fits that failed or did not converge: how many, why, and what they could do to the figures."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import Block, Code, Paragraph, Ref, section, simulated, table, whole
+from calibrant.reports.figures import sampler_plot
+from calibrant.reports.numbers import count, percent
+from calibrant.reports.tables import MCSE_NOTE, notes
+from calibrant.reports.view import Cell, Columns, Row, View, shown
+from calibrant.reports.words import capital, figure_name, prose
+
+EVENTS = {
+    "failed": "Failed",
+    "not_converged": "Not converged",
+    "separated": "Separated",
+    "retried": "Retried",
+    "borderline": "Borderline",
+}
+TROUBLE = ("failed", "not_converged", "separated")
+_OUTCOMES = {"ok": "converged after a retry", "not_converged": "not converged"}
+_COMPARED = {
+    "error_difference": "error in {}",
+    "absolute_error_difference": "absolute error in {}",
+    "truth_difference": "true value of {}",
+    "difference": "mean of {}",
+}
+
+
+def failures(view: View) -> Iterator[Block]:
+    log = [" Each is listed, with its reason, in ", Code("convergence.csv"), "."]
+    troubled = [cell for cell in view.cells if view.fits(cell, *EVENTS)]
+    kept = " No replicate was dropped or redrawn." * (not view.imported)
+    yield Paragraph([tally(view), log if any(view.fits(cell, *TROUBLE) for cell in troubled) else "", kept])
+    yield from _counts(view, troubled)
+    yield from _causes(view)
+    yield from sampler_plot(view)
+    yield from section("Whether the trouble depends on the data", _dependence(view))
+    yield from section("How far the figures could move", _sensitivity(view))
+
+
+def tally(view: View) -> str:
+    total = sum(view.scenarios[scenario].replicates for scenario, _ in view.cells)
+    verbs = {
+        "failed": "gave no estimate",
+        "not_converged": "did not converge",
+        "separated": "had separated arms",
+    }
+    found = {verb: sum(view.fits(cell, event) for cell in view.cells) for event, verb in verbs.items()}
+    if not any(found.values()):
+        sampled = any(cell.engine in ("nuts", "importance") for cell in view.cells.values())
+        return (
+            f"None of the {count(total, 'fit')} failed"
+            + ", and all passed the convergence checks" * sampled
+            + "."
+        )
+    if found["gave no estimate"] == total:
+        return f"Every one of the {count(total, 'fit')} failed, so nothing can be said of the estimates."
+    clauses = [f"{fits:,} ({percent(fits / total)}) {verb}" for verb, fits in found.items() if fits]
+    return f"Of {count(total, 'fit')}, {' and '.join(clauses)}."
+
+
+def compared(row: Any) -> str:
+    """What a row of the dependence check compares."""
+    return _COMPARED[row.measure].format(row.quantity.removeprefix("data."))
+
+
+def _counts(view: View, cells: list[Cell]) -> Iterator[Block]:
+    events = [
+        event for event in EVENTS if event in TROUBLE[:2] or any(view.fits(cell, event) for cell in cells)
+    ]
+    rates = [view.get(cell, "converged", "rate") for cell in cells]
+    records = (
+        view.where(*cell)
+        | {"Attempted": whole(view.scenarios[cell[0]].replicates)}
+        | {EVENTS[event]: whole(view.fits(cell, event)) for event in events}
+        | {"Share converged": shown(rate)}
+        for cell, rate in zip(cells, rates, strict=True)
+    )
+    note = notes(rates) + " A failed fit gives no estimate; one that did not converge does, and is kept."
+    note += " A borderline fit has a decision within the engine's own error of its threshold." * (
+        "borderline" in events
+    )
+    note += " Rows with nothing to report are left out." * (len(cells) < len(view.cells))
+    yield from table("failures", "Fits that failed, did not converge or needed attention.", records, note)
+
+
+def _causes(view: View) -> Iterator[Block]:
+    by_cause = grouped(view.audit["cause"], lambda row: (row.analysis, row.status, row.quantity))
+    records = []
+    for (analysis, status, cause), rows in sorted(
+        by_cause.items(), key=lambda x: -sum(row.fits for row in x[1])
+    ):
+        worst = max(rows, key=lambda row: row.value)
+        several = len(view.scenarios) > 1
+        record: Columns = {"Analysis": analysis * (len(view.analyses) > 1), "Cause": prose(cause)}
+        record |= {"Outcome": _OUTCOMES.get(status, status), "Fits": whole(sum(row.fits for row in rows))}
+        record |= {"Highest rate" if several else "Rate": shown(worst), "Attempted": whole(worst.attempted)}
+        records.append(record | {"Where": view.setting(worst.scenario) * several})
+    caption = "Causes, most frequent first" + ", summed over scenarios" * (len(view.scenarios) > 1) + "."
+    yield from table("causes", caption, records, notes(view.audit["cause"]))
+
+
+def _dependence(view: View) -> Iterator[Block]:
+    rows = [row for row in view.audit["dependence"] if row.mcse > 0]
+    strongest = [
+        max(its, key=lambda row: abs(row.value) / row.mcse)
+        for its in grouped(rows, lambda row: (row.scenario, row.analysis)).values()
+    ]
+    if not rows:
+        return
+    yield Paragraph(
+        [
+            "If trouble is related to the data, an average over the other fits describes a selected set of trials. ",
+            Ref("dependence"),
+            f" shows the clearest of the {count(len(rows), 'comparison')} made, for each row of results; all are in ",
+            Code("failures.csv"),
+            ".",
+        ]
+    )
+    records = (
+        view.where(row.scenario, row.analysis)
+        | {"Compared": capital(compared(row)), "Difference": simulated(row.value, row.mcse)}
+        | {"Troubled fits": whole(row.fits), "Other fits": whole(row.used - row.fits)}
+        | {"Beyond noise": "yes" if depends(view, row) else "no"}
+        for row in strongest
+    )
+    note = MCSE_NOTE + " The last column allows for the number of comparisons."
+    yield from table(
+        "dependence", "Fits that failed or did not converge, minus the other fits.", records, note
+    )
+
+
+def depends(view: View, row: Any) -> bool:
+    return view.beyond_noise(row, len(view.audit["dependence"]), min(row.fits, row.used - row.fits))
+
+
+def _sensitivity(view: View) -> Iterator[Block]:
+    bounds = {(row.scenario, row.analysis, row.quantity, row.measure): row for row in view.audit["bound"]}
+    subsets, extremes = [], []
+    for row in [*view.each(view.estimands, "bias"), *view.each(view.rules, "rate")]:
+        about: Columns = {"Figure": capital(figure_name(view, row.quantity, row.measure))} | view.where(
+            *row.cell
+        )
+        converged = _or(view.get(row.cell, row.quantity, row.measure, "converged"), row)
+        common = _or(view.get(row.cell, row.quantity, row.measure, "common"), converged)
+        if common is not row:
+            record = about | {"All fits": shown(row), "Used": whole(row.used)}
+            record |= {"Converged fits": shown(converged), "Converged: used": whole(converged.used)}
+            if "common" in view.subsets:
+                record |= {
+                    "Converged under every analysis": shown(common),
+                    "Every analysis: used": whole(common.used),
+                }
+            subsets.append(record)
+        low, high = (bounds.get((*row.cell, row.quantity, f"{row.measure}_{end}")) for end in ("low", "high"))
+        if low and high and math.isfinite(row.value):
+            ends = [shown(end._replace(measure=row.measure)) for end in (low, high)]
+            record = about | {"As reported": shown(row), "Lowest": ends[0], "Highest": ends[1]}
+            extremes.append(record | {"In doubt": whole(low.fits), "Attempted": whole(low.attempted)})
+    yield from table(
+        "converged", "Each figure among all fits, and among those that converged.", subsets, MCSE_NOTE
+    )
+    note = MCSE_NOTE + " A fit is in doubt if it failed or did not converge."
+    note += " For a rate, all those in doubt count as false, then as true." * bool(view.rules)
+    if view.estimands:
+        note += " For a bias, each takes the lowest error seen, then the highest: a stress test, not a bound."
+    yield from table("at-worst", "Each figure at worst.", extremes, note)
+
+
+def _or(row: Row, wider: Row) -> Row:
+    """The summary repeats a figure in a subset only where the replicates differ."""
+    return row if row.attempted else wider

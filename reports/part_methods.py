@@ -1,0 +1,181 @@
+"""How the figures were computed, how to compute them again, and what they cannot show."""
+
+import math
+from collections.abc import Iterator
+from io import StringIO
+
+from ruamel.yaml import YAML
+
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
+from calibrant.reports.numbers import count, plain
+from calibrant.reports.view import Row, View
+from calibrant.reports.words import ENGINES, authored, joined, measure, prose
+from calibrant.study.schema import Precision, Sampler
+
+_ERROR = r"e_r = \hat{\theta}_r - \theta_r"
+# By the measure that must be in the results: its name, its formula and its Monte Carlo error.
+_FORMULAS: dict[str, tuple[str, str, Rich]] = {
+    "bias": ("Bias", r"\bar{e} = \text{mean}(e_r)", Math(r"s / \sqrt{R}")),
+    "empirical_se": ("Empirical SE", r"s = \text{SD}(e_r)", "Jackknife"),
+    "model_se": ("Model SE", r"\sqrt{\text{mean}(\text{SE}_r^2)}", "Delta method"),
+    "model_se_error": ("Error in model SE (%)", r"100 \, (\text{model SE} / s - 1)", "Delta method"),
+    "mse": ("MSE", r"\text{mean}(e_r^2)", Math(r"\text{SD}(e_r^2) / \sqrt{R}")),
+    "rmse": ("Root MSE", r"\sqrt{\text{MSE}}", "Delta method"),
+    "median": ("Median or percentile", r"\text{sample quantile}", "Maritz and Jarrett's"),
+    "rate": ("Coverage or rate", r"\hat{p} = \text{count} / R", Math(r"\sqrt{\hat{p} \, (1 - \hat{p}) / R}")),
+}
+
+
+def methods(view: View) -> Iterator[Block]:
+    yield from section("Measures", _measures(view))
+    if not view.imported:
+        yield from section(
+            "Replicates and random numbers", [Paragraph(_replicates(view)), Paragraph(_random(view))]
+        )
+    yield from section("Computing the posteriors", _engines(view))
+    yield Heading("Reproducing these results")
+    manifest = view.manifest
+    versions = joined([f"{name} {version}" for name, version in manifest.versions.items()], 99)
+    yield Paragraph(
+        f"The software was {versions}. " * bool(versions) + "This command reproduces the results:"
+    )
+    yield Listing(manifest.command)
+    if manifest.study_text or not view.imported:
+        yield Paragraph("The study file was:")
+        yield Listing((manifest.study_text or _as_yaml(manifest.study)).strip("\n").replace("\r\n", "\n"))
+
+
+def limits(view: View) -> Iterator[Block]:
+    yield from authored(view.study.text.discussion)
+    total = len(view.scenarios)
+    items = [
+        f"These results hold for {'this one scenario' if total == 1 else f'these {total:,} scenarios'} only. "
+        "They do not show what happens at other values, or that real data will arise in this way.",
+        "Monte Carlo errors measure only the noise of a finite simulation. More replicates make a figure more "
+        "precise; they do not make an analysis better.",
+        "A diagnostic that stays quiet does not prove a model right.",
+    ]
+    if view.imported:
+        items.append(
+            "The estimates were made elsewhere. Neither their data nor their fits could be checked here."
+        )
+    yield Bullets(items)
+    yield Paragraph(
+        "This appendix is organised after the FDA's guidance on Bayesian device trials (2010) and on adaptive "
+        "designs (2019), and ICH E20 and E9(R1). That is not a claim of compliance with them."
+    )
+
+
+def precision_figures(view: View, target: Precision) -> list[Row]:
+    """The figures whose MCSE decided the number of replicates."""
+    every = view.quantities(target.measure)
+    names = [name for name in every if target.quantity in (None, name, name.partition("[")[0])]
+    return [row for name in names for row in view.find(name, target.measure) if math.isfinite(row.mcse)]
+
+
+def _measures(view: View) -> Iterator[Block]:
+    present = {row.measure for row in view.rows if math.isfinite(row.value)}
+    words: list[Rich] = ["A figure uses the ", Math("R"), " replicates that gave what it needs."]
+    if "bias" in present:
+        words += [
+            " Replicate ",
+            Math("r"),
+            " has the error ",
+            Math(_ERROR),
+            ", its estimate minus its own truth.",
+        ]
+    words += [
+        " A 95% Monte Carlo interval is Wilson's for a rate, lies between order statistics for a quantile, "
+    ]
+    words += ["and otherwise follows from the MCSE and Student's t. Digits stop at the MCSE's second."]
+    if view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.cells))).schema.names:
+        words += [" Replicates in one cluster are dependent, so each MCSE is computed from the sums within "]
+        words += ["clusters, in place of the formulas below."]
+    yield Paragraph(words)
+    records = (
+        {"Measure": name, "Definition": Math(definition), "Monte Carlo standard error": error}
+        for key, (name, definition, error) in _FORMULAS.items()
+        if key in present
+    )
+    yield from table("formulas", "The measures and their Monte Carlo errors.", records)  # type: ignore[arg-type]
+
+
+def _replicates(view: View) -> str:
+    counts = sorted({entry.replicates for entry in view.scenarios.values()})
+    ran = f"{counts[0]:,} to " * (len(counts) > 1) + count(counts[-1], "replicate")
+    target = view.study.replicates
+    if isinstance(target, Precision):
+        rows = precision_figures(view, target)
+        short = {row.scenario for row in rows if row.mcse > target.mcse}
+        outcome = (
+            f" The target was missed in {count(len(short), 'scenario')}." if short else " The target was met."
+        )
+        return (
+            f"Replicates were added to each scenario until the MCSE of the {measure(target.measure)} of "
+            f"{target.quantity or 'every quantity'} was at most {plain(target.mcse)}, up to a cap of "
+            f"{target.at_most:,}. That took {ran}." + outcome * bool(rows)
+        )
+    fewest = counts[0]
+    bias = f"the MCSE of a bias is {plain(100 / math.sqrt(fewest), 2)}% of the estimator's own spread, and "
+    return (
+        f"Each scenario has {ran}, a number set by the study's author. If every fit gives an answer, "
+        f"{bias * bool(view.estimands)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} when "
+        f"it is near 0.025, and never more than {plain(0.5 / math.sqrt(fewest), 2)}."
+    )
+
+
+def _random(view: View) -> str:
+    words = (
+        f"The seed is {view.manifest.seed}. " * (view.manifest.seed is not None)
+        + "Replicates are independent."
+    )
+    if len(view.scenarios) > 1 and view.manifest.random_numbers == "common":
+        words += " Scenarios share their random numbers, so comparisons between them use paired differences."
+    elif len(view.scenarios) > 1:
+        words += " So are scenarios, whose Monte Carlo variances add in a comparison."
+    if len(view.analyses) > 1:
+        words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
+    return words
+
+
+def _engines(view: View) -> Iterator[Block]:
+    bayesian = [cell for cell in view.cells.values() if cell.kind in ("model", "pymc")]
+    items = []
+    for name, cells in grouped(bayesian, lambda cell: cell.analysis).items():
+        words = []
+        for engine, its in grouped(cells, lambda cell: cell.engine).items():
+            where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
+            why = f" ({prose(its[0].why)})" * bool(its[0].why)
+            words.append(f"{ENGINES.get(engine, engine)}{where}{why}")
+        sampled = any(cell.engine != "conjugate" for cell in cells)
+        items.append(f"“{name}”: {'; '.join(words)}." + _sampler(view, name) * sampled)
+    if items:
+        yield Bullets(items)
+
+
+def _sampler(view: View, name: str) -> str:
+    spec = view.study.analyses[name]
+    default = Sampler.model_validate({"retry": [{"target_accept": 0.99}]})
+    first, *retries = (
+        f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target acceptance of "
+        f"{each.target_accept}"
+        for each in (spec.sampler or default).attempts()
+    )
+    limit = spec.convergence
+    again = f" A fit that does not is tried again with {', then '.join(retries)}." if retries else ""
+    return (
+        f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size is at "
+        f"least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI is at least "
+        f"{limit.bfmi}, and it has {_allowed(limit.divergences, 'divergence')} and "
+        f"{_allowed(limit.tree_depth_hits, 'draw')} at the maximum tree depth.{again}"
+    )
+
+
+def _allowed(most: int, noun: str) -> str:
+    return f"at most {count(most, noun)}" if most else f"no {noun}"
+
+
+def _as_yaml(study: object) -> str:
+    YAML().dump(study, stream := StringIO())
+    return stream.getvalue()

@@ -1,0 +1,275 @@
+"""A run as the appendix reads it: figures by name, and scenarios and analyses in words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from calibrant.diagnostics.agreement import exact_disagreements
+from calibrant.diagnostics.manifest import CellEntry, Record
+from calibrant.diagnostics.montecarlo import multiplier
+from calibrant.diagnostics.results import Results
+from calibrant.reports.document import Math, Rich, Value, known, listed, simulated, whole
+from calibrant.reports.formula import formula
+from calibrant.reports.numbers import plain
+from calibrant.study.expression import Node
+from calibrant.study.latex import symbol
+
+type Cell = tuple[str, str]  # a scenario and an analysis
+type Columns = dict[str | Math, Rich]
+
+MOST_VALUE_COLUMNS = 3  # with more varying values, a table names a scenario by its number
+UNRELIABLE = "†"
+
+
+class Row(NamedTuple):
+    """One figure of the summary."""
+
+    scenario: str
+    analysis: str
+    quantity: str
+    measure: str
+    subset: str
+    value: float
+    mcse: float
+    low: float
+    high: float
+    exact: float
+    used: int
+    attempted: int
+    note: str
+
+    @property
+    def cell(self) -> Cell:
+        return self.scenario, self.analysis
+
+
+class View:
+    def __init__(self, results: Results) -> None:
+        self.results, self.study, self.manifest = results, results.study, results.manifest
+        self.scenarios = {entry.label: entry for entry in self.manifest.scenarios}
+        self.numbers = {label: number for number, label in enumerate(self.scenarios, 1)}
+        self.analyses = list(dict.fromkeys(cell.analysis for cell in self.manifest.cells))
+        in_order = sorted(self.manifest.cells, key=lambda cell: self.numbers[cell.scenario])
+        self.cells: dict[Cell, CellEntry] = {(cell.scenario, cell.analysis): cell for cell in in_order}
+        self.imported = any(cell.kind == "imported" for cell in in_order)
+        self.rows = as_rows(results.summary)
+        self._index: dict[tuple[str, str, str], dict[Cell, Row]] = defaultdict(dict)
+        for row in self.rows:
+            self._index[row.quantity, row.measure, row.subset][row.cell] = row
+
+    def find(self, quantity: str, measure: str, subset: str = "all") -> list[Row]:
+        """The figures that have a value, by scenario and then analysis."""
+        found = self._index.get((quantity, measure, subset), {})
+        return [found[cell] for cell in self.cells if cell in found and math.isfinite(found[cell].value)]
+
+    def get(self, cell: Cell, quantity: str, measure: str, subset: str = "all") -> Row:
+        """One figure; where there is none, a row of blanks."""
+        found = self._index.get((quantity, measure, subset), {}).get(cell)
+        blank = math.nan
+        return found or Row(*cell, quantity, measure, subset, blank, blank, blank, blank, blank, 0, 0, "")
+
+    def each(self, quantities: Sequence[str], measure: str, subset: str = "all") -> Iterator[Row]:
+        """The rows of these quantities in the order of a table, with a value or not."""
+        for quantity in quantities:
+            found = self._index.get((quantity, measure, subset), {})
+            yield from (found[cell] for cell in self.cells if cell in found)
+
+    def quantities(self, measure: str) -> list[str]:
+        return list(dict.fromkeys(quantity for quantity, its, _ in self._index if its == measure))
+
+    @cached_property
+    def subsets(self) -> list[str]:
+        return list(dict.fromkeys(subset for _, _, subset in self._index))
+
+    @cached_property
+    def estimands(self) -> list[str]:
+        """Each estimand, or each element of one that is a vector."""
+        return self.quantities("bias")
+
+    @cached_property
+    def rules(self) -> list[str]:
+        """Each decision and stopping rule, or each element of one."""
+        names = {*self.study.decisions, *(name for look in self.study.looks for name in look.rules)}
+        names.update(name for analysis in self.study.analyses.values() for name in analysis.decisions)
+        return [quantity for quantity in self.quantities("rate") if stem(quantity) in names]
+
+    def decisions(self, analysis: str) -> dict[str, Node]:
+        own = self.study.analyses.get(analysis)
+        return self.study.decisions | (own.decisions if own else {})
+
+    def units(self, quantity: str) -> str:
+        estimand = self.study.estimands.get(stem(quantity))
+        return estimand.units if estimand else ""
+
+    def records(self, table: str) -> list[Record]:
+        """One of the manifest's tables, with NaN for an empty number."""
+        found = self.manifest.tables.get(table, [])
+        return [
+            defaultdict(lambda: math.nan, {"analysis": ""} | {k: v for k, v in each.items() if v is not None})
+            for each in found
+            if each["scenario"] in self.scenarios
+        ]
+
+    @cached_property
+    def truths(self) -> dict[tuple[str, str], Record]:
+        return {(each["scenario"], each["quantity"]): each for each in self.records("truths")}
+
+    def stored(self, cell: Cell, columns: Sequence[str], most: int) -> pd.DataFrame:
+        """The first `most` stored rows, with NaN for a column that they lack."""
+        frames: list[pd.DataFrame] = []
+        for piece in self.results.cell_rows(*cell).pieces(columns):
+            frames.append(piece.slice(0, most).to_pandas())
+            if not (most := most - len(frames[-1])):
+                break
+        return pd.concat(frames, ignore_index=True).reindex(columns=columns)
+
+    @cached_property
+    def audit(self) -> dict[str, list[Any]]:
+        """The rows of failures.csv by their `check`. `count` is renamed `fits`, since a tuple has its own."""
+        found = defaultdict(list)
+        for row in self.results.failures.rename(columns={"count": "fits"}).itertuples():
+            found[row.check].append(row)
+        return found
+
+    @cached_property
+    def counts(self) -> dict[tuple[str, str, str], Any]:
+        return {(row.scenario, row.analysis, row.quantity): row for row in self.audit["count"]}
+
+    def fits(self, cell: Cell, *events: str) -> int:
+        """How many fits were `failed`, `not_converged`, `separated`, `retried` or `borderline`."""
+        return sum(self.counts[*cell, event].fits for event in events if (*cell, event) in self.counts)
+
+    def trouble(self, cell: Cell) -> Columns:
+        """The columns that stand beside every bias and every rate."""
+        unsettled = self.fits(cell, "not_converged", "separated")
+        return {"Failed": whole(self.fits(cell, "failed")), "Not converged": whole(unsettled)}
+
+    @cached_property
+    def disagreements(self) -> list[Row]:
+        return as_rows(exact_disagreements(self.results))
+
+    def beyond_noise(self, row: Any, examined: int, replicates: int | None = None) -> bool:
+        """Whether a figure differs from 0, at 5% for all those `examined` together (Bonferroni)."""
+        errors = multiplier((replicates or row.used) - 1, 0.025 / examined)
+        return bool(abs(row.value) > max(errors * row.mcse, 1e-12))
+
+    @cached_property
+    def levels(self) -> dict[str, list[Any]]:
+        """The distinct levels of each scenario value, None among them if a scenario lacks it."""
+        names = dict.fromkeys(name for entry in self.scenarios.values() for name in entry.values)
+        return {
+            name: list(dict.fromkeys(self.level(each, name) for each in self.scenarios)) for name in names
+        }
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return [name for name, levels in self.levels.items() if len(levels) > 1]
+
+    def level(self, scenario: str, name: str) -> Any:
+        found = self.scenarios[scenario].values.get(name)
+        return tuple(found) if isinstance(found, list) else found
+
+    @cached_property
+    def named(self) -> bool:
+        """Whether the author named the scenarios."""
+        grids = self.study.scenarios if isinstance(self.study.scenarios, list) else [self.study.scenarios]
+        return any("name" in grid for grid in grids)
+
+    def where(self, scenario: str, analysis: str = "") -> Columns:
+        """The columns that say which scenario and analysis a row is about, where there is a choice."""
+        columns: Columns = {}
+        if self.named and len(self.scenarios) > 1:
+            columns["Scenario"] = scenario
+        elif len(self.varying) > MOST_VALUE_COLUMNS:
+            columns["Scenario"] = whole(self.numbers[scenario])
+        else:
+            columns |= self.values(scenario, self.varying)
+        return columns | ({"Analysis": analysis} if len(self.analyses) > 1 else {})
+
+    def values(self, scenario: str, names: Sequence[str]) -> Columns:
+        return self.spelt({name: self.level(scenario, name) for name in names})
+
+    def spelt(self, levels: Mapping[str, Any]) -> Columns:
+        return {
+            Math(symbol(name)): Value(spell(level), level) if isinstance(level, float) else spell(level)
+            for name, level in levels.items()
+        }
+
+    def about(self, row: Row, quantities: Sequence[str], heading: str = "Estimand") -> Columns:
+        """`where`, led by the quantity if the table holds several."""
+        return ({heading: row.quantity} if len(quantities) > 1 else {}) | self.where(*row.cell)
+
+    def setting(self, scenario: str, names: Sequence[str] | None = None) -> str:
+        """A scenario in words, or only these of its values."""
+        if names is None and self.named:
+            return scenario
+        levels = {name: self.level(scenario, name) for name in (self.varying if names is None else names)}
+        return ", ".join(
+            f"{letters(name)}\u00a0=\u00a0{spell(level)}"
+            for name, level in levels.items()
+            if level is not None
+        )
+
+    def place(self, scenario: str, analysis: str = "") -> str:
+        """The end of a sentence that says where a figure was found; empty if there is no choice."""
+        setting = self.setting(scenario) if len(self.scenarios) > 1 else ""
+        at = f" in scenario “{setting}”" if self.named else f" at {setting}"
+        return self.under(analysis) + (at if setting else "")
+
+    def under(self, analysis: str) -> str:
+        return f" under “{analysis}”" if analysis and len(self.analyses) > 1 else ""
+
+    def title(self, cell: Cell) -> str:
+        """A short name for a panel or a line of a figure."""
+        setting = self.setting(cell[0]) if len(self.scenarios) > 1 else ""
+        return "; ".join(filter(None, (cell[1] if len(self.analyses) > 1 else "", setting)))
+
+    def naming(self, quantities: Sequence[str]) -> Rich:
+        """The estimands with their units, for a caption."""
+        stems = dict.fromkeys(map(stem, quantities))
+        return listed(
+            [Math(symbol(name)), f" ({self.units(name)})" * bool(self.units(name))] for name in stems
+        )
+
+
+def as_rows(frame: pd.DataFrame) -> list[Row]:
+    return [Row(*each) for each in frame[list(Row._fields)].to_numpy(object)]
+
+
+def stem(quantity: str) -> str:
+    """`p` for `p[0]`."""
+    return quantity.partition("[")[0]
+
+
+def letters(name: str) -> str:
+    """A name as plain text that matches its mathematics: τ for `tau`."""
+    return formula(symbol(name)).letters
+
+
+def spell(level: Any) -> str:
+    if isinstance(level, tuple):
+        return f"({', '.join(map(spell, level))})"
+    return plain(level, 6) if isinstance(level, float) else level or ""
+
+
+def is_unreliable(row: Any) -> bool:
+    return "unreliable" in row.note
+
+
+def shown(row: Any) -> Value:
+    """A figure with its MCSE. A rate of 0 or 1 has no MCSE to speak of, so it shows its interval's far end."""
+    if row.measure == "rate" or row.measure.endswith("coverage"):
+        if row.value == 0 and row.high > 0:
+            return Value(f"0 (<\u00a0{plain(row.high, 2)})", 0.0, row.mcse)
+        if row.value == 1 and row.low < 1:
+            return Value(f"1 (>\u00a0{known(row.low, 1 - row.low).text})", 1.0, row.mcse)
+    return simulated(row.value, row.mcse, UNRELIABLE * is_unreliable(row))
+
+
+def exact(row: Any) -> Value:
+    """The exact value, to the digits of the simulated one beside it."""
+    return known(0.0 if abs(row.exact) < 1e-12 else row.exact, row.mcse)

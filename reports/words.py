@@ -1,0 +1,83 @@
+"""The reader's words for the names that the results use."""
+
+import re
+from collections.abc import Sequence
+
+from calibrant.reports.document import Paragraph
+from calibrant.reports.view import View
+
+MEASURES = {
+    "truth": "true value",
+    "mean": "mean estimate",
+    "median": "median estimate",
+    "empirical_se": "empirical SE",
+    "model_se": "model SE",
+    "model_se_error": "% error in the model SE",
+    "mse": "MSE",
+    "rmse": "root MSE",
+    "bias_eliminated_coverage": "bias-eliminated coverage",
+    "width": "interval width",
+    "sd": "SD",
+    "q05": "5th percentile",
+    "q95": "95th percentile",
+}
+ENGINES = {
+    "conjugate": "conjugate posterior",
+    "importance": "importance sampling",
+    "nuts": "NUTS",
+    "python": "the study's Python function",
+}
+_RATES = {"converged": "convergence rate", "failed": "failure rate", "separated": "rate of separation"}
+_SUBSETS = {"all": "all", "common": "converged under every analysis", "completed": "ran to the end"}
+
+
+def measure(name: str) -> str:
+    return MEASURES.get(name, name.replace("_", " "))
+
+
+def figure_name(view: View, quantity: str, its: str) -> str:
+    """Such as "bias of effect", "rate of “success” at 32 participants" or "mean sample size"."""
+    if its == "rate":
+        rule, _, at = quantity.partition("@")
+        look = " at the final analysis" if at == "n" else f" at {at} participants" * bool(at)
+        return _RATES.get(quantity) or (
+            f"rate of stopping{look}" if rule == "stopped" else f"rate of “{rule}”{look}"
+        )
+    if quantity in view.estimands:
+        return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
+    named = "sample size" if quantity == "sample_size" else f"of “{quantity}”"
+    return f"{its if its in ('mean', 'median') else measure(its)} {named}"
+
+
+def subset(name: str) -> str:
+    return _SUBSETS.get(name) or re.sub(r"^stopped: (.*)", r"stopped for \1", name)
+
+
+def estimator(view: View, analysis: str) -> str:
+    cell = next((cell for cell in view.cells.values() if cell.analysis == analysis), None)
+    if cell and cell.kind in ("model", "pymc"):
+        return f"posterior {view.study.analyses[analysis].estimator}"
+    kind = cell.kind if cell else ""
+    return {"imported": "estimate as supplied", "python": "value that the function returns"}.get(
+        kind, "weighted estimate"
+    )
+
+
+def joined(items: Sequence[str], most: int = 6) -> str:
+    """a, b and c; or the first few, and how many more."""
+    kept = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
+    return " and ".join(filter(None, (", ".join(kept[:-1]), *kept[-1:])))
+
+
+def capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def prose(message: str) -> str:
+    """A message written for the terminal, with quotation marks for its backticks."""
+    return re.sub(r"`([^`]*)`", r"“\1”", message)
+
+
+def authored(text: str) -> list[Paragraph]:
+    """The author's own text, whose paragraphs are set off by blank lines."""
+    return [Paragraph(" ".join(part.split())) for part in re.split(r"\n\s*\n", text) if part.strip()]

@@ -24,9 +24,8 @@ def exact_disagreements(results: Results) -> pd.DataFrame:
     """The rows of the summary whose simulated value is too far from `exact` for chance to explain."""
     compared = results.summary.dropna(subset=["exact", "value"])
     tail = FALSE_ALARM / (2 * max(len(compared), 1))
-    # No test below rejects within 3 errors, so only the rest need their rows read.
-    margin = 3 * compared["mcse"] + ACCURACY * compared["exact"].abs().clip(lower=1)
-    suspects = compared[((compared["value"] - compared["exact"]).abs() > margin) & (compared["note"] == "")]
+    inside = compared["exact"].between(compared["low"] - ACCURACY, compared["high"] + ACCURACY)
+    suspects = compared[~inside & compared["mcse"].notna() & (compared["note"] == "")]  # only these need rows
     cells, found = Cells(results), []
     sizes = {each.label: each.n or each.values.get("n") for each in results.manifest.scenarios}
     for label, rows in suspects.groupby("scenario", sort=False):

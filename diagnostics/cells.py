@@ -21,8 +21,9 @@ STATUSES = ("ok", "not_converged", "separated", "failed")
 OF_STATUS = {"converged": "ok", "failed": "failed", "separated": "separated"}
 GROUPS = ("subset", "term", "data", "fit")
 TABLES = ("truths", "exact", "population")
-WHOLE = 200_000  # rows in a scenario up to which everything is read at once, and every figure is kept
-COLUMN_BYTES = 250_000_000  # beyond that, the columns that a cell keeps
+FEW_ROWS = 20_000  # in a scenario; more are read whole only if they fit in WHOLE_BYTES
+WHOLE_BYTES = 120_000_000  # for a scenario's rows, and as much again for its figures' influence values
+COLUMN_BYTES = 250_000_000  # for the columns that a cell keeps when it is not read whole
 
 
 class Key(NamedTuple):
@@ -44,7 +45,9 @@ class Cell:
         self.rows, self.entry, self.count = rows, entry, rows.count
         self.tables = defaultdict(list, tables or {})
         self.common: Array | None = None  # converged under every analysis of the scenario
-        self._table = rows.read() if self.count * analyses <= WHOLE else None
+        self._room = WHOLE_BYTES // (8 * max(self.count, 1) * analyses)  # in columns, or in figures
+        whole = self.count * analyses <= FEW_ROWS or len(rows.schema) <= self._room
+        self._table = rows.read() if whole else None
         schema = rows.schema if self._table is None else self._table.schema
         self.types: dict[str, pa.DataType] = dict(zip(schema.names, schema.types, strict=True))
         self._columns: dict[str, Array] = {}
@@ -59,13 +62,13 @@ class Cell:
         if key in self._figures and not extremes:
             return self._figures[key]
         found = self.quantities[key.quantity].figure(key.measure, self.subsets[key.subset], extremes=extremes)
-        if self._table is not None:
+        if self._table is not None and len(self._figures) < self._room:
             self._figures[key] = found
         return found
 
     def keys(self) -> dict[Key, Key]:
         """Every figure of the cell, each with the first that is the same; that one is shown."""
-        found = {}
+        found: dict[Key, Key] = {}
         for subset in self.subsets:
             for name, quantity in self.quantities.items():
                 shown = subset
@@ -88,14 +91,14 @@ class Cell:
         """The estimands, then the rules and diagnostics as stored, then the rates of each status."""
         stems = [name.removesuffix(".estimate") for name in self.types if name.endswith(".estimate")]
         estimands = [name for name in stems if name not in GROUPS or f"{name}.truth" in self.types]
-        errors = {each["quantity"]: each.get("error") for each in self.tables["truths"]}
+        errors = {each["quantity"]: each.get("error") or 0.0 for each in self.tables["truths"]}
         found = {
             name: Quantity(
                 "estimand",
                 partial(self._field, name),
                 self.count,
                 self.clusters,
-                float(np.nan_to_num(errors[name])) if errors.get(name) else 0.0,
+                errors[name] if errors.get(name, 0.0) > 0 else 0.0,
                 posterior_mean="median" not in self.entry.estimator,
             )
             for name in estimands
@@ -221,6 +224,7 @@ class Cells:
         self.entries: dict[str, list[CellEntry]] = defaultdict(list)
         for entry in results.manifest.cells:
             self.entries[entry.scenario].append(entry)
+        self._common: dict[str, Array | None] = {}
         self._records: dict[tuple[str, str, str | None], list[Record]] = defaultdict(list)
         for name in TABLES:
             for record in results.manifest.tables.get(name, []):
@@ -228,17 +232,24 @@ class Cells:
 
     def of(self, scenario: str) -> list[Cell]:
         """The cells of one scenario, in the order of the analyses."""
-        cells = []
-        for entry in (entries := self.entries[scenario]):
-            tables = {
-                name: self._records[name, scenario, None] + self._records[name, scenario, entry.analysis]
-                for name in TABLES
-            }
-            cells.append(Cell(self.results.cell_rows(scenario, entry.analysis), entry, tables, len(entries)))
-        common = both(*(cell.converged for cell in cells))
+        cells = [self._open(entry) for entry in self.entries[scenario]]
+        self._common[scenario] = both(*(cell.converged for cell in cells))
         for cell in cells:
-            cell.common = common
+            cell.common = self._common[scenario]
         return cells
+
+    def one(self, entry: CellEntry) -> Cell:
+        """One cell. The scenario's others are read the first time only."""
+        if entry.scenario not in self._common:
+            return self.of(entry.scenario)[self.entries[entry.scenario].index(entry)]
+        cell = self._open(entry)
+        cell.common = self._common[entry.scenario]
+        return cell
+
+    def _open(self, entry: CellEntry) -> Cell:
+        scenario, analysis = entry.scenario, entry.analysis
+        tables = {x: self._records[x, scenario, None] + self._records[x, scenario, analysis] for x in TABLES}
+        return Cell(self.results.cell_rows(scenario, analysis), entry, tables, len(self.entries[scenario]))
 
 
 def _floats(column: pa.ChunkedArray) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from calibrant.diagnostics.cells import Cell, Cells, Key
@@ -75,11 +76,8 @@ def over_scenarios(group: Group, kept: dict[tuple[str, str], Summarised], cells:
         if any((label, entry.analysis) not in kept for label in group.weights):
             continue
         terms = [(weight, kept[label, entry.analysis]) for label, weight in group.weights.items()]
-
-        def reopen(analysis: str = entry.analysis) -> Iterator[Cell]:
-            return (x for label in group.weights for x in cells.of(label) if x.entry.analysis == analysis)
-
-        for *row, note in _rows(terms, reopen if paired else None, same_truth=False):
+        reopen = partial(map, cells.one, [each.entry for _, each in terms]) if paired else None
+        for *row, note in _rows(terms, reopen, same_truth=False):
             yield (entry.analysis, entry.estimator, *row, note or group.note)
 
 

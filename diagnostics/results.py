@@ -136,9 +136,11 @@ class Results:
         if name in ("summary", "contrasts"):
             types |= {_guard(column): kind for column, kind in scenario_types(self.manifest).items()}
         try:
-            header = pd.read_csv(path, nrows=0).columns
-            blanks = {column: [""] for column in header if types.get(column) != "str"}
-            frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blanks)
+            columns = [*types, *pd.read_csv(path, nrows=0).columns]  # one that is absent is an error
+            blanks = {column: [""] for column in columns if types.get(column) != "str"}
+            frame = pd.read_csv(
+                path, usecols=set(columns), dtype=types, keep_default_na=False, na_values=blanks
+            )
         except (OSError, ValueError):
             cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
             raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None

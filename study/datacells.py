@@ -71,6 +71,8 @@ def _positions(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
 
 
 def _tidy(column: pd.Series) -> pd.Series:
+    if column.dtype == np.float32:  # Stata's 0.1 is 0.1, not 0.10000000149
+        column = pd.Series(column.to_numpy().astype(str).astype(float), column.index)
     if column.dtype.kind in "biuf":
         return column.astype(float)
     text = column.astype("str").str.strip()

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -65,7 +66,7 @@ def read_sheet(path: Path, needed: Collection[str]) -> Sheet:
 
 def spelling(name: str) -> str:
     """A name or category without the differences that a reader would not notice."""
-    return " ".join(name.split()).casefold()
+    return " ".join(normalize("NFKC", name).split()).casefold().removesuffix(".")
 
 
 @contextmanager

@@ -230,7 +230,10 @@ class Study(Section):
     generate: Lines | Code = Field({}, description="Evaluated once per participant, top to bottom.")
     missing: Lines = Field({}, description="For a column, where analyses see a blank.")
     estimands: dict[
-        Identifier, Annotated[Estimand, BeforeValidator(_as_estimand, json_schema_input_type=Any)]
+        Identifier,
+        Annotated[
+            Estimand, BeforeValidator(_as_estimand, json_schema_input_type=Estimand | Expression | None)
+        ],
     ] = {}
     analyses: dict[str, Analysis] = {}
     weighting: Weighting | None = None

@@ -72,7 +72,7 @@ def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > limits.STUDY_BYTES:
             raise InputError(Problem("the file is too large", f"the limit is {limits.STUDY_BYTES:,} bytes"))
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig").replace("\xa0", " ")  # as pasted from a web page
     except OSError as error:
         hint = "give the path of a study file; `calibrant init` lists examples"
         raise InputError(Problem(f"cannot be read ({error.strerror})", hint)) from None

@@ -45,7 +45,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("needed", [(), ("arm", "y", "site")])
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_one_table(read, way, needed):
-    if way == "padded title" and not needed:
+    if "title" in way and not needed:  # two cells of a title could be a header without R's row names
         needed = ["y"]
     pd.testing.assert_frame_equal(read(SAVED[way], needed), TABLE)
 
@@ -74,6 +74,7 @@ def test_needed_names_match_loosely_when_that_is_unambiguous(read):
         ("arm,y,y\n0,1,2\n", 1, "columns 2 and 3"),
         ("Arm,ARM\n0,1\n", 1, "could both be `arm`"),
         ("site\nLeeds\nleeds\nLeeds\n", 3, "`leeds`, and elsewhere `Leeds`"),
+        ("site\nLeeds\nLeeds\nLeeds.\n", 4, "`Leeds.`, and elsewhere"),
         ("arm,y\n0,1,5\n1,2,5\n", 2, "3 cells"),
         ("arm,y,site\n0,1,a\n1,2", 3, "2 cells"),
         ('arm,y,site\n0,1,"a\n1,2,b\n', 2, "quotes"),
@@ -123,6 +124,10 @@ def test_typed_formats_and_frames(tmp_path):
     frame = TABLE.astype({"arm": "boolean", "y": "Float64", "site": "category"}).set_index("arm")
     for source in (*tmp_path.iterdir(), frame):
         pd.testing.assert_frame_equal(read_table(source, ["arm", "y"]), TABLE)
+
+
+def test_single_precision_keeps_the_value_that_was_typed():
+    assert read_table(pd.DataFrame({"dose": np.float32([0.1])}))["dose"].item() == 0.1
 
 
 def test_a_workbook_is_read_from_the_sheet_with_the_needed_columns(tmp_path):

@@ -6,11 +6,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import InputError
-from calibrant.study.expression import parse
+from calibrant.study.expression import PRECEDENCE, parse
+from calibrant.study.functions import FUNCTIONS
 from calibrant.study.load import load
 from calibrant.study.scenarios import scenarios
-from calibrant.study.schema import json_schema
+from calibrant.study.schema import (
+    Analysis,
+    Combination,
+    Convergence,
+    Estimand,
+    Precision,
+    Requirement,
+    Sampler,
+    Study,
+    json_schema,
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 GOOD = """\
@@ -217,7 +229,7 @@ def test_yaml_does_not_reinterpret_what_was_typed(tmp_path):
         tmp_path,
         "\ufeffscenarios: {name: null, n: 010, no: [100,400], k: [maximum(1,2), 3], tiny: 1e-3}\r\n"
         "analyses:\r\n  null: &first {model: {y: normal(mu, sd=2, lower=0)}, estimator: Median}\r\n"
-        "  off: {<<: *first, engine: nuts}\r\n"
+        "  off:\xa0{<<: *first, engine: nuts}\r\n"
         "estimands:\r\n  effect: {definition: E(y, a=1) - E(y, a=0), units: mm}\r\n"
         "looks: {at: [minimum(n, 5), n], stop: count(y) > 3}\r\n",
     )
@@ -226,6 +238,9 @@ def test_yaml_does_not_reinterpret_what_was_typed(tmp_path):
     assert study.analyses["off"].estimator == "median"
     assert study.estimands["effect"].definition == parse("E(y, a=1) - E(y, a=0)")
     assert study.looks[0].at == [parse("minimum(n, 5)"), parse("n")]
+
+
+DOUBLINGS = "      d0: base\n" + "".join(f"      d{i + 1}: d{i} + d{i}\n" for i in range(60))
 
 
 def bomb(seed, width):
@@ -243,13 +258,9 @@ def bomb(seed, width):
         pytest.param("a: " + "[" * 600, id="depth"),
         pytest.param("#" * 2_000_001, id="bytes"),
         pytest.param("scenarios:\n" + "".join(f"  x{i}: [1, 2, 3]\n" for i in range(50)), id="scenarios"),
-        pytest.param(
-            GOOD.replace("      y: n", "".join(f"      d{i + 1}: d{i} + d{i}\n" for i in range(60)) + "      y: n")
-            .replace("d0", "base"),
-            id="derived lines",
-        ),
+        pytest.param(GOOD.replace("      y: n", DOUBLINGS + "      y: n"), id="derived lines"),
     ],
-)  # fmt: skip
+)
 def test_what_is_beyond_the_limits_is_refused(checked, text):
     assert "limit" in problems(checked, text)[0].hint
 
@@ -316,6 +327,18 @@ def test_any_text_gives_a_study_or_a_located_error(checked):
             assert error.problems, text
             assert all(each.file and each.line and each.cause for each in error.problems), text
     assert outcomes == {True, False}
+
+
+def test_the_examples_in_the_reference_are_sound(checked):
+    whole, grid = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-file.md").read_text("utf-8"), re.S)
+    assert (len(checked(whole)), len(checked(grid))) == (4, 5)
+
+
+def test_the_reference_names_every_key_function_and_distribution():
+    words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text("utf-8")))
+    sections = [Study, Analysis, Sampler, Convergence, Estimand, Requirement, Combination, Precision]
+    keys = {key for section in sections for key in section.model_fields}
+    assert {*keys, *RANDOM, *FUNCTIONS} - {*PRECEDENCE, "list"} <= words
 
 
 def test_the_published_json_schema_is_current():

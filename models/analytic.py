@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,22 @@ from calibrant.study.expression import Name, Node
 from calibrant.study.functions import Array
 from calibrant.study.program import Program
 
+type Constants = tuple[tuple[float, ...], ...]
+
 REMEMBERED = 100_000  # answers, of about 250 bytes each
-ROWS_AT_ONCE = 256
+MOST_COMPONENTS = 16  # of a variable in a pair
+
+
+class Variable(NamedTuple):
+    """One number's posterior. A linear form has its `coefficients`, and `outermost` as `marginal` gives it."""
+
+    posterior: Mixture | Panels
+    coefficients: Array | None = None
+    outermost: Array | None = None
+
+    @property
+    def is_rate(self) -> bool:
+        return isinstance(self.posterior, Mixture) and self.posterior.family is not NORMAL
 
 
 @dataclass(frozen=True)
@@ -32,10 +47,10 @@ class Solution:
     linear: KnownScale | UnknownScale | None
     rates: list[Mixture]
     solved: Array
-    _forms: dict[Node, list[tuple[Mixture, Array | None]]] = field(default_factory=dict)
+    _forms: dict[Node, list[Variable]] = field(default_factory=dict)
 
-    def linear_form(self, node: Node, form: Form) -> list[tuple[Mixture, Array | None]]:
-        """`marginal` of each element of an expression that is linear in the normal parameters."""
+    def linear_form(self, node: Node, form: Form) -> list[Variable]:
+        """Each element of an expression that is linear in the normal parameters."""
         assert self.linear
         if node not in self._forms:
             parts = affine(node, form.normal, self.block)
@@ -43,7 +58,10 @@ class Solution:
             table = np.zeros((size, len(self.block), form.coefficients + 1))
             for slot, part in parts.items():
                 table[..., slot] = part[:, 0].T
-            self._forms[node] = [self.linear.marginal(each[:, :-1], each[:, CONSTANT]) for each in table]
+            self._forms[node] = []
+            for each in table:
+                mixture, outermost = self.linear.marginal(each[:, :-1], each[:, CONSTANT])
+                self._forms[node].append(Variable(mixture, each[:, :-1], outermost))
         return self._forms[node]
 
 
@@ -65,8 +83,8 @@ class Analyst:
     def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
         """The mean, the SD and each quantile, along a leading axis."""
         if forms := self._as_linear(solution, node):
-            table = np.stack([_describe_linear(*each, np.array(levels)) for each in forms], axis=-1)
-            return table, np.stack([_is_spread(mixture) for mixture, _ in forms], axis=-1)
+            table = np.stack([_describe_linear(each, np.array(levels)) for each in forms], axis=-1)
+            return table, np.stack([_is_spread(each) for each in forms], axis=-1)
         table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
         ask = partial(_describe, levels=np.array(levels or (0.5,)))
         for element, rows, key, derived in self._derived(solution, node):
@@ -92,15 +110,15 @@ class Analyst:
         size = len(forms) if forms else self._size(solution, node)
         below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
         threshold = np.broadcast_to(threshold, below.shape)
-        for element, (mixture, _) in enumerate(forms):
-            found = mixture.cdf(threshold[:, element::size])
-            below[:, element::size] = np.where(_is_spread(mixture)[:, None], found, np.nan)
+        for element, each in enumerate(forms):
+            found = each.posterior.cdf(threshold[:, element::size])
+            below[:, element::size] = np.where(_is_spread(each)[:, None], found, np.nan)
         for element, rows, key, derived in () if forms else self._derived(solution, node):
             for column in range(element, below.shape[1], size):
                 below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[:, 0]
         return np.where(np.isnan(threshold), np.nan, below)
 
-    def _as_linear(self, solution: Solution, node: Node) -> list[tuple[Mixture, Array | None]]:
+    def _as_linear(self, solution: Solution, node: Node) -> list[Variable]:
         found = self._template(node)
         is_linear = found and isinstance(found.node, Name) and found.linear
         return solution.linear_form(node, self.form) if is_linear else []
@@ -117,29 +135,44 @@ class Analyst:
         marginals = self._marginals(solution, found)
         sizes = tuple((name, len(listed)) for name, listed in marginals.items())
         known = {f"{name}[{i}]": each for name, listed in marginals.items() for i, each in enumerate(listed)}
-        for constants, rows in _groups(solution, found):
+        for constants, rows in _groups(solution, found).items():
             for element, scalar in enumerate(self._elements(node, constants, sizes)):
-                read = sorted(variables(scalar), key=lambda name: -_breadth(known[name])) if scalar else []
-                chosen = [known[name].take(rows) for name in read]
-                if not _independent(chosen):
-                    continue
-                curve = self._curve(scalar, tuple((name, known[name].link) for name in read))
-                x = chosen[0] if len(chosen) == 2 and isinstance(chosen[0], Mixture) else None
-                yield element, rows, scalar, Derived(curve, x, chosen[-1])
+                if scalar and (derived := self._derive(solution, scalar, known)):
+                    yield element, rows, scalar, derived.take(rows)
 
-    def _marginals(self, solution: Solution, found: Template) -> dict[str, list[Mixture | Panels]]:
+    def _derive(self, solution: Solution, node: Node, known: dict[str, Variable]) -> Derived | None:
+        """Of two variables, the one with more components is x, since a density costs less than a probability."""
+        read = sorted(
+            variables(node), key=lambda name: (not known[name].is_rate, -known[name].posterior.breadth)
+        )
+        if len(read) not in (1, 2):
+            return None
+        curve = self._curve(node, tuple((name, known[name].posterior.link) for name in read))
+        x, y = known[read[0]], known[read[-1]]
+        if len(read) == 1:
+            return Derived(curve, None, y.posterior)
+        if not isinstance(x.posterior, Mixture) or y.posterior.breadth > MOST_COMPONENTS:
+            return None
+        if x.is_rate:
+            return Derived(curve, x.posterior, y.posterior)
+        if not isinstance(solution.linear, KnownScale) or self.form.choices:
+            return None
+        assert x.coefficients is not None and y.coefficients is not None
+        correlation = solution.linear.correlation(x.coefficients, y.coefficients)
+        return Derived(curve, x.posterior, y.posterior).correlated(correlation)
+
+    def _marginals(self, solution: Solution, found: Template) -> dict[str, list[Variable]]:
         form = self.form
-        marginals: dict[str, list[Mixture | Panels]] = {
-            name: [solution.rates[slot] for slot in slots] for name, slots in form.rates.items()
+        marginals = {
+            name: [Variable(solution.rates[slot]) for slot in slots] for name, slots in form.rates.items()
         }
-        for name, node in found.linear.items():
-            marginals[name] = [mixture for mixture, _ in solution.linear_form(node, form)]
+        marginals |= {name: solution.linear_form(node, form) for name, node in found.linear.items()}
         if form.scale and isinstance(solution.linear, UnknownScale):
-            marginals[form.scale.prior.name] = [solution.linear.scale]
+            marginals[form.scale.prior.name] = [Variable(solution.linear.scale)]
         return marginals
 
     def _find_elements(
-        self, node: Node, constants: tuple[tuple[float, ...], ...], sizes: tuple[tuple[str, int], ...]
+        self, node: Node, constants: Constants, sizes: tuple[tuple[str, int], ...]
     ) -> list[Node | None]:
         found = self._template(node)
         assert found
@@ -148,9 +181,9 @@ class Analyst:
     def _once(
         self, question: Hashable, derived: Derived, given: Array, ask: Callable[[Derived, Array], Array]
     ) -> Array:
-        """`ask` of each row, which is solved only if its beta and gamma posteriors have not been met before."""
+        """`ask` of each row, unless its beta and gamma posteriors have been met before."""
         parts = [part for part in (derived.x, derived.y) if part is not None]
-        if not all(map(_is_rate, parts)):
+        if not all(Variable(part).is_rate for part in parts):
             return _in_chunks(ask, derived, given, np.arange(len(given)))
         columns = [p for part in parts if isinstance(part, Mixture) for p in (part.weights, *part.parameters)]
         table = np.ascontiguousarray(np.concatenate([*columns, given], axis=1))
@@ -164,52 +197,38 @@ class Analyst:
         return np.frombuffer(b"".join(map(memory.__getitem__, keys))).reshape(len(keys), -1)
 
 
-def _groups(solution: Solution, found: Template) -> Iterator[tuple[tuple[tuple[float, ...], ...], Array]]:
+def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
     """The solved replicates, by the values of a template's constants."""
     values = [solution.block.evaluate(node)[:, 0] for node in found.constants.values()]
     solved = np.flatnonzero(solution.solved)
-    if all(len(value) == 1 for value in values):
-        groups = {tuple(tuple(value[0].tolist()) for value in values): solved.tolist()} if len(solved) else {}
-    else:
-        groups = {}
-        for row in solved:
-            groups.setdefault(tuple(tuple(v[row % len(v)].tolist()) for v in values), []).append(row)
-    return ((constants, np.array(rows)) for constants, rows in groups.items())
+    if all(len(value) == 1 for value in values) and len(solved):
+        return {tuple(tuple(value[0].tolist()) for value in values): solved}
+    groups: dict[Constants, list[int]] = {}
+    for row in solved.tolist():
+        groups.setdefault(tuple(tuple(v[row % len(v)].tolist()) for v in values), []).append(row)
+    return {constants: np.array(rows) for constants, rows in groups.items()}
 
 
-def _is_rate(marginal: Mixture | Panels) -> bool:
-    return isinstance(marginal, Mixture) and marginal.family is not NORMAL
-
-
-def _independent(marginals: list[Mixture | Panels]) -> bool:
-    """Whether these are one variable, or two of which at most one comes from the normal part of a model."""
-    if len(marginals) != 2:
-        return len(marginals) == 1
-    return any(map(_is_rate, marginals))
-
-
-def _breadth(marginal: Mixture | Panels) -> int:
-    """Of two variables the broader is integrated over, since a density costs less than a probability."""
-    return marginal.weights.shape[1] if _is_rate(marginal) and isinstance(marginal, Mixture) else 0
-
-
-def _is_spread(mixture: Mixture) -> Array:
+def _is_spread(linear: Variable) -> Array:
     """False where a linear form is constant, so that `<` and `<=` differ."""
-    return np.asarray((mixture.parameters[1] > 0).all(-1))
+    assert linear.coefficients is not None
+    return np.asarray(linear.coefficients.any(-1))
 
 
-def _describe_linear(mixture: Mixture, outermost: Array | None, levels: Array) -> Array:
-    table = np.vstack([*mixture.moments(), mixture.quantile(levels[None]).T])
-    if outermost is not None:
+def _describe_linear(linear: Variable, levels: Array) -> Array:
+    mixture = linear.posterior
+    assert isinstance(mixture, Mixture)
+    table = np.concatenate([mixture.moments(), mixture.quantile(levels[None]).T])
+    if linear.outermost is not None:
         for power in (1, 2):
             shares = mixture.weights * mixture.parameters[1] ** power
-            table[power - 1, np.vecdot(shares, outermost) > EDGE_SHARE * shares.sum(-1)] = np.nan
+            table[power - 1, np.vecdot(shares, linear.outermost) > EDGE_SHARE * shares.sum(-1)] = np.nan
     return table
 
 
 def _in_chunks(ask: Callable[[Derived, Array], Array], derived: Derived, given: Array, rows: Array) -> Array:
-    chunks = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
-    return np.concatenate([ask(derived.take(chunk).simplified(), given[chunk]) for chunk in chunks])
+    derived = derived.simplified()
+    return np.concatenate([ask(derived.take(some), given[some]) for some in derived.chunks(rows)])
 
 
 def _describe(derived: Derived, _: Array, levels: Array) -> Array:

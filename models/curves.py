@@ -48,7 +48,7 @@ class Ratio:
         ratio = total(self.top, above) / total(self.bottom, below)
         return self.scale * (np.log(ratio) + above - below) + self.offset if self.scale else ratio
 
-    def boundary(self, x: Array, threshold: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    def boundary(self, x: Array, threshold: Array) -> tuple[Array, Array]:
         """The y at which the function passes `threshold`, and whether it is lower below that y.
 
         `threshold` has one value, and `x` any number of them, for each row.
@@ -93,20 +93,25 @@ class Formula:
 
     def boundary(self, x: Array, threshold: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """As `Ratio.boundary`, by bisection for y between `low` and `high`."""
-        quarter = (high - low) / 4
-        rising = self.value(x, high - quarter) > self.value(x, low + quarter)
+        quarter, rising = (high - low) / 4, self.rises(x, low, high)
         y, step = np.broadcast_to((low + high) / 2, x.shape), np.where(rising, quarter, -quarter)
-        for _ in range(36):
+        for _ in range(20):
             y, step = y + step * np.sign(threshold[:, None] - self.value(x, y)), step / 2
-        return np.where(
-            np.abs(2 * y - low - high) > (high - low) * (1 - 1e-9), (y - low - quarter) * np.inf, y
-        ), rising
+        before, after = (self.value(x, y + shift * step) - threshold[:, None] for shift in (-2, 2))
+        y = y + 2 * step * np.nan_to_num((before + after) / (before - after)).clip(-1, 1)
+        beyond = np.abs(2 * y - low - high) > (high - low) * (1 - 2.0**-19)
+        return np.where(beyond, (2 * y - low - high) * np.inf, y), rising
 
     def kinks(self, threshold: Array) -> Array:
         return np.empty((len(threshold), 0))
 
+    def rises(self, x: Array, low: Array, high: Array) -> Array:
+        """Whether it rises with y, by the majority of steps between `low` and `high`, since a tail may be flat."""
+        values = [self.value(x, low + (high - low) * share) for share in (0.1, 0.5, 0.7, 0.9, 0.99)]
+        return np.asarray(np.nansum(np.sign(np.diff(values, axis=0)), axis=0) > 0)
+
     def has_pole(self) -> bool:
-        """Whether it divides by something that changes sign, so that it has no mean however narrow its posterior."""
+        """Whether it divides by something that changes sign, and so has no mean."""
         line = np.sinh(np.linspace(-20, 20, 201))
         divisors = [call.args[1] for call in calls(self.node, "/")] + [
             call.args[0]

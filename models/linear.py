@@ -42,6 +42,13 @@ class Diagonal:
         )
         return pull * variances, variances
 
+    def drift(self, rows: Array, w: Array) -> Array:
+        """How many SDs the mean of z moves from each point to the next. A rule's points must follow it."""
+        means, variances = self.given(rows, w)
+        return np.asarray(
+            np.sqrt((np.diff(means) ** 2 / np.sqrt(variances[..., 1:] * variances[..., :-1])).sum(1))
+        )
+
     def log_marginal(self, rows: Array, w: Array) -> Array:
         """The log posterior of the scale, with z integrated out, up to a constant."""
         precision = np.exp(-2 * self.prior.power * w)
@@ -87,6 +94,11 @@ class KnownScale(Gaussians):
         mean, variance = (np.einsum("rcz,rcz->rc", loadings, other) for other in (self.means, loadings))
         return Mixture(NORMAL, self.weights, (mean + constant[:, None], np.sqrt(variance))), None
 
+    def correlation(self, first: Array, second: Array) -> Array:
+        """Between two linear forms, under the first combination."""
+        a, b = self._project(first)[:, 0], self._project(second)[:, 0]
+        return np.asarray(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)))
+
     def draw(self, row: int, count: int, rng: np.random.Generator) -> Array:
         """One replicate's draws as `(draw, slot)`. An unknown scale follows the normal parameters."""
         weights = self.weights[row]
@@ -115,16 +127,16 @@ class UnknownScale(Gaussians):
         return Panels(panels.link, *(part.reshape(count, -1, *part.shape[2:]) for part in parts))
 
     def marginal(self, coefficients: Array, constant: Array) -> tuple[Mixture, Array | None]:
-        w, roots, outermost = self.scale.nodes(0)
-        rows = np.arange(len(self.panels))
-        means, variances = self.diagonal.given(rows, w.reshape(len(rows), -1))
-        loadings = self._project(coefficients).reshape(len(rows), 1, -1)
-        mean, variance = ((a @ b).reshape(w.shape) for a, b in ((loadings, means), (loadings**2, variances)))
-        return Mixture(NORMAL, roots**2, (mean + constant[:, None], np.sqrt(variance))), outermost
+        means, variances, weights, outermost = self._components
+        loadings = self._project(coefficients).reshape(len(means), 1, -1)
+        mean, variance = (
+            (a @ b).reshape(weights.shape) for a, b in ((loadings, means), (loadings**2, variances))
+        )
+        return Mixture(NORMAL, weights, (mean + constant[:, None], np.sqrt(variance))), outermost
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> Array:
         w, panel = self.scale.draw(row, count, rng)
-        chosen = panel // self.panels.left.shape[1]
+        chosen = panel // self.panels.breadth
         means, variances = self.diagonal.given(row * self.diagonal.combinations + chosen, w[:, None])
         z = (means + np.sqrt(variances) * rng.standard_normal(means.shape))[..., 0]
         return np.column_stack([_rotate(self.basis[row], chosen, z), natural(self.panels.link, w)])
@@ -139,6 +151,37 @@ class UnknownScale(Gaussians):
         of_scale = self.diagonal.log_marginal(rows, each) - self.log_mass[:, None]
         terms = self._log_kernel(x[..., :-1], means, variances) + of_scale.reshape(*self.weights.shape, -1)
         return np.asarray(log_sum(np.where(self.weights[..., None] > 0, terms, -np.inf), 1) - w * logged)
+
+    @cached_property
+    def _components(self) -> tuple[Array, Array, Array, Array]:
+        """The means and variances of z at the points of a rule over the scale, with its weights and outermost points.
+
+        A short trapezoid rule stands in for the panels wherever it agrees with them.
+        """
+        model, rows = self.diagonal, np.arange(len(self.panels))
+        w, roots, outermost = self.panels.nodes(0)
+        weights, power = roots**2, model.prior.power
+        centre = np.vecdot(w, weights)[:, None]
+        step = 0.7 * np.sqrt(np.vecdot((w - centre) ** 2, weights))[:, None]
+        short = centre + np.sign(power) * step * np.arange(-9, 15)
+        masses = np.exp(model.log_marginal(rows, short) - self.log_mass[:, None]) * step
+        square = np.vecdot(masses, np.exp(2 * power * short)) / np.vecdot(weights, np.exp(2 * power * w))
+        enough = (
+            (np.abs(masses.sum(-1) - 1) < 1e-7)
+            & (np.abs(square - 1) < 1e-7)
+            & (step[:, 0] * abs(power) < 0.2)
+        )
+        enough &= ((model.drift(rows, short) < 0.5) | (masses[:, 1:] < 1e-9)).all(-1)
+        rule = [short, masses / masses.sum(-1, keepdims=True), np.zeros(short.shape, bool)]
+        if not enough.all():
+            chosen = enough[:, None]
+            rule = [
+                np.hstack([np.where(chosen, few, blank), np.where(chosen, blank, many)])
+                for few, many, blank in zip(rule, (w, weights, outermost), (centre, 0, False), strict=True)
+            ]
+        shape = (len(self.weights), -1)
+        weights = rule[1] * self.weights.reshape(-1, 1)
+        return *model.given(rows, rule[0]), weights.reshape(shape), rule[2].reshape(shape)
 
 
 def solve_linear(form: Form, block: Block) -> tuple[KnownScale | UnknownScale, dict[str, Array]]:
@@ -171,7 +214,7 @@ def _by_cholesky(products: Array) -> tuple[KnownScale, Array]:
         basis[:, i] = (basis[:, i] - (basis[:, :i] * root[:i, i]).sum(1)) / root[i, i]
     inflation = (np.diagonal(products).T * (basis**2).sum(1)).sum(0)
     accurate = inflation * (1 + np.abs(root[:, size]).sum(0)) < 1e7
-    parts = (np.moveaxis(part, -1, 0)[:, None] for part in (root[:, :size], basis, root[:, size]))
+    parts = (root[:, :size].T.mT[:, None], basis.T.mT[:, None], root[:, size].T[:, None])
     return KnownScale(np.ones((count, 1)), *parts), accurate
 
 
@@ -196,7 +239,7 @@ def _unknown_scale(squares: Squares, prior: ScalePrior) -> tuple[UnknownScale, d
     )
     anchor = np.nan_to_num(np.log(residual / count) / 2, posinf=0, neginf=0) / prior.power
     low, high = (np.where(sound, end.repeat(shape[1]), np.nan) for end in (prior.low, prior.high))
-    panels, log_mass = tabulate(diagonal.log_marginal, anchor, low, high, prior)
+    panels, log_mass = tabulate(diagonal, anchor, 1 / (abs(prior.power) * np.sqrt(2 * count)), low, high)
     evidence = (log_mass - constant / 2 - np.linalg.slogdet(root)[1]).reshape(shape) + squares.constant
     weights, solved = _normalise(evidence, squares.constant)
     root, basis = (part.reshape(*shape, size, size) for part in (root, basis))

@@ -5,7 +5,8 @@ lies nearer to 0 or 1 than floating point can tell on the natural scale.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from calibrant.study.functions import Array, expit
 TINY = -200.0  # a tail beyond this, on the working scale, is a pure exponential
 
 
+@cache
 def special() -> Any:
     return import_module("scipy.special")
 
@@ -85,7 +87,7 @@ class Beta(Family):
         if (far := np.broadcast_to(near < TINY, tail.shape) & (a < 1)).any():
             a, b, near = (np.broadcast_to(part, far.shape)[far] for part in (a, b, near))
             tail[far] = np.exp(a * near - special().betaln(a, b)) / a
-        return np.where(upper, 1 - tail, tail)
+        return np.asarray(np.where(upper, 1 - tail, tail))
 
     def ppf(self, level: Array, *parameters: Array) -> Array:
         upper = level > special().betainc(*parameters, 0.5)
@@ -93,7 +95,7 @@ class Beta(Family):
         tail = np.where(upper, 1 - level, level)
         far = (np.log(tail * a) + special().betaln(a, b)) / a
         near = np.where(far < TINY, far, special().logit(special().betaincinv(a, b, tail)))
-        return np.where(upper, -near, near)
+        return np.asarray(np.where(upper, -near, near))
 
     def log_density(self, w: Array, *parameters: Array) -> Array:
         a, b = parameters
@@ -119,7 +121,8 @@ class Gamma(Family):
 
     def cdf(self, w: Array, *parameters: Array) -> Array:
         a, z = parameters[0], w + np.log(parameters[1])
-        return np.where(z < TINY, np.exp(a * z - special().gammaln(a + 1)), special().gammainc(a, np.exp(z)))
+        far = np.exp(a * z - special().gammaln(a + 1))
+        return np.asarray(np.where(z < TINY, far, special().gammainc(a, np.exp(z))))
 
     def ppf(self, level: Array, *parameters: Array) -> Array:
         a, rate = parameters
@@ -190,11 +193,16 @@ class Mixture:
     def link(self) -> str:
         return self.family.link
 
+    @property
+    def breadth(self) -> int:
+        """The number of components."""
+        return int(self.weights.shape[1])
+
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: Array) -> Self:
-        return replace(self, weights=self.weights[rows], parameters=tuple(p[rows] for p in self.parameters))
+        return type(self)(self.family, self.weights[rows], tuple(p[rows] for p in self.parameters))
 
     def cdf(self, w: Array) -> Array:
         return np.asarray(
@@ -250,7 +258,7 @@ class Mixture:
         density = self.family.log_density(w, *(p[..., None] for p in self.parameters))
         roots = np.exp(density / 2) * np.sqrt(np.cosh(u))
         roots *= np.sqrt(self.weights / np.vecdot(roots, roots))[..., None]
-        outermost = np.tile(np.arange(count) % (count - 1) == 0, self.weights.shape[1])
+        outermost = np.tile(np.arange(count) % (count - 1) == 0, self.breadth)
         return w.reshape(len(self), -1), roots.reshape(len(self), -1), outermost[None]
 
     def _spread(self) -> list[Array]:

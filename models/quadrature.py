@@ -27,6 +27,12 @@ def roughness(values: Array) -> Array:
     return np.asarray(np.abs(values @ TO_SERIES[:, -3:]).sum(-1))
 
 
+def between(edges: Array) -> tuple[Array, Array, Array]:
+    """The panels between each row's sorted edges, less the empty ones: their rows and their ends."""
+    owner, panel = np.nonzero(edges[:, 1:] > edges[:, :-1])
+    return owner, edges[owner, panel], edges[owner, panel + 1]
+
+
 def split(owner: Array, left: Array, right: Array, parts: int) -> tuple[Array, Array, Array]:
     edges = left[:, None] + (right - left)[:, None] * (np.arange(parts + 1) / parts)
     return owner.repeat(parts), edges[:, :-1].ravel(), edges[:, 1:].ravel()
@@ -34,10 +40,8 @@ def split(owner: Array, left: Array, right: Array, parts: int) -> tuple[Array, A
 
 def integrate(function: Batched, edges: Array, tolerance: float) -> Array:
     """The integral across each row of `edges`, splitting panels until each is within `tolerance`."""
-    owner = np.arange(len(edges)).repeat(edges.shape[1] - 1)
-    left, right = edges[:, :-1].ravel(), edges[:, 1:].ravel()
-    owner, left, right = (part[right != left] for part in (owner, left, right))
-    total = np.zeros(len(edges))
+    owner, left, right = between(edges)
+    total = np.where(np.isnan(edges).any(-1), np.nan, 0)
     for _ in range(MOST_SPLITS):
         values = function(owner, points(left, right)) * ((right - left) / 2)[:, None]
         rough = roughness(values) > tolerance

@@ -12,6 +12,7 @@ from calibrant.study.shapes import Axes
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
 MOST_COEFFICIENTS = 200
 PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
+SIGNED = ("normal", "student_t", "uniform")  # the priors that can hold negative values
 LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson"}
 _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "list", "*", "/")}
 
@@ -169,7 +170,9 @@ def _check_scale_prior(program: Program, prior: Prior, logged: bool) -> None:
     for part in parts:
         if len(parts) > 1 and (_truncated(part) or part.function in ("uniform", "beta")):
             raise _NotConjugateError(f"the prior of `{prior.name}` mixes bounded distributions")
-        if not logged and part.function in ("normal", "student_t", "uniform"):
+        if logged and part.function not in SIGNED:
+            raise _NotConjugateError(f"the logarithm of the SD, `{prior.name}`, has a {part.function} prior")
+        if not logged and part.function in SIGNED:
             lower = part.keyword("lower") or (part.args[0] if part.function == "uniform" else None)
             if lower is None or (isinstance(lower, Number) and lower.value < 0):
                 raise _NotConjugateError(f"the prior of `{prior.name}` allows a negative SD")
@@ -258,7 +261,7 @@ def _label(likelihood: Likelihood) -> str:
 
 
 def _describe(form: Form, program: Program, likelihoods: list[Likelihood]) -> str:
-    phrases = {}
+    phrases: dict[str, None] = {}
     for likelihood in likelihoods:
         if family := PRIOR_OF.get(likelihood.distribution.function):
             phrases[f"{_label(likelihood)} likelihood, {family} prior"] = None

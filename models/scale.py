@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from calibrant.models.block import Block
-from calibrant.models.marginals import log_sum, natural, special
+from calibrant.models.marginals import natural, special
 from calibrant.models.quadrature import (
     MOST_SPLITS,
     POINTS,
     TO_INTEGRAL,
     WEIGHTS,
-    Batched,
+    between,
     find_root,
     points,
     roughness,
@@ -75,7 +76,7 @@ class ScalePrior:
             LOG_DENSITIES[family](x, *(arg[rows] for arg in args)) + np.log(weights[rows, None])
             for (family, args), weights in zip(self._parts, self._weights.T, strict=True)
         ]
-        return np.asarray(log_sum(np.stack(terms), 0) + (w if self.link == "log" else 0))
+        return np.asarray(reduce(np.logaddexp, terms) + (w if self.link == "log" else 0))
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Panels:
     """A distribution for each row, on the working scale.
 
     `left` and `right` have shape `(row, panel)`. `values` and `outermost` add an axis of points, at which
-    `values` holds the density times half the panel's width. Rows with fewer panels are padded with empty ones.
+    `values` holds the density times half the panel's width.
+    Rows with fewer panels are padded with empty ones.
     """
 
     link: str
@@ -91,6 +93,11 @@ class Panels:
     right: Array
     values: Array
     outermost: Array
+
+    @property
+    def breadth(self) -> int:
+        """The number of panels."""
+        return int(self.left.shape[1])
 
     def __len__(self) -> int:
         return len(self.left)
@@ -142,17 +149,33 @@ class Panels:
         return self.left[row, panel] + share * (self.right - self.left)[row, panel], panel
 
 
+class Conditional(Protocol):
+    """A model given its scale, at `(row, point)` values of that on the working scale."""
+
+    @property
+    def prior(self) -> ScalePrior: ...
+
+    def log_marginal(self, rows: Array, w: Array) -> Array: ...
+
+    def drift(self, rows: Array, w: Array) -> Array: ...
+
+
 def tabulate(
-    log_density: Batched, anchor: Array, low: Array, high: Array, prior: ScalePrior
+    model: Conditional, anchor: Array, width: Array, low: Array, high: Array
 ) -> tuple[Panels, Array]:
     """Each row's distribution between `low` and `high`, and the logarithm of its integral (NaN if unknown).
 
     The scan is wide, since a prior in conflict with the data can put a second mode far from `anchor`.
+    It starts finest around `anchor`, where a peak of the given `width` is expected.
     """
-    count, unit = len(anchor), 1 / abs(prior.power)
+    count, unit = len(anchor), 1 / abs(model.prior.power)
     anchor = np.clip(anchor, low, high)
-    start, stop = np.maximum(low, anchor - REACH * unit), np.minimum(high, anchor + REACH * unit)
-    owner, left, right, heights, peak = _refine(log_density, start, stop, prior)
+    width = np.minimum(width, unit)[:, None]
+    steps = np.hstack(
+        [width * [3.5, 9], np.sqrt(9 * width * REACH * unit), np.full_like(width, REACH * unit)]
+    )
+    edges = anchor[:, None] + np.hstack([-steps[:, ::-1], 0 * width, steps])
+    owner, left, right, heights, peak = _refine(model, edges.clip(low[:, None], high[:, None]))
     w, values = points(left, right), np.exp(heights - peak[owner, None]) * ((right - left) / 2)[:, None]
     first, last = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(first, owner, w[:, 0])
@@ -163,19 +186,19 @@ def tabulate(
     mass, at_edge = (np.bincount(owner, part @ WEIGHTS, count) for part in (values, values * outermost))
     sound = at_edge < 1e-7 * mass
     columns = (owner, left, right, values / mass[owner, None], outermost)
-    panels = _pad(prior.link, count, *(column[sound[owner]] for column in columns))
+    panels = _pad(model.prior.link, count, *(column[sound[owner]] for column in columns))
     return panels, np.where(sound, np.log(mass) + peak, np.nan)
 
 
-def _refine(log_density: Batched, start: Array, stop: Array, prior: ScalePrior) -> tuple[Array, ...]:
+def _refine(model: Conditional, edges: Array) -> tuple[Array, ...]:
     """Panels that a polynomial fits: their rows, ends and log densities. Last, each row's peak.
 
     A panel is dropped only if even a peak hidden between its points would not matter, to the mass or to the
     mean square of the SD or of the parameter. A row that cannot be fitted is left with no panels.
     """
-    rows = np.flatnonzero(stop > start)
-    owner, left, right = split(rows, start[rows], stop[rows], 6)
-    peak, mode, broken = np.full(len(start), -np.inf), start.copy(), np.zeros(len(start), bool)
+    prior, count = model.prior, len(edges)
+    owner, left, right = between(edges)
+    peak, mode, broken = np.full(count, -np.inf), np.zeros(count), np.zeros(count, bool)
 
     def tilted(owner: Array, w: Array, heights: Array) -> Array:
         beyond = w - mode[owner, None]
@@ -184,7 +207,7 @@ def _refine(log_density: Batched, start: Array, stop: Array, prior: ScalePrior) 
 
     kept: list[tuple[Array, ...]] = []
     for _ in range(MOST_SPLITS):
-        heights = log_density(owner, w := points(left, right))
+        heights = model.log_marginal(owner, w := points(left, right))
         top = heights.max(-1)
         broken[owner[~(top < np.inf)]] = True
         np.fmax.at(peak, owner, top)
@@ -193,14 +216,15 @@ def _refine(log_density: Batched, start: Array, stop: Array, prior: ScalePrior) 
         relative = tilted(owner, w, heights)
         seen, possible = _highest(relative)
         error = roughness(np.exp(relative - np.maximum(seen, 0)[:, None]))
-        wide = ((right - left) * abs(prior.power) > 2.5) & (seen > -12)
+        drift = model.drift(owner, w[:, [0, -1]])[:, 0]
+        wide = (((right - left) * abs(prior.power) > 2.5) | (drift > 4)) & (top > peak[owner] - 14)
         matters = (possible > -NEGLIGIBLE) & ~broken[owner]
         rough = matters & ((error > 3e-6) | wide | (possible > np.maximum(seen + 3, -15)))
         kept.append(tuple(part[matters & ~rough] for part in (owner, left, right, heights)))
         owner, left, right = split(owner[rough], left[rough], right[rough], 3)
         if not len(owner):
             break
-        broken |= np.bincount(owner, minlength=len(start)) > 300
+        broken |= np.bincount(owner, minlength=count) > 300
     broken[owner] = True
     owner, left, right, heights = map(np.concatenate, zip(*kept, strict=True))
     matters = (tilted(owner, points(left, right), heights).max(-1) > -NEGLIGIBLE) & ~broken[owner]

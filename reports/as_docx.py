@@ -30,7 +30,7 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formula import Formula, formula
+from calibrant.reports.formula import Formula, breakable
 from calibrant.reports.layout import PADDING, PORTRAIT, fit, plain_text, printable
 
 _SHORT_TABLE = 14  # rows, which are kept on one page
@@ -87,7 +87,7 @@ class _Writer:
                     self.paragraph(item, "List Bullet")
             case Equations(lines):
                 for math, note in lines:
-                    self.add(_paragraph(self.runs([math, "  ", note], 9), '<w:ind w:left="284"/>'))
+                    self.add(_paragraph(self.runs([math, "\u2003\u2003", note], 9), '<w:ind w:left="284"/>'))
             case Listing(text):
                 self.add(_paragraph(self.runs(Code(text), 8)))
             case Table():
@@ -163,7 +163,8 @@ class _Writer:
             look += "<w:b/>" * (bold or isinstance(span, Strong)) + _size(size)
             match span:
                 case Math(latex):
-                    pieces.append(f"<m:oMath>{_omml(formula(latex))}</m:oMath>")
+                    equations = (_m("oMath", _omml(each)) for each in breakable(latex))
+                    pieces.append(_run("\u200b", look).join(equations))
                 case Ref(key):
                     pieces.append(_run(self.labels[key], look))
                 case str(text) | Value(text) | Code(text) | Strong(text):
@@ -217,7 +218,7 @@ def _omml(tree: Formula) -> str:
             return _m("mr" if tree.tag == "mtr" else "e", inner)
         case "mrow":
             return inner
-    upright = _m("rPr", "<m:nor/>") * (tree.tag in ("mtext", "mspace") or tree.text in "()[]∣∶∑")
+    upright = _m("rPr", "<m:nor/>") * (tree.tag in ("mtext", "mspace") or tree.text in "()[],∣∶")
     return _m("r", f'{upright}<m:t xml:space="preserve">{escape(tree.text or " ")}</m:t>')
 
 

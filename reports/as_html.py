@@ -25,11 +25,10 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formula import Formula, formula
+from calibrant.reports.formula import Formula, breakable
 from calibrant.reports.layout import plain_text, printable
 
 LONG_TABLE = 40  # rows; on screen a longer table scrolls under its heading
-LINE_PIECE = 24  # characters of mathematics, after which a line may break
 
 
 def as_html(document: Document) -> bytes:
@@ -113,23 +112,8 @@ def _rich(rich: Rich, labels: Mapping[str, str]) -> str:
             case Ref(key):
                 pieces.append(f'<a href="#{key}">{labels[key]}</a>')
             case Math(latex):
-                pieces.append(_breakable(formula(latex)))
+                pieces.append("<wbr>".join(f"<math>{_mathml(each)}</math>" for each in breakable(latex)))
     return "".join(pieces)
-
-
-def _breakable(tree: Formula) -> str:
-    """Browsers do not break a line inside <math>, so a long one is written as several."""
-    pieces, length = [""], 0
-    for child in tree.children if tree.tag == "mrow" else [tree]:
-        if length > LINE_PIECE and child.tag == "mo" and child.text in "+∼=":
-            pieces.append("<mi></mi>")
-            length = 0
-        pieces[-1] += _mathml(child)
-        length += len(child.letters)
-        if length > LINE_PIECE and child.tag == "mo" and child.text == ",":
-            pieces.append("")
-            length = 0
-    return "<wbr>".join(f"<math>{piece}</math>" for piece in pieces)
 
 
 def _mathml(tree: Formula) -> str:

@@ -47,7 +47,7 @@ def png(chart: Chart) -> bytes:
     return _compile(page, "png", svg(chart))
 
 
-def _compile(source: bytes, format: Any, data: str) -> bytes:
+def _compile(source: Any, format: Any, data: str) -> bytes:
     fonts = [str(Path(matplotlib.get_data_path(), "fonts", "ttf"))]
     compiled = typst.compile(source, format=format, ppi=220, font_paths=fonts, sys_inputs={"data": data})
     assert isinstance(compiled, bytes)

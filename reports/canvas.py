@@ -1,6 +1,7 @@
 """Figures of a fixed width, laid out by arithmetic: matplotlib's own layout passes cost more than drawing."""
 
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ WIDTH = 6.7  # inches
 GUIDE: dict[str, Any] = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 COLOURS = ("#0b5d96", "#c8500a", "#00805f", "#a3488c", "#222222", "#9a7400", "#3b9ad0", "#777777")
 MARKERS = "os^Dv<>P"
-_CHARACTER, _LINE = 0.068, 0.14  # inches, at the type size below
+CHARACTER, _LINE = 0.068, 0.14  # inches, at the type size below
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
@@ -70,8 +71,8 @@ def series_style(position: int) -> dict[str, Any]:
 
 def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
     """Text wrapped or shortened to fit, which matplotlib will not read as mathematics."""
-    text = " ".join(printable(text).split())
-    room = max(int(inches / _CHARACTER * len(text) / max(width_of(text), 1)), 4)
+    text = re.sub(r"[ \t\n]+", " ", printable(text))
+    room = max(int(inches / CHARACTER * len(text) / max(width_of(text), 1)), 4)
     wrapped = textwrap.wrap(text, room)
     if len(wrapped) > lines:  # names often differ only at their ends
         rest = " ".join(wrapped[lines - 1 :])
@@ -86,19 +87,20 @@ def panels(
     legend: Mapping[str, Artist],
     row_names: Sequence[str] = (),
     row_height: float = 0.22,
+    across: int = 4,
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, on one vertical scale. With `row_names` that scale is a list, top to bottom."""
-    columns = len(titles) if len(titles) <= 4 else 3 if len(titles) in (5, 6, 9) else 4
+    columns = min(3 if len(titles) in (5, 6, 9) else len(titles), across)
     rows = math.ceil(len(titles) / columns)
     names = [label(name, 2.2) for name in row_names]
-    left = 0.2 + _CHARACTER * max(map(width_of, names)) if names else 0.8
+    left = 0.2 + CHARACTER * max(map(width_of, names)) if names else 0.8
     gap, right = 0.22, 0.2
     width = (WIDTH - left - right - gap * (columns - 1)) / columns
-    height = row_height * (len(names) + 0.5) if names else 1.9 if rows == 1 else 1.15
+    height = row_height * (len(names) + 0.5) if names else 1.9 if rows == 1 else 1.5 if rows == 2 else 1.15
     shown = ["\n".join(label(part, width + gap / 2, 2) for part in title.split("\n")[:2]) for title in titles]
     above = 0.12 + _LINE * max(len(title.splitlines()) for title in shown)
     keys = [label(key, 3) for key in legend]
-    per_line = int((WIDTH - 0.3) / (0.6 + _CHARACTER * max(map(width_of, keys), default=0))) or 1
+    per_line = int((WIDTH - 0.3) / (0.6 + CHARACTER * max(map(width_of, keys), default=0))) or 1
     top, step = 0.02 + 0.19 * math.ceil(len(keys) / per_line), above + height + 0.24
     total = top + rows * step + 0.24
 
@@ -109,7 +111,7 @@ def panels(
         corner = ((left + column * (width + gap)) / WIDTH, 1 - (top + row * step + above + height) / total)
         axes = made.add_axes((*corner, width / WIDTH, height / total), sharey=found[0] if found else None)
         axes.set_title(title)
-        for axis, bins in ((axes.xaxis, min(6, int(width / 0.42))), (axes.yaxis, 5)):
+        for axis, bins in ((axes.xaxis, min(6, int(width / 0.42))), (axes.yaxis, 6 if rows == 1 else 5)):
             axis.set_label_coords(0, 0)  # or matplotlib measures every tick label to place it
             axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(FuncFormatter(lambda value, _: plain(float(f"{value:.15f}"), 6)))

@@ -1,4 +1,4 @@
-"""Differences between analyses, and the study's contrasts and averages over scenarios."""
+"""Differences between analyses, and the study's contrasts and averages over scenarios{subject}."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +25,7 @@ def comparisons(
     ]
     frame = frame.dropna(subset="value")
     named = {what: True} if len(quantities) > 1 else {}
+    subject = f", for “{quantities[0]}”" if len(quantities) == 1 and "mean" not in headings else ""
     for number, (name, groups) in enumerate(
         grouped(combination_weights(view.results), lambda x: x.name).items(), 1
     ):
@@ -51,15 +52,21 @@ def comparisons(
                 f"{key}-combined-{number}", [title, words, caveat], records, _note(_rows(its), average)
             )
             yield from weights
+    firsts = dict(reversed(view.cells.keys()))
+    varies = len(set(firsts.values())) > 1
     between = _rows(frame[frame["scenario"] != ""])
     differences = grouped(between, lambda row: (row.quantity, row.scenario, row.analysis))
     records = [
-        dict.fromkeys(named, quantity) | view.where(scenario, analysis) | _figures(found, headings, True)
+        dict.fromkeys(named, quantity)
+        | view.where(scenario, analysis)
+        | {"Minus": firsts[scenario] * varies}
+        | _figures(found, headings, True)
         for (quantity, scenario, analysis), found in sorted(
             differences.items(), key=lambda x: quantities.index(x[0][0])
         )
     ]
-    caption = f"Each analysis minus “{view.analyses[0]}”, on the same data sets."
+    reference = "the first" if varies else f"“{view.analyses[0]}”"
+    caption = f"Each analysis minus {reference}, on the same data sets{subject}."
     yield from table(f"{key}-differences", caption, records, _note(between, False))
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from calibrant.reports.canvas import COLOURS, GUIDE, panels, series_style
+from calibrant.reports.canvas import CHARACTER, COLOURS, GUIDE, label, panels, series_style
 from calibrant.reports.document import Chart, Rich
 from calibrant.reports.view import Row, View, letters, spell
 
@@ -34,14 +34,12 @@ def across_grid(
         return []
     numeric = [name for name in view.varying if all(isinstance(x, float) for x in view.levels[name])]
     numeric.sort(key=lambda name: ((name == "n") == by_n, len(view.levels[name])), reverse=True)
-    points = _on_curves(view, rows, numeric[0]) if numeric else []
-    lines = grouped(points, lambda point: (point.panel, point.series))
-    joined = bool(points) and len({p.panel for p in points}) <= MOST_PANELS and len(lines) <= len(points) / 2
+    x = next((name for name in numeric if _readable(_on_curves(view, rows, name))), None)
     has_exact = any(math.isfinite(row.exact) for row in rows)
-    if joined:
-        how = f" against {letters(numeric[0])}. Bars are 95% Monte Carlo intervals"
+    if x:
+        how = f" against {letters(x)}. Bars are 95% Monte Carlo intervals"
         how += ", and solid lines join the exact values." if has_exact else "."
-        draw = partial(draw_curves, points, letters(numeric[0]), y, guides)
+        draw = partial(draw_curves, _on_curves(view, rows, x), letters(x), y, guides)
     elif len({(row.scenario, row.quantity) for row in rows}) <= MOST_ROWS:
         how = (
             ". Bars are 95% Monte Carlo intervals" + ", and upright ticks are exact values" * has_exact + "."
@@ -64,16 +62,16 @@ def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K
 def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float] = ()) -> Figure:
     by_panel = grouped(points, lambda point: point.panel)
     series = list(dict.fromkeys(point.series for point in points))
-    figure, found = panels(list(by_panel), x, y, _legend(series))
     levels = sorted({point.x for point in points})
-    span = levels[-1] - levels[0] or 1
-    logarithmic = (
-        len(levels) > 2 and levels[0] > 0 and min(np.diff(levels)) < span / 12 < levels[-1] - levels[-2]
+    crowded = (
+        len(levels) > 2 and min(np.diff(levels)) < (levels[-1] - levels[0]) / 12 < levels[-1] - levels[-2]
     )
-    place = np.log if logarithmic and levels[-1] >= 10 * levels[0] else np.asarray
+    logarithmic = bool(crowded) and 0 < 10 * levels[0] <= levels[-1]
+    figure, found = panels(list(by_panel), x + " (log scale)" * logarithmic, y, _legend(series))
+    place = np.log if logarithmic else np.asarray
     ends = place(levels)[[0, -1]]
     span = ends[1] - ends[0] or 1
-    ticks = _spaced(levels, list(place(levels)), span * 0.5 / (found[0].bbox.width / figure.dpi))
+    ticks = _spaced(found[0], list(map(spell, levels)), list(place(levels)), 1.2 * span)
     for axes, inside in zip(found, by_panel.values(), strict=True):
         for name, line in grouped(sorted(inside, key=lambda p: p.x), lambda point: point.series).items():
             style, rows = series_style(series.index(name)), [point.row for point in line]
@@ -84,7 +82,7 @@ def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float]
             _mark(axes, at, rows, style | {"linestyle": "" if np.isfinite(exact).all() else ":"})
         for guide in guides:
             axes.axhline(guide, **GUIDE)
-        axes.set_xticks(place(ticks), list(map(spell, ticks)))
+        axes.set_xticks(list(ticks), list(ticks.values()))
         axes.set_xlim(ends[0] - 0.1 * span, ends[1] + 0.1 * span)
     return figure
 
@@ -103,6 +101,12 @@ def _on_curves(view: View, rows: Sequence[Row], x: str) -> list[Point]:
         series = view.setting(row.scenario, within) if within else row.analysis
         points.append(Point(panel, series, view.level(row.scenario, x), row))
     return points
+
+
+def _readable(points: Sequence[Point]) -> bool:
+    """Whether the panels are few, and their lines have two points or more on average."""
+    lines = {(point.panel, point.series) for point in points}
+    return len({point.panel for point in points}) <= MOST_PANELS and len(lines) <= len(points) / 2
 
 
 def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
@@ -125,10 +129,12 @@ def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float])
 
 
 def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
-    names = sorted(view.varying, key=lambda name: -len(view.levels[name]))[:9]
+    names = sorted(view.varying, key=lambda name: -len(view.levels[name]))[:8]
     by_analysis = grouped(rows, lambda row: row.analysis)
     series = list(by_analysis)
-    figure, found = panels(list(map(letters, names)), "Level of the scenario value", y, _legend(series))
+    figure, found = panels(
+        list(map(letters, names)), "Level of the scenario value", y, _legend(series), across=2
+    )
     for axes, name in zip(found, names, strict=True):
         numeric = all(isinstance(level, float) for level in view.levels[name])
         levels = sorted(view.levels[name]) if numeric else view.levels[name]
@@ -139,9 +145,9 @@ def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
             _mark(axes, at, its, series_style(position) | {"linestyle": "", "markersize": 2}, bar=0.4)
         for guide in guides:
             axes.axhline(guide, **GUIDE)
-        ticks = _spaced(levels, range(len(levels)), len(levels) * 0.45 / (axes.bbox.width / figure.dpi))
-        words = [spell(level) if numeric else f"no. {rank[level] + 1}" for level in ticks]
-        axes.set_xticks([rank[level] for level in ticks], words)
+        words = [label(spell(level), 1) for level in levels]
+        ticks = _spaced(axes, words, range(len(levels)), len(levels))
+        axes.set_xticks(list(ticks), list(ticks.values()))
     return figure
 
 
@@ -149,15 +155,15 @@ def _mark(
     axes: Axes,
     at: np.ndarray,
     rows: Sequence[Row],
-    style: dict[str, object],
+    style: dict[str, Any],
     sideways: bool = False,
     bar: float = 1,
 ) -> None:
     """Values with their intervals. All the bars are one line, broken by NaN, which is quick to draw."""
     order = slice(None, None, -1 if sideways else 1)
     ends = np.ravel([(row.low, row.high, np.nan) for row in rows])
-    axes.add_line(Line2D(*(np.repeat(at, 3), ends)[order], color=style["color"], linewidth=bar))  # type: ignore[arg-type]
-    axes.plot(*(at, [row.value for row in rows])[order], **style)  # type: ignore[arg-type]
+    axes.add_line(Line2D(*(np.repeat(at, 3), ends)[order], color=style["color"], linewidth=bar))
+    axes.plot(*(at, [row.value for row in rows])[order], **style)
 
 
 def _legend(series: Sequence[str]) -> dict[str, Artist]:
@@ -170,11 +176,11 @@ def _dodge(series: Sequence[str], name: str) -> float:
     return (series.index(name) + 0.5) / len(series) - 0.5
 
 
-def _spaced[T](levels: Sequence[T], places: Sequence[float], gap: float) -> list[T]:
-    """The levels that can be labelled without two labels closer than `gap`."""
-    kept, last = [], -math.inf
-    for level, place in zip(levels, places, strict=True):
+def _spaced(axes: Axes, words: Sequence[str], places: Sequence[float], span: float) -> dict[float, str]:
+    """As many of the tick labels as do not touch, on an axis that is `span` long."""
+    gap = span * CHARACTER * (max(map(len, words)) + 1) / (axes.bbox.width / axes.figure.dpi)
+    kept, last = {}, -math.inf
+    for word, place in zip(words, places, strict=True):
         if place - last >= gap:
-            kept.append(level)
-            last = place
+            kept[place], last = word, place
     return kept

@@ -1,10 +1,10 @@
 """The document that every format is rendered from. A `str` in it is always plain text, never markup."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from calibrant.reports.numbers import plain, to_mcse, with_mcse
 
@@ -126,7 +126,7 @@ class Chart:
 type Block = Heading | Paragraph | Bullets | Equations | Listing | Table | Chart
 
 
-def table(key: str, caption: Rich, records: Iterable[dict[str | Math, Rich]], note: Rich = "") -> list[Table]:
+def table(key: str, caption: Rich, records: Iterable[Mapping[Any, Any]], note: Rich = "") -> list[Table]:
     """A table with a column for each key of `records`, less those with nothing in them; none without rows."""
     found = list(records)
     header = list(dict.fromkeys(name for record in found for name in record))

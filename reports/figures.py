@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +23,9 @@ def zip_plot(view: View) -> list[Chart]:
     worst = set(sorted(rows, key=lambda row: row.value)[:MOST_ZIPS])
     caption = (
         f"Intervals around the truth{f', for the {len(worst)} lowest coverages' * (len(worst) < len(rows))}. "
-        "Replicates are ranked by how far the interval is from missing the truth, and an even sample of them is "
-        "drawn. Those that miss are dark and lie at the top; with nominal coverage they begin at the dashed "
-        "line. Each title gives the coverage and its MCSE."
+        "Replicates are ranked by how far the interval is from missing the truth, and an even sample of "
+        "them is drawn. Those that miss are dark and lie at the top; with nominal coverage they begin at "
+        "the dashed line. Each title gives the coverage and its MCSE."
     )
     chosen = [row for row in rows if row in worst]
     return [Chart("coverage-figure", caption, partial(_draw_zips, view, chosen))] if rows else []
@@ -81,17 +82,17 @@ def _diagnostics(view: View, cells: Sequence[Cell]) -> pd.DataFrame:
 
 
 def _draw_sampler(view: View, fits: dict[str, pd.DataFrame]) -> Figure:
-    looks = {
+    looks: dict[str, dict[str, Any]] = {
         "converged": {"marker": "o", "color": COLOURS[0], "markersize": 2.5, "fillstyle": "none"},
         "not converged": {"marker": "x", "color": COLOURS[1], "markersize": 3.5},
     }
-    legend = {name: Line2D([], [], linestyle="", **look) for name, look in looks.items()}  # type: ignore[arg-type]
+    legend = {name: Line2D([], [], linestyle="", **look) for name, look in looks.items()}
     figure, found = panels(list(fits), "Effective sample size", "R-hat", dict(legend))
     for axes, (name, frame) in zip(found, fits.items(), strict=True):
         converged = frame["status"] == "ok"
         for drawn, look in zip((frame[converged], frame[~converged]), looks.values(), strict=True):
             size = drawn[["fit.ess_bulk", "fit.ess_tail"]].min(axis=1)
-            axes.plot(size, drawn["fit.rhat"], linestyle="", markeredgewidth=0.6, **look)  # type: ignore[arg-type]
+            axes.plot(size, drawn["fit.rhat"], linestyle="", markeredgewidth=0.6, **look)
         limits = view.study.analyses[name].convergence
         axes.axhline(limits.rhat, **GUIDE)
         axes.axvline(min(limits.ess_bulk, limits.ess_tail), **GUIDE)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from calibrant.diagnostics.montecarlo import multiplier
+from calibrant.diagnostics.montecarlo import at_most, multiplier
 from calibrant.reports.curves import grouped
 from calibrant.reports.document import Ref, Rich, Strong
 from calibrant.reports.numbers import count, percent, plain, to_mcse
@@ -59,10 +59,27 @@ def _bias(view: View) -> Iterator[Rich]:
             noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
             words = f"The {'largest ' * (len(rows) > 1)}bias is {figure}{share}. "
             if len(rows) > 1:
-                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of {len(rows):,} cases{allowing}."
+                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of {len(rows):,} "
+                words += f"cases{allowing}."
             else:
                 words += f"It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
         yield [lead, words, _see("bias")]
+
+
+def _contrasts(view: View) -> Iterator[Rich]:
+    frame = view.results.contrasts
+    frame = frame[(frame["measure"] == "bias") & (frame["subset"] == "all") & (frame["scenario"] == "")]
+    for number, (name, entry) in enumerate(view.study.combine.items(), 1):
+        its = frame[(frame["name"] == name) & (frame["note"] == "")].dropna(subset="z")
+        if entry.contrast and len(its):
+            row = its.loc[its["z"].abs().idxmax()]
+            group = view.in_words({by: row[by] for by in entry.by})
+            words = f"The {'clearest ' * (len(its) > 1)}difference in the "
+            words += f"{figure_name(view, row.quantity, 'bias')} is "
+            words += f"{stated(row, True)}{view.under(row.analysis)}{f' at {group}' * bool(group)}. That is "
+            noise = "beyond" if view.beyond_noise(row, len(its)) else "not clearly beyond"
+            words += f"{abs(row.z):.2f} MCSEs, which is {noise} Monte Carlo noise."
+            yield [Strong(f"Contrast “{name.replace('_', ' ')}”. "), words, _see(f"bias-combined-{number}")]
 
 
 def _unreliable(view: View) -> Iterator[Rich]:
@@ -74,7 +91,8 @@ def _unreliable(view: View) -> Iterator[Rich]:
                 if len(heavy) == 1
                 else f" in {len(heavy):,} of {len(rows):,} cases"
             )
-            words = f"The estimates or posteriors of {name} have so heavy a tail{where} that a mean may not exist. "
+            words = f"The estimates or posteriors of {name} have so heavy a tail{where} that a mean may not "
+            words += "exist. "
             words += "The bias there cannot be trusted, whatever its MCSE. Judge by the median, and consider "
             yield [
                 Strong("Unreliable means. "),
@@ -88,18 +106,18 @@ def _coverage(view: View) -> Iterator[Rich]:
     if not rows:
         return
     level = view.study.level
-    error = [math.sqrt(level * (1 - level) / row.used) for row in rows]
-    short = sum(
-        row.value < level
-        and view.beyond_noise(row._replace(value=row.value - level, mcse=max(row.mcse, se)), len(rows))
-        for row, se in zip(rows, error, strict=True)
+    short = sum(  # the binomial tail is exact for independent replicates; the interval allows for clusters
+        row.high < level and at_most(round(row.value * row.used), row.used, level) < 0.025 / len(rows)
+        for row in rows
     )
     lowest = _located(view, min(rows, key=lambda row: row.value), rows, named=False)
     words = f"The {'lowest ' * (len(rows) > 1)}coverage of the {plain(100 * level)}% intervals is {lowest}. "
-    if len(rows) > 1:
-        words += f"It falls short by more than Monte Carlo noise in {f'{short:,}' if short else 'none'} of the {len(rows):,} cases."
+    if len(rows) == 1:
+        words += f"That is {'' if short else 'not '}below the nominal level by more than Monte Carlo noise."
+    elif short:
+        words += f"Coverage falls short by more than Monte Carlo noise in {short:,} of {len(rows):,} cases."
     else:
-        words += f"It {'falls' if short else 'does not fall'} short by more than Monte Carlo noise."
+        words += f"No shortfall exceeds Monte Carlo noise, allowing for the {len(rows):,} examined."
     yield [Strong("Coverage. "), words, _see("coverage")]
 
 
@@ -115,7 +133,7 @@ def _rates(view: View) -> Iterator[Rich]:
             if len(kinds[kind]) == 1:
                 sentences.append(f"{subject} is {most}.")
             elif kind == TYPE_I_ERROR or low.value == high.value:
-                sentences.append(f"{subject} is at most {most}.")
+                sentences.append(f"{subject} reaches {most}.")
             else:
                 sentences.append(f"{subject} ranges from {least} to {most}.")
         yield [lead, " ".join(sentences), _see("rates")]
@@ -129,14 +147,16 @@ def _failures(view: View) -> Iterator[Rich]:
     words = tally(view)
     worst = min((view.get(cell, "converged", "rate") for cell in troubled), key=lambda row: row.value)
     if len(view.cells) > 1 and any(view.get(cell, "converged", "rate").value for cell in view.cells):
-        words += f" The worst case is {view.fits(worst.cell, *TROUBLE):,} of {worst.attempted:,}{view.place(*worst.cell)}."
+        words += f" The worst case is {view.fits(worst.cell, *TROUBLE):,} of "
+        words += f"{worst.attempted:,}{view.place(*worst.cell)}."
     causes = grouped((row for row in view.audit["cause"] if row.status != "ok"), lambda row: row.quantity)
     words += (
         f" The commonest cause is “{prose(max(causes, key=lambda x: sum(row.fits for row in causes[x])))}”."
     )
     if related := [row for row in view.audit["dependence"] if depends(view, row)]:
         row = max(related, key=lambda row: abs(row.value) / (row.mcse or 1))
-        words += f" Troubled fits differ from the others in the {compared(row)}{view.place(row.scenario, row.analysis)}"
+        words += " Troubled fits differ from the others in the "
+        words += f"{compared(row)}{view.place(row.scenario, row.analysis)}"
         words += ", so leaving them out would change the question."
     moved = [
         (abs(kept.value - row.value) / row.mcse, row, kept)
@@ -160,7 +180,8 @@ def _reversals(view: View) -> Iterator[Rich]:
                 for row in rows
             ]
         )
-        words = f"The {figure_name(view, rows[0].quantity, rows[0].measure)}{view.under(rows[0].analysis)} reverses "
+        words = f"The {figure_name(view, rows[0].quantity, rows[0].measure)}{view.under(rows[0].analysis)} "
+        words += "reverses "
         words += f"abruptly{f' where {others}' * bool(others)}: it is {steps}. "
         words += f"The grid has {len(found):,} such reversals. " * (len(found) > 1)
         yield [
@@ -211,15 +232,19 @@ def _more_replicates(view: View) -> Iterator[Rich]:
             )
     every = [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
     doubtful = [
-        row for row in every
-        if math.isnan(row.exact) and row.mcse > 0 and row.low * row.high > 0 and not view.beyond_noise(row, len(every))
-    ]  # fmt: skip
+        row
+        for row in every
+        if math.isnan(row.exact)
+        and row.mcse > 0
+        and view.beyond_noise(row, 1)
+        and not view.beyond_noise(row, len(every))
+    ]
     if doubtful:
         row = max(doubtful, key=lambda row: abs(row.value) / row.mcse)
         wanted = abs(row.value) / (multiplier(math.inf, 0.025 / len(every)) + multiplier(math.inf, 0.1))
         words.append(
-            f"The {figure_name(view, row.quantity, 'bias')}{view.place(*row.cell)}, {stated(row)}, is suggestive "
-            f"but may be noise; if it is real, {_needed(row, wanted)} would show it."
+            f"The {figure_name(view, row.quantity, 'bias')}{view.place(*row.cell)}, {stated(row)}, is "
+            f"suggestive but may be noise; if it is real, {_needed(row, wanted)} would show it."
         )
     if every and (fewest := min(every, key=lambda row: row.used)).used < 100:
         words.append(
@@ -260,6 +285,7 @@ def _see(key: str) -> Rich:
 FINDINGS: list[Callable[[View], Iterator[Rich]]] = [
     _errors,
     _bias,
+    _contrasts,
     _unreliable,
     _coverage,
     _rates,

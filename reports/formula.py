@@ -9,6 +9,7 @@ from latex2mathml.converter import convert_to_element
 
 from calibrant.study.latex import ESCAPES
 
+LINE_PIECE = 20  # characters, after which a line may break
 _ESCAPED = "|".join(map(re.escape, ESCAPES.values()))
 _UNESCAPED = {escaped: character for character, escaped in ESCAPES.items()}
 _WORDS = re.compile(rf"\\(?:text|mathrm)\{{((?:{_ESCAPED}|[^{{}}\\])*)\}}")
@@ -40,6 +41,21 @@ def formula(latex: str) -> Formula:
         return rf"\text{{{len(words) - 1}}}"
 
     return _tree(convert_to_element(_WORDS.sub(set_aside, latex))[0], words)
+
+
+def breakable(latex: str) -> list[Formula]:
+    """A long formula in pieces, since neither browsers nor LibreOffice break a line inside one."""
+    tree = formula(latex)
+    pieces: list[list[Formula]] = [[]]
+    for child in tree.children if tree.tag == "mrow" else [tree]:
+        piece = pieces[-1]
+        if sum(len(each.letters) for each in piece) > LINE_PIECE:
+            if child == Formula("mo", "+"):
+                pieces.append([Formula("mtext")])  # so that the sign keeps the spacing of a sum
+            elif piece[-1] == Formula("mo", ",") or (child.tag == "mspace" and piece[-1].tag == "mtext"):
+                pieces.append([])
+        pieces[-1].append(child)
+    return [Formula("mrow", "", tuple(piece)) for piece in pieces]
 
 
 def _tree(element: Element, words: list[str]) -> Formula:

@@ -56,7 +56,9 @@ def as_text(table: Table, labels: Mapping[str, str]) -> str:
     rows = [[plain_text(cell, labels) for cell in row] for row in [table.header, *table.rows]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
-    lines = ["  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)) for row in rows]
+    lines = [
+        "  ".join(pad(x, width) for pad, x, width in zip(pads, row, widths, strict=True)) for row in rows
+    ]
     return printable("\n".join([plain_text(table.caption, labels), *lines]))
 
 
@@ -79,7 +81,8 @@ def fit(table: Table, labels: Mapping[str, str]) -> Fit:
 def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, float]:
     """The least and the most characters that a column can use. A heading is bold, and happy to wrap."""
     heading, *cells = [plain_text(cell, labels) for cell in column]
-    least = most = min(1.15 * max(map(width_of, heading.split()), default=1), LONG_WORD)
+    bold = (1.1 * width_of(word) + 0.4 * sum(map(str.isupper, word)) for word in heading.split())
+    least = most = min(max(bold, default=1), LONG_WORD)
     for cell, text in zip(column[1:], cells, strict=True):
         width = width_of(text) * (1.15 if isinstance(cell, Math) else 1)
         longest_word = width if isinstance(cell, Math) else max(map(width_of, text.split()), default=0)

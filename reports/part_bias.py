@@ -19,6 +19,7 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.figures import zip_plot
 from calibrant.reports.numbers import plain
+from calibrant.reports.part_failures import TROUBLE
 from calibrant.reports.tables import measures_table, notes
 from calibrant.reports.view import Columns, Row, View, exact, is_unreliable, shown, stem
 from calibrant.reports.words import estimator, joined, subset
@@ -91,9 +92,15 @@ def _bias_table(view: View) -> Iterator[Block]:
         for words, names in by_estimator.items()
     ]
     note = f"{notes(rows)} The estimator is {'; '.join(estimators)}. "
-    note += "Fits that did not converge are among the replicates used; failed fits are not."
-    if any(math.isfinite(each["Engine error"].number) for each in records):  # type: ignore[union-attr]
-        note += " Engine error is the mean of the fast engine's estimate minus that of NUTS on the same data sets."
+    if any(view.fits(cell, *TROUBLE) for cell in view.cells):
+        note += (
+            "The replicates used are all that gave an estimate"
+            + ", converged or not" * (not view.imported)
+            + "."
+        )
+    if any(view.cells[scenario, analysis].engine != "nuts" for scenario, analysis, _ in audits):
+        note += " Engine error is the mean of the fast engine's estimate minus that of NUTS on the same "
+        note += "data sets."
     size = sizes.pop() if len(sizes) == 1 else None
     caption = ["Bias of ", view.naming(view.estimands), f", with {size:,} participants." if size else "."]
     yield from table("bias", caption, records, note)

@@ -36,8 +36,9 @@ def conclusions(view: View) -> Iterator[Block]:
     )
     analyses = joined([f"“{name}”" for name in view.analyses])
     yield Paragraph(
-        f"This appendix reports on the {'analysis' if len(view.analyses) == 1 else 'analyses'} {analyses}, from "
-        f"{each} in {'one scenario' if len(view.scenarios) == 1 else f'each of {len(view.scenarios):,} scenarios'}. "
+        f"This appendix reports on the {'analysis' if len(view.analyses) == 1 else 'analyses'} {analyses}, "
+        f"from {each} in "
+        f"{'one scenario' if len(view.scenarios) == 1 else f'each of {len(view.scenarios):,} scenarios'}. "
         "MCSE is the Monte Carlo standard error: the noise that a finite simulation leaves in a figure."
     )
     by_number = grouped(view.results.requirements.itertuples(), lambda row: row.requirement)
@@ -86,22 +87,21 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
     words += [" where ", Math(condition(requirement.where))] if requirement.where else []
     if len(rows) > 1:
         states = {"holds": "met", "fails": "not met", "inconclusive": "undecided"}
-        tally = joined([f"{states[name]} in {len(its):,}" for name, its in by_verdict.items()])
-        words += [f". Of {len(rows):,} cases it is {tally}. At worst it"]
-    else:
-        words += [". It"]
-    valued = math.isfinite(row.value) or math.isfinite(row.exact)
-    words += [
-        f" is {stated(row, True)}" if valued else " has no value",
-        view.place(row.scenario, row.analysis),
-    ]
+        counts = {states[name]: len(by_verdict[name]) for name in _VERDICTS if name in by_verdict}
+        tally = joined([f"{state} in {count(x) if x < len(rows) else 'each'}" for state, x in counts.items()])
+        words += [f". That is {tally} of the {len(rows):,} cases"]
+    if math.isfinite(row.value) or math.isfinite(row.exact):
+        words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True)}"]
+        words += [view.place(row.scenario, row.analysis)]
     words += [" (", Ref("requirements"), ")."]
     if verdict == "inconclusive":
-        needed = [each.replicates_needed for each in by_verdict[verdict] if each.replicates_needed > 0]
-        words += [
-            f" About {count(float(f'{max(needed):.1e}'))} replicates would settle it." if needed else ""
-        ]
-        words += [f" {capital(prose(row.note))}." * bool(row.note)]
+        unsettled = [each for each in by_verdict[verdict] if math.isnan(each.replicates_needed)]
+        if unsettled:
+            where = view.place(unsettled[0].scenario, unsettled[0].analysis)
+            words += [f" {capital(f'{where}, '.lstrip(', ') + prose(unsettled[0].note))}."]
+        else:
+            needed = max(each.replicates_needed for each in by_verdict[verdict])
+            words += [f" About {count(float(f'{needed:.1e}'))} replicates would settle it."]
     return words
 
 
@@ -115,7 +115,7 @@ def _excess(row: Any) -> float:
 
 def _subject(view: View, row: Any) -> str:
     among = f" in the subset “{subset(row.subset)}”" * (row.subset != "all")
-    return figure_name(view, row.quantity, row.measure) + among
+    return f"{figure_name(view, row.quantity, row.measure)}{among}"
 
 
 def _limits(row: Any) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from calibrant.reports.curves import grouped
-from calibrant.reports.document import Block, Code, Paragraph, Ref, section, simulated, table, whole
+from calibrant.reports.document import Block, Code, Paragraph, Ref, Rich, section, simulated, table, whole
 from calibrant.reports.figures import sampler_plot
 from calibrant.reports.numbers import count, percent
 from calibrant.reports.tables import MCSE_NOTE, notes
@@ -30,7 +30,7 @@ _COMPARED = {
 
 
 def failures(view: View) -> Iterator[Block]:
-    log = [" Each is listed, with its reason, in ", Code("convergence.csv"), "."]
+    log: Rich = [" Each is listed, with its reason, in ", Code("convergence.csv"), "."]
     troubled = [cell for cell in view.cells if view.fits(cell, *EVENTS)]
     kept = " No replicate was dropped or redrawn." * (not view.imported)
     yield Paragraph([tally(view), log if any(view.fits(cell, *TROUBLE) for cell in troubled) else "", kept])
@@ -68,18 +68,17 @@ def compared(row: Any) -> str:
 
 
 def _counts(view: View, cells: list[Cell]) -> Iterator[Block]:
-    events = [
-        event for event in EVENTS if event in TROUBLE[:2] or any(view.fits(cell, event) for cell in cells)
-    ]
+    events = [event for event in EVENTS if event == "failed" or any(view.fits(cell, event) for cell in cells)]
     rates = [view.get(cell, "converged", "rate") for cell in cells]
     records = (
         view.where(*cell)
         | {"Attempted": whole(view.scenarios[cell[0]].replicates)}
         | {EVENTS[event]: whole(view.fits(cell, event)) for event in events}
-        | {"Share converged": shown(rate)}
+        | {"Share with an estimate" if view.imported else "Share converged": shown(rate)}
         for cell, rate in zip(cells, rates, strict=True)
     )
-    note = notes(rates) + " A failed fit gives no estimate; one that did not converge does, and is kept."
+    note = notes(rates) + " A failed fit gives no estimate."
+    note += " One that did not converge does, and is kept." * ("not_converged" in events)
     note += " A borderline fit has a decision within the engine's own error of its threshold." * (
         "borderline" in events
     )
@@ -113,9 +112,11 @@ def _dependence(view: View) -> Iterator[Block]:
         return
     yield Paragraph(
         [
-            "If trouble is related to the data, an average over the other fits describes a selected set of trials. ",
+            "If trouble is related to the data, an average over the other fits describes a selected set of "
+            "trials. ",
             Ref("dependence"),
-            f" shows the clearest of the {count(len(rows), 'comparison')} made, for each row of results; all are in ",
+            f" shows the clearest of the {count(len(rows), 'comparison')} made, for each row of results; "
+            "all are in ",
             Code("failures.csv"),
             ".",
         ]
@@ -158,7 +159,8 @@ def _sensitivity(view: View) -> Iterator[Block]:
         low, high = (bounds.get((*row.cell, row.quantity, f"{row.measure}_{end}")) for end in ("low", "high"))
         if low and high and math.isfinite(row.value):
             ends = [shown(end._replace(measure=row.measure)) for end in (low, high)]
-            record = about | {"As reported": shown(row), "Lowest": ends[0], "Highest": ends[1]}
+            record = about | {"As reported": shown(row), "Used": whole(row.used)}
+            record |= {"Lowest": ends[0], "Highest": ends[1]}
             extremes.append(record | {"In doubt": whole(low.fits), "Attempted": whole(low.attempted)})
     yield from table(
         "converged", "Each figure among all fits, and among those that converged.", subsets, MCSE_NOTE

@@ -29,10 +29,8 @@ _FORMULAS: dict[str, tuple[str, str, Rich]] = {
 
 def methods(view: View) -> Iterator[Block]:
     yield from section("Measures", _measures(view))
-    if not view.imported:
-        yield from section(
-            "Replicates and random numbers", [Paragraph(_replicates(view)), Paragraph(_random(view))]
-        )
+    paragraphs = [_random(view)] if view.imported else [_replicates(view), _random(view)]
+    yield from section("Replicates and random numbers", map(Paragraph, paragraphs))
     yield from section("Computing the posteriors", _engines(view))
     yield Heading("Reproducing these results")
     manifest = view.manifest
@@ -52,8 +50,8 @@ def limits(view: View) -> Iterator[Block]:
     items = [
         f"These results hold for {'this one scenario' if total == 1 else f'these {total:,} scenarios'} only. "
         "They do not show what happens at other values, or that real data will arise in this way.",
-        "Monte Carlo errors measure only the noise of a finite simulation. More replicates make a figure more "
-        "precise; they do not make an analysis better.",
+        "Monte Carlo errors measure only the noise of a finite simulation. More replicates make a figure "
+        "more precise; they do not make an analysis better.",
         "A diagnostic that stays quiet does not prove a model right.",
     ]
     if view.imported:
@@ -62,8 +60,8 @@ def limits(view: View) -> Iterator[Block]:
         )
     yield Bullets(items)
     yield Paragraph(
-        "This appendix is organised after the FDA's guidance on Bayesian device trials (2010) and on adaptive "
-        "designs (2019), and ICH E20 and E9(R1). That is not a claim of compliance with them."
+        "This appendix is organised after the FDA's guidance on Bayesian device trials (2010) and on "
+        "adaptive designs (2019), and ICH E20 and E9(R1). That is not a claim of compliance with them."
     )
 
 
@@ -89,7 +87,7 @@ def _measures(view: View) -> Iterator[Block]:
         " A 95% Monte Carlo interval is Wilson's for a rate, lies between order statistics for a quantile, "
     ]
     words += ["and otherwise follows from the MCSE and Student's t. Digits stop at the MCSE's second."]
-    if view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.cells))).schema.names:
+    if _units(view) != "Replicates":
         words += [" Replicates in one cluster are dependent, so each MCSE is computed from the sums within "]
         words += ["clusters, in place of the formulas below."]
     yield Paragraph(words)
@@ -98,7 +96,7 @@ def _measures(view: View) -> Iterator[Block]:
         for key, (name, definition, error) in _FORMULAS.items()
         if key in present
     )
-    yield from table("formulas", "The measures and their Monte Carlo errors.", records)  # type: ignore[arg-type]
+    yield from table("formulas", "The measures and their Monte Carlo errors.", records)
 
 
 def _replicates(view: View) -> str:
@@ -120,15 +118,15 @@ def _replicates(view: View) -> str:
     bias = f"the MCSE of a bias is {plain(100 / math.sqrt(fewest), 2)}% of the estimator's own spread, and "
     return (
         f"Each scenario has {ran}, a number set by the study's author. If every fit gives an answer, "
-        f"{bias * bool(view.estimands)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} when "
-        f"it is near 0.025, and never more than {plain(0.5 / math.sqrt(fewest), 2)}."
+        f"{bias * bool(view.estimands)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} "
+        f"when it is near 0.025, and never more than {plain(0.5 / math.sqrt(fewest), 2)}."
     )
 
 
 def _random(view: View) -> str:
     words = (
         f"The seed is {view.manifest.seed}. " * (view.manifest.seed is not None)
-        + "Replicates are independent."
+        + f"{_units(view)} are {'taken to be ' * view.imported}independent."
     )
     if len(view.scenarios) > 1 and view.manifest.random_numbers == "common":
         words += " Scenarios share their random numbers, so comparisons between them use paired differences."
@@ -137,6 +135,14 @@ def _random(view: View) -> str:
     if len(view.analyses) > 1:
         words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
     return words
+
+
+def _units(view: View) -> str:
+    """What the independent units of the simulation are."""
+    clustered = (
+        view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.cells))).schema.names
+    )
+    return "Clusters of replicates" if clustered else "Replicates"
 
 
 def _engines(view: View) -> Iterator[Block]:
@@ -158,16 +164,16 @@ def _sampler(view: View, name: str) -> str:
     spec = view.study.analyses[name]
     default = Sampler.model_validate({"retry": [{"target_accept": 0.99}]})
     first, *retries = (
-        f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target acceptance of "
-        f"{each.target_accept}"
+        f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target "
+        f"acceptance of {each.target_accept}"
         for each in (spec.sampler or default).attempts()
     )
     limit = spec.convergence
     again = f" A fit that does not is tried again with {', then '.join(retries)}." if retries else ""
     return (
-        f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size is at "
-        f"least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI is at least "
-        f"{limit.bfmi}, and it has {_allowed(limit.divergences, 'divergence')} and "
+        f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size "
+        f"is at least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI "
+        f"is at least {limit.bfmi}, and it has {_allowed(limit.divergences, 'divergence')} and "
         f"{_allowed(limit.tree_depth_hits, 'draw')} at the maximum tree depth.{again}"
     )
 

@@ -34,11 +34,13 @@ def agreement(view: View) -> str:
     if wrong := view.disagreements:
         first = wrong[0]
         return (
-            f"{len(wrong):,} of the {count(len(rows), 'figure')} with an exact value differ from it by more than "
-            f"chance allows, among them the {figure_name(view, first.quantity, first.measure)}"
-            f"{view.place(*first.cell)}. This points to an error, and these results should not be relied on."
+            f"{len(wrong):,} of the {count(len(rows), 'figure')} with an exact value differ from it by more "
+            "than chance allows, among them the "
+            f"{figure_name(view, first.quantity, first.measure)}{view.place(*first.cell)}. This points to "
+            "an error, and these results should not be relied on."
         )
-    return f"An exact value is known for {count(len(rows), 'figure')}, and the simulation agrees with it in each."
+    every = f"all {len(rows):,} comparisons" if len(rows) > 1 else "the one comparison"
+    return f"The simulation agrees with the exact value, to within chance, in {every}."
 
 
 def _preflight(view: View) -> Iterator[Block]:
@@ -46,8 +48,8 @@ def _preflight(view: View) -> Iterator[Block]:
     by_check = grouped(records, lambda each: each["check"])
     leads = {
         "definition": "Each stated truth was compared with its definition in the generated population",
-        "limit": "Each analysis was run on one very large trial, which separates a wrong estimand, scale or sign "
-        "from finite-sample bias, and its estimate was compared with the truth",
+        "limit": "To separate a wrong estimand, scale or sign from finite-sample bias, each analysis's "
+        "estimate in one very large trial was compared with the truth",
     }
     for check, its in by_check.items():
         agree = sum(each["verdict"] == "agrees" for each in its)
@@ -61,7 +63,7 @@ def _preflight(view: View) -> Iterator[Block]:
         {"Check": _CHECKS[each["check"]], "Estimand": each["quantity"] * (len(view.estimands) > 1)}
         | view.where(each["scenario"], each["analysis"])
         | {"Truth": known(each["truth"]), "Found": _with_error(each, "value", "error")}
-        | {"Result": _VERDICTS.get(each["verdict"], each["verdict"])}
+        | {"Result": _VERDICTS.get(each["verdict"]) or each["verdict"]}
         for its in by_check.values()
         for each in its
         if not (many and each["verdict"] == "agrees")
@@ -75,7 +77,7 @@ def _against_exact(view: View) -> Iterator[Block]:
         return
     yield Paragraph([agreement(view), " ", Ref("exact"), " shows the widest gap for each kind of figure."])
     kinds = grouped(rows, lambda row: (row.measure, row.quantity.partition("[")[0].partition("@")[:2]))
-    widest = [(max(its, key=_gap), len(its)) for its in kinds.values()]
+    widest: list[tuple[Row, float]] = [(max(its, key=_gap), len(its)) for its in kinds.values()]
     widest += [(row, math.nan) for row in view.disagreements if row not in dict(widest)]
     records = (
         {"Figure": capital(figure_name(view, row.quantity, row.measure)), "Compared": whole(compared)}
@@ -98,9 +100,10 @@ def _gap(row: Row) -> float:
 def _densities(view: View) -> Iterator[Block]:
     if records := view.records("densities"):
         yield Paragraph(
-            "The conjugate engine's log posterior density must equal the PyMC model's, up to a constant. They "
-            f"were compared on {count(sum(each['replicates'] for each in records), 'simulated trial')}, and the "
-            f"largest discrepancy was {plain(max(each['discrepancy'] for each in records), 2)}."
+            "The conjugate engine's log posterior density must equal the PyMC model's, up to a constant. "
+            "They were compared on "
+            f"{count(sum(each['replicates'] for each in records), 'simulated trial')}, and the largest "
+            f"discrepancy was {plain(max(each['discrepancy'] for each in records), 2)}."
         )
 
 
@@ -118,8 +121,8 @@ def _audits(view: View) -> Iterator[Block]:
     if passed_on := escalated(view):
         total = sum(view.scenarios[scenario].replicates for scenario, _ in passed_on)
         yield Paragraph(
-            "Every importance-sampling fit was checked by its Pareto k and effective sample size, and went to "
-            f"NUTS if it failed. That happened to {sum(passed_on.values()):,} of {count(total, 'fit')}."
+            "Every importance-sampling fit was checked by its Pareto k and effective sample size, and went "
+            f"to NUTS if it failed. That happened to {sum(passed_on.values()):,} of {count(total, 'fit')}."
         )
     records = []
     for each in view.records("audits"):
@@ -137,9 +140,9 @@ def _audits(view: View) -> Iterator[Block]:
             }
         )
     note = (
-        "Engine error is the mean of the fast engine's estimate minus that of NUTS on the same data sets, with "
-        "its standard error. The worst fit is the largest single difference, in its own errors. A pilot comes "
-        "before the run and an audit after it."
+        "Engine error is the mean of the fast engine's estimate minus that of NUTS on the same data sets, "
+        "with its standard error. The worst fit is the largest single difference, in its own errors. A "
+        "pilot comes before the run and an audit after it."
     )
     yield from table("audits", "The fast engine against NUTS.", records, note)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from calibrant.reports.document import Block, Rich, table, whole
-from calibrant.reports.view import UNRELIABLE, Columns, View, is_unreliable, shown
+from calibrant.reports.view import UNRELIABLE, Columns, View, exact, is_unreliable, shown
 
 MCSE_NOTE = "Monte Carlo standard errors are in brackets."
 BOUND_NOTE = " A rate of 0 or 1 shows the end of its 95% Monte Carlo interval instead."
@@ -19,7 +19,7 @@ def measures_table(
     headings: Mapping[str, str],
     note: str = "",
 ) -> list[Block]:
-    """A column for each measure. One whose denominator differs from the first's has its own beside it."""
+    """A column for each measure, and the first's exact value. A denominator that differs has its own."""
     firsts = list(view.each(quantities, next(iter(headings))))
     grid = [[view.get(row.cell, row.quantity, name) for name in headings] for row in firsts]
     grid = [rows for rows in grid if any(math.isfinite(row.value) for row in rows)]
@@ -29,6 +29,7 @@ def measures_table(
         record: Columns = view.about(rows[0], quantities) | {"Replicates used": whole(rows[0].used)}
         for row, heading in zip(rows, headings.values(), strict=True):
             record[heading] = shown(row)
+            record |= {f"{heading}: exact": exact(row)} if row is rows[0] else {}
             record |= {f"{heading}: replicates": whole(row.used)} if row.measure in own else {}
         records.append(record)
     return [*table(key, caption, records, notes([row for rows in grid for row in rows]) + note)]

@@ -21,7 +21,7 @@ from calibrant.study.latex import symbol
 type Cell = tuple[str, str]  # a scenario and an analysis
 type Columns = dict[str | Math, Rich]
 
-MOST_VALUE_COLUMNS = 3  # with more varying values, a table names a scenario by its number
+MOST_VALUE_COLUMNS = 5  # with more varying values, a table names a scenario by its number
 UNRELIABLE = "†"
 
 
@@ -145,7 +145,7 @@ class View:
 
     def trouble(self, cell: Cell) -> Columns:
         """The columns that stand beside every bias and every rate."""
-        unsettled = self.fits(cell, "not_converged", "separated")
+        unsettled = math.nan if self.imported else self.fits(cell, "not_converged", "separated")
         return {"Failed": whole(self.fits(cell, "failed")), "Not converged": whole(unsettled)}
 
     @cached_property
@@ -207,7 +207,9 @@ class View:
         """A scenario in words, or only these of its values."""
         if names is None and self.named:
             return scenario
-        levels = {name: self.level(scenario, name) for name in (self.varying if names is None else names)}
+        return self.in_words({x: self.level(scenario, x) for x in (self.varying if names is None else names)})
+
+    def in_words(self, levels: Mapping[str, Any]) -> str:
         return ", ".join(
             f"{letters(name)}\u00a0=\u00a0{spell(level)}"
             for name, level in levels.items()
@@ -261,7 +263,7 @@ def is_unreliable(row: Any) -> bool:
 
 
 def shown(row: Any) -> Value:
-    """A figure with its MCSE. A rate of 0 or 1 has no MCSE to speak of, so it shows its interval's far end."""
+    """A figure with its MCSE. A rate of 0 or 1 has an MCSE of 0, so it shows its interval's far end."""
     if row.measure == "rate" or row.measure.endswith("coverage"):
         if row.value == 0 and row.high > 0:
             return Value(f"0 (<\u00a0{plain(row.high, 2)})", 0.0, row.mcse)

@@ -163,7 +163,7 @@ def _distribution(call: Call) -> str:
     lower, upper = call.keyword("lower"), call.keyword("upper")
     if lower or upper:
         ends = (latex(lower) if lower else r"-\infty", latex(upper) if upper else r"\infty")
-        shown += r"\;\text{truncated to}\;" + _bracket(", ".join(ends), "[]")
+        shown += r"\;\text{truncated to}\;" + _bracket(", ".join(ends), "(["[bool(lower)] + ")]"[bool(upper)])
     return shown
 
 

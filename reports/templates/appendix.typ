@@ -60,9 +60,9 @@
   else if it.kind == "Chart" [#figure(image(bytes(it.svg), width: 100%), caption: rich(it.caption))#label(it.key)]
   else {
     set par(justify: false)
-    show math.frac: it => { set text(1.2em); it }
+    
     show math.equation: set text(top-edge: "bounds", bottom-edge: "bounds")
-    let cells = it.lines.map(((line, note)) => (rich(line), text(8.5pt, soft, rich(note)))).flatten()
+    let cells = it.lines.map(((line, note)) => (math.equation(math.display(formula(line.first().tree))), text(8.5pt, soft, rich(note)))).flatten()
     pad(left: 1.2em, grid(columns: (2.4fr, 1fr), column-gutter: 1em, row-gutter: 0.75em, align: horizon, ..cells))
   }
 }
@@ -92,7 +92,7 @@
   heading(part.title)
   for it in part.blocks { shown(it) }
   if position == 0 {
-    block(breakable: false, outline(title: [Contents], depth: 1))
+    block(breakable: false, above: 2em, outline(title: [Contents], depth: 1))
     pagebreak(weak: true)
   }
 }

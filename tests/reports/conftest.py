@@ -1,4 +1,4 @@
-"""Stored runs whose estimates are drawn directly, so that each test can plant what the appendix should find."""
+"""Stored runs whose estimates are drawn directly, so that a test can plant what should be found."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,0 +1,171 @@
+"""The first page says what was planted in the results, and nothing that was not."""
+
+import re
+
+import numpy as np
+import pytest
+
+from calibrant.reports.appendix import build
+from calibrant.reports.as_parts import as_frame
+from calibrant.reports.document import Bullets, Heading, Table
+from calibrant.reports.layout import plain_text
+
+MODEL = {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}
+
+
+def first_page(results):
+    document = build(results)
+    items = [x for block in document.parts[0].blocks if isinstance(block, Bullets) for x in block.items]
+    return "\n".join(plain_text(item, document.labels) for item in items).replace("\u00a0", " ")
+
+
+def frame(results, key):
+    document = build(results)
+    return as_frame(next(table for table in document.every(Table) if table.key == key), document.labels)
+
+
+def fail(columns, failed, reason="no events: none in the control arm"):
+    columns["status"], columns["reason"] = np.where(failed, "failed", "ok"), np.where(failed, reason, "")
+    for name in ("effect.estimate", "effect.low", "effect.high", "success"):
+        columns[name] = np.ma.array(columns[name], mask=failed)
+
+
+def test_noise_over_a_large_grid_is_not_called_bias(planted):
+    grid = {"n": [50, 100, 200, 400], "tau": list(np.arange(15) / 5)}
+    results = planted({"scenarios": grid, "replicates": 200})
+    bias = results.summary.query("measure == 'bias'")
+    assert (abs(bias.value) > 2 * bias.mcse).any()
+    page = first_page(results)
+    assert "No bias exceeds Monte Carlo noise, allowing for the 60 examined" in page
+    assert "No shortfall exceeds" in page
+    assert "Reversal" not in page
+
+
+def test_the_largest_bias_is_found_and_quoted_from_the_summary(planted):
+    combine = {"larger_trial": {"contrast": "(n == 400) - (n == 100)", "by": "tau"}}
+    results = planted({"combine": combine}, bias=lambda values: -40 * values["tau"] / values["n"])
+    row = results.summary.query("measure == 'bias' and n == 100 and tau == 1.5").iloc[0]
+    page = first_page(results)
+    assert f"−{-row.value:.3f} mmHg (MCSE {row.mcse:.3f}; 2,000 replicates) at n = 100, τ = 1.5" in page
+    assert "exceeds Monte Carlo noise in 2 of 4 cases" in page
+    assert re.search(r"Contrast “larger trial”.* at τ = 1.5\. .* which is beyond", page)
+    assert (
+        frame(results, "bias")["Bias MCSE"].tolist()
+        == results.summary.query("measure == 'bias'").mcse.tolist()
+    )
+
+
+def test_a_rule_that_collapses_in_an_extreme_scenario_is_a_reversal(planted):
+    def collapse(columns, values, *_):
+        columns["success"] = columns["success"] & (values["tau"] < 9)
+
+    page = first_page(planted({"scenarios": {"n": 100, "tau": [0, 1, 2, 4, 9]}}, alter=collapse))
+    assert re.search(r"Reversal\. The rate of “success” reverses abruptly.* 0 \(.*\) at τ = 9", page)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"success": "P(effect > 0) > 0.975"}, ["type I error", "power"]),
+        ({"success": "P(effect < 1.5) > 0.975"}, ["power", "type I error"]),
+        ({"success": "low(effect) > 2"}, ["type I error", "type I error"]),
+        ({"success": "P(effect > 0) > 0.1"}, None),
+        ({"success": "P(effect > 0) > 0.975 and estimate(effect) > 1"}, None),
+        ({"futility": "P(effect < 1) > 0.9"}, None),
+    ],
+)
+def test_a_rate_is_a_type_i_error_only_where_that_is_clear(planted, rule, expected):
+    results = planted({"decisions": rule, "scenarios": {"n": 100, "tau": [0, 1.5]}, "replicates": 50})
+    assert (list(found["Reading"]) if "Reading" in (found := frame(results, "rates")) else None) == expected
+    assert ("type I error" in first_page(results)) == bool(expected)
+
+
+def test_verdicts(planted):
+    rate = {"quantity": "success", "measure": "rate", "where": "tau == 0"}
+    require = [rate | {"at_most": limit} for limit in (0.05, 0.01, 0.025)]
+    lines = first_page(planted({"require": require})).splitlines()
+    assert [line.split(".")[0] for line in lines[:3]] == ["Met", "Not met", "Inconclusive"]
+    assert "replicates would settle it" in lines[2]
+
+
+def test_failures_stand_beside_the_bias_and_the_rates(planted):
+    def by_the_data(columns, values, *_):
+        columns["data.y"] = columns["effect.estimate"]
+        fail(columns, (columns["effect.estimate"] < -0.5) & (values["n"] == 100))
+
+    results = planted(alter=by_the_data)
+    failed = results.convergence.groupby("scenario").size()
+    for key in ("bias", "rates"):
+        table = frame(results, key)
+        assert table["Failed"].tolist() == [*failed, 0, 0]
+        assert (table["Failed"] + table["Replicates used"] == 2000).all()
+    page = first_page(results)
+    assert "The commonest cause is “no events”" in page
+    assert "differ from the others in the mean of y" in page
+
+
+def test_a_run_in_which_every_fit_failed(planted):
+    require = {"quantity": "success", "measure": "rate", "at_most": 0.025}
+    results = planted({"require": require}, alter=lambda columns, *_: fail(columns, np.ones(2000, bool)))
+    assert "Every one of the 8,000 fits failed" in first_page(results)
+    titles = [part.title for part in build(results).parts]
+    assert "Failures and convergence" in titles
+    assert not {"Bias, spread and coverage", "Operating characteristics"} & set(titles)
+
+
+def test_a_mean_that_does_not_exist_is_marked_and_not_reported_as_the_bias(planted):
+    def unreliable(columns, values, *_):
+        columns["effect.unreliable"] = values["n"] == 100
+
+    results = planted(alter=unreliable, bias=lambda values: 5 * (values["n"] == 100))
+    page = first_page(results)
+    assert "Unreliable means" in page
+    assert "No bias exceeds" in page
+    assert len(frame(results, "medians")) == 4
+
+
+@pytest.mark.parametrize(("value", "words"), [(0, "agrees with the exact value"), (0.5, "Simulation error")])
+def test_simulated_against_exact(planted, value, words):
+    exact = {"scenario": "n=100, tau=0", "analysis": "main", "quantity": "effect", "measure": "bias"}
+    assert words in first_page(planted(tables={"exact": [exact | {"value": value, "method": "closed form"}]}))
+
+
+def test_a_missed_precision_asks_for_more_replicates(planted):
+    page = first_page(planted({"replicates": {"mcse": 0.01, "at_most": 1000}}))
+    needed = int(re.search(r"target of 0.01 needs about ([\d,]+)", page)[1].replace(",", ""))
+    assert needed == pytest.approx((0.8 / 0.01) ** 2, rel=0.15)
+
+
+def test_the_fast_engines_error_stands_beside_the_bias(planted):
+    def escalate(columns, *_):
+        columns["fit.engine"] = np.where(columns["replicate"] < 7, "nuts", "importance")
+
+    audit = {"scenario": "n=100, tau=0", "analysis": "main", "quantity": "effect", "replicates": 20}
+    audit |= {"difference_se": 0.001, "posterior_sd": 0.8, "worst": 2.1, "agrees": True}
+    audits = [
+        audit | {"stage": "audit", "difference": 0.002},
+        audit | {"stage": "pilot", "difference": 0.003},
+    ]
+    results = planted(alter=escalate, engine="importance", tables={"audits": audits})
+    assert frame(results, "bias")["Engine error"][0] == 0.002
+    assert frame(results, "audits")["Fits sent to NUTS"].tolist() == [7, 7]
+
+
+def test_an_average_shows_its_weights(planted):
+    results = planted({"combine": {"planning": {"average": "where(tau == 0, 3, 7)", "by": "n"}}})
+    document = build(results)
+    table = next(table for table in document.every(Table) if table.key == "bias-combined-1")
+    caption = plain_text(table.caption, document.labels).replace("\u00a0", " ")
+    assert "0.3 for τ = 0; 0.7 for τ = 1.5" in caption
+    assert "not conditional on any one scenario" in caption
+
+
+@pytest.mark.parametrize("kind", ["imported", "fitted"])
+@pytest.mark.parametrize("estimands", [{"effect": "tau"}, {}])
+def test_results_without_a_model_have_no_empty_section(planted, kind, estimands):
+    bare = {"analyses": {}, "decisions": {}, "generate": {}, "seed": None, "estimands": estimands}
+    document = build(planted(bare, kind=kind, engine=kind))
+    for part in document.parts:
+        assert not isinstance(part.blocks[-1], Heading)
+    assert ("bias" in document.labels) == bool(estimands)
+    assert "posterior mean" not in repr(document)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from calibrant.study.errors import InputError, Problem
 
 FORMAT_VERSION = 1
+UNFINISHED = "unfinished.json"  # the manifest of a run that has begun and not ended
 
 type Record = dict[str, Any]
 
@@ -53,8 +54,12 @@ class Manifest(Entry):
     tables: dict[str, list[Record]] = {}
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / "manifest.json"
+def read_manifest(folder: Path, name: str = "manifest.json") -> Manifest:
+    path = folder / name
+    if not path.exists() and (folder / UNFINISHED).exists():
+        raise InputError(
+            Problem("holds a run that has not ended", "run the study again to finish it", file=str(folder))
+        )
     try:
         manifest = Manifest.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):

@@ -34,12 +34,14 @@ class FitInfo:
     """How each fit of a block went.
 
     `failed` and `unconverged` give the reason by position in the block. A failed fit has no answer, and
-    whatever the posterior says of it is ignored. `diagnostics` holds one array per name, a value per fit.
+    whatever the posterior says of it is ignored. `notes` tells of trouble that a retry overcame.
+    `diagnostics` holds one array per name, a value per fit.
     A reason reads `cause: detail`, and failures are counted by the part before the colon.
     """
 
     failed: dict[int, str] = field(default_factory=dict)
     unconverged: dict[int, str] = field(default_factory=dict)
+    notes: dict[int, str] = field(default_factory=dict)
     diagnostics: dict[str, Array] = field(default_factory=dict)
 
 

@@ -1,0 +1,27 @@
+"""Randomised quasi-Monte Carlo points."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from calibrant.study.functions import Array
+
+BITS = 30
+
+
+def shifted_sobol(count: int, shifts: Array) -> Array:
+    """`count` Sobol points for each row of `shifts`, which are uniform draws, as `(shift, point, dimension)`.
+
+    A digital shift keeps the points evenly spread and makes each uniform, so that independent shifts
+    give independent, unbiased answers.
+    """
+    digits = (shifts * 2**BITS).astype(np.int32)
+    return np.asarray(((_sobol(count, shifts.shape[-1]) ^ digits[..., None, :]) + 0.5) / 2**BITS)
+
+
+@lru_cache(maxsize=16)
+def _sobol(count: int, dimensions: int) -> Array:
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(dimensions, bits=BITS, rng=0).random_base2((count - 1).bit_length())
+    return np.asarray(points[:count] * 2**BITS, dtype=np.int32)

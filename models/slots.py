@@ -1,0 +1,87 @@
+"""The parts of a model that read no parameter, as the arrays that are swapped into its PyMC model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.study.distributions import DISTRIBUTIONS
+from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite
+from calibrant.study.functions import Array
+from calibrant.study.program import Likelihood, Program
+from calibrant.study.shapes import Scope
+
+
+class Slots:
+    """`program` is the model with a named slot in place of each such part, and a weight on each likelihood."""
+
+    def __init__(self, program: Program) -> None:
+        self._original = program
+        self._scope = Scope(dict(program.inputs))
+        self._nodes: dict[str, Node] = {}
+        self._rows: list[
+            list[str]
+        ] = []  # for each likelihood, its slots that vary by row; its weight is last
+        priors = {
+            name: replace(x, distribution=self._fill(x.distribution, []))
+            for name, x in program.priors.items()
+        }
+        self.program = Program(priors, [self._likelihood(each) for each in program.likelihoods])
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._nodes)
+
+    def varies(self, name: str) -> bool:
+        """Whether a slot has a row for each distinct participant."""
+        return any(name in slots for slots in self._rows)
+
+    def data(self, block: Block, position: int) -> dict[str, Array]:
+        """One replicate's arrays, each with shape `(row, vector)`."""
+        one = block.take([position])
+        data = {name: one.evaluate(node)[0] for name, node in self._nodes.items()}
+        for *slots, weight in filter(None, self._rows):
+            weights = np.broadcast_to(data[weight], (block.n, data[weight].shape[1]))
+            kept = one.mask[0, :, 0] & weights.any(axis=1)
+            rows, data[weight] = _collapse(np.hstack([data[name] for name in slots])[kept], weights[kept])
+            edges = np.cumsum([data[name].shape[1] for name in slots[:-1]], dtype=int)
+            data |= zip(slots, np.split(rows, edges, axis=1), strict=True)
+        return {name: np.ascontiguousarray(value, float) for name, value in data.items()}
+
+    def _likelihood(self, line: Likelihood) -> Likelihood:
+        rows: list[str] = []
+        distribution = self._fill(line.distribution, rows)
+        observed, event = self._slot(line.observed, rows), line.event and self._slot(line.event, rows)
+        weight = self._new(line.weight or Number(1))
+        self._rows.append([*rows, weight.id] if line.axes.rows else [])
+        return replace(line, distribution=distribution, observed=observed, event=event, weight=weight)
+
+    def _fill(self, distribution: Call, rows: list[str]) -> Call:
+        def change(part: Node) -> Node | None:
+            if self._original.parameters_in(part) or calls(part, *DISTRIBUTIONS):
+                return None
+            return self._slot(part, rows) if names(part) or calls(part, "count") else part
+
+        filled = rewrite(distribution, change)
+        assert isinstance(filled, Call)
+        return filled
+
+    def _slot(self, node: Node, rows: list[str]) -> Name:
+        if known := next((name for name in rows if self._nodes[name] == node), None):
+            return Name(known)
+        slot = self._new(node)
+        if self._scope.axes(node).rows:
+            rows.append(slot.id)
+        return slot
+
+    def _new(self, node: Node) -> Name:
+        self._nodes[name := f"data {len(self._nodes)}"] = node
+        return Name(name)
+
+
+def _collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The distinct rows, each with its total weight."""
+    order = np.argsort(rows @ np.sqrt(np.arange(2.0, rows.shape[1] + 2) + np.pi), kind="stable")
+    rows = rows[order]
+    starts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)][: len(rows)])
+    return rows[starts], np.add.reduceat(weights[order], starts) if len(rows) else weights

@@ -1,0 +1,118 @@
+"""From a block of trials to their rows. Every command analyses through here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.simulate.columns import Columns, put, select, spread
+from calibrant.simulate.generate import as_observed
+from calibrant.simulate.judge import data_terms, judge, verdicts
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.reuse import still_valid
+from calibrant.simulate.sandbox import guarded
+from calibrant.simulate.truth import truths
+from calibrant.study.functions import Array
+from calibrant.study.mistakes import placed
+from calibrant.study.rules import Rule
+
+# For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
+FITTERS = {"model": "fitting", "pymc": "fitting", "python": "estimator"} | dict.fromkeys(
+    ("oracle", "fitted", "limit", "stated"), "weighting"
+)
+_CARRIED = ("reason", "converged", "fit.borderline")
+
+
+def analyse(
+    plan: Plan, names: Iterable[str], block: Block, earlier: Mapping[str, Columns] | None = None
+) -> dict[str, Columns]:
+    """The rows of each named analysis, all on the same simulated trials.
+
+    `earlier` holds stored rows that other rules judged. Their fits are kept wherever they suffice.
+    """
+    cells = [plan.cells[name] for name in names]
+    true = truths(plan, block, dict.fromkeys(name for cell in cells for name in cell.planned.estimands))
+    observed = as_observed(plan, block)
+    rows = {}
+    for cell in cells:
+        columns: Columns = {}
+        for name, axes in cell.planned.estimands.items():
+            columns |= spread(axes.labels(name), true[name], ".truth")
+        if earlier and cell.name in earlier:
+            kept, fits = still_valid(plan, cell, observed, earlier[cell.name])
+            put(columns, len(block), kept, fits)
+            if len(stale := np.setdiff1d(np.arange(len(block)), kept)):
+                put(columns, len(block), stale, follow(plan, cell, observed.take(stale)))
+        else:
+            columns |= follow(plan, cell, observed)
+        rows[cell.name] = columns | verdicts(cell.planned, columns, plan.trial.scope.constants, block.n)
+    return rows
+
+
+def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
+    """Take each trial through its looks to its last fit.
+
+    With looks, `fit.stop` numbers the rule that stopped the trial, counting through the looks in order.
+    It is one past the last for a trial that ran to its end, and NaN where the course is unknown.
+    """
+    planned, fit = cell.planned, partial(fit_once, plan, cell)
+    final = [*planned.decisions.values(), *planned.subsets.values()]
+    if not planned.looks:
+        return fit(block, final)
+
+    count, passed = len(block), 0
+    columns: Columns = {}
+    running, stop = np.arange(count), np.full(count, np.nan)
+    for look in planned.looks:
+        so_far = block.head(look.at)
+        fits = fit(
+            so_far.take(running) if len(running) < count else so_far, [*look.rules, *planned.subsets.values()]
+        )
+        _keep_trouble(columns, running, fits, look.at)
+        going = fits["failed"] == 0
+        for outcome in judge(look.rules, fits, plan.trial.scope.constants).values():
+            stop[running[going & (np.abs(outcome[:, 0, 0]) > 0)]] = passed
+            going &= outcome[:, 0, 0] == 0
+            passed += 1
+        put(columns, count, running, {name: fits[name] for name in _CARRIED if name in fits})
+        put(columns, count, running[~going], select(fits, ~going))
+        if not len(running := running[going]):
+            break
+    else:
+        fits = fit(block.take(running), final)
+        _keep_trouble(columns, running, fits, block.n)
+        put(columns, count, running, fits)
+        stop[running] = passed
+    columns["sample_size"][np.isnan(stop)] = np.nan
+    return columns | {"fit.stop": stop}
+
+
+def fit_once(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
+    """One fit of each trial as it stands, with the terms that `rules` read."""
+    fitter = import_module(f"calibrant.simulate.{FITTERS[cell.kind]}").fit
+    with placed("analyses", cell.name):
+        analysed = block.where(cell.planned.spec.rows)
+        if cell.code or cell.planned.spec.time_limit:
+            fitter = partial(guarded, fitter)
+        columns: Columns = fitter(plan, cell, analysed, rules)
+        for name, axes in cell.planned.estimands.items():
+            for label in axes.labels(name):
+                columns.setdefault(f"{label}.estimate", np.full(len(block), np.nan))
+        columns["sample_size"] = np.full(len(block), float(block.n))
+        return columns | data_terms((term for rule in rules for term in rule.terms.values()), analysed)
+
+
+def _keep_trouble(earlier: Columns, positions: Array, fits: Columns, at: int) -> None:
+    """A trial's row tells of trouble at any of its looks, not only at the last."""
+    for position in np.flatnonzero(fits["reason"] != ""):
+        fits["reason"][position] += f" (at {at} participants)"
+    if earlier:
+        outweighs = (fits["failed"] == 0) & (earlier["converged"][positions] == 0)
+        fits["reason"] = np.where(
+            outweighs | (fits["reason"] == ""), earlier["reason"][positions], fits["reason"]
+        )
+        fits["converged"] = np.minimum(fits["converged"], earlier["converged"][positions])
+    if "fit.borderline" in earlier and "fit.borderline" in fits:
+        fits["fit.borderline"] = np.maximum(fits["fit.borderline"], earlier["fit.borderline"][positions])

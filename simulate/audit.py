@@ -1,0 +1,121 @@
+"""A fast engine against NUTS on the same data sets. A scenario in which they disagree goes to NUTS.
+
+The replicates are fixed by the seed and refitted before the run, so extending a run never changes its engine.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.diagnostics.manifest import Record
+from calibrant.models.block import Block
+from calibrant.simulate.analyse import fit_once
+from calibrant.simulate.columns import Columns
+from calibrant.simulate.generate import as_observed, first_replicates
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.functions import Array
+
+PILOT = 4
+AUDIT = 6
+SCREENED = 100  # replicates among which half of the audit picks the hardest that were accepted
+MOST_ESCALATED = 0.5
+WORST_ALLOWED = 5.5  # errors; each is itself estimated from batches, so its ratio has heavy tails
+END_ERROR = 2.7  # the error of an interval's end, as a multiple of the mean's
+
+
+def audit(plan: Plan, name: str) -> tuple[Cell, dict[str, list[Record]]]:
+    """The cell with its final engine, and the comparisons that decided it."""
+    cell = plan.cells[name]
+    wanted = AUDIT if cell.planned.spec.audit is None else cell.planned.spec.audit
+    pilot = PILOT if cell.engine == "importance" else 0
+    block = as_observed(plan, first_replicates(plan, max(SCREENED, pilot + wanted)))
+    sizes = [block.n, *(look.at for look in cell.planned.looks[:1])]
+    records: list[Record] = []
+    for stage, count in (("pilot", pilot), ("audit", wanted)):
+        if not count:
+            continue
+        candidates = block.take(slice(0, pilot) if stage == "pilot" else slice(pilot, None))
+        pairs = [_refit(plan, cell, candidates.head(size), -(-count // len(sizes))) for size in sizes]
+        problem = next(filter(None, (problem for _, _, problem in pairs)), None)
+        if not problem and all(len(fast["failed"]) for fast, _, _ in pairs):
+            fast, slow = (
+                {x: np.concatenate([pair[i][x] for pair in pairs]) for x in pairs[0][i]} for i in (0, 1)
+            )
+            records += (found := _compare(cell, stage, fast, slow))
+            problem = None if all(each["agrees"] for each in found) else "it disagreed with NUTS"
+        if problem:
+            why = f"the {cell.engine} engine failed its {stage}: {problem}"
+            return replace(cell, engine="nuts", why=why), {"audits": records}
+    return cell, {"audits": records}
+
+
+def _refit(plan: Plan, cell: Cell, block: Block, count: int) -> tuple[Columns, Columns, str | None]:
+    """The fast and the NUTS fits of the chosen replicates, or what stood in the way."""
+    nothing: Columns = {"failed": np.zeros(0)}
+    if not len(block):
+        return nothing, nothing, None
+    rules = [
+        replace(rule, terms={k: x for k, x in rule.terms.items() if x.function != "predictive"})
+        for rule in cell.planned.decisions.values()
+    ]
+    fast = fit_once(plan, replace(cell, escalates=False), block, rules)
+    accepted = np.flatnonzero(fast["converged"] == 1)
+    if not (fitted := np.count_nonzero(fast["failed"] == 0)):
+        return nothing, nothing, None
+    if len(accepted) < (1 - MOST_ESCALATED) * fitted:
+        return nothing, nothing, f"it passed its own checks on only {len(accepted)} of {fitted} data sets"
+    hardest = accepted[np.argsort(fast.get("fit.ess", np.zeros(len(block)))[accepted], kind="stable")]
+    chosen = np.array(list(dict.fromkeys([*hardest[: count // 2], *accepted]))[:count])
+    slow = fit_once(plan, replace(cell, engine="nuts", escalates=False), block.take(chosen), rules)
+    if np.count_nonzero(sound := slow["converged"] == 1) < len(chosen) / 2:
+        return (
+            nothing,
+            nothing,
+            "NUTS did not converge on most of the data sets, so there was nothing to compare with",
+        )
+    shared = [name for name in fast if name in slow and not name.startswith("fit.")]
+    return {x: fast[x][chosen[sound]] for x in shared}, {x: slow[x][sound] for x in shared}, None
+
+
+def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Record]:
+    def record(quantity: str, column: str, error: Array, sd: Array, ends: list[Array]) -> Record:
+        difference = fast[column] - slow[column]
+        ratios = np.abs([difference / error, *ends])
+        worst = float(np.where(np.isfinite(ratios), ratios, 0).max())
+        mean, se = float(np.mean(difference)), float(np.sqrt(np.sum(error**2)) / len(error))
+        return {
+            "stage": stage,
+            "quantity": quantity,
+            "replicates": len(error),
+            "difference": mean,
+            "difference_se": se,
+            "posterior_sd": float(np.mean(sd)),
+            "worst": worst,
+            "agrees": worst <= WORST_ALLOWED and not abs(mean) > 4.5 * se,
+        }
+
+    records = []
+    with np.errstate(all="ignore"):
+        for label in (x for name, axes in cell.planned.estimands.items() for x in axes.labels(name)):
+            # A quantile's error follows the spread of the posterior near it, which a long tail stretches.
+            width, sd = slow[f"{label}.high"] - slow[f"{label}.low"], slow[f"{label}.se"]
+            relative = np.hypot(np.maximum(slow[f"{label}.error"] / sd, 0.016), fast[f"{label}.error"] / sd)
+            ends = [
+                (fast[end] - slow[end]) / (END_ERROR * relative * _stretch(slow, label, end, width))
+                for end in (f"{label}.low", f"{label}.high")
+            ]
+            median = cell.planned.spec.estimator == "median"
+            error = relative * (1.25 * width / 3.92 if median else sd)
+            records.append(record(label, f"{label}.estimate", error, sd, ends))
+        for name in (x for x in fast if x.startswith("term.P(") and f"{x}.error" in fast):
+            chance = (fast[name] + slow[name]) / 2
+            error = np.sqrt(
+                fast[f"{name}.error"] ** 2 + slow[f"{name}.error"] ** 2 + chance * (1 - chance) / 4000
+            )
+            records.append(record(name.removeprefix("term."), name, error, np.full(1, np.nan), []))
+    return records
+
+
+def _stretch(fit: Columns, label: str, end: str, width: Array) -> Array:
+    reach = np.abs(fit[end] - fit[f"{label}.estimate"])
+    return np.asarray(np.maximum(reach * np.maximum(2 * reach / width, 1), width / 2) / 1.96)

@@ -1,0 +1,218 @@
+"""The pre-flight checks, which catch a fault in the study that would otherwise pass for bias."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.diagnostics.manifest import Record
+from calibrant.models.block import Block
+from calibrant.models.validity import unfit, without_unanalysed
+from calibrant.simulate.analyse import fit_once
+from calibrant.simulate.engines import engine_for
+from calibrant.simulate.generate import as_observed, first_replicates, large_trial, trial_run
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.truth import Integral, ancestors, integrate, truths, varies
+from calibrant.study.errors import InputError, Problem, mistake
+from calibrant.study.expression import calls, names
+from calibrant.study.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.mistakes import placed
+from calibrant.study.schema import Sampler
+
+type Tables = dict[str, list[Record]]
+type Integrals = dict[str, Integral]
+
+ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
+TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
+LARGE_N = {"conjugate": 100_000, "python": 5_000, "importance": 20_000, "nuts": 5_000}
+DENSITY_TOLERANCE = 1e-6
+
+
+def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
+    """The truths that are the same in every replicate, and each definition against its stated truth."""
+    block, scope = trial_run(plan), plan.trial.scope
+    fixed: dict[str, Array] = {}
+    tables: Tables = {"truths": [], "preflight": []}
+    for name, estimand in plan.study.estimands.items():
+        stated, definition, labels = (
+            estimand.truth,
+            estimand.definition,
+            plan.trial.estimands[name].labels(name),
+        )
+        error, method = np.zeros(len(labels)), "stated"
+        if definition:
+            with placed("estimands", name, "definition"):
+                found = _integral(plan, name, block, integrals)
+        if stated:
+            value = truths(plan, block, [name])[name][0]
+            if scope.is_constant(stated):
+                fixed[name] = value
+            if definition:
+                of_sample = names(stated) & block.columns or calls(stated, *OVER_PARTICIPANTS)
+                apart = np.abs(found.value - value) > 6 * found.error + ROUNDING * np.abs(value) + 1e-9
+                verdicts = np.where(apart, "unavailable" if of_sample else "differs", "agrees")
+                tables["preflight"] += _records(
+                    "definition", labels, found.value, found.error, value, verdicts
+                )
+        else:
+            assert definition
+            value, error, method = found.value, found.error, "exact" if found.exact else "integrated"
+            if not varies(plan, definition):
+                fixed[name] = value
+        tables["truths"] += [
+            {"quantity": label, "value": float(x) if name in fixed else None, "method": method}
+            | {"error": float(its) if name in fixed else 0.0}
+            for label, x, its in zip(labels, value, error, strict=True)
+        ]
+    return fixed, tables
+
+
+def disagreements(records: Iterable[Record]) -> Iterator[Problem]:
+    for each in records:
+        if each["check"] == "definition" and each["verdict"] == "differs":
+            cause = f"the truth is {each['truth']:.6g}, but the definition gives {each['value']:.6g}"
+            hint = "check the sign, the coding and the scale; with `definition` alone the truth is computed"
+            yield Problem(
+                f"{cause} (in scenario {each['scenario']})",
+                hint,
+                ("estimands", each["quantity"].split("[")[0]),
+            )
+
+
+def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
+    """The mistake, if an analysis fails on all of the first replicates of all these scenarios."""
+    reason = ""
+    for plan in plans:
+        cell, block = plan.cells[name], as_observed(plan, first_replicates(plan, TRIED))
+        if program := cell.planned.program:
+            with placed("analyses", name):
+                reasons = unfit(program, without_unanalysed(program, block.where(cell.planned.spec.rows)))
+            if len(reasons) < len(block):
+                return None
+            reason = reasons[0]
+            continue
+        for position in range(len(block)):
+            fit = fit_once(plan, _quick(cell), block.take([position]), [])
+            if not fit["failed"][0]:
+                return None
+            reason = fit["reason"][0]
+            if reason.startswith("time limit") and position >= 2:
+                break
+    return Problem(
+        f"the analysis failed on every replicate that was tried: {reason}", "correct it", ("analyses", name)
+    )
+
+
+def large_sample_limit(plan: Plan, name: str) -> Tables:
+    """The estimate from one very large trial: where it is not the truth, no sample size removes the bias."""
+    cell = plan.cells[name]
+    block = large_trial(plan, LARGE_N.get(cell.engine, LARGE_N["conjugate"]))
+    true = truths(plan, block, cell.planned.estimands)
+    try:
+        fit = fit_once(plan, _quick(cell), as_observed(plan, block), [])
+    except InputError:  # a model that is tied to the planned size
+        fit = {}
+    records = []
+    for estimand, axes in cell.planned.estimands.items():
+        labels, truth = axes.labels(estimand), true[estimand][0]
+        value, se = (
+            np.array([fit.get(f"{x}.{part}", [np.nan])[0] for x in labels]) for part in ("estimate", "se")
+        )
+        noise = np.where(np.isnan(se), 0.05 * np.abs(truth), se)
+        opposite = (np.abs(value + truth) <= 4 * noise + 0.05 * np.abs(truth)) & (np.abs(truth) > 4 * noise)
+        verdicts = np.select(
+            [
+                np.isnan(value),
+                opposite & (np.abs(value - truth) > 6 * noise),
+                np.abs(value - truth) > 4 * se,
+                se >= 0,
+            ],
+            ["unavailable", "reversed", "differs", "agrees"],
+            "unavailable",
+        )
+        records += _records("limit", labels, value, se, truth, verdicts)
+    return {"preflight": records}
+
+
+def reversals(records: Iterable[Record]) -> Iterator[Problem]:
+    for each in records:
+        if each["verdict"] == "reversed":
+            cause = (
+                f"in one very large trial `{each['quantity']}` is estimated as {each['value']:.4g}, "
+                f"which is minus its truth of {each['truth']:.4g} (in scenario {each['scenario']})"
+            )
+            hint = "check the coding of the arms and the direction of the subtraction"
+            yield Problem(cause, hint, ("analyses", each["analysis"]))
+
+
+def densities(_: Plan, plans: Sequence[Plan]) -> list[Record]:
+    """Check that each conjugate posterior's log density is the PyMC model's, up to a constant."""
+    from calibrant.models.graph import log_density
+
+    records = []
+    for plan, cell in (
+        (plan, cell) for plan in plans for cell in plan.cells.values() if cell.engine == "conjugate"
+    ):
+        assert (program := cell.planned.program)
+        block = as_observed(plan, first_replicates(plan, 3)).where(cell.planned.spec.rows)
+        block = without_unanalysed(program, block)
+        with placed("analyses", cell.name):
+            block = block.take(sorted(set(range(len(block))) - unfit(program, block).keys()))
+            if len(block) and (found := _discrepancy(plan, cell, block, log_density)) is not None:
+                records.append({"scenario": plan.label, "analysis": cell.name} | found)
+    return records
+
+
+def _discrepancy(plan: Plan, cell: Cell, block: Block, log_density) -> Record | None:  # type: ignore[no-untyped-def]
+    posterior, info = engine_for(cell, "conjugate").fit(block, plan.fit_seeds(cell).child("density"))
+    points = posterior.sample(8)  # type: ignore[attr-defined]
+    ours, theirs = posterior.log_density(points), log_density(cell.planned.program, block, points)  # type: ignore[attr-defined]
+    worst = 0.0
+    solved = [position for position in range(len(block)) if position not in info.failed]
+    for position in solved:
+        usable = np.isfinite(ours[position])  # a draw can underflow to the edge of its support
+        if usable.any():
+            difference = (ours - theirs)[position, usable]
+            worst = max(float(np.ptp(difference)), worst) if np.isfinite(difference).all() else np.inf
+            if not worst <= DENSITY_TOLERANCE * (
+                1 + 1e-3 * np.abs(ours[position, usable]).max() + 1e-3 * block.n
+            ):
+                cause = f"the conjugate solution differs from the PyMC model (log density by {worst:.2g})"
+                raise mistake(cause, "this is a fault in Calibrant; add `engine: nuts` and use a new folder")
+    return {"replicates": len(solved), "points": ours.shape[1], "discrepancy": worst} if solved else None
+
+
+def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral:
+    """The definition's value in the block's first trial. Scenarios with the same population share it."""
+    assert (definition := plan.study.estimands[name].definition)
+    first = block.take([0])
+    read = ancestors(plan, names(definition))
+    values = {
+        x: first.values[x].tolist()
+        for x in sorted((read | ({"n"} if "row" in read else set())) - first.columns)
+    }
+    if (key := repr([name, values])) not in known or (read & first.columns and varies(plan, definition)):
+        known[key] = integrate(plan, definition, first.values)
+    if not np.isfinite(known[key].value).all():
+        raise mistake(
+            f"the definition is not a finite number (in scenario {plan.label})", "check what it divides by"
+        )
+    return known[key]
+
+
+def _quick(cell: Cell) -> Cell:
+    """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
+    if cell.engine not in ("importance", "nuts"):
+        return cell
+    spec = cell.planned.spec.model_copy(
+        update={"sampler": Sampler(chains=2, draws=100, tune=200, target_accept=0.8)}
+    )
+    return replace(cell, planned=replace(cell.planned, spec=spec))
+
+
+def _records(
+    check: str, labels: list[str], values: Array, errors: Array, truth: Array, verdicts: Array
+) -> list[Record]:
+    fields = ("quantity", "value", "error", "truth", "verdict")
+    rows = zip(labels, values.tolist(), errors.tolist(), truth.tolist(), verdicts.tolist(), strict=True)
+    return [{"check": check} | dict(zip(fields, row, strict=True)) for row in rows]

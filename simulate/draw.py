@@ -1,0 +1,74 @@
+"""Evaluating a line of `parameters` or `generate`, draws included."""
+
+import itertools
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from calibrant.simulate.allocation import allocate
+from calibrant.simulate.streams import Noise, Shape
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components
+from calibrant.study.errors import mistake
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Node
+from calibrant.study.functions import Array
+
+
+def draw_line(name: str, line: Node, values: Mapping[str, Array], noise: Noise, count: int, n: int) -> Array:
+    """A line's value for `count` trials of `n` participants; `n` is 1 for a parameter."""
+    mask = np.ones((1, n, 1), bool)
+    occurrence = itertools.count()
+
+    def value(node: Node) -> Array:
+        return evaluate(node, values, mask, special)
+
+    def special(call: Call) -> Array | None:
+        if call.function not in RANDOM:
+            return None
+        key = f"{name}.{next(occurrence)}"
+        if call.function != "allocate":
+            return _draw(call, value, noise, key, (count, n, 1))
+        block, strata = call.keyword("block"), call.keyword("strata")
+        ratio = [round(value(arg).item()) for arg in call.args]
+        size = round(value(block).item()) if block else None
+        return allocate(noise, key, count, n, ratio, size, value(strata) if strata else None)
+
+    return value(line)
+
+
+def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, shape: Shape) -> Array:
+    if size := call.keyword("size"):
+        shape = (*shape[:2], round(value(size).item()))
+    if call.function == "mixture":
+        parts = [_draw(part, value, noise, f"{key}.{i}", shape) for i, part in enumerate(components(call))]
+        shape = (*shape[:2], max(part.shape[-1] for part in parts))
+        DISTRIBUTIONS["categorical"].check("mixture", weights := value(call.args[0]))
+        chosen = noise.draw(key, shape, DISTRIBUTIONS["categorical"], [weights])
+        return np.select([chosen == i for i in range(len(parts))], parts)
+
+    distribution = DISTRIBUTIONS[call.function]
+    parameters = [value(arg) for arg in call.args]
+    distribution.check(call.function, *parameters)
+    limits = [None if limit is None else value(limit) for limit in map(call.keyword, ("lower", "upper"))]
+    elementwise = [
+        x for x, its in zip(parameters, distribution.parameters.values(), strict=True) if not its.vector
+    ]
+    shape = (*shape[:2], max([shape[2], *(x.shape[-1] for x in [*elementwise, *limits] if x is not None)]))
+    if call.keyword("lower") or call.keyword("upper"):
+        return _truncated(distribution, parameters, *limits, u=noise.uniform(key, shape))  # type: ignore[misc]
+    return noise.draw(key, shape, distribution, parameters)
+
+
+def _truncated(
+    distribution: Distribution, parameters: list[Array], lower: Array | None, upper: Array | None, u: Array
+) -> Array:
+    """Both limits are included. In the upper tail the survival function keeps the precision."""
+    frozen = distribution.frozen(*parameters)
+    low, high = -np.inf if lower is None else lower, np.inf if upper is None else upper
+    below = np.ceil(low) - 1 if distribution.support.discrete else low
+    upper_tail = frozen.cdf(below) > 0.5
+    start, end = (np.where(upper_tail, frozen.sf(at), frozen.cdf(at)) for at in (below, high))
+    if not np.all((start != end) & (low <= high)):
+        raise mistake("nothing lies between `lower` and `upper`", "widen the limits")
+    level = start + u * (end - start)
+    return np.asarray(np.where(upper_tail, frozen.isf(level), frozen.ppf(level)))

@@ -1,0 +1,144 @@
+"""Bayesian fits of a block: the first engine, then more effort for the fits that need it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.posterior import Posterior
+from calibrant.models.validity import unfit, without_unanalysed
+from calibrant.simulate.columns import Columns, as_flag, outcomes, put, select, spread
+from calibrant.simulate.engines import ENGINES, engine_for
+from calibrant.simulate.estimator import data_means
+from calibrant.simulate.judge import borderline, data_terms
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.analysis import Planned
+from calibrant.study.expression import text
+from calibrant.study.functions import Array
+from calibrant.study.rules import Rule, Term
+from calibrant.study.schema import Study
+
+
+def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
+    """Fit every data set that the model can describe. The others are failed fits, each with its reason."""
+    program, count = cell.planned.program, len(block)
+    failed = unfit(program, block := without_unanalysed(program, block)) if program else {}
+    if not failed:
+        columns = _climb(plan, cell, block, rules, cell.engine)
+    else:
+        columns = outcomes(count, failed)
+        if len(valid := np.flatnonzero(columns["failed"] == 0)):
+            put(columns, count, valid, _climb(plan, cell, block.take(valid), rules, cell.engine))
+    if cell.engine != "conjugate":
+        columns |= data_means(block, [x for x in plan.trial.columns if not program or x in program.inputs])
+    return columns
+
+
+def _climb(
+    plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], engine: str, effort: int = 0
+) -> Columns:
+    """Fit at this effort; then again, with more draws if a rule is in doubt or with NUTS if a check fails."""
+    columns = attempt(plan, cell, block, rules, engine, effort)
+    if (
+        not any(column.any() for name, column in columns.items() if name.endswith(".error"))
+        and engine == "conjugate"
+    ):
+        return columns
+
+    def again(which: Array, engine: str, effort: int) -> None:
+        if len(positions := np.flatnonzero(which)):
+            before = select(columns, positions)
+            after = _climb(plan, cell, block.take(positions), rules, engine, effort)
+            after.setdefault("fit.refined", np.full(len(positions), effort > 0, np.int8))
+            after["fit.attempts"] = after["fit.attempts"] + before["fit.attempts"]
+            noted = [f"escalated to NUTS: {why}" if ok == 0 else why for why, ok in _reasons(before)]
+            after["reason"] = np.where(after["reason"] == "", np.array(noted, object), after["reason"])
+            put(columns, len(block), positions, after)
+
+    planned = cell.planned
+    terms = data_terms((term for rule in rules for term in rule.terms.values()), block)
+    doubtful = borderline(planned, rules, columns | terms, plan.trial.scope.constants)
+    columns["fit.borderline"] = as_flag(doubtful)
+    sound = columns["converged"] == 1
+    if cell.escalates and effort + 1 < len(ENGINES[engine].efforts) and not planned.spec.sampler:
+        again(doubtful & sound, engine, effort + 1)
+    if cell.escalates and engine == "importance":
+        again(~sound, "nuts", 0)
+    return columns
+
+
+def _reasons(columns: Columns) -> Iterable[tuple[str, int]]:
+    return zip(columns["reason"], columns["converged"], strict=True)
+
+
+def attempt(
+    plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], engine: str, effort: int = 0
+) -> Columns:
+    """One engine's answers at one effort, with no second try."""
+    terms = list({key: term for rule in rules for key, term in rule.terms.items()}.values())
+    seeds = plan.fit_seeds(cell).child(block.n, engine, effort)
+    at_once = max(ENGINES[engine].at_once // ENGINES[engine].efforts[effort], 1)
+    columns: Columns = {}
+    for start in range(0, len(block), at_once):
+        part = block.take(slice(start, start + at_once))
+        posterior, info = engine_for(cell, engine, effort).fit(part, seeds)
+        found = outcomes(len(part), info.failed, info.unconverged) | answer(
+            plan.study, cell.planned, posterior, terms
+        )
+        found |= _predictive_terms(plan, cell, part, terms)
+        for position, note in info.notes.items():
+            found["reason"][position] = found["reason"][position] or note
+        _blank_failures(found, cell.planned)
+        found |= {"fit.engine": np.full(len(part), engine, object), "fit.attempts": np.ones(len(part))}
+        found |= {f"fit.{name}": value for name, value in info.diagnostics.items()}
+        if len(part) == len(block):
+            return found
+        put(columns, len(block), np.arange(start, start + len(part)), found)
+    return columns
+
+
+def answer(study: Study, planned: Planned, posterior: Posterior, terms: Iterable[Term]) -> Columns:
+    """The summaries of each estimand, and each posterior probability among `terms`."""
+    tail, median = (1 - study.level) / 2, planned.spec.estimator == "median"
+    columns: Columns = {}
+    for name, axes in planned.estimands.items():
+        found = posterior.describe(planned.expression(name), [tail, 1 - tail, 0.5][: 2 + median])
+        summaries = {
+            "estimate": found.quantiles[2] if median else found.mean,
+            "se": found.sd,
+            "low": found.quantiles[0],
+            "high": found.quantiles[1],
+            "error": found.error,
+            "unreliable": as_flag(found.unreliable),
+        }
+        for summary, value in summaries.items():
+            columns |= spread(axes.labels(name), value, f".{summary}")
+    for term in terms:
+        if term.function == "P":
+            probability, error = posterior.probability(planned.expression(term.argument))
+            columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
+    return columns
+
+
+def _predictive_terms(plan: Plan, cell: Cell, block: Block, terms: Iterable[Term]) -> Columns:
+    columns: Columns = {}
+    for term in terms:
+        if term.function == "predictive":
+            from calibrant.simulate.predictive import predictive
+
+            probability, error = predictive(plan, cell, block, cell.planned.decisions[text(term.argument)])
+            columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
+    return columns
+
+
+def _blank_failures(columns: Columns, planned: Planned) -> None:
+    """A failed fit has no numbers, and a fit whose interval is not a number has failed."""
+    for label in (label for name, axes in planned.estimands.items() for label in axes.labels(name)):
+        for position in np.flatnonzero(np.isnan(columns[f"{label}.low"]) & (columns["failed"] == 0)):
+            columns["reason"][position] = f"no estimate: `{label}` is not a number for some parameter values"
+            columns["failed"][position], columns["converged"][position] = 1, 0
+    if (failed := columns["failed"] == 1).any():
+        for name in [name for name in columns if "." in name]:
+            columns[name] = np.where(
+                failed, np.nan if columns[name].dtype.kind == "f" else np.int8(-1), columns[name]
+            )

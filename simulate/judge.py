@@ -1,0 +1,131 @@
+"""The one evaluator of rules, for simulated, enumerated, predicted and stored outcomes alike."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.simulate.columns import Columns, as_flag, spread
+from calibrant.study.analysis import Planned
+from calibrant.study.evaluate import evaluate
+from calibrant.study.functions import Array
+from calibrant.study.rules import Rule, Term
+
+type Values = Mapping[str, Array]
+
+MARGIN = 2  # a decision is borderline when moving a term by this many of its errors would change it
+# The error of each summary of a roughly normal posterior, as a multiple of the error of its mean.
+_ERROR_RATIO = {"estimate": 1.25, "se": 0.7, "low": 2.7, "high": 2.7}
+
+
+def data_terms(terms: Iterable[Term], block: Block) -> Columns:
+    """The columns of those terms that read the data alone."""
+    columns: Columns = {}
+    for term in terms:
+        if term.function is None:
+            columns |= spread(term.columns, block.per_replicate(term.node).astype(float))
+    return columns
+
+
+def judge(rules: Iterable[Rule], columns: Columns, known: Values) -> dict[str, Array]:
+    """Each rule in turn, as `(replicate, 1, vector)` with NaN for unknown.
+
+    `known` holds the scenario's constants and any earlier rules.
+    """
+    values, results = dict(known), {}
+    for rule in rules:
+        values |= term_values(rule, columns)
+        values[rule.name] = results[rule.name] = _outcome(rule, values, columns)
+    return results
+
+
+def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
+    """The rule's terms, unknown where a fit failed or never supplied them."""
+    blank = np.full(len(columns["failed"]), np.nan)
+    return {
+        key: np.stack([columns.get(name, blank) for name in term.columns], axis=-1)[:, None]
+        for key, term in rule.terms.items()
+    }
+
+
+def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, constants: Values) -> Array:
+    """Whether the engine's own error could have changed a decision or a stopping rule among `rules`."""
+    values = {
+        **constants,
+        **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules},
+    }
+    doubtful = np.zeros(len(columns["failed"]), bool)
+    for rule in (rule for rule in rules if rule is not planned.subsets.get(rule.name)):
+        values |= term_values(rule, columns)
+        outcome = _outcome(rule, values, columns)
+        for key, term in rule.terms.items():
+            error = _error(term, columns)
+            for sign in (-1, 1) if error.any() else ():
+                moved = _outcome(rule, values | {key: values[key] + sign * MARGIN * error}, columns)
+                doubtful |= (np.abs(moved - outcome) > 0).any(axis=(1, 2))
+        values[rule.name] = outcome
+    return doubtful
+
+
+def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> Columns:
+    """The flag of every rule and subset, overall and by look. An unknown course is unknown throughout."""
+    if not planned.looks:
+        return _conclude(planned, columns, constants, {})
+    stop = columns["fit.stop"]
+    none = stop * 0  # 0 where the course is known
+    pairs = [(rule.name, look.at) for look in planned.looks for rule in look.rules]
+    stopped_at = {pair: none + (stop == number) for number, pair in enumerate(pairs)}
+    completed = none + (stop == len(pairs))
+    stops: dict[str, Array] = {}
+    by_look: dict[int, Array] = {}
+    for (name, at), stopped in stopped_at.items():
+        stops[name] = stops.get(name, none) + stopped
+        by_look[at] = by_look.get(at, none) + stopped
+    by_look[n] = by_look.get(n, none) + completed
+
+    flags = _conclude(planned, columns, constants, stops)
+    flags |= {f"{name}@{at}": as_flag(stopped) for (name, at), stopped in stopped_at.items()}
+    for name in [name for name in stops if name in planned.decisions]:
+        flags[f"{name}@{n}"] = np.where(by_look[n] == 0, np.int8(0), flags[name])
+    flags |= {f"stopped@{at}": as_flag(stopped) for at, stopped in by_look.items()}
+    flags |= {f"subset.stopped: {name}": as_flag(stopped) for name, stopped in stops.items()}
+    return flags | {"subset.completed": as_flag(completed)}
+
+
+def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapping[str, Array]) -> Columns:
+    """The flags of the decisions and subsets, from the terms of each trial's last fit.
+
+    `stops` says for each stopping rule whether it stopped the trial. A decision is not taken in a trial
+    that stopped, unless it follows from the stopping rules alone.
+    """
+    count = len(columns["failed"])
+    values = {**constants, **{name: stopped[:, None, None] for name, stopped in stops.items()}}
+    stopped = sum(stops.values(), np.zeros(count))[:, None, None]
+    for rule in planned.decisions.values():
+        terms = term_values(rule, columns)
+        if stops:
+            terms = {key: np.where(stopped == 0, value, np.nan) for key, value in terms.items()}
+        outcome = _outcome(rule, values | terms, columns)
+        if rule.name in stops:
+            outcome = np.where(stopped == 0, outcome, values[rule.name])
+        values[rule.name] = np.where(np.isnan(outcome) & (stopped == 1), 0, outcome) if stops else outcome
+    flags: Columns = {name: as_flag(values[name][:, 0, 0]) for name in stops}
+    for rule in planned.decisions.values():
+        flags |= spread(rule.axes.labels(rule.name), as_flag(values[rule.name][:, 0]))
+    for name, outcome in judge(planned.subsets.values(), columns, values).items():
+        flags[f"subset.{name}"] = as_flag(outcome[:, 0, 0])
+    return flags
+
+
+def _outcome(rule: Rule, values: Values, columns: Columns) -> Array:
+    failed = columns["failed"][:, None, None] == 1
+    return np.where(failed & rule.needs_fit, np.nan, evaluate(rule.logic, values))
+
+
+def _error(term: Term, columns: Columns) -> Array:
+    is_summary = term.function in _ERROR_RATIO
+    labels = [f"{name.rpartition('.')[0] if is_summary else name}.error" for name in term.columns]
+    if not all(label in columns for label in labels):
+        return np.zeros(1)
+    errors = np.nan_to_num(np.stack([columns[label] for label in labels], axis=-1))[:, None]
+    return np.asarray(errors * _ERROR_RATIO.get(term.function or "", 1))

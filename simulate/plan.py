@@ -1,0 +1,87 @@
+"""A scenario, fully resolved and picklable: all that a worker needs."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from calibrant.models.engine import Seeds
+from calibrant.models.recognise import Form
+from calibrant.models.usercode import UserCode
+from calibrant.simulate.supplied import Supplied
+from calibrant.study.analysis import Planned
+from calibrant.study.functions import Array
+from calibrant.study.schema import Study
+from calibrant.study.trial import Trial
+
+type Kind = Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One analysis in one scenario, with the engine that fits it and the reason for that engine.
+
+    `fingerprints` names each thing that decides the fits, apart from the data. Unless it `escalates`, a
+    fit gets neither more draws nor another engine.
+    """
+
+    planned: Planned
+    kind: Kind
+    engine: str
+    why: str
+    fingerprints: Mapping[str, str]
+    form: Form | None = None
+    code: UserCode | None = None
+    escalates: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.planned.name
+
+    @cached_property
+    def model_key(self) -> str:
+        """The same for cells that can share an engine."""
+        planned = self.planned
+        return fingerprint(
+            [dict(self.fingerprints), repr(planned.program), repr(planned.estimands), [*planned.terms]]
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`truths` holds those that are the same in every replicate, each with shape `(vector,)`."""
+
+    study: Study
+    trial: Trial
+    cells: Mapping[str, Cell]
+    supplied: Supplied = field(default_factory=Supplied)
+    truths: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.trial.scenario.label
+
+    @property
+    def data_seeds(self) -> Seeds:
+        shared = self.study.random_numbers == "common"
+        return Seeds((self.study.seed or 0, "data", "" if shared else self.trial.scenario.identity))
+
+    def fit_seeds(self, cell: Cell) -> Seeds:
+        return Seeds((self.study.seed or 0, "fit", self.trial.scenario.identity, cell.name))
+
+    def key(self, cell: Cell) -> str:
+        """What a cell's stored rows are filed under. Rows from another model can never share it."""
+        return fingerprint([self.trial.scenario.identity, cell.name, dict(cell.fingerprints)])
+
+    def rules(self, cell: Cell) -> str:
+        """A fingerprint of the looks, then one of all else in a row that needs no new fit to change."""
+        planned = cell.planned
+        predicts = any(term.function == "predictive" for term in planned.terms.values())
+        course = [repr(planned.looks), repr(planned.decisions) if predicts else ""]
+        return fingerprint(course, 6) + fingerprint([repr([*planned.rules]), self.label], 6)
+
+
+def fingerprint(value: Any, length: int = 16) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:length]

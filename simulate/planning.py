@@ -1,0 +1,127 @@
+"""From a study to its plans, with every mistake in it reported at once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from calibrant.models.recognise import recognise
+from calibrant.models.usercode import user_code
+from calibrant.simulate.plan import Cell, Plan, fingerprint
+from calibrant.simulate.supplied import Supplied, read_supplied
+from calibrant.study.analysis import Planned
+from calibrant.study.errors import Problem, mistake
+from calibrant.study.expression import calls
+from calibrant.study.load import StudyLike, load_leniently
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.program import Program
+from calibrant.study.scenarios import Scenario, scenarios
+from calibrant.study.schema import Study
+from calibrant.study.source import Source
+from calibrant.study.summaries import check_summaries
+from calibrant.study.trial import Trial, resolve
+
+
+def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
+    """The study, and a plan for each of its scenarios."""
+    study, problems = load_leniently(given)
+    mistakes = Mistakes(problems)
+    if study.seed is None and not any(problem.where == ("seed",) for problem in problems):
+        mistakes.add("`seed` is missing", "add a line such as `seed: 1`, so that the run can be repeated")
+    if not study.analyses and not study.weighting:
+        mistakes.add("the study has no analysis", "add `analyses:` or `weighting:`")
+    trials: list[Trial] = []
+    supplied = Supplied()
+    with mistakes.at():
+        grid = scenarios(study)
+        supplied = read_supplied(study, grid[0])
+        trials = _resolve_all(study, grid, supplied, mistakes)
+        check_summaries(study, [scenario.values for scenario in grid], mistakes)
+    plans = plans_for(study, trials, supplied, mistakes)
+    return study, plans
+
+
+def plans_for(study: Study, trials: list[Trial], supplied: Supplied, mistakes: Mistakes) -> list[Plan]:
+    """Give each analysis of the trials its engine, or raise all the mistakes found so far."""
+    travelling = study.model_copy(update={"scenarios": {}})
+    travelling._source = Source(study.source.path)
+    troubled = {problem.where[:2] for problem in mistakes}
+    can_plan = not any(place[:1] in [("scenarios",), ("parameters",), ("generate",)] for place in troubled)
+    plans = []
+    known: dict[str, Cell] = {}
+    for trial in trials if can_plan else ():
+        cells = {}
+        for name, planned in trial.analyses.items():
+            with mistakes.at("analyses", name):
+                if name in known and known[name].planned.program == planned.program:
+                    cells[name] = replace(known[name], planned=planned)
+                elif ("analyses", name) not in troubled:
+                    cells[name] = known[name] = _cell(study, planned)
+        plans.append(
+            Plan(travelling, trial, cells, replace(supplied, resampled="n" in trial.scenario.values))
+        )
+    if mistakes:
+        raise study.source.error(mistakes)
+    return plans
+
+
+def _resolve_all(study: Study, grid: list[Scenario], supplied: Supplied, mistakes: Mistakes) -> list[Trial]:
+    """A mistake is reported once, and names its first scenario unless it is the same in all."""
+    trials = []
+    seen: dict[Problem, list[str]] = {}
+    for scenario in grid:
+        trials.append(resolve(study, scenario, found := Mistakes(), supplied.axes, supplied.rows))
+        for problem in dict.fromkeys(found):
+            seen.setdefault(problem, []).append(scenario.label)
+    places = set()
+    for problem, labels in seen.items():
+        if len(labels) == len(grid):
+            mistakes.append(problem)
+        elif problem.where not in places:
+            places.add(problem.where)
+            mistakes.append(replace(problem, cause=f"{problem.cause} (in scenario {labels[0]})"))
+    return trials
+
+
+def _cell(study: Study, planned: Planned) -> Cell:
+    spec = planned.spec
+    stated = spec.model_dump(mode="json", exclude={"decisions", "known", "time_limit"}, exclude_defaults=True)
+    truths = [study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in planned.estimands]
+    prints: Mapping[str, str] = {key: fingerprint(value) for key, value in sorted(stated.items())}
+    prints = {**prints, "estimands": fingerprint([list(planned.estimands), truths])}
+    if reference := spec.pymc or spec.python:
+        code = user_code(reference, study.source.folder)
+        code.function  # noqa: B018 - a file that cannot be imported is a mistake in the study
+        prints = {**prints, "code": code.fingerprint}
+        if spec.python:
+            return Cell(planned, "python", "python", "the study's own estimator", prints, code=code)
+        if spec.engine == "conjugate":
+            raise mistake("a `pymc:` model is not solved in closed form", "remove `engine: conjugate`")
+        return Cell(planned, "pymc", *_sampling_engine(planned, "a PyMC model"), prints, code=code)
+    assert planned.program
+    form = recognise(planned.program)
+    if isinstance(form, str):
+        if spec.engine == "conjugate":
+            raise mistake(f"the model is not conjugate: {form}", "remove `engine: conjugate`")
+        return Cell(planned, "model", *_sampling_engine(planned, f"not conjugate ({form})"), prints)
+    if spec.engine in ("auto", "conjugate") and not spec.sampler:
+        return Cell(planned, "model", "conjugate", form.description, prints, form)
+    return Cell(planned, "model", *_sampling_engine(planned, ""), prints, form)
+
+
+def _sampling_engine(planned: Planned, situation: str) -> tuple[str, str]:
+    """Under `auto`, importance sampling is only a candidate until a pilot agrees with NUTS."""
+    if planned.spec.sampler:
+        return "nuts", "the study states `sampler:`"
+    if planned.spec.engine != "auto":
+        return planned.spec.engine, f"the study states `engine: {planned.spec.engine}`"
+    if planned.program and (obstacle := _obstacle(planned.program)):
+        return "nuts", f"{situation}, and it has {obstacle}"
+    return "importance", situation
+
+
+def _obstacle(program: Program) -> str | None:
+    """What makes a posterior liable to have a mode or a funnel that importance sampling would miss."""
+    if any(calls(line.distribution, "mixture") for line in (*program.priors.values(), *program.likelihoods)):
+        return "a mixture"
+    if any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
+        return "a hierarchical prior"
+    return None

@@ -1,0 +1,142 @@
+"""What is settled before any replicate is stored: truths, engines, and the checks that can stop a run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+
+from calibrant.diagnostics.manifest import Manifest, Record
+from calibrant.simulate import checks
+from calibrant.simulate.audit import audit
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.pool import Job, Pool
+from calibrant.study.errors import Problem
+from calibrant.study.schema import Study
+
+MOST_CHECKED = 12  # scenarios that get the costlier checks
+LOCAL_SECONDS = 2.0
+
+
+@dataclass
+class Prepared:
+    """The plans with their truths and final engines, and the manifest's tables.
+
+    `warnings` are the stops that `preflight: warn` let through. `confirm` waits for the checks that run
+    in the background, and must be called before any result is shown.
+    """
+
+    plans: list[Plan]
+    tables: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
+    warnings: list[Problem] = field(default_factory=list)
+    confirm: Callable[[], None] = lambda: None
+
+    def record(self, plan: Plan, analysis: str | None, tables: dict[str, list[Record]]) -> None:
+        place = {"scenario": plan.label} | ({"analysis": analysis} if analysis else {})
+        for name, records in tables.items():
+            self.tables[name] += [record | place for record in records]
+
+
+def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest | None = None) -> Prepared:
+    """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
+    prepared = Prepared([])
+    sample = spread_over(plans)
+    densities = pool.start((checks.densities, plans[0], (sample[:4],))) if _any_conjugate(plans[0]) else None
+    if all(cell.engine not in ("importance", "nuts") for cell in plans[0].cells.values()):
+        pool.prefer_local(LOCAL_SECONDS)
+
+    integrals: checks.Integrals = {}
+    for plan in plans:
+        truths, tables = checks.settle_truths(plan, integrals)
+        prepared.plans.append(replace(plan, truths=truths))
+        prepared.record(plan, None, tables)
+    _stop_or_warn(study, prepared, list(checks.disagreements(prepared.tables["preflight"])))
+
+    settled = _restore(prepared, previous)
+    sample = spread_over(prepared.plans)
+    fresh = [name for name in study.analyses if any((plan.label, name) not in settled for plan in sample)]
+    trials = pool.run((checks.always_fails, sample[0], (sample, name)) for name in fresh)
+    _stop_or_warn(study, prepared, [problem for _, problem in trials if problem])
+
+    positions = {plan.label: position for position, plan in enumerate(prepared.plans)}
+    for (function, plan, (name,)), found in pool.run(_jobs(prepared.plans, sample, settled)):
+        if function is audit:
+            cell, found = found
+            audited = prepared.plans[positions[plan.label]]
+            prepared.plans[positions[plan.label]] = replace(audited, cells={**audited.cells, name: cell})
+        prepared.record(plan, name, found)
+    order = {name: position for position, name in enumerate([None, *plans[0].cells])}
+    for records in prepared.tables.values():
+        records.sort(key=lambda record: (positions[record["scenario"]], order[record.get("analysis")]))
+    _stop_or_warn(study, prepared, list(checks.reversals(prepared.tables["preflight"])))
+
+    def confirm() -> None:
+        prepared.tables["densities"] = densities() if densities else []
+
+    prepared.confirm = confirm
+    return prepared
+
+
+def spread_over(plans: Sequence[Plan]) -> list[Plan]:
+    """Scenarios from across the grid; of those that differ in `n` alone, the largest."""
+    distinct = {
+        repr({**plan.trial.scenario.values, "n": 0}): plan
+        for plan in sorted(plans, key=lambda plan: plan.trial.n)
+    }
+    found, count = list(distinct.values()), min(len(distinct), MOST_CHECKED)
+    return [found[round(i * (len(found) - 1) / max(count - 1, 1))] for i in range(count)]
+
+
+def _any_conjugate(plan: Plan) -> bool:
+    return any(cell.engine == "conjugate" for cell in plan.cells.values())
+
+
+def _jobs(plans: Sequence[Plan], sample: Sequence[Plan], settled: set[tuple[str, str]]) -> Iterator[Job]:
+    sampled = {plan.label for plan in sample}
+    for plan in plans:
+        for name, cell in plan.cells.items():
+            if (plan.label, name) not in settled:
+                if _is_audited(cell):
+                    yield audit, plan, (name,)
+                if plan.label in sampled and cell.planned.estimands:
+                    yield checks.large_sample_limit, plan, (name,)
+            yield _facts, plan, (name,)
+
+
+def _facts(plan: Plan, name: str) -> checks.Tables:
+    module = "facts" if name in plan.study.analyses else "benchmarks"
+    return import_module(f"calibrant.simulate.{module}").facts(plan, name)  # type: ignore[no-any-return]
+
+
+def _is_audited(cell: Cell) -> bool:
+    return cell.engine == "importance" or (cell.engine == "conjugate" and bool(cell.planned.spec.audit))
+
+
+def _restore(prepared: Prepared, previous: Manifest | None) -> set[tuple[str, str]]:
+    """Take over the engines, audits and limits of the cells that are already stored."""
+    if previous is None:
+        return set()
+    stored = {entry.key: entry for entry in previous.cells}
+    records = defaultdict(list)
+    for table in ("audits", "preflight"):
+        for record in previous.tables.get(table, []):
+            records[table, record["scenario"], record.get("analysis")].append(record)
+    settled = set()
+    for position, plan in enumerate(prepared.plans):
+        cells = dict(plan.cells)
+        for name, cell in plan.cells.items():
+            if entry := stored.get(plan.key(cell)):
+                settled.add((plan.label, name))
+                cells[name] = replace(cell, engine=entry.engine, why=entry.why)
+                prepared.record(
+                    plan, name, {x: records[x, entry.scenario, name] for x in ("audits", "preflight")}
+                )
+        prepared.plans[position] = replace(plan, cells=cells)
+    return settled
+
+
+def _stop_or_warn(study: Study, prepared: Prepared, problems: list[Problem]) -> None:
+    problems = list({problem.where: problem for problem in reversed(problems)}.values())
+    if problems and study.preflight == "stop":
+        suffix = " (`preflight: warn` runs the study as it is)"
+        raise study.source.error(replace(problem, hint=problem.hint + suffix) for problem in problems)
+    prepared.warnings += study.source.error(problems).problems

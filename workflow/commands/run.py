@@ -1,0 +1,114 @@
+"""`calibrant run`: simulate, summarise, write the appendix."""
+
+import shlex
+import tempfile
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Executor
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from calibrant.commands.progress import Progress, show_progress
+from calibrant.diagnostics.manifest import Manifest
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.pool import Pool, open_pool
+from calibrant.simulate.preflight import Prepared, prepare
+from calibrant.simulate.record import describe_run, refuse_changes
+from calibrant.simulate.store import Store, open_store
+from calibrant.study import limits
+from calibrant.study.errors import mistake
+from calibrant.study.load import StudyLike
+from calibrant.study.schema import Study
+
+if TYPE_CHECKING:
+    from calibrant.reports.notebook import Results
+
+
+def run(
+    study: StudyLike,
+    out: str | PathLike[str] | None = None,
+    *,
+    replicates: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Executor | None = None,
+    report: bool = True,
+    progress: bool = True,
+) -> "Results":
+    """Run a study into the folder `out`, or into a new temporary one. Run again, it resumes or extends.
+
+    `replicates` overrides the study's number per scenario. The work goes to `workers` processes (by default
+    one per core), to a Dask `scheduler`, or to any `executor`; the numbers are the same in every case.
+    """
+    if replicates is not None and not 1 <= replicates <= limits.REPLICATES:
+        raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
+    study, plans = make_plans(study)
+    if replicates is not None:
+        study = study.model_copy(update={"replicates": replicates})
+    folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
+    command = [
+        "calibrant",
+        "run",
+        (study.source.path or Path("study.yaml")).name,
+        "--out",
+        folder.name or ".",
+    ]
+    command += ["--replicates", str(replicates)] if replicates else []
+
+    with study.source.locating(), open_store(folder) as store, show_progress(progress) as shown:
+        if previous := store.previous():
+            refuse_changes(previous, study, plans)
+        with open_pool(workers, scheduler, executor) as pool:
+            shown.stage("Pre-flight checks")
+            prepared = prepare(study, plans, pool, previous)
+            for problem in prepared.warnings:
+                warnings.warn(str(problem), stacklevel=2)
+            manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
+            shown.stage("Summarising")
+
+            def confirmed() -> Manifest:
+                prepared.confirm()
+                return manifest.model_copy(update={"tables": dict(prepared.tables)})
+
+            return finish(store, confirmed, report)
+
+
+def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
+    """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
+    from calibrant.diagnostics.summary import write_summaries
+    from calibrant.reports.notebook import Results
+    from calibrant.simulate.folder import writing
+
+    if report:
+        from calibrant.reports.render import write_appendix
+    final = manifest()
+    with writing(store.folder):
+        write_summaries(store.folder, final)
+    store.finish(final)
+    results = Results(store.folder)
+    if report:
+        write_appendix(results)
+    return results
+
+
+def _simulate(
+    study: Study, prepared: Prepared, store: Store, pool: Pool, shown: Progress, command: str
+) -> Manifest:
+    from calibrant.diagnostics.results import Results
+    from calibrant.simulate.execute import execute
+    from calibrant.simulate.precision import first_count, next_counts
+
+    plans = prepared.plans
+    counts = {plan.label: first_count(study.replicates) for plan in plans}
+    manifest = describe_run(study, plans, counts, prepared.tables, command)
+    store.begin(
+        manifest, {plan.key(cell): plan.rules(cell) for plan in plans for cell in plan.cells.values()}
+    )
+    while True:
+        shown.stage("Simulating")
+        execute(plans, counts, store, pool, shown.advance)
+        if (more := next_counts(study.replicates, Results(store.folder, manifest), counts)) == counts:
+            return manifest
+        counts = more
+        manifest = describe_run(study, plans, counts, prepared.tables, command)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, support
 from calibrant.study.errors import mistake, suggest
+from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, names, substitute, text
 from calibrant.study.functions import FUNCTIONS
 from calibrant.study.shapes import Axes, Scope, join
@@ -81,6 +82,9 @@ class Program:
             raise mistake(f"`{name}` reads as a likelihood but is not a data column", suggest(name, columns))
         if support(line).discrete:
             raise mistake(f"`{name}` has a discrete prior", "write a discrete choice as a mixture(...)")
+        for sd in (call.args[1] for call in calls(line, "normal", "lognormal")):
+            if scope.is_constant(sd) and not evaluate(sd, scope.constants).all():
+                raise mistake(f"the prior `{name}` has an SD of 0", f"to fix its value, write `{name}: 0`")
         self._read(line, scope)
         self.priors[name] = Prior(name, self._density(line), axes.size)
         self._hide(name, axes, scope)

@@ -119,6 +119,7 @@ SLIPS = [
     (SETTING, "engine: conjugate\n    sampler: {}", 20, "selects NUTS"),
     (SETTING, "decisions: {own: 0.9}", 20, "not a condition"),
     ("normal(0, 100)", "normal(0)", 22, "normal(mean, sd)"),
+    ("normal(0, 100)", "normal(0, 0)", 22, "SD of 0"),
     ("normal(0, 100)", "poisson(3)", 22, "discrete prior"),
     ("normal(0, 2)", "normal(tau, 2)", 23, "known: [tau]"),
     ("normal(0, 2)", "normal(half, 2)", 23, "known: [half]"),

@@ -68,9 +68,7 @@ def block_html(block: Block, labels: Mapping[str, str]) -> str:
             # matplotlib numbers its groups from 1 in every figure, and ids must be unique in a page.
             drawing = re.sub(r'<g id="[^"]*"', "<g", svg(block).partition("<svg")[2])
             described = f'<svg role="img" aria-label="{escape(plain_text(caption, labels))}"{drawing}'
-            return (
-                f'<figure id="{key}"><div class="scroll">{described}</div>{_caption(block, labels)}</figure>'
-            )
+            return f'<figure id="{key}">{described}{_caption(block, labels)}</figure>'
 
 
 def _caption(block: Table | Chart, labels: Mapping[str, str]) -> str:

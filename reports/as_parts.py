@@ -11,11 +11,13 @@ from calibrant.diagnostics.results import write_csv
 from calibrant.reports.canvas import svg
 from calibrant.reports.document import Chart, Document, Math, Rich, Table, Value, spans
 from calibrant.reports.layout import PADDING, fit, plain_text, printable
-from calibrant.study.latex import ESCAPES
+from calibrant.reports.view import letters
+from calibrant.study.latex import ESCAPES, GREEK, symbol
 
 # What pdfLaTeX cannot read, among the characters that the appendix itself uses.
 _SIGNS = {"−": "$-$", "∞": r"$\infty$", "≤": r"$\le$", "≥": r"$\ge$", "†": r"\dag{}", "[": "{[}", "\n": " "}
-_TO_LATEX = str.maketrans(ESCAPES | _SIGNS | {"*": "{*}"})
+_LETTERS = {letters(name): f"${symbol(name)}$" for name in GREEK}
+_TO_LATEX = str.maketrans(ESCAPES | _SIGNS | _LETTERS | {"*": "{*}"})
 
 
 def write_parts(document: Document, folder: Path) -> None:
@@ -62,12 +64,12 @@ def _latex_table(table: Table, labels: Mapping[str, str]) -> str:
 
     fitted = fit(table, labels)
     columns = "".join(
-        rf">{{\ragged{'left' if numeric else 'right'}\arraybackslash}}p{{{width - PADDING:.0f}pt}}"
+        rf">{{\ragged{'left' if numeric else 'right'}\arraybackslash}}p{{{int(width - PADDING)}pt}}"
         for numeric, width in zip(table.numeric, fitted.widths, strict=True)
     )
     header, *rows = (" & ".join(map(written, row)) + r" \\" for row in [table.header, *table.rows])
     lines = [
-        f"% Needs amsmath, array, bbold, booktabs and longtable, and {sum(fitted.widths):.0f}pt of width.",
+        f"% Needs amsmath, array, booktabs and longtable, and {sum(fitted.widths):.0f}pt of width.",
         rf"{{\fontsize{{{fitted.font_size:.1f}}}{{10}}\selectfont\setlength{{\tabcolsep}}{{{PADDING / 2}pt}}",
         rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{written(table.caption)}}}\label{{tab:{table.key}}} \\",

@@ -97,7 +97,7 @@ def panels(
     gap, right = 0.22, 0.2
     width = (WIDTH - left - right - gap * (columns - 1)) / columns
     height = row_height * (len(names) + 0.5) if names else 1.9 if rows == 1 else 1.5 if rows == 2 else 1.15
-    shown = ["\n".join(label(part, width + gap / 2, 2) for part in title.split("\n")[:2]) for title in titles]
+    shown = ["\n".join(label(part, width + gap / 2, 4) for part in title.split("\n")[:2]) for title in titles]
     above = 0.12 + _LINE * max(len(title.splitlines()) for title in shown)
     keys = [label(key, 3) for key in legend]
     per_line = int((WIDTH - 0.3) / (0.6 + CHARACTER * max(map(width_of, keys), default=0))) or 1
@@ -113,7 +113,9 @@ def panels(
         axes.set_title(title)
         for axis, bins in ((axes.xaxis, min(6, int(width / 0.42))), (axes.yaxis, 6 if rows == 1 else 5)):
             axis.set_label_coords(0, 0)  # or matplotlib measures every tick label to place it
-            axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(
+                MaxNLocator(bins, steps=[1, 2, 5, 10] if bins > 4 else [1, 2, 3, 4, 5, 10])
+            )
             axis.set_major_formatter(FuncFormatter(lambda value, _: plain(float(f"{value:.15f}"), 6)))
         axes.yaxis.set_visible(column == 0)
         found.append(axes)

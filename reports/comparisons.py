@@ -80,10 +80,12 @@ def _figures(rows: Sequence[Any], headings: Mapping[str, str], in_errors: bool) 
     record: Columns = {}
     for name, heading in headings.items():
         row = by_measure.get(name)
-        record[heading] = simulated(row.value, row.mcse, UNRELIABLE * is_unreliable(row)) if row else ""
+        record[heading + " difference" * in_errors] = (
+            simulated(row.value, row.mcse, UNRELIABLE * is_unreliable(row)) if row else ""
+        )
         if in_errors:
             z = row.z if row else math.nan
-            record[f"{heading} in MCSEs"] = Value(
+            record[f"{heading}: in MCSEs"] = Value(
                 plain(z) if math.isnan(z) else f"{z:z.1f}".replace("-", "−"), z
             )
     return record | {"Replicates used": whole(min(row.used for row in rows))}

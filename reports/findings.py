@@ -41,7 +41,7 @@ def _bias(view: View) -> Iterator[Rich]:
         real = [row for row in rows if view.beyond_noise(row, len(every)) or abs(row.exact) > 1e-6]
         top = max(real or rows, key=lambda row: abs(row.exact if math.isfinite(row.exact) else row.value))
         figure = _located(view, top, rows, units=True)
-        allowing = f", allowing for the {len(every):,} examined" * (len(every) > 1)
+        allowing = f", allowing for the {len(every):,} biases examined" * (len(every) > 1)
         if not math.isfinite(top.mcse):
             words = f"The estimate minus the truth is {plain(top.value)}, from too few replicates to judge."
         elif not real:
@@ -55,12 +55,12 @@ def _bias(view: View) -> Iterator[Rich]:
             words += f"A bias of up to {plain(reach, 2)} in size cannot be ruled out."
         else:
             spread = view.get(top.cell, top.quantity, "empirical_se").value
-            share = f", about {percent(abs(top.value) / spread)} of the empirical SE" if spread > 0 else ""
+            share = f", or {plain(abs(top.value) / spread, 2)} times the empirical SE" if spread > 0 else ""
             noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
             words = f"The {'largest ' * (len(rows) > 1)}bias is {figure}{share}. "
             if len(rows) > 1:
-                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of {len(rows):,} "
-                words += f"cases{allowing}."
+                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of "
+                words += f"{view.cases(rows)}{allowing}."
             else:
                 words += f"It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
         yield [lead, words, _see("bias")]
@@ -87,9 +87,7 @@ def _unreliable(view: View) -> Iterator[Rich]:
         rows = [row for each in elements for row in view.each([each], "bias") if row.used]
         if heavy := [row for row in rows if is_unreliable(row)]:
             where = (
-                view.place(*heavy[0].cell)
-                if len(heavy) == 1
-                else f" in {len(heavy):,} of {len(rows):,} cases"
+                view.place(*heavy[0].cell) if len(heavy) == 1 else f" in {len(heavy):,} of {view.cases(rows)}"
             )
             words = f"The estimates or posteriors of {name} have so heavy a tail{where} that a mean may not "
             words += "exist. "
@@ -115,7 +113,7 @@ def _coverage(view: View) -> Iterator[Rich]:
     if len(rows) == 1:
         words += f"That is {'' if short else 'not '}below the nominal level by more than Monte Carlo noise."
     elif short:
-        words += f"Coverage falls short by more than Monte Carlo noise in {short:,} of {len(rows):,} cases."
+        words += f"Coverage falls short by more than Monte Carlo noise in {short:,} of {view.cases(rows)}."
     else:
         words += f"No shortfall exceeds Monte Carlo noise, allowing for the {len(rows):,} examined."
     yield [Strong("Coverage. "), words, _see("coverage")]

@@ -64,8 +64,8 @@ def _tree(element: Element, words: list[str]) -> Formula:
     children = tuple(_tree(child, words) for child in element)
     if tag == "mtext":
         return Formula(tag, words[int(text)])
-    if element.get("mathvariant") == "double-struck":
-        return Formula("mn", "𝟙")
+    if element.get("mathvariant") == "bold":  # an indicator
+        return Formula("mn", "𝟏")
     if tag == "mover":
         return Formula(tag, "\u0302" if children[1].text == "^" else "\u0304", children[:1])
     if tag == "mrow" and len(children) == 2 and children[1].tag == "mtable":

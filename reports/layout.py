@@ -85,6 +85,7 @@ def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, 
     least = most = min(max(bold, default=1), LONG_WORD)
     for cell, text in zip(column[1:], cells, strict=True):
         width = width_of(text) * (1.15 if isinstance(cell, Math) else 1)
+        width -= 0.45 * sum(map(text.count, " .,()")) * isinstance(cell, Value)  # these are narrow
         longest_word = width if isinstance(cell, Math) else max(map(width_of, text.split()), default=0)
         least = max(least, width if isinstance(cell, Value) else min(max(longest_word, width / 4), LONG_WORD))
         most = max(most, width)

@@ -89,7 +89,7 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
         states = {"holds": "met", "fails": "not met", "inconclusive": "undecided"}
         counts = {states[name]: len(by_verdict[name]) for name in _VERDICTS if name in by_verdict}
         tally = joined([f"{state} in {count(x) if x < len(rows) else 'each'}" for state, x in counts.items()])
-        words += [f". That is {tally} of the {len(rows):,} cases"]
+        words += [f". That is {tally} of the {view.cases(rows)}"]
     if math.isfinite(row.value) or math.isfinite(row.exact):
         words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True)}"]
         words += [view.place(row.scenario, row.analysis)]

@@ -24,10 +24,9 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
-from calibrant.reports.words import authored, estimator, prose
+from calibrant.reports.words import as_mathematics, authored, estimator, prose
 from calibrant.study.distributions import RANDOM
-from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Node, calls, parse
+from calibrant.study.expression import Call, Node, calls
 from calibrant.study.latex import condition, latex, line, symbol
 from calibrant.study.schema import Analysis
 
@@ -136,13 +135,9 @@ def alike(view: View, key: str, caption: str, columns: Callable[[Record], Column
 
 
 def _prior_summary(record: Record) -> Columns:
-    try:
-        shown: Rich = Math(latex(parse(record["quantity"])).replace(r" \mid \text{data}", ""))
-    except InputError:
-        shown = record["quantity"]
     value = simulated(record["value"], record["error"]) if record["error"] > 0 else known(record["value"])
     what = "Effective sample size of the prior" if record["measure"] == "ess" else "Prior probability"
-    return {"Summary": what, "Of": shown, "Value": value}
+    return {"Summary": what, "Of": as_mathematics(record["quantity"]), "Value": value}
 
 
 def _rules(rules: Mapping[str, Node]) -> Bullets:

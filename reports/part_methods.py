@@ -86,7 +86,8 @@ def _measures(view: View) -> Iterator[Block]:
     words += [
         " A 95% Monte Carlo interval is Wilson's for a rate, lies between order statistics for a quantile, "
     ]
-    words += ["and otherwise follows from the MCSE and Student's t. Digits stop at the MCSE's second."]
+    words += ["and otherwise follows from the MCSE and Student's t."]
+    words += [" Each figure is rounded at the second significant digit of its MCSE."]
     if _units(view) != "Replicates":
         words += [" Replicates in one cluster are dependent, so each MCSE is computed from the sums within "]
         words += ["clusters, in place of the formulas below."]

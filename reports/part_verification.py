@@ -9,9 +9,9 @@ from calibrant.reports.document import Block, Paragraph, Ref, Value, known, sect
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.tables import MCSE_NOTE
 from calibrant.reports.view import Cell, Columns, Row, View, exact, shown
-from calibrant.reports.words import capital, figure_name
+from calibrant.reports.words import as_mathematics, capital, figure_name
 
-EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 24
+EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 12
 _CHECKS = {"definition": "Definition", "limit": "One very large trial"}
 _VERDICTS = {"reversed": "opposite sign", "unavailable": "could not be made"}
 
@@ -55,6 +55,8 @@ def _preflight(view: View) -> Iterator[Block]:
         agree = sum(each["verdict"] == "agrees" for each in its)
         unmade = sum(each["verdict"] == "unavailable" for each in its)
         outcome = f"they agree in {agree:,} of {count(len(its) - unmade, 'comparison')}"
+        checked = len({each["scenario"] for each in its})
+        outcome += f", made in {checked:,} of the scenarios" * (checked < len(view.scenarios))
         yield Paragraph(
             f"{leads[check]}: {outcome}" + f", and {unmade:,} could not be made" * bool(unmade) + "."
         )
@@ -128,7 +130,7 @@ def _audits(view: View) -> Iterator[Block]:
     for each in view.records("audits"):
         cell = (each["scenario"], each["analysis"])
         records.append(
-            {"Estimand": each["quantity"] * (len(view.estimands) > 1)}
+            {"Compared": as_mathematics(each["quantity"])}
             | view.where(*cell)
             | {"Stage": each["stage"], "Data sets": whole(each["replicates"])}
             | {"Engine error": _with_error(each, "difference", "difference_se")}
@@ -140,9 +142,9 @@ def _audits(view: View) -> Iterator[Block]:
             }
         )
     note = (
-        "Engine error is the mean of the fast engine's estimate minus that of NUTS on the same data sets, "
-        "with its standard error. The worst fit is the largest single difference, in its own errors. A "
-        "pilot comes before the run and an audit after it."
+        "Engine error is the mean of the fast engine's answer minus that of NUTS on the same data sets, with "
+        "its standard error. The worst fit is the largest single difference, in its own errors. A scenario "
+        "that fails its pilot or its audit is run with NUTS."
     )
     yield from table("audits", "The fast engine against NUTS.", records, note)
 
@@ -161,7 +163,10 @@ def _examples(view: View) -> Iterator[Block]:
             record = view.where(*cell) | {"Replicate": whole(row["replicate"])}
             record["Participants"] = whole(row["sample_size"] if view.study.looks else math.nan)
             headings = ("Truth", "Estimate", "SE", "Lower limit", "Upper limit")
-            record |= {heading: known(row[part]) for heading, part in zip(headings, parts, strict=False)}
+            precision = row[parts[2]] / 10 if parts else math.nan
+            record |= {
+                heading: known(row[part], precision) for heading, part in zip(headings, parts, strict=False)
+            }
             record |= {f"“{rule}”": {True: "yes", False: "no"}.get(row[rule], "") for rule in rules}
             records.append(record | {"Fit": row["status"].replace("_", " ") * (row["status"] != "ok")})
     if any(view.find(name, "mean") for name in estimand):

@@ -222,6 +222,11 @@ class View:
         at = f" in scenario “{setting}”" if self.named else f" at {setting}"
         return self.under(analysis) + (at if setting else "")
 
+    def cases(self, rows: Sequence[Any]) -> str:
+        """How many rows there are: so many scenarios, if each is one."""
+        alone = len({row.scenario for row in rows}) == len(rows)
+        return f"{len(rows):,} {'scenarios' if alone else 'cases'}"
+
     def under(self, analysis: str) -> str:
         return f" under “{analysis}”" if analysis and len(self.analyses) > 1 else ""
 

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from calibrant.reports.document import Paragraph
+from calibrant.reports.document import Math, Paragraph, Rich
 from calibrant.reports.view import View
+from calibrant.study.errors import InputError
+from calibrant.study.expression import parse
+from calibrant.study.latex import latex
 
 MEASURES = {
     "truth": "true value",
@@ -61,6 +64,14 @@ def estimator(view: View, analysis: str) -> str:
     return {"imported": "estimate as supplied", "python": "value that the function returns"}.get(
         kind, "weighted estimate"
     )
+
+
+def as_mathematics(quantity: str) -> Rich:
+    """A parameter or a `P(...)` of the manifest's tables, which may be before or after the data."""
+    try:
+        return Math(latex(parse(quantity)).replace(r" \mid \text{data}", ""))
+    except InputError:
+        return quantity
 
 
 def joined(items: Sequence[str], most: int = 6) -> str:

@@ -80,7 +80,7 @@ def _number(node: Node, within: int) -> str:
         case Name(name):
             return symbol(name)
     if node.function in _CONDITIONS:
-        return r"\mathbb{1}" + _bracket(condition(node), "[]")
+        return r"\mathbf{1}" + _bracket(condition(node), "[]")
     if node.function not in PRECEDENCE or node.function == "//":
         shown = _function(node)
         return _bracket(shown) if node.function == "where" and within else shown

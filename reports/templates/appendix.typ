@@ -46,8 +46,11 @@
     cells
     if it.note != () { block(above: 5pt, width: 100%, align(left, text(8pt, soft, rich(it.note)))) }
   }
-  show figure: set block(breakable: it.cells.len() > 14 * it.widths.len())
-  let shown = [#figure(body, kind: table, caption: rich(it.caption))#label(it.key)]
+  let shown = context {
+    let long = it.cells.len() > 30 * it.widths.len() or measure(body, width: it.widths.sum() * 1pt).height > 400pt
+    show figure: set block(breakable: long)
+    [#figure(body, kind: table, caption: rich(it.caption))#label(it.key)]
+  }
   if it.landscape { page(flipped: true, shown) } else { shown }
 }
 

@@ -36,7 +36,7 @@ def test_noise_over_a_large_grid_is_not_called_bias(planted):
     bias = results.summary.query("measure == 'bias'")
     assert (abs(bias.value) > 2 * bias.mcse).any()
     page = first_page(results)
-    assert "No bias exceeds Monte Carlo noise, allowing for the 60 examined" in page
+    assert "No bias exceeds Monte Carlo noise, allowing for the 60 biases examined" in page
     assert "No shortfall exceeds" in page
     assert "Reversal" not in page
 
@@ -47,7 +47,7 @@ def test_the_largest_bias_is_found_and_quoted_from_the_summary(planted):
     row = results.summary.query("measure == 'bias' and n == 100 and tau == 1.5").iloc[0]
     page = first_page(results)
     assert f"−{-row.value:.3f} mmHg (MCSE {row.mcse:.3f}; 2,000 replicates) at n = 100, τ = 1.5" in page
-    assert "exceeds Monte Carlo noise in 2 of 4 cases" in page
+    assert "exceeds Monte Carlo noise in 2 of 4 scenarios" in page
     assert re.search(r"Contrast “larger trial”.* at τ = 1.5\. .* which is beyond", page)
     assert (
         frame(results, "bias")["Bias MCSE"].tolist()
@@ -61,6 +61,14 @@ def test_a_rule_that_collapses_in_an_extreme_scenario_is_a_reversal(planted):
 
     page = first_page(planted({"scenarios": {"n": 100, "tau": [0, 1, 2, 4, 9]}}, alter=collapse))
     assert re.search(r"Reversal\. The rate of “success” reverses abruptly.* 0 \(.*\) at τ = 9", page)
+
+
+def test_a_gentle_turn_is_no_reversal(planted):
+    def gentle(columns, values, *_):
+        columns["success"] = columns["replicate"] < 20000 * {0: 0.81, 1: 0.85, 2: 0.77}[values["tau"]]
+
+    results = planted({"scenarios": {"n": 100, "tau": [0, 1, 2]}, "replicates": 20000}, alter=gentle)
+    assert "Reversal" not in first_page(results)
 
 
 @pytest.mark.parametrize(

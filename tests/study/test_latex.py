@@ -28,7 +28,7 @@ from calibrant.study.latex import condition, latex, line, symbol
         ("a * (b % c)", r"a \cdot (b \;\mathrm{mod}\; c)"),
         ("1e-7^2", r"{(1 \times 10^{-7})}^{2}"),
         ("u[site]", r"{u}_{\mathrm{site}}"),
-        ("2 * (x > 0)", r"2 \cdot \mathbb{1}[x > 0]"),
+        ("2 * (x > 0)", r"2 \cdot \mathbf{1}[x > 0]"),
         ("E(y, a=1, given=a)", r"\mathrm{E}[y \mid \mathrm{do}(a = 1), a]"),
         (
             "where(a == 1, p1, p0)",

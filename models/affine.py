@@ -43,7 +43,7 @@ def affine(node: Node, slots: Slots, block: Block) -> Affine:
     def leaf(part: Number | Text | Name) -> Affine:
         if isinstance(part, Name) and part.id in slots:
             return dict(zip(slots[part.id], np.eye(len(slots[part.id]))[:, None, None], strict=True))
-        return {CONSTANT: block.evaluate(part)}
+        return {CONSTANT: block.values[part.id] if isinstance(part, Name) else block.evaluate(part)}
 
     def constant(call: Call) -> Affine | None:
         return {CONSTANT: block.evaluate(call)} if names(call).isdisjoint(slots) else None

@@ -28,11 +28,10 @@ MOST_COMPONENTS = 16  # of a variable in a pair
 
 
 class Variable(NamedTuple):
-    """One number's posterior. A linear form has its `coefficients`, and `outermost` as `marginal` gives it."""
+    """One number's posterior. A linear form has its `coefficients`."""
 
     posterior: Mixture | Panels
     coefficients: Array | None = None
-    outermost: Array | None = None
 
     @property
     def is_rate(self) -> bool:
@@ -55,13 +54,13 @@ class Solution:
         if node not in self._forms:
             parts = affine(node, form.normal, self.block)
             size = max(part.shape[-1] for part in parts.values())
-            table = np.zeros((size, len(self.block), form.coefficients + 1))
+            table = np.zeros((size, max(map(len, parts.values())), form.coefficients + 1))
             for slot, part in parts.items():
                 table[..., slot] = part[:, 0].T
-            self._forms[node] = []
-            for each in table:
-                mixture, outermost = self.linear.marginal(each[:, :-1], each[:, CONSTANT])
-                self._forms[node].append(Variable(mixture, each[:, :-1], outermost))
+            self._forms[node] = [
+                Variable(self.linear.marginal(each[:, :-1], each[:, CONSTANT]), each[:, :-1])
+                for each in table
+            ]
         return self._forms[node]
 
 
@@ -83,8 +82,8 @@ class Analyst:
     def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
         """The mean, the SD and each quantile, along a leading axis."""
         if forms := self._as_linear(solution, node):
-            table = np.stack([_describe_linear(each, np.array(levels)) for each in forms], axis=-1)
-            return table, np.stack([_is_spread(each) for each in forms], axis=-1)
+            table = np.array([_describe_linear(each, np.array(levels)) for each in forms]).transpose(1, 2, 0)
+            return table, np.array([_is_spread(each) for each in forms]).T
         table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
         ask = partial(_describe, levels=np.array(levels or (0.5,)))
         for element, rows, key, derived in self._derived(solution, node):
@@ -97,6 +96,9 @@ class Analyst:
         if condition is None:
             unknown = np.full((len(block), self._size(solution, node)), np.nan)
             return unknown, unknown > 0
+        if condition.holds_below is not None:
+            below = self._cdf(solution, condition.subject, block.evaluate(condition.thresholds[0])[:, 0])
+            return below if condition.holds_below else 1 - below, ~np.isnan(below)
         cuts = np.sort(np.broadcast_arrays(*map(block.evaluate, condition.thresholds)), axis=0)
         below = np.stack([self._cdf(solution, condition.subject, cut[:, 0]) for cut in cuts])
         ends = np.full_like(cuts[:1], np.inf)
@@ -109,14 +111,14 @@ class Analyst:
         forms = self._as_linear(solution, node)
         size = len(forms) if forms else self._size(solution, node)
         below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
-        threshold = np.broadcast_to(threshold, below.shape)
+        threshold = np.full(below.shape, threshold)
         for element, each in enumerate(forms):
             found = each.posterior.cdf(threshold[:, element::size])
             below[:, element::size] = np.where(_is_spread(each)[:, None], found, np.nan)
         for element, rows, key, derived in () if forms else self._derived(solution, node):
             for column in range(element, below.shape[1], size):
                 below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[:, 0]
-        return np.where(np.isnan(threshold), np.nan, below)
+        return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
 
     def _as_linear(self, solution: Solution, node: Node) -> list[Variable]:
         found = self._template(node)
@@ -141,7 +143,7 @@ class Analyst:
                     yield element, rows, scalar, derived.take(rows)
 
     def _derive(self, solution: Solution, node: Node, known: dict[str, Variable]) -> Derived | None:
-        """Of two variables, the one with more components is x, since a density costs less than a probability."""
+        """The variable with more components is x, since a density costs less than a probability."""
         read = sorted(
             variables(node), key=lambda name: (not known[name].is_rate, -known[name].posterior.breadth)
         )
@@ -212,17 +214,17 @@ def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
 def _is_spread(linear: Variable) -> Array:
     """False where a linear form is constant, so that `<` and `<=` differ."""
     assert linear.coefficients is not None
-    return np.asarray(linear.coefficients.any(-1))
+    return np.full(len(linear.posterior), linear.coefficients.any(-1))
 
 
 def _describe_linear(linear: Variable, levels: Array) -> Array:
     mixture = linear.posterior
     assert isinstance(mixture, Mixture)
     table = np.concatenate([mixture.moments(), mixture.quantile(levels[None]).T])
-    if linear.outermost is not None:
+    if mixture.outermost is not None:
         for power in (1, 2):
             shares = mixture.weights * mixture.parameters[1] ** power
-            table[power - 1, np.vecdot(shares, linear.outermost) > EDGE_SHARE * shares.sum(-1)] = np.nan
+            table[power - 1, np.vecdot(shares, mixture.outermost) > EDGE_SHARE * shares.sum(-1)] = np.nan
     return table
 
 

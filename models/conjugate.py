@@ -12,6 +12,7 @@ from calibrant.models.linear import solve_linear
 from calibrant.models.posterior import CELLS, Description, Draws
 from calibrant.models.rates import draw_rate, rate_log_density, solve_rates
 from calibrant.models.recognise import Form
+from calibrant.models.squares import NormalEquations
 from calibrant.study.expression import Node
 from calibrant.study.functions import Array
 from calibrant.study.program import Program
@@ -24,12 +25,14 @@ class ConjugateEngine:
 
     def __init__(self, program: Program, form: Form, draws: int = 4000) -> None:
         self.form, self.draws = form, draws
-        self.analyst = Analyst(program, form)
+        self.analyst, self._equations = Analyst(program, form), NormalEquations(form)
 
     def fit(self, block: Block, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
         form = self.form
         with np.errstate(all="ignore"):
-            linear, failures = solve_linear(form, block) if form.normal or form.scale else (None, {})
+            linear, failures = (
+                solve_linear(self._equations, block) if form.normal or form.scale else (None, {})
+            )
             rates, solved = solve_rates(form, block)
         failures[IMPOSSIBLE] = np.flatnonzero(~solved)
         failed = {row: reason for reason, rows in failures.items() for row in rows.tolist()}
@@ -107,6 +110,8 @@ class ConjugatePosterior:
 
     def _draws(self, exact: Array) -> Iterator[tuple[Array, Draws]]:
         """Draws for the solved replicates that lack an exact answer, a few at a time to bound memory."""
+        if exact.all():
+            return
         wanted = np.flatnonzero(self.solution.solved & ~exact.all(-1))
         slots = self.engine.form.coefficients + len(self.solution.rates) + 1
         step = max(1, CELLS // (self.engine.draws * slots))

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant.models.marginals import natural
 from calibrant.study.evaluate import evaluate, interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, calls
+from calibrant.study.expression import Call, Name, Node, Number, Text, calls, names, rewrite, substitute
 from calibrant.study.functions import Array
 
 _UNIT = np.array([[1.0, 0.0], [0.0, 0.0]])
@@ -106,7 +106,7 @@ class Formula:
         return np.empty((len(threshold), 0))
 
     def rises(self, x: Array, low: Array, high: Array) -> Array:
-        """Whether it rises with y, by the majority of steps between `low` and `high`, since a tail may be flat."""
+        """Whether it rises with y, in most steps from `low` to `high`: a tail may be flat."""
         values = [self.value(x, low + (high - low) * share) for share in (0.1, 0.5, 0.7, 0.9, 0.99)]
         return np.asarray(np.nansum(np.sign(np.diff(values, axis=0)), axis=0) > 0)
 
@@ -132,6 +132,20 @@ type Curve = Ratio | Formula
 
 def make_curve(node: Node, links: dict[str, str]) -> Curve:
     """A smooth expression of the one or two variables in `links`, the last of which is y."""
+    # exp(x) or expit(x) of a variable on the whole line is a rate or a probability whose working scale is x.
+    inner, seen = node, dict(links)
+    for name in (name for name, link in links.items() if link == "identity"):
+        for function, link in (("exp", "log"), ("expit", "logit")):
+            swap: dict[Node, Node] = {Call(function, (Name(name),)): Name("#inner")}
+            renamed = rewrite(inner, swap.get)
+            if seen[name] == "identity" and name not in names(renamed):
+                inner, seen[name] = substitute(renamed, {"#inner": Name(name)}), link
+    if (ratio := _as_ratio(inner, seen)) is None:
+        return Formula(node, links)
+    return ratio if seen == links else replace(ratio, linear=None)
+
+
+def _as_ratio(node: Node, links: dict[str, str]) -> Ratio | None:
     places = dict(zip(reversed(links), ((0, 1), (1, 0)), strict=False))
 
     def leaf(part: Number | Text | Name) -> _Fraction | None:
@@ -152,14 +166,14 @@ def make_curve(node: Node, links: dict[str, str]) -> Curve:
         return None if result and result.scale and np.min(lifted(result)) < 0 else result
 
     if (fraction := interpret(node, leaf, apply)) is None:
-        return Formula(node, links)
+        return None
     top, bottom = lifted(fraction)
     if (
         not np.isfinite(top + bottom).all()
         or bottom.min() < 0
         or np.linalg.matrix_rank([top.flat, bottom.flat]) < 2
     ):
-        return Formula(node, links)
+        return None
     if fraction.scale:
         top, bottom = (top, bottom) if fraction.scale > 0 else (bottom, top)
         return Ratio(top, bottom, abs(fraction.scale), fraction.offset)

@@ -66,8 +66,9 @@ class Derived:
 
         It may turn back over a mass of 1e-9, and be flat to rounding over one of 3e-7.
         """
-        if isinstance(self.curve, Ratio):
-            return np.ones(len(self.y), bool)
+        if isinstance(self.curve, Ratio):  # its boundary is exact, unless a linear form is constant
+            spans = [np.subtract(*part.bounds(DEPTH))[:, 0] for part in (self.x, self.y) if part]
+            return np.asarray(np.less(spans, 0).all(0))
         axes = []
         for w, roots, _ in self._nodes(64):
             order = np.argsort(w, axis=-1)
@@ -152,13 +153,13 @@ class Derived:
 
     def _given(self, x: Array, threshold: Array) -> Array:
         """The probability below `threshold`, given x."""
+        shift = 0 if self.slope is None else self.slope * x
         if isinstance(self.curve, Ratio):
             y, rising = self.curve.boundary(x, threshold)
         else:
-            shift, (low, high) = 0 if self.slope is None else self.slope * x, self.y.bounds(DEPTH)
+            low, high = self.y.bounds(DEPTH)
             y, rising = self.curve.boundary(x, threshold, low + shift, high + shift)
-            y -= shift
-        below = self.y.cdf(y)
+        below = self.y.cdf(y - shift)
         return np.where(rising, below, 1 - below)
 
     def _grid(self, x: Array, y: Array) -> Array:

@@ -7,9 +7,8 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.marginals import NORMAL, Mixture, log_sum, natural
-from calibrant.models.recognise import Form
 from calibrant.models.scale import Panels, ScalePrior, tabulate
-from calibrant.models.squares import Squares, normal_equations, sums_of_squares
+from calibrant.models.squares import NormalEquations, Squares, sums_of_squares
 from calibrant.study.functions import Array
 
 FEW = 8  # coefficients, up to which the normal equations are faster than QR
@@ -88,11 +87,11 @@ class KnownScale(Gaussians):
 
     means: Array
 
-    def marginal(self, coefficients: Array, constant: Array) -> tuple[Mixture, Array | None]:
-        """The posterior of a linear form, and which components lie at the edge of the scan of the scale."""
+    def marginal(self, coefficients: Array, constant: Array) -> Mixture:
+        """The posterior of a linear form."""
         loadings = self._project(coefficients)
         mean, variance = (np.einsum("rcz,rcz->rc", loadings, other) for other in (self.means, loadings))
-        return Mixture(NORMAL, self.weights, (mean + constant[:, None], np.sqrt(variance))), None
+        return Mixture(NORMAL, self.weights, (mean + constant[:, None], np.sqrt(variance)))
 
     def correlation(self, first: Array, second: Array) -> Array:
         """Between two linear forms, under the first combination."""
@@ -126,13 +125,13 @@ class UnknownScale(Gaussians):
         parts = (panels.left, panels.right, panels.values * self.weights.reshape(-1, 1, 1), panels.outermost)
         return Panels(panels.link, *(part.reshape(count, -1, *part.shape[2:]) for part in parts))
 
-    def marginal(self, coefficients: Array, constant: Array) -> tuple[Mixture, Array | None]:
+    def marginal(self, coefficients: Array, constant: Array) -> Mixture:
         means, variances, weights, outermost = self._components
         loadings = self._project(coefficients).reshape(len(means), 1, -1)
         mean, variance = (
             (a @ b).reshape(weights.shape) for a, b in ((loadings, means), (loadings**2, variances))
         )
-        return Mixture(NORMAL, weights, (mean + constant[:, None], np.sqrt(variance))), outermost
+        return Mixture(NORMAL, weights, (mean + constant[:, None], np.sqrt(variance)), outermost)
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> Array:
         w, panel = self.scale.draw(row, count, rng)
@@ -154,25 +153,24 @@ class UnknownScale(Gaussians):
 
     @cached_property
     def _components(self) -> tuple[Array, Array, Array, Array]:
-        """The means and variances of z at the points of a rule over the scale, with its weights and outermost points.
+        """A rule over the scale: the means and variances of z at its points, their weights, the outermost.
 
         A short trapezoid rule stands in for the panels wherever it agrees with them.
         """
         model, rows = self.diagonal, np.arange(len(self.panels))
-        w, roots, outermost = self.panels.nodes(0)
+        w, roots, outermost = self.panels.nodes()
         weights, power = roots**2, model.prior.power
         centre = np.vecdot(w, weights)[:, None]
         step = 0.7 * np.sqrt(np.vecdot((w - centre) ** 2, weights))[:, None]
-        short = centre + np.sign(power) * step * np.arange(-9, 15)
+        short = centre + np.sign(power) * step * np.arange(-10, 16)
         masses = np.exp(model.log_marginal(rows, short) - self.log_mass[:, None]) * step
-        square = np.vecdot(masses, np.exp(2 * power * short)) / np.vecdot(weights, np.exp(2 * power * w))
-        enough = (
-            (np.abs(masses.sum(-1) - 1) < 1e-7)
-            & (np.abs(square - 1) < 1e-7)
-            & (step[:, 0] * abs(power) < 0.2)
-        )
+        squares = masses * np.exp(2 * power * short) / np.vecdot(weights, np.exp(2 * power * w))[:, None]
+        ends = np.arange(short.shape[1]) % (short.shape[1] - 1) == 0
+        enough = step[:, 0] * abs(power) < 0.2
         enough &= ((model.drift(rows, short) < 0.5) | (masses[:, 1:] < 1e-9)).all(-1)
-        rule = [short, masses / masses.sum(-1, keepdims=True), np.zeros(short.shape, bool)]
+        for shares in (masses, squares):
+            enough &= (np.abs(shares.sum(-1) - 1) < 1e-7) & (shares @ ends < 1e-8)
+        rule = [short, masses / masses.sum(-1, keepdims=True), np.tile(ends, (len(rows), 1))]
         if not enough.all():
             chosen = enough[:, None]
             rule = [
@@ -184,13 +182,16 @@ class UnknownScale(Gaussians):
         return *model.given(rows, rule[0]), weights.reshape(shape), rule[2].reshape(shape)
 
 
-def solve_linear(form: Form, block: Block) -> tuple[KnownScale | UnknownScale, dict[str, Array]]:
+def solve_linear(
+    equations: NormalEquations, block: Block
+) -> tuple[KnownScale | UnknownScale, dict[str, Array]]:
     """The posterior, and for each reason the replicates that have none."""
+    form = equations.form
     if form.scale:
         return _unknown_scale(sums_of_squares(form, block), ScalePrior(form.scale, block))
     if form.choices or form.coefficients > FEW:
         return _known_scale(sums_of_squares(form, block))
-    posterior, accurate = _by_cholesky(normal_equations(form, block))
+    posterior, accurate = _by_cholesky(equations(block))
     if accurate.all():
         return posterior, {}
     rest = np.flatnonzero(~accurate)

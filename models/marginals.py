@@ -183,11 +183,15 @@ def natural(link: str, w: Array) -> Array:
 
 @dataclass(frozen=True)
 class Mixture:
-    """Each array has shape `(replicate, component)`. Points come as `(replicate, point)`."""
+    """Each array has shape `(replicate, component)`. Points come as `(replicate, point)`.
+
+    Where the components are a rule over an unknown scale, `outermost` marks those at its ends.
+    """
 
     family: Family
     weights: Array
     parameters: tuple[Array, ...]
+    outermost: Array | None = None
 
     @property
     def link(self) -> str:
@@ -202,7 +206,8 @@ class Mixture:
         return len(self.weights)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.family, self.weights[rows], tuple(p[rows] for p in self.parameters))
+        outermost = None if self.outermost is None else self.outermost[rows]
+        return type(self)(self.family, self.weights[rows], tuple(p[rows] for p in self.parameters), outermost)
 
     def cdf(self, w: Array) -> Array:
         return np.asarray(
@@ -218,7 +223,10 @@ class Mixture:
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the SD on the natural scale."""
-        means, variances = (np.where(self.weights > 0, p, 0) for p in self.family.moments(*self.parameters))
+        means, variances = self.family.moments(*self.parameters)
+        if self.breadth == 1:
+            return means[:, 0], np.sqrt(variances[:, 0])
+        means, variances = (np.where(self.weights > 0, part, 0) for part in (means, variances))
         mean = (self.weights * means).sum(-1)
         return mean, np.sqrt((self.weights * (variances + (means - mean[:, None]) ** 2)).sum(-1))
 
@@ -258,8 +266,10 @@ class Mixture:
         density = self.family.log_density(w, *(p[..., None] for p in self.parameters))
         roots = np.exp(density / 2) * np.sqrt(np.cosh(u))
         roots *= np.sqrt(self.weights / np.vecdot(roots, roots))[..., None]
-        outermost = np.tile(np.arange(count) % (count - 1) == 0, self.breadth)
-        return w.reshape(len(self), -1), roots.reshape(len(self), -1), outermost[None]
+        outermost = np.tile(np.arange(count) % (count - 1) == 0, (1, self.breadth))
+        if self.outermost is not None:
+            outermost = outermost | self.outermost.repeat(count, -1)
+        return w.reshape(len(self), -1), roots.reshape(len(self), -1), outermost
 
     def _spread(self) -> list[Array]:
         return [parameter[:, None] for parameter in self.parameters]

@@ -25,8 +25,8 @@ class Observations:
         if self._kept is not None:
             value = np.where(self._kept, value, blank)
         if value.shape[1:] != self.shape:
-            value = np.broadcast_to(value, (len(value), *self.shape))
-        return np.ascontiguousarray(value, dtype=float).reshape(len(value), -1)
+            value = np.full((len(value), *self.shape), value)
+        return np.asarray(value, dtype=float).reshape(len(value), -1)
 
 
 def weighted(value: Array, weights: Array) -> Array:

@@ -18,8 +18,8 @@ WEIGHTS = TO_INTEGRAL.sum(1)
 MOST_SPLITS = 40
 
 
-def points(left: Array, right: Array) -> Array:
-    return np.asarray(left[..., None] + (right - left)[..., None] * (POINTS + 1) / 2)
+def points(left: Array, right: Array, at: Array = POINTS) -> Array:
+    return np.asarray(left[..., None] + (right - left)[..., None] * (at + 1) / 2)
 
 
 def roughness(values: Array) -> Array:

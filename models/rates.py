@@ -6,6 +6,7 @@ from calibrant.models.affine import CONSTANT, affine
 from calibrant.models.block import Block
 from calibrant.models.marginals import BETA, GAMMA, Mixture, special
 from calibrant.models.observations import ONE, Observations, weighted
+from calibrant.models.posterior import CELLS
 from calibrant.models.recognise import Form, Rate
 from calibrant.study.expression import calls
 from calibrant.study.functions import Array
@@ -17,7 +18,9 @@ def solve_rates(form: Form, block: Block) -> tuple[list[Mixture], Array]:
     gains = np.zeros((sum(map(len, form.rates.values())), 2, len(block)))
     solved = np.ones(len(block), bool)
     for likelihood in form.counts:
-        solved &= _add_data(gains, likelihood, form, block)
+        step = max(1, CELLS // (block.n * (likelihood.axes.size or 1) * len(gains)))
+        for some in (slice(start, start + step) for start in range(0, len(block), step)):
+            solved[some] &= _add_data(gains[..., some], likelihood, form, block.take(some))
     posteriors = []
     for name, slots in form.rates.items():
         rate = form.rate_priors[name]

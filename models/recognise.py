@@ -10,7 +10,7 @@ from calibrant.study.program import Likelihood, Prior, Program
 from calibrant.study.shapes import Axes
 
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
-MOST_COEFFICIENTS = 200
+MOST_PARAMETERS = 200
 PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
 SIGNED = ("normal", "student_t", "uniform")  # the priors that can hold negative values
 LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson"}
@@ -21,15 +21,17 @@ _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "l
 class Statement:
     """`observed` is normal around `mean`, as a prior or a likelihood says.
 
-    The SD is `sd`, times the unknown scale if the statement is `scaled`.
+    The SD is `sd`, times the unknown scale if the statement is `scaled`. Unless it `varies`, it reads
+    nothing from a block.
     """
 
     observed: Node
     mean: Node
     sd: Node
     scaled: bool
+    varies: bool
     axes: Axes
-    weight: Node | None = None
+    weight: Node | None
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,8 @@ def recognise(program: Program) -> Form | str:
         return str(reason)
     if math.prod(len(choice.statements) for choice in form.choices) > MOST_COMBINATIONS:
         return f"the normal mixture priors have more than {MOST_COMBINATIONS} combinations"
-    if form.coefficients > MOST_COEFFICIENTS:
-        return f"there are more than {MOST_COEFFICIENTS} normal parameters"
+    if sum(prior.size or 1 for prior in program.priors.values()) > MOST_PARAMETERS:
+        return f"there are more than {MOST_PARAMETERS} parameters"
     form.description = _describe(form, program, likelihoods)
     return form
 
@@ -233,7 +235,9 @@ def _statement(
     scaled = bool(program.parameters_in(sd))
     if form.scale:
         sd = substitute(sd, {form.scale.prior.name: Number(0 if form.scale.logged else 1)})
-    return Statement(observed, mean, sd, scaled, axes, weight)
+    varies = axes.rows or bool(names(observed, mean, sd, weight) - program.priors.keys())
+    varies |= any(calls(node, "count") for node in (observed, mean, sd, weight) if node)
+    return Statement(observed, mean, sd, scaled, varies, axes, weight)
 
 
 def _add_likelihood(form: Form, program: Program, likelihood: Likelihood) -> None:

@@ -1,6 +1,7 @@
 """A question about a posterior, reduced to functions of a few variables whose posteriors are known."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,14 @@ class Condition:
     subject: Node
     thresholds: tuple[Node, ...]
     logic: Node
+
+    @cached_property
+    def holds_below(self) -> bool | None:
+        """For a single comparison, whether it holds below its threshold."""
+        match self.logic:
+            case Call(function, sides) if function in ORDERINGS and Name(SUBJECT) in sides:
+                return function.startswith("<") == (sides[0] == Name(SUBJECT))
+        return None
 
 
 def on_one_subject(condition: Node, parameters: set[str]) -> Condition | None:

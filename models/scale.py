@@ -14,6 +14,7 @@ from calibrant.models.quadrature import (
     MOST_SPLITS,
     POINTS,
     TO_INTEGRAL,
+    TO_SERIES,
     WEIGHTS,
     between,
     find_root,
@@ -117,7 +118,7 @@ class Panels:
         levels = np.broadcast_to(levels, (len(self), levels.shape[-1]))
         rows = np.arange(len(self)).repeat(levels.shape[1])
         target = special().ndtri(levels).ravel()
-        w, roots, _ = self.nodes(0)
+        w, roots, _ = self.nodes()
         mean = np.vecdot(w, roots**2)
         sd = np.linalg.norm((w - mean[:, None]) * roots, axis=-1)[rows]
 
@@ -127,11 +128,20 @@ class Panels:
         found = find_root(excess, mean[rows] + sd * target, 1 / sd, w.min(-1)[rows], w.max(-1)[rows], 1e-7)
         return found.reshape(levels.shape)
 
-    def nodes(self, count: int) -> tuple[Array, Array, Array]:
-        """As `Mixture.nodes`. The panels are as fine as they need be already, whatever the `count`."""
-        w, weights = points(self.left, self.right), self.values * WEIGHTS
-        shape = (len(self), -1)
-        return w.reshape(shape), np.sqrt(weights).reshape(shape), self.outermost.reshape(shape)
+    def nodes(self, count: int = 0) -> tuple[Array, Array, Array]:
+        """As `Mixture.nodes`: the panels' own points or, for a `count` above 32, half that many in each."""
+        at, weights, outermost = POINTS, self.values * WEIGHTS, self.outermost
+        if count > 32:
+            at, gauss = special().roots_legendre(count // 2)
+            after = np.searchsorted(POINTS, at)
+            # A polynomial ripples in a steep tail, where a moment would magnify it.
+            ceiling = 2 * np.maximum(self.values[..., after - 1], self.values[..., after])
+            weights = (self.values @ TO_SERIES @ chebyshev.chebvander(at, len(POINTS) - 1).T).clip(
+                0, ceiling
+            ) * gauss
+            outermost = outermost[..., np.abs(at[:, None] - POINTS).argmin(-1)]
+        w, shape = points(self.left, self.right, at), (len(self), -1)
+        return w.reshape(shape), np.sqrt(weights).reshape(shape), outermost.reshape(shape)
 
     def bounds(self, depth: float) -> tuple[Array, Array]:
         """As `Mixture.bounds`."""
@@ -213,9 +223,8 @@ def _refine(model: Conditional, edges: Array) -> tuple[Array, ...]:
         np.fmax.at(peak, owner, top)
         highest = top == peak[owner]
         mode[owner[highest]] = w[highest, heights[highest].argmax(-1)]
-        relative = tilted(owner, w, heights)
-        seen, possible = _highest(relative)
-        error = roughness(np.exp(relative - np.maximum(seen, 0)[:, None]))
+        seen, possible = _highest(tilted(owner, w, heights))
+        error = roughness(np.exp(heights - top[:, None])) * np.exp(np.minimum(seen, 0))
         drift = model.drift(owner, w[:, [0, -1]])[:, 0]
         wide = (((right - left) * abs(prior.power) > 2.5) | (drift > 4)) & (top > peak[owner] - 14)
         matters = (possible > -NEGLIGIBLE) & ~broken[owner]
@@ -236,10 +245,8 @@ def _highest(heights: Array) -> tuple[Array, Array]:
     best, rows = heights.argmax(-1), np.arange(len(heights))
     top, last = heights[rows, best], len(POINTS) - 1
     inward = np.where(best == 0, 1, -1)
-    near, far = (
-        heights[rows, best + inward],
-        heights[rows, np.where(best % last, best + 1, best + 2 * inward)],
-    )
+    near = heights[rows, best + inward]
+    far = heights[rows, np.where(best % last, best + 1, best + 2 * inward)]
     bound = np.where(best % last, top + 3 * (top - np.minimum(near, far)), near + 0.34 * (near - far))
     return top, np.fmax(top, bound)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant.models.affine import CONSTANT, affine
 from calibrant.models.block import Block
-from calibrant.models.observations import Observations, weighted
+from calibrant.models.observations import Observations
 from calibrant.models.posterior import CELLS
 from calibrant.models.recognise import Form, Statement
 from calibrant.study.functions import Array
@@ -31,24 +31,39 @@ class Squares:
 
 def sums_of_squares(form: Form, block: Block) -> Squares:
     """The roots by QR, which keeps its accuracy with vague priors, large means and collinear columns."""
-    step = max(1, CELLS // (block.n * (form.coefficients + 1)))
+    widest = max((each.axes.size or 1 for each in form.statements if each.axes.rows), default=1)
+    step = max(1, CELLS // ((block.n * widest + form.coefficients) * (form.coefficients + 1)))
     parts = [_combinations(form, block.take(slice(at, at + step))) for at in range(0, len(block), step)]
     return Squares(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def normal_equations(form: Form, block: Block) -> Array:
+class NormalEquations:
     """`A'[A, b]` for a model with no mixture and no unknown scale, with the replicate as the last axis."""
-    size = form.coefficients
-    products = np.zeros((size, size + 1, len(block)))
-    for statement in form.statements:
-        columns, seen, sd = _columns(statement, form, block)
-        precision = seen.weights / sd**2
-        common = precision[0, 0] if len(precision) == 1 and (precision == precision[0, 0]).all() else None
-        left = columns if common is not None else {i: weighted(x, precision) for i, x in columns.items()}
-        for i, j in combinations_with_replacement(sorted(columns), 2):
-            if i < size:
-                products[i, j] += np.vecdot(left[i], columns[j]) * (1 if common is None else common)
-    return products
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self._varying = [statement for statement in form.statements if statement.varies]
+        self._settled: Array | None = None
+
+    def __call__(self, block: Block) -> Array:
+        size = self.form.coefficients
+        if self._settled is None:
+            settled = [statement for statement in self.form.statements if not statement.varies]
+            self._settled = self._add(np.zeros((size, size + 1, 1)), settled, block)
+        return self._add(self._settled.repeat(len(block), -1), self._varying, block)
+
+    def _add(self, products: Array, statements: list[Statement], block: Block) -> Array:
+        for statement in statements:
+            columns, seen, sd = _columns(statement, self.form, block)
+            precision, common = seen.weights / sd**2, 1.0
+            if len(precision) == 1 and (precision == precision[0, 0]).all():
+                left, common = columns, precision[0, 0]
+            else:
+                left = {slot: column * precision for slot, column in columns.items()}
+            for i, j in combinations_with_replacement(sorted(columns), 2):
+                if i < len(products):
+                    products[i, j] += np.vecdot(left[i], columns[j]) * common
+        return products
 
 
 def _columns(statement: Statement, form: Form, block: Block) -> tuple[dict[int, Array], Observations, Array]:

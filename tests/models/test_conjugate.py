@@ -111,7 +111,8 @@ MODELS = {
                 "y": "normal(u[g] + total(b * [x, t]), 2)"},
     "many": {"u": "normal(0, 2, size=12)", "y": "normal(cumulative(u)[g + 4*arm], 1)"},
     "total of a scalar": LINE | {"y": "normal(total(a + [x, t, b]), 1)"},
-    "history": LINE | {"y": "normal(where(arm, a, b), 1)", "old": "normal(a, 0.5, observed=[1, 2, 0], weight=0.3)"},
+    "history": LINE | {"y": "normal(where(arm, a, b), 1)",
+                       "old": "normal(a, 0.5, observed=[1, 2, 0], weight=0.3)"},
     "normal mixtures": {"a": ROBUST + ")", "u": ROBUST + ", size=3)", "y": "normal(a*x + u[g], 2)"},
     "half-Cauchy": {"s": "half_cauchy(hyper)"} | LINE | {"y": "normal(a + b*x, s*sqrt(t), weight=w)"},
     "NIG": {"v": "inverse_gamma(2, 3)", "a": "normal(1, 3*sqrt(v))", "y": "normal(a, sqrt(v))"},
@@ -128,7 +129,8 @@ MODELS = {
                  "old": "binomial([20, 9, 4], p, observed=[3, 0, 4], weight=0.5)"},
     "beta mixture": {"p": "mixture([0.8, 0.2], [beta(4, 16), uniform(0, 1)], size=2)",
                      "arm": "bernoulli(where(g == 2, 0.5, p[g % 2]))"},
-    "Poisson": {"r": "mixture([0.5, 0.5], [gamma(9, 3), exponential(0.2)], size=2)", "c": "poisson(t * r[arm] / 2)"},
+    "Poisson": {"r": "mixture([0.5, 0.5], [gamma(9, 3), exponential(0.2)], size=2)",
+                "c": "poisson(t * r[arm] / 2)"},
     "three families": {"h": "gamma(2, 1)", "p": "uniform(0, 1)", "m": "normal(0, 1)", "y": "normal(m, 1)",
                        "arm": "bernoulli(p)", "t": "exponential(h * (1 + g), event=arm, weight=w)"},
 }  # fmt: skip
@@ -211,7 +213,7 @@ def test_shrinkage_has_its_closed_form():
 def test_vague_priors_large_means_and_collinear_columns(sd):
     rng = np.random.default_rng(1)
     x, noise = rng.normal(size=(2, 40))
-    model = {name: "normal(0, 1e9)" for name in "abc"} | {"y": f"normal(a + b*x + c*2*x, {sd})"}
+    model = dict.fromkeys("abc", "normal(0, 1e9)") | {"y": f"normal(a + b*x + c*2*x, {sd})"}
     model = ({"s": "lognormal(0, 1e5)"} if sd == "s" else {}) | model
     fitted, line = Fitted(model, x=x, y=1e6 + noise), stats.linregress(x, noise)
     exact = (
@@ -247,7 +249,10 @@ def on_grid(log_posterior, w, means, sds, fitted, source):
     assert sd == pytest.approx((weights @ (sds**2 + (means - weights @ means) ** 2)) ** 0.5, rel=1e-6)
     assert mean == pytest.approx(weights @ means, abs=1e-6 * sd)
     assert [weights @ special.ndtr((q - means) / sds) for q in quantiles] == pytest.approx(LEVELS, abs=1e-6)
-    assert fitted.summary("s")[0] == pytest.approx(weights @ np.exp(w), rel=1e-6)
+    mean = weights @ np.exp(w)
+    assert fitted.summary("s")[:2] == pytest.approx(
+        [mean, (weights @ (np.exp(w) - mean) ** 2) ** 0.5], rel=1e-6
+    )
     return weights
 
 
@@ -266,6 +271,21 @@ def test_an_unknown_sd_under_conflict(n, centre, upper):
         assert 1e-3 < weights[w < 1].sum() < 0.999, "the case should have two modes"
 
 
+@pytest.mark.parametrize("spread", [0.5, 1, 2])
+@pytest.mark.parametrize("n", [3, 11])
+def test_an_unknown_sd_with_mixture_priors(n, spread):
+    y = stats.zscore(np.arange(n)) * spread + 1
+    fitted, w = Fitted(MODELS["mixed SD"], y=y), np.linspace(-8, 6, 14_001)
+    s = np.exp(w)
+    prior = 0.3 * stats.lognorm.pdf(s, 0.1) + 0.2 * stats.expon.pdf(s) + 0.5 * stats.halfnorm.pdf(s, 0, 3)
+    w, s, prior, centre = *(np.tile(x, 2) for x in (w, s, prior)), np.repeat([0, 1], len(w))
+    before, noise = np.where(centre, 0.09, s**2), s**2 / n
+    log_posterior = np.log(prior) + (2 - n) * w - spread**2 / (2 * noise)
+    log_posterior += stats.norm.logpdf(1, centre, np.sqrt(before + noise))
+    share = before / (before + noise)
+    on_grid(log_posterior, w, centre + share * (1 - centre), np.sqrt(share * noise), fitted, "a")
+
+
 def test_an_unknown_sd_between_groups():
     y, se = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18.0]])
     model = {"s": "half_cauchy(5)", "m": "normal(0, 5)", "u": "normal(m, s, size=8)", "y": "normal(u[g], se)"}
@@ -276,6 +296,40 @@ def test_an_unknown_sd_between_groups():
     log_posterior = stats.halfcauchy.logpdf(np.exp(w), 0, 5) + w
     log_posterior += (np.log(precisions).sum(1) - np.log(total) - precisions @ y**2 + total * means**2) / 2
     on_grid(log_posterior, w, means, total**-0.5, Fitted(model, y=y, se=se, g=np.arange(8)), "m")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_regression_with_an_unknown_sd(seed):
+    rng = np.random.default_rng(seed)
+    n, sds, noise = rng.choice([4, 7, 20, 1000]), 10 ** rng.uniform(-1, 3, 3), 10 ** rng.uniform(-2, 2)
+    design = np.c_[np.ones(n), rng.normal(size=(n, 2)) * 10 ** rng.uniform(-2, 2, 2)]
+    y = design @ rng.normal(0, sds * rng.choice([0.1, 1, 8])) + rng.normal(0, noise, n)
+    model = {"s": "exponential(1)", "b": f"normal(0, {sds.tolist()})", "y": "normal(total(b * [1, u, v]), s)"}
+    left, lengths, right = np.linalg.svd(design * sds, full_matrices=False)
+    w, z, loadings = np.linspace(-20, 8, 28_001), y @ left, right[:, 1] * sds[1]
+    v = np.exp(2 * w)[:, None]
+    log_posterior = (4 - n) * w - np.exp(w) - ((y - left @ z) ** 2).sum() / (2 * v[:, 0])
+    log_posterior -= (np.log(v + lengths**2) + z**2 / (v + lengths**2)).sum(1) / 2
+    means, variances = lengths * z / (v + lengths**2) @ loadings, v / (v + lengths**2) @ loadings**2
+    on_grid(
+        log_posterior, w, means, variances**0.5, Fitted(model, y=y, u=design[:, 1], v=design[:, 2]), "b[1]"
+    )
+
+
+@pytest.mark.parametrize("n", [5, 12, 30, 500])
+def test_the_exponential_of_a_student_t_has_no_mean_unless_its_tail_is_out_of_reach(n):
+    y = stats.zscore(np.arange(n)) * 2
+    fitted = Fitted({"l": "normal(0, 1e5)", "m": "normal(0, 1e9)", "y": "normal(m, exp(l))"}, y=y)
+    exact = stats.t(n - 1, 0, stats.sem(y))
+    mean, _, *quantiles = fitted.summary("exp(m)")
+    assert quantiles == pytest.approx(np.exp(exact.ppf(LEVELS)))
+    assert mean == pytest.approx(exact.expect(np.exp, lb=-9, ub=9) if n >= 30 else np.nan, nan_ok=True)
+
+
+def test_a_steep_function_of_the_scale():
+    fitted = Fitted({"v": "inverse_gamma(3, 3)", "y": "normal(0, sqrt(v))"}, y=[1, -1])
+    expected = quad(lambda v: stats.invgamma.pdf(v, 4, 0, 4) / (1 + v**-6), 0, np.inf)
+    assert fitted.summary("1 / (1 + v^-6)")[0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_an_improper_posterior_fails():
@@ -313,12 +367,15 @@ def test_a_monotone_function_of_two_correlated_normal_parameters():
     )
     below = [quad(lambda u, q=q: treated.cdf(q + control.ppf(u)), 0, 1) for q in quantiles]
     assert below == pytest.approx(LEVELS, abs=1e-6)
-    assert fitted.summary("exp(a) * exp(b)") == pytest.approx(summary_of(treated), rel=1e-6)
+    for source in ("exp(a) * exp(b)", "exp(a/2)^2 * exp(b)"):
+        assert fitted.summary(source) == pytest.approx(summary_of(treated), rel=1e-6)
+    assert fitted.chance("expit(a + b) > expit(a)") == pytest.approx(fitted.chance("b > 0"), abs=1e-6)
+    assert fitted.describe("exp(0 * a)").mean.item() == pytest.approx(1)
 
 
 # Beta and gamma models
 
-# Each estimand, and the p1 at which it equals c, given p0. All rise with p1 unless they end in `falls`.
+# Each estimand: the p1 at which it equals c, given p0, and whether it rises with p1.
 CONTRASTS = {
     "p1 - p0": (lambda c, p: p + c, True),
     "1 - p1/p0": (lambda c, p: (1 - c) * p, False),
@@ -424,14 +481,18 @@ def test_vaccine_efficacy_and_its_stopping_boundaries():
     assert np.flatnonzero(fitted.describe("ve").unreliable).tolist() == [164]
 
 
+INFORMATIVE = [0.0007, 0.0165, 0.0606, 0.1335, 0.2610, 0.4488], [-0.0310, 0.1952]
+ROBUSTIFIED = [0.0007, 0.0164, 0.0540, 0.0967, 0.1143, 0.0926], [-0.0300, 0.0687]
+
+
 @pytest.mark.parametrize(
     ("prior", "success", "bias"),
     [
-        ("beta(4, 16)", [0.0007, 0.0165, 0.0606, 0.1335, 0.2610, 0.4488], [-0.0310, 0.1952]),
-        ("mixture([1, 0], [beta(4, 16), beta(1, 1)])", [0.0007, 0.0165, 0.0606, 0.1335, 0.2610, 0.4488], [-0.0310, 0.1952]),
-        ("mixture([0.9, 0.1], [beta(4, 16), beta(1, 1)])", [0.0007, 0.0164, 0.0540, 0.0967, 0.1143, 0.0926], [-0.0300, 0.0687]),
+        ("beta(4, 16)", *INFORMATIVE),
+        ("mixture([1, 0], [beta(4, 16), beta(1, 1)])", *INFORMATIVE),
+        ("mixture([0.9, 0.1], [beta(4, 16), beta(1, 1)])", *ROBUSTIFIED),
     ],
-)  # fmt: skip
+)
 def test_borrowing_by_enumeration(prior, success, bias):
     outcomes = np.array(list(np.ndindex(21, 41)))
     fitted, rates = binary(outcomes, (20, 40), control=prior), np.arange(1, 7)[:, None, None] / 10

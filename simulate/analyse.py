@@ -1,6 +1,6 @@
 """From a block of trials to their rows. Every command analyses through here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 
@@ -9,14 +9,20 @@ import numpy as np
 from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, put, select, spread
 from calibrant.simulate.generate import as_observed
-from calibrant.simulate.judge import data_terms, judge, verdicts
+from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.reuse import still_valid
 from calibrant.simulate.sandbox import guarded
 from calibrant.simulate.truth import truths
+from calibrant.study.analysis import Planned
+from calibrant.study.expression import Name
 from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 from calibrant.study.rules import Rule
+
+type Fit = Callable[
+    [int, Array, Sequence[Rule]], Columns
+]  # from the participants so far, the trials, the rules
 
 # For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
 FITTERS = {"model": "fitting", "pymc": "fitting", "python": "estimator"} | dict.fromkeys(
@@ -47,44 +53,57 @@ def analyse(
                 put(columns, len(block), stale, follow(plan, cell, observed.take(stale)))
         else:
             columns |= follow(plan, cell, observed)
+        columns |= parameter_terms(cell.planned, block)
         rows[cell.name] = columns | verdicts(cell.planned, columns, plan.trial.scope.constants, block.n)
     return rows
 
 
+def parameter_terms(planned: Planned, block: Block) -> Columns:
+    """The drawn parameters that rules read. They are known wherever a trial stops."""
+    return data_terms((term for term in planned.terms.values() if isinstance(term.node, Name)), block)
+
+
 def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
-    """Take each trial through its looks to its last fit.
+    """Take each trial through its looks to its last fit."""
+
+    def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
+        so_far = block.head(at)
+        return fit_once(plan, cell, so_far.take(running) if len(running) < len(block) else so_far, rules)
+
+    return course(cell.planned, plan.trial.scope.constants, len(block), block.n, fit)
+
+
+def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:
+    """The participants at each look and at the end, with the rules whose terms a fit there must supply."""
+    listed = [*((look.at, look.rules) for look in planned.looks), (n, tuple(planned.decisions.values()))]
+    return [(at, [*rules, *planned.subsets.values()]) for at, rules in listed]
+
+
+def course(planned: Planned, constants: Values, count: int, n: int, fit: Fit) -> Columns:
+    """The last fit of each of `count` trials, where `fit` gives those of the trials that are still running.
 
     With looks, `fit.stop` numbers the rule that stopped the trial, counting through the looks in order.
     It is one past the last for a trial that ran to its end, and NaN where the course is unknown.
     """
-    planned, fit = cell.planned, partial(fit_once, plan, cell)
-    final = [*planned.decisions.values(), *planned.subsets.values()]
+    *interim, (_, final) = stages(planned, n)
+    running, stop, passed = np.arange(count), np.full(count, np.nan), 0
     if not planned.looks:
-        return fit(block, final)
-
-    count, passed = len(block), 0
+        return fit(n, running, final)
     columns: Columns = {}
-    running, stop = np.arange(count), np.full(count, np.nan)
-    for look in planned.looks:
-        so_far = block.head(look.at)
-        fits = fit(
-            so_far.take(running) if len(running) < count else so_far, [*look.rules, *planned.subsets.values()]
-        )
-        _keep_trouble(columns, running, fits, look.at)
-        going = fits["failed"] == 0
-        for outcome in judge(look.rules, fits, plan.trial.scope.constants).values():
-            stop[running[going & (np.abs(outcome[:, 0, 0]) > 0)]] = passed
-            going &= outcome[:, 0, 0] == 0
-            passed += 1
+    for look, (at, rules) in zip(planned.looks, interim, strict=True):
+        first = stopping(look.rules, fits := fit(at, running, rules), constants)
+        _fail_undecided(fits, np.isnan(first))
+        _keep_trouble(columns, running, fits, at)
+        going = first == len(look.rules)
+        stop[running] = passed + first
+        passed += len(look.rules)
         put(columns, count, running, {name: fits[name] for name in _CARRIED if name in fits})
         put(columns, count, running[~going], select(fits, ~going))
         if not len(running := running[going]):
             break
     else:
-        fits = fit(block.take(running), final)
-        _keep_trouble(columns, running, fits, block.n)
+        _keep_trouble(columns, running, fits := fit(n, running, final), n)
         put(columns, count, running, fits)
-        stop[running] = passed
     columns["sample_size"][np.isnan(stop)] = np.nan
     return columns | {"fit.stop": stop}
 
@@ -102,6 +121,15 @@ def fit_once(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Col
                 columns.setdefault(f"{label}.estimate", np.full(len(block), np.nan))
         columns["sample_size"] = np.full(len(block), float(block.n))
         return columns | data_terms((term for rule in rules for term in rule.terms.values()), analysed)
+
+
+def _fail_undecided(fits: Columns, unknown: Array) -> None:
+    """Where a rule cannot be judged, the trial's stop is not known, and so neither is its estimate."""
+    if (undecided := unknown & (fits["failed"] == 0)).any():
+        fits["reason"][undecided] = "no decision: a stopping rule reads a value that does not exist"
+        fits["failed"][undecided], fits["converged"][undecided] = 1, 0
+        for name in [name for name in fits if name.endswith((".estimate", ".se", ".low", ".high"))]:
+            fits[name] = np.where(undecided, np.nan, fits[name])
 
 
 def _keep_trouble(earlier: Columns, positions: Array, fits: Columns, at: int) -> None:

@@ -1,6 +1,6 @@
 """The one evaluator of rules, for simulated, enumerated, predicted and stored outcomes alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, spread
 from calibrant.study.analysis import Planned
 from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import COMPARISONS, Name, calls
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule, Term
 
@@ -39,6 +40,33 @@ def judge(rules: Iterable[Rule], columns: Columns, known: Values) -> dict[str, A
     return results
 
 
+def stopping(rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
+    """At one look, the position of the first rule that holds: one past the last if none does.
+
+    It is NaN where the fit failed, or where a rule is unknown and no earlier one holds.
+    """
+    first = np.full(len(fits["failed"]), float(len(rules)))
+    for position, outcome in reversed(list(enumerate(judge(rules, fits, constants).values()))):
+        first = np.where(outcome[:, 0, 0] == 0, first, position + 0 * outcome[:, 0, 0])
+    return np.where(fits["failed"] == 0, first, np.nan)
+
+
+def final_decision(planned: Planned, rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
+    """The last of `rules` in trials that no look stopped, as `(replicate, vector)`."""
+    return judge(rules, fits, _unstopped(planned, constants))[rules[-1].name][:, 0]
+
+
+def comparisons(planned: Planned, rules: Iterable[Rule], fits: Columns, constants: Values) -> Array:
+    """Each comparison in the rules, as `(replicate, comparison)` flags. No rule changes unless one does."""
+    count, values = len(fits["failed"]), _unstopped(planned, constants)
+    found = [np.zeros((count, 1))]
+    for rule in rules:
+        values |= term_values(rule, fits)
+        found += [evaluate(call, values)[:, 0] for call in calls(rule.logic, *COMPARISONS)]
+        values[rule.name] = _outcome(rule, values, fits)
+    return as_flag(np.hstack([np.broadcast_to(each, (count, each.shape[1])) for each in found]))
+
+
 def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
     """The rule's terms, unknown where a fit failed or never supplied them."""
     blank = np.full(len(columns["failed"]), np.nan)
@@ -50,10 +78,7 @@ def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
 
 def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, constants: Values) -> Array:
     """Whether the engine's own error could have changed a decision or a stopping rule among `rules`."""
-    values = {
-        **constants,
-        **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules},
-    }
+    values = _unstopped(planned, constants)
     doubtful = np.zeros(len(columns["failed"]), bool)
     for rule in (rule for rule in rules if rule is not planned.subsets.get(rule.name)):
         values |= term_values(rule, columns)
@@ -96,15 +121,15 @@ def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapp
     """The flags of the decisions and subsets, from the terms of each trial's last fit.
 
     `stops` says for each stopping rule whether it stopped the trial. A decision is not taken in a trial
-    that stopped, unless it follows from the stopping rules alone.
+    that stopped, unless it follows from the stopping rules and the trial's parameters alone.
     """
     count = len(columns["failed"])
     values = {**constants, **{name: stopped[:, None, None] for name, stopped in stops.items()}}
     stopped = sum(stops.values(), np.zeros(count))[:, None, None]
     for rule in planned.decisions.values():
         terms = term_values(rule, columns)
-        if stops:
-            terms = {key: np.where(stopped == 0, value, np.nan) for key, value in terms.items()}
+        for key in (key for key, term in rule.terms.items() if stops and not isinstance(term.node, Name)):
+            terms[key] = np.where(stopped == 0, terms[key], np.nan)
         outcome = _outcome(rule, values | terms, columns)
         if rule.name in stops:
             outcome = np.where(stopped == 0, outcome, values[rule.name])
@@ -115,6 +140,10 @@ def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapp
     for name, outcome in judge(planned.subsets.values(), columns, values).items():
         flags[f"subset.{name}"] = as_flag(outcome[:, 0, 0])
     return flags
+
+
+def _unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
+    return {**constants, **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules}}
 
 
 def _outcome(rule: Rule, values: Values, columns: Columns) -> Array:

@@ -16,11 +16,12 @@ from calibrant.diagnostics.results import Results
 from calibrant.diagnostics.rows import IDENTIFIERS, CellRows
 from calibrant.study.errors import mistake
 from calibrant.study.functions import Array
+from calibrant.study.weighting import FLAGGED, UNFLAGGED
 
 STATUSES = ("ok", "not_converged", "separated", "failed")
 OF_STATUS = {"converged": "ok", "failed": "failed", "separated": "separated"}
 GROUPS = ("subset", "term", "data", "fit")
-TABLES = ("truths", "exact", "population")
+TABLES = ("truths", "exact", "population", "candidates", "observed")
 FEW_ROWS = 20_000  # in a scenario; more are read whole only if they fit in WHOLE_BYTES
 WHOLE_BYTES = 120_000_000  # for a scenario's rows, and as much again for its figures' influence values
 COLUMN_BYTES = 250_000_000  # for the columns that a cell keeps when it is not read whole
@@ -71,6 +72,8 @@ class Cell:
         found: dict[Key, Key] = {}
         for subset in self.subsets:
             for name, quantity in self.quantities.items():
+                if subset.startswith((FLAGGED, UNFLAGGED)) and quantity.kind != "estimand":
+                    continue
                 shown = subset
                 if subset in ("converged", "common"):
                     if name in OF_STATUS:

@@ -29,10 +29,14 @@ COLUMNS = {
     "requirements": ("requirement", "scenario", "analysis", "quantity", "measure", "subset", "at_least",
                      "at_most", *_FIGURE, "exact", "used", "attempted", "verdict", "replicates_needed",
                      "note"),
+    "thresholds": ("scenario", "analysis", "quantity", "direction", "measure", "reading", "reference",
+                   "threshold", *_FIGURE, "used", "attempted"),
+    "observed": ("scenario", "analysis", "quantity", "observed", *_FIGURE, "used", "attempted", "note"),
 }  # fmt: skip
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
     **dict.fromkeys(("note", "status", "reason", "check", "verdict", "engine"), "str"),
+    **dict.fromkeys(("direction", "reading", "reference"), "str"),
     **dict.fromkeys(("used", "attempted", "replicate", "count", "requirement"), "int64"),
     "paired": "bool",
     "borderline": "boolean",
@@ -80,6 +84,16 @@ class Results:
     def requirements(self) -> pd.DataFrame:
         """The verdict on each `require` entry, for each row of the summary that it covers."""
         return self._read("requirements")
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        """Each propensity diagnostic's rate across thresholds, and at the one with 5% false alarms."""
+        return self._read("thresholds")
+
+    @cached_property
+    def observed(self) -> pd.DataFrame:
+        """Each propensity diagnostic in the `cohort` itself, and its percentile among the replicates."""
+        return self._read("observed")
 
     def table(self, name: str) -> pd.DataFrame:
         """One of the manifest's tables, such as `truths`; empty if the run has none."""

@@ -20,16 +20,18 @@ from calibrant.diagnostics.failures import audit, troubled_fits
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.requirements import unmatched, verdicts
 from calibrant.diagnostics.results import COLUMNS, Results, scenario_types, write_csv
+from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
 from calibrant.study.scenarios import spell
 
 
 def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
-    """Read the rows, a scenario at a time, and write the five CSV files."""
+    """Read the rows, a scenario at a time, and write the CSV files."""
     results = Results(folder, manifest)
     study, cells, types = results.study, Cells(results), scenario_types(manifest)
     flags = study.weighting.flags if study.weighting else {}
     rows: dict[str, list[Row]] = {"summary": [], "contrasts": [], "failures": [], "requirements": []}
     kept: dict[tuple[str, str], Summarised] = {}
+    rows |= {"thresholds": [], "observed": []}
     logs, differences = [], []
     for scenario in manifest.scenarios:
         place = (scenario.label, *_levels(scenario.values, types))
@@ -41,6 +43,8 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
             logs.append(log := troubled_fits(cell))
             rows["failures"] += audit(cell, log, flags)
             cell.release()
+        rows["thresholds"] += threshold_rows(study, opened)
+        rows["observed"] += observed_rows(opened)
         here = [kept[scenario.label, cell.entry.analysis] for cell in opened]
         differences += [(name, *place, *row) for name, row in between_analyses(opened, here)]
     for group in combination_weights(results):

@@ -1,6 +1,6 @@
 """From a plan to blocks of simulated trials."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from calibrant.simulate.draw import draw_line
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.streams import Common, Independent, Noise
 from calibrant.simulate.supplied import supplied_columns
+from calibrant.simulate.weights import UNBLANKED
 from calibrant.study.errors import mistake
 from calibrant.study.expression import Node
 from calibrant.study.functions import Array
@@ -73,12 +74,15 @@ def large_trial(plan: Plan, n: int) -> Block:
     return Block(np.arange(1), n, {**block.values, **values}, block.columns, np.ones((1, n, 1), bool))
 
 
-def as_observed(plan: Plan, block: Block) -> Block:
-    """The block as analyses see it, with the blanks that `missing` calls for."""
+def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -> Block:
+    """The block as analyses see it, with the blanks that `missing` calls for, or `only` those columns'."""
     blanked = {
         name: np.where(block.evaluate(condition) != 0, np.nan, block.values[name])
         for name, condition in plan.study.missing.items()
+        if only is None or name in only
     }
+    if plan.study.weighting:  # the oracle knows the true probabilities whatever is blank
+        blanked |= {UNBLANKED + name: block.values[name] for name in blanked}
     return replace(block, values={**block.values, **blanked}) if blanked else block
 
 

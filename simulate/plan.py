@@ -15,6 +15,7 @@ from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study
 from calibrant.study.trial import Trial
+from calibrant.study.weighting import Scheme
 
 type Kind = Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated"]
 
@@ -35,10 +36,17 @@ class Cell:
     form: Form | None = None
     code: UserCode | None = None
     escalates: bool = True
+    scheme: Scheme | None = None
 
     @property
     def name(self) -> str:
         return self.planned.name
+
+    @property
+    def candidate(self) -> Scheme:
+        """How a cell that is a propensity candidate weights."""
+        assert self.scheme
+        return self.scheme
 
     @cached_property
     def model_key(self) -> str:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from calibrant.models.recognise import recognise
 from calibrant.models.usercode import user_code
+from calibrant.simulate.candidates import with_candidates
+from calibrant.simulate.cohort import with_fitted
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.simulate.supplied import Supplied, read_supplied
 from calibrant.study.analysis import Planned
@@ -29,18 +31,20 @@ def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
     if not study.analyses and not study.weighting:
         mistakes.add("the study has no analysis", "add `analyses:` or `weighting:`")
     trials: list[Trial] = []
-    supplied = Supplied()
+    supplied, simulated = Supplied(), study
     with mistakes.at():
         grid = scenarios(study)
         supplied = read_supplied(study, grid[0])
-        trials = _resolve_all(study, grid, supplied, mistakes)
+        simulated = with_fitted(study, supplied)
+        trials = _resolve_all(simulated, grid, supplied, mistakes)
         check_summaries(study, [scenario.values for scenario in grid], mistakes)
-    plans = plans_for(study, trials, supplied, mistakes)
-    return study, plans
+    return study, plans_for(simulated, trials, supplied, mistakes)
 
 
-def plans_for(study: Study, trials: list[Trial], supplied: Supplied, mistakes: Mistakes) -> list[Plan]:
-    """Give each analysis of the trials its engine, or raise all the mistakes found so far."""
+def plans_for(
+    study: Study, trials: list[Trial], supplied: Supplied, mistakes: Mistakes, real: bool = False
+) -> list[Plan]:
+    """Give each analysis its engine and add the candidates, or raise all the mistakes found so far."""
     travelling = study.model_copy(update={"scenarios": {}})
     travelling._source = Source(study.source.path)
     troubled = {problem.where[:2] for problem in mistakes}
@@ -55,9 +59,10 @@ def plans_for(study: Study, trials: list[Trial], supplied: Supplied, mistakes: M
                     cells[name] = replace(known[name], planned=planned)
                 elif ("analyses", name) not in troubled:
                     cells[name] = known[name] = _cell(study, planned)
-        plans.append(
-            Plan(travelling, trial, cells, replace(supplied, resampled="n" in trial.scenario.values))
-        )
+        resampled = not real and "n" in trial.scenario.values
+        plans.append(Plan(travelling, trial, cells, replace(supplied, resampled=resampled)))
+    if study.weighting:
+        plans = with_candidates(plans, mistakes, real)
     if mistakes:
         raise study.source.error(mistakes)
     return plans
@@ -120,7 +125,10 @@ def _sampling_engine(planned: Planned, situation: str) -> tuple[str, str]:
 
 def _obstacle(program: Program) -> str | None:
     """What makes a posterior liable to have a mode or a funnel that importance sampling would miss."""
-    if any(calls(line.distribution, "mixture") for line in (*program.priors.values(), *program.likelihoods)):
+    densities = [x.distribution for x in program.priors.values()] + [
+        x.distribution for x in program.likelihoods
+    ]
+    if any(calls(density, "mixture") for density in densities):
         return "a mixture"
     if any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
         return "a hierarchical prior"

@@ -19,7 +19,7 @@ from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite
 from calibrant.study.functions import Array
 
-MOST_CELLS = 2**18  # of an exact enumeration
+MOST_CELLS = 32  # of an exact enumeration, for each Sobol point that it saves
 MOST_BRANCHES = 8  # into which each Sobol point is split by enumeration
 
 
@@ -43,10 +43,12 @@ def population(
     interventions: Sequence[Mapping[str, Node]] = (),
     over: Collection[str] = (),
     points: int = 4096,
+    enumerated: Collection[str] = (),
 ) -> Population:
     """The population given the trial's `parameters`, apart from those that it averages `over`.
 
-    `needed` names the columns wanted in each world, and there is one randomisation per generator.
+    `needed` names the columns wanted in each world, and there is one randomisation per generator. The lines
+    named in `enumerated` are so however many points that makes.
     """
     if plan.supplied.generator:
         raise mistake("population means are not known when Python makes the data", "state the `truth`")
@@ -54,7 +56,8 @@ def population(
     for name, line in plan.study.parameters.items():
         redrawn |= {name} if names(line) & redrawn else set()
     lines = {name: line for name, line in plan.study.parameters.items() if name in redrawn}
-    lines["row"] = Call("floor", (Call("uniform", (Number(0), Name("n"))),))
+    if plan.supplied.resampled or not plan.supplied.rows:
+        lines["row"] = Call("floor", (Call("uniform", (Number(0), Name("n"))),))
     lines |= {name: rewrite(line, _unblocked) for name, line in plan.study.lines.items()}
     worlds = [
         _World(dict(set_to), set(wanted)) for set_to, wanted in zip([{}, *interventions], needed, strict=True)
@@ -67,9 +70,9 @@ def population(
             if name in world.needed and name not in world.set_to:
                 world.needed |= names(line)
     try:
-        return _Builder(plan, parameters, worlds, [], 1).build(lines)
+        return _Builder(plan, parameters, worlds, [], points).build(lines, enumerated)
     except _NotEnumerableError:
-        return _Builder(plan, parameters, worlds, generators, points).build(lines)
+        return _Builder(plan, parameters, worlds, generators, points).build(lines, enumerated)
 
 
 class _NotEnumerableError(Exception):
@@ -104,17 +107,21 @@ class _Builder(Noise):
     ) -> None:
         self.plan, self.worlds, self.generators = plan, worlds, generators
         rows = plan.supplied.rows or 1
-        self.points = rows * -(-points // rows)
+        self.points = rows * -(-points // rows) if generators else rows
+        self.most = (
+            self.points * MOST_BRANCHES if generators else max(points * MOST_CELLS, rows * MOST_BRANCHES)
+        )
         self.groups = len(generators) or max(map(len, parameters.values()))
         self.origin = np.arange(self.points)
         self.weights = np.full((1, self.points, 1), 1 / self.points)
         self.uniforms: dict[str, Array] = {}
         self.sobol = np.empty((self.groups, self.points, 0))
         cohort = {name: column[:, self.origin % rows] for name, column in plan.supplied.cohort.items()}
+        cohort["row"] = (self.origin % rows).reshape(1, -1, 1).astype(float)  # unless it is one of the lines
         for world in worlds:
             world.values = {**parameters, **cohort}
 
-    def build(self, lines: dict[str, Node]) -> Population:
+    def build(self, lines: dict[str, Node], enumerated: Collection[str]) -> Population:
         lines = {name: line for name, line in lines.items() if any(name in w.needed for w in self.worlds)}
         if self.generators:
             sizes = [axes.size or 1 for axes in self.plan.trial.scope.names.values()]
@@ -123,11 +130,11 @@ class _Builder(Noise):
                 self.points, np.array([rng.random(dimensions) for rng in self.generators])
             )
         for world in self.worlds:
-            for name in world.set_to.keys() - lines.keys():
+            for name in world.set_to.keys() & world.needed - lines.keys():
                 world.values[name] = evaluate(world.set_to[name], self.worlds[0].values)
         for name, line in lines.items():
             wanting = [world for world in self.worlds if name in world.needed]
-            self.enumerate(name, line, [world for world in wanting if name not in world.set_to])
+            self.enumerate(name, line, [x for x in wanting if name not in x.set_to], name in enumerated)
             for world in wanting:
                 world.values[name] = (
                     evaluate(world.set_to[name], self.worlds[0].values)
@@ -136,9 +143,9 @@ class _Builder(Noise):
                 )
         return Population([world.values for world in self.worlds], self.weights, not self.generators)
 
-    def enumerate(self, name: str, line: Node, worlds: list[_World]) -> None:
+    def enumerate(self, name: str, line: Node, worlds: list[_World], always: bool) -> None:
         """Cut the line's uniform wherever its category changes in any world, and give each piece a point."""
-        if name == "row" and worlds:
+        if name == "row" and worlds and self.plan.trial.n <= self.most:
             edges = [np.arange(1, self.plan.trial.n).reshape(1, 1, -1) / self.plan.trial.n]
         elif (
             isinstance(line, Call)
@@ -153,9 +160,7 @@ class _Builder(Noise):
             return
         edges = [each for i, each in enumerate(edges) if not any(np.array_equal(each, x) for x in edges[:i])]
         pieces, count = 1 + sum(each.shape[-1] for each in edges), len(self.origin)
-        if not edges or count * pieces > (
-            self.points * MOST_BRANCHES if self.generators else MOST_CELLS // self.groups
-        ):
+        if not edges or (count * pieces > self.most and not always):
             return
         cuts = np.sort(
             np.concatenate([np.broadcast_to(x, (self.groups, count, x.shape[-1])) for x in edges], -1)

@@ -1,19 +1,56 @@
 """The names that a study might look for among a data file's columns."""
 
-from calibrant.study.expression import Call, calls, names
-from calibrant.study.schema import Study
+from collections.abc import Iterator
+from contextlib import suppress
+
+from calibrant.study.errors import InputError
+from calibrant.study.expression import Call, Name, Node, calls, names
+from calibrant.study.schema import Study, Weighting
+from calibrant.study.terms import formula_nodes
+from calibrant.study.weighting import BUILT_IN
 
 
 def columns_read(study: Study) -> set[str]:
-    """Every name that the study reads and does not itself define."""
-    read = names(*study.lines.values(), *study.missing.values(), *study.decisions.values())
+    """Every name that the study reads, apart from its scenario values and parameters."""
+    read = names_analysed(study) | names(*study.lines.values(), *study.missing.values())
     for estimand in study.estimands.values():
         for call in calls(estimand.definition, "E") if estimand.definition else ():
             read |= names(call) | {key for key, _ in call.keywords} - {"given", "over"}
+    read -= names(*(call for line in study.lines.values() for call in calls(line, "fitted")))
+    grids = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
+    return read - {*study.parameters, *(name for grid in grids for name in grid), "n", "row"}
+
+
+def names_analysed(study: Study) -> set[str]:
+    """What the analyses, the weighting and the rules read from outside themselves."""
+    rules = [study.decisions, study.subsets, *(look.rules for look in study.looks)]
+    rules += [analysis.decisions for analysis in study.analyses.values()]
+    in_rules = names(*(node for section in rules for node in section.values()))
+    in_rules -= {*study.estimands, *(name for section in rules for name in section)}
+    read: set[str] = set()
     for analysis in study.analyses.values():
         lines = analysis.model or {}
-        read |= (names(*lines.values()) - lines.keys()) | names(analysis.rows)
-        read |= {name for name, line in lines.items() if isinstance(line, Call) and name not in names(*lines.values())}
-    grids = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
-    defined = {*study.parameters, *study.estimands, *study.decisions, *(name for grid in grids for name in grid)}
-    return read - defined - {"n", "row"}
+        in_lines = names(*lines.values())
+        in_rules -= lines.keys()
+        read |= (in_lines - lines.keys()) | names(analysis.rows)
+        for name, line in lines.items():  # a line that nothing reads is a likelihood
+            if isinstance(line, Call) and not line.keyword("observed"):
+                read |= {name} - in_lines - study.estimands.keys()
+    if weighting := study.weighting:
+        own = names(*weighting.diagnostics.values(), *weighting.flags.values()) | in_rules
+        own -= {*weighting.diagnostics, *weighting.flags}
+        in_rules = {name for name in own if name.partition("@")[0].partition("[")[0] not in BUILT_IN}
+        read |= names(*_weighting_nodes(weighting))
+    return read | in_rules
+
+
+def _weighting_nodes(weighting: Weighting) -> Iterator[Node | None]:
+    yield from (*map(Name, weighting.treatment), weighting.rows)
+    formulas = [weighting.balance]
+    for candidate in weighting.candidates.values():
+        yield from (candidate.probability, candidate.rows)
+        formulas += [candidate.fit, candidate.numerator]
+    for its in formulas:
+        for formula in [its] if isinstance(its, str) else (its or {}).values():
+            with suppress(InputError):  # it is reported with the study's other mistakes
+                yield from formula_nodes(formula)

@@ -42,6 +42,8 @@ class Reader:
         if self.spec.model:
             has = self.spec.model.keys() | self.scope.names.keys() | set(self.estimands)
             absent |= names(*calls(rule, "P")) & (elsewhere - has)
+        if (weighting := self.study.weighting) and (self.spec.model or self.spec.pymc or self.spec.python):
+            absent |= names(rule) & {*weighting.flags, *weighting.diagnostics}
         absent |= names(rule) & set(skipped)
         return f"it reads `{min(absent)}`, which this analysis does not have" if absent else ""
 

@@ -150,6 +150,11 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
                     raise mistake(f"`{text(part)}` is not a drawn parameter", suggest(text(part), drawn))
         elif key == "given" or key in columns:
             scope.single(value, f"`{key}=`", rows=True)
+            order = ["row", *study.lines]
+            later = order[order.index(key) + 1 :] if key in order else [] if key == "given" else order
+            if too_late := names(value) & set(later):
+                cause = f"`{key}` is set from `{min(too_late)}`, which is generated after it"
+                raise mistake(cause, "set it to a number, or from an earlier column")
         else:
             raise mistake(f"`{key}` is not a data column", suggest(key, [*columns, "given", "over"]))
     pending, read = names(call), set()

@@ -1,0 +1,100 @@
+"""From a study and a data file to the plan and the block that `calibrant fit` analyses."""
+
+from dataclasses import replace
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+
+from calibrant.models.block import Block
+from calibrant.simulate.cohort import as_block
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.planning import plans_for
+from calibrant.simulate.supplied import Supplied
+from calibrant.study.columns import columns_read, names_analysed
+from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
+from calibrant.study.errors import mistake, suggest
+from calibrant.study.expression import Node, calls, names, text
+from calibrant.study.load import StudyLike, load
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.scenarios import Scenario, scenarios
+from calibrant.study.schema import Study
+from calibrant.study.shapes import Axes
+from calibrant.study.trial import resolve
+
+
+def plan_real(
+    given: StudyLike, data: str | PathLike[str] | pd.DataFrame, label: str | None
+) -> tuple[Study, Plan, Block]:
+    """With looks, the plan keeps the planned `n`, whatever the number of rows."""
+    study = load(given)
+    with study.source.locating():
+        if not study.analyses and not study.weighting:
+            raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
+        frame = read_table(data, columns_read(study) - study.estimands.keys())
+        frame = frame.drop(columns=["row", "n", *study.estimands], errors="ignore")
+        require_columns(frame, sorted(names_analysed(study) & study.lines.keys()))
+        for treatment in study.weighting.treatment if study.weighting else ():
+            require_binary(frame, treatment)
+        scenario = _scenario(study, label, set(frame.columns))
+        planned = scenario.values.get("n") if study.looks else None
+        n = int(planned) if isinstance(planned, float) else len(frame)
+        supplied = Supplied(values := as_values(frame), axes=dict.fromkeys(values, Axes(rows=True)))
+        trial = resolve(study, scenario, mistakes := Mistakes(), supplied.axes, n, real=True)
+        (plan,) = plans_for(study, [trial], supplied, mistakes, real=True)
+        block = as_block(values, trial.scope.constants)
+        for cell in plan.cells.values():
+            _refuse_blanks(cell, block)
+    return study, replace(plan, cells={name: _settled(cell) for name, cell in plan.cells.items()}), block
+
+
+def _scenario(study: Study, label: str | None, columns: set[str]) -> Scenario:
+    """The scenario that was named, or any if the analyses read nothing in which scenarios differ."""
+    grid = {scenario.label: scenario for scenario in scenarios(study)}
+    if label is not None:
+        if label not in grid:
+            raise mistake(f"there is no scenario `{label}`", suggest(label, grid))
+        return grid[label]
+    first, *others = grid.values()
+    varying = {
+        x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
+    }
+    varying -= columns | (set() if study.looks else {"n"})
+    for name, line in study.parameters.items():
+        varying |= {name} if names(line) & varying else set()
+    read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))
+    read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
+    if unsettled := varying & (read | ({"n"} if study.looks else set())):
+        hint = f'say which to use, as in --scenario "{first.label}"'
+        raise mistake(f"the analysis depends on `{min(unsettled)}`, which differs between scenarios", hint)
+    return first
+
+
+def _refuse_blanks(cell: Cell, block: Block) -> None:
+    """No row is left out unless `rows:` says so, and a `rows:` that cannot tell says nothing."""
+    rows, program, scheme = cell.planned.spec.rows, cell.planned.program, cell.scheme
+    where = ("weighting",) if scheme else ("analyses", cell.name)
+    if rows and (count := int(np.isnan(block.evaluate(rows)).sum())):
+        name = min(names(rows), key=lambda name: not (block.values[name] != block.values[name]).any())
+        hint = f"say what to do with them, as in `rows: not missing({name}) and ({text(rows)})`"
+        raise mistake(
+            f"`rows` cannot tell for {count:,} of the rows, in which `{name}` is blank", hint, where
+        )
+    nodes: list[Node] = [*scheme.nodes, *scheme.outcomes] if scheme else []
+    nodes += [node for each in program.likelihoods for node in each.nodes] if program else []
+    analysed, blanks = block.where(rows).mask, {}
+    read = block.columns - (program.priors.keys() if program else set())
+    for name in names(*(node for node in nodes if not calls(node, "missing"))) & read:
+        if count := int((analysed & (block.values[name] != block.values[name])).sum()):
+            blanks[name] = count
+    if blanks:
+        listed = ", ".join(f"`{name}` in {blanks[name]:,}" for name in sorted(blanks))
+        complete = " and ".join(f"not missing({name})" for name in sorted(blanks))
+        hint = f"fill them, or analyse complete cases with `rows: {complete}`"
+        raise mistake(f"of the {int(analysed.sum()):,} rows, some are blank: {listed}", hint, where)
+
+
+def _settled(cell: Cell) -> Cell:
+    """One data set is cheap to sample, and gives no pilot that could vouch for importance sampling."""
+    is_trial = cell.engine == "importance" and cell.planned.spec.engine == "auto"
+    return replace(cell, engine="nuts") if is_trial else cell

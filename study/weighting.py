@@ -1,0 +1,322 @@
+"""The `weighting:` section resolved for one scenario: how each candidate weights, and what it reports."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from calibrant.study.analysis import TAKEN, Planned, with_rules
+from calibrant.study.distributions import RANDOM
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite, text
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.rules import Rule, Term, make_rule
+from calibrant.study.schema import Analysis, Candidate, Study, Weighting
+from calibrant.study.shapes import Axes, Scope
+from calibrant.study.targets import Mean, weighted_means
+from calibrant.study.terms import Design, Levels, design
+
+type Kind = Literal["oracle", "fitted", "limit", "stated"]
+
+ORACLE = "oracle"
+FLAGGED, UNFLAGGED = "flagged: ", "not flagged: "  # each flag's subsets, in which estimates are summarised
+MOST_TREATMENTS = 10  # the population benchmarks enumerate every course of treatment
+PER_TERM = ("smd", "mean_treated", "mean_control", "ks", "variance_ratio")
+PER_TREATMENT = ("max_smd", "n_treated", "n_control", "ess_treated", "ess_control", "min_score", "max_score",
+                 "extreme_scores", "outside_support", "score_error")  # fmt: skip
+OF_THE_WEIGHTS = ("max_smd", "max_weight", "mean_weight", "weight_q95", "weight_q99", "truncated")
+PER_PARTICIPANT = ("score", "true_score")
+BUILT_IN = {*PER_TERM, *PER_TREATMENT, *OF_THE_WEIGHTS, *PER_PARTICIPANT, "weight"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One treatment. Its score is the `logit` that is given, or else is fitted on `design`.
+
+    `truth` is the true logit, and `suffix` tells this treatment's quantities from another's.
+    """
+
+    treatment: str
+    suffix: str
+    balance: Design
+    truth: Node | None
+    design: Design | None = None
+    logit: Node | None = None
+    numerator: Design | None = None
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """All that decides one candidate's weights, diagnostics and estimates."""
+
+    kind: Kind
+    settings: Weighting
+    steps: tuple[Step, ...]
+    truncate: tuple[float, float] | None = None
+    fixed_se: bool = False
+    means: Mapping[str, Mapping[Call, Mean]] = field(default_factory=dict)
+    diagnostics: Mapping[str, Node] = field(default_factory=dict)
+    flags: Mapping[str, Node] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """What the weights and the balance read from the data."""
+        found: list[Node] = []
+        for step in self.steps:
+            found += [Name(step.treatment), *([step.logit] if step.logit else [])]
+            found += [x for its in (step.balance, step.design, step.numerator) for x in (its or {}).values()]
+        return found
+
+    @property
+    def outcomes(self) -> list[Node]:
+        """What the estimates read besides."""
+        return [
+            x for its in self.means.values() for mean in its.values() for x in (mean.outcome, *mean.among)
+        ]
+
+
+@dataclass(frozen=True)
+class Reported(Term):
+    """A flag or a diagnostic that a decision or a subset reads. It comes with the weights."""
+
+    @property
+    def function(self) -> str:
+        return "weighting"
+
+
+def plan_candidates(
+    study: Study, scope: Scope, n: int, levels: Levels, mistakes: Mistakes, real: bool
+) -> dict[str, tuple[Planned, Scheme]]:
+    """The oracle and each candidate. Real data have no oracle, and no limit to hold coefficients at."""
+    weighting = study.weighting
+    assert weighting
+    before = len(mistakes)
+    _check_settings(study, weighting, scope, mistakes, real)
+    if len(mistakes) > before:
+        return {}
+    means: dict[str, Mapping[Call, Mean]] = {}
+    estimands: dict[str, Axes] = {}
+    for name, estimand in study.estimands.items():
+        with mistakes.at("estimands", name, "definition"):
+            if estimand.definition:
+                means[name], estimands[name] = weighted_means(study, estimand.definition, scope, real)
+
+    steps = []
+    for name in weighting.treatment:
+        suffix = f"@{name}" * (len(weighting.treatment) > 1)
+        steps.append(Step(name, suffix, {}, None if real else _true_logit(study, name)))
+    own: dict[str, list[Step]] = {} if real else {ORACLE: [replace(x, logit=x.truth) for x in steps]}
+    for name, candidate in weighting.candidates.items():
+        with mistakes.at("weighting", "candidates", name):
+            if candidate.refit or not real:
+                own[name] = list(_steps(study, name, candidate, steps, scope, levels))
+    balances = [_balance(weighting, at, own, scope, levels, mistakes) for at in range(len(steps))]
+    if not all(balances):
+        return {}
+    steps = [replace(step, balance=balance) for step, balance in zip(steps, balances, strict=True)]
+    diagnostics, flags = _reports(study, weighting, steps, scope, mistakes)
+    with_reports = scope.copy()
+    with_reports.names |= dict.fromkeys([*weighting.diagnostics, *weighting.flags], Axes())
+
+    found = {}
+    for name, its in own.items():
+        candidate = weighting.candidates.get(name, Candidate())
+        its = [replace(step, balance=balance) for step, balance in zip(its, balances, strict=True)]
+        kind: Kind = "fitted" if candidate.refit else "limit"
+        kind = "oracle" if name == ORACLE else "stated" if candidate.probability else kind
+        fixed = (candidate.se or weighting.se) == "fixed"
+        scheme = Scheme(kind, weighting, tuple(its), candidate.truncate, fixed, means, diagnostics, flags)
+        spec = Analysis().model_copy(update={"rows": candidate.rows or weighting.rows})
+        with mistakes.at("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
+            _check_rows(study, spec.rows, scheme, scope, real)
+        planned = with_rules(Planned(name, spec, None, estimands), study, with_reports, None, n, mistakes)
+        found[name] = _reading_reports(planned, {*diagnostics, *flags}), scheme
+    return found
+
+
+def formula_for(formulas: str | Mapping[str, str], treatment: str, treatments: list[str]) -> str:
+    """One treatment's formula. A single formula serves every treatment."""
+    if isinstance(formulas, str):
+        return formulas
+    if formulas.keys() != set(treatments):
+        raise mistake(
+            "the formulas do not match the treatments", f"give one for each of: {', '.join(treatments)}"
+        )
+    return formulas[treatment]
+
+
+def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: Mistakes, real: bool) -> None:
+    treatments = weighting.treatment
+    columns = [name for name, axes in scope.names.items() if axes == Axes(rows=True) and name != "row"]
+    with mistakes.at("weighting", "treatment"):
+        if not treatments or len(set(treatments)) < len(treatments):
+            raise mistake("each treatment is named once", "write `treatment: a`, or [a1, a2] over time")
+        for name in treatments:
+            if name not in columns:
+                raise mistake(f"`{name}` is not a data column", suggest(name, columns))
+            if not real:
+                _true_logit(study, name)
+        if not real and len(treatments) > MOST_TREATMENTS:
+            raise mistake("there are too many treatments", f"a simulation has at most {MOST_TREATMENTS}")
+        if not real and treatments != [name for name in study.lines if name in treatments]:
+            raise mistake("the treatments are not in the order of `generate`", "list the earliest first")
+    if len(treatments) > 1 and weighting.target != "ate":
+        mistakes.add(
+            "several treatments are weighted to everyone", "use `target: ate`", "weighting", "target"
+        )
+    if real and not any(candidate.refit for candidate in weighting.candidates.values()):
+        hint = "add one such as `main: {fit: age + sex}`"
+        mistakes.add("no candidate can weight real data", hint, "weighting", "candidates")
+
+
+def _true_logit(study: Study, treatment: str) -> Node:
+    line = study.lines.get(treatment)
+    if not (isinstance(line, Call) and line.function == "bernoulli" and not line.keywords):
+        hint = (
+            f"under `generate` write `{treatment}: bernoulli(p)`; with a cohort, p may be fitted(CANDIDATE)"
+        )
+        raise mistake(f"`{treatment}` is not generated as bernoulli(...), so there is no oracle", hint)
+    chance, order = line.args[0], list(study.lines)
+    if calls(chance, *RANDOM) or names(chance) & set(order[order.index(treatment) :]):
+        hint = "give each draw a line of its own, above the treatment"
+        raise mistake(f"the true probability of `{treatment}` cannot be recomputed from the data", hint)
+    earlier = study.lines.get(chance.id) if isinstance(chance, Name) and not study.cohort else None
+    return _logit(earlier if earlier and not calls(earlier, *RANDOM) else chance)
+
+
+def _logit(chance: Node) -> Node:
+    """Taken from inside `expit`, a logit keeps its precision where the probability rounds to 1."""
+    is_expit = isinstance(chance, Call) and chance.function == "expit"
+    return chance.args[0] if isinstance(chance, Call) and is_expit else Call("logit", (chance,))
+
+
+def _steps(
+    study: Study, name: str, candidate: Candidate, steps: list[Step], scope: Scope, levels: Levels
+) -> Iterator[Step]:
+    if name == ORACLE or name in study.analyses:
+        raise mistake(f"`{name}` cannot name a candidate", "it names the oracle or an analysis")
+    if (candidate.fit is None) == (candidate.probability is None):
+        raise mistake("a candidate is one of `fit:` and `probability:`", "give exactly one")
+    if candidate.probability and not candidate.refit:
+        raise mistake("`refit:` does not apply to a stated probability", "remove it")
+    if candidate.truncate and not 0 <= candidate.truncate[0] < candidate.truncate[1] <= 1:
+        raise mistake("`truncate` is not a lower and a higher quantile", "write it as [0.01, 0.99]")
+    treatments = [step.treatment for step in steps]
+    stated = candidate.probability
+    if stated and (scope.axes(stated).size or 1) != len(steps):
+        raise mistake("there is not one probability for each treatment", "over time, write [p1, p2]")
+    for at, step in enumerate(steps):
+        fit, numerator = (
+            None if x is None else design(formula_for(x, step.treatment, treatments), scope, levels, True)
+            for x in (candidate.fit, candidate.numerator)
+        )
+        chance = stated
+        if stated and scope.axes(stated).size:
+            listed = isinstance(stated, Call) and stated.function == "list"
+            chance = (
+                stated.args[at]
+                if isinstance(stated, Call) and listed
+                else Call("index", (stated, Number(at)))
+            )
+        read = names(chance, *(fit or {}).values(), *(numerator or {}).values())
+        if late := read & set(treatments[at:]):
+            hint = "a score reads only what precedes its treatment; over time, give a formula for each"
+            raise mistake(f"the model of `{step.treatment}` reads `{min(late)}`", hint)
+        yield replace(step, design=fit, logit=_logit(chance) if chance else None, numerator=numerator)
+
+
+def _balance(
+    weighting: Weighting,
+    at: int,
+    own: Mapping[str, list[Step]],
+    scope: Scope,
+    levels: Levels,
+    mistakes: Mistakes,
+) -> Design:
+    """The terms to balance at one treatment: by default, each column that a candidate's score reads."""
+    with mistakes.at("weighting", "balance"):
+        if weighting.balance is not None:
+            formula = formula_for(weighting.balance, weighting.treatment[at], weighting.treatment)
+        else:
+            steps = [its[at] for name, its in own.items() if name != ORACLE or len(own) == 1]
+            read = names(*(x for step in steps for x in (step.logit, *(step.design or {}).values())))
+            formula = " + ".join(f"`{x}`" for x, axes in scope.names.items() if axes.rows and x in read)
+            if not formula and len(own) <= len(weighting.candidates) and mistakes:
+                raise InputError  # a candidate's own mistake is the cause
+        return design(formula or "1", scope, levels, False)
+    return {}
+
+
+def _reports(
+    study: Study, weighting: Weighting, steps: list[Step], scope: Scope, mistakes: Mistakes
+) -> tuple[dict[str, Node], dict[str, Node]]:
+    """The study's own diagnostics and its flags, with each balance quantity in its stored spelling."""
+    built_in = dict.fromkeys(OF_THE_WEIGHTS, Axes()) | {"weight": Axes(rows=True)}
+    for step in steps:
+        built_in |= {f"{name}{step.suffix}": Axes() for name in PER_TREATMENT}
+        built_in |= {f"{name}{step.suffix}": Axes(rows=True) for name in PER_PARTICIPANT}
+        built_in |= {f"{name}[{term}]{step.suffix}": Axes() for term in step.balance for name in PER_TERM}
+    spellings = {_bare(name): Name(name) for name in built_in if "[" in name}
+    within = scope.copy()
+    within.names |= built_in
+    for name in PER_PARTICIPANT + PER_TREATMENT:
+        within.hints[name] = f"say which treatment's, as in {name}{steps[-1].suffix}"
+    taken = {*TAKEN, *PER_TERM, *PER_TREATMENT, *study.estimands, *study.decisions}
+    taken |= {name for look in study.looks for name in look.rules}
+    found: dict[str, dict[str, Node]] = {"diagnostics": {}, "flags": {}}
+    for key, lines in (("diagnostics", weighting.diagnostics), ("flags", weighting.flags)):
+        for name, line in lines.items():
+            with mistakes.at("weighting", key, name):
+                if name in taken or name in within.names:
+                    raise mistake(f"`{name}` already names something else", "choose another name")
+                node = rewrite(line, lambda x: spellings.get(_bare(x.id)) if isinstance(x, Name) else None)
+                within.broken.add(name)
+                if both := names(node) & built_in.keys() & scope.names.keys():
+                    raise mistake(
+                        f"`{min(both)}` is both the study's and the weighting's", "rename the study's"
+                    )
+                within.single(node, f"`{name}`")
+                if key == "flags":
+                    make_rule(name, node, within, {})
+                within.broken.discard(name)
+                within.names[name], found[key][name] = Axes(), node
+    return found["diagnostics"], found["flags"]
+
+
+def _bare(name: str) -> str:
+    return name.replace(" ", "").replace("**", "^")
+
+
+def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, real: bool) -> None:
+    if rows is not None:
+        scope.single(rows, "`rows`", rows=True)
+        scope.condition(rows)
+    elif not real:
+        truths = [step.truth for step in scheme.steps]
+        read = names(*(node for node in scheme.nodes if scheme.kind != ORACLE or node not in truths))
+        blanked = (read | names(*scheme.outcomes)) & study.missing.keys()
+        if blanked and not any(calls(node, "missing") for node in (*scheme.nodes, *scheme.outcomes)):
+            name = min(blanked)
+            raise mistake(
+                f"the weighting reads `{name}`, which has blanks", f"add `rows: not missing({name})`"
+            )
+
+
+def _reading_reports(planned: Planned, reports: set[str]) -> Planned:
+    def changed(rule: Rule) -> Rule:
+        terms = dict(rule.terms)
+        for key, term in rule.terms.items():
+            if isinstance(term.node, Name) and term.node.id in reports:
+                terms[key] = Reported(term.node, term.axes)
+            elif inside := names(term.node) & reports:
+                cause = f"`{text(term.node)}` holds `{min(inside)}`"
+                raise mistake(
+                    cause, "make the whole of it one of the weighting's `diagnostics`", ("weighting",)
+                )
+        return replace(rule, terms=terms)
+
+    return replace(
+        planned,
+        looks=tuple(replace(look, rules=tuple(map(changed, look.rules))) for look in planned.looks),
+        decisions={name: changed(rule) for name, rule in planned.decisions.items()},
+        subsets={name: changed(rule) for name, rule in planned.subsets.items()},
+    )

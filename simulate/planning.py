@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from calibrant.models.recognise import recognise
 from calibrant.models.usercode import user_code
-from calibrant.simulate.candidates import with_candidates
 from calibrant.simulate.cohort import with_fitted
 from calibrant.simulate.plan import Cell, Plan, fingerprint
+from calibrant.simulate.schemes import with_candidates
 from calibrant.simulate.supplied import Supplied, read_supplied
 from calibrant.study.analysis import Planned
 from calibrant.study.errors import Problem, mistake

@@ -10,6 +10,7 @@ from calibrant.reports.part_decisions import operating_characteristics
 from calibrant.reports.part_design import design, questions, scenarios_and_models
 from calibrant.reports.part_failures import failures
 from calibrant.reports.part_methods import limits, methods
+from calibrant.reports.part_propensity import propensity
 from calibrant.reports.part_verification import verification
 from calibrant.reports.view import View
 
@@ -22,6 +23,7 @@ PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [
     ("Failures and convergence", failures),
     ("Bias, spread and coverage", estimation),
     ("Operating characteristics", operating_characteristics),
+    ("Propensity diagnostics", propensity),
     ("Requirements", requirements),
     ("Verification", verification),
     ("Methods", methods),

@@ -13,8 +13,8 @@ from calibrant.reports.part_failures import TROUBLE, compared, depends, tally
 from calibrant.reports.part_methods import precision_figures
 from calibrant.reports.part_verification import agreement
 from calibrant.reports.reversals import reversals
-from calibrant.reports.view import Row, View, exact, is_unreliable, letters, shown, spell, stem
-from calibrant.reports.words import capital, figure_name, joined, prose
+from calibrant.reports.view import Row, View, best_known, exact, is_unreliable, letters, shown, spell, stem
+from calibrant.reports.words import capital, estimator, figure_name, joined, prose
 from calibrant.study.schema import Precision
 
 MOST_SENTENCES = 4  # of one kind; beyond that, analyses are taken together
@@ -36,34 +36,33 @@ def _errors(view: View) -> Iterator[Rich]:
 
 
 def _bias(view: View) -> Iterator[Rich]:
-    every = [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
+    every = _reliable_biases(view)
+    allowing = f", allowing for the {len(every):,} biases examined" * (len(every) > 1)
     for lead, rows in _by_analysis(view, "Bias", every):
         real = [row for row in rows if view.beyond_noise(row, len(every)) or abs(row.exact) > 1e-6]
-        top = max(real or rows, key=lambda row: abs(row.exact if math.isfinite(row.exact) else row.value))
-        figure = _located(view, top, rows, units=True)
-        allowing = f", allowing for the {len(every):,} biases examined" * (len(every) > 1)
-        if not math.isfinite(top.mcse):
-            words = f"The estimate minus the truth is {plain(top.value)}, from too few replicates to judge."
-        elif not real:
-            reach = max(max(-row.low, row.high) for row in rows if math.isfinite(row.mcse))
-            words = f"No bias exceeds Monte Carlo noise{allowing}. The largest is {figure}. "
-            words = (
-                words
-                if len(rows) > 1
-                else f"The bias is {figure}, which is within Monte Carlo noise{allowing}. "
-            )
-            words += f"A bias of up to {plain(reach, 2)} in size cannot be ruled out."
+        noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
+        largest, top = (max(its, key=lambda row: abs(best_known(row))) for its in (rows, real or rows))
+        which = "" if len(rows) == 1 else "largest " if top is largest else "largest clear "
+        words = f"The {which}bias is {_located(view, top, rows, units=True)}"
+        if real and (spread := view.get(top.cell, top.quantity, "empirical_se").value) > 0:
+            words += f", or {plain(abs(top.value) / spread, 2)} times the empirical SE"
+        judged = [row for row in rows if math.isfinite(row.mcse)]
+        if not judged:
+            words += ". There are too few replicates to judge it."
+        elif len(rows) == 1:
+            words += f". It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
+        elif noticed:
+            words += f". The bias exceeds Monte Carlo noise in {view.out_of(noticed, rows)}{allowing}."
         else:
-            spread = view.get(top.cell, top.quantity, "empirical_se").value
-            share = f", or {plain(abs(top.value) / spread, 2)} times the empirical SE" if spread > 0 else ""
-            noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
-            words = f"The {'largest ' * (len(rows) > 1)}bias is {figure}{share}. "
-            if len(rows) > 1:
-                words += f"The simulated bias exceeds Monte Carlo noise in {noticed:,} of "
-                words += f"{view.cases(rows)}{allowing}."
-            else:
-                words += f"It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
-        yield [lead, words, _see("bias")]
+            words += f". No simulated bias exceeds Monte Carlo noise{allowing}."
+        if not real and (ends := [max(-row.low, row.high) for row in judged if math.isnan(row.exact)]):
+            words += f" A bias of up to {plain(max(ends), 2)} in size cannot be ruled out."
+        heavy = any(map(is_unreliable, view.each(list({row.quantity for row in rows}), "bias")))
+        yield [lead, words, " Unreliable means are left aside." * heavy, _see("bias")]
+
+
+def _reliable_biases(view: View) -> list[Row]:
+    return [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
 
 
 def _contrasts(view: View) -> Iterator[Rich]:
@@ -86,17 +85,12 @@ def _unreliable(view: View) -> Iterator[Rich]:
     for name, elements in grouped(view.estimands, stem).items():
         rows = [row for each in elements for row in view.each([each], "bias") if row.used]
         if heavy := [row for row in rows if is_unreliable(row)]:
-            where = (
-                view.place(*heavy[0].cell) if len(heavy) == 1 else f" in {len(heavy):,} of {view.cases(rows)}"
-            )
+            where = view.place(*heavy[0].cell) if len(heavy) == 1 else f" in {view.out_of(len(heavy), rows)}"
             words = f"The estimates or posteriors of {name} have so heavy a tail{where} that a mean may not "
-            words += "exist. "
-            words += "The bias there cannot be trusted, whatever its MCSE. Judge by the median, and consider "
-            yield [
-                Strong("Unreliable means. "),
-                words + "the posterior median as the estimator.",
-                _see("medians"),
-            ]
+            words += "exist. The bias there cannot be trusted, whatever its MCSE. Judge by the median"
+            means = any(estimator(view, row.analysis) == "posterior mean" for row in heavy)
+            words += ", and consider the posterior median as the estimator." if means else "."
+            yield [Strong("Unreliable means. "), words, _see("medians")]
 
 
 def _coverage(view: View) -> Iterator[Rich]:
@@ -108,12 +102,12 @@ def _coverage(view: View) -> Iterator[Rich]:
         row.high < level and at_most(round(row.value * row.used), row.used, level) < 0.025 / len(rows)
         for row in rows
     )
-    lowest = _located(view, min(rows, key=lambda row: row.value), rows, named=False)
+    lowest = _located(view, min(rows, key=best_known), rows, named=False)
     words = f"The {'lowest ' * (len(rows) > 1)}coverage of the {plain(100 * level)}% intervals is {lowest}. "
     if len(rows) == 1:
         words += f"That is {'' if short else 'not '}below the nominal level by more than Monte Carlo noise."
     elif short:
-        words += f"Coverage falls short by more than Monte Carlo noise in {short:,} of {view.cases(rows)}."
+        words += f"Coverage falls short by more than Monte Carlo noise in {view.out_of(short, rows)}."
     else:
         words += f"No shortfall exceeds Monte Carlo noise, allowing for the {len(rows):,} examined."
     yield [Strong("Coverage. "), words, _see("coverage")]
@@ -125,16 +119,24 @@ def _rates(view: View) -> Iterator[Rich]:
         kinds = grouped(rows, lambda row: reading(view, row))
         sentences = []
         for kind in (kind for kind in (TYPE_I_ERROR, POWER, "") if kind in kinds):
-            low, high = (pick(kinds[kind], key=lambda row: row.value) for pick in (min, max))
+            low, high = (pick(kinds[kind], key=best_known) for pick in (min, max))
             least, most = (_located(view, row, rows) for row in (low, high))
             subject = f"Its {kind or 'rate'}" + " elsewhere" * (not kind and len(kinds) > 1)
             if len(kinds[kind]) == 1:
                 sentences.append(f"{subject} is {most}.")
-            elif kind == TYPE_I_ERROR or low.value == high.value:
+            elif kind == TYPE_I_ERROR or low is high:
                 sentences.append(f"{subject} reaches {most}.")
             else:
                 sentences.append(f"{subject} ranges from {least} to {most}.")
         yield [lead, " ".join(sentences), _see("rates")]
+
+
+def _sample_size(view: View) -> Iterator[Rich]:
+    rows = view.find("sample_size", "mean")
+    if rows and view.study.looks and any(view.find(rule, "rate") for rule in view.rules):
+        least, most = (_located(view, pick(rows, key=best_known), rows) for pick in (min, max))
+        words = f"is {least}" if least == most else f"ranges from {least} to {most}"
+        yield [Strong("Sample size. "), f"The mean number of participants {words}.", _see("sample-size")]
 
 
 def _failures(view: View) -> Iterator[Rich]:
@@ -148,9 +150,8 @@ def _failures(view: View) -> Iterator[Rich]:
         words += f" The worst case is {view.fits(worst.cell, *TROUBLE):,} of "
         words += f"{worst.attempted:,}{view.place(*worst.cell)}."
     causes = grouped((row for row in view.audit["cause"] if row.status != "ok"), lambda row: row.quantity)
-    words += (
-        f" The commonest cause is “{prose(max(causes, key=lambda x: sum(row.fits for row in causes[x])))}”."
-    )
+    cause = max(causes, key=lambda name: sum(row.fits for row in causes[name]))
+    words += f" The {'commonest ' * (len(causes) > 1)}cause is “{prose(cause)}”."
     if related := [row for row in view.audit["dependence"] if depends(view, row)]:
         row = max(related, key=lambda row: abs(row.value) / (row.mcse or 1))
         words += " Troubled fits differ from the others in the "
@@ -179,8 +180,7 @@ def _reversals(view: View) -> Iterator[Rich]:
             ]
         )
         words = f"The {figure_name(view, rows[0].quantity, rows[0].measure)}{view.under(rows[0].analysis)} "
-        words += "reverses "
-        words += f"abruptly{f' where {others}' * bool(others)}: it is {steps}. "
+        words += f"reverses abruptly{f' where {others}' * bool(others)}: it is {steps}. "
         words += f"The grid has {len(found):,} such reversals. " * (len(found) > 1)
         yield [
             Strong("Reversal. "),
@@ -192,7 +192,7 @@ def _checks(view: View) -> Iterator[Rich]:
     off = [each for each in view.records("preflight") if each["verdict"] in ("differs", "reversed")]
     for check, its in grouped(off, lambda each: each["check"]).items():
         each = max(its, key=lambda each: abs(each["value"] - each["truth"]))
-        found = f"{to_mcse(each['value'], each['error'])}"
+        found = to_mcse(each["value"], each["error"])
         found += f" (SE {to_mcse(each['error'], each['error'])})" * (each["error"] > 0)
         subject = (
             "In one very large trial the estimate" if check == "limit" else "By its definition, the value"
@@ -228,7 +228,7 @@ def _more_replicates(view: View) -> Iterator[Rich]:
                 f"The {figure_name(view, row.quantity, row.measure)}{view.place(*row.cell)} has an MCSE of "
                 f"{plain(row.mcse, 2)}; the target of {plain(target.mcse)} needs {_needed(row, target.mcse)}."
             )
-    every = [row for name in view.estimands for row in view.find(name, "bias") if not is_unreliable(row)]
+    every = _reliable_biases(view)
     doubtful = [
         row
         for row in every
@@ -287,6 +287,7 @@ FINDINGS: list[Callable[[View], Iterator[Rich]]] = [
     _unreliable,
     _coverage,
     _rates,
+    _sample_size,
     _failures,
     _reversals,
     _checks,

@@ -23,6 +23,7 @@ from calibrant.reports.part_failures import TROUBLE
 from calibrant.reports.tables import measures_table, notes
 from calibrant.reports.view import Columns, Row, View, exact, is_unreliable, shown, stem
 from calibrant.reports.words import estimator, joined, subset
+from calibrant.study.weighting import FLAGGED, UNFLAGGED
 
 _STANDARD_SUBSETS = ("all", "converged", "common")
 
@@ -159,7 +160,7 @@ def _subsets(view: View) -> Iterator[Block]:
     rows = [
         row
         for name in view.subsets
-        if name not in _STANDARD_SUBSETS
+        if name not in _STANDARD_SUBSETS and not name.startswith((FLAGGED, UNFLAGGED))
         for row in view.each(view.estimands, "bias", name)
         if row.used
     ]

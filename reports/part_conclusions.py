@@ -20,8 +20,9 @@ from calibrant.reports.document import (
 from calibrant.reports.findings import FINDINGS, stated
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.part_decisions import reading
+from calibrant.reports.propensity_findings import propensity_findings
 from calibrant.reports.tables import notes
-from calibrant.reports.view import View, exact, shown
+from calibrant.reports.view import View, best_known, exact, shown
 from calibrant.reports.words import capital, figure_name, joined, prose, subset
 from calibrant.study.latex import condition
 from calibrant.study.schema import Requirement
@@ -35,15 +36,15 @@ def conclusions(view: View) -> Iterator[Block]:
         counts[-1], "replicate" if view.imported else "simulated trial"
     )
     analyses = joined([f"“{name}”" for name in view.analyses])
+    kinds = ("analysis", "analyses") if view.study.analyses or view.imported else ("weighting", "weightings")
+    where = "one scenario" if len(view.scenarios) == 1 else f"each of {len(view.scenarios):,} scenarios"
     yield Paragraph(
-        f"This appendix reports on the {'analysis' if len(view.analyses) == 1 else 'analyses'} {analyses}, "
-        f"from {each} in "
-        f"{'one scenario' if len(view.scenarios) == 1 else f'each of {len(view.scenarios):,} scenarios'}. "
+        f"This appendix reports on the {kinds[len(view.analyses) > 1]} {analyses}, from {each} in {where}. "
         "MCSE is the Monte Carlo standard error: the noise that a finite simulation leaves in a figure."
     )
     by_number = grouped(view.results.requirements.itertuples(), lambda row: row.requirement)
     verdicts = [_verdict(view, view.study.require[number - 1], rows) for number, rows in by_number.items()]
-    findings = [item for find in FINDINGS for item in find(view)]
+    findings = [item for find in (propensity_findings, *FINDINGS) for item in find(view)]
     if verdicts:
         yield from section("Requirements", [Bullets(verdicts)])
         yield from section("Findings", [Bullets(findings)])
@@ -87,10 +88,10 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
     words += [" where ", Math(condition(requirement.where))] if requirement.where else []
     if len(rows) > 1:
         states = {"holds": "met", "fails": "not met", "inconclusive": "undecided"}
-        counts = {states[name]: len(by_verdict[name]) for name in _VERDICTS if name in by_verdict}
-        tally = joined([f"{state} in {count(x) if x < len(rows) else 'each'}" for state, x in counts.items()])
-        words += [f". That is {tally} of the {view.cases(rows)}"]
-    if math.isfinite(row.value) or math.isfinite(row.exact):
+        (state, some), *rest = ((states[x], len(by_verdict[x])) for x in _VERDICTS if x in by_verdict)
+        tally = [f"{state} in {view.out_of(some, rows)}", *(f"{state} in {some:,}" for state, some in rest)]
+        words += [f". That is {joined(tally)}"]
+    if math.isfinite(best_known(row)):
         words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True)}"]
         words += [view.place(row.scenario, row.analysis)]
     words += [" (", Ref("requirements"), ")."]
@@ -107,7 +108,7 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
 
 def _excess(row: Any) -> float:
     """How far a figure lies beyond its limits."""
-    value = row.exact if math.isfinite(row.exact) else row.value
+    value = best_known(row)
     return max(
         (x for x in (value - row.at_most, row.at_least - value) if not math.isnan(x)), default=math.inf
     )

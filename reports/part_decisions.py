@@ -116,7 +116,10 @@ def _stopping(view: View) -> Iterator[Block]:
     yield from table("stopping", "Share of trials that end at each look, by rule.", aligned, note)
     if points:
         some = f", for {len(drawn)} of the {len(cells)} rows of results" * (len(drawn) < len(cells))
-        caption = f"Share of trials that end at each look{some}. Bars are 95% Monte Carlo intervals."
+        caption = f"Share of trials that end at each look{some}. Bars are 95% Monte Carlo intervals"
+        caption += (
+            ", and solid lines join the exact values." if any(math.isfinite(x.exact) for x in rows) else "."
+        )
         yield Chart(
             "stopping-figure", caption, partial(draw_curves, points, "Participants", "Share of trials")
         )

@@ -26,7 +26,7 @@ from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
 from calibrant.reports.words import as_mathematics, authored, estimator, prose
 from calibrant.study.distributions import RANDOM
-from calibrant.study.expression import Call, Node, calls
+from calibrant.study.expression import Call, Node, calls, names
 from calibrant.study.latex import condition, latex, line, symbol
 from calibrant.study.schema import Analysis
 
@@ -43,12 +43,12 @@ def questions(view: View) -> Iterator[Block]:
     items: list[Rich] = []
     for name in dict.fromkeys(map(stem, view.estimands)):
         spec, its = view.study.estimands.get(name), truths.get(name, [])
-        item: list[Rich] = ["The estimand ", Math(symbol(name))]
+        item: list[Rich] = [f"The estimand “{name}”"]
         item += [f", in {spec.units},"] if spec and spec.units else []
         if spec and spec.definition:
             item += [" is defined as ", Math(latex(spec.definition)), ". It"]
         if spec and spec.truth and not view.imported:
-            item += [" has the true value ", Math(latex(spec.truth)), "."]
+            item += [" has the true value ", Math(line(name, spec.truth)), "."]
         elif view.imported:
             item += [" has the true value that was supplied with the estimates."]
         else:
@@ -102,30 +102,26 @@ def scenarios_and_models(view: View) -> Iterator[Block]:
     yield from _grid(view)
     yield from section("How the data are generated", _generation(view))
     analyses = [block for name, spec in study.analyses.items() for block in _analysis(view, name, spec)]
-    yield from section("Priors", authored(study.text.priors))
+    yield from section("Choice of priors", authored(study.text.priors))
     if not view.imported:
         yield from analyses
-    yield from alike(
-        view,
-        "priors",
-        "What the analysis priors imply before any data of the trial are seen.",
-        _prior_summary,
-    )
+    caption = "The analysis priors, before any data of the trial are seen."
+    yield from section("What the priors imply", alike(view, "priors", caption, _prior_summary))
 
 
 def alike(view: View, key: str, caption: str, columns: Callable[[Record], Columns]) -> list[Block]:
     """A table of the manifest, without the scenario values that it does not depend on."""
     by_scenario = grouped(view.records(key), lambda record: record["scenario"])
     content = {label: repr([(x["analysis"], columns(x)) for x in its]) for label, its in by_scenario.items()}
-    names = view.varying
+    kept = view.varying
     groups = {(label,): [label] for label in content}
     for name in view.varying:
-        fewer = [other for other in names if other != name]
+        fewer = [other for other in kept if other != name]
         merged = grouped(view.scenarios, lambda label: tuple(view.level(label, x) for x in fewer))  # noqa: B023
         if all(len({content.get(label) for label in group}) == 1 for group in merged.values()):
-            names, groups = fewer, merged
+            kept, groups = fewer, merged
     records = [
-        (view.values(label, names) if len(names) <= MOST_VALUE_COLUMNS else view.where(label))
+        (view.values(label, kept) if len(kept) <= MOST_VALUE_COLUMNS else view.where(label))
         | {"Analysis": record["analysis"] * (len(view.analyses) > 1)}
         | columns(record)
         for label, *_ in groups.values()
@@ -227,15 +223,17 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
         words += ["It takes ", listed(Math(symbol(each)) for each in spec.known), " as known. "]
     yield Paragraph([words, "The model is:" * bool(spec.model)])
     if spec.model:
-        yield Equations([(Math(line(key, node)), _role(view, key, node)) for key, node in spec.model.items()])
+        yield Equations(
+            [(Math(line(key, node)), _role(view, name, key, node)) for key, node in spec.model.items()]
+        )
 
 
-def _role(view: View, name: str, node: Node) -> Rich:
+def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
     of_interest = name in view.study.estimands
     if not (isinstance(node, Call) and node.function in RANDOM):
         return "estimand" if of_interest else ""
     event, weight, observed = (node.keyword(key) for key in ("event", "weight", "observed"))
-    if not (observed or _is_column(view, name)):
+    if not (observed or _is_column(view, analysis, name)):
         return "analysis prior" + ", for the estimand" * of_interest
     return [
         "likelihood" + f" of “{name}”" * bool(observed),
@@ -244,10 +242,12 @@ def _role(view: View, name: str, node: Node) -> Rich:
     ]
 
 
-def _is_column(view: View, name: str) -> bool:
-    return name in view.study.lines or any(
-        f"data.{name}" in view.results.cell_rows(*cell).schema.names for cell in list(view.cells)[:1]
-    )
+def _is_column(view: View, analysis: str, name: str) -> bool:
+    """A file or a function may supply a column. A prior, unlike it, must be an estimand or feed a line."""
+    model = view.study.analyses[analysis].model or {}
+    if name in view.study.lines or name not in {*view.study.estimands, *names(*model.values())}:
+        return True
+    return f"data.{name}" in view.results.cell_rows(next(iter(view.scenarios)), analysis).schema.names
 
 
 def _is_draw(node: Node) -> bool:

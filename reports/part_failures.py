@@ -46,7 +46,7 @@ def tally(view: View) -> str:
     verbs = {
         "failed": "gave no estimate",
         "not_converged": "did not converge",
-        "separated": "had separated arms",
+        "separated": "met separation in the propensity model",
     }
     found = {verb: sum(view.fits(cell, event) for cell in view.cells) for event, verb in verbs.items()}
     if not any(found.values()):

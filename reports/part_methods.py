@@ -66,10 +66,12 @@ def limits(view: View) -> Iterator[Block]:
 
 
 def precision_figures(view: View, target: Precision) -> list[Row]:
-    """The figures whose MCSE decided the number of replicates."""
+    """The figures whose MCSE decided the number of replicates; for a rate of 0 or 1, its interval did."""
     every = view.quantities(target.measure)
     names = [name for name in every if target.quantity in (None, name, name.partition("[")[0])]
-    return [row for name in names for row in view.find(name, target.measure) if math.isfinite(row.mcse)]
+    rows = (row for name in names for row in view.find(name, target.measure))
+    rows = (row._replace(mcse=row.mcse or (row.high - row.low) / 3.92) for row in rows)
+    return [row for row in rows if math.isfinite(row.mcse)]
 
 
 def _measures(view: View) -> Iterator[Block]:

@@ -88,7 +88,8 @@ def _against_exact(view: View) -> Iterator[Block]:
         | {"Replicates used": whole(row.used), "Beyond chance": "yes" * (row in view.disagreements)}
         for row, compared in widest
     )
-    note = MCSE_NOTE + " The widest of many gaps is expected to be 2 or 3 MCSEs."
+    note = MCSE_NOTE + " The widest of many gaps is expected to be 2 or 3 MCSEs"
+    note += ", and more for a median or percentile of discrete data, which moves in steps."
     yield from table("exact", "Simulated figures beside their exact values.", records, note)
 
 

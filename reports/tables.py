@@ -1,6 +1,5 @@
 """The shape that most tables of results share."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from calibrant.reports.document import Block, Rich, table, whole
@@ -22,7 +21,7 @@ def measures_table(
     """A column for each measure, and the first's exact value. A denominator that differs has its own."""
     firsts = list(view.each(quantities, next(iter(headings))))
     grid = [[view.get(row.cell, row.quantity, name) for name in headings] for row in firsts]
-    grid = [rows for rows in grid if any(math.isfinite(row.value) for row in rows)]
+    grid = [rows for rows in grid if any(row.used for row in rows)]
     own = {row.measure for rows in grid for row in rows if row.used not in (0, rows[0].used)}
     records = []
     for rows in grid:

@@ -222,10 +222,11 @@ class View:
         at = f" in scenario “{setting}”" if self.named else f" at {setting}"
         return self.under(analysis) + (at if setting else "")
 
-    def cases(self, rows: Sequence[Any]) -> str:
-        """How many rows there are: so many scenarios, if each is one."""
+    def out_of(self, some: int, rows: Sequence[Any]) -> str:
+        """Such as "3 of 12 scenarios"; they are cases if a scenario has several rows."""
         alone = len({row.scenario for row in rows}) == len(rows)
-        return f"{len(rows):,} {'scenarios' if alone else 'cases'}"
+        share = f"{some:,} of" if some < len(rows) else "all"
+        return f"{share} {len(rows):,} {'scenarios' if alone else 'cases'}".replace("all 2 ", "both ")
 
     def under(self, analysis: str) -> str:
         return f" under “{analysis}”" if analysis and len(self.analyses) > 1 else ""
@@ -260,7 +261,12 @@ def letters(name: str) -> str:
 def spell(level: Any) -> str:
     if isinstance(level, tuple):
         return f"({', '.join(map(spell, level))})"
-    return plain(level, 6) if isinstance(level, float) else level or ""
+    return plain(level, 6) if isinstance(level, float | int) else level or ""
+
+
+def best_known(row: Any) -> float:
+    """A figure's exact value, or else its simulated one."""
+    return float(row.exact if math.isfinite(row.exact) else row.value)
 
 
 def is_unreliable(row: Any) -> bool:

@@ -39,7 +39,7 @@ def measure(name: str) -> str:
 
 
 def figure_name(view: View, quantity: str, its: str) -> str:
-    """Such as "bias of effect", "rate of “success” at 32 participants" or "mean sample size"."""
+    """Such as "bias of effect" or "rate of “success” at 32 participants"."""
     if its == "rate":
         rule, _, at = quantity.partition("@")
         look = " at the final analysis" if at == "n" else f" at {at} participants" * bool(at)
@@ -48,8 +48,8 @@ def figure_name(view: View, quantity: str, its: str) -> str:
         )
     if quantity in view.estimands:
         return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
-    named = "sample size" if quantity == "sample_size" else f"of “{quantity}”"
-    return f"{its if its in ('mean', 'median') else measure(its)} {named}"
+    named = "the sample size" if quantity == "sample_size" else f"“{quantity}”"
+    return f"{its if its in ('mean', 'median') else measure(its)} of {named}"
 
 
 def subset(name: str) -> str:

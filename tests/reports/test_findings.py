@@ -1,5 +1,6 @@
 """The first page says what was planted in the results, and nothing that was not."""
 
+import random
 import re
 
 import numpy as np
@@ -7,10 +8,9 @@ import pytest
 
 from calibrant.reports.appendix import build
 from calibrant.reports.as_parts import as_frame
-from calibrant.reports.document import Bullets, Heading, Table
+from calibrant.reports.document import Bullets, Equations, Heading, Table
 from calibrant.reports.layout import plain_text
-
-MODEL = {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}
+from calibrant.reports.render import write_appendix
 
 
 def first_page(results):
@@ -36,7 +36,7 @@ def test_noise_over_a_large_grid_is_not_called_bias(planted):
     bias = results.summary.query("measure == 'bias'")
     assert (abs(bias.value) > 2 * bias.mcse).any()
     page = first_page(results)
-    assert "No bias exceeds Monte Carlo noise, allowing for the 60 biases examined" in page
+    assert "No simulated bias exceeds Monte Carlo noise, allowing for the 60 biases examined" in page
     assert "No shortfall exceeds" in page
     assert "Reversal" not in page
 
@@ -108,7 +108,7 @@ def test_failures_stand_beside_the_bias_and_the_rates(planted):
         assert table["Failed"].tolist() == [*failed, 0, 0]
         assert (table["Failed"] + table["Replicates used"] == 2000).all()
     page = first_page(results)
-    assert "The commonest cause is “no events”" in page
+    assert "The cause is “no events”" in page
     assert "differ from the others in the mean of y" in page
 
 
@@ -128,7 +128,7 @@ def test_a_mean_that_does_not_exist_is_marked_and_not_reported_as_the_bias(plant
     results = planted(alter=unreliable, bias=lambda values: 5 * (values["n"] == 100))
     page = first_page(results)
     assert "Unreliable means" in page
-    assert "No bias exceeds" in page
+    assert "No simulated bias exceeds" in page
     assert len(frame(results, "medians")) == 4
 
 
@@ -159,6 +159,26 @@ def test_the_fast_engines_error_stands_beside_the_bias(planted):
     assert frame(results, "audits")["Fits sent to NUTS"].tolist() == [7, 7]
 
 
+def test_stopping_is_tabulated_and_drawn_by_look(planted):
+    def stop(columns, values, *_):
+        early = columns["replicate"] < 500
+        columns |= {"success@50": early, "stopped@50": early, "sample_size": np.where(early, 50, values["n"])}
+        columns |= {"success@n": ~early & columns["success"], "stopped@n": ~early}
+
+    results = planted({"looks": {"at": 50, "success": "P(effect > 0) > 0.99"}}, alter=stop)
+    table = frame(results, "stopping")
+    assert table["Participants"].tolist() == [50, 100] * 2 + [50, 400] * 2
+    assert table["Ends here"].tolist() == [0.25, 0.75] * 4
+    assert "participants ranges from 87.50 (MCSE" in first_page(results)
+    assert len(results.figures()["stopping"].axes) == 4
+
+
+def test_a_supplied_column_is_not_called_a_prior(planted):
+    document = build(planted({"generate": "trial.py:make", "replicates": 10}))
+    remarks = [plain_text(note, {}) for block in document.every(Equations) for _, note in block.lines]
+    assert remarks == ["analysis prior, for the estimand", "likelihood"]
+
+
 def test_an_average_shows_its_weights(planted):
     results = planted({"combine": {"planning": {"average": "where(tau == 0, 3, 7)", "by": "n"}}})
     document = build(results)
@@ -177,3 +197,33 @@ def test_results_without_a_model_have_no_empty_section(planted, kind, estimands)
         assert not isinstance(part.blocks[-1], Heading)
     assert ("bias" in document.labels) == bool(estimands)
     assert "posterior mean" not in repr(document)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ragged_results_always_render(planted, seed):
+    """Few replicates, and any mix of failed fits, unconverged fits, and blank or infinite numbers."""
+    choose = random.Random(seed).choice
+
+    def ragged(columns, values, analysis, rng):
+        count = len(columns["replicate"])
+        for name in ("effect.estimate", "effect.se", "effect.high"):
+            odd = rng.random(count) < choose([0, 0, 0.3, 1])
+            columns[name] = np.where(
+                odd, choose([np.inf, 1e30, 0, 0 if "estimate" in name else np.nan]), columns[name]
+            )
+        fail(columns, failed := rng.random(count) < choose([0, 0.5, 1]))
+        stuck = ~failed & (rng.random(count) < choose([0, 0.5, 1]))
+        columns["status"] = np.where(stuck, "not_converged", columns["status"])
+        columns |= {f"fit.{name}": rng.uniform(1, 2, count) for name in ("rhat", "ess_bulk", "ess_tail")}
+
+    model = {"model": {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}}
+    changes = {
+        "replicates": choose([1, 2, 3, 60]),
+        "scenarios": {"n": choose([[10], [10, 20, 40]]), "tau": choose([0, [0, 1]])},
+        "analyses": dict.fromkeys(choose(["a", "ab"]), model),
+        "require": {"quantity": "effect", "measure": choose(["bias", "coverage"]), "at_least": 0.5},
+        "combine": {"mean": {"average": "1"}, "slope": {"contrast": "n - 20", "by": "tau"}},
+    }
+    page = write_appendix(planted(changes, alter=ragged, engine="nuts")).read_text("utf-8")
+    assert "Conclusions" in page
+    assert not re.search(r"\b(nan|inf)\b", re.sub(r"<svg.*?</svg>", "", page, flags=re.DOTALL))

@@ -1,0 +1,81 @@
+"""What the first page says of the propensity candidates."""
+
+from collections.abc import Iterator
+
+from calibrant.diagnostics.thresholds import DETECTION, FALSE_ALARM
+from calibrant.reports.candidates import BOTH, FIT, HIDDEN, MECHANISM, Candidates
+from calibrant.reports.curves import grouped
+from calibrant.reports.document import Ref, Rich, Strong
+from calibrant.reports.findings import stated
+from calibrant.reports.numbers import plain
+from calibrant.reports.view import Row, View
+from calibrant.reports.words import joined
+from calibrant.study.weighting import UNFLAGGED
+
+_SOURCES = {
+    MECHANISM: "come from the mechanism, since the oracle's are as large,",
+    FIT: "come from the candidate and not from the mechanism",
+    BOTH: "come from both the mechanism and the candidate",
+    HIDDEN: "belong to the mechanism, but do not show,",
+}
+
+
+def propensity_findings(view: View) -> Iterator[Rich]:
+    if found := Candidates.of(view):
+        for flag in found.weighting.flags:
+            yield from _flag(found, flag)
+        yield from _weights(found)
+        yield from _cohort(found)
+
+
+def _flag(found: Candidates, flag: str) -> Iterator[Rich]:
+    """Refitted candidates speak for a flag if there are any, since that is what an analyst has."""
+    view, rows = found.view, found.rates(flag)
+    refitted = [row for row in rows if found.kinds[row.analysis] == "fitted"]
+    by_reading = grouped(refitted or rows, lambda row: found.reading(row.cell))
+
+    def located(row: Row) -> str:
+        return stated(row, True) + view.place(*row.cell)
+
+    words = []
+    whose = " among refitted candidates" * bool(refitted)
+    if wrong := sorted(by_reading.get(DETECTION, []), key=lambda row: row.value):
+        ends = f"ranges from {located(wrong[0])} to" if wrong[0].value < wrong[-1].value else "is"
+        words.append(f"Its detection rate{whose} {ends} {located(wrong[-1])}.")
+    if right := by_reading.get(FALSE_ALARM):
+        top = max(right, key=lambda row: row.value)
+        words.append(f"Its false-alarm rate{whose} is {'at most ' * (len(right) > 1)}{located(top)}.")
+    quiet = [view.get(row.cell, name, "bias", UNFLAGGED + flag) for row in wrong for name in view.estimands]
+    quiet = [row for row in quiet if row.used >= 30]
+    if biased := [row for row in quiet if view.beyond_noise(row, len(quiet))]:
+        row = max(biased, key=lambda row: abs(row.value) / (row.mcse or 1))
+        words.append(
+            f"Passing it does not rule out bias: without the flag, that of {row.quantity} is {located(row)}."
+        )
+    if words:
+        yield [Strong(f"Flag “{flag}”. "), " ".join(words), " See ", Ref("flags"), "."]
+
+
+def _weights(found: Candidates) -> Iterator[Rich]:
+    cells = [cell for cell in found.cells if cell[1] != "oracle" or len(found.kinds) == 1]
+    words = []
+    for source, its in grouped(cells, found.source_of_weights).items():
+        if source in _SOURCES:
+            more = f" and in {len(its) - 1:,} more" * (len(its) > 1)
+            words.append(f"They {_SOURCES[source]}{found.view.place(*its[0])}{more}".rstrip(",") + ".")
+    if words:
+        yield [Strong("Large weights. "), " ".join(words), " See ", Ref("positivity"), "."]
+
+
+def _cohort(found: Candidates) -> Iterator[Rich]:
+    rows = [
+        row for row in found.view.results.observed.itertuples() if row.quantity == "max_smd" and not row.note
+    ]
+    places = [
+        f"{plain(row.observed, 3)}, at percentile {row.value:.1f} ({row.low:.1f} to {row.high:.1f})"
+        + found.view.place(row.scenario, row.analysis)
+        for row in rows
+    ]
+    if places:
+        words = f"Its largest SMD, placed among the simulated ones, is {joined(places, 4)}."
+        yield [Strong("The cohort. "), words, " See ", Ref("observed"), "."]

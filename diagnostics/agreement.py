@@ -23,7 +23,6 @@ _MOMENTS = {
 def exact_disagreements(results: Results) -> pd.DataFrame:
     """The rows of the summary whose simulated value is too far from `exact` for chance to explain."""
     compared = results.summary.dropna(subset=["exact", "value"])
-    tail = FALSE_ALARM / (2 * max(len(compared), 1))
     inside = compared["exact"].between(compared["low"] - ACCURACY, compared["high"] + ACCURACY)
     suspects = compared[~inside & compared["mcse"].notna() & (compared["note"] == "")]  # only these need rows
     cells, found = Cells(results), []
@@ -32,12 +31,14 @@ def exact_disagreements(results: Results) -> pd.DataFrame:
         opened = {cell.entry.analysis: cell for cell in cells.of(label)}
         for row in rows.itertuples():
             key = Key(row.quantity, row.measure)
-            if _disagrees(opened[row.analysis], key, row.exact, tail, sizes[label]):
+            if disagrees(opened[row.analysis], key, row.exact, len(compared), sizes[label]):
                 found.append(row.Index)
     return results.summary.loc[found]
 
 
-def _disagrees(cell: Cell, key: Key, exact: float, tail: float, n: object) -> bool:
+def disagrees(cell: Cell, key: Key, exact: float, compared: int, n: object) -> bool:
+    """Whether one figure, of `compared` in all, is too far from `exact`. `n` is the planned sample size."""
+    tail = FALSE_ALARM / (2 * compared)
     slack = ACCURACY * max(abs(exact), 1.0)
     if key.measure == "population":
         return abs((limit := cell.figure(key)).value - exact) > 7 * limit.mcse + slack

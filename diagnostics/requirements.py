@@ -9,7 +9,7 @@ from calibrant.diagnostics.manifest import ScenarioEntry
 from calibrant.diagnostics.montecarlo import ROUNDING, Figure, multiplier
 from calibrant.study.errors import Problem, suggest
 from calibrant.study.schema import Requirement, Study
-from calibrant.study.summaries import per_scenario
+from calibrant.study.summaries import Values, per_scenario
 
 
 class Verdict(NamedTuple):
@@ -87,7 +87,7 @@ def verdicts(
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
     for number, each in enumerate(study.require, 1):
         key = Key(each.quantity, each.measure, each.subset)
-        if key in keys and each.analysis in (None, cell.entry.analysis) and _applies(each, scenario):
+        if key in keys and each.analysis in (None, cell.entry.analysis) and applies(each, scenario.values):
             figure, exact = cell.figure(key, extremes=True), cell.exact.get(key, math.nan)
             verdict = judge(figure, each.at_least, each.at_most, exact, cell.count)
             place = (number, scenario.label, cell.entry.analysis, *key, each.at_least, each.at_most)
@@ -109,5 +109,6 @@ def unmatched(position: int, requirement: Requirement, shown: Iterable[tuple[str
     return Problem(title, "check `where:` against the scenarios that have this figure", ("require", position))
 
 
-def _applies(requirement: Requirement, scenario: ScenarioEntry) -> bool:
-    return requirement.where is None or bool(per_scenario(requirement.where, scenario.values))
+def applies(requirement: Requirement, values: Values) -> bool:
+    """Whether a requirement covers the scenario with these values."""
+    return requirement.where is None or bool(per_scenario(requirement.where, values))

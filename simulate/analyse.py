@@ -1,6 +1,7 @@
 """From a block of trials to their rows. Every command analyses through here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -10,6 +11,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, put, select, spread
 from calibrant.simulate.generate import as_observed
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
+from calibrant.simulate.layout import lean
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.reuse import still_valid
 from calibrant.simulate.sandbox import guarded
@@ -23,6 +25,7 @@ from calibrant.study.rules import Rule
 type Fit = Callable[
     [int, Array, Sequence[Rule]], Columns
 ]  # from the participants so far, the trials, the rules
+type Fitter = Callable[[Cell, int, Array, Sequence[Rule]], Columns]
 
 # For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
 FITTERS = {"model": "fitting", "pymc": "fitting", "python": "estimator"} | dict.fromkeys(
@@ -65,12 +68,33 @@ def parameter_terms(planned: Planned, block: Block) -> Columns:
 
 def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
     """Take each trial through its looks to its last fit."""
+    planned, constants = cell.planned, plan.trial.scope.constants
+
+    def ordinary(own: Cell, at: int, running: Array, rules: Sequence[Rule]) -> Columns:
+        so_far = block.head(at)
+        return fit_once(plan, own, so_far.take(running) if len(running) < len(block) else so_far, rules)
+
+    if not planned.looks or not cell.form or cell.engine != "conjugate":
+        return course(planned, constants, len(block), block.n, partial(ordinary, cell))
+    from calibrant.simulate.shortcut import shortcut
+
+    fitter = shortcut(plan, cell, block, ordinary)
+    if cell.form.normal or sum(map(len, cell.form.rates.values())) < 2:
+        return course(planned, constants, len(block), block.n, partial(fitter, cell))
 
     def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        so_far = block.head(at)
-        return fit_once(plan, cell, so_far.take(running) if len(running) < len(block) else so_far, rules)
+        """Comparing two rates, an interval costs far more than a rule: only a trial that ends gets one."""
+        if at == block.n:
+            return fitter(cell, at, running, rules)
+        fits = fitter(replace(lean(cell, rules), escalates=cell.escalates), at, running, rules)
+        look = next(look for look in planned.looks if look.at == at)
+        if len(ending := np.flatnonzero(stopping(look.rules, fits, constants) != len(look.rules))):
+            described = fitter(cell, at, running[ending], ())
+            kept = fits.keys() - {"reason", "failed", "converged"}
+            put(fits, len(running), ending, {x: described[x] for x in described if x not in kept})
+        return fits
 
-    return course(cell.planned, plan.trial.scope.constants, len(block), block.n, fit)
+    return course(planned, constants, len(block), block.n, fit)
 
 
 def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:

@@ -1,11 +1,21 @@
 """What is known of a cell without simulating it, as tables for the manifest."""
 
 from calibrant.diagnostics.manifest import Record
+from calibrant.simulate.boundaries import boundaries
+from calibrant.simulate.exact import exact_values
 from calibrant.simulate.futures import check_predictive
 from calibrant.simulate.plan import Plan
+from calibrant.simulate.priors import prior_summaries
+from calibrant.study.mistakes import placed
 
 
 def facts(plan: Plan, name: str) -> dict[str, list[Record]]:
-    check_predictive(plan, plan.cells[name])
-    skipped = plan.cells[name].planned.skipped
-    return {"skipped": [{"rule": rule, "reason": reason} for rule, reason in skipped.items()]}
+    cell = plan.cells[name]
+    check_predictive(plan, cell)
+    with placed("analyses", name):
+        return {
+            "skipped": [{"rule": rule, "reason": reason} for rule, reason in cell.planned.skipped.items()],
+            "exact": exact_values(plan, cell),
+            "priors": prior_summaries(plan, cell),
+            "boundaries": boundaries(plan, cell),
+        }

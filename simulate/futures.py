@@ -221,7 +221,7 @@ def _observe(
 
 
 def _censoring(times: Array, events: Array, u: Array) -> Array:
-    """Censoring times from their Kaplan-Meier estimate; infinite where that leaves mass past the last time."""
+    """Censoring times from their Kaplan-Meier estimate; infinite for its mass past the last time."""
     order = np.lexsort((-events, times))
     uncensored = np.cumprod(1 - (events[order] == 0) / np.arange(len(times), 0, -1))
-    return np.append(times[order], np.inf)[(1 - uncensored).searchsorted(u, "right")]
+    return np.asarray(np.append(times[order], np.inf)[(1 - uncensored).searchsorted(u, "right")])

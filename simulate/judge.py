@@ -142,6 +142,12 @@ def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapp
     return flags
 
 
+def error_column(name: str) -> str:
+    """Where the engine's error in a term, or in a summary of an estimand, is kept."""
+    stem, _, summary = name.rpartition(".")
+    return f"{stem if summary in _ERROR_RATIO else name}.error"
+
+
 def _unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
     return {**constants, **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules}}
 
@@ -152,8 +158,7 @@ def _outcome(rule: Rule, values: Values, columns: Columns) -> Array:
 
 
 def _error(term: Term, columns: Columns) -> Array:
-    is_summary = term.function in _ERROR_RATIO
-    labels = [f"{name.rpartition('.')[0] if is_summary else name}.error" for name in term.columns]
+    labels = [error_column(name) for name in term.columns]
     if not all(label in columns for label in labels):
         return np.zeros(1)
     errors = np.nan_to_num(np.stack([columns[label] for label in labels], axis=-1))[:, None]

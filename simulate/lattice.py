@@ -8,6 +8,7 @@ import numpy as np
 from calibrant.models.marginals import special
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, put, select
+from calibrant.simulate.judge import error_column
 from calibrant.simulate.layout import Layout
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
@@ -46,15 +47,15 @@ class Table:
     def __call__(self, totals: Array) -> Columns:
         """The fit for each row of `(state, group)`."""
         codes = totals @ MOST_TOTAL ** np.arange(totals.shape[1])[::-1]
-        if (new := ~np.isin(codes, self._codes)).any():
-            parts = np.array_split(
-                totals[new], min(math.ceil(new.sum() * self.at / VALUES_AT_ONCE), new.sum())
-            )
-            self._codes = np.append(self._codes, codes[new])
-            order = np.argsort(self._codes, kind="stable")
-            self._fits = select(joined([self._fits, *map(self._fit, parts)]), order)
-            self._codes = self._codes[order]
-        return select(self._fits, self._codes.searchsorted(codes))
+        found = self._codes.searchsorted(codes)
+        if (absent := np.append(self._codes, -1)[found] != codes).any():
+            new, where = np.unique(codes[absent], return_index=True)
+            step, states = max(VALUES_AT_ONCE // self.at, 1), totals[absent][where]
+            parts = [self._fit(states[start : start + step]) for start in range(0, len(new), step)]
+            order = np.argsort(every := np.append(self._codes, new), kind="stable")
+            self._codes, self._fits = every[order], select(joined([self._fits, *parts]), order)
+            found = self._codes.searchsorted(codes)
+        return select(self._fits, found)
 
     def _fit(self, totals: Array) -> Columns:
         group, most = self.layout.group[: self.at], capacity(self.layout)
@@ -63,15 +64,14 @@ class Table:
             before[group == each] = np.arange(size) * most[each]
         outcomes = (totals[:, group] - before).clip(0, most[group])
         fits = fit_once(self.plan, self.cell, self.layout.trials(self.at, outcomes), self.rules)
-        for stem in [name.removesuffix(".error") for name in fits if name.endswith(".error")]:
-            for name in fits.keys() & {stem, *(f"{stem}.{x}" for x in ("estimate", "se", "low", "high"))}:
-                fits[name] = np.where(fits[f"{stem}.error"] > 0, np.nan, fits[name])
-        return {x: fits[x] for x in fits if x != "reason" and not x.startswith("fit.")}
+        for name in [name for name in fits if error_column(name) in fits]:
+            fits[name] = np.where(fits[error_column(name)] > 0, np.nan, fits[name])
+        return fits
 
 
 def joined(parts: Sequence[Columns]) -> Columns:
     """The rows of all the parts in turn, blank where a part lacks a column."""
-    ends = np.cumsum([0, *(len(part["failed"]) if part else 0 for part in parts)])
+    ends = np.cumsum([0, *(max(map(len, part.values()), default=0) for part in parts)])
     whole: Columns = {}
     for part, start, stop in zip(parts, ends, ends[1:], strict=False):
         put(whole, ends[-1], np.arange(start, stop), part)

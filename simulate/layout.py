@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,31 @@ class Layout:
         """One participant of each group."""
         return np.array([np.argmax(self.group == group) for group in range(self.group.max() + 1)])
 
+    def under(self, plan: Plan) -> "Layout":
+        """The layout with the values of another scenario that shares it."""
+        return replace(
+            self, design=replace(self.design, values={**self.design.values, **plan.trial.scope.constants})
+        )
+
     def sizes(self, at: int) -> Array:
         return np.bincount(self.group[:at] + 1, minlength=len(self.first) + 1)[1:]
+
+    def totals(self, block: Block, ats: Sequence[int]) -> tuple[Array, Array]:
+        """Each group's analysed participants and its total, as `(look, replicate, group)`.
+
+        The sizes are -1 in a trial that has an analysed participant who belongs to no group.
+        """
+        outcome, analysed = block.values[self.outcome][..., 0], block.mask[..., 0]
+        outcome = outcome if analysed.all() else np.where(analysed, outcome, 0.0)
+        sizes, totals = np.empty((2, len(ats), len(block), len(self.first)))
+        for group, first in enumerate(self.first):
+            alike = [(block.values[x] == self.design.values[x][0, first]).all(-1) for x in self.columns]
+            inside = reduce(np.logical_and, alike, analysed).astype(float)
+            for look, (start, stop) in enumerate(pairwise([0, *ats])):
+                sizes[look, :, group] = inside[:, start:stop] @ np.ones(stop - start)
+                totals[look, :, group] = np.vecdot(inside[:, start:stop], outcome[:, start:stop])
+        complete = sizes.sum((0, 2)) == analysed.sum(-1)
+        return np.where(complete[:, None], sizes.cumsum(0), -1), totals.cumsum(0)
 
     def by_group(self, value: Array) -> Array:
         """One number per group, of a value that the design alone decides."""
@@ -98,7 +122,7 @@ def layout_of(plan: Plan, cell: Cell, rules: Iterable[Rule], also: Iterable[Node
 
 
 def sole_likelihood(cell: Cell) -> Likelihood | None:
-    """The conjugate model's one line for participants, if that describes one column and nothing is centred."""
+    """The conjugate model's one line for participants, if it describes one column and centres nothing."""
     if cell.engine != "conjugate" or not (program := cell.planned.program):
         return None
     lines: list[Node] = [prior.distribution for prior in program.priors.values()]
@@ -180,7 +204,7 @@ def lean(cell: Cell, rules: Iterable[Rule], estimands: Iterable[str] = ()) -> Ce
 def signature(
     plan: Plan, cell: Cell, rules: Sequence[Rule], judged: bool, also: Iterable[Node] = ()
 ) -> Hashable:
-    """The same for scenarios in which the same data give the same terms and, if `judged`, the same verdicts."""
+    """The same for scenarios in which the same data give the same terms and, if `judged`, verdicts."""
     planned, constants = cell.planned, plan.trial.scope.constants
     assert planned.program
     every = with_predicted(planned, rules)
@@ -223,7 +247,8 @@ def shared[T](key: Hashable, make: Callable[[], T]) -> T:
 
 def _model_reads(planned: Planned, likelihood: Likelihood) -> set[str]:
     """What the model and its estimands read, but for the outcome where it is observed."""
-    assert (program := planned.program)
+    program = planned.program
+    assert program
     others = [node for each in program.likelihoods if each is not likelihood for node in each.nodes]
     priors = [prior.distribution for prior in program.priors.values()]
     estimands = map(planned.expression, planned.estimands)

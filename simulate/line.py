@@ -1,7 +1,8 @@
 """Normal models with a known SD, where rules on one linear form depend on its posterior mean alone."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -15,12 +16,12 @@ from calibrant.models.reduction import SMOOTH, on_one_subject, template
 from calibrant.simulate.columns import Columns
 from calibrant.simulate.engines import engine_for
 from calibrant.simulate.fitting import answer
-from calibrant.simulate.judge import comparisons
+from calibrant.simulate.judge import comparisons, error_column
 from calibrant.simulate.layout import Layout
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.expression import Call, Node, walk
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule, Term
+from calibrant.study.rules import SUMMARIES, Rule
 
 type Direction = tuple[float, ...]  # the coefficients of a linear form, scaled so that the largest is 1
 
@@ -30,7 +31,8 @@ REACH = 8.0  # SDs, beyond which a normal distribution has nothing
 
 
 def is_line(cell: Cell, layout: Layout) -> bool:
-    assert (form := cell.form)
+    form = cell.form
+    assert form
     return layout.likelihood.distribution.function == "normal" and not (
         form.scale or form.choices or form.rates
     )
@@ -43,81 +45,117 @@ def solved(cell: Cell, block: Block) -> ConjugatePosterior:
     return posterior
 
 
+def probed(cell: Cell, layout: Layout, at: int) -> tuple[ConjugatePosterior, Array]:
+    """Fits to outcomes of 0, then with each group's in turn raised by its SD; and those SDs."""
+    step = layout.by_group(layout.design.evaluate(layout.likelihood.distribution.args[1]))
+    outcomes = np.vstack([0 * step, np.diag(step)])[:, layout.group[:at]]
+    return solved(cell, layout.trials(at, outcomes).where(cell.planned.spec.rows)), step
+
+
+def moved(anchor: ConjugatePosterior, shifts: Array) -> ConjugatePosterior:
+    """The anchor's first posterior, once for each shift of its standardised means."""
+    solution, count = anchor.solution, len(shifts)
+    linear = solution.linear
+    assert isinstance(linear, KnownScale)
+    weights, root, basis = (x[:1].repeat(count, 0) for x in (linear.weights, linear.root, linear.basis))
+    shifted = KnownScale(weights, root, basis, linear.means[0] + shifts[:, None])
+    block = replace(solution.block.take(slice(1)), replicates=np.arange(count))
+    return replace(anchor, solution=Solution(block, shifted, [], np.ones(count, bool)))
+
+
 def moments(posterior: ConjugatePosterior, direction: Direction) -> tuple[Array, Array]:
     """Each replicate's posterior mean and SD of a linear form."""
     linear = posterior.solution.linear
     assert isinstance(linear, KnownScale)
-    mean, sd = linear.marginal(np.array([direction]), np.zeros(1))[0].parameters
+    mean, sd = linear.marginal(np.array([direction]), np.zeros(1)).parameters
     return mean[:, 0], sd[:, 0]
 
 
-def directions(cell: Cell, posterior: ConjugatePosterior, asked: Node | Term) -> list[Direction] | None:
-    """For each element of an estimand or a term, the one linear form that it is a smooth function of."""
+def column_directions(
+    cell: Cell, posterior: ConjugatePosterior, rules: Iterable[Rule]
+) -> dict[str, Direction]:
+    """For each column of an estimand or a P(...), the linear form that it follows, if there is just one."""
+    planned, found = cell.planned, dict[str, Direction]()
+    assert planned.program
+    for name, axes in planned.estimands.items():
+        for label, its in zip(
+            axes.labels(name), _directions(cell, posterior, planned.expression(name)), strict=False
+        ):
+            found |= {f"{label}.{summary}": its for summary in SUMMARIES}
+    for term in (term for rule in rules for term in rule.terms.values() if term.function == "P"):
+        if condition := on_one_subject(planned.expression(term.argument), set(planned.program.priors)):
+            found |= dict(zip(term.columns, _directions(cell, posterior, condition.subject), strict=False))
+    return found
+
+
+def _directions(cell: Cell, posterior: ConjugatePosterior, node: Node) -> Iterable[Direction]:
+    """Element by element, for a smooth function of one linear form. None at all for anything else."""
     assert cell.form and cell.planned.program
-    parameters = set(cell.planned.program.priors)
-    if isinstance(asked, Term) and asked.function in (None, "predictive"):
-        return None
-    node = cell.planned.expression(asked.argument if isinstance(asked, Term) else asked)
-    if isinstance(asked, Term) and asked.function == "P":
-        if (condition := on_one_subject(node, parameters)) is None:
-            return None
-        node = condition.subject
-    found = template(node, cell.form, parameters)
+    found = template(node, cell.form, set(cell.planned.program.priors))
     if not found or len(found.linear) != 1:
-        return None
+        return ()
     if any(isinstance(part, Call) and part.function not in SMOOTH for part in walk(found.node)):
-        return None
-    forms = posterior.solution.linear_form(*found.linear.values(), cell.form)
-    listed = [each.coefficients[0] for each in forms if each.coefficients is not None]
+        return ()
+    (form,) = found.linear.values()
+    listed = [
+        x.coefficients[0]
+        for x in posterior.solution.linear_form(form, cell.form)
+        if x.coefficients is not None
+    ]
     if not all(each.any() and np.isfinite(each).all() for each in listed):
-        return None
-    listed = [each / each[np.abs(each).round(12).argmax()] for each in listed]
-    return [tuple((each.round(12) + 0.0).tolist()) for each in listed]
+        return ()
+    scaled = [each / each[(np.abs(each) / np.abs(each).max()).round(12).argmax()] for each in listed]
+    return cycle([tuple(float(f"{x:.12g}") + 0.0 for x in each) for each in scaled])
 
 
-def sole_direction(cell: Cell, posterior: ConjugatePosterior, rules: Iterable[Rule]) -> Direction | None:
-    """The linear form behind every term of the rules, if they have just one. Predictions are left aside."""
-    terms = [term for rule in rules for term in rule.terms.values() if term.function != "predictive"]
-    found = {each for term in terms for each in directions(cell, posterior, term) or [None]}  # type: ignore[list-item]
-    return found.pop() if len(found) == 1 else None
-
-
-@dataclass(frozen=True)
 class Line:
-    """The fits that one look can give, by the posterior mean of a linear form. `anchor` holds one of them."""
+    """The fits that one look can give, by the posterior mean of a linear form. `anchor` holds one of them.
 
-    plan: Plan
-    cell: Cell
-    anchor: ConjugatePosterior
-    direction: Direction
+    Whatever does not follow from that mean alone, or would take draws, is left out, and so is unknown.
+    """
 
-    @property
-    def sd(self) -> float:
-        return float(moments(self.anchor, self.direction)[1][0])
-
-    def __call__(self, means: Array, rules: Sequence[Rule]) -> Columns:
-        """The columns of `fit_once` but for predictions. Only those that follow the linear form are of use."""
-        solution, count = self.anchor.solution, len(means)
-        assert isinstance(linear := solution.linear, KnownScale)
-        loadings = np.array(self.direction) @ linear.basis[0, 0]
-        shifts = (means - loadings @ linear.means[0, 0])[:, None, None] * loadings / (loadings @ loadings)
-        same = (
-            np.broadcast_to(x[0], (count, *x.shape[1:])) for x in (linear.weights, linear.root, linear.basis)
-        )
-        weights, root, basis = same
-        moved = KnownScale(weights, root, basis, linear.means[0] + shifts)
-        block = replace(solution.block.take([0]), replicates=np.arange(count))
-        posterior = replace(self.anchor, solution=Solution(block, moved, [], np.ones(count, bool)))
+    def __init__(
+        self, plan: Plan, cell: Cell, anchor: ConjugatePosterior, direction: Direction, rules: Sequence[Rule]
+    ) -> None:
+        self.plan, self.cell, self.anchor, self.direction, self.rules = plan, cell, anchor, direction, rules
+        mean, sd = moments(anchor, direction)
+        self.sd = float(sd[0])
+        along = {name for name, its in column_directions(cell, anchor, rules).items() if its == direction}
         terms = {key: term for rule in rules for key, term in rule.terms.items()}
-        columns = answer(self.plan.study, self.cell.planned, posterior, terms.values())
-        return columns | {"failed": np.zeros(count, np.int8), "sample_size": np.full(count, float(block.n))}
+        self._terms, self._planned = list(terms.values()), cell.planned
+        self._restrict(along)
+        probe = self._answer(mean[:1])
+        self.columns = {name for name in along if not probe[error_column(name)].any()}
+        self._restrict(self.columns)
 
-    def signs(self, columns: Columns, rules: Sequence[Rule]) -> Array:
-        return comparisons(self.cell.planned, rules, columns, self.plan.trial.scope.constants)
+    def __call__(self, means: Array) -> Columns:
+        """The columns that `fit_once` would give, but for predictions."""
+        found, count = self._answer(means), len(means)
+        columns = {
+            name: np.where(found[error_column(name)] > 0, np.nan, found[name]) for name in self.columns
+        }
+        size = np.full(count, float(self.anchor.solution.block.n))
+        return columns | {"failed": np.zeros(count, np.int8), "sample_size": size}
 
-    def needs_draws(self, rules: Sequence[Rule]) -> bool:
-        columns = self(moments(self.anchor, self.direction)[0][:1], rules)
-        return any(column.any() for name, column in columns.items() if name.endswith(".error"))
+    def signs(self, columns: Columns, plan: Plan) -> Array:
+        """The rules' comparisons, with the thresholds of this scenario."""
+        return comparisons(self.cell.planned, self.rules, columns, plan.trial.scope.constants)
+
+    def _restrict(self, columns: set[str]) -> None:
+        self._terms = [term for term in self._terms if not columns.isdisjoint(term.columns)]
+        estimands = {
+            name: axes
+            for name, axes in self._planned.estimands.items()
+            if any(f"{label}.estimate" in columns for label in axes.labels(name))
+        }
+        self._planned = replace(self._planned, estimands=estimands)
+
+    def _answer(self, means: Array) -> Columns:
+        linear = self.anchor.solution.linear
+        assert isinstance(linear, KnownScale)
+        loadings = np.array(self.direction) @ linear.basis[0, 0]
+        shifts = (means - loadings @ linear.means[0, 0])[:, None] * loadings / (loadings @ loadings)
+        return answer(self.plan.study, self._planned, moved(self.anchor, shifts), self._terms)
 
 
 def changes(signs: Callable[[Array], Array], low: float, high: float, sd: float) -> Array:
@@ -136,4 +174,4 @@ def mass_between(edges: Array, mean: Array, sd: Array) -> Array:
     """For each normal distribution, its mass below, between and above the edges."""
     with np.errstate(all="ignore"):
         below = special().ndtr(np.nan_to_num((edges - mean[:, None]) / sd[:, None]))
-    return np.diff(below, prepend=0, append=1)
+    return np.asarray(np.diff(below, prepend=0, append=1))

@@ -1,4 +1,4 @@
-"""The posterior predictive probability of a final decision: exact where it can be, and otherwise simulated."""
+"""The posterior predictive probability of a final decision: exact if it can be, or else simulated."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,10 +16,11 @@ from calibrant.simulate.line import (
     REACH,
     Line,
     changes,
+    column_directions,
     is_line,
     mass_between,
     moments,
-    sole_direction,
+    probed,
     solved,
 )
 from calibrant.simulate.plan import Cell, Plan
@@ -42,9 +43,9 @@ def predictive(plan: Plan, cell: Cell, block: Block, decision: Rule) -> tuple[Ar
         probability[:], answered = exact(block)
     if not answered.all():
         futures = Futures(plan, cell, decision)
-        for position in np.flatnonzero(~answered):
+        for position in np.flatnonzero(~answered).tolist():
             probability[position], error[position] = futures.chance(block.take([position]))
-    return probability.clip(0, 1), error
+    return probability, error
 
 
 def exact_predictor(plan: Plan, cell: Cell, decision: Rule) -> Exact | None:
@@ -64,20 +65,22 @@ def exact_predictor(plan: Plan, cell: Cell, decision: Rule) -> Exact | None:
 class Normal:
     """The final posterior mean is normal around the present one, with the variance that is yet to be lost."""
 
-    def __init__(self, line: Line, rules: Sequence[Rule]) -> None:
-        self.line, self.rules, self.sd = line, rules, line.sd
+    def __init__(self, line: Line) -> None:
+        self.line, self.sd = line, line.sd
         self._range = (math.inf, -math.inf)
         self._edges = self._holds = np.empty(0)
 
     @classmethod
     def of(cls, plan: Plan, cell: Cell, layout: Layout, rules: Sequence[Rule]) -> "Normal | None":
-        n = plan.trial.n
-        anchor = solved(cell, layout.trials(n, np.zeros((1, n))).where(cell.planned.spec.rows))
-        direction = sole_direction(cell, anchor, rules) if anchor.solution.solved.all() else None
-        if direction is None or layout.likelihood.weight:
+        anchor, _ = probed(cell, layout, plan.trial.n)
+        if layout.likelihood.weight or not anchor.solution.solved.all():
             return None
-        line = Line(plan, cell, anchor, direction)
-        return None if line.needs_draws(rules) else cls(line, rules)
+        read = {name for rule in rules for term in rule.terms.values() for name in term.columns}
+        found = column_directions(cell, anchor, rules)
+        if not read or not read <= found.keys():
+            return None
+        line = Line(plan, cell, anchor, found[min(read)], rules)
+        return cls(line) if read <= line.columns else None
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
         posterior = solved(self.line.cell, block)
@@ -96,12 +99,12 @@ class Normal:
         return _expected(mass_between(self._edges, mean, spread), self._holds)
 
     def _map(self, low: float, high: float) -> None:
-        line, rules = self.line, self.rules
+        line = self.line
         self._range = low, high
-        self._edges = changes(lambda means: line.signs(line(means, rules), rules), low, high, self.sd)
+        self._edges = changes(lambda means: line.signs(line(means), line.plan), low, high, self.sd)
         ends = np.concatenate([[low], self._edges, [high]])
-        inside = line(ends[:-1] / 2 + ends[1:] / 2, rules)
-        self._holds = final_decision(line.cell.planned, rules, inside, line.plan.trial.scope.constants)
+        inside = line(ends[:-1] / 2 + ends[1:] / 2)
+        self._holds = final_decision(line.cell.planned, line.rules, inside, line.plan.trial.scope.constants)
 
 
 class Enumerated:
@@ -128,7 +131,7 @@ class Enumerated:
         return cls(table, slots, multiples.sum(0)) if exact else None
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
-        states = self._states(block)
+        states = np.hstack([part[0] for part in self.layout.totals(block, [block.n])]).astype(np.int64)
         keys = states.view(f"V{states.shape[1] * states.itemsize}")[:, 0].tolist()
         last = dict(zip(keys, range(len(keys)), strict=True))
         if new := {key: row for key, row in last.items() if key not in self._known}:
@@ -141,24 +144,10 @@ class Enumerated:
         alike = list(map(last.__getitem__, keys))
         return chances[alike], answered[alike]
 
-    def _states(self, block: Block) -> Array:
-        """Each group's participants so far, then each group's total."""
-        layout, groups = self.layout, len(self.slots)
-        outcome = block.values[layout.outcome][..., 0]
-        outcome = outcome if block.mask.all() else np.nan_to_num(outcome)
-        states = np.empty((len(block), 2 * groups), np.int64)
-        for group, first in enumerate(layout.first):
-            inside = block.mask[..., 0]
-            for name in layout.columns:
-                inside = inside & (block.values[name] == layout.design.values[name][0, first]).all(-1)
-            states[:, group], states[:, groups + group] = inside.sum(-1), np.vecdot(outcome, inside)
-        return states
-
     def _solve(self, block: Block, states: Array) -> list[Array | None]:
         """None for a trial with too many futures to list, or one that has not kept to the design."""
         rates = solved(self.table.cell, block).solution.rates
-        analysed = np.broadcast_to(block.mask.sum((1, 2)), len(block))
-        futures = [self._futures(rates, row, state, analysed[row]) for row, state in enumerate(states)]
+        futures = [self._futures(rates, row, state) for row, state in enumerate(states)]
         if not (listed := [each for each in futures if each]):
             return [None] * len(states)
         needed = np.zeros(np.max([[part.stop for part in window] for window, _ in listed], axis=0), bool)
@@ -178,11 +167,11 @@ class Enumerated:
         return found
 
     def _futures(
-        self, rates: list[Mixture], row: int, state: Array, analysed: int
+        self, rates: list[Mixture], row: int, state: Array
     ) -> tuple[tuple[slice, ...], list[Array]] | None:
-        """The final totals within reach, and for each group the probabilities of its own."""
+        """The final totals within reach, and their probabilities. `state` holds sizes, then totals."""
         sizes, totals = np.split(state, 2)
-        if sizes.sum() != analysed or (sizes > self.planned).any():
+        if sizes.min() < 0 or (sizes > self.planned).any():
             return None
         window, chances = [], []
         for group, left in enumerate(self.planned - sizes):
@@ -208,4 +197,4 @@ class Enumerated:
 def _expected(mass: Array, holds: Array) -> Array:
     """Unknown where the decision may turn out to be unknown."""
     unknown = np.isnan(holds)
-    return np.where(mass @ unknown > 1e-7, np.nan, mass @ (~unknown & (holds != 0)))
+    return np.where(mass @ unknown > 1e-7, np.nan, (mass @ (~unknown & (holds != 0))).clip(0, 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.diagnostics.cells import Cell
 from calibrant.diagnostics.montecarlo import Figure, Statistic, assess, mean, quantile, rate
-from calibrant.study.expression import Call, Name, Node, Number, calls
+from calibrant.study.expression import Call, Name, Node, Number, calls, names
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study, Weighting
 
@@ -97,8 +97,8 @@ def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
                     )
                     its += [limit.value] if isinstance(limit, Number) else []
     for name in weighting.diagnostics:
-        if (name, "below") not in found:
-            found.setdefault((name, "above"), [])
+        if name not in names(*weighting.flags.values()):
+            found[name, "above"] = []
     return found
 
 

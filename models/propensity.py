@@ -13,7 +13,7 @@ from calibrant.study.functions import Array, expit
 
 RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
 SCREEN_STEPS = 12
-SETTLED = 1e-6  # the largest change in a logit that one more Newton step may make
+SETTLED = 1e-6  # the largest relative change in an inverse probability that one more Newton step may make
 STACK_COEFFICIENTS = 128
 STACK_VALUES = 2**17
 MOST_CODES = 2**16
@@ -91,12 +91,12 @@ def _fit(x: Array, y: Array, counts: Array) -> Logistic:
     start, exists = _screen(basis, used, y, counts)
     apart = np.zeros(counts.shape, bool)
     known: dict[bytes, Array] = {}
-    for at in np.flatnonzero(~exists):
-        present = counts[at] > 0
-        key = present.tobytes() + y[at].tobytes() if len(x) == 1 else at.tobytes()
+    for one in np.flatnonzero(~exists):
+        present = counts[one] > 0
+        key = present.tobytes() + y[one].tobytes() if len(x) == 1 else one.tobytes()
         if key not in known:
-            known[key] = _separated((basis[at] * (2 * y[at] - 1)).T[present])
-        apart[at, present] = known[key]
+            known[key] = _separated((basis[one] * (2 * y[one] - 1)).T[present])
+        apart[one, present] = known[key]
     if (separated := apart.any(1)).any():
         at, counts = np.flatnonzero(separated), counts * ~apart
         transform[at], basis[at], used[at] = _orthonormal(x if len(x) == 1 else x[at], counts[at])
@@ -113,7 +113,7 @@ def _fit(x: Array, y: Array, counts: Array) -> Logistic:
     logit = _predict(basis, solved)
     step, information = _newton(basis, used, y, counts, logit)
     change = _predict(basis, step)
-    converged = np.abs(change * (counts > 0)).max(1) <= SETTLED
+    converged = np.abs(change * (y - expit(logit)) * (counts > 0)).max(1) <= SETTLED
     logit += change * converged[:, None]
     logit[apart] = np.where(y[apart] == 1, np.inf, -np.inf)
     coefficients = _predict(transform, solved + step * converged[:, None])
@@ -195,9 +195,10 @@ def _solve(basis: Array, used: Array, y: Array, counts: Array, start: Array) -> 
     places = np.arange(count * width, dtype=np.int32).reshape(count, 1, width).repeat(rows, axis=1)
     pointers = np.arange(0, basis.size + 1, width, dtype=np.int32)
     stack = csr_array((basis.swapaxes(1, 2).ravel(), places.ravel(), pointers), (count * rows, count * width))
-    stack = basis[0].T if count == 1 else stack
+    # A fit that is alone may be all but separated, where the likelihood is nearly flat.
+    stack, tolerance = (basis[0].T, 1e-14) if count == 1 else (stack, 1e-10)
     model = LogisticRegression(
-        alpha=0, solver="newton-cholesky", fit_intercept=False, tol=1e-10, warm_start=True
+        alpha=0, solver="newton-cholesky", fit_intercept=False, tol=tolerance, warm_start=True
     )
     model.coef_ = start[used][None]
     shares = counts / np.maximum(counts.sum(1, keepdims=True), np.finfo(float).tiny)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from calibrant.diagnostics.balance import EXTREME
 from calibrant.reports import propensity_figures as figures
@@ -25,7 +26,7 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.numbers import to_mcse
 from calibrant.reports.tables import MCSE_NOTE, notes
-from calibrant.reports.view import Cell, Columns, View, shown
+from calibrant.reports.view import Cell, Columns, Row, View, shown
 from calibrant.study.expression import text
 from calibrant.study.latex import condition, latex
 from calibrant.study.schema import Candidate
@@ -83,7 +84,9 @@ def _candidates(found: Candidates) -> Iterator[Block]:
     yield Bullets(
         [_described(found, name, weighting.candidates.get(name, Candidate())) for name in found.kinds]
     )
-    own = [[Strong(name), " is ", Code(text(node))] for name, node in weighting.diagnostics.items()]
+    own: list[Rich] = [
+        [Strong(name), " is ", Code(text(node))] for name, node in weighting.diagnostics.items()
+    ]
     own += [[Strong(name), " is raised if ", Code(text(node))] for name, node in weighting.flags.items()]
     if own:
         yield Paragraph("The study's own diagnostics and flags:")
@@ -125,8 +128,8 @@ def _population(found: Candidates) -> Iterator[Block]:
     view = found.view
     yield Paragraph(
         "With no sampling noise, the true probabilities balance every term that precedes treatment. A "
-        "candidate is correct in a scenario if its scores converge to them. A wrong one may still balance "
-        "some terms."
+        "candidate is correct in a scenario if its scores converge to them and, in that limit, no weight is "
+        "truncated. A wrong one may still balance some terms."
     )
     balance = grouped(view.records("population"), lambda x: (x["scenario"], x["analysis"]))
     limits = grouped(view.records("coefficients"), lambda x: (x["scenario"], x["analysis"]))
@@ -252,7 +255,7 @@ def _thresholds(found: Candidates) -> Iterator[Block]:
                     else ""
                 }
                 | {"Threshold from": rate.reference, "Reading": rate.reading}
-                | {"Rate": simulated(rate.value, rate.mcse)}
+                | {"Rate": shown(_as_rate(rate))}
                 | {"AUC": simulated(auc.value, auc.mcse) if auc else "", "Replicates used": whole(rate.used)}
             )
     yield Paragraph(
@@ -273,13 +276,19 @@ def _thresholds(found: Candidates) -> Iterator[Block]:
     yield from figures.threshold_plots(found)
 
 
+def _as_rate(row: Any) -> Row:
+    figure = (row.value, row.mcse, row.low, row.high, math.nan, row.used, row.attempted, "")
+    return Row(row.scenario, row.analysis, row.quantity, "rate", "all", *figure)
+
+
 def _with_interval(value: float, low: float, high: float) -> Value:
     value_, low_, high_ = (to_mcse(x, (high - low) / 4) for x in (value, low, high))
     return Value(f"{value_} ({low_} to {high_})", value)
 
 
 def _positivity(found: Candidates) -> Iterator[Block]:
-    view, records, rows = found.view, [], []
+    view, records = found.view, []
+    rows: list[Row] = []
     truncates = any(candidate.truncate for candidate in found.weighting.candidates.values())
     means = {
         "score_error": "Error of the score",
@@ -300,18 +309,19 @@ def _positivity(found: Candidates) -> Iterator[Block]:
                 | {"Large weights come from": found.source_of_weights(cell)}
             )
     note = (
-        f"{notes(rows)} The error is the mean absolute difference from the true probability. The next columns "
-        f"are mean numbers of participants: with a score within {EXTREME} of 0 or 1, and beyond the range of "
-        f"the other arm's scores. Weights are large if that percentile exceeds {LARGE} mean weights; they come "
-        f"from both if the oracle's are large and the candidate's clearly exceed {WORSE} times those."
+        f"{notes(rows)} The error is the mean absolute difference from the true probability. The next "
+        f"columns are mean numbers of participants: with a score within {EXTREME} of 0 or 1, and beyond the "
+        f"range of the other arm's scores. Weights are large if that percentile exceeds {LARGE} mean "
+        "weights. They come from both if the oracle's are large and the candidate's clearly exceed "
+        f"{WORSE} times those."
     )
     yield from table(
         "positivity", "True against estimated probabilities, and realised support.", records, note
     )
     if any(view.fits(cell, "separated") for cell in found.cells):
         yield Paragraph(
-            "In a separated fit some participants have no counterpart in the other arm. It keeps its limiting "
-            "weights, which are small, so a flag on large weights misses just these samples."
+            "In a separated fit some participants have no counterpart in the other arm. It keeps its "
+            "limiting weights, which are small, so a flag on large weights misses just these samples."
         )
     yield from figures.weights_plot(found)
 
@@ -329,9 +339,9 @@ def _observed(found: Candidates) -> Iterator[Block]:
     rows = [row for row in found.view.results.observed.itertuples() if row.quantity.startswith(shown_first)]
     if rows:
         yield Paragraph(
-            "Each candidate was also applied to the cohort with the treatment that it really had. A percentile "
-            "near 0 or 100 says that the cohort does not look as it would if the simulated mechanism were true. "
-            "With many diagnostics, a few such percentiles arise by chance."
+            "Each candidate was also applied to the cohort with the treatment that it really had. A "
+            "percentile near 0 or 100 says that the cohort does not look as it would if the simulated "
+            "mechanism were true. With many diagnostics, a few such percentiles arise by chance."
         )
     records = (
         found.where((row.scenario, row.analysis))

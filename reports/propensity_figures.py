@@ -67,7 +67,8 @@ def weights_plot(found: Candidates) -> list[Chart]:
     scenarios = found.some_scenarios(MOST_PANELS)
     caption = (
         f"Each candidate's largest weight against the oracle's on the same data, in the first {MOST_POINTS} "
-        f"replicates{found.among(scenarios)}. Points above the dashed line owe their size to the candidate."
+        f"replicates{found.among(scenarios)}. Points above the dashed line owe their size to the candidate. "
+        "Candidates are shifted a little sideways so that they can be told apart."
     )
     return [Chart("weights-figure", caption, partial(_draw_weights, found, scenarios))] * (
         len(found.kinds) > 1
@@ -145,7 +146,8 @@ def _draw_weights(found: Candidates, scenarios: Sequence[str]) -> Figure:
         for position, (name, its) in enumerate(largest.items()):
             style = series_style(position) | {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5}
             if name != "oracle":
-                axes.plot(np.log2(largest["oracle"]), np.log2(its), linestyle="", **style)
+                aside = 0.12 * (position - len(largest) / 2)
+                axes.plot(np.log2(largest["oracle"]) + aside, np.log2(its), linestyle="", **style)
     ends = [end for axes in every for end in (*axes.get_xlim(), *axes.get_ylim())]
     low, high = math.floor(min(ends)), math.ceil(max(ends))
     for axes in every:

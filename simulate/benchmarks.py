@@ -148,8 +148,11 @@ def _check_oracle(plan: Plan, people: People, weighted: Weighted, scheme: Scheme
 
 
 def _gap(people: People, weighted: Weighted) -> tuple[float, float]:
-    """The largest difference from the true logit, and the mean absolute one from the true probability."""
-    worst = typical = 0.0
+    """The largest difference from the true logit, and the mean absolute one from the true probability.
+
+    Weights that are still truncated in the population are not the true ones, whatever the scores.
+    """
+    worst, typical = 0.0 if weighted.cut is None or not weighted.cut.any() else np.inf, 0.0
     for each in weighted.scored:
         assert each.step.truth
         true = people.raw(each.step.truth, true=True)

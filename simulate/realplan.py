@@ -53,7 +53,7 @@ def _scenario(study: Study, label: str | None, columns: set[str]) -> Scenario:
     grid = {scenario.label: scenario for scenario in scenarios(study)}
     if label is not None:
         if label not in grid:
-            raise mistake(f"there is no scenario `{label}`", suggest(label, grid))
+            raise mistake(f"there is no scenario `{label}`", suggest(f'"{label}"', (f'"{x}"' for x in grid)))
         return grid[label]
     first, *others = grid.values()
     varying = {

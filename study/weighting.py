@@ -272,7 +272,8 @@ def _reports(
                 within.broken.add(name)
                 if both := names(node) & built_in.keys() & scope.names.keys():
                     raise mistake(
-                        f"`{min(both)}` is both the study's and the weighting's", "rename the study's"
+                        f"`{min(both)}` is both the study's and the weighting's",
+                        "rename the column or value, or use a summary such as max_weight",
                     )
                 within.single(node, f"`{name}`")
                 if key == "flags":

@@ -1,0 +1,77 @@
+"""Formulas against formulaic's own matrices, and what a formula may not hold."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from formulaic import model_matrix
+
+from calibrant.simulate.cohort import levels_in
+from calibrant.study.datafile import as_values
+from calibrant.study.errors import InputError
+from calibrant.study.evaluate import evaluate
+from calibrant.study.shapes import Axes, Scope
+from calibrant.study.terms import design
+
+RNG = np.random.default_rng(1)
+FRAME = pd.DataFrame(
+    {
+        "x": RNG.gamma(3, size=200),
+        "z": RNG.normal(size=200),
+        "k": RNG.integers(3, size=200) * 1.0,
+        "g": RNG.choice(["b", "a", "c"], 200),
+    }
+)
+
+
+def columns(formula, for_fit=True):
+    values = as_values(FRAME)
+    scope = Scope(dict.fromkeys(values, Axes(rows=True)))
+    found = design(formula, scope, lambda node, forced: levels_in(values, node, forced), for_fit)
+    return pd.DataFrame(
+        {x: np.broadcast_to(evaluate(node, values).ravel(), 200) for x, node in found.items()}
+    )
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["x * z", "x + g", "g * x", "g:x", "g:C(k)", "g * C(k)", "g + g:C(k)", "0 + g", "(x + z):g - 1", "1",
+     "x * z - z", "log(x) + I(x*z > 0)", "poly(x, 3)", "poly(x, degree=2):z", "bs(x, df=6)", "bs(x, df=4):z",
+     "scale(x):center(z)"],
+)  # fmt: skip
+def test_a_design_spans_what_formulaic_gives(formula):
+    ours, theirs = columns(formula).to_numpy(), model_matrix(formula, FRAME).to_numpy(float)
+    rank = np.linalg.matrix_rank
+    assert ours.shape[1] == rank(ours) == rank(theirs) == rank(np.c_[ours, theirs], rtol=1e-10)
+
+
+def test_a_power_is_a_power_and_balance_keeps_every_level():
+    found = columns("x^2 + log(x)**2 + g + x:z", for_fit=False)
+    assert list(found) == ["x^2", "log(x)**2", "g[a]", "g[b]", "g[c]", "x:z"]
+    assert found["x^2"].to_numpy() == pytest.approx(FRAME["x"] ** 2)
+    assert found["log(x)**2"].to_numpy() == pytest.approx(np.log(FRAME["x"]) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("x + print(x)", "`print` is not allowed"),
+        ("I(open(x))", "`open` is not allowed"),
+        ("np.log(x)", r"unexpected `\.`"),
+        ("{x + z}", "unexpected `{`"),
+        ("I(x - mean(x))", "`mean` is not allowed"),
+        ("log(scale(x))", "can only enclose"),
+        ("(x - 1)^2", r"inside I\("),
+        ("2*x", "unexpected `2`"),
+        ("x/z", "unexpected `/`"),
+        ("x*x", "with itself"),
+        ("a ~ x", "no left side"),
+        ("x +", "not a formula"),
+        ("x z", "not a formula"),
+        ("xx", "did you mean|choose from"),
+        ("bs(x)", "takes a column"),
+        ("C(x):C(z)", "more than 300"),
+    ],
+)
+def test_a_term_outside_the_list_is_refused(formula, message):
+    with pytest.raises(InputError, match=message):
+        columns(formula)

@@ -115,7 +115,10 @@ class _Writer:
     def table(self, table: Table) -> None:
         fitted = fit(table, self.labels)
         if fitted.landscape:
+            above = self.file.paragraphs[-1]
             self.turn_page()
+            if above.style.name.startswith("Heading"):
+                self.file.element.body.sectPr.addprevious(above._p)
         self.caption(table)
         twips = [round(20 * width) for width in fitted.widths]
 

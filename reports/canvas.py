@@ -19,7 +19,7 @@ from calibrant.reports.document import Chart
 from calibrant.reports.layout import printable, width_of
 from calibrant.reports.numbers import plain
 
-WIDTH = 6.7  # inches
+WIDTH, TALLEST = 6.7, 8.8  # inches; the tallest fits a page with its caption
 GUIDE: dict[str, Any] = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 COLOURS = ("#0b5d96", "#c8500a", "#00805f", "#a3488c", "#222222", "#9a7400", "#3b9ad0", "#777777")
 MARKERS = "os^Dv<>P"
@@ -101,7 +101,9 @@ def panels(
     above = 0.12 + _LINE * max(len(title.splitlines()) for title in shown)
     keys = [label(key, 3) for key in legend]
     per_line = int((WIDTH - 0.3) / (0.6 + CHARACTER * max(map(width_of, keys), default=0))) or 1
-    top, step = 0.02 + 0.19 * math.ceil(len(keys) / per_line), above + height + 0.24
+    top = 0.02 + 0.19 * math.ceil(len(keys) / per_line)
+    height = min(height, max((TALLEST - top - 0.24) / rows - above - 0.24, 0.6))
+    step = above + height + 0.24
     total = top + rows * step + 0.24
 
     made = Figure(figsize=(WIDTH, total))

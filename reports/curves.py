@@ -17,6 +17,7 @@ from calibrant.reports.document import Chart, Rich
 from calibrant.reports.view import Row, View, letters, spell
 
 MOST_PANELS, MOST_ROWS = 20, 30
+LONG_TITLE = 60  # characters
 
 
 class Point(NamedTuple):
@@ -104,9 +105,11 @@ def _on_curves(view: View, rows: Sequence[Row], x: str) -> list[Point]:
 
 
 def _readable(points: Sequence[Point]) -> bool:
-    """Whether the panels are few, and their lines have two points or more on average."""
+    """Whether the panels are few and can be titled, and their lines have two points or more on average."""
     lines = {(point.panel, point.series) for point in points}
-    return len({point.panel for point in points}) <= MOST_PANELS and len(lines) <= len(points) / 2
+    titles = {point.panel for point in points}
+    most = MOST_PANELS if max(map(len, titles)) <= LONG_TITLE else 2
+    return len(titles) <= most and len(lines) <= len(points) / 2
 
 
 def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:

@@ -63,14 +63,15 @@ def _draw_zips(view: View, rows: Sequence[Row]) -> Figure:
         low, high = (end[order[(rank * len(order)).astype(int)]] for end in (low, high))
         ends = abs(np.concatenate([low, high]))
         ends = ends[np.isfinite(ends)]
-        reach = 1.05 * min(ends.max(), 5 * np.quantile(ends, 0.75)) if ends.any() else 1
+        reach = (1.05 * min(ends.max(), 5 * np.quantile(ends, 0.75)) if ends.size else 0) or 1
         misses = (low > 0) | (high < 0)
         for drawn, colour in zip((~misses, misses), looks.values(), strict=True):
             x = np.column_stack([low, high, np.full(lines, np.nan)])[drawn].clip(-reach, reach)
             axes.plot(x.ravel(), np.repeat(100 * rank[drawn], 3), color=colour, linewidth=0.8)
         axes.axvline(0, color="black", linewidth=0.6)
         axes.axhline(100 * view.study.level, **GUIDE | {"zorder": 3})
-        axes.set(xlim=(-reach or -1, reach or 1), ylim=(0, 100))
+        tick = float(f"{0.6 * reach:.0e}")
+        axes.set(xticks=(-tick, 0, tick), xlim=(-reach, reach), ylim=(0, 100))
     return figure
 
 

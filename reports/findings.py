@@ -268,11 +268,14 @@ def _by_analysis(view: View, title: str, rows: Sequence[Row]) -> Iterator[tuple[
 
 
 def _located(view: View, row: Row, among: Sequence[Row], units: bool = False, named: bool = True) -> str:
-    """A figure, and whatever tells it from the others that it is among."""
+    """A figure, the troubled fits behind it, and whatever tells it from the others that it is among."""
     value, _, details = stated(row, with_count=True).partition(" (")
     element = f" for {row.quantity}" * (len({each.quantity for each in among}) > 1)
     analysis = row.analysis * (not named or len({each.analysis for each in among}) > 1)
     unit = f" {view.units(row.quantity)}".rstrip() * units
+    for event in TROUBLE:
+        if fits := view.fits(row.cell, event):
+            details = f"{details.removesuffix(')')}; {fits:,} {event.replace('_', ' ')})"
     return f"{value}{unit} ({details}{element}{view.place(row.scenario, analysis)}"
 
 

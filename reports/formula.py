@@ -58,10 +58,17 @@ def breakable(latex: str) -> list[Formula]:
     return [Formula("mrow", "", tuple(piece)) for piece in pieces]
 
 
+def _as_sign(before: Formula, tree: Formula) -> Formula:
+    """A minus with nothing to subtract from is set close to its operand."""
+    opens = before.tag == "mspace" or (before.tag == "mo" and before.text not in ")]")
+    return Formula("mn", "−") if opens and tree == Formula("mo", "−") else tree
+
+
 def _tree(element: Element, words: list[str]) -> Formula:
     tag = element.tag
     text = re.sub(r"&#x(\w+);", lambda code: chr(int(code[1], 16)), element.text or "")
     children = tuple(_tree(child, words) for child in element)
+    children = tuple(map(_as_sign, (Formula("mspace"), *children), children))
     if tag == "mtext":
         return Formula(tag, words[int(text)])
     if element.get("mathvariant") == "bold":  # an indicator

@@ -11,13 +11,12 @@ from calibrant.reports.formula import formula
 PORTRAIT, LANDSCAPE = 482, 728  # points of text across A4, inside margins of 2 cm
 PADDING = 8  # points between columns
 LONG_WORD = 22  # a word longer than this may be broken
+# In order of preference: the page, the type size, and whether an MCSE may drop below its figure.
 _FITS = (
-    (PORTRAIT, 8.5),
-    (PORTRAIT, 8.0),
-    (PORTRAIT, 7.5),
-    (PORTRAIT, 7.0),
-    (LANDSCAPE, 8.0),
-    (LANDSCAPE, 7.0),
+    *((PORTRAIT, size, False) for size in (8.5, 8.0, 7.5, 7.0)),
+    *((PORTRAIT, size, True) for size in (8.0, 7.5, 7.0)),
+    (LANDSCAPE, 8.0, False),
+    (LANDSCAPE, 7.0, True),
 )
 _EM_PER_CHARACTER = 0.53
 
@@ -63,9 +62,10 @@ def as_text(table: Table, labels: Mapping[str, str]) -> str:
 
 
 def fit(table: Table, labels: Mapping[str, str]) -> Fit:
-    """The largest type at which no number wraps, with the spare width given to the columns that would."""
-    columns = [_needs(column, labels) for column in zip(table.header, *table.rows, strict=True)]
-    for page, size in _FITS:
+    """The first of `_FITS` that holds the table, with the spare width given to the columns that wrap."""
+    needs = [_needs(column, labels) for column in zip(table.header, *table.rows, strict=True)]
+    for page, size, stacked in _FITS:
+        columns = [(narrowest if stacked else narrow, widest) for narrowest, narrow, widest in needs]
         least = [shortest * size * _EM_PER_CHARACTER + PADDING for shortest, _ in columns]
         if sum(least) <= page:
             break
@@ -78,18 +78,19 @@ def fit(table: Table, labels: Mapping[str, str]) -> Fit:
     return Fit([width + spare for width in widths], size, page == LANDSCAPE)
 
 
-def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, float]:
-    """The least and the most characters that a column can use. A heading is bold, and happy to wrap."""
+def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, float, float]:
+    """The characters that a column needs with its numbers wrapped and unwrapped, and the most it can use."""
     heading, *cells = [plain_text(cell, labels) for cell in column]
     bold = (1.1 * width_of(word) + 0.4 * sum(map(str.isupper, word)) for word in heading.split())
-    least = most = min(max(bold, default=1), LONG_WORD)
+    least = unwrapped = most = min(max(bold, default=1), LONG_WORD)
     for cell, text in zip(column[1:], cells, strict=True):
         width = width_of(text) * (1.15 if isinstance(cell, Math) else 1)
         width -= 0.45 * sum(map(text.count, " .,()")) * isinstance(cell, Value)  # these are narrow
         longest_word = width if isinstance(cell, Math) else max(map(width_of, text.split()), default=0)
-        least = max(least, width if isinstance(cell, Value) else min(max(longest_word, width / 4), LONG_WORD))
+        least = max(least, min(max(longest_word, width / 4), LONG_WORD))
+        unwrapped = max(unwrapped, least, width * isinstance(cell, Value))
         most = max(most, width)
-    return least, max(least, most, width_of(heading) / 2)
+    return least, unwrapped, max(unwrapped, most, width_of(heading) / 2)
 
 
 def width_of(text: str) -> int:

@@ -92,10 +92,10 @@ def _bias_table(view: View) -> Iterator[Block]:
         f"the {words}" + f" for {joined([f'“{name}”' for name in names])}" * (len(by_estimator) > 1)
         for words, names in by_estimator.items()
     ]
-    note = f"{notes(rows)} The estimator is {'; '.join(estimators)}. "
+    note = notes(rows) + f" The estimator is {'; '.join(estimators)}." * (not view.imported)
     if any(view.fits(cell, *TROUBLE) for cell in view.cells):
         note += (
-            "The replicates used are all that gave an estimate"
+            " The replicates used are all that gave an estimate"
             + ", converged or not" * (not view.imported)
             + "."
         )

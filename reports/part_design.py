@@ -133,7 +133,7 @@ def alike(view: View, key: str, caption: str, columns: Callable[[Record], Column
 def _prior_summary(record: Record) -> Columns:
     value = simulated(record["value"], record["error"]) if record["error"] > 0 else known(record["value"])
     what = "Effective sample size of the prior" if record["measure"] == "ess" else "Prior probability"
-    return {"Summary": what, "Of": as_mathematics(record["quantity"]), "Value": value}
+    return {"Summary": what, "Of": as_mathematics(record["quantity"]), "Value (MCSE, if simulated)": value}
 
 
 def _rules(rules: Mapping[str, Node]) -> Bullets:

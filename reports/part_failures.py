@@ -82,6 +82,7 @@ def _counts(view: View, cells: list[Cell]) -> Iterator[Block]:
     note += " A borderline fit has a decision within the engine's own error of its threshold." * (
         "borderline" in events
     )
+    note += " A retried fit took more than one attempt, whatever came of it." * ("retried" in events)
     note += " Rows with nothing to report are left out." * (len(cells) < len(view.cells))
     yield from table("failures", "Fits that failed, did not converge or needed attention.", records, note)
 
@@ -140,6 +141,7 @@ def depends(view: View, row: Any) -> bool:
 
 def _sensitivity(view: View) -> Iterator[Block]:
     bounds = {(row.scenario, row.analysis, row.quantity, row.measure): row for row in view.audit["bound"]}
+    has_common = any(row.used for row in view.rows if row.subset == "common")
     subsets, extremes = [], []
     for row in [*view.each(view.estimands, "bias"), *view.each(view.rules, "rate")]:
         about: Columns = {"Figure": capital(figure_name(view, row.quantity, row.measure))} | view.where(
@@ -147,17 +149,18 @@ def _sensitivity(view: View) -> Iterator[Block]:
         )
         converged = _or(view.get(row.cell, row.quantity, row.measure, "converged"), row)
         common = _or(view.get(row.cell, row.quantity, row.measure, "common"), converged)
-        if common is not row:
+        if any(each is not row and each.used for each in (converged, common)):
             record = about | {"All fits": shown(row), "Used": whole(row.used)}
-            record |= {"Converged fits": shown(converged), "Converged: used": whole(converged.used)}
-            if "common" in view.subsets:
+            if "converged" in view.subsets:
+                record |= {"Converged fits": shown(converged), "Converged: used": whole(converged.used)}
+            if has_common:
                 record |= {
                     "Converged under every analysis": shown(common),
                     "Every analysis: used": whole(common.used),
                 }
             subsets.append(record)
         low, high = (bounds.get((*row.cell, row.quantity, f"{row.measure}_{end}")) for end in ("low", "high"))
-        if low and high and math.isfinite(row.value):
+        if low and high and low.fits < low.attempted and math.isfinite(row.value):
             ends = [shown(end._replace(measure=row.measure)) for end in (low, high)]
             record = about | {"As reported": shown(row), "Used": whole(row.used)}
             record |= {"Lowest": ends[0], "Highest": ends[1]}

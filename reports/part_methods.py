@@ -155,10 +155,10 @@ def _engines(view: View) -> Iterator[Block]:
         words = []
         for engine, its in grouped(cells, lambda cell: cell.engine).items():
             where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
-            why = f" ({prose(its[0].why)})" * bool(its[0].why)
+            why = f": {prose(its[0].why)}" * bool(its[0].why)
             words.append(f"{ENGINES.get(engine, engine)}{where}{why}")
         sampled = any(cell.engine != "conjugate" for cell in cells)
-        items.append(f"“{name}”: {'; '.join(words)}." + _sampler(view, name) * sampled)
+        items.append(f"“{name}” uses {'; and '.join(words)}." + _sampler(view, name) * sampled)
     if items:
         yield Bullets(items)
 

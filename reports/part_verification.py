@@ -54,11 +54,15 @@ def _preflight(view: View) -> Iterator[Block]:
     for check, its in by_check.items():
         agree = sum(each["verdict"] == "agrees" for each in its)
         unmade = sum(each["verdict"] == "unavailable" for each in its)
-        outcome = f"they agree in {agree:,} of {count(len(its) - unmade, 'comparison')}"
+        made = len(its) - unmade
+        outcome = f"they agree in {agree:,} of {count(made, 'comparison')}"
+        outcome = {0: "no comparison was possible", 1: "they agree" if agree else "they differ"}.get(
+            made, outcome
+        )
         checked = len({each["scenario"] for each in its})
-        outcome += f", made in {checked:,} of the scenarios" * (checked < len(view.scenarios))
+        outcome += f", made in {checked:,} of the scenarios" * (made > 1 and checked < len(view.scenarios))
         yield Paragraph(
-            f"{leads[check]}: {outcome}" + f", and {unmade:,} could not be made" * bool(unmade) + "."
+            f"{leads[check]}: {outcome}" + f", and {unmade:,} could not be made" * bool(unmade and made) + "."
         )
     many = len(records) > MOST_LISTED
     rows = (

@@ -19,7 +19,7 @@ from calibrant.study.expression import Node
 from calibrant.study.latex import symbol
 
 type Cell = tuple[str, str]  # a scenario and an analysis
-type Columns = dict[str | Math, Rich]
+type Columns = dict[str | Math | tuple[str], Rich]
 
 MOST_VALUE_COLUMNS = 5  # with more varying values, a table names a scenario by its number
 UNRELIABLE = "†"
@@ -195,7 +195,7 @@ class View:
 
     def spelt(self, levels: Mapping[str, Any]) -> Columns:
         return {
-            Math(symbol(name)): Value(spell(level), level) if isinstance(level, float) else spell(level)
+            _heading(name): Value(spell(level), level) if isinstance(level, float) else spell(level)
             for name, level in levels.items()
         }
 
@@ -242,6 +242,13 @@ class View:
         return listed(
             [Math(symbol(name)), f" ({self.units(name)})" * bool(self.units(name))] for name in stems
         )
+
+
+def _heading(name: str) -> Math | tuple[str]:
+    """A word can wrap, as mathematics cannot. In a tuple, it is never mistaken for a fixed heading."""
+    if letters(name) != name or len(name) == 1:
+        return Math(symbol(name))
+    return (name.replace("_", " ") if len(name) > 12 else name,)
 
 
 def as_rows(frame: pd.DataFrame) -> list[Row]:

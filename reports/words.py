@@ -25,10 +25,9 @@ MEASURES = {
     "q95": "95th percentile",
 }
 ENGINES = {
-    "conjugate": "conjugate posterior",
+    "conjugate": "the conjugate posterior",
     "importance": "importance sampling",
     "nuts": "NUTS",
-    "python": "the study's Python function",
 }
 _RATES = {"converged": "convergence rate", "failed": "failure rate", "separated": "rate of separation"}
 _SUBSETS = {"all": "all", "common": "converged under every analysis", "completed": "ran to the end"}
@@ -60,10 +59,7 @@ def estimator(view: View, analysis: str) -> str:
     cell = next((cell for cell in view.cells.values() if cell.analysis == analysis), None)
     if cell and cell.kind in ("model", "pymc"):
         return f"posterior {view.study.analyses[analysis].estimator}"
-    kind = cell.kind if cell else ""
-    return {"imported": "estimate as supplied", "python": "value that the function returns"}.get(
-        kind, "weighted estimate"
-    )
+    return "value that the function returns" if cell and cell.kind == "python" else "weighted estimate"
 
 
 def as_mathematics(quantity: str) -> Rich:

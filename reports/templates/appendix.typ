@@ -51,7 +51,7 @@
     show figure: set block(breakable: long)
     [#figure(body, kind: table, caption: rich(it.caption))#label(it.key)]
   }
-  if it.landscape { page(flipped: true, shown) } else { shown }
+  shown
 }
 
 #let shown(it) = {
@@ -93,7 +93,13 @@
 #text(soft, data.subtitle)
 #for (position, part) in data.parts.enumerate() {
   heading(part.title)
-  for it in part.blocks { shown(it) }
+  let pending = none  // a heading goes onto the page of what follows it
+  for it in part.blocks {
+    pending += shown(it)
+    if it.kind == "Heading" { continue }
+    if it.at("landscape", default: false) { page(flipped: true, pending) } else { pending }
+    pending = none
+  }
   if position == 0 {
     block(breakable: false, above: 2em, outline(title: [Contents], depth: 1))
     pagebreak(weak: true)

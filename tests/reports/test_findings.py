@@ -108,6 +108,7 @@ def test_failures_stand_beside_the_bias_and_the_rates(planted):
         assert table["Failed"].tolist() == [*failed, 0, 0]
         assert (table["Failed"] + table["Replicates used"] == 2000).all()
     page = first_page(results)
+    assert f"replicates; {failed.iloc[0]} failed) at n = 100, τ = 0" in page
     assert "The cause is “no events”" in page
     assert "differ from the others in the mean of y" in page
 

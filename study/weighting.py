@@ -242,7 +242,9 @@ def _balance(
             formula = " + ".join(f"`{x}`" for x, axes in scope.names.items() if axes.rows and x in read)
             if not formula and len(own) <= len(weighting.candidates) and mistakes:
                 raise InputError  # a candidate's own mistake is the cause
-        return design(formula or "1", scope, levels, False)
+            if not formula:
+                raise mistake("there is nothing to balance", "list terms, as in `balance: age + sex`")
+        return design(formula, scope, levels, False)
     return {}
 
 

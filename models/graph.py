@@ -16,9 +16,9 @@ from calibrant.models.block import Block
 from calibrant.models.slots import Slots
 from calibrant.study.distributions import DISTRIBUTIONS, components
 from calibrant.study.evaluate import interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, rewrite
+from calibrant.study.expression import Call, Name, Node, Number, Text, calls, rewrite
 from calibrant.study.functions import FUNCTIONS, Array
-from calibrant.study.program import Likelihood, Program
+from calibrant.study.program import Likelihood, Prior, Program
 
 type Tensor = Any  # with shape (row, vector)
 
@@ -30,9 +30,9 @@ def build_model(slots: Slots, data: Mapping[str, Array], transformed: bool = Tru
         for prior in slots.program.priors.values():
             shape = () if prior.size is None else (prior.size,)
             variable = _distribution(prior.distribution, values, shape)
-            transform = {} if transformed else {"default_transform": None}
-            if transformed and prior.distribution.function == "mixture":
-                transform = {"default_transform": _mixture_transform(prior.distribution, values)}
+            transform = (
+                _transform(slots.program, prior, values) if transformed else {"default_transform": None}
+            )
             values[prior.name] = model.register_rv(variable, prior.name, **transform).reshape(
                 (1, prior.size or 1)
             )
@@ -72,6 +72,8 @@ def _tensor(node: Node, values: Mapping[str, Tensor]) -> Tensor:
         return values[part.id] if isinstance(part, Name) else pt.constant(np.full((1, 1), part.value))
 
     def apply(call: Call, args: list[Tensor]) -> Tensor:
+        if call.function == "index" and isinstance(position := call.args[1], Number):
+            return args[0][:, int(position.value), None]
         function = FUNCTIONS[call.function].tensor
         assert function
         return getattr(pt, function)(*args) if isinstance(function, str) else function(pt, *args)
@@ -111,6 +113,22 @@ def _distribution(call: Call, values: Mapping[str, Tensor], shape: tuple[int, ..
     if limits := {key: argument(node) for key, node in call.keywords}:
         return pm.Truncated.dist(kind.dist(**parameters), **limits, shape=shape)
     return kind.dist(**parameters, shape=shape)
+
+
+def _transform(program: Program, prior: Prior, values: Mapping[str, Tensor]) -> dict[str, Any]:
+    """How to reach the real line, where PyMC's own choice would leave the sampler a wall to run into."""
+    call = prior.distribution
+    if call.function == "mixture":
+        return {"default_transform": _mixture_transform(call, values)}
+    cutpoints = [
+        x.args[1] for line in program.likelihoods for x in calls(line.distribution, "ordered_logistic")
+    ]
+    if Name(prior.name) in cutpoints and _bounds(call, values) == (None, None):
+        return {
+            "transform": pm.distributions.transforms.ordered,
+            "initval": np.linspace(-1, 1, prior.size or 1),
+        }
+    return {}
 
 
 def _mixture_transform(call: Call, values: Mapping[str, Tensor]) -> Any:

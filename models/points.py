@@ -15,8 +15,13 @@ def shifted_sobol(count: int, shifts: Array) -> Array:
     A digital shift keeps the points evenly spread and makes each uniform, so that independent shifts
     give independent, unbiased answers.
     """
-    digits = (shifts * 2**BITS).astype(np.int32)
-    return np.asarray(((_sobol(count, shifts.shape[-1]) ^ digits[..., None, :]) + 0.5) / 2**BITS)
+    return (sobol_cells(count, shifts, 2**BITS) + 0.5) / 2**BITS
+
+
+def sobol_cells(count: int, shifts: Array, cells: int) -> Array:
+    """The same points, as the number of the cell that each coordinate falls in; `cells` is a power of 2."""
+    digits = _sobol(count, shifts.shape[-1]) ^ (shifts * 2**BITS).astype(np.int32)[..., None, :]
+    return np.asarray(digits >> (BITS + 1 - cells.bit_length()))
 
 
 @lru_cache(maxsize=16)

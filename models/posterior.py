@@ -1,7 +1,7 @@
 """What a posterior can be asked, and the posterior that is a set of weighted draws."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from calibrant.diagnostics.tails import heavy_tailed
 from calibrant.models.block import Block
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Name, Node, names
+from calibrant.study.expression import Name, Node, names, rewrite
 from calibrant.study.functions import Array
 
-CELLS = 2**21  # values evaluated at once, when an expression runs over both draws and participants
+CELLS = 2**15  # values evaluated at once, when an expression runs over both draws and participants
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Draws:
     parameters: Mapping[str, Array]
     weights: Array | None = None
     batches: int = 20
+    _known: dict[Node, Array] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def count(self) -> int:
@@ -61,9 +62,9 @@ class Draws:
 
     def values(self, node: Node) -> Array:
         """An expression at every draw, with shape `(replicate, vector, draw)`."""
-        if isinstance(node, Name) and node.id in self.parameters:
-            return self.parameters[node.id].swapaxes(1, 2)
-        return np.concatenate(list(self._evaluate(node)), axis=1).swapaxes(1, 2)
+        if node not in self._known:
+            self._known[node] = self._evaluate(node)
+        return self._known[node].swapaxes(1, 2)
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:
         values = self.values(node)
@@ -79,16 +80,28 @@ class Draws:
         probability, error = self._mean(self.values(condition))
         return np.clip(probability, 0, 1), np.maximum(error, 1 / self.count)
 
-    def _evaluate(self, node: Node) -> Iterator[Array]:
-        block, read = self.block, names(node)
-        data = {name: block.values[name][:, None] for name in read - self.parameters.keys()}
-        step = max(1, CELLS // (len(block) * block.n)) if data.keys() & block.columns else self.count
-        for start in range(0, self.count, step):
-            drawn = {
-                name: self.parameters[name][:, start : start + step, None] for name in read - data.keys()
-            }
-            value = evaluate(node, data | drawn, block.mask[:, None])[..., 0, :]
-            yield np.broadcast_to(value, (len(block), min(step, self.count - start), value.shape[-1]))
+    def _evaluate(self, node: Node) -> Array:
+        """An estimand inside a condition is not worked out again, and one over participants goes in pieces."""
+        known = {part: f"known {number}" for number, part in enumerate(self._known)}
+        node = rewrite(node, lambda part: Name(known[part]) if part in known else None)
+        drawn = {**self.parameters, **{name: self._known[part] for part, name in known.items()}}
+        drawn = {name: drawn[name][:, :, None] for name in names(node) & drawn.keys()}
+
+        def piece(block: Block, replicates: slice, draws: slice) -> Array:
+            data = {name: block.values[name][:, None] for name in names(node) - drawn.keys()}
+            values = data | {name: value[replicates, draws] for name, value in drawn.items()}
+            value = evaluate(node, values, block.mask[:, None])[..., 0, :]
+            return np.broadcast_to(value, (len(block), len(range(self.count)[draws]), value.shape[-1]))
+
+        if not (names(node) - drawn.keys()) & self.block.columns:
+            return piece(self.block, slice(None), slice(None))
+        step, rows = max(CELLS // self.block.n, 1), []
+        for one in (slice(position, position + 1) for position in range(len(self.block))):
+            block = self.block.take(one)
+            rows.append(
+                np.hstack([piece(block, one, slice(at, at + step)) for at in range(0, self.count, step)])
+            )
+        return np.concatenate(rows)
 
     def _weighted(self, values: Array) -> Array:
         return values / self.count if self.weights is None else values * self.weights[:, None]
@@ -115,3 +128,30 @@ class Draws:
         )
         quantiles = np.where(x0 == x1, x0, x0 + ((levels - p0) / (p1 - p0)).clip(0, 1) * (x1 - x0))
         return ordered, np.moveaxis(np.where(np.isnan(ordered[..., -1:]), np.nan, quantiles), -1, 0)
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """The posteriors of `count` replicates, in parts that each cover some positions. The rest are blank."""
+
+    count: int
+    parts: Sequence[tuple[Array, Posterior]]
+
+    def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        found = [part.describe(node, levels) for _, part in self.parts]
+        mean, sd, error, unreliable = (
+            self._join([getattr(each, name) for each in found])
+            for name in ("mean", "sd", "error", "unreliable")
+        )
+        quantiles = [self._join([each.quantiles[level] for each in found]) for level in range(len(levels))]
+        return Description(mean, sd, np.stack(quantiles), error, unreliable)
+
+    def probability(self, condition: Node) -> tuple[Array, Array]:
+        found = [part.probability(condition) for _, part in self.parts]
+        return self._join([each[0] for each in found]), self._join([each[1] for each in found])
+
+    def _join(self, values: list[Array]) -> Array:
+        joined = np.full((self.count, values[0].shape[1] if values else 1), np.nan)
+        for (positions, _), value in zip(self.parts, values, strict=True):
+            joined[positions] = value
+        return joined

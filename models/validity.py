@@ -50,7 +50,7 @@ def unfit(program: Program, block: Block) -> dict[int, str]:
 
 def _conditions(program: Program, block: Block) -> Iterator[tuple[Array, str, Node]]:
     """Each thing that must hold, what it means if it does not, and the expression that it concerns."""
-    lines = [*(prior.distribution for prior in program.priors.values())]
+    lines: list[Node] = [*(prior.distribution for prior in program.priors.values())]
     lines += [node for likelihood in program.likelihoods for node in likelihood.nodes]
     for call in dict.fromkeys(call for line in lines for call in reversed(calls(line, "index"))):
         if not program.parameters_in(call.args[1]):

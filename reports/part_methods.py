@@ -11,7 +11,7 @@ from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, P
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import Row, View
 from calibrant.reports.words import ENGINES, authored, joined, measure, prose
-from calibrant.study.schema import Precision, Sampler
+from calibrant.study.schema import DEFAULT_SAMPLER, Precision
 
 _ERROR = r"e_r = \hat{\theta}_r - \theta_r"
 # By the measure that must be in the results: its name, its formula and its Monte Carlo error.
@@ -165,11 +165,10 @@ def _engines(view: View) -> Iterator[Block]:
 
 def _sampler(view: View, name: str) -> str:
     spec = view.study.analyses[name]
-    default = Sampler.model_validate({"retry": [{"target_accept": 0.99}]})
     first, *retries = (
         f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target "
         f"acceptance of {each.target_accept}"
-        for each in (spec.sampler or default).attempts()
+        for each in (spec.sampler or DEFAULT_SAMPLER).attempts()
     )
     limit = spec.convergence
     again = f" A fit that does not is tried again with {', then '.join(retries)}." if retries else ""

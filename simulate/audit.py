@@ -3,6 +3,7 @@
 The replicates are fixed by the seed and refitted before the run, so extending a run never changes its engine.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.columns import Columns
+from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.generate import as_observed, first_replicates
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
@@ -23,58 +24,55 @@ WORST_ALLOWED = 5.5  # errors; each is itself estimated from batches, so its rat
 END_ERROR = 2.7  # the error of an interval's end, as a multiple of the mean's
 
 
+class _UnfitError(Exception):
+    """The fast engine cannot be trusted in this scenario, for the reason given."""
+
+
 def audit(plan: Plan, name: str) -> tuple[Cell, dict[str, list[Record]]]:
     """The cell with its final engine, and the comparisons that decided it."""
     cell = plan.cells[name]
     wanted = AUDIT if cell.planned.spec.audit is None else cell.planned.spec.audit
     pilot = PILOT if cell.engine == "importance" else 0
-    block = as_observed(plan, first_replicates(plan, max(SCREENED, pilot + wanted)))
+    block = as_observed(plan, first_replicates(plan, max(SCREENED if wanted else 0, pilot + wanted)))
     sizes = [block.n, *(look.at for look in cell.planned.looks[:1])]
     records: list[Record] = []
-    for stage, count in (("pilot", pilot), ("audit", wanted)):
-        if not count:
+    for stage, count, part in (("pilot", pilot, slice(pilot)), ("audit", wanted, slice(pilot, None))):
+        if not count or not len(candidates := block.take(part)):
             continue
-        candidates = block.take(slice(0, pilot) if stage == "pilot" else slice(pilot, None))
-        pairs = [_refit(plan, cell, candidates.head(size), -(-count // len(sizes))) for size in sizes]
-        problem = next(filter(None, (problem for _, _, problem in pairs)), None)
-        if not problem and all(len(fast["failed"]) for fast, _, _ in pairs):
-            fast, slow = (
-                {x: np.concatenate([pair[i][x] for pair in pairs]) for x in pairs[0][i]} for i in (0, 1)
-            )
-            records += (found := _compare(cell, stage, fast, slow))
-            problem = None if all(each["agrees"] for each in found) else "it disagreed with NUTS"
-        if problem:
-            why = f"the {cell.engine} engine failed its {stage}: {problem}"
+        try:
+            pairs = [
+                x for n in sizes if (x := _refit(plan, cell, candidates.head(n), -(-count // len(sizes))))
+            ]
+            records += _compare(cell, stage, *map(_joined, zip(*pairs, strict=True))) if pairs else []
+            if not all(record["agrees"] for record in records):
+                raise _UnfitError("it disagreed with NUTS")
+        except _UnfitError as reason:
+            why = f"the {cell.engine} engine failed its {stage}: {reason}"
             return replace(cell, engine="nuts", why=why), {"audits": records}
     return cell, {"audits": records}
 
 
-def _refit(plan: Plan, cell: Cell, block: Block, count: int) -> tuple[Columns, Columns, str | None]:
-    """The fast and the NUTS fits of the chosen replicates, or what stood in the way."""
-    nothing: Columns = {"failed": np.zeros(0)}
-    if not len(block):
-        return nothing, nothing, None
-    rules = [
-        replace(rule, terms={k: x for k, x in rule.terms.items() if x.function != "predictive"})
-        for rule in cell.planned.decisions.values()
-    ]
+def _refit(plan: Plan, cell: Cell, block: Block, count: int) -> tuple[Columns, Columns] | None:
+    """The fast and the NUTS fits of `count` replicates; None if the model fits none of the block."""
+    rules = list(cell.planned.decisions.values())
     fast = fit_once(plan, replace(cell, escalates=False), block, rules)
     accepted = np.flatnonzero(fast["converged"] == 1)
     if not (fitted := np.count_nonzero(fast["failed"] == 0)):
-        return nothing, nothing, None
+        return None
     if len(accepted) < (1 - MOST_ESCALATED) * fitted:
-        return nothing, nothing, f"it passed its own checks on only {len(accepted)} of {fitted} data sets"
-    hardest = accepted[np.argsort(fast.get("fit.ess", np.zeros(len(block)))[accepted], kind="stable")]
+        raise _UnfitError(f"it passed its own checks on only {len(accepted)} of {fitted} data sets")
+    hardest = accepted[np.argsort(-fast.get("fit.pareto_k", np.zeros(len(block)))[accepted], kind="stable")]
     chosen = np.array(list(dict.fromkeys([*hardest[: count // 2], *accepted]))[:count])
     slow = fit_once(plan, replace(cell, engine="nuts", escalates=False), block.take(chosen), rules)
     if np.count_nonzero(sound := slow["converged"] == 1) < len(chosen) / 2:
-        return (
-            nothing,
-            nothing,
-            "NUTS did not converge on most of the data sets, so there was nothing to compare with",
-        )
-    shared = [name for name in fast if name in slow and not name.startswith("fit.")]
-    return {x: fast[x][chosen[sound]] for x in shared}, {x: slow[x][sound] for x in shared}, None
+        raise _UnfitError("NUTS did not converge on most data sets, so there was nothing to compare with")
+    return select(fast, chosen[sound]), select(slow, sound)
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    return {
+        name: np.concatenate([x[name] for x in parts]) for name in parts[0] if all(name in x for x in parts)
+    }
 
 
 def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Record]:

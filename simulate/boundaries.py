@@ -45,7 +45,7 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
     shape = (layout.sizes(at) * most if is_bounded else np.full(len(most), COUNTED)).astype(int) + 1
     if math.prod(shape.tolist()) > MOST_STATES or (not is_bounded and any(map(_predicts, rules))):
         return []
-    if (table := exact_table(plan, cell, layout, (at, rules), [], shape[None] // 2)) is None:
+    if (table := exact_table(plan, cell, layout, (at, rules), shape[None] // 2, [])) is None:
         return []
     fits, found = table(np.argwhere(np.ones(shape, bool))), []
     for position, rule in enumerate(rules):

@@ -9,7 +9,6 @@ from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.engines import engine_for
 from calibrant.simulate.generate import as_observed, first_replicates, large_trial, trial_run
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.truth import Integral, ancestors, integrate, truths, varies
@@ -25,7 +24,6 @@ type Integrals = dict[str, Integral]
 ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
 LARGE_N = {"conjugate": 100_000, "python": 5_000, "importance": 20_000, "nuts": 5_000}
-DENSITY_TOLERANCE = 1e-6
 
 
 def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
@@ -120,6 +118,7 @@ def large_sample_limit(plan: Plan, name: str) -> Tables:
         )
         noise = np.where(np.isnan(se), 0.05 * np.abs(truth), se)
         opposite = (np.abs(value + truth) <= 4 * noise + 0.05 * np.abs(truth)) & (np.abs(truth) > 4 * noise)
+        opposite &= cell.kind not in ("fitted", "limit", "stated")  # confounding can take these anywhere
         verdicts = np.select(
             [
                 np.isnan(value),
@@ -145,46 +144,10 @@ def reversals(records: Iterable[Record]) -> Iterator[Problem]:
             yield Problem(cause, hint, ("analyses", each["analysis"]))
 
 
-def densities(_: Plan, plans: Sequence[Plan]) -> list[Record]:
-    """Check that each conjugate posterior's log density is the PyMC model's, up to a constant."""
-    from calibrant.models.graph import log_density
-
-    records = []
-    for plan, cell in (
-        (plan, cell) for plan in plans for cell in plan.cells.values() if cell.engine == "conjugate"
-    ):
-        assert (program := cell.planned.program)
-        block = as_observed(plan, first_replicates(plan, 3)).where(cell.planned.spec.rows)
-        block = without_unanalysed(program, block)
-        with placed("analyses", cell.name):
-            block = block.take(sorted(set(range(len(block))) - unfit(program, block).keys()))
-            if len(block) and (found := _discrepancy(plan, cell, block, log_density)) is not None:
-                records.append({"scenario": plan.label, "analysis": cell.name} | found)
-    return records
-
-
-def _discrepancy(plan: Plan, cell: Cell, block: Block, log_density) -> Record | None:  # type: ignore[no-untyped-def]
-    posterior, info = engine_for(cell, "conjugate").fit(block, plan.fit_seeds(cell).child("density"))
-    points = posterior.sample(8)  # type: ignore[attr-defined]
-    ours, theirs = posterior.log_density(points), log_density(cell.planned.program, block, points)  # type: ignore[attr-defined]
-    worst = 0.0
-    solved = [position for position in range(len(block)) if position not in info.failed]
-    for position in solved:
-        usable = np.isfinite(ours[position])  # a draw can underflow to the edge of its support
-        if usable.any():
-            difference = (ours - theirs)[position, usable]
-            worst = max(float(np.ptp(difference)), worst) if np.isfinite(difference).all() else np.inf
-            if not worst <= DENSITY_TOLERANCE * (
-                1 + 1e-3 * np.abs(ours[position, usable]).max() + 1e-3 * block.n
-            ):
-                cause = f"the conjugate solution differs from the PyMC model (log density by {worst:.2g})"
-                raise mistake(cause, "this is a fault in Calibrant; add `engine: nuts` and use a new folder")
-    return {"replicates": len(solved), "points": ours.shape[1], "discrepancy": worst} if solved else None
-
-
 def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral:
     """The definition's value in the block's first trial. Scenarios with the same population share it."""
-    assert (definition := plan.study.estimands[name].definition)
+    definition = plan.study.estimands[name].definition
+    assert definition
     first = block.take([0])
     read = ancestors(plan, names(definition))
     values = {

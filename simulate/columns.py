@@ -21,7 +21,7 @@ def as_flag(value: Array) -> Array:
     flag = (value != 0).astype(np.int8)
     if value.dtype.kind == "f":
         flag[np.isnan(value)] = -1
-    return flag
+    return np.asarray(flag)
 
 
 def from_flag(flag: Array) -> Array:
@@ -30,6 +30,9 @@ def from_flag(flag: Array) -> Array:
 
 def spread(labels: Iterable[str], value: Array, suffix: str = "") -> Columns:
     """A column for each element of a value of shape `(replicate, vector)`."""
+    labels = list(labels)
+    if value.shape[1] != len(labels):
+        value = value.repeat(len(labels), axis=1)  # one blank stands for all
     return {f"{label}{suffix}": column for label, column in zip(labels, value.T, strict=True)}
 
 

@@ -55,7 +55,7 @@ def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, sh
     ]
     shape = (*shape[:2], max([shape[2], *(x.shape[-1] for x in [*elementwise, *limits] if x is not None)]))
     if call.keyword("lower") or call.keyword("upper"):
-        return _truncated(distribution, parameters, *limits, u=noise.uniform(key, shape))  # type: ignore[misc]
+        return _truncated(distribution, parameters, limits[0], limits[1], noise.uniform(key, shape))
     return noise.draw(key, shape, distribution, parameters)
 
 

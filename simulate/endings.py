@@ -63,7 +63,7 @@ def of_rules(plan: Plan, cell: Cell, rows: Columns, chances: Array, decided: Ite
         return {}
     left_out = planned.decisions.keys() - {rule.name for rule in decided}
     skipped = {x for name in left_out for x in (*planned.decisions[name].axes.labels(name), f"{name}@{n}")}
-    figures: Figures = {("converged", "rate"): 1.0, ("failed", "rate"): 0.0}
+    figures: Figures = {}
     for name, flag in verdicts(planned, rows, plan.trial.scope.constants, n).items():
         if name not in skipped and not name.startswith("subset.") and chances[flag < 0].sum() <= NEGLIGIBLE:
             figures[name, "rate"] = chances[from_flag(flag) == 1].sum() / chances.sum()

@@ -36,7 +36,7 @@ def _conjugate(cell: Cell, effort: int) -> Engine:
 def _importance(cell: Cell, effort: int) -> Engine:
     from calibrant.models.importance import ImportanceEngine
 
-    return ImportanceEngine(target_for(cell), effort)
+    return ImportanceEngine(target_for(cell), cell.planned, effort)
 
 
 def _nuts(cell: Cell, effort: int) -> Engine:
@@ -48,7 +48,7 @@ def _nuts(cell: Cell, effort: int) -> Engine:
 ENGINES = {
     "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096),
     "importance": EngineKind(_importance, (1, 4, 16), 64),
-    "nuts": EngineKind(_nuts, (1, 8), 1),
+    "nuts": EngineKind(_nuts, (1, 8), 8),
 }
 
 

@@ -10,8 +10,9 @@ from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.simulate.schemes import with_candidates
 from calibrant.simulate.supplied import Supplied, read_supplied
 from calibrant.study.analysis import Planned
+from calibrant.study.distributions import REAL, support
 from calibrant.study.errors import Problem, mistake
-from calibrant.study.expression import calls
+from calibrant.study.expression import calls, names
 from calibrant.study.load import StudyLike, load_leniently
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.program import Program
@@ -130,6 +131,12 @@ def _obstacle(program: Program) -> str | None:
     ]
     if any(calls(density, "mixture") for density in densities):
         return "a mixture"
-    if any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
+    scales = {
+        name for name, x in program.priors.items() if not x.size and support(x.distribution) is not REAL
+    }
+    vectors = {name for name, x in program.priors.items() if x.size}
+    products = [[names(x) for x in call.args] for density in densities for call in calls(density, "*")]
+    non_centred = any(a & scales and b & vectors for pair in products for a, b in (pair, pair[::-1]))
+    if non_centred or any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
         return "a hierarchical prior"
     return None

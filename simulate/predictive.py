@@ -114,6 +114,7 @@ class Enumerated:
         self.table, self.layout, self.slots, self.multiples = table, table.layout, slots, multiples
         self.width = table.rules[-1].axes.size or 1
         self.planned, self.capacity = self.layout.sizes(table.at), lattice.capacity(self.layout)
+        self._marginals: list[dict[tuple[int, int], tuple[slice, Array] | None]] = [{} for _ in slots]
         self._known: dict[bytes, Array | None] = {}
 
     @classmethod
@@ -170,28 +171,37 @@ class Enumerated:
         self, rates: list[Mixture], row: int, state: Array
     ) -> tuple[tuple[slice, ...], list[Array]] | None:
         """The final totals within reach, and their probabilities. `state` holds sizes, then totals."""
-        sizes, totals = np.split(state, 2)
+        sizes, totals = state.reshape(2, -1)
         if sizes.min() < 0 or (sizes > self.planned).any():
             return None
         window, chances = [], []
-        for group, left in enumerate(self.planned - sizes):
-            posterior = rates[self.slots[group]]
-            first, second = (parameter[row] for parameter in posterior.parameters)
-            if self.capacity[group] == lattice.UNBOUNDED:
-                each = lattice.negative_binomial(first, left * self.multiples[group] / second)
-            elif left * self.capacity[group] < lattice.MOST_TOTAL:
-                each = lattice.beta_binomial(left * self.capacity[group], first, second)
-            else:
+        for group, key in enumerate(zip(sizes.tolist(), totals.tolist(), strict=True)):
+            if key not in (known := self._marginals[group]):
+                known[key] = self._marginal(rates[self.slots[group]], row, group, *key)
+            if (marginal := known[key]) is None:
                 return None
-            mixed = posterior.weights[row] @ each
-            if not mixed.sum() > 1 - 1e-8:
-                return None
-            kept = lattice.bulk(mixed, TAIL)
-            window.append(slice(totals[group] + kept.start, totals[group] + kept.stop))
-            chances.append(mixed[kept] / mixed[kept].sum())
+            window.append(marginal[0])
+            chances.append(marginal[1])
         count, ends = math.prod(map(len, chances)), [int(part.stop) for part in window]
         too_many = count > min(MOST_STATES, MOST_VALUES / self.table.at) or math.prod(ends) > MOST_BOX
         return None if too_many or max(ends) > lattice.MOST_TOTAL else (tuple(window), chances)
+
+    def _marginal(
+        self, posterior: Mixture, row: int, group: int, size: int, total: int
+    ) -> tuple[slice, Array] | None:
+        """The same for one group, whose posterior depends on its own size and total alone."""
+        (first, second), left = (each[row] for each in posterior.parameters), self.planned[group] - size
+        if self.capacity[group] == lattice.UNBOUNDED:
+            each = lattice.negative_binomial(first, left * self.multiples[group] / second)
+        elif left * self.capacity[group] < lattice.MOST_TOTAL:
+            each = lattice.beta_binomial(left * self.capacity[group], first, second)
+        else:
+            return None
+        mixed = posterior.weights[row] @ each
+        if not mixed.sum() > 1 - 1e-8:
+            return None
+        kept = lattice.bulk(mixed, TAIL)
+        return slice(total + kept.start, total + kept.stop), mixed[kept] / mixed[kept].sum()
 
 
 def _expected(mass: Array, holds: Array) -> Array:

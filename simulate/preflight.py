@@ -8,8 +8,10 @@ from importlib import import_module
 from calibrant.diagnostics.manifest import Manifest, Record
 from calibrant.simulate import checks
 from calibrant.simulate.audit import audit
+from calibrant.simulate.density import check_densities
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.pool import Job, Pool
+from calibrant.simulate.required import check_requirements
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
 
@@ -38,9 +40,10 @@ class Prepared:
 
 def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest | None = None) -> Prepared:
     """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
+    check_requirements(study, plans)
     prepared = Prepared([])
     sample = spread_over(plans)
-    densities = pool.start((checks.densities, plans[0], (sample[:4],))) if _any_conjugate(plans[0]) else None
+    densities = pool.start((check_densities, plans[0], (sample[:4],))) if _any_conjugate(plans[0]) else None
     if all(cell.engine not in ("importance", "nuts") for cell in plans[0].cells.values()):
         pool.prefer_local(LOCAL_SECONDS)
 

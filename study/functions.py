@@ -89,7 +89,9 @@ def _tensor_index(pt: Any, vector: Any, position: Any) -> Any:
 
 
 def _sum(mask: Array, x: Array) -> Array:
-    return np.asarray(np.where(mask, x, 0.0).sum(-2, keepdims=True))
+    return np.asarray(
+        (x if x.shape[-2] == mask.shape[-2] and mask.all() else np.where(mask, x, 0.0)).sum(-2, keepdims=True)
+    )
 
 
 def _extreme(pick: Callable[..., Array], neutral: float, mask: Array, x: Array) -> Array:

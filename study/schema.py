@@ -118,6 +118,9 @@ class Sampler(SamplerSettings):
         return [first, *(first.model_copy(update=each.model_dump(exclude_unset=True)) for each in self.retry)]
 
 
+DEFAULT_SAMPLER = Sampler(retry=[SamplerSettings(target_accept=0.99)])
+
+
 class Convergence(Section):
     rhat: float = Field(1.01, ge=1, description="The largest R-hat allowed.")
     ess_bulk: float = Field(400, ge=0, description="The smallest bulk effective sample size allowed.")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from calibrant.study import limits
 from calibrant.study.analysis import Planned, plan_analysis
 from calibrant.study.errors import InputError, mistake, suggest
@@ -107,7 +109,9 @@ def _add_line(
                 "the column is too large", f"the limit is {limits.VALUES_PER_COLUMN:,} values a trial"
             )
         if not per_participant and scope.is_constant(line):
-            scope.constants[name] = evaluate(line, scope.constants)
+            scope.constants[name] = value = evaluate(line, scope.constants)
+            if value.dtype != object and np.isnan(value).any():
+                raise mistake(f"`{name}` is not a number", "look for 0/0, or the log or root of a negative")
 
 
 def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
@@ -117,6 +121,7 @@ def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
             if name not in columns:
                 raise mistake(f"`{name}` is not a data column", suggest(name, columns))
             scope.single(condition, "the condition", rows=True)
+            scope.condition(condition)
 
 
 def _truth_axes(study: Study, name: str, estimand: Estimand, scope: Scope, mistakes: Mistakes) -> Axes:

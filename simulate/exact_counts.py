@@ -1,7 +1,8 @@
 """Binary and count designs: the probability of every total at every look, carried from look to look."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,19 @@ from calibrant.study.rules import Rule
 
 TAIL = 1e-14  # totals less likely than this are not followed
 MOST_STATES = 60_000  # over all looks; beyond it, nothing is enumerated
-MOST_DESCRIBED = 12_000  # beyond it, only the rules are judged, which costs far less than an estimate
+MOST_DESCRIBED = 12_000  # ways to end; beyond it only the rules are judged, which costs far less
+MOST_TRIALS = 1e6  # in one group
 MOST_VALUES = 6e7  # in the data sets of all the states
 
 type Stage = tuple[int, Sequence[Rule]]
+
+
+class _Endings(NamedTuple):
+    """The totals at which a trial ends at one look, their probabilities, and what the rules read there."""
+
+    totals: Array
+    chances: Array
+    fits: Columns
 
 
 def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
@@ -39,18 +49,23 @@ def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
         or largest >= lattice.MOST_TOTAL
     ):
         return {}
-    truths = fixed_truths(plan, cell) if states.sum() <= MOST_DESCRIBED else {}
-    wanted = [name for name, axes in planned.estimands.items() if axes.labels(name)[0] in truths]
-    tables = []
-    for (at, rules), totals in zip(stages, reach, strict=True):
-        ends = np.array([[start + chances.argmax(), start + len(chances) - 1] for start, chances in totals]).T
-        if (table := exact_table(plan, cell, layout, (at, rules), wanted, ends, line)) is None:
-            return {}
-        tables.append(table)
-    rows, chances = _endings(plan, cell, layout, line, tables)
+    probes = [np.array([[low + x.argmax(), low + len(x) - 1] for low, x in each]).T for each in reach]
+    tables = [exact_table(plan, cell, layout, *each, [], line) for each in zip(stages, probes, strict=True)]
+    if None in tables:
+        return {}
+    endings = list(_endings(plan, cell, layout, line, list(filter(None, tables))))
+    rows, chances = lattice.joined([x.fits for x in endings]), np.concatenate([x.chances for x in endings])
     figures = of_rules(plan, cell, rows, chances, decided)
-    for label in truths if figures else ():
-        figures |= of_estimand(label, truths[label], rows, chances) if f"{label}.estimate" in rows else {}
+    if figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
+        wanted = [name for name, axes in planned.estimands.items() if axes.labels(name)[0] in truths]
+        described = []
+        for (at, _), probe, ending in zip(stages, probes, endings, strict=False):
+            table = exact_table(plan, cell, layout, (at, ()), probe, wanted, line)
+            assert table
+            described.append(table(ending.totals))
+        rows = lattice.joined(described)
+        for label in (label for label in truths if f"{label}.estimate" in rows):
+            figures |= of_estimand(label, truths[label], rows, chances)
     return figures
 
 
@@ -61,7 +76,7 @@ def layout_for(plan: Plan, cell: Cell, rules: Sequence[Rule], *also: Call) -> La
 
 
 def exact_table(
-    plan: Plan, cell: Cell, layout: Layout, stage: Stage, estimands: list[str], probes: Array, *also: Call
+    plan: Plan, cell: Cell, layout: Layout, stage: Stage, probes: Array, estimands: list[str], *also: Call
 ) -> lattice.Table | None:
     """A look's table, without the estimands and decisions that take draws at the first of `probes`.
 
@@ -91,11 +106,11 @@ def exact_table(
 
 def _endings(
     plan: Plan, cell: Cell, layout: Layout, line: Call, tables: list[lattice.Table]
-) -> tuple[Columns, Array]:
-    """The last fit of each way to end, and its probability."""
+) -> Iterator[_Endings]:
+    """Look by look, until no trial is left."""
     looks, constants = cell.planned.looks, plan.trial.scope.constants
     mass, corner = np.ones((1,) * len(layout.first)), np.zeros(len(layout.first), int)
-    rows, chances, before, passed = [], [], 0, 0
+    before, passed = 0, 0
     for position, table in enumerate(tables):
         for axis, (start, gains) in enumerate(
             _totals(layout, line, layout.sizes(table.at) - layout.sizes(before))
@@ -108,20 +123,19 @@ def _endings(
         rules = looks[position].rules if position < len(looks) else ()
         first = stopping(rules, fits, constants)
         ends = (first != len(rules)) | (not rules)
-        rows.append(select(fits | {"fit.stop": passed + first}, ends))
-        chances.append(chance[ends])
+        yield _Endings(where[ends] + corner, chance[ends], select(fits | {"fit.stop": passed + first}, ends))
         mass, low = np.zeros(np.ptp(where, axis=0) + 1), where.min(0)
         mass[*(where - low).T] = chance * ~ends
         corner, before, passed = corner + low, table.at, passed + len(rules)
-    return lattice.joined(rows), np.concatenate(chances)
 
 
 def _is_possible(layout: Layout, line: Call) -> bool:
-    """Whether the model allows every outcome that the line can generate."""
+    """Whether the model allows every outcome that the line can generate, and they can be listed."""
     if line.function in ("poisson", "negative_binomial"):
         return layout.likelihood.distribution.function == "poisson"
     trials = layout.by_group(layout.design.evaluate(line.args[0])) if line.function == "binomial" else 1
-    return line.function in ("bernoulli", "binomial") and bool((trials <= lattice.capacity(layout)).all())
+    fits = (trials <= lattice.capacity(layout)) & (trials * layout.sizes(layout.design.n) <= MOST_TRIALS)
+    return line.function in ("bernoulli", "binomial") and bool(fits.all())
 
 
 def _totals(layout: Layout, line: Call, sizes: Array) -> list[tuple[int, Array]]:

@@ -232,7 +232,7 @@ def signature(
 
 class _Shared(threading.local):
     def __init__(self) -> None:
-        self.kept: LRUCache[Hashable, Any] = LRUCache(64)
+        self.kept: LRUCache[Hashable, Any] = LRUCache(128)
 
 
 _shared = _Shared()

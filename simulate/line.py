@@ -26,16 +26,17 @@ from calibrant.study.rules import SUMMARIES, Rule
 type Direction = tuple[float, ...]  # the coefficients of a linear form, scaled so that the largest is 1
 
 STEPS_PER_SD = 64
+MOST_VALUES = 400_000
 MOST_STEPS = 2**17
 REACH = 8.0  # SDs, beyond which a normal distribution has nothing
 
 
 def is_line(cell: Cell, layout: Layout) -> bool:
+    """Whether the model is normal throughout with no unknown SD, and the design small enough to probe."""
     form = cell.form
     assert form
-    return layout.likelihood.distribution.function == "normal" and not (
-        form.scale or form.choices or form.rates
-    )
+    is_plain = layout.likelihood.distribution.function == "normal" and not (form.scale or form.choices)
+    return is_plain and not form.rates and len(layout.first) * layout.design.n <= MOST_VALUES
 
 
 def solved(cell: Cell, block: Block) -> ConjugatePosterior:

@@ -114,13 +114,17 @@ def _solved(program: Program, form: Form, block: Block, seeds: Seeds) -> Conjuga
     return None if info.failed else posterior
 
 
-def _drawn(program: Program, block: Block, seeds: Seeds) -> Posterior:
+def _drawn(program: Program, block: Block, seeds: Seeds) -> Posterior | None:
+    """None if a vague prior gives draws that the next line cannot take, such as an SD that overflows."""
     values = dict(block.values)
     count = min(DRAWS, MOST_VALUES // sum(prior.size or 1 for prior in program.priors.values()))
     for name, prior in program.priors.items():
         line = prior.distribution
         sized = Call(line.function, line.args, (*line.keywords, ("size", Number(prior.size or 1))))
-        values[name] = draw_line(name, sized, values, Independent(seeds), count, 1)
+        try:
+            values[name] = draw_line(name, sized, values, Independent(seeds), count, 1)
+        except InputError:
+            return None
     return Draws(block, {name: values[name].swapaxes(0, 1) for name in program.priors})
 
 

@@ -22,7 +22,7 @@ from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, spread
 from calibrant.simulate.exact import exact_values
 from calibrant.simulate.execute import work
-from calibrant.simulate.generate import as_observed, block_size, blocks
+from calibrant.simulate.generate import as_observed, block_size, blocks, trial_run
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.lattice import joined
 from calibrant.simulate.layout import with_predicted
@@ -140,6 +140,8 @@ class Trying:
         ]
         changes = {"scenarios": grid, "require": [], "combine": {}, "random_numbers": "common"}
         plans = make_plans(self.study.model_copy(update=changes | settings))[1]
+        for plan in plans:
+            trial_run(plan)  # an exact value does not check that the scenario can be generated
         for place, settled in enumerate(self._prepared):
             own = plans[place].cells.items()
             engines = {name: replace(cell, engine=settled.cells[name].engine) for name, cell in own}

@@ -12,14 +12,15 @@ Generate <- function(condition, fixed_objects) {
 }
 
 Analyse <- function(condition, dat, fixed_objects) {
+  threshold <- 1 - condition$alpha
   stop <- 0
   for (m in looks) {
     k <- dat[m]
-    if (pbeta(limit, a + k, 1 + m - k) > if (m < 164) 0.995 else condition$threshold) {
+    if (pbeta(limit, a + k, 1 + m - k) > if (m < 164) 0.995 else threshold) {
       stop <- 1
     } else if (m < 120) {
       more <- 0:(164 - m)
-      wins <- more[pbeta(limit, a + k + more, 165 - k - more) > condition$threshold]
+      wins <- more[pbeta(limit, a + k + more, 165 - k - more) > threshold]
       chance <- exp(lchoose(164 - m, wins) + lbeta(a + k + wins, 165 - k - wins) - lbeta(a + k, 1 + m - k))
       if (sum(chance) < 0.05) stop <- 2
     }
@@ -41,14 +42,16 @@ Summarise <- function(condition, results, fixed_objects) {
 set.seed(1)
 began <- proc.time()
 if (arguments[1] == "run") {
-  design <- createDesign(efficacy = c(0.3, 0.5, 0.6), threshold = 0.986)
+  design <- createDesign(efficacy = c(0.3, 0.5, 0.6), alpha = 0.014)
   found <- runSimulation(design, replicates, Generate, Analyse, Summarise, verbose = FALSE, save = FALSE)
   answer <- found$success[1]
 } else {
-  # A prediction interval of this width is a Monte Carlo error of 0.001.
-  found <- SimSolve(createDesign(efficacy = 0.3, threshold = NA), interval = c(0.95, 0.999), b = 0.025,
+  # A Monte Carlo error of 0.001 at 0.025 takes 24,375 replicates: about that many to search, and to confirm.
+  found <- SimSolve(createDesign(efficacy = 0.3, alpha = NA), interval = c(0.001, 0.05), b = 0.025,
                     generate = Generate, analyse = Analyse, summarise = Summarise, integer = FALSE,
-                    predCI.tol = 2 * 1.96 * 0.001, maxiter = 10000, verbose = FALSE, save = FALSE)
-  answer <- found$threshold
+                    maxiter = 82, check.interval = FALSE, control = list(tol = 1e-9), verbose = FALSE, save = FALSE)
+  answer <- 1 - found$alpha
+  confirmed <- runSimulation(createDesign(efficacy = 0.3, alpha = found$alpha), 24375, Generate, Analyse, Summarise,
+                             verbose = FALSE, save = FALSE)
 }
 cat(sum((proc.time() - began)[1:2]), answer, "\n")

@@ -20,7 +20,7 @@ def check_chains(
 
     Each of `draws` and `statistics` has shape `(chain, draw)`. NaN fails, and constants are exempt.
     """
-    varying = {name: values for name, values in draws.items() if not values.min() == values.max()}
+    varying = {name: values for name, values in draws.items() if values.min() != values.max()}
     found = {
         "divergences": float(statistics["diverging"].sum()),
         "tree_depth_hits": float(statistics["maxdepth_reached"].sum()),

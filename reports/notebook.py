@@ -24,12 +24,15 @@ class Results(results.Results):
 
         return {chart.key.removesuffix("-figure"): figure(chart) for chart in self._document().every(Chart)}
 
-    def __repr__(self) -> str:
+    def as_text(self) -> str:
+        """The main tables, for a terminal."""
         from calibrant.reports.layout import as_text
 
         document = self._document()
-        tables = [as_text(table, document.labels) for table in _shortened(document)]
-        return "\n\n".join([f"{super().__repr__()}: {document.title}", *tables])
+        return "\n\n".join(as_text(table, document.labels) for table in _shortened(document))
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}: {self.study.title}\n\n{self.as_text()}"
 
     def _repr_html_(self) -> str:
         from calibrant.reports.as_html import block_html

@@ -51,7 +51,7 @@ def resolve(
     size = n if real else scenario.values.get("n", n)
     if not isinstance(size, int | float):
         mistakes.add("the number of participants is missing", "add `n:` under `scenarios`", "scenarios")
-        size = limits.PARTICIPANTS // limits.VECTOR_LENGTH
+        size = limits.PARTICIPANTS // 10  # large, so that no look is reported to lie past it
     resolved = replace(scenario, values=scenario.values | {"n": float(size)})
     scope.constants = resolved.arrays()
     for name, level in resolved.values.items():

@@ -1,27 +1,43 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
+import gc
+import io
 import sys
 import warnings
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
 import calibrant
+from calibrant.commands import terminal
 from calibrant.study.errors import InputError
+
+StudyFile = Annotated[Path, Parameter(help="The study file.")]
+Run = Annotated[Path, Parameter(help="The `--out` folder of a run.")]
+Out = Annotated[Path, Parameter(help="The folder for the results.")]
+Replicates = Annotated[int | None, Parameter(help="Replicates per scenario, in place of the study's.")]
+Workers = Annotated[int | None, Parameter(help="Worker processes; by default one per core.")]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")]
+NoReport = Annotated[bool, Parameter(help="Write no appendix.")]
+NOT_SHOWN = 3
 
 app = App(
     name="calibrant",
     help="Test a statistical analysis on simulated trials before you trust it.",
+    help_epilogue="Exit status: 0 done; 2 bad input; 3 a requirement is not shown to hold; 130 interrupted.",
     version=lambda: str(calibrant.__version__),
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 
 
 def main() -> None:
-    """Exit status: 0 done; 2 bad input; 3 a requirement is not shown to hold; 130 interrupted."""
+    gc.set_threshold(100_000)  # the libraries make a million objects as they load, and none is garbage
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = app(exit_on_error=False)
     except CycloptsError:
@@ -30,55 +46,146 @@ def main() -> None:
         print(error, file=sys.stderr)
         status = 2
     except KeyboardInterrupt:
-        print("Interrupted. Finished work is kept, and the same command carries on.", file=sys.stderr)
+        print("Interrupted. What a run has finished is kept, and the same command carries on.", file=sys.stderr)
         status = 130
+    gc.freeze()  # nor need they be searched for garbage on the way out
     sys.exit(status or 0)
 
 
-@app.command(sort_key=2)
-def run(
-    study: Path,
-    /,
-    *,
-    out: Path = Path("results"),
-    replicates: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    no_report: bool = False,
-) -> int:
-    """Simulate, summarise and write the appendix. Run again, it resumes or extends.
+@app.command(sort_key=1)
+def init(example: Annotated[str | None, Parameter(help="The example's name.")] = None, /) -> None:
+    """Copy an example study here, or list the examples."""
+    from calibrant.commands.init import copy_example, examples
 
-    Parameters
-    ----------
-    study
-        The study file.
-    out
-        The folder for the results.
-    replicates
-        Replicates per scenario, in place of the study's.
-    workers
-        Worker processes; by default one per core.
-    scheduler
-        The address of a Dask scheduler to run on.
-    no_report
-        Write no appendix.
-    """
-    results = calibrant.run(
-        study, out, replicates=replicates, workers=workers, scheduler=scheduler, report=not no_report
-    )
-    print(results.summary.query("subset == 'all' and measure in ('bias', 'rate', 'coverage')").to_string())
-    return 0
+    if example is None:
+        terminal.listing(examples())
+        print("\nCopy one with `calibrant init NAME`.")
+    else:
+        study, *_ = written = copy_example(example, Path())
+        print(f"Wrote {' and '.join(map(str, written))}. Next: calibrant run {study} --out results")
+
+
+@app.command(sort_key=2)
+def check(study: StudyFile, /, *, workers: Workers = None) -> None:
+    """Validate a study, run its pre-flight checks and estimate its run time."""
+    terminal.checked(calibrant.check(study, workers=workers))
 
 
 @app.command(sort_key=3)
-def report(folder: Path, /, *, format: Literal["html", "pdf", "docx", "parts"] = "html") -> None:
-    """Write the appendix from stored results.
+def run(
+    study: StudyFile,
+    /,
+    *,
+    out: Out = Path("results"),
+    replicates: Replicates = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    no_report: NoReport = False,
+) -> int:
+    """Simulate, summarise and write the appendix. Run again, it resumes or extends."""
+    results = calibrant.run(
+        study, out, replicates=replicates, workers=workers, scheduler=scheduler, report=not no_report
+    )
+    terminal.finished(results)
+    return 0 if results.holds else NOT_SHOWN
 
-    Parameters
-    ----------
-    folder
-        The results of a run.
-    format
-        `parts` writes each table as CSV and LaTeX, and each figure as SVG.
-    """
+
+@app.command(sort_key=4)
+def report(
+    folder: Run,
+    /,
+    *,
+    format: Annotated[
+        Literal["html", "pdf", "docx", "parts"],
+        Parameter(help="`parts` gives each table as CSV and LaTeX, and each figure as SVG."),
+    ] = "html",
+) -> None:
+    """Write the appendix from stored results."""
     print(f"Wrote {calibrant.report(folder, format)}")
+
+
+@app.command(sort_key=5)
+def replay(
+    folder: Run,
+    /,
+    *,
+    scenario: Annotated[str, Parameter(help="Its label, or its number from 1.")],
+    replicate: Annotated[int, Parameter(help="Its number from 0, as in convergence.csv.")],
+    analysis: Annotated[str | None, Parameter(help="Only this analysis.")] = None,
+    study: Annotated[Path | None, Parameter(help="The study file, if it names Python or data files.")] = None,
+    out: Annotated[Path | None, Parameter(help="The folder for the files; by default inside the run's.")] = None,
+) -> None:
+    """Write one simulated trial's data, fit and ArviZ plots."""
+    print(calibrant.replay(folder, scenario, replicate, analysis=analysis, study=study, out=out))
+
+
+@app.command(sort_key=6)
+def fit(
+    study: StudyFile,
+    data: Annotated[Path, Parameter(help="CSV, TSV, xlsx, Parquet, Stata or SAS transport.")],
+    /,
+    *,
+    out: Out = Path("results"),
+    scenario: Annotated[str | None, Parameter(help="Whose values to use, if an analysis reads any.")] = None,
+) -> None:
+    """Apply the planned analyses and weighting to one real data set."""
+    terminal.fitted(calibrant.fit(study, data, out, scenario=scenario))
+    print(f"\nWrote {out / 'fit.csv'}")
+
+
+@app.command(sort_key=7)
+def summarize(
+    file: Annotated[Path, Parameter(help="One row per estimate.")],
+    /,
+    *,
+    estimate: Annotated[str, Parameter(help="The column of estimates.")],
+    truth: Annotated[str, Parameter(help="A number, or a column.", allow_leading_hyphen=True)],
+    out: Out = Path("results"),
+    se: Annotated[str | None, Parameter(help="The column of standard errors.")] = None,
+    low: Annotated[str | None, Parameter(help="The column of the intervals' lower ends.")] = None,
+    high: Annotated[str | None, Parameter(help="The column of their upper ends.")] = None,
+    analysis: Annotated[str | None, Parameter(help="The column that names the method.")] = None,
+    by: Annotated[list[str] | None, Parameter(help="A column that defines the scenario; repeat it.")] = None,
+    replicate: Annotated[str | None, Parameter(help="The column that identifies the data set.")] = None,
+    cluster: Annotated[str | None, Parameter(help="A column that marks dependent replicates.")] = None,
+    level: Annotated[float, Parameter(help="Of intervals made from standard errors.")] = 0.95,
+    study: Annotated[Path | None, Parameter(help="A study file with text, `combine` or `require`.")] = None,
+    no_report: NoReport = False,
+) -> int:
+    """Summarise estimates that were simulated elsewhere."""
+    results = calibrant.summarize(
+        file, out, estimate=estimate, truth=truth, se=se, low=low, high=high, analysis=analysis, by=by or (),
+        replicate=replicate, cluster=cluster, level=level, study=study, report=not no_report,
+    )  # fmt: skip
+    terminal.finished(results)
+    return 0 if results.holds else NOT_SHOWN
+
+
+@app.command(sort_key=8)
+def solve(
+    study: StudyFile,
+    /,
+    *,
+    name: Annotated[str, Parameter(name="--for", help="A scenario value: a threshold, or `n`.")],
+    between: Annotated[tuple[float, float], Parameter(help="The range to search.")],
+    out: Out = Path("results"),
+    replicates: Replicates = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> int:
+    """Find the threshold or sample size at which `require` is just met."""
+    found = calibrant.solve(study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler)
+    terminal.solved(found)
+    print(f"Wrote {out / 'solution.csv'}")
+    return NOT_SHOWN if found["confirmation"].iloc[0] == "fails" else 0
+
+
+@app.command(sort_key=9)
+def sbc(
+    study: StudyFile, /, *, out: Out = Path("results"), replicates: Replicates = None, workers: Workers = None
+) -> int:
+    """Check each model's computation by simulation-based calibration under its own prior."""
+    found = calibrant.sbc(study, out, replicates=replicates, workers=workers)
+    terminal.table(found)
+    print(f"\nWrote the table and the plots to {out}")
+    return 0

@@ -1,0 +1,93 @@
+"""What the command line prints when a command ends."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from calibrant.reports.notebook import Results
+
+
+def listing(entries: Mapping[str, str]) -> None:
+    _print(None, [list(entry) for entry in entries.items()])
+
+
+def table(frame: "pd.DataFrame") -> None:
+    """A DataFrame, without its empty columns."""
+    from calibrant.reports.numbers import plain
+
+    frame = frame.loc[:, frame.replace("", None).notna().any()]
+    rows = [[plain(x) if isinstance(x, float) else str(x) for x in row] for row in frame.itertuples(index=False)]
+    _print([str(name) for name in frame], rows, [kind.kind in "fi" for kind in frame.dtypes])
+
+
+def checked(frame: "pd.DataFrame") -> None:
+    from calibrant.reports.numbers import count
+
+    scenarios = frame["scenario"].nunique()
+    print(f"The study is valid: {count(scenarios, 'scenario')}, {count(frame['replicates'].sum(), 'fit')}.")
+    for name, rows in frame.groupby("analysis", sort=False):
+        lines = {"reads": rows["columns"].iloc[0] or "no column"}
+        for label, said in (("engine", rows["engine"] + ": " + rows["why"]), ("note", rows["notes"])):
+            groups = [group for text, group in said.groupby(said, sort=False) if text]
+            where = [f" (in {_some(rows['scenario'][group.index])})" * (len(group) < scenarios) for group in groups]
+            if found := [group.iloc[0] + its for group, its in zip(groups, where, strict=True)]:
+                lines[label] = "\n".join([*found[:6], *[f"and {len(found) - 6} more"] * (len(found) > 6)])
+        print(f"\n{name}")
+        listing({f"  {label}": text for label, text in lines.items()})
+    print(f"\nExpected run time: {_duration(frame['seconds'].sum())} on one core, after these checks.")
+
+
+def finished(results: "Results") -> None:
+    print(results.as_text(), end="\n\n")
+    if len(results.convergence):
+        print(f"Each fit that failed, did not converge or was retried is in {results.folder / 'convergence.csv'}")
+    appendix = results.folder / "appendix.html"
+    print(f"Wrote {results.folder / 'summary.csv'}" + f" and {appendix}" * appendix.exists())
+
+
+def fitted(frame: "pd.DataFrame") -> None:
+    estimands = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
+    wide = frame[estimands].pivot_table("value", ["analysis", "quantity"], "measure", sort=False)
+    for part in (wide.reset_index(), frame[~estimands & ~frame["quantity"].str.contains(r"^(?:mean_|ks|sd|var).*\[")]):
+        if len(part):
+            print()
+            table(part)
+
+
+def solved(frame: "pd.DataFrame") -> None:
+    row = frame.iloc[0]
+    print(f"{row['name']} = {row['value']:.6g} (interval {row['low']:.6g} to {row['high']:.6g}; {row['method']})")
+    print(f"On fresh replicates the requirements' verdict is: {row['confirmation']}")
+    if row["note"]:
+        print(f"Note: {row['note']}")
+
+
+def _some(labels: Any) -> str:
+    return str(labels.iloc[0]) + f" and {len(labels) - 1} more" * (len(labels) > 1)
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 2 * length:
+            return f"about {seconds / length:.0f} {unit}"
+    return "a second or two"
+
+
+def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] | None = None) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, show_header=header is not None)
+    for position in range(len(rows[0]) if rows else 0):
+        right = bool(numeric and numeric[position])
+        grid.add_column(Text(header[position] if header else ""), justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 160
+    with console.capture() as captured:
+        console.print(grid)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -66,14 +66,19 @@ class Layout:
         The sizes are -1 in a trial that has an analysed participant who belongs to no group.
         """
         outcome, analysed = block.values[self.outcome][..., 0], block.mask[..., 0]
-        outcome = outcome if analysed.all() else np.where(analysed, outcome, 0.0)
+        outcome = outcome if (everyone := analysed.all()) else np.where(analysed, outcome, 0.0)
         sizes, totals = np.empty((2, len(ats), len(block), len(self.first)))
         for group, first in enumerate(self.first):
-            alike = [(block.values[x] == self.design.values[x][0, first]).all(-1) for x in self.columns]
-            inside = reduce(np.logical_and, alike, analysed).astype(float)
+            alike = [
+                block.values[name][..., element] == level
+                for name in self.columns
+                for element, level in enumerate(self.design.values[name][0, first])
+            ]
+            inside = reduce(np.logical_and, alike if alike and everyone else [*alike, analysed])
             for look, (start, stop) in enumerate(pairwise([0, *ats])):
-                sizes[look, :, group] = inside[:, start:stop] @ np.ones(stop - start)
-                totals[look, :, group] = np.vecdot(inside[:, start:stop], outcome[:, start:stop])
+                part = inside[:, start:stop].astype(float)  # a look at a time stays in the cache
+                sizes[look, :, group] = part @ np.ones(stop - start)
+                totals[look, :, group] = np.vecdot(part, outcome[:, start:stop])
         complete = sizes.sum((0, 2)) == analysed.sum(-1)
         return np.where(complete[:, None], sizes.cumsum(0), -1), totals.cumsum(0)
 

@@ -14,9 +14,20 @@ from calibrant.study.expression import Call, Node
 from calibrant.study.functions import Array
 
 
-def draw_line(name: str, line: Node, values: Mapping[str, Array], noise: Noise, count: int, n: int) -> Array:
-    """A line's value for `count` trials of `n` participants; `n` is 1 for a parameter."""
-    mask = np.ones((1, n, 1), bool)
+def draw_line(
+    name: str,
+    line: Node,
+    values: Mapping[str, Array],
+    noise: Noise,
+    count: int,
+    n: int,
+    mask: Array | None = None,
+) -> Array:
+    """A line's value for `count` trials of `n` participants; `n` is 1 for a parameter.
+
+    Summaries such as `mean` run over those whom `mask` marks: by default, all.
+    """
+    mask = np.ones((1, n, 1), bool) if mask is None else mask
     occurrence = itertools.count()
 
     def value(node: Node) -> Array:

@@ -1,0 +1,133 @@
+"""Simulation-based calibration: where each true value falls in its posterior, in trials from the prior."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.recognise import recognise
+from calibrant.simulate.analyse import fit_once
+from calibrant.simulate.audit import audit
+from calibrant.simulate.columns import Columns
+from calibrant.simulate.generate import as_observed, blocks, first_replicates
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.prior_trials import PriorTrials
+from calibrant.simulate.truth import ancestors
+from calibrant.study.errors import InputError, mistake
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Name, Number, names
+from calibrant.study.functions import Array
+from calibrant.study.rules import Rule, Term
+from calibrant.study.shapes import Axes
+
+THINNED = 99  # a sampled posterior is ranked as this many independent draws would rank it
+TRIED = 4  # trials drawn to see whether a model can generate data
+
+
+def distinct(plans: Sequence[Plan]) -> Iterator[tuple[Plan, str]]:
+    """Each Bayesian analysis, in the first of any scenarios that differ only in their outcomes."""
+    seen = set()
+    for plan in plans:
+        for name, cell in plan.cells.items():
+            if cell.kind in ("model", "pymc") and (key := (name, repr(_design(plan, cell)))) not in seen:
+                seen.add(key)
+                yield plan, name
+
+
+def settle(plan: Plan, name: str) -> Cell | str:
+    """The cell with the engine that a run would give it, or the reason why it cannot be tested."""
+    cell = plan.cells[name]
+    first = _analysed(plan, cell, first_replicates(plan, TRIED))
+    try:
+        _redrawn(plan, cell, first)
+    except InputError as error:
+        return error.problems[0].cause
+    return audit(plan, name)[0] if cell.engine == "importance" else cell
+
+
+def quantities(cell: Cell) -> dict[str, Axes]:
+    """The parameters, and the estimands that depend on any."""
+    planned, program = cell.planned, cell.planned.program
+    assert program
+    estimands = {
+        x: its for x, its in planned.estimands.items() if program.parameters_in(planned.expression(x))
+    }
+    return {name: Axes(size=prior.size) for name, prior in program.priors.items()} | estimands
+
+
+def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns:
+    """For these replicates, how each fit went, and each quantity's `.truth`, `.probability` and `.rank`."""
+    parts = [_ranked(plan, plan.cells[name], block) for block in blocks(plan, start, stop)]
+    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+
+def _ranked(plan: Plan, cell: Cell, trials: Block) -> Columns:
+    cell, block = _redrawn(plan, cell, _analysed(plan, cell, trials))
+    terms = {
+        f"{name} {sign}": Term(Call("P", (Call(sign, (Name(name), Name(f"true {name}"))),)), axes)
+        for name, axes in quantities(cell).items()
+        for sign in ("<", "<=")
+    }
+    fits = fit_once(plan, cell, block, [Rule("ranks", Number(1), terms, Axes())])
+    blank, seeds = np.full(len(block), np.nan), plan.fit_seeds(cell).child("ranks")
+    columns = {"replicate": block.replicates, **{x: fits[x] for x in ("failed", "converged", "reason")}}
+    for name, axes in quantities(cell).items():
+        below, up_to = terms[f"{name} <"].columns, terms[f"{name} <="].columns
+        for i, label in enumerate(axes.labels(name)):
+            chances = (fits.get(x, blank) for x in (below[i], up_to[i], f"{below[i]}.error"))
+            generators = (seeds.generator(label, replicate) for replicate in block.replicates)
+            columns[f"{label}.truth"] = block.per_replicate(Name(f"true {name}"))[:, i]
+            columns[f"{label}.probability"] = fits.get(below[i], blank)
+            columns[f"{label}.rank"] = np.array([*map(_rank, generators, *chances)])
+    return columns
+
+
+def _rank(rng: np.random.Generator, below: float, up_to: float, error: float) -> float:
+    """Uniform under a right posterior, even with ties, and with a truth that lies beyond every draw."""
+    chance = np.clip(below + rng.random() * (up_to - below), 0, 1)
+    if np.isnan(chance) or not error:
+        return float(chance)
+    return float(rng.binomial(THINNED, chance) + rng.random()) / (THINNED + 1)
+
+
+def _analysed(plan: Plan, cell: Cell, trials: Block) -> Block:
+    return as_observed(plan, trials).where(cell.planned.spec.rows)
+
+
+def _redrawn(plan: Plan, cell: Cell, trials: Block) -> tuple[Cell, Block]:
+    """Trials from the prior, which hold `true NAME` for each quantity, and the cell that fits them."""
+    if not cell.planned.program:
+        raise mistake("a `pymc:` model does not say which columns are its outcomes, so none can be drawn")
+    source, seeds = PriorTrials(cell.planned.program, trials), plan.fit_seeds(cell).child("prior")
+    made: list[dict[str, Array]] = []
+    for position, replicate in enumerate(trials.replicates):
+        one, parameters = source.draw(trials.take([position]), seeds.child(replicate))
+        true = {
+            f"true {name}": evaluate(cell.planned.expression(name), {**one.values, **parameters}, one.mask)
+            for name in quantities(cell)
+        }
+        drawn = names(*(x for line in source.program.likelihoods for x in (line.observed, line.event)))
+        made.append(true | {name: one.values[name] for name in drawn})
+    values = {name: np.concatenate([each[name] for each in made]) for name in made[0]}
+    spec = cell.planned.spec.model_copy(update={"rows": None})  # the mask is that of the study's trial
+    cell = replace(cell, planned=replace(cell.planned, program=source.program, spec=spec))
+    if cell.form:
+        form = recognise(source.program)
+        assert not isinstance(form, str)
+        cell = replace(cell, form=form)
+    return cell, replace(trials, values={**trials.values, **values}, columns=one.columns)
+
+
+def _design(plan: Plan, cell: Cell) -> list[object]:
+    """The scenario's values that bear on the priors, the covariates, the censoring or who is analysed."""
+    if not (program := cell.planned.program):
+        return []
+    nodes = [*(prior.distribution for prior in program.priors.values()), cell.planned.spec.rows]
+    nodes += [cell.planned.expression(name) for name in cell.planned.estimands]
+    for line in program.likelihoods:
+        nodes += [line.distribution, line.weight, line.event, line.event and line.observed]
+    read = names(*nodes) - program.priors.keys()
+    read = ancestors(plan, read | names(*(plan.study.missing.get(name) for name in read)) | {"n"})
+    values = plan.trial.scenario.values
+    return [(name, values[name]) for name in sorted(values) if name in read or plan.supplied.generator]

@@ -1,0 +1,173 @@
+"""`calibrant sbc`: simulation-based calibration of each model under its own prior."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from calibrant.commands.progress import Progress, show_progress
+from calibrant.diagnostics.manifest import FORMAT_VERSION, Record
+from calibrant.diagnostics.results import write_csv
+from calibrant.simulate.folder import claim, write_whole, writing
+from calibrant.simulate.plan import Plan
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.pool import Job, Pool, open_pool
+from calibrant.simulate.preflight import LOCAL_SECONDS
+from calibrant.simulate.ranks import distinct, ranks, settle
+from calibrant.simulate.record import LIBRARIES
+from calibrant.study.errors import InputError, Problem, mistake
+from calibrant.study.load import StudyLike
+from calibrant.study.schema import Study
+
+type Place = tuple[str, str]  # a scenario and an analysis
+
+REPLICATES, FEWEST, MOST = 500, 20, 100_000
+ALPHA = 0.01  # the chance that any quantity of a right study fails
+MOST_FAILED = 0.1
+PER_JOB = {"conjugate": 500, "importance": 50, "nuts": 10}
+COUNTS = ["used", "attempted", "failed", "not_converged"]
+COLUMNS = ["scenario", "analysis", "engine", "quantity", "p_value", "adjusted_p", "verdict", *COUNTS, "note"]
+FILES = ("sbc.csv", "sbc-ranks.csv", "sbc-*.png")
+
+
+def sbc(
+    study: StudyLike,
+    out: str | PathLike[str] | None = None,
+    *,
+    replicates: int | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Test whether each model's posterior is computed rightly, and return the table of `sbc.csv`.
+
+    A `verdict` is `passes`, `fails`, `inconclusive` or `not tested`. The folder `out` also gets each
+    replicate's ranks and ArviZ's plots of them. `replicates` is 500 by default, whatever the study's own.
+    """
+    count = REPLICATES if replicates is None else replicates
+    if not FEWEST <= count <= MOST:
+        raise mistake(f"there cannot be {count:,} replicates", f"give from {FEWEST} to {MOST:,}")
+    study, plans = make_plans(study)
+    with study.source.locating(), ExitStack() as stack:
+        if out is not None:
+            stack.enter_context(claim(Path(out), ["sbc.json"], FILES))
+        with show_progress(progress) as shown, open_pool(workers) as pool:
+            shown.stage("Choosing engines")
+            settled = _settle(plans, pool)
+            shown.stage("Simulating from the priors")
+            fits = _simulate({at: x for at, x in settled.items() if isinstance(x, Plan)}, count, pool, shown)
+        table = _table(settled, fits)
+        if out is not None:
+            _write(Path(out), study, table, fits)
+    return table
+
+
+def _settle(plans: list[Plan], pool: Pool) -> dict[Place, Plan | str]:
+    """For each test, the plan with its engine settled, or the reason why it cannot be made."""
+    tests = list(distinct(plans))
+    if not tests:
+        raise mistake("the study has no Bayesian analysis to calibrate", "add one with `model:`")
+    if all(plan.cells[name].engine == "conjugate" for plan, name in tests):
+        pool.prefer_local(LOCAL_SECONDS)
+    settled: dict[Place, Plan | str] = {(plan.label, name): "" for plan, name in tests}
+    for (_, plan, (name,)), cell in pool.run((settle, plan, (name,)) for plan, name in tests):
+        settled[plan.label, name] = cell if isinstance(cell, str) else replace(plan, cells={name: cell})
+    if all(isinstance(each, str) for each in settled.values()):
+        hint = "see docs/replay-and-sbc.md for the models that can be simulated"
+        raise InputError(*(Problem(str(why), hint, ("analyses", name)) for (_, name), why in settled.items()))
+    return settled
+
+
+def _simulate(plans: dict[Place, Plan], count: int, pool: Pool, shown: Progress) -> dict[Place, pd.DataFrame]:
+    def jobs() -> Iterator[Job]:
+        for (_, name), plan in plans.items():
+            step = PER_JOB[plan.cells[name].engine]
+            yield from ((ranks, plan, (name, x, min(x + step, count))) for x in range(0, count, step))
+
+    parts: dict[Place, list[pd.DataFrame]] = {place: [] for place in plans}
+    done = 0
+    for (_, plan, (name, start, stop)), columns in pool.run(jobs()):
+        parts[plan.label, name].append(pd.DataFrame(columns))
+        shown.advance(done := done + stop - start, count * len(plans))
+    return {place: pd.concat(each).sort_values("replicate") for place, each in parts.items()}
+
+
+def _table(settled: dict[Place, Plan | str], fits: dict[Place, pd.DataFrame]) -> pd.DataFrame:
+    records = []
+    for (scenario, name), plan in settled.items():
+        place = {"scenario": scenario, "analysis": name}
+        if isinstance(plan, str):
+            records.append(place | dict.fromkeys(COUNTS, 0) | {"engine": "", "quantity": "", "note": plan})
+        else:
+            records += [place | {"engine": plan.cells[name].engine} | x for x in _tests(fits[scenario, name])]
+    table = pd.DataFrame(records, columns=COLUMNS)
+    table["adjusted_p"] = (table["p_value"] * table["p_value"].count()).clip(upper=1)
+    table["verdict"] = np.select(
+        [
+            table["attempted"] == 0,
+            table["used"] < (1 - MOST_FAILED) * table["attempted"],
+            table["adjusted_p"] < ALPHA,
+        ],
+        ["not tested", "inconclusive", "fails"],
+        "passes",
+    )
+    return table
+
+
+def _tests(fits: pd.DataFrame) -> Iterator[Record]:
+    """ArviZ's test of each quantity. A fit that did not converge stays in, as it does in a run's figures."""
+    from arviz_stats.base import array_stats
+
+    failed, troubled = fits["failed"] == 1, fits["converged"] != 1
+    causes = fits["reason"][troubled].str.partition(":")[0].value_counts() if troubled.any() else {}
+    for label, values in _ranks(fits).items():
+        known = values.dropna().to_numpy()
+        yield {
+            "quantity": label,
+            "p_value": float(array_stats.uniformity_test(known)[0]) if len(known) else np.nan,
+            "used": len(known),
+            "attempted": len(fits),
+            "failed": failed.sum(),
+            "not_converged": (troubled & ~failed).sum(),
+            "note": "; ".join(f"{cause} ({number})" for cause, number in causes.items()),
+        }
+
+
+def _ranks(fits: pd.DataFrame) -> pd.DataFrame:
+    return fits.filter(regex=r"\.rank$").rename(columns=lambda name: name.removesuffix(".rank"))
+
+
+def _write(folder: Path, study: Study, table: pd.DataFrame, fits: dict[Place, pd.DataFrame]) -> None:
+    from calibrant.reports.chains import MOST_PANELS, rank_plot
+
+    versions = {name: version(name) for name in LIBRARIES}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "study": study.as_data(),
+        "alpha": ALPHA,
+        "versions": versions,
+    }
+    with writing(folder):
+        write_whole(folder / "sbc.json", lambda path: path.write_text(json.dumps(record, indent=1), "utf-8"))
+        for path in [path for pattern in FILES for path in folder.glob(pattern)]:
+            path.unlink()
+        write_csv(table, folder / "sbc.csv")
+        every = pd.concat(fits, names=["scenario", "analysis", None]).reset_index(["scenario", "analysis"])
+        write_csv(every, folder / "sbc-ranks.csv")
+        for number, ((scenario, name), each) in enumerate(fits.items(), 1):
+            own = table[(table["scenario"] == scenario) & (table["analysis"] == name)]
+            worst = own.dropna(subset="p_value").nsmallest(MOST_PANELS, "p_value").sort_index()
+            if len(shown := _ranks(each)[worst["quantity"]].dropna()) > 1 and len(worst):
+                some = f" (the {len(worst)} smallest p of {len(own)})" * (len(worst) < len(own))
+                picture = rank_plot(
+                    {str(label): x.to_numpy() for label, x in shown.items()},
+                    ALPHA / table["p_value"].count(),
+                    f"{name}; {scenario}{some}",
+                )
+                (folder / f"sbc-{number}-{re.sub(r'\W+', '-', name)[:60]}.png").write_bytes(picture)

@@ -121,7 +121,8 @@ def with_rules(
         return made
 
     earlier = dict(stopping)
-    decisions = section(study.decisions | planned.spec.decisions, "decisions", earlier)
+    stated = study.decisions | planned.spec.decisions
+    decisions = section(stated, "decisions", earlier)
     subsets = section(study.subsets, "subsets", earlier)
 
     looks: list[Interim] = []
@@ -135,7 +136,7 @@ def with_rules(
                     hint = "every analysis follows the looks; use estimate(), se(), low() or high()"
                     raise mistake(f"analysis `{planned.name}` cannot follow this rule: {reason}", hint)
                 was_broken = rules.broken & {name}  # the final decision of the same name
-                made.append(checked(name, node, with_predictive(rules, decisions), earlier, True))
+                made.append(checked(name, node, with_predictive(rules, decisions, stated), earlier, True))
                 rules.broken |= was_broken
         with mistakes.at("looks", position, "at"):
             if not look.rules:

@@ -3,7 +3,7 @@
 A rule's terms are stored with each fit, so a changed threshold needs no new fits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from calibrant.study.errors import InputError, mistake, suggest
@@ -90,15 +90,18 @@ def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes])
     return scope
 
 
-def with_predictive(scope: Scope, decisions: Mapping[str, Rule]) -> Scope:
-    """A copy of `scope` in which a look may ask for the predictive probability of a final decision."""
+def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collection[str]) -> Scope:
+    """A copy of `scope` in which a look may ask for the predictive probability of a final decision.
+
+    `decisions` are those of the `stated` ones that have no mistake.
+    """
 
     def predictive(call: Call) -> Axes:
-        if (name := text(_only_argument(call))) in scope.broken:
+        if (name := text(_only_argument(call))) in decisions:
+            return decisions[name].axes
+        if name in scope.broken and name in stated:
             raise InputError
-        if name not in decisions:
-            raise mistake(f"`{name}` is not one of the `decisions`", suggest(name, decisions))
-        return decisions[name].axes
+        raise mistake(f"`{name}` is not one of the `decisions`", suggest(name, decisions))
 
     return replace(scope.copy(), special=scope.special | {"predictive": predictive})
 

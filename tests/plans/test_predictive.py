@@ -179,7 +179,6 @@ def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
         assert made.rows(300)[wins].mean() > 0.9
 
 
-@pytest.mark.xfail(strict=True, reason="`with_predictive` takes the rule being checked for a broken decision")
 def test_a_stop_may_predict_the_decision_of_its_own_name(design):
     plan = design("one arm", looks=[{"at": 20, "success": "predictive(success) > 0.99"}]).plan
     assert [rule.name for rule in plan.cells["main"].planned.looks[0].rules] == ["success"]

@@ -21,6 +21,7 @@ def allocate(
         return _shuffled(noise, key, count, -(-n // size), arms).reshape(count, -1, 1)[:, :n]
 
     # Sorted by stratum, each participant has a place in a block; blocks are numbered as they open.
+    strata = strata.astype(str) if strata.dtype == object else strata  # a blank is a stratum of its own
     strata = np.broadcast_to(strata, (count, n, strata.shape[-1]))
     codes = np.stack([np.unique(each, return_inverse=True)[1] for each in np.moveaxis(strata, -1, 0)])
     order = np.lexsort(codes, axis=-1)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -51,11 +52,7 @@ def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, sh
     if size := call.keyword("size"):
         shape = (*shape[:2], round(value(size).item()))
     if call.function == "mixture":
-        parts = [_draw(part, value, noise, f"{key}.{i}", shape) for i, part in enumerate(components(call))]
-        shape = (*shape[:2], max(part.shape[-1] for part in parts))
-        DISTRIBUTIONS["categorical"].check("mixture", weights := value(call.args[0]))
-        chosen = noise.draw(key, shape, DISTRIBUTIONS["categorical"], [weights])
-        return np.select([chosen == i for i in range(len(parts))], parts)
+        return _mixed(call, value, noise, key, shape)
 
     distribution = DISTRIBUTIONS[call.function]
     parameters = [value(arg) for arg in call.args]
@@ -70,6 +67,20 @@ def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, sh
     return noise.draw(key, shape, distribution, parameters)
 
 
+def _mixed(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, shape: Shape) -> Array:
+    """If any component is a vector, the others are drawn for each of its elements too."""
+    listed = {f"{key}.{i}": part for i, part in enumerate(components(call))}
+    parts = [_draw(part, value, noise, its, shape) for its, part in listed.items()]
+    shape = (*shape[:2], max(part.shape[-1] for part in parts))
+    parts = [
+        drawn if drawn.shape[-1] == shape[-1] else _draw(part, value, noise, its, shape)
+        for drawn, (its, part) in zip(parts, listed.items(), strict=True)
+    ]
+    DISTRIBUTIONS["categorical"].check("mixture", weights := value(call.args[0]))
+    chosen = noise.draw(key, shape, DISTRIBUTIONS["categorical"], [weights])
+    return np.select([chosen == i for i in range(len(parts))], parts)
+
+
 def _truncated(
     distribution: Distribution, parameters: list[Array], lower: Array | None, upper: Array | None, u: Array
 ) -> Array:
@@ -79,7 +90,27 @@ def _truncated(
     below = np.ceil(low) - 1 if distribution.support.discrete else low
     upper_tail = frozen.cdf(below) > 0.5
     start, end = (np.where(upper_tail, frozen.sf(at), frozen.cdf(at)) for at in (below, high))
-    if not np.all((start != end) & (low <= high)):
-        raise mistake("nothing lies between `lower` and `upper`", "widen the limits")
     level = start + u * (end - start)
-    return np.asarray(np.where(upper_tail, frozen.isf(level), frozen.ppf(level)))
+    drawn = frozen.ppf(level)
+    if upper_tail.any():
+        above = (
+            _count_above(frozen, np.where(upper_tail, level, 1), below)
+            if distribution.support.discrete
+            else frozen.isf(level)
+        )
+        drawn = np.where(upper_tail, above, drawn)
+    if (is_point := np.isnan(start)).any():  # as with an SD of 0, which SciPy does not take
+        drawn = np.where(is_point, distribution.quantile(u, *parameters), drawn)
+    if not np.all(np.where(is_point, (low <= drawn) & (drawn <= high), (start != end) & (low <= high))):
+        raise mistake("nothing lies between `lower` and `upper`", "widen the limits")
+    return np.asarray(drawn)
+
+
+def _count_above(frozen: Any, level: Array, below: Array | float) -> Array:
+    """The first count whose survival is at most `level`. SciPy's own search works with 1 - level."""
+    count, step = np.broadcast_to(np.maximum(below, -1), level.shape), 1.0
+    while (frozen.sf(count + step) > level).any():
+        step *= 2
+    while (step := step / 2) >= 1:
+        count = np.where(frozen.sf(count + step) > level, count + step, count)
+    return np.asarray(count + 1)

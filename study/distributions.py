@@ -28,6 +28,8 @@ NON_NEGATIVE = Domain("0 or more", lambda x: (x >= 0) & (x < np.inf))
 UNIT = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1), discrete=True)
 COUNT = Domain("a whole number, 0 or more", lambda x: (x >= 0) & (x % 1 == 0), discrete=True)
+TRIALS = Domain("a whole number from 0 to 1e15", lambda x: COUNT.holds(x) & (x <= 1e15))
+MEAN_COUNT = Domain("from 0 to 1e15", lambda x: (x >= 0) & (x <= 1e15))
 SIMPLEX = Domain(
     "probabilities that sum to 1",
     lambda p: (p >= 0) & (abs(p.sum(-1, keepdims=True) - 1) < 1e-6),
@@ -43,6 +45,7 @@ class Distribution:
     `scipy(stats)` gives a frozen distribution and `pymc(pm)` a class with its arguments. A distribution
     on a few categories has `probabilities()` in place of `scipy`. `draw(rng, shape)` and `ppf(u)` are
     optional: they are faster ways to what `scipy` gives. `requires()` is a condition across parameters.
+    `log_survival(pt, x)` is log P(X > x) in PyTensor, where PyMC's own loses the upper tail to rounding.
     """
 
     label: str
@@ -55,6 +58,7 @@ class Distribution:
     draw: Callable[..., Array] | None = None
     ppf: Callable[..., Array] | None = None
     requires: Callable[..., Array] | None = None
+    log_survival: Callable[..., Any] | None = None
 
     def frozen(self, *parameters: Array) -> Any:
         assert self.scipy
@@ -85,6 +89,16 @@ def _special() -> Any:
     return import_module("scipy.special")
 
 
+def _t_log_survival(pt: Any, x: Any, df: Any, mean: Any, scale: Any) -> Any:
+    t = (x - mean) / scale
+    return pt.log(pt.betainc(df / 2, df / 2, pt.sigmoid(-2 * pt.arcsinh(t / pt.sqrt(df)))))
+
+
+def _half_normal_log_survival(pt: Any, x: Any, sd: Any) -> Any:
+    z = x / sd / np.sqrt(2)
+    return pt.log(pt.erfcx(z)) - z**2
+
+
 def _ordered_probabilities(eta: Array, cutpoints: Array) -> Array:
     return np.diff(expit(cutpoints - eta), prepend=0.0, append=1.0)
 
@@ -107,6 +121,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, df, mean, scale: (pm.StudentT, {"nu": df, "mu": mean, "sigma": scale}),
         lambda stats, df, mean, scale: stats.t(df, mean, scale),
         draw=lambda rng, shape, df, mean, scale: rng.standard_t(df, shape) * scale + mean,
+        log_survival=_t_log_survival,
     ),
     "half_normal": Distribution(
         "Half-normal",
@@ -115,6 +130,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, sd: (pm.HalfNormal, {"sigma": sd}),
         lambda stats, sd: stats.halfnorm(0, sd),
         draw=lambda rng, shape, sd: abs(rng.standard_normal(shape)) * sd,
+        log_survival=_half_normal_log_survival,
     ),
     "half_cauchy": Distribution(
         "Half-Cauchy",
@@ -122,6 +138,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         NON_NEGATIVE,
         lambda pm, scale: (pm.HalfCauchy, {"beta": scale}),
         lambda stats, scale: stats.halfcauchy(0, scale),
+        log_survival=lambda pt, x, scale: pt.log(pt.arctan2(scale, x) * 2 / np.pi),
     ),
     "lognormal": Distribution(
         "Lognormal",
@@ -150,6 +167,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, a, b: (pm.Beta, {"alpha": a, "beta": b}),
         lambda stats, a, b: stats.beta(a, b),
         draw=lambda rng, shape, a, b: rng.beta(a, b, shape),
+        log_survival=lambda pt, x, a, b: pt.log(pt.betainc(b, a, pt.maximum(1 - x, 0))),
     ),
     "gamma": Distribution(
         "Gamma",
@@ -158,6 +176,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, k, rate: (pm.Gamma, {"alpha": k, "beta": rate}),
         lambda stats, k, rate: stats.gamma(k, 0, 1 / rate),
         draw=lambda rng, shape, k, rate: rng.standard_gamma(k, shape) / rate,
+        log_survival=lambda pt, x, k, rate: pt.log(pt.gammaincc(k, rate * x)),
     ),
     "inverse_gamma": Distribution(
         "Inverse-gamma",
@@ -166,6 +185,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, k, scale: (pm.InverseGamma, {"alpha": k, "beta": scale}),
         lambda stats, k, scale: stats.invgamma(k, 0, scale),
         draw=lambda rng, shape, k, scale: scale / rng.standard_gamma(k, shape),
+        log_survival=lambda pt, x, k, scale: pt.log(pt.gammainc(k, scale / x)),
     ),
     "exponential": Distribution(
         "Exponential",
@@ -176,6 +196,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         mean=lambda rate: 1 / rate,
         draw=lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
         ppf=lambda u, rate: -np.log1p(-u) / rate,
+        log_survival=lambda pt, x, rate: -rate * x,
     ),
     "weibull": Distribution(
         "Weibull",
@@ -184,6 +205,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, k, scale: (pm.Weibull, {"alpha": k, "beta": scale}),
         lambda stats, k, scale: stats.weibull_min(k, 0, scale),
         ppf=lambda u, k, scale: scale * (-np.log1p(-u)) ** (1 / k),
+        log_survival=lambda pt, x, k, scale: -((x / scale) ** k),
     ),
     "bernoulli": Distribution(
         "Bernoulli",
@@ -196,30 +218,33 @@ DISTRIBUTIONS: dict[str, Distribution] = {
     ),
     "binomial": Distribution(
         "Binomial",
-        {"trials": COUNT, "p": UNIT},
+        {"trials": TRIALS, "p": UNIT},
         COUNT,
         lambda pm, trials, p: (pm.Binomial, {"n": trials, "p": p}),
         lambda stats, trials, p: stats.binom(trials, p),
         mean=lambda trials, p: trials * p,
         draw=lambda rng, shape, trials, p: rng.binomial(trials.astype(int), p, shape),
+        log_survival=lambda pt, x, trials, p: pt.log(pt.betainc(x + 1, trials - x, p)),
     ),
     "poisson": Distribution(
         "Poisson",
-        {"mean": NON_NEGATIVE},
+        {"mean": MEAN_COUNT},
         COUNT,
         lambda pm, mean: (pm.Poisson, {"mu": mean}),
         lambda stats, mean: stats.poisson(mean),
         mean=lambda mean: mean,
         draw=lambda rng, shape, mean: rng.poisson(mean, shape),
+        log_survival=lambda pt, x, mean: pt.log(pt.gammainc(x + 1, mean)),
     ),
     "negative_binomial": Distribution(
         "Negative-binomial",
-        {"mean": NON_NEGATIVE, "shape": POSITIVE},
+        {"mean": MEAN_COUNT, "shape": POSITIVE},
         COUNT,
         lambda pm, mean, k: (pm.NegativeBinomial, {"mu": mean, "alpha": k}),
         lambda stats, mean, k: stats.nbinom(k, k / (k + mean)),
         mean=lambda mean, k: mean,
         draw=lambda rng, shape, mean, k: rng.negative_binomial(k, k / (k + mean), shape),
+        log_survival=lambda pt, x, mean, k: pt.log(pt.betainc(x + 1, k, mean / (k + mean))),
     ),
     "categorical": Distribution(
         "Categorical",

@@ -11,12 +11,13 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
 
 from calibrant.models.block import Block
 from calibrant.models.slots import Slots
-from calibrant.study.distributions import DISTRIBUTIONS, components
+from calibrant.study.distributions import DISTRIBUTIONS, REAL, UNIT, components
 from calibrant.study.evaluate import interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, calls, rewrite
+from calibrant.study.expression import Call, Name, Node, Number, Text, calls, parse, rewrite, substitute
 from calibrant.study.functions import FUNCTIONS, Array
 from calibrant.study.program import Likelihood, Prior, Program
 
@@ -82,7 +83,7 @@ def _tensor(node: Node, values: Mapping[str, Tensor]) -> Tensor:
 
 
 def _outward(node: Node) -> Node | None:
-    """`expit(x)[i]` as `expit(x[i])`, and a choice of two `expit`s as one: PyTensor can then keep the logit."""
+    """`expit(x)[i]` as `expit(x[i])`, and a choice of two `expit`s as one: PyTensor then keeps the logit."""
     if not isinstance(node, Call) or node.function not in ("index", "where", "list"):
         return None
     args = [rewrite(arg, _outward) for arg in node.args]
@@ -110,20 +111,37 @@ def _distribution(call: Call, values: Mapping[str, Tensor], shape: tuple[int, ..
     kind, parameters = row.pymc(
         pm, *map(argument, call.args, (each.vector for each in row.parameters.values()))
     )
-    if limits := {key: argument(node) for key, node in call.keywords}:
+    if limits := {key: argument(node) for key, node in _limits(call).items()}:
         return pm.Truncated.dist(kind.dist(**parameters), **limits, shape=shape)
     return kind.dist(**parameters, shape=shape)
+
+
+def _limits(call: Call) -> dict[str, Node]:
+    """`lower=` and `upper=`. A count's are rounded inward, as PyMC takes them to be whole."""
+    limits = {key: node for key, node in call.keywords if key != "size"}
+    if not DISTRIBUTIONS[call.function].support.discrete:
+        return limits
+    rounded = {"lower": parse("-floor(-x)"), "upper": parse("floor(x)")}
+    return {key: substitute(rounded[key], {"x": node}) for key, node in limits.items()}
 
 
 def _transform(program: Program, prior: Prior, values: Mapping[str, Tensor]) -> dict[str, Any]:
     """How to reach the real line, where PyMC's own choice would leave the sampler a wall to run into."""
     call = prior.distribution
     if call.function == "mixture":
-        return {"default_transform": _mixture_transform(call, values)}
+        return {"default_transform": _mixture_transform(program, call, values)}
+    domain, limits = DISTRIBUTIONS[call.function].support, _limits(call)
+    if domain is not REAL and limits:  # PyMC heeds the limits, its last two inputs, but not the support
+
+        def bounds(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+            high = pt.minimum(inputs[-1], 1) if domain is UNIT else inputs[-1] if "upper" in limits else None
+            return pt.maximum(inputs[-2], 0), high
+
+        return {"default_transform": pm.distributions.transforms.Interval(bounds_fn=bounds)}
     cutpoints = [
         x.args[1] for line in program.likelihoods for x in calls(line.distribution, "ordered_logistic")
     ]
-    if Name(prior.name) in cutpoints and _bounds(call, values) == (None, None):
+    if Name(prior.name) in cutpoints and domain is REAL and not limits and call.function != "uniform":
         return {
             "transform": pm.distributions.transforms.ordered,
             "initval": np.linspace(-1, 1, prior.size or 1),
@@ -131,9 +149,9 @@ def _transform(program: Program, prior: Prior, values: Mapping[str, Tensor]) -> 
     return {}
 
 
-def _mixture_transform(call: Call, values: Mapping[str, Tensor]) -> Any:
+def _mixture_transform(program: Program, call: Call, values: Mapping[str, Tensor]) -> Any:
     """PyMC leaves a mixture of unlike supports untransformed; the smallest interval that holds all serves."""
-    lows, highs = zip(*(_bounds(part, values) for part in components(call)), strict=True)
+    lows, highs = zip(*(_bounds(program, part, values) for part in components(call)), strict=True)
     low = None if any(x is None for x in lows) else pt.min(pt.stack([pt.min(x) for x in lows]))
     high = None if any(x is None for x in highs) else pt.max(pt.stack([pt.max(x) for x in highs]))
     return (
@@ -143,21 +161,69 @@ def _mixture_transform(call: Call, values: Mapping[str, Tensor]) -> Any:
     )
 
 
-def _bounds(call: Call, values: Mapping[str, Tensor]) -> tuple[Any, Any]:
+def _bounds(program: Program, call: Call, values: Mapping[str, Tensor]) -> tuple[Any, Any]:
+    """The ends of a distribution's support. A transform cannot read parameters, so those do not count."""
+
+    def first(*ends: Node | None) -> Any:
+        return next((_tensor(x, values) for x in ends if x and not program.parameters_in(x)), None)
+
     domain = DISTRIBUTIONS[call.function].support
     low, high = call.args if call.function == "uniform" else (None, None)
-    low = call.keyword("lower") or low or (None if domain.holds(np.array(-1.0)) else Number(0))
-    high = call.keyword("upper") or high or (None if domain.holds(np.array(2.0)) else Number(1))
-    return tuple(None if node is None else _tensor(node, values) for node in (low, high))  # type: ignore[return-value]
+    return (
+        first(call.keyword("lower"), low, None if domain is REAL else Number(0)),
+        first(call.keyword("upper"), high, Number(1) if domain is UNIT else None),
+    )
 
 
 def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Tensor:
-    variable, observed = (
-        _distribution(likelihood.distribution, values, None),
-        _tensor(likelihood.observed, values),
-    )
-    terms = pm.logp(variable, observed)
-    if likelihood.event:
-        terms = pt.switch(_tensor(likelihood.event, values), terms, pm.logccdf(variable, observed))
     assert likelihood.weight
-    return (_tensor(likelihood.weight, values) * terms).sum()
+    terms = _terms(likelihood.distribution, values, _tensor(likelihood.observed, values), likelihood.event)
+    weight = _tensor(likelihood.weight, values)
+    return (weight * terms).sum() if likelihood.axes.rows else pt.switch(weight > 0, weight * terms, 0).sum()
+
+
+def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None = None) -> Tensor:
+    """The log likelihood of each observation."""
+    if call.function == "mixture":  # PyMC's own needs components of one shape
+        weights = _tensor(call.args[0], values)
+        parts = [
+            pt.log(weights[:, i, None]) + _terms(part, values, observed)
+            for i, part in enumerate(components(call))
+        ]
+        valid = weights >= 0, pt.isclose(weights.sum(-1), 1)
+        return check_parameters(
+            pm.math.logsumexp(pt.stack(pt.broadcast_arrays(*parts)), axis=0, keepdims=False), *valid
+        )
+    if event or (call.keyword("lower") and not call.keyword("upper")):
+        return _from_survival(call, values, observed, event)
+    return pm.logp(_distribution(call, values, None), observed)
+
+
+def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None) -> Tensor:
+    """The terms of a likelihood that is censored or has a lower limit, accurate far into the upper tail."""
+    row, whole = DISTRIBUTIONS[call.function], _distribution(call.without("lower", "upper"), values, None)
+    limits = {key: _tensor(node, values) for key, node in _limits(call).items()}
+
+    def survival(x: Tensor) -> Tensor:
+        if row.log_survival:
+            return row.log_survival(pt, x, *(_tensor(arg, values) for arg in call.args))
+        return pm.logccdf(whole, x)
+
+    def up_to_limit(beyond: Tensor) -> Tensor:
+        return beyond + pt.log1mexp(survival(limits["upper"]) - beyond) if "upper" in limits else beyond
+
+    terms, mass = pm.logp(whole, observed), pt.zeros((1, 1))
+    if event:
+        terms = pt.switch(_tensor(event, values), terms, up_to_limit(survival(observed)))
+    if "upper" in limits:
+        terms = pt.switch(observed > limits["upper"], -np.inf, terms)
+    if "lower" in limits:
+        terms, edge = pt.switch(observed < limits["lower"], -np.inf, terms), limits["lower"]
+        if row.support is REAL:
+            mass = survival(edge)
+        else:  # a limit of 0 cuts nothing off, and the gradient there must not be worked out
+            inside = (
+                pt.switch(edge > 0, edge - 1, 0) if row.support.discrete else pt.switch(edge > 0, edge, 0.5)
+            )
+            mass = pt.switch(edge > 0, survival(inside), 0)
+    return terms - up_to_limit(mass) if limits else terms

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.study.distributions import BINARY, DISTRIBUTIONS, NON_NEGATIVE, POSITIVE, support
+from calibrant.study.distributions import BINARY, DISTRIBUTIONS, NON_NEGATIVE, POSITIVE, SIMPLEX, support
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Node, calls, names, text
@@ -63,6 +63,10 @@ def _conditions(program: Program, block: Block) -> Iterator[tuple[Array, str, No
             )
     for likelihood in program.likelihoods:
         yield from _observations(program, likelihood, block)
+    for weights in (call.args[0] for line in lines for call in calls(line, "mixture")):
+        if not program.parameters_in(weights):
+            reason = f"invalid argument: the weights of a mixture must be {SIMPLEX.description}"
+            yield SIMPLEX.holds(block.evaluate(weights)), reason, weights
     for call in (call for line in lines for call in calls(line, *DISTRIBUTIONS)):
         for (name, domain), arg in zip(
             DISTRIBUTIONS[call.function].parameters.items(), call.args, strict=True

@@ -1,4 +1,4 @@
-"""A PyMC model's graphs split into a structure, which decides the compiled code, and the data at its leaves."""
+"""A PyMC model's graphs as a structure, which decides the compiled code, and the data at its leaves."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
+from calibrant.models.digest import Digest
 from calibrant.models.lowering import Graphs
 from calibrant.models.simplify import rebuild
 from calibrant.study.functions import Array
@@ -25,7 +28,7 @@ SHAPE_LENGTH = 4  # whole numbers in an array up to this long may be a shape, an
 
 
 class Leaves:
-    """Each `pm.Data` is a leaf. With `constants`, so is any number that a user's code wrote into the graph."""
+    """Each `pm.Data` is a leaf. With `constants`, so is any number that a user's code put in the graph."""
 
     def __init__(self, model: Any, names: Sequence[str], constants: bool) -> None:
         self._values = model.value_vars
@@ -35,6 +38,7 @@ class Leaves:
             initval_strategies=model.rvs_to_initial_values,
             return_transformed=True,
         )
+        start = [pt.switch(pt.isinf(x), 0, x) for x in start]  # PyMC starts a half-t on its limit
         self._outputs = [model.logp(), *start, *model.replace_rvs_by_values([model[name] for name in names])]
         self._places: dict[Place, Tensor] = {
             (node, position): each
@@ -92,7 +96,17 @@ def _may_be_data(variable: Tensor, reader: Any) -> bool:
         variable.data.dtype.kind == "f"
         or variable.data.size > SHAPE_LENGTH
         or isinstance(reader, Elemwise | DimShuffle)
+        or (isinstance(reader, Subtensor) and variable.data.shape == (1,))  # the number of rows
     )
+
+
+def hidden_state(op: Any) -> str:
+    """A digest of an operation that may hold data of its own, such as a spline or a user's function."""
+    settings = [op, *(getattr(op, key) for key in getattr(op, "__props__", ()))]
+    packages = {type(each).__module__.partition(".")[0] for each in settings}
+    if packages <= {"pytensor", "pymc", "builtins"} and not isinstance(op, FromFunctionOp):
+        return ""
+    return Digest([type(op), vars(op)]).text
 
 
 def _describe(outputs: Sequence[Tensor], inputs: Sequence[Tensor], labels: dict[Place, str]) -> Iterator[str]:
@@ -106,7 +120,7 @@ def _describe(outputs: Sequence[Tensor], inputs: Sequence[Tensor], labels: dict[
     for number, node in enumerate(toposort(outputs)):
         arguments = [labels.get((node, position)) or name(each) for position, each in enumerate(node.inputs)]
         settings = [getattr(node.op, key) for key in getattr(node.op, "__props__", ())]
-        yield f"{type(node.op).__name__} {node.op} {settings} {arguments}"
+        yield f"{type(node.op).__name__} {node.op} {settings} {hidden_state(node.op)} {arguments}"
         if inner := getattr(node.op, "fgraph", None):
             yield from _describe(inner.outputs, inner.inputs, {})
         names |= {output: f"{number}.{position}" for position, output in enumerate(node.outputs)}

@@ -1,4 +1,4 @@
-"""A `pymc:` analysis: the user's function builds the model for each data set, and its compiled code is reused.
+"""A `pymc:` analysis: the user's function builds the model for each data set, and compiled code is reused.
 
 Only the function knows how the data enter its model: a centred covariate, a prior scaled by the outcome, an
 array outside `pm.Data`. So it is always called. What is saved is the compilation: models of one structure
@@ -21,7 +21,7 @@ from pytensor.tensor.type import TensorType
 from calibrant.models.block import Block
 from calibrant.models.compiled import densities
 from calibrant.models.kernel import Kernel, Loaded
-from calibrant.models.leaves import Leaves
+from calibrant.models.leaves import Leaves, hidden_state
 from calibrant.models.usercode import UserCode, describe_exception
 from calibrant.study.analysis import Planned
 from calibrant.study.errors import mistake, suggest
@@ -61,7 +61,7 @@ class UserTarget:
             return f"compiled density differs: {found:.8g} where PyMC gives {expected:.8g}"
         for name, axes in self._planned.estimands.items():
             if loaded.sizes[name] != (axes.size or 1):
-                cause = f"`{name}` has length {loaded.sizes[name]} in the model, but {axes.size or 1} as an estimand"
+                cause = f"`{name}` has length {loaded.sizes[name]}, but its truth has {axes.size or 1}"
                 raise mistake(cause, "make them agree")
         return loaded
 
@@ -136,8 +136,11 @@ def _outline(model: Any) -> tuple[Hashable, list[Any]]:
             return variable.type, variable.signature()
         return variable.type, numbers.setdefault(variable, len(numbers))
 
-    nodes = [(node.op, *map(describe, (*node.inputs, *node.outputs))) for node in toposort(outputs)]
-    ends = [(each.name, describe(each), id(model.rvs_to_transforms.get(each))) for each in outputs]
+    nodes = [
+        (node.op, hidden_state(node.op), *map(describe, (*node.inputs, *node.outputs)))
+        for node in toposort(outputs)
+    ]
+    ends = [(each.name, describe(each), model.rvs_to_transforms.get(each)) for each in outputs]
     settings = repr([*model.rvs_to_initial_values.values()])
     shared = [
         each for each in numbers if isinstance(each, SharedVariable) and isinstance(each.type, TensorType)

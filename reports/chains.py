@@ -40,7 +40,7 @@ def chain_plots(fit: Any, estimands: Sequence[str]) -> dict[str, bytes]:
         divergent = f"{int(fit['sample_stats']['diverging'].sum())} divergent transitions"
         pictures = {
             "trace": _png(azp.plot_trace(tree, **_layout(len(chosen))), f"Traces, with {divergent}{some}"),
-            "rank": _png(azp.plot_rank(tree, **_layout(len(chosen))), f"Ranks by chain{some}"),
+            "rank": _png(azp.plot_rank(tree, thin=True, **_layout(len(chosen))), f"Ranks by chain{some}"),
         }
         pictures["divergences"] = _png(_divergences(tree, worst), f"Draws, with {divergent} marked{some}")
     return pictures

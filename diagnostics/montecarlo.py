@@ -45,7 +45,8 @@ class Influence(NamedTuple):
         if self.clusters is None and other.clusters is None:
             short, long = sorted((self.values, other.values), key=len)
             total = long.copy()
-            total[: len(short)] += short
+            with np.errstate(invalid="ignore"):  # infinite estimates leave the error blank
+                total[: len(short)] += short
             return Influence(total)
         names = [np.arange(len(x.values)) if x.clusters is None else x.clusters for x in (self, other)]
         return _by_cluster(np.concatenate([self.values, other.values]), np.concatenate(names))

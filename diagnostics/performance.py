@@ -27,6 +27,7 @@ from calibrant.study.errors import mistake, suggest
 from calibrant.study.functions import Array
 
 HEAVY_TAIL = "unreliable: heavy tail; use the median"
+NO_MEAN = "unreliable: replicates whose posterior has no mean are left out; use the median"
 HEAVY_POSTERIOR = "unreliable: heavy tail; use the interval's width"
 INFINITE = "unreliable: some values are infinite"
 
@@ -103,7 +104,7 @@ class Measure(NamedTuple):
     moves_with_truth: bool = False
 
 
-_ERROR, _INTERVAL = ("estimate", "truth"), ("estimate", "low", "high")
+_ERROR, _INTERVAL = ("estimate", "truth"), ("low", "high")
 TABLE = {
     "estimand": {
         "truth": Measure(lambda s: mean(s.truth), _ERROR, moves_with_truth=True),
@@ -118,7 +119,7 @@ TABLE = {
         "rmse": Measure(lambda s: root_mean_square(s.error), _ERROR, ("error",), True),
         "median_absolute_error": Measure(lambda s: quantile(np.abs(s.error), 0.5, 0.0), _ERROR, (), True),
         "coverage": Measure(lambda s: rate(_covers(s, s.truth)), (*_INTERVAL, "truth"), (), True),
-        "bias_eliminated_coverage": Measure(_bias_eliminated_coverage, (*_INTERVAL, "truth"), ("error",)),
+        "bias_eliminated_coverage": Measure(_bias_eliminated_coverage, (*_INTERVAL, *_ERROR), ("error",)),
         "width": Measure(lambda s: mean(s.high - s.low, lowest=0.0), _INTERVAL),
     },
     "rate": {"rate": Measure(lambda s: rate(s.values != 0), ("values",))},
@@ -191,10 +192,11 @@ class Quantity:
         used = both(subset.inside, self.known(*measure.needs))
         count = self._count(used)
         unknown = self._count(subset.possible) - count
+        note = NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
         if not count:
-            return Figure(unknown=unknown)
+            return Figure(unknown=unknown, note=note)
         with np.errstate(all="ignore"):
-            note = next(filter(None, (self._note(column, subset) for column in measure.averages)), "")
+            note = note or next(filter(None, (self._note(column, subset) for column in measure.averages)), "")
             shift = 0.0
             if measure.moves_with_truth and self.truth_error:
                 steps = (self.truth_error, -self.truth_error)
@@ -217,6 +219,12 @@ class Quantity:
             extremes=bounds,
             influence=self._by_replicate(found.influence, used),
         )
+
+    def _lacks_a_mean(self, subset: Subset, used: Array | None) -> bool:
+        """Whether a replicate is left out because its posterior has no mean, which is far from random."""
+        if self.kind != "estimand" or used is None:
+            return False
+        return bool(self._count(both(subset.inside, ~used, self.read("unreliable") == 1)))
 
     def _count(self, mask: Array | None) -> int:
         return self.count if mask is None else int(np.count_nonzero(mask))

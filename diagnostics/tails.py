@@ -19,8 +19,14 @@ def heavy_tailed(values: Array) -> Array:
         suspect = squares.max(-1) > max(SUSPECT_SHARE, 25 / count) * squares.sum(-1)
     heavy = np.array(np.isinf(values).any(-1) | np.isinf(squares).any(-1))
     for position in map(tuple, np.argwhere(suspect & ~heavy & (count >= FEWEST))):
-        heavy[position] = max(pareto_k(values[position]), pareto_k(-values[position])) > PARETO_K_LIMIT
+        heavy[position] = _heavy_on_the_right(values[position]) or _heavy_on_the_right(-values[position])
     return heavy
+
+
+def _heavy_on_the_right(values: Array) -> bool:
+    """A rare jump of one size, as from a rare event, also has a large k; but its largest values are close."""
+    middle, third, largest = np.partition(values, places := [len(values) // 2, -3, -1])[places]
+    return bool(largest - third > 0.05 * (largest - middle)) and pareto_k(values) > PARETO_K_LIMIT
 
 
 def pareto_k(values: Array) -> float:

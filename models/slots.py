@@ -19,6 +19,8 @@ class Slots:
         self._original = program
         self._scope = Scope(dict(program.inputs))
         self._nodes: dict[str, Node] = {}
+        self._block: Block | None = None
+        self._values: dict[str, Array] = {}  # the slots of that whole block
         self._rows: list[
             list[str]
         ] = []  # for each likelihood, its slots that vary by row; its weight is last
@@ -38,15 +40,23 @@ class Slots:
 
     def data(self, block: Block, position: int) -> dict[str, Array]:
         """One replicate's arrays, each with shape `(row, vector)`."""
-        one = block.take([position])
-        data = {name: one.evaluate(node)[0] for name, node in self._nodes.items()}
+        if self._block is not block:
+            self._values = {
+                name: np.array(block.evaluate(node), float, order="C") for name, node in self._nodes.items()
+            }
+            self._block = block
+        data = {name: value[position % len(value)] for name, value in self._values.items()}
+        mask = block.mask[position % len(block.mask), :, 0]
         for *slots, weight in filter(None, self._rows):
-            weights = np.broadcast_to(data[weight], (block.n, data[weight].shape[1]))
-            kept = one.mask[0, :, 0] & weights.any(axis=1)
-            rows, data[weight] = _collapse(np.hstack([data[name] for name in slots])[kept], weights[kept])
-            edges = np.cumsum([data[name].shape[1] for name in slots[:-1]], dtype=int)
-            data |= zip(slots, np.split(rows, edges, axis=1), strict=True)
-        return {name: np.ascontiguousarray(value, float) for name, value in data.items()}
+            weights = data[weight] * mask[:, None]
+            kept = mask & weights.any(axis=1)
+            rows, data[weight] = _collapse(
+                np.concatenate([data[x] for x in slots], axis=1)[kept], weights[kept]
+            )
+            start = 0
+            for name in slots:
+                data[name], start = rows[:, start : (end := start + data[name].shape[1])].copy(), end
+        return data
 
     def _likelihood(self, line: Likelihood) -> Likelihood:
         rows: list[str] = []
@@ -80,8 +90,11 @@ class Slots:
 
 
 def _collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """The distinct rows, each with its total weight."""
-    order = np.argsort(rows @ np.sqrt(np.arange(2.0, rows.shape[1] + 2) + np.pi), kind="stable")
+    """The distinct rows, each with its total weight. Sorting by one mixed key brings equal rows together."""
+    keys = (rows * np.sqrt(np.arange(rows.shape[1]) + np.pi)).sum(axis=1)
+    if np.diff(np.sort(keys)).all():
+        return rows, weights
+    order = np.argsort(keys, kind="stable")
     rows = rows[order]
-    starts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)][: len(rows)])
-    return rows[starts], np.add.reduceat(weights[order], starts) if len(rows) else weights
+    starts = np.flatnonzero(np.concatenate([[True], (rows[1:] != rows[:-1]).any(axis=1)]))
+    return rows[starts], np.add.reduceat(weights[order], starts)

@@ -39,36 +39,30 @@ def _climb(
 ) -> Columns:
     """Fit at this effort; then again, with more draws if a rule is in doubt or with NUTS if a check fails."""
     columns = attempt(plan, cell, block, rules, engine, effort)
-    if (
-        not any(column.any() for name, column in columns.items() if name.endswith(".error"))
-        and engine == "conjugate"
-    ):
+    if engine == "conjugate" and not any(x.any() for name, x in columns.items() if name.endswith(".error")):
         return columns
 
     def again(which: Array, engine: str, effort: int) -> None:
         if len(positions := np.flatnonzero(which)):
             before = select(columns, positions)
             after = _climb(plan, cell, block.take(positions), rules, engine, effort)
-            after.setdefault("fit.refined", np.full(len(positions), effort > 0, np.int8))
             after["fit.attempts"] = after["fit.attempts"] + before["fit.attempts"]
-            noted = [f"escalated to NUTS: {why}" if ok == 0 else why for why, ok in _reasons(before)]
-            after["reason"] = np.where(after["reason"] == "", np.array(noted, object), after["reason"])
+            if effort:
+                after["fit.refined"] = np.ones(len(positions), np.int8)
+            noted = before["reason"] if effort else "escalated to NUTS: " + before["reason"]
+            after["reason"] = np.where(after["reason"] == "", noted, after["reason"])
             put(columns, len(block), positions, after)
 
     planned = cell.planned
     terms = data_terms((term for rule in rules for term in rule.terms.values()), block)
     doubtful = borderline(planned, rules, columns | terms, plan.trial.scope.constants)
     columns["fit.borderline"] = as_flag(doubtful)
-    sound = columns["converged"] == 1
+    sound, fitted = columns["converged"] == 1, columns["failed"] == 0
     if cell.escalates and effort + 1 < len(ENGINES[engine].efforts) and not planned.spec.sampler:
         again(doubtful & sound, engine, effort + 1)
     if cell.escalates and engine == "importance":
-        again(~sound, "nuts", 0)
+        again(fitted & ~sound, "nuts", 0)
     return columns
-
-
-def _reasons(columns: Columns) -> Iterable[tuple[str, int]]:
-    return zip(columns["reason"], columns["converged"], strict=True)
 
 
 def attempt(

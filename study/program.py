@@ -92,8 +92,8 @@ class Program:
     def _add_likelihood(self, name: str, line: Call, scope: Scope) -> None:
         distribution = line.without(*LIKELIHOOD_KEYWORDS)
         data = {"observed": Name(name), **{k: v for k, v in line.keywords if k in LIKELIHOOD_KEYWORDS}}
-        axes = scope.axes(data["observed"])
-        if join([scope.distribution(distribution), *map(scope.axes, data.values())], line) != axes:
+        of_distribution, axes = scope.distribution(distribution), scope.axes(data["observed"])
+        if join([of_distribution, *map(scope.axes, data.values())], line) != axes:
             hint = "give fixed data fixed arguments, and pick each participant's element, as in p[arm]"
             raise mistake(f"`{text(line)}` has more values than `{text(data['observed'])}`", hint)
         for key, node in data.items():

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
+import atexit
 import gc
 import io
 import sys
@@ -34,22 +35,28 @@ app = App(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # the libraries make a million objects as they load, and none is garbage
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    _tune_process()
     try:
-        status = app(exit_on_error=False)
+        status = app(sys.argv[1:], exit_on_error=False)
     except CycloptsError:
         status = 2
     except InputError as error:
         print(error, file=sys.stderr)
         status = 2
     except KeyboardInterrupt:
-        print("Interrupted. What a run has finished is kept, and the same command carries on.", file=sys.stderr)
+        print(
+            "Interrupted. What a run has finished is kept, and the same command carries on.", file=sys.stderr
+        )
         status = 130
-    gc.freeze()  # nor need they be searched for garbage on the way out
     sys.exit(status or 0)
+
+
+def _tune_process() -> None:
+    gc.set_threshold(100_000)  # the libraries make a million objects as they load, and none is garbage
+    atexit.register(gc.freeze)  # nor need they be searched on the way out
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 @app.command(sort_key=1)
@@ -113,7 +120,9 @@ def replay(
     replicate: Annotated[int, Parameter(help="Its number from 0, as in convergence.csv.")],
     analysis: Annotated[str | None, Parameter(help="Only this analysis.")] = None,
     study: Annotated[Path | None, Parameter(help="The study file, if it names Python or data files.")] = None,
-    out: Annotated[Path | None, Parameter(help="The folder for the files; by default inside the run's.")] = None,
+    out: Annotated[
+        Path | None, Parameter(help="The folder for the files; by default inside the run's.")
+    ] = None,
 ) -> None:
     """Write one simulated trial's data, fit and ArviZ plots."""
     print(calibrant.replay(folder, scenario, replicate, analysis=analysis, study=study, out=out))
@@ -174,7 +183,9 @@ def solve(
     scheduler: Scheduler = None,
 ) -> int:
     """Find the threshold or sample size at which `require` is just met."""
-    found = calibrant.solve(study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler)
+    found = calibrant.solve(
+        study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler
+    )
     terminal.solved(found)
     print(f"Wrote {out / 'solution.csv'}")
     return NOT_SHOWN if found["confirmation"].iloc[0] == "fails" else 0

@@ -1,0 +1,123 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import calibrant
+from calibrant import cli
+
+ROOT = Path(__file__).parents[2]
+FAULTY = """\
+title: Several mistakes
+seed: 1
+replicate: 100
+scenarios:
+  n: 40
+generate:
+  arm: allocate(1, 1)
+  y: normal(1 + tau*arm, 4
+  z: normel(0, 1)
+estimands:
+  effect: 0
+analyses:
+  main:
+    model:
+      effect: normal(0, 2)
+      y: normal(effect*arms, 4)
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "_tune_process", lambda: None)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["calibrant", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed = capsys.readouterr()
+        return stop.value.code, printed.out + printed.err
+
+    return run
+
+
+def test_a_first_visit(command):
+    status, listed = command("init")
+    assert status == 0 and all(name in listed for name in calibrant.init()["example"])
+    assert command("init shrinkage")[0] == 0
+    status, checked = command("check shrinkage.yaml --workers 1")
+    assert status == 0 and "conjugate" in checked and "Expected run time" in checked
+    status, table = command("run shrinkage.yaml --out out --replicates 200 --workers 1 --no-report")
+    assert status == 0 and "Bias" in table and "sceptical" in table
+    assert command("report out")[0] == 0
+    written = {path.name for path in Path("out").iterdir()}
+    assert {"appendix.html", "summary.csv", "contrasts.csv", "convergence.csv", "manifest.json"} <= written
+    assert len(pd.read_parquet("out/replicates")) == 8 * 2 * 200
+
+
+def test_init_leaves_an_edited_file_alone(command):
+    Path("own-model.yaml").write_text("mine")
+    assert command("init own-model")[0] == 2
+    assert Path("own-model.yaml").read_text() == "mine" and not Path("own_model.py").exists()
+
+
+def test_every_mistake_is_reported_at_once_with_its_line_and_a_hint(command):
+    Path("faulty.yaml").write_text(FAULTY)
+    status, printed = command("run faulty.yaml --out out")
+    places = [line.split(": ")[0] for line in printed.splitlines() if not line.startswith("  hint: ")]
+    assert status == 2 and places == [f"faulty.yaml:{line}" for line in (3, 8, 9, 16)]
+    assert printed.count("hint: ") == 4 and "`normal`" in printed and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["run absent.yaml", "report absent", "init absent", "run", "walk", "run s.yaml --workers two"]
+)
+def test_bad_input_exits_2(command, line):
+    status, printed = command(line)
+    assert status == 2 and printed and "Traceback" not in printed
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.03, 0), (0.02, 3)])
+def test_a_requirement_that_is_not_shown_to_hold_exits_3(command, limit, status):
+    command("init shrinkage")
+    with Path("shrinkage.yaml").open("a") as file:
+        file.write(f"require: [{{quantity: success, measure: rate, where: tau == 0, at_most: {limit}}}]\n")
+    assert command("run shrinkage.yaml --replicates 100 --workers 1 --no-report")[0] == status
+
+
+def test_summarize_takes_a_negative_truth(command):
+    Path("fits.csv").write_text("b,se\n-1,0.5\n-0.4,0.5\n-0.7,0.5\n")
+    assert command("summarize fits.csv --estimate b --se se --truth -0.5 --no-report")[0] == 0
+    assert calibrant.Results("results").summary.query("measure == 'bias'")["value"].item() == pytest.approx(
+        -0.2
+    )
+
+
+def test_help_loads_no_heavy_library():
+    probe = "import sys, calibrant.cli; print(*{'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == ""
+
+
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    folders = ("workflow", "study", "models", "simulate", "diagnostics", "reports", "examples")
+    for name in (*folders, "pyproject.toml", "README.md", "LICENSE"):
+        copy = shutil.copytree if name in folders else shutil.copy
+        copy(ROOT / name, tmp_path / name)
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
+    with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
+        shipped = {name for name in wheel.namelist() if "dist-info" not in name}
+    files = (
+        path
+        for name in folders
+        for path in (ROOT / name).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    )
+    assert shipped == {
+        f"calibrant/{path.relative_to(ROOT).as_posix().removeprefix('workflow/')}" for path in files
+    }

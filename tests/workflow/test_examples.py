@@ -1,0 +1,99 @@
+"""The examples of non-conjugate analyses run as shipped, and show what they are there to show."""
+
+import pytest
+
+import calibrant
+
+
+@pytest.fixture
+def example(tmp_path, quick_run):
+    def run(name, replicates):
+        study = calibrant.init(name, tmp_path)["file"][0]
+        results = quick_run(study, replicates=replicates, report=True)
+        assert not results.summary.query("quantity == 'failed'")["value"].any()
+        return results
+
+    return run
+
+
+def engines(results):
+    return {cell.analysis: cell.engine for cell in results.manifest.cells}
+
+
+def unbiased(row, allowed=0.0):
+    return abs(row.value) < 4 * row.mcse + allowed
+
+
+def test_demo_uses_both_engines(example, figure_of):
+    results = example("demo", 6)
+    assert engines(results) == {"sceptical": "conjugate", "by site": "nuts"}
+    assert figure_of(results, "effect", "bias", analysis="sceptical", n=60, tau=3).value < 0
+
+
+def test_basket_shrinks_the_active_basket(example, figure_of):
+    results = example("basket", 6)
+    assert engines(results) == {"separate": "conjugate", "hierarchical": "nuts"}
+    shrunk = results.contrasts.query("scenario == 'one active' and quantity == 'p[3]' and measure == 'bias'")
+    assert (shrunk["value"] < 0).all()
+
+
+def test_logistic_tells_the_marginal_effect_from_the_conditional(example, figure_of):
+    results = example("logistic", 100)
+    assert figure_of(results, "marginal", "truth", analysis="adjusted", log_or=0.8).value == pytest.approx(
+        0.566236, abs=1e-4
+    )
+    assert unbiased(figure_of(results, "marginal", "bias", analysis="adjusted", log_or=0.8))
+    assert not unbiased(figure_of(results, "conditional", "bias", analysis="unadjusted", log_or=0.8))
+
+
+def test_counts_need_their_dispersion(example, figure_of):
+    results = example("counts", 150)
+    coverage = {
+        x: figure_of(results, "effect", "coverage", analysis=x, log_rr=0).value for x in engines(results)
+    }
+    assert coverage["poisson"] < 0.88 < coverage["negative binomial"]
+    assert engines(results) == {"negative binomial": "importance", "poisson": "conjugate"}
+
+
+def test_survival_is_biased_by_a_constant_hazard(example, figure_of):
+    results = example("survival", 600)
+    assert unbiased(figure_of(results, "effect", "bias", analysis="weibull", shape=1.6))
+    assert not unbiased(figure_of(results, "effect", "bias", analysis="exponential", shape=1.6))
+
+
+def test_ordinal_loses_precision_when_dichotomised(example, figure_of):
+    results = example("ordinal", 60)
+    whole, split = (
+        figure_of(results, "effect", "model_se", analysis=x, log_or=0.6).value for x in engines(results)
+    )
+    assert whole < 0.9 * split
+    assert unbiased(figure_of(results, "effect", "bias", analysis="proportional odds", log_or=0.6))
+
+
+def test_emax_has_a_curved_posterior_that_goes_to_nuts(example, figure_of):
+    results = example("emax", 10)
+    assert "nuts" in set(results.rows(results.manifest.scenarios[1].label, "emax")["fit.engine"])
+    assert figure_of(results, "top_dose_effect", "truth", true_ed50=40).value == pytest.approx(600 / 140)
+    assert unbiased(figure_of(results, "top_dose_effect", "bias", true_ed50=40), 0.2)
+
+
+def test_cluster_trial_has_a_truth_averaged_over_clinics(example, figure_of):
+    results = example("cluster", 6)
+    assert figure_of(results, "difference", "truth", log_or=0.8).value == pytest.approx(0.182313, abs=1e-4)
+    assert unbiased(figure_of(results, "effect", "bias", log_or=0.8), 0.2)
+
+
+def test_dropout_biases_complete_cases_and_adjustment_mends_only_what_is_observed(example, figure_of):
+    results = example("dropout", 1000)
+    assert not unbiased(figure_of(results, "effect", "bias", analysis="complete cases", on_outcome=0))
+    assert unbiased(figure_of(results, "effect", "bias", analysis="adjusted", on_outcome=0))
+    assert not unbiased(figure_of(results, "effect", "bias", analysis="adjusted", on_outcome=0.25))
+
+
+def test_own_model_beats_the_t_test_under_outliers(example, figure_of):
+    results = example("own-model", 50)
+    robust, welch = (
+        figure_of(results, "effect", "width", analysis=x, outliers=0.1).value for x in engines(results)
+    )
+    assert robust < 0.8 * welch
+    assert figure_of(results, "success", "rate", analysis="welch", outliers=0).used == 50

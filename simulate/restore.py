@@ -42,14 +42,19 @@ def restore_plan(manifest: Manifest, folder: Path, label: str, study: StudyLike 
     home = _home([*files, *filter(None, [stored.cohort])], places)
 
     def code(reference: Any, now: Any, fingerprint: str | None) -> str | Callable[..., Any]:
-        """A file is compared before it is run. A function passed directly is judged by its results."""
+        """The run's own function. A file is compared before it is run."""
         if not reference.startswith(DIRECT):
             if user_code(reference, home).fingerprint != fingerprint:
-                raise mistake(f"`{home / reference.rpartition(':')[0]}` has changed since the run", _RESTORE)
+                raise mistake(
+                    f"`{home / reference.rpartition(':')[0]}` or a file that it imports has changed", _RESTORE
+                )
             return str(reference)
         if now is None or isinstance(now, dict):
             cause = f"the function `{reference.removeprefix(DIRECT)}` was passed directly, and is not stored"
             raise mistake(cause, "in Python, pass the same study as `study=`")
+        if user_code(now, home).fingerprint != fingerprint:
+            cause = f"the function `{reference.removeprefix(DIRECT)}` has changed since the run"
+            raise mistake(cause, "restore it, and the values that it reads")
         return now  # type: ignore[no-any-return]
 
     analyses, generate = dict(stored.analyses), stored.generate

@@ -99,7 +99,7 @@ def test_python_files_and_cohorts_are_found_and_checked(tmp_path):
     with pytest.raises(InputError, match=r"cohort\.csv` has changed"):
         calibrant.replay(moved, 1, 0, study=path)
     (home / "own.py").write_text("raise SystemExit")
-    with pytest.raises(InputError, match=r"own\.py` has changed"):
+    with pytest.raises(InputError, match=r"own\.py` or a file that it imports has changed"):
         calibrant.replay(moved, 1, 0, study=path)
 
 
@@ -117,7 +117,7 @@ def test_a_propensity_row_and_a_generator_passed_directly(tmp_path):
         calibrant.replay(results, 1, 2)
     found = calibrant.replay(results, 1, 2, study=study)
     assert found.data["x"].mean() == pytest.approx(found.row["mu.estimate"])
-    with pytest.raises(InputError, match="cannot be made again"):
+    with pytest.raises(InputError, match="`generate` has changed"):
         calibrant.replay(results, 1, 2, study=study | {"generate": other})
 
     study = {"seed": 1, "replicates": 3, "scenarios": {"n": 50}, "random_numbers": "common"}

@@ -80,6 +80,15 @@ def test_a_right_engine_passes(name):
     assert set(table["verdict"]) == {"passes"} and (table["used"] == 300).all()
 
 
+@pytest.mark.parametrize(("engine", "replicates"), [("importance", 200), ("nuts", 40)])
+def test_the_sampling_engines_pass(engine, replicates):
+    model = LINEAR | {"a": "normal(0, 10)", "effect": "normal(0, 10)"}
+    table = sbc(study(model, {"engine": engine}), replicates=replicates)
+    assert set(zip(table["engine"], table["verdict"], table["used"], strict=True)) == {
+        (engine, "passes", replicates)
+    }
+
+
 def with_engine(monkeypatch, fit):
     """Put `fit(engine, block, seeds)` in the place of the conjugate engine's own."""
     kind = engines.ENGINES["conjugate"]

@@ -1,5 +1,6 @@
 """Simulating and analysing whatever replicates a store lacks."""
 
+import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,6 +53,7 @@ def work(
     for block in blocks(plan, start, stop):
         for name, columns in analyse(plan, names, block, stored).items():
             tables[name].append(as_table(plan.label, name, block.replicates, columns))
+        gc.collect(1)  # Python counts objects, not bytes: a few cycles could hold many blocks
     joined = {
         name: pa.concat_tables(each, promote_options="default").combine_chunks()
         for name, each in tables.items()

@@ -3,20 +3,24 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any
+
+from cachetools.func import ttl_cache
 
 from calibrant.simulate import sandbox
 from calibrant.simulate.plan import Plan
-from calibrant.simulate.processes import ONE_THREAD, serve
-from calibrant.study.errors import mistake
+from calibrant.simulate.processes import ONE_THREAD, Packer, serve, starting, unpack
+from calibrant.simulate.record import installed, relevant
+from calibrant.study.errors import InputError, mistake
 
 type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its plan, its other arguments
 
 MOST_DEATHS = 5  # of workers, with no job finished in between
 TICK = 1.0  # seconds between signs of life while waiting
+WORKERS = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak
 
 
 @contextmanager
@@ -35,9 +39,8 @@ def open_pool(
         stack.enter_context(threadpool_limits(1))
         if scheduler:
             client = stack.enter_context(_dask_client(scheduler))
-            pool = Pool(
-                client.get_executor(pure=False), lambda: workers or sum(client.nthreads().values()) or 1
-            )
+            threads = ttl_cache(ttl=5)(lambda: _threads(client))
+            pool = Pool(client.get_executor(pure=False), lambda: workers or threads())
         else:
             from loky import cpu_count
 
@@ -55,7 +58,7 @@ class Pool:
         self.is_own = executor is None
         self._executor = executor
         self._local_until = float("inf") if self.is_own and size() == 1 else 0.0
-        self._sent: tuple[Plan, bytes] | None = None
+        self._pack = Packer()
         self._deaths = 0
 
     def prefer_local(self, seconds: float) -> None:
@@ -68,7 +71,7 @@ class Pool:
         future = None if self._local_until == float("inf") else self._submit(job)
 
         def result() -> Any:
-            if future and not isinstance(future.exception(), BrokenExecutor):
+            if future and not _is_lost(future):
                 return future.result()
             return job[0](job[1], *job[2])
 
@@ -92,14 +95,14 @@ class Pool:
                     return
                 for future in wait(running, TICK, FIRST_COMPLETED).done:
                     job = running.pop(future)
-                    if isinstance(future.exception(), BrokenExecutor):
+                    if _is_lost(future):
                         again.append(job)
                     else:
                         self._deaths = 0
                         yield job, future.result()
                 tick()
         finally:
-            for future in running:
+            for future in () if self.is_own else running:  # `close` ends our own at once
                 future.cancel()
 
     def close(self) -> None:
@@ -109,38 +112,73 @@ class Pool:
 
     def _submit(self, job: Job) -> Future[Any]:
         function, plan, arguments = job
-        if not self._sent or self._sent[0] is not plan:
-            self._sent = plan, sandbox.as_bytes(plan)
         if self._executor is None:
             from loky import ProcessPoolExecutor
 
             self._executor = ProcessPoolExecutor(
-                self.size(), initializer=serve, initargs=[os.getpid()], env=ONE_THREAD
+                self.size(), initializer=serve, initargs=[os.getpid()], env=WORKERS
             )
+        versions = {} if self.is_own else installed(relevant([plan]))
         try:
-            return self._executor.submit(_perform, function, self._sent[1], arguments)
+            with starting() if self.is_own else nullcontext():
+                return self._executor.submit(_perform, function, self._pack(plan), arguments, versions)
         except BrokenExecutor as error:
             self._deaths += 1
             if not self.is_own or self._deaths > MOST_DEATHS:
-                hint = "check the memory, or use fewer workers; the same command then carries on"
-                raise mistake(f"the workers keep dying ({str(error).splitlines()[0]})", hint) from None
+                raise _dying(error) from None
             self.close()
             return self._submit(job)
 
 
-def _perform(function: Callable[..., Any], plan: bytes, arguments: tuple[Any, ...]) -> Any:
-    return function(_receive(plan), *arguments)
+def _is_lost(future: Future[Any]) -> bool:
+    """Whether a job went down with its worker. Dask has tried such a job again by itself."""
+    try:
+        error = future.exception()
+    except CancelledError:
+        raise _disconnected() from None
+    if type(error).__name__ == "KilledWorker":
+        raise _dying(error)
+    if isinstance(error, CancelledError):
+        raise _disconnected()
+    return isinstance(error, BrokenExecutor)
 
 
-@lru_cache(maxsize=4)
-def _receive(plan: bytes) -> Any:
-    import pickle
+def _dying(error: object) -> InputError:
+    hint = "check the memory, or use fewer workers; the same command then carries on"
+    return mistake(f"the workers keep dying ({str(error).splitlines()[0]})", hint)
 
+
+def _disconnected() -> InputError:
+    return mistake("the scheduler or executor has gone away", "start it again; the same command carries on")
+
+
+def _perform(
+    function: Callable[..., Any], plan: bytes, arguments: tuple[Any, ...], versions: dict[str, str]
+) -> Any:
+    own = installed(versions)
+    for library, version in versions.items():
+        if own.get(library) != version:
+            cause = f"a worker has {library} {own.get(library, 'missing')}, and this machine has {version}"
+            raise mistake(cause, "start the workers from the same environment")
+    _use_one_thread()
+    return function(unpack(plan), *arguments)
+
+
+@cache
+def _use_one_thread() -> None:
     from threadpoolctl import threadpool_limits
 
     if os.environ.get("OMP_NUM_THREADS") != "1":
         threadpool_limits(1)
-    return pickle.loads(plan)
+
+
+def _threads(client: Any) -> int:
+    if client.status != "running":
+        raise _disconnected()
+    try:
+        return sum(client.nthreads().values()) or 1
+    except OSError:
+        raise _disconnected() from None
 
 
 def _dask_client(address: str) -> Any:

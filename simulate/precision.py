@@ -24,8 +24,13 @@ def next_counts(goal: int | Precision, so_far: Results, counts: Mapping[str, int
     if isinstance(goal, int):
         return dict(counts)
     cells = Cells(so_far)
+    errors = {label: _errors(goal, cells, label) for label in counts}
+    if not any(errors.values()):
+        named = f"`{goal.quantity}` is no quantity that has" if goal.quantity else "no quantity has"
+        hint = "give a `measure:` and, if you like, a `quantity:` from summary.csv"
+        raise mistake(f"{named} the measure `{goal.measure}`", hint, ("replicates",))
     return {
-        label: count if count >= goal.at_most else _enough(goal, count, _largest_error(goal, cells, label))
+        label: _enough(goal, count, max(filter(math.isfinite, errors[label]), default=0.0))
         for label, count in counts.items()
     }
 
@@ -36,7 +41,7 @@ def _enough(goal: Precision, count: int, error: float) -> int:
     return min(goal.at_most, STEP * math.ceil(count * min(1.05 * (error / goal.mcse) ** 2, 10) / STEP))
 
 
-def _largest_error(goal: Precision, cells: Cells, label: str) -> float:
+def _errors(goal: Precision, cells: Cells, label: str) -> list[float]:
     """A rate of 0 or 1 has a Monte Carlo error of 0, so its interval speaks for it."""
     figures = [
         cell.figure(Key(name, goal.measure))
@@ -44,8 +49,4 @@ def _largest_error(goal: Precision, cells: Cells, label: str) -> float:
         for name, quantity in cell.quantities.items()
         if goal.measure in quantity.measures and goal.quantity in (None, name, name.split("[")[0])
     ]
-    if not figures and goal.measure != "relative_bias":
-        hint = "give a `measure:` and, if you like, a `quantity:` from summary.csv"
-        raise mistake(f"no quantity has the measure `{goal.measure}`", hint, ("replicates",))
-    errors = [each.mcse or (each.high - each.low) / 3.92 for each in figures]
-    return max((error for error in errors if math.isfinite(error)), default=0.0)
+    return [each.mcse or (each.high - each.low) / 3.92 for each in figures]

@@ -1,13 +1,27 @@
-"""How the processes that Calibrant starts behave."""
+"""How the processes that Calibrant starts behave, and how work reaches them."""
 
+import ctypes
 import os
+import pickle
 import signal
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+from cachetools import LRUCache
+
+from calibrant.study.errors import mistake
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
+KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def serve(parent: int) -> None:
@@ -15,14 +29,48 @@ def serve(parent: int) -> None:
     import psutil
 
     def watch() -> None:
-        while psutil.pid_exists(parent) and psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
-            time.sleep(1)
-
-    def watch_and_end() -> None:
         try:
-            watch()
+            while psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
         finally:
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch_and_end, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":  # this works even while compiled code keeps the thread from running
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """A process that is started in this block cannot hear Ctrl-C before it reaches `serve`."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Packer:
+    """Pickles work for another process, once for each object. A notebook's functions travel whole."""
+
+    def __init__(self) -> None:
+        self._packed: LRUCache[int, tuple[object, bytes]] = LRUCache(KEPT)
+
+    def __call__(self, work: object) -> bytes:
+        if id(work) not in self._packed:
+            try:
+                self._packed[id(work)] = work, cloudpickle.dumps(work)
+            except (TypeError, pickle.PicklingError) as error:
+                cause = f"a function in the study cannot be sent to another process ({error})"
+                hint = "open files, locks and connections inside the function, not outside it"
+                raise mistake(cause, hint) from None
+        return self._packed[id(work)][1]
+
+
+@lru_cache(KEPT)
+def unpack(work: bytes) -> Any:
+    return pickle.loads(work)

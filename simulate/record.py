@@ -1,11 +1,15 @@
 """The manifest of a run, and the refusal to mix its rows with those of a different study."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
+from functools import cache
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from platform import python_version
 
 from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, ScenarioEntry
+from calibrant.models.usercode import UserCode
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
@@ -14,6 +18,7 @@ LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytens
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 _FOR_SAMPLING = ("pymc", "pytensor", "numba", "nutpie", "arviz-stats")
+_FOR_WEIGHTING = ("scikit-learn", "formulaic")
 _FOR_ENGINE = {"conjugate": (), "python": ("pandas",), "importance": _FOR_SAMPLING, "nuts": _FOR_SAMPLING}
 
 
@@ -27,7 +32,7 @@ def new_manifest(
         study_text=study.source.text,
         seed=study.seed,
         random_numbers=study.random_numbers,
-        versions={"python": python_version()} | {name: version(name) for name in LIBRARIES},
+        versions={"python": python_version()} | installed(LIBRARIES),
         scenarios=scenarios,
         cells=cells,
     )
@@ -49,31 +54,76 @@ def describe_run(
     manifest = new_manifest(
         study, command, scenarios, [_entry(p, cell) for p in plans for cell in p.cells.values()]
     )
-    return manifest.model_copy(update={"fingerprints": _data_fingerprints(plans[0]), "tables": dict(tables)})
+    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": dict(tables)}
+    return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
+
+
+def rules_by_key(plans: Sequence[Plan]) -> dict[str, str]:
+    """All that a cell's rows depend on, and that may change without making every stored fit useless."""
+    return {
+        plan.key(cell): plan.rules(cell) + (fingerprint(x, 4) if (x := cell.planned.spec.time_limit) else "")
+        for plan in plans
+        for cell in plan.cells.values()
+    }
 
 
 def refuse_changes(previous: Manifest, study: Study, plans: Sequence[Plan]) -> None:
     """Raise an error that names each thing which would make new rows differ from the stored ones."""
-    problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]))
-    stored = {cell.analysis: cell for cell in previous.cells}
-    for name, cell in plans[0].cells.items():
-        if name in stored:
-            problems += _differing(stored[name].fingerprints, cell.fingerprints, "analyses", name)
-    relevant = {
-        x for cell in previous.cells for x in _FOR_ENGINE.get(cell.engine, ("scikit-learn", "formulaic"))
-    }
-    for library in (*_FOR_ALL, *sorted(relevant)):
-        if (before := previous.versions.get(library)) != (now := version(library)):
-            hint = f"install {library}=={before}, or choose a new `--out` folder"
-            problems.append(
-                Problem(f"the stored results come from {library} {before}, and this is {now}", hint)
-            )
     if any(cell.kind == "imported" for cell in previous.cells):
-        problems = [
-            Problem("the folder holds results of `calibrant summarize`", "choose a new `--out` folder")
-        ]
+        cause = "the folder holds results of `calibrant summarize`"
+        raise study.source.error([Problem(cause, "choose a new `--out` folder")])
+    problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]), plans[0].supplied.generator)
+    stored = defaultdict(list)
+    for entry in previous.cells:
+        stored[entry.analysis].append(entry)
+    for name, cell in plans[0].cells.items():
+        keys = {plan.key(plan.cells[name]) for plan in plans}
+        if name in stored and not any(
+            x.key in keys or x.fingerprints == cell.fingerprints for x in stored[name]
+        ):
+            where = ("weighting", "candidates", name) if cell.scheme else ("analyses", name)
+            problems += _differing(stored[name][0].fingerprints, cell.fingerprints, cell.code, *where)
+    used = _used_by(entry.engine for entry in previous.cells) | _imported_by(plans[0], stored)
+    for library, now in installed(sorted(used)).items():
+        if (before := previous.versions.get(library, now)) != now:
+            cause = f"the stored results come from {library} {before}, and this is {now}"
+            problems.append(Problem(cause, f"install {library}=={before}, or choose a new `--out` folder"))
     if problems:
         raise study.source.error(problems)
+
+
+def relevant(plans: Sequence[Plan]) -> list[str]:
+    """The libraries whose versions can change the rows."""
+    engines = (cell.engine for plan in plans for cell in plan.cells.values())
+    return sorted(_used_by(engines) | _imported_by(plans[0], plans[0].cells))
+
+
+def installed(libraries: Iterable[str]) -> dict[str, str]:
+    return {name: found for name in libraries if (found := _version(name))}
+
+
+@cache
+def _version(library: str) -> str | None:
+    """Asked once, so that it goes on describing what this process has loaded."""
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return None
+
+
+def _used_by(engines: Iterable[str]) -> set[str]:
+    return {*_FOR_ALL, *(x for engine in engines for x in _FOR_ENGINE.get(engine, _FOR_WEIGHTING))}
+
+
+def _imported_by(plan: Plan, analyses: Iterable[str]) -> set[str]:
+    codes = [plan.supplied.generator, *(plan.cells[name].code for name in analyses if name in plan.cells)]
+    packages = {name for code in codes if code for name in code.libraries} - sys.stdlib_module_names
+    return {library for package in packages for library in _providers(package)}
+
+
+@cache
+def _providers(package: str) -> list[str]:
+    return [package] if _version(package) else packages_distributions().get(package, [])
 
 
 def _entry(plan: Plan, cell: Cell) -> CellEntry:
@@ -96,12 +146,16 @@ def _data_fingerprints(plan: Plan) -> dict[str, str]:
     return {key: fingerprint(value) for key, value in stated.items()} | plan.supplied.fingerprints
 
 
-def _differing(before: Mapping[str, str], now: Mapping[str, str], *where: str) -> list[Problem]:
-    changed: Iterable[str] = (key for key in {**before, **now} if before.get(key) != now.get(key))
-    hint = "restore it, or choose a new `--out` folder; nothing was deleted"
-    if where:
-        hint = "restore it, give the analysis a new name, or choose a new `--out` folder; nothing was deleted"
-    return [
-        Problem("this differs from the run that is stored in the folder", hint, (*where, key))
-        for key in changed
-    ]
+def _differing(
+    before: Mapping[str, str], now: Mapping[str, str], code: UserCode | None, *where: str
+) -> list[Problem]:
+    renamed = " give the analysis a new name," * ("analyses" in where)
+    hint = f"restore it,{renamed} or choose a new `--out` folder; nothing was deleted"
+    problems = []
+    for key in (key for key in {**before, **now} if before.get(key) != now.get(key)):
+        what, place = "this", (*where, key)
+        if key in ("code", "generator code"):
+            files = f" ({', '.join(code.files) or f'`{code.name}`, or what it reads'})" if code else ""
+            what, place = f"the Python code{files}", where or ("generate",)
+        problems.append(Problem(f"{what} differs from the run that is stored in the folder", hint, place))
+    return problems

@@ -6,6 +6,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, put, select
 from calibrant.simulate.judge import borderline, data_terms
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.sandbox import OVERRAN
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 
@@ -20,6 +21,8 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
     fits = _of_the_fit(cell, stored)
     sizes = np.nan_to_num(fits["sample_size"]).astype(int)
     valid = sizes > 0
+    for position in np.flatnonzero(fits["failed"] == 1):  # the time limit may be what has changed
+        valid[position] &= not fits["reason"][position].startswith(OVERRAN)
     rules_by_size: dict[int, list[Rule]] = {look.at: [*look.rules] for look in planned.looks}
     rules_by_size.setdefault(block.n, []).extend(planned.decisions.values())
     for size, rules in rules_by_size.items():
@@ -40,7 +43,7 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
         else:
             fits["fit.borderline"] = np.where(fits["fit.borderline"] < 0, np.int8(-1), as_flag(doubtful))
         if not planned.spec.sampler:
-            valid &= ~doubtful & (fits.get("fit.refined", np.zeros(1)) != 1)
+            valid &= ~doubtful & ~(fits.get("fit.attempts", np.zeros(1)) > 1)
     return positions[valid], select(fits, valid)
 
 

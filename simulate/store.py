@@ -6,20 +6,23 @@ Rows that the study no longer asks for move to `set-aside/`, and come back if it
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from calibrant.diagnostics.manifest import UNFINISHED, Manifest, read_manifest
+from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
 from calibrant.diagnostics.results import COLUMNS
 from calibrant.diagnostics.rows import SCHEMA_FILE, Part, list_parts
 from calibrant.simulate.folder import claim, write_whole, writing
 
 SET_ASIDE = "set-aside"
+EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped
+APPENDICES = ("appendix.html", "appendix.pdf", "appendix.docx", "appendix-parts")
 FLUSH_SECONDS = 15
 FLUSH_ROWS = 400_000
 COURSE = 6  # the leading characters of a part's `rules` that stand for its looks
@@ -29,7 +32,7 @@ COURSE = 6  # the leading characters of a part's `rules` that stand for its look
 def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
     """The folder's store, locked. However the block ends, the rows that were added are written."""
     folder = Path(folder)
-    ours = ["replicates", SET_ASIDE, "appendix.html", *(f"{name}.csv" for name in COLUMNS)]
+    ours = ["replicates", SET_ASIDE, *APPENDICES, *(f"{name}.csv" for name in COLUMNS)]
     with claim(folder, ["manifest.json", UNFINISHED], ours):
         store = Store(folder)
         try:
@@ -39,7 +42,7 @@ def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
 
 
 class Store:
-    """Call `begin`, then `add` the rows that are `missing`, then `finish`."""
+    """Call `begin`, then `add` the rows that are `missing`, then `withdraw` and `finish`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -52,26 +55,37 @@ class Store:
         self._schema = pa.schema([])
 
     def previous(self) -> Manifest | None:
-        """The manifest of the last run here, finished or not."""
+        """The last run here, finished or not, with every cell that has rows, set aside or not."""
         name = next((name for name in (UNFINISHED, "manifest.json") if (self.folder / name).exists()), None)
-        return read_manifest(self.folder, name) if name else None
+        if name is None:
+            return None
+        manifests = [read_manifest(self.folder, name)]
+        if (self.folder / SET_ASIDE / EARLIER).exists():
+            manifests.append(read_manifest(self.folder / SET_ASIDE, EARLIER))
+        return _with_cells(manifests, {*list_parts(self.folder), *list_parts(self.folder / SET_ASIDE)})
 
     def begin(self, manifest: Manifest, rules: Mapping[str, str]) -> None:
         """Record the run, and keep in `replicates/` just the parts with these `rules`, by cell key."""
+        previous = self.previous()
+        if previous and (dropped := _with_cells([previous], {x.key for x in previous.cells} - rules.keys())):
+            with writing(self.folder):
+                (self.folder / SET_ASIDE).mkdir(exist_ok=True)
+            self._write_manifest(f"{SET_ASIDE}/{EARLIER}", dropped)
         self._write_manifest(UNFINISHED, manifest)
         self._rules = rules
         current, aside = self.folder / "replicates", self.folder / SET_ASIDE / "replicates"
         with writing(self.folder):
             current.mkdir(exist_ok=True)
-            for source in (current, aside):
-                for part in (part for parts in list_parts(source.parent).values() for part in parts):
-                    if part in self._aside[part.key]:
-                        continue
+            for path in current.glob(".*.partial"):
+                path.unlink()
+            for source, listed in [(each, list_parts(each.parent)) for each in (current, aside)]:
+                for part in (part for parts in listed.values() for part in parts):
                     kept = self._parts[part.key]
                     overlaps = any(part.start < other.stop and other.start < part.stop for other in kept)
                     wanted = rules.get(part.key) == part.rules and not overlaps and _is_whole(source, part)
                     (kept if wanted else self._aside[part.key]).append(part)
                     if (target := current if wanted else aside) != source:
+                        (self.folder / "manifest.json").unlink(missing_ok=True)  # its rows are moving
                         target.mkdir(parents=True, exist_ok=True)
                         (source / part.name).replace(target / part.name)
             schemas = [
@@ -129,15 +143,24 @@ class Store:
                 self._parts[key].append(part)
         self._waiting_rows, self._flushed = 0, time.monotonic()
 
-    def finish(self, manifest: Manifest) -> None:
-        """Make `manifest` the folder's own. Appendices of the results that it replaces are set aside."""
+    def withdraw(self, manifest: Manifest, rewrites_appendix: bool) -> None:
+        """Unless the last results are those of `manifest`, let nothing of them stand beside its summaries."""
+        last = self.folder / "manifest.json"
+        if last.exists() and _substance(read_manifest(self.folder)) == _substance(manifest):
+            return
         with writing(self.folder):
-            for path in [*self.folder.glob("appendix.*"), *self.folder.glob("appendix-parts")]:
-                if (self.folder / "manifest.json").exists() and path.suffix in ("", ".html", ".pdf", ".docx"):
-                    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(path.stat().st_mtime))
-                    (self.folder / SET_ASIDE).mkdir(exist_ok=True)
-                    path.replace(self.folder / SET_ASIDE / f"{stamp}-{path.name}")
-            self._write_manifest("manifest.json", manifest)
+            last.unlink(missing_ok=True)
+            if rewrites_appendix:
+                (self.folder / "appendix.html").unlink(missing_ok=True)
+            for path in (self.folder / name for name in APPENDICES if (self.folder / name).exists()):
+                stamp = datetime.fromtimestamp(path.stat().st_mtime, UTC).strftime("%Y%m%d-%H%M%S.%f")
+                (self.folder / SET_ASIDE).mkdir(exist_ok=True)
+                path.replace(self.folder / SET_ASIDE / f"{stamp}-{path.name}")
+
+    def finish(self, manifest: Manifest) -> None:
+        """Make `manifest` the folder's own."""
+        self._write_manifest("manifest.json", manifest)
+        with writing(self.folder):
             (self.folder / UNFINISHED).unlink(missing_ok=True)
 
     def _widen(self, schemas: list[pa.Schema]) -> None:
@@ -157,6 +180,29 @@ class Store:
         write_whole(
             self.folder / name, lambda path: path.write_text(manifest.model_dump_json(indent=1), "utf-8")
         )
+
+
+def _with_cells(manifests: Sequence[Manifest], keys: Collection[str]) -> Manifest | None:
+    """The first manifest, with just these cells and their checks, each from the first that has it.
+
+    Labels can be reused for other scenarios, so here a cell's key stands for its scenario.
+    """
+    cells: dict[str, CellEntry] = {}
+    tables: dict[str, list[Record]] = {"audits": [], "preflight": []}
+    for manifest in manifests:
+        new = {(x.scenario, x.analysis): x for x in manifest.cells if x.key in keys and x.key not in cells}
+        cells |= {x.key: x.model_copy(update={"scenario": x.key}) for x in new.values()}
+        for name, records in tables.items():
+            for record in manifest.tables.get(name, []):
+                if entry := new.get((record["scenario"], record.get("analysis", ""))):
+                    records.append(record | {"scenario": entry.key})
+    versions = {name: x for manifest in reversed(manifests) for name, x in manifest.versions.items()}
+    found = {"scenarios": [], "cells": list(cells.values()), "tables": tables, "versions": versions}
+    return manifests[0].model_copy(update=found) if cells else None
+
+
+def _substance(manifest: Manifest) -> str:
+    return manifest.model_dump_json(include={"study", "study_text", "scenarios", "cells", "versions"})
 
 
 def _is_whole(source: Path, part: Part) -> bool:

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,8 @@ from calibrant.diagnostics.manifest import Manifest
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.pool import Pool, open_pool
 from calibrant.simulate.preflight import Prepared, prepare
-from calibrant.simulate.record import describe_run, refuse_changes
+from calibrant.simulate.record import describe_run, refuse_changes, rules_by_key
+from calibrant.simulate.sandbox import guard_generator
 from calibrant.simulate.store import Store, open_store
 from calibrant.study import limits
 from calibrant.study.errors import mistake
@@ -44,6 +46,9 @@ def run(
     if replicates is not None and not 1 <= replicates <= limits.REPLICATES:
         raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
     study, plans = make_plans(study)
+    if generator := plans[0].supplied.generator:
+        guarded = guard_generator(generator)
+        plans = [replace(plan, supplied=replace(plan.supplied, generator=guarded)) for plan in plans]
     if replicates is not None:
         study = study.model_copy(update={"replicates": replicates})
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
@@ -83,6 +88,7 @@ def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Res
     if report:
         from calibrant.reports.render import write_appendix
     final = manifest()
+    store.withdraw(final, report)
     with writing(store.folder):
         write_summaries(store.folder, final)
     store.finish(final)
@@ -102,9 +108,7 @@ def _simulate(
     plans = prepared.plans
     counts = {plan.label: first_count(study.replicates) for plan in plans}
     manifest = describe_run(study, plans, counts, prepared.tables, command)
-    store.begin(
-        manifest, {plan.key(cell): plan.rules(cell) for plan in plans for cell in plan.cells.values()}
-    )
+    store.begin(manifest, rules_by_key(plans))
     while True:
         shown.stage("Simulating")
         execute(plans, counts, store, pool, shown.advance)

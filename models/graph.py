@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.shape_utils import change_dist_size
 
 from calibrant.models.block import Block
 from calibrant.models.slots import Slots
@@ -196,7 +197,14 @@ def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: No
         )
     if event or (call.keyword("lower") and not call.keyword("upper")):
         return _from_survival(call, values, observed, event)
-    return pm.logp(_distribution(call, values, None), observed)
+    return _logp(_distribution(call, values, None), observed)
+
+
+def _logp(variable: Tensor, observed: Tensor) -> Tensor:
+    """PyMC forces the density of a composite variable, such as a Weibull, into that variable's own shape."""
+    if isinstance(variable.owner.op, pm.SymbolicRandomVariable):
+        variable = change_dist_size(variable, observed.shape)
+    return pm.logp(variable, observed)
 
 
 def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None) -> Tensor:
@@ -212,7 +220,7 @@ def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, e
     def up_to_limit(beyond: Tensor) -> Tensor:
         return beyond + pt.log1mexp(survival(limits["upper"]) - beyond) if "upper" in limits else beyond
 
-    terms, mass = pm.logp(whole, observed), pt.zeros((1, 1))
+    terms, mass = _logp(whole, observed), pt.zeros((1, 1))
     if event:
         terms = pt.switch(_tensor(event, values), terms, up_to_limit(survival(observed)))
     if "upper" in limits:

@@ -10,8 +10,9 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
@@ -38,7 +39,11 @@ class Leaves:
             initval_strategies=model.rvs_to_initial_values,
             return_transformed=True,
         )
-        start = [pt.switch(pt.isinf(x), 0, x) for x in start]  # PyMC starts a half-t on its limit
+        self._shapes = [value.type.shape for value in self._values]
+        if any(None in shape for shape in self._shapes):
+            shapes = model.eval_rv_shapes()
+            self._shapes = [tuple(shapes[value.name]) for value in self._values]
+        start = [*map(_usable_start, start, self._shapes)]
         self._outputs = [model.logp(), *start, *model.replace_rvs_by_values([model[name] for name in names])]
         self._places: dict[Place, Tensor] = {
             (node, position): each
@@ -48,9 +53,6 @@ class Leaves:
             and (isinstance(each, SharedVariable) or (constants and _may_be_data(each, node.op)))
         }
         self.variables = list(dict.fromkeys(self._places.values()))
-        self._shapes = [value.type.shape for value in self._values]
-        if any(None in shape for shape in self._shapes):
-            self._shapes = [tuple(model.eval_rv_shapes()[value.name]) for value in self._values]
 
     def data(self) -> list[Array]:
         return [
@@ -87,6 +89,13 @@ class Leaves:
 
         logp, *rest = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
         return Graphs([*values.values()], [*data.values()], logp, rest[: len(values)], rest[len(values) :])
+
+
+def _usable_start(start: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """0 in place of PyMC's start where that needs a random generator, or is on a limit as a half-t's is."""
+    if any(isinstance(each.type, RandomType) for each in graph_inputs([start])):
+        return pt.zeros(shape)
+    return pt.switch(pt.isinf(start), 0, start)
 
 
 def _may_be_data(variable: Tensor, reader: Any) -> bool:

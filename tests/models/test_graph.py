@@ -123,6 +123,7 @@ def test_draws_and_density_agree(line):
         found = np.stack([np.histogram(each, edges)[0] / each.size for each in draws])
     assert (np.abs(found - expected) < 4.5 * np.sqrt(expected * (1 - expected) / 10_000) + 3e-4).all()
     assert all(abs(stats.spearmanr(each).statistic) < 4.5 / np.sqrt(5000) for each in draws)
+    assert density({"t": "uniform(1, 2)", "y": line}, {"t": 1.5}, y=[values]) == pytest.approx(logp.sum())
     if known := LINES.get(line):
         assert np.allclose(logp, known.logpmf(values) if hasattr(known, "pmf") else known.logpdf(values))
 

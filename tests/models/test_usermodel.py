@@ -7,6 +7,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import graph_inputs
 
 import calibrant
 from calibrant.models.usermodel import UserTarget, _columns
@@ -144,6 +146,7 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
         if (key := id(compiled)) not in functions:
             graphs = compiled.kernel._graphs()
             inputs = [*graphs.values, *graphs.data]
+            assert not any(isinstance(x, SharedVariable) for x in graph_inputs([graphs.logp, *graphs.start]))
             functions[key] = pytensor.function(
                 inputs, graphs.logp, mode=INTERPRETED, on_unused_input="ignore"
             )

@@ -1,6 +1,7 @@
 """Where work runs: in this process, in worker processes, on a Dask cluster or on the user's executor."""
 
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
@@ -12,7 +13,7 @@ from cachetools.func import ttl_cache
 
 from calibrant.simulate import sandbox
 from calibrant.simulate.plan import Plan
-from calibrant.simulate.processes import ONE_THREAD, Packer, serve, starting, unpack
+from calibrant.simulate.processes import ONE_THREAD, Packer, pack, serve, starting, unpack
 from calibrant.simulate.record import installed, relevant
 from calibrant.study.errors import InputError, mistake
 
@@ -72,7 +73,7 @@ class Pool:
 
         def result() -> Any:
             if future and not _is_lost(future):
-                return future.result()
+                return pickle.loads(future.result())
             return job[0](job[1], *job[2])
 
         return result
@@ -99,7 +100,7 @@ class Pool:
                         again.append(job)
                     else:
                         self._deaths = 0
-                        yield job, future.result()
+                        yield job, pickle.loads(future.result())
                 tick()
         finally:
             for future in () if self.is_own else running:  # `close` ends our own at once
@@ -121,7 +122,9 @@ class Pool:
         versions = {} if self.is_own else installed(relevant([plan]))
         try:
             with starting() if self.is_own else nullcontext():
-                return self._executor.submit(_perform, function, self._pack(plan), arguments, versions)
+                return self._executor.submit(
+                    _perform, self._pack(plan), pack((function, arguments)), versions
+                )
         except BrokenExecutor as error:
             self._deaths += 1
             if not self.is_own or self._deaths > MOST_DEATHS:
@@ -152,16 +155,16 @@ def _disconnected() -> InputError:
     return mistake("the scheduler or executor has gone away", "start it again; the same command carries on")
 
 
-def _perform(
-    function: Callable[..., Any], plan: bytes, arguments: tuple[Any, ...], versions: dict[str, str]
-) -> Any:
+def _perform(plan: bytes, call: bytes, versions: dict[str, str]) -> bytes:
+    """Only bytes pass through the executor, whose own pickler may not manage a user's functions."""
     own = installed(versions)
     for library, version in versions.items():
         if own.get(library) != version:
             cause = f"a worker has {library} {own.get(library, 'missing')}, and this machine has {version}"
             raise mistake(cause, "start the workers from the same environment")
     _use_one_thread()
-    return function(unpack(plan), *arguments)
+    function, arguments = pickle.loads(call)
+    return pack(function(unpack(plan), *arguments))
 
 
 @cache

@@ -54,20 +54,24 @@ def starting() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def pack(work: object) -> bytes:
+    """Work for another process. A function from a notebook or a script travels whole."""
+    try:
+        return bytes(cloudpickle.dumps(work))
+    except (TypeError, pickle.PicklingError) as error:
+        hint = "open files, locks and connections inside the function, not outside it"
+        raise mistake(f"a function in the study cannot be sent to another process ({error})", hint) from None
+
+
 class Packer:
-    """Pickles work for another process, once for each object. A notebook's functions travel whole."""
+    """Packs each object once, however often it is sent."""
 
     def __init__(self) -> None:
         self._packed: LRUCache[int, tuple[object, bytes]] = LRUCache(KEPT)
 
     def __call__(self, work: object) -> bytes:
         if id(work) not in self._packed:
-            try:
-                self._packed[id(work)] = work, cloudpickle.dumps(work)
-            except (TypeError, pickle.PicklingError) as error:
-                cause = f"a function in the study cannot be sent to another process ({error})"
-                hint = "open files, locks and connections inside the function, not outside it"
-                raise mistake(cause, hint) from None
+            self._packed[id(work)] = work, pack(work)
         return self._packed[id(work)][1]
 
 

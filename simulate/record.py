@@ -12,7 +12,7 @@ from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, Scenario
 from calibrant.models.usercode import UserCode
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.study.errors import Problem
-from calibrant.study.schema import Study
+from calibrant.study.schema import Candidate, Study
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
@@ -89,7 +89,7 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[Plan]) -> N
             cause = f"the stored results come from {library} {before}, and this is {now}"
             problems.append(Problem(cause, f"install {library}=={before}, or choose a new `--out` folder"))
     if problems:
-        raise study.source.error(problems)
+        raise study.source.error(dict.fromkeys(problems))
 
 
 def relevant(plans: Sequence[Plan]) -> list[str]:
@@ -157,5 +157,7 @@ def _differing(
         if key in ("code", "generator code"):
             files = f" ({', '.join(code.files) or f'`{code.name}`, or what it reads'})" if code else ""
             what, place = f"the Python code{files}", where or ("generate",)
+        elif where[:1] == ("weighting",) and key not in Candidate.model_fields:
+            place = (key,) if key == "estimands" else ("weighting", key)
         problems.append(Problem(f"{what} differs from the run that is stored in the folder", hint, place))
     return problems

@@ -43,7 +43,7 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
         else:
             fits["fit.borderline"] = np.where(fits["fit.borderline"] < 0, np.int8(-1), as_flag(doubtful))
         if not planned.spec.sampler:
-            valid &= ~doubtful & ~(fits.get("fit.attempts", np.zeros(1)) > 1)
+            valid &= ~doubtful & (fits.get("fit.refined", np.zeros(1)) != 1)
     return positions[valid], select(fits, valid)
 
 

@@ -150,6 +150,9 @@ def test_a_changed_cohort_is_refused(run, same, tmp_path):
     study, cohort = tmp_path / "propensity-cohort.yaml", tmp_path / "propensity-cohort.csv"
     run(study, "out", replicates=10)
     same(run(study, "out", replicates=20).folder, run(study, replicates=20).folder)
+    with pytest.raises(InputError, match=r"\Aweighting\.sd: this differs[^\n]*\n[^\n]*\Z"):
+        data = calibrant.load(study).as_data() | {"cohort": str(cohort)}
+        run(changed(data, "weighting", "sd", to="treated"), "out", replicates=20)
     pd.read_csv(cohort).iloc[1:].to_csv(cohort, index=False)
     with pytest.raises(InputError, match="cohort: this differs"):
         run(study, "out", replicates=20)

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import subprocess
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -24,7 +25,8 @@ def at_once(monkeypatch):
 
 
 def test_simdesign_56_workers_and_executors_give_the_same_numbers(normal, own, run, same, at_once):
-    study = own | {"analyses": normal["analyses"] | own["analyses"]}
+    direct = {"direct": {"python": lambda data: {"effect": {"estimate": data.y.mean(), "se": 1}}}}
+    study = own | {"analyses": normal["analyses"] | own["analyses"] | direct}
     alone = run(study).folder
     same(run(study, workers=2).folder, alone)
     with ThreadPoolExecutor(2) as threads:
@@ -49,6 +51,13 @@ def test_simdesign_1_crmpack_513_any_replicate_can_be_made_alone(logistic, setti
 
     whole, cut = rows((0, 12)), rows((9, 12), (8, 9), (0, 1), (1, 8))
     pd.testing.assert_frame_equal(whole, cut, check_like=True, rtol=1e-9, atol=1e-12)
+
+
+def test_workers_that_always_die_end_in_a_message(normal, monkeypatch):
+    monkeypatch.setattr(pool, "MOST_DEATHS", 1)
+    _, (plan, _) = make_plans(normal)
+    with pool.open_pool(2) as workers, pytest.raises(InputError, match="the workers keep dying"):
+        list(workers.run([(lambda _: os._exit(1), plan, ())]))
 
 
 def test_a_worker_with_another_library_is_refused(own, run, monkeypatch):

@@ -4,17 +4,14 @@
 without imports. Ours includes the pre-flight, exact values, storing and summarising.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from importlib.resources import files
-from pathlib import Path
+
+from timing import PEERS, RSCRIPT, compared, example, printed, show
 
 import calibrant
 
-PEER = [os.environ.get("RSCRIPT", "Rscript"), Path(__file__).parent / "peers" / "plans.R"]
 REPLICATES = 100_000
 PEER_REPLICATES = 20_000  # its time is in proportion
 
@@ -22,30 +19,21 @@ PEER_REPLICATES = 20_000  # its time is in proportion
 def measure() -> list[dict]:
     found = []
     for design in ("normal", "two-arm binary", "vaccine"):
-        ours, theirs = (timed([sys.executable, __file__, design, job])[0] for job in ("run", "no looks"))
+        ours, theirs = (printed(sys.executable, __file__, design, job)[0] for job in ("run", "no looks"))
         path = f"five looks, {design}"
-        found.append({"path": path, "peer": "no looks", "ours": ours, "theirs": theirs, "target": 0.5})
+        found.append(compared(path, "no looks", ours, theirs, 0.5))
     jobs = {"run": ("vaccine design", REPLICATES / PEER_REPLICATES), "solve": ("threshold search", 1)}
     for job, (path, scale) in jobs.items():
-        ours, answer = timed([sys.executable, __file__, "vaccine", job])
-        theirs, their_answer = timed([*PEER, job, str(PEER_REPLICATES)])
+        ours, answer = printed(sys.executable, __file__, "vaccine", job)
+        theirs, their_answer = printed(RSCRIPT, PEERS / "plans.R", job, PEER_REPLICATES)
         if abs(answer - their_answer) > 0.01:
             raise RuntimeError(f"SimDesign did another job: it finds {their_answer}, and we find {answer}")
-        found.append(
-            {"path": path, "peer": "SimDesign", "ours": ours, "theirs": theirs * scale, "target": 10}
-        )
+        found.append(compared(path, "SimDesign", ours, theirs * scale, 10))
     return found
 
 
-def timed(command: list) -> list[float]:
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    printed = subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
-    return [float(word) for word in printed.split()[-2:]]
-
-
 def study(design: str) -> dict:
-    example = "vaccine" if design == "vaccine" else "group-sequential"
-    found = calibrant.load(files("calibrant.examples") / f"{example}.yaml").as_data()
+    found = calibrant.load(example("vaccine" if design == "vaccine" else "group-sequential")).as_data()
     found |= {"replicates": REPLICATES, "require": found["require"][:1]}
     if design == "vaccine":
         found["scenarios"] |= {"efficacy": [0.3, 0.5, 0.6], "threshold": 0.986}
@@ -78,7 +66,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 3:
         print(*our_job(*sys.argv[1:]))
     else:
-        for row in measure():
-            ratio = row["theirs"] / row["ours"]
-            print("{path}: {ours:.2f} s; {peer} {theirs:.2f} s".format(**row), end="; ")
-            print(f"ratio {ratio:.2f}, target {row['target']}")
+        show(measure())

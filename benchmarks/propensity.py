@@ -5,17 +5,10 @@ Every figure is CPU time on one core, without imports. Ours includes the pre-fli
 """
 
 import os
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
-from threadpoolctl import threadpool_limits
+from timing import PEERS, RSCRIPT, compared, our_run, printed, show
 
-import calibrant
-
-PEERS = Path(__file__).parent / "peers"
 REPLICATES = 5000
 COVARIATES = {
     "discrete": {
@@ -31,7 +24,7 @@ TARGETS = {"discrete": {"SimDesign": 5, "causallib": 30}, "continuous": {"SimDes
 
 def measure() -> list[dict]:
     commands = {
-        "SimDesign": ([os.environ.get("RSCRIPT", "Rscript"), PEERS / "propensity.R"], 1000),
+        "SimDesign": ([RSCRIPT, PEERS / "propensity.R"], 1000),
         "causallib": (
             [os.environ.get("CAUSALLIB_PYTHON", sys.executable), PEERS / "propensity_causallib.py"],
             150,
@@ -39,16 +32,18 @@ def measure() -> list[dict]:
     }
     found = []
     for covariates, targets in TARGETS.items():
-        ours, bias = our_time(covariates)
+        ours, results = our_run(study(covariates), REPLICATES, warm_up=1000)
+        bias = results.summary.query("analysis == 'omitted' and measure == 'bias' and subset == 'all'")[
+            "value"
+        ].item()
         for peer, (command, replicates) in commands.items():
-            theirs, their_bias = peer_time([*command, covariates, str(replicates)])
+            theirs, _, their_bias = printed(*command, covariates, replicates)
             if abs(bias - their_bias) > 0.8 / replicates**0.5:
                 raise RuntimeError(
                     f"{peer} did another job: its bias is {their_bias:.3f}, and ours {bias:.3f}"
                 )
-            path = f"propensity check, {covariates} covariates"
             found.append(
-                {"path": path, "peer": peer, "ours": ours, "theirs": theirs, "target": targets[peer]}
+                compared(f"propensity check, {covariates} covariates", peer, ours, theirs, targets[peer])
             )
     return found
 
@@ -69,32 +64,5 @@ def study(covariates: str) -> dict:
     }
 
 
-def our_time(covariates: str) -> tuple[float, float]:
-    """Seconds per replicate, and the wrong model's bias. A first, smaller run does the imports."""
-    for replicates in (1000, REPLICATES):
-        with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-            began = time.process_time()
-            results = calibrant.run(
-                study(covariates), folder, replicates=replicates, workers=1, report=False, progress=False
-            )
-            seconds = time.process_time() - began
-            bias = results.summary.query("analysis == 'omitted' and measure == 'bias' and subset == 'all'")
-    return seconds / REPLICATES, bias["value"].item()
-
-
-def peer_time(command: list) -> tuple[float, float]:
-    one_core = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, text=True, check=True, env=one_core, cwd=folder
-        )
-    seconds, _, bias = map(float, done.stdout.split()[-3:])
-    return seconds, bias
-
-
 if __name__ == "__main__":
-    for row in measure():
-        print(
-            f"{row['path']}: {1e3 * row['ours']:.2f} ms, {row['peer']} {1e3 * row['theirs']:.2f} ms, "
-            f"{row['theirs'] / row['ours']:.1f} times faster (target {row['target']})"
-        )
+    show(measure())

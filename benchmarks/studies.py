@@ -1,0 +1,52 @@
+"""The studies that the benchmarks time, beside the shipped examples."""
+
+SUCCESS = {"success": "P(effect > 0) > 0.975"}
+SAMPLER = {"chains": 4, "draws": 1000, "tune": 400, "target_accept": 0.8}  # every peer's too
+
+
+def study(scenarios: dict, generate: dict, estimands: dict, model: dict, **more: object) -> dict:
+    analyses = {"planned": {"model": model, **more}}
+    return {
+        "seed": 1,
+        "scenarios": scenarios,
+        "generate": generate,
+        "estimands": estimands,
+        "analyses": analyses,
+    }
+
+
+def normal(sd: str = "4", **priors: str) -> dict:
+    """Shrinkage under a sceptical prior, at two sizes and two effects."""
+    generate = {"arm": "allocate(1, 1)", "y": "normal(10 + tau*arm, 4)"}
+    model = {"baseline": "normal(0, 1000)", "effect": "normal(0, 2)", **priors}
+    model["y"] = f"normal(baseline + effect*arm, {sd})"
+    estimands = {"effect": {"truth": "tau", "definition": "E(y, arm=1) - E(y, arm=0)"}}
+    return study({"n": [100, 400], "tau": [0, 1.5]}, generate, estimands, model) | {"decisions": SUCCESS}
+
+
+def logistic(n: int = 200, covariates: int = 3, **more: object) -> dict:
+    """A treatment, normal covariates and one binary covariate, under Student t priors."""
+    names = [f"x{i + 1}" for i in range(covariates)]
+    slopes = [0.6, -0.4, *[0.1] * (covariates - 3), 0.3]
+    generate = (
+        {"arm": "allocate(1, 1)"} | dict.fromkeys(names, "normal(0, 1)") | {names[-1]: "bernoulli(0.5)"}
+    )
+    truth = " + ".join(f"{slope}*{name}" for slope, name in zip(slopes, names, strict=True))
+    generate["y"] = f"bernoulli(expit(-1 + 0.5*arm + {truth}))"
+    model = dict.fromkeys(("a", "effect"), "student_t(3, 0, 2.5)") | {
+        "b": f"student_t(3, 0, 2.5, size={covariates})"
+    }
+    model["y"] = (
+        f"bernoulli(expit(a + effect*arm + {' + '.join(f'b[{i}]*{x}' for i, x in enumerate(names))}))"
+    )
+    return study({"n": n}, generate, {"effect": 0.5}, model, **more) | {"decisions": SUCCESS}
+
+
+def basket() -> dict:
+    """Five baskets of 25, in the non-centred form."""
+    model = {"mu": "normal(-1.3, 2)", "spread": "half_normal(1)", "z": "normal(0, 1, size=5)"}
+    model |= {"p": "expit(mu + spread*z)", "y": "bernoulli(p[basket])"}
+    generate = {"basket": "allocate(1, 1, 1, 1, 1)", "y": "bernoulli(rates[basket])"}
+    scenarios = {"n": 125, "rates": [[0.2, 0.2, 0.2, 0.35, 0.4]]}
+    found = study(scenarios, generate, {"p": "rates"}, model, sampler=SAMPLER)
+    return found | {"decisions": {"go": "P(p > 0.2) > 0.95"}}

@@ -35,7 +35,7 @@ def example(name: str) -> Path:
 
 
 def our_run(study: object, replicates: int, warm_up: int = 10) -> tuple[float, calibrant.Results]:
-    """CPU seconds per replicate on one core: checks, storing and summarising in, imports and compilation out."""
+    """CPU seconds per replicate, with checks, storing and summarising, but not imports or compilation."""
     for count in (warm_up, replicates):
         folder = tempfile.TemporaryDirectory()
         began = time.process_time()

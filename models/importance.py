@@ -108,7 +108,7 @@ class ImportanceEngine:
         return _Fit(loaded.split(drawn), weights, {"pareto_k": k, "ess": ess}, trouble)
 
     def _aligned(self, loaded: Loaded, one: Block, centre: Array, root: Array) -> Array:
-        """`root` turned so that its first axes carry the estimands: Sobol points are most even along those."""
+        """`root` turned so that the estimands lie on its first axes, where Sobol points are most even."""
         if not self._estimands:
             return root
         ends = Draws(

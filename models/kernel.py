@@ -35,8 +35,9 @@ def prepare({data}):
 _DENSITY = """
 def density(size, x, gradient, logp, address):
     table = carray(address, {entries}, np.int64)
+    arguments = (carray(x, size), {arrays})
     try:
-        value, slope = inner(carray(x, size), {arrays})
+        value, slope = inner(*arguments)
     except Exception:
         return 1
     logp[0] = total = value.item()
@@ -48,8 +49,9 @@ def density(size, x, gradient, logp, address):
 _EXPAND = """
 def expand(size, expanded, x, out, address):
     table = carray(address, {entries}, np.int64)
+    arguments = (carray(x, size), {arrays})
     try:
-        (values,) = inner(carray(x, size), {arrays})
+        (values,) = inner(*arguments)
     except Exception:
         return -2
     for i in range(len(values)):
@@ -111,7 +113,8 @@ class Kernel:
             arrays, entries = "", 0
             for array in prepare(*data)[2:]:
                 shape = "".join(f"table[{entries + axis + 1}], " for axis in range(array.ndim))
-                arrays += f"carray(pointer(table[{entries}]), ({shape}), np.{array.dtype.name.replace('bool', 'bool_')}), "
+                kind = array.dtype.name.replace("bool", "bool_")
+                arrays += f"carray(pointer(table[{entries}]), ({shape}), np.{kind}), "
                 entries += 1 + array.ndim
             density = self._function("density", _DENSITY.format(arrays=arrays, entries=entries))
             expand = self._function("expand", _EXPAND.format(arrays=arrays, entries=entries))

@@ -74,7 +74,8 @@ def _hoist(outputs: list[Tensor], x: Tensor) -> tuple[list[Tensor], dict[Tensor,
 
     Inputs have no axes of length 1: dropping one later would hide from LLVM that the array is contiguous.
     """
-    moving, fixed = {x}, {}
+    moving = {x}
+    fixed: dict[Tensor, Tensor] = {}
 
     @cache
     def stand_in(variable: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The NUTS engine: nutpie on the compiled PyMC model, checked by ArviZ, and retried if it does not converge."""
+"""The NUTS engine: nutpie on the compiled PyMC model, checked by ArviZ, and retried if need be."""
 
 import itertools
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class NutsEngine:
         return Stacked(len(block), parts), info
 
     def sample(self, one: Block, seeds: Seeds) -> Chains | str:
-        """The chains of a block of one: the first attempt that converges, or the last. Or why there are none."""
+        """For a block of one: the first attempt that converges, else the last; or why there is none."""
         if isinstance(loaded := self._target.load(one, 0), str):
             return loaded
         seeds = seeds.child(one.replicates[0])

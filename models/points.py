@@ -15,7 +15,7 @@ def shifted_sobol(count: int, shifts: Array) -> Array:
     A digital shift keeps the points evenly spread and makes each uniform, so that independent shifts
     give independent, unbiased answers.
     """
-    return (sobol_cells(count, shifts, 2**BITS) + 0.5) / 2**BITS
+    return np.asarray((sobol_cells(count, shifts, 2**BITS) + 0.5) / 2**BITS)
 
 
 def sobol_cells(count: int, shifts: Array, cells: int) -> Array:

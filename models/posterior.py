@@ -81,7 +81,7 @@ class Draws:
         return np.clip(probability, 0, 1), np.maximum(error, 1 / self.count)
 
     def _evaluate(self, node: Node) -> Array:
-        """An estimand inside a condition is not worked out again, and one over participants goes in pieces."""
+        """An estimand in a condition is not worked out again; one over participants goes in pieces."""
         known = {part: f"known {number}" for number, part in enumerate(self._known)}
         node = rewrite(node, lambda part: Name(known[part]) if part in known else None)
         drawn = {**self.parameters, **{name: self._known[part] for part, name in known.items()}}

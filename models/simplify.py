@@ -33,7 +33,10 @@ def rebuild(outputs: Sequence[Tensor], change: Callable[[Any, list[Tensor]], Ten
         if (changed := change(node, inputs)) is not None:
             new[node.outputs[0]] = changed
         elif any(a is not b for a, b in zip(inputs, node.inputs, strict=True)):
-            new |= zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True)
+            for old, made in zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True):
+                units = [axis for axis, is_unit in enumerate(getattr(old, "broadcastable", ())) if is_unit]
+                lost = [axis for axis in units if not made.broadcastable[axis]]  # only these may broadcast
+                new[old] = pt.specify_broadcastable(made, *lost) if lost else made
     return [new.get(each, each) for each in outputs]
 
 

@@ -13,7 +13,7 @@ from calibrant.study.shapes import Scope
 
 
 class Slots:
-    """`program` is the model with a named slot in place of each such part, and a weight on each likelihood."""
+    """`program` is the model with a named slot for each such part, and a weight on each likelihood."""
 
     def __init__(self, program: Program) -> None:
         self._original = program

@@ -150,7 +150,7 @@ def _expm1(x: Tensor) -> Tensor:
 
 
 def _raised(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A number of 8 or more, for Stirling's series; and, if x was raised to it, the steps' product and slope."""
+    """x, raised by 8 if it is too small for Stirling's series; and the steps' product and its slope."""
     small = x < 8
     pair = x * (x + 7)
     a, b = pair * (pair + 6), (pair + 10) * (pair + 12)

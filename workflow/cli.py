@@ -118,14 +118,15 @@ def replay(
     *,
     scenario: Annotated[str, Parameter(help="Its label, or its number from 1.")],
     replicate: Annotated[int, Parameter(help="Its number from 0, as in convergence.csv.")],
-    analysis: Annotated[str | None, Parameter(help="Only this analysis.")] = None,
+    analysis: Annotated[str | None, Parameter(help="By default, the first that had trouble.")] = None,
+    at: Annotated[int | None, Parameter(help="The look to replay; by default the trial's last.")] = None,
     study: Annotated[Path | None, Parameter(help="The study file, if it names Python or data files.")] = None,
     out: Annotated[
         Path | None, Parameter(help="The folder for the files; by default inside the run's.")
     ] = None,
 ) -> None:
     """Write one simulated trial's data, fit and ArviZ plots."""
-    print(calibrant.replay(folder, scenario, replicate, analysis=analysis, study=study, out=out))
+    print(calibrant.replay(folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out))
 
 
 @app.command(sort_key=6)
@@ -199,4 +200,4 @@ def sbc(
     found = calibrant.sbc(study, out, replicates=replicates, workers=workers)
     terminal.table(found)
     print(f"\nWrote the table and the plots to {out}")
-    return 0
+    return NOT_SHOWN if (found["verdict"] == "fails").any() else 0

@@ -1,6 +1,6 @@
 """The loops that a PyMC user would write. Usage: pymc_loops.py MODEL nutpie|pymc REPLICATES
 
-Prints CPU seconds per replicate. The first replicate, and with it any compilation that is kept, is not counted.
+Prints CPU seconds per replicate. The first replicate, with any compilation that is kept, is not counted.
 """
 
 import sys

@@ -36,7 +36,7 @@ def test_the_diagnostics_are_those_of_arviz(length):
         ({"a": GOOD}, {"diverging": ONE}, "divergences"),
         ({"a": GOOD}, {"maxdepth_reached": ONE}, "tree depth"),
         ({"a": GOOD}, {"energy": SLOW}, "low E-BFMI"),
-        ({"a": GOOD, "b": GOOD + [[0], [0], [0], [1]]}, {}, "R-hat"),
+        ({"a": GOOD, "b": GOOD + np.array([[0], [0], [0], [1]])}, {}, "R-hat"),
         ({"a": GOOD, "b": np.where(ONE, np.nan, GOOD)}, {}, "R-hat"),
         ({"a": GOOD * 0}, {}, "stuck chains"),
     ],

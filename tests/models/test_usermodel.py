@@ -11,6 +11,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import graph_inputs
 
 import calibrant
+from calibrant.models import lowering
+from calibrant.models.leaves import Leaves
 from calibrant.models.usermodel import UserTarget, _columns
 from calibrant.simulate.generate import first_replicates
 from calibrant.simulate.planning import make_plans
@@ -155,6 +157,22 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
         expected = pytensor.function(fresh.value_vars, fresh.logp(), mode=INTERPRETED)(*point)
         assert functions[key](*point, *leaves.data()) == pytest.approx(expected, rel=1e-12)
     assert len(functions) <= most
+
+
+@pytest.mark.parametrize("lines", [indexed, scaled_prior, design_matrix, totals, censored])
+def test_the_simplified_density_and_gradient_are_pymcs(lines, monkeypatch):
+    interpret = partial(pytensor.function, mode=INTERPRETED, on_unused_input="ignore")
+    monkeypatch.setattr(lowering, "_jit", interpret)
+    model = built(lines, _columns(first_replicates(make_plans(study(partial(built, lines)))[1][0], 1), 0))
+    leaves = Leaves(model, ["effect"], constants=True)
+    lowered = lowering.lower(leaves.graphs())
+    start, _, *fixed = lowered.prepare(*leaves.data())
+    x = start + np.random.default_rng(0).normal(size=len(start))
+    shapes = [model.eval_rv_shapes()[value.name] for value in model.value_vars]
+    pieces = np.split(x, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
+    expected = interpret(model.value_vars, [model.logp(), model.dlogp()])(*map(np.reshape, pieces, shapes))
+    for found, right in zip(lowered.density(x, *fixed), expected, strict=True):
+        np.testing.assert_allclose(found, right, rtol=1e-10)
 
 
 def test_a_run_gives_the_closed_form_and_keeps_exceptions_as_rows(tmp_path):

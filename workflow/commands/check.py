@@ -46,7 +46,7 @@ def check(study: StudyLike, *, workers: int | None = None, progress: bool = True
     limits: dict[tuple[str, str], list[str]] = {}
     for each in prepared.tables["preflight"]:
         if each["check"] == "limit" and each["verdict"] == "differs":
-            note = f"in a very large trial {each['quantity']} tends to {each['value']:.3g}, not {each['truth']:.3g}"
+            note = "in a very large trial {quantity} tends to {value:.3g}, not {truth:.3g}".format(**each)
             limits.setdefault((each["scenario"], each["analysis"]), []).append(note)
     return pd.DataFrame(
         {

@@ -18,7 +18,9 @@ def table(frame: "pd.DataFrame") -> None:
     from calibrant.reports.numbers import plain
 
     frame = frame.loc[:, frame.replace("", None).notna().any()]
-    rows = [[plain(x) if isinstance(x, float) else str(x) for x in row] for row in frame.itertuples(index=False)]
+    rows = [
+        [plain(x) if isinstance(x, float) else str(x) for x in row] for row in frame.itertuples(index=False)
+    ]
     _print([str(name) for name in frame], rows, [kind.kind in "fi" for kind in frame.dtypes])
 
 
@@ -31,7 +33,9 @@ def checked(frame: "pd.DataFrame") -> None:
         lines = {"reads": rows["columns"].iloc[0] or "no column"}
         for label, said in (("engine", rows["engine"] + ": " + rows["why"]), ("note", rows["notes"])):
             groups = [group for text, group in said.groupby(said, sort=False) if text]
-            where = [f" (in {_some(rows['scenario'][group.index])})" * (len(group) < scenarios) for group in groups]
+            where = [
+                f" (in {_some(rows['scenario'][group.index])})" * (len(group) < scenarios) for group in groups
+            ]
             if found := [group.iloc[0] + its for group, its in zip(groups, where, strict=True)]:
                 lines[label] = "\n".join([*found[:6], *[f"and {len(found) - 6} more"] * (len(found) > 6)])
         print(f"\n{name}")
@@ -42,7 +46,7 @@ def checked(frame: "pd.DataFrame") -> None:
 def finished(results: "Results") -> None:
     print(results.as_text(), end="\n\n")
     if len(results.convergence):
-        print(f"Each fit that failed, did not converge or was retried is in {results.folder / 'convergence.csv'}")
+        print(f"Each fit that failed or needed attention is in {results.folder / 'convergence.csv'}")
     appendix = results.folder / "appendix.html"
     print(f"Wrote {results.folder / 'summary.csv'}" + f" and {appendix}" * appendix.exists())
 
@@ -50,7 +54,10 @@ def finished(results: "Results") -> None:
 def fitted(frame: "pd.DataFrame") -> None:
     estimands = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
     wide = frame[estimands].pivot_table("value", ["analysis", "quantity"], "measure", sort=False)
-    for part in (wide.reset_index(), frame[~estimands & ~frame["quantity"].str.contains(r"^(?:mean_|ks|sd|var).*\[")]):
+    for part in (
+        wide.reset_index(),
+        frame[~estimands & ~frame["quantity"].str.contains(r"^(?:mean_|ks|sd|var).*\[")],
+    ):
         if len(part):
             print()
             table(part)
@@ -58,7 +65,7 @@ def fitted(frame: "pd.DataFrame") -> None:
 
 def solved(frame: "pd.DataFrame") -> None:
     row = frame.iloc[0]
-    print(f"{row['name']} = {row['value']:.6g} (interval {row['low']:.6g} to {row['high']:.6g}; {row['method']})")
+    print("{name} = {value:.6g} (interval {low:.6g} to {high:.6g}; {method})".format(**row))
     print(f"On fresh replicates the requirements' verdict is: {row['confirmation']}")
     if row["note"]:
         print(f"Note: {row['note']}")
@@ -83,7 +90,9 @@ def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] 
     grid = Table(box=None, pad_edge=False, show_header=header is not None)
     for position in range(len(rows[0]) if rows else 0):
         right = bool(numeric and numeric[position])
-        grid.add_column(Text(header[position] if header else ""), justify="right" if right else "left", overflow="fold")
+        grid.add_column(
+            Text(header[position] if header else ""), justify="right" if right else "left", overflow="fold"
+        )
     for row in rows:
         grid.add_row(*map(Text, row))
     console = Console(highlight=False)

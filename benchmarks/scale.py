@@ -87,8 +87,8 @@ def one(case: str, size: int) -> dict:
 
 def sample(fits: int) -> None:
     """What one worker does, with no rows kept: any growth in memory is a leak."""
-    from calibrant.simulate.execute import work
     from calibrant.simulate.planning import make_plans
+    from calibrant.simulate.running.execute import work
 
     _, (plan,) = make_plans(LOGISTIC)
     for start in range(0, fits, 100):

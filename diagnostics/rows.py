@@ -1,5 +1,6 @@
 """Reading `replicates/`: one Parquet row per attempted fit. docs/results.md lists the columns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,9 +31,10 @@ class Part:
 def list_parts(folder: Path) -> dict[str, list[Part]]:
     """The stored parts of each cell, in order of replicate."""
     parts = defaultdict(list)
-    for path in (folder / "replicates").glob("[!._]*-*-*-*.parquet"):
-        key, rules, start, stop = path.stem.split("-")
-        parts[key].append(Part(key, rules, int(start), int(stop)))
+    for path in (folder / "replicates").glob("*.parquet"):
+        if named := re.fullmatch(r"(\w+)-(\w+)-(\d+)-(\d+)", path.stem):
+            key, rules, start, stop = named.groups()
+            parts[key].append(Part(key, rules, int(start), int(stop)))
     return {key: sorted(found, key=lambda part: part.start) for key, found in parts.items()}
 
 

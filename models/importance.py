@@ -8,13 +8,13 @@ from scipy.special import gammaincinv, ndtri, stdtrit
 
 from calibrant.diagnostics.tails import pareto_k
 from calibrant.models.block import Block
-from calibrant.models.compiled import densities, expand
+from calibrant.models.compiled.calls import densities, expand
+from calibrant.models.compiled.kernel import Loaded
+from calibrant.models.compiled.modes import Mode, find_modes
+from calibrant.models.compiled.target import Target
 from calibrant.models.engine import FitInfo, Seeds
-from calibrant.models.kernel import Loaded
-from calibrant.models.modes import Mode, find_modes
 from calibrant.models.points import shifted_sobol, sobol_cells
 from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.models.target import Target
 from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 

@@ -10,11 +10,11 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from calibrant.diagnostics.convergence import check_chains, mean_error
 from calibrant.models.block import Block
+from calibrant.models.compiled.kernel import Loaded
+from calibrant.models.compiled.modes import find_modes
+from calibrant.models.compiled.target import Target
 from calibrant.models.engine import FitInfo, Seeds
-from calibrant.models.kernel import Loaded
-from calibrant.models.modes import find_modes
 from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.models.target import Target
 from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 from calibrant.study.schema import DEFAULT_SAMPLER, SamplerSettings

@@ -9,13 +9,13 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, put, select, spread
-from calibrant.simulate.generate import as_observed
+from calibrant.simulate.data.generate import as_observed
+from calibrant.simulate.data.truth import truths
+from calibrant.simulate.exact.layout import lean
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
-from calibrant.simulate.layout import lean
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.reuse import still_valid
-from calibrant.simulate.sandbox import guarded
-from calibrant.simulate.truth import truths
+from calibrant.simulate.running.reuse import still_valid
+from calibrant.simulate.running.sandbox import guarded
 from calibrant.study.analysis import Planned
 from calibrant.study.expression import Name
 from calibrant.study.functions import Array
@@ -29,7 +29,7 @@ type Fitter = Callable[[Cell, int, Array, Sequence[Rule]], Columns]
 
 # For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
 FITTERS = {"model": "fitting", "pymc": "fitting", "python": "estimator"} | dict.fromkeys(
-    ("oracle", "fitted", "limit", "stated"), "weighting"
+    ("oracle", "fitted", "limit", "stated"), "propensity.weighting"
 )
 _CARRIED = ("reason", "converged", "fit.borderline")
 
@@ -76,7 +76,7 @@ def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
 
     if not planned.looks or not cell.form or cell.engine != "conjugate":
         return course(planned, constants, len(block), block.n, partial(ordinary, cell))
-    from calibrant.simulate.shortcut import shortcut
+    from calibrant.simulate.exact.shortcut import shortcut
 
     fitter = shortcut(plan, cell, block, ordinary)
     if cell.form.normal or sum(map(len, cell.form.rates.values())) < 2:

@@ -12,7 +12,7 @@ from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, select
-from calibrant.simulate.generate import as_observed, first_replicates
+from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibrant.diagnostics.manifest import Record
-from calibrant.models.conjugate import ConjugateEngine
+from calibrant.models.conjugate.engine import ConjugateEngine
 from calibrant.models.validity import unfit, without_unanalysed
-from calibrant.simulate.generate import as_observed, first_replicates
+from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.errors import mistake
 from calibrant.study.mistakes import placed

@@ -11,7 +11,7 @@ from calibrant.models.engine import Engine
 from calibrant.simulate.plan import Cell
 
 if TYPE_CHECKING:
-    from calibrant.models.target import Target
+    from calibrant.models.compiled.target import Target
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class EngineKind:
 
 
 def _conjugate(cell: Cell, effort: int) -> Engine:
-    from calibrant.models.conjugate import ConjugateEngine
+    from calibrant.models.conjugate.engine import ConjugateEngine
 
     assert cell.planned.program and cell.form
     return ConjugateEngine(cell.planned.program, cell.form, draws=4000 * effort)
@@ -72,7 +72,7 @@ def engine_for(cell: Cell, name: str, effort: int = 0) -> Engine:
 
 def target_for(cell: Cell) -> "Target":
     """The cell's compiled PyMC model."""
-    from calibrant.models.target import make_target
+    from calibrant.models.compiled.target import make_target
 
     if cell.model_key not in _built.targets:
         _built.targets[cell.model_key] = make_target(cell.planned, cell.code)

@@ -118,7 +118,7 @@ def _predictive_terms(plan: Plan, cell: Cell, block: Block, terms: Iterable[Term
     columns: Columns = {}
     for term in terms:
         if term.function == "predictive":
-            from calibrant.simulate.predictive import predictive
+            from calibrant.simulate.exact.predictive import predictive
 
             probability, error = predictive(plan, cell, block, cell.planned.decisions[text(term.argument)])
             columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from calibrant.models.conjugate.recognise import Form
 from calibrant.models.engine import Seeds
-from calibrant.models.recognise import Form
 from calibrant.models.usercode import UserCode
-from calibrant.simulate.supplied import Supplied
+from calibrant.simulate.data.supplied import Supplied
 from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study
@@ -18,6 +18,8 @@ from calibrant.study.trial import Trial
 from calibrant.study.weighting import Scheme
 
 type Kind = Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated"]
+
+JUDGING = {"flags", "diagnostics"}  # the keys of `weighting` that change no weight
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Plan:
         planned = cell.planned
         predicts = any(term.function == "predictive" for term in planned.terms.values())
         course = [repr(planned.looks), repr(planned.decisions) if predicts else ""]
-        return fingerprint(course, 6) + fingerprint([repr([*planned.rules]), self.label], 6)
+        judging = [cell.scheme.settings.model_dump(mode="json", include=JUDGING)] if cell.scheme else []
+        return fingerprint(course, 6) + fingerprint([repr([*planned.rules]), self.label, *judging], 6)
 
 
 def fingerprint(value: Any, length: int = 16) -> str:

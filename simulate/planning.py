@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from calibrant.models.recognise import recognise
+from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.usercode import user_code
-from calibrant.simulate.cohort import with_fitted
+from calibrant.simulate.data.cohort import with_fitted
+from calibrant.simulate.data.supplied import Supplied, read_supplied
 from calibrant.simulate.plan import Cell, Plan, fingerprint
-from calibrant.simulate.schemes import with_candidates
-from calibrant.simulate.supplied import Supplied, read_supplied
+from calibrant.simulate.propensity.schemes import with_candidates
 from calibrant.study.analysis import Planned
 from calibrant.study.distributions import REAL, support
 from calibrant.study.errors import Problem, mistake

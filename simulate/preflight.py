@@ -10,8 +10,8 @@ from calibrant.simulate import checks
 from calibrant.simulate.audit import audit
 from calibrant.simulate.density import check_densities
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.pool import Job, Pool
 from calibrant.simulate.required import check_requirements
+from calibrant.simulate.running.pool import Job, Pool
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
 
@@ -106,7 +106,7 @@ def _jobs(plans: Sequence[Plan], sample: Sequence[Plan], settled: set[tuple[str,
 
 
 def _facts(plan: Plan, name: str) -> checks.Tables:
-    module = "facts" if name in plan.study.analyses else "benchmarks"
+    module = "exact.facts" if name in plan.study.analyses else "propensity.benchmarks"
     return import_module(f"calibrant.simulate.{module}").facts(plan, name)  # type: ignore[no-any-return]
 
 

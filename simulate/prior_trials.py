@@ -12,8 +12,8 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.engine import Seeds
-from calibrant.simulate.draw import draw_line
-from calibrant.simulate.streams import Independent
+from calibrant.simulate.data.draw import draw_line
+from calibrant.simulate.data.streams import Independent
 from calibrant.study.errors import mistake
 from calibrant.study.expression import Call, Name, Node, Number, calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS, Array

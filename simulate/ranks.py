@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.recognise import recognise
+from calibrant.models.conjugate.recognise import recognise
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.audit import audit
 from calibrant.simulate.columns import Columns
-from calibrant.simulate.generate import as_observed, blocks, first_replicates
+from calibrant.simulate.data.generate import as_observed, blocks, first_replicates
+from calibrant.simulate.data.truth import ancestors
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.prior_trials import PriorTrials
-from calibrant.simulate.truth import ancestors
 from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Number, names

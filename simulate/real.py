@@ -10,8 +10,8 @@ from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, from_flag
 from calibrant.simulate.judge import judge
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.weighting import people_of
-from calibrant.simulate.weights import weigh
+from calibrant.simulate.propensity.weighting import people_of
+from calibrant.simulate.propensity.weights import weigh
 from calibrant.study.expression import Call
 from calibrant.study.rules import SUMMARIES, Rule
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from calibrant.models.block import Block
-from calibrant.simulate.cohort import as_block
+from calibrant.simulate.data.cohort import as_block
+from calibrant.simulate.data.supplied import Supplied
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import plans_for
-from calibrant.simulate.supplied import Supplied
 from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.errors import mistake, suggest

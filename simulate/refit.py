@@ -11,12 +11,12 @@ from calibrant.models.block import Block
 from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.analyse import analyse, fit_once, stages
 from calibrant.simulate.columns import Columns, spread
+from calibrant.simulate.data.generate import as_observed, blocks
+from calibrant.simulate.data.truth import truths
 from calibrant.simulate.engines import engine_for
 from calibrant.simulate.estimator import data_means
 from calibrant.simulate.fitting import answer
-from calibrant.simulate.generate import as_observed, blocks
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.truth import truths
 from calibrant.study.errors import mistake
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calibrant.simulate.layout import one_block
+from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.trying import Finding, Trying
 from calibrant.study import limits

@@ -20,18 +20,18 @@ from calibrant.diagnostics.rows import CellRows
 from calibrant.simulate import checks
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, spread
-from calibrant.simulate.exact import exact_values
-from calibrant.simulate.execute import work
-from calibrant.simulate.generate import as_observed, block_size, blocks, trial_run
+from calibrant.simulate.data.generate import as_observed, block_size, blocks, trial_run
+from calibrant.simulate.data.truth import truths
+from calibrant.simulate.exact.lattice import joined
+from calibrant.simulate.exact.layout import with_predicted
+from calibrant.simulate.exact.values import exact_values
 from calibrant.simulate.judge import verdicts
-from calibrant.simulate.lattice import joined
-from calibrant.simulate.layout import with_predicted
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.pool import Pool
 from calibrant.simulate.preflight import Prepared, prepare
 from calibrant.simulate.required import figures_of
-from calibrant.simulate.truth import truths
+from calibrant.simulate.running.execute import work
+from calibrant.simulate.running.pool import Pool
 from calibrant.study.errors import mistake
 from calibrant.study.expression import names
 from calibrant.study.functions import Array

@@ -106,7 +106,7 @@ def test_values_follow_their_formulas():
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_errors_match_the_spread_of_repeated_studies(shape):
+def test_rsimsum_45_simhelpers_12_errors_match_the_spread_of_repeated_studies(shape):
     draws = np.random.default_rng(2).normal(size=(STUDIES, 2, REPLICATES))
     assert miscalibrated([every_figure(z, w, shape) for z, w in draws]) == {}
 
@@ -181,7 +181,7 @@ def test_errors_allow_for_a_truth_that_was_integrated():
     assert miscalibrated(studies) == {}
 
 
-def test_a_missing_se_or_interval_affects_only_what_needs_it():
+def test_rsimsum_60_a_missing_se_or_interval_affects_only_what_needs_it():
     columns = fits(*np.random.default_rng(9).normal(size=(2, 100)), "normal")
     columns["se"][:10] = columns["high"][-3:] = np.nan
     used = {name: figure(name, **columns).used for name in TABLE["estimand"]}

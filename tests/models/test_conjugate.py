@@ -7,9 +7,9 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate import ConjugateEngine
+from calibrant.models.conjugate.engine import ConjugateEngine
+from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.engine import Seeds
-from calibrant.models.recognise import recognise
 from calibrant.study.distributions import DISTRIBUTIONS, by_position, components
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import parse

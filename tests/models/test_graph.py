@@ -8,12 +8,12 @@ from scipy import special, stats
 
 from calibrant.models import graph
 from calibrant.models.block import Block
+from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.engine import Seeds
-from calibrant.models.leaves import Leaves
 from calibrant.models.slots import Slots
 from calibrant.models.validity import unfit, without_unanalysed
-from calibrant.simulate.draw import draw_line
-from calibrant.simulate.streams import Common, Independent
+from calibrant.simulate.data.draw import draw_line
+from calibrant.simulate.data.streams import Common, Independent
 from calibrant.study.distributions import DISTRIBUTIONS, support
 from calibrant.study.errors import InputError
 from calibrant.study.evaluate import evaluate

@@ -2,7 +2,7 @@
 
 import pytest
 
-from calibrant.models.recognise import recognise
+from calibrant.models.conjugate.recognise import recognise
 from calibrant.study.expression import parse
 from calibrant.study.program import Program
 from calibrant.study.shapes import Axes, Scope

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import calibrant
 from calibrant.simulate import engines
-from calibrant.simulate.generate import first_replicates
+from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
 ARM = {"arm": "allocate(1, 1)"}
@@ -206,7 +206,7 @@ def test_two_modes_are_never_passed_off_as_one(quick_run):
 
 
 def test_one_compilation_serves_every_scenario_and_later_runs(quick_run, monkeypatch):
-    from calibrant.models import kernel
+    from calibrant.models.compiled import kernel
 
     quick_run(logistic(20, 0, 0.5, engine="nuts"), replicates=1)
     engines._built.__init__()

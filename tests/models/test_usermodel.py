@@ -11,10 +11,10 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import graph_inputs
 
 import calibrant
-from calibrant.models import lowering
-from calibrant.models.leaves import Leaves
-from calibrant.models.usermodel import UserTarget, _columns
-from calibrant.simulate.generate import first_replicates
+from calibrant.models.compiled import lowering
+from calibrant.models.compiled.leaves import Leaves
+from calibrant.models.compiled.usermodel import UserTarget, _columns
+from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
 INTERPRETED = pytensor.compile.Mode(linker="py", optimizer=None)

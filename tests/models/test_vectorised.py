@@ -4,8 +4,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special
 
-from calibrant.models.simplify import rebuild
-from calibrant.models.vectorised import vectorise
+from calibrant.models.compiled.simplify import rebuild
+from calibrant.models.compiled.vectorised import vectorise
 
 rng = np.random.default_rng(2)
 SIZES = np.exp(rng.uniform(-40, 6.5, 3000))

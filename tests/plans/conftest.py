@@ -3,8 +3,8 @@ import pytest
 
 import calibrant
 from calibrant.simulate.analyse import analyse
-from calibrant.simulate.facts import facts
-from calibrant.simulate.generate import first_replicates
+from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.exact.facts import facts
 from calibrant.simulate.planning import make_plans
 
 DESIGNS = {

@@ -6,7 +6,7 @@ from scipy import stats
 
 import calibrant
 from calibrant.diagnostics.agreement import exact_disagreements
-from calibrant.simulate.facts import facts
+from calibrant.simulate.exact.facts import facts
 from calibrant.simulate.planning import make_plans
 
 VACCINE = files("calibrant.examples") / "vaccine.yaml"

@@ -6,7 +6,7 @@ from scipy import stats
 
 from calibrant import InputError
 from calibrant.simulate.analyse import course, fit_once, follow
-from calibrant.simulate.generate import first_replicates
+from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.required import check_requirements
 
@@ -139,7 +139,7 @@ def test_a_requirement_may_name_any_row_of_the_summary(design, tmp_path):
 
 @pytest.mark.parametrize("engine", ["importance", "nuts"])
 def test_a_sampler_follows_the_looks_with_one_compiled_model(design, monkeypatch, engine):
-    from calibrant.models import target
+    from calibrant.models.compiled import target
 
     built, original = [], target.make_target
     monkeypatch.setattr(target, "make_target", lambda *given: built.append(given) or original(*given))

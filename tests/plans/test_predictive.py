@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from calibrant import InputError
-from calibrant.simulate.futures import Futures, _censoring
-from calibrant.simulate.generate import as_observed, first_replicates
-from calibrant.simulate.predictive import predictive
+from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.exact.futures import Futures, _censoring
+from calibrant.simulate.exact.predictive import predictive
 
 LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
 ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import calibrant
-from calibrant.simulate.generate import blocks, first_replicates
+from calibrant.simulate.data.generate import blocks, first_replicates
 from calibrant.simulate.planning import make_plans
 
 DESIGNS = pytest.mark.parametrize("design", ["independent", "common"])

@@ -7,9 +7,9 @@ from scipy import integrate as quadrature
 from scipy.special import expit
 from scipy.stats import norm
 
-from calibrant.simulate.generate import first_replicates
+from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.data.truth import integrate, truths, varies
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.truth import integrate, truths, varies
 from calibrant.study.errors import InputError
 
 BINARY = {"x": "bernoulli(0.3)", "a": "bernoulli(0.2 + 0.5*x)", "y": "normal(1 + a*(1 + 2*x), 3)"}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from formulaic import model_matrix
 
-from calibrant.simulate.cohort import levels_in
+from calibrant.simulate.data.cohort import levels_in
 from calibrant.study.datafile import as_values
 from calibrant.study.errors import InputError
 from calibrant.study.evaluate import evaluate

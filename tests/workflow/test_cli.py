@@ -90,6 +90,18 @@ def test_a_requirement_that_is_not_shown_to_hold_exits_3(command, limit, status)
     assert command("run shrinkage.yaml --replicates 100 --workers 1 --no-report")[0] == status
 
 
+def test_a_simulated_figure_that_contradicts_the_exact_one_is_an_error(command, monkeypatch):
+    from calibrant.simulate.data import generate
+
+    right = generate.draw_line
+    monkeypatch.setattr(
+        generate, "draw_line", lambda name, *rest: right(name, *rest) * (1.2 if name == "y" else 1)
+    )
+    command("init shrinkage")
+    status, printed = command("run shrinkage.yaml --replicates 1000 --workers 1 --no-report")
+    assert status == 2 and "exactly" in printed and "do not use the results" in printed
+
+
 def test_summarize_takes_a_negative_truth(command):
     Path("fits.csv").write_text("b,se\n-1,0.5\n-0.4,0.5\n-0.7,0.5\n")
     assert command("summarize fits.csv --estimate b --se se --truth -0.5 --no-report")[0] == 0

@@ -16,9 +16,9 @@ from calibrant.reports.appendix import build
 from calibrant.reports.document import Table
 from calibrant.reports.layout import plain_text
 from calibrant.simulate.analyse import analyse
-from calibrant.simulate.benchmarks import facts
-from calibrant.simulate.generate import first_replicates
+from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.propensity.benchmarks import facts
 
 EXAMPLES = files("calibrant.examples")
 EFFECT = {"effect": {"definition": "E(y, a=1) - E(y, a=0)"}}
@@ -397,3 +397,15 @@ def test_the_other_examples_have_the_correct_models_that_they_claim(name):
     plan = make_plans(EXAMPLES / f"propensity-{name}.yaml")[1][-1]
     wrong = {x for x in plan.cells if not facts(plan, x)["candidates"][0]["correct"]}
     assert wrong == ({"linear"} if name == "nonlinear" else set())
+
+
+def test_a_changed_flag_is_judged_afresh_in_the_same_folder(tmp_path, figure_of):
+    calibrant.init("propensity-correct", tmp_path)
+    study = calibrant.load(tmp_path / "propensity-correct.yaml").as_data()
+    for limit, rate in ((0, 1), (100, 0)):
+        study["weighting"]["flags"] = {"imbalance": f"max_smd > {limit}"}
+        results = calibrant.run(
+            study, tmp_path / "out", replicates=20, workers=1, report=False, progress=False
+        )
+        scenario = results.manifest.scenarios[0].label
+        assert figure_of(results, "imbalance", "rate", analysis="oracle", scenario=scenario).value == rate

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from calibrant.commands.progress import show_progress
-from calibrant.simulate.execute import work
-from calibrant.simulate.generate import block_size
+from calibrant.simulate.data.generate import block_size
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.pool import open_pool
 from calibrant.simulate.preflight import MOST_CHECKED, prepare
+from calibrant.simulate.running.execute import work
+from calibrant.simulate.running.pool import open_pool
 from calibrant.study.expression import names
 from calibrant.study.load import StudyLike
 

@@ -12,10 +12,10 @@ import pandas as pd
 
 from calibrant.diagnostics.manifest import FORMAT_VERSION
 from calibrant.diagnostics.results import write_csv
-from calibrant.simulate.folder import claim, write_whole, writing
 from calibrant.simulate.real import Fit, fit_real
 from calibrant.simulate.realplan import plan_real
-from calibrant.simulate.record import LIBRARIES
+from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.record import LIBRARIES
 from calibrant.study.load import StudyLike
 
 COLUMNS = ["analysis", "quantity", "measure", "value"]

@@ -5,7 +5,6 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +12,12 @@ from typing import TYPE_CHECKING
 from calibrant.commands.progress import Progress, show_progress
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.pool import Pool, open_pool
 from calibrant.simulate.preflight import Prepared, prepare
-from calibrant.simulate.record import describe_run, refuse_changes, rules_by_key
-from calibrant.simulate.sandbox import guard_generator
-from calibrant.simulate.store import Store, open_store
+from calibrant.simulate.running.pool import Pool, open_pool
+from calibrant.simulate.running.record import describe_run, refuse_changes, rules_by_key
+from calibrant.simulate.running.store import Store, open_store
 from calibrant.study import limits
-from calibrant.study.errors import mistake
+from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.load import StudyLike
 from calibrant.study.schema import Study
 
@@ -46,9 +44,6 @@ def run(
     if replicates is not None and not 1 <= replicates <= limits.REPLICATES:
         raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
     study, plans = make_plans(study)
-    if generator := plans[0].supplied.generator:
-        guarded = guard_generator(generator)
-        plans = [replace(plan, supplied=replace(plan.supplied, generator=guarded)) for plan in plans]
     if replicates is not None:
         study = study.model_copy(update={"replicates": replicates})
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
@@ -76,14 +71,28 @@ def run(
                 prepared.confirm()
                 return manifest.model_copy(update={"tables": dict(prepared.tables)})
 
-            return finish(store, confirmed, report)
+            results = finish(store, confirmed, report)
+    _refuse_disagreement(results)
+    return results
+
+
+def _refuse_disagreement(results: "Results") -> None:
+    """Simulated and exact figures come by separate routes, so if they disagree one of them is wrong."""
+    from calibrant.diagnostics.agreement import exact_disagreements
+
+    cause = (
+        "{quantity} {measure} of `{analysis}` in {scenario} is {value:.6g} simulated but {exact:.6g} exactly"
+    )
+    hint = f"chance cannot explain that, so it is a fault in Calibrant: do not use the results in {results.folder}"
+    if found := exact_disagreements(results).to_dict("records"):
+        raise InputError(*(Problem(cause.format(**row), hint) for row in found[:10]))
 
 
 def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
     """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
     from calibrant.diagnostics.summary import write_summaries
     from calibrant.reports.notebook import Results
-    from calibrant.simulate.folder import writing
+    from calibrant.simulate.running.folder import writing
 
     if report:
         from calibrant.reports.render import write_appendix
@@ -102,8 +111,8 @@ def _simulate(
     study: Study, prepared: Prepared, store: Store, pool: Pool, shown: Progress, command: str
 ) -> Manifest:
     from calibrant.diagnostics.results import Results
-    from calibrant.simulate.execute import execute
-    from calibrant.simulate.precision import first_count, next_counts
+    from calibrant.simulate.running.execute import execute
+    from calibrant.simulate.running.precision import first_count, next_counts
 
     plans = prepared.plans
     counts = {plan.label: first_count(study.replicates) for plan in plans}

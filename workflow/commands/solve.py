@@ -14,11 +14,11 @@ import pandas as pd
 from calibrant.commands.progress import show_progress
 from calibrant.diagnostics.manifest import FORMAT_VERSION
 from calibrant.diagnostics.results import COLUMNS, write_csv
-from calibrant.simulate.folder import claim, write_whole, writing
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.pool import open_pool
 from calibrant.simulate.required import check_requirements
+from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.pool import open_pool
 from calibrant.simulate.search import search, values_between
 from calibrant.simulate.trying import Finding, Trying
 from calibrant.study import limits

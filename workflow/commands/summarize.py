@@ -15,8 +15,8 @@ from calibrant.commands.run import finish
 from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, ScenarioEntry
 from calibrant.reports.notebook import Results
 from calibrant.simulate.imported import QUANTITY, Imported, Layout, as_truth, import_estimates
-from calibrant.simulate.record import new_manifest
-from calibrant.simulate.store import open_store
+from calibrant.simulate.running.record import new_manifest
+from calibrant.simulate.running.store import open_store
 from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.load import StudyLike, load
 from calibrant.study.mistakes import Mistakes

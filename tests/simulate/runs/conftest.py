@@ -143,7 +143,7 @@ def spawn():
 @pytest.fixture
 def launch(spawn, tmp_path):
     """Starts `calibrant run` on a slowed study, into `out`, writing its rows as soon as it has them."""
-    script = "import calibrant.simulate.store as s, calibrant.cli as c; s.FLUSH_SECONDS = 0; c.main()"
+    script = "import calibrant.simulate.running.store as s, calibrant.cli as c; s.FLUSH_SECONDS = 0; c.main()"
 
     def launch(study, *options):
         (path := tmp_path / "study.yaml").write_text(json.dumps(study))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant import InputError
-from calibrant.simulate import sandbox, store
+from calibrant.simulate.running import sandbox, store
 
 
 def stored(folder):

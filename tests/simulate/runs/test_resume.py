@@ -9,7 +9,7 @@ import pytest
 
 import calibrant
 from calibrant import InputError
-from calibrant.simulate import record
+from calibrant.simulate.running import record
 
 LOOKS = [{"at": [20, 30], "success": "low(effect) > 0.5", "futility": "estimate(effect) < -1"}]
 
@@ -175,7 +175,7 @@ def test_a_run_that_stored_no_row_does_not_block_a_corrected_study(normal, run, 
     with pytest.raises(InputError, match="minus its truth"):
         run(backwards, "out")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("calibrant.simulate.execute.work", lambda *_: 1 / 0)
+        patch.setattr("calibrant.simulate.running.execute.work", lambda *_: 1 / 0)
         run(backwards | {"preflight": "warn", "seed": 5, "scenarios": {"n": 40, "tau": 0}}, "out")
     assert len(pd.read_parquet(run(normal, "out").folder / "replicates")) == 120
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 from calibrant import InputError
-from calibrant.simulate import pool
-from calibrant.simulate.execute import work
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.running import pool
+from calibrant.simulate.running.execute import work
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -71,9 +71,9 @@ def test_a_worker_with_another_library_is_refused(own, run, monkeypatch):
 SCRIPT = """
 import json, sys
 from functools import partial
-import calibrant, calibrant.simulate.pool, shrinking
+import calibrant, calibrant.simulate.running.pool, shrinking
 
-calibrant.simulate.pool.Pool.prefer_local = lambda *_: None
+calibrant.simulate.running.pool.Pool.prefer_local = lambda *_: None
 SE = 1.25
 
 def estimator(factor, data):

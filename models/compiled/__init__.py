@@ -1,0 +1,1 @@
+"""From a PyMC model to cached machine code, which the sampling engines share."""

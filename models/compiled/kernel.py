@@ -1,0 +1,155 @@
+"""A model's log density as machine code, compiled once and kept on disk for other workers and later runs.
+
+The functions have the C signatures that nutpie calls, and find their data through a table of addresses.
+"""
+
+import hashlib
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from filelock import FileLock
+from numba import types
+from numba.extending import intrinsic, overload
+from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
+
+from calibrant.models.compiled.lowering import Graphs, Lowered, lower
+from calibrant.models.compiled.vectorised import long_loops_inlined
+from calibrant.study.functions import Array
+
+_DOUBLES = types.CPointer(types.double)
+DENSITY = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
+EXPAND = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
+_PREPARE = """
+def prepare({data}):
+    return inner({data})
+"""
+# A positive status tells the sampler that the point is invalid, and a negative one that it must stop.
+_DENSITY = """
+def density(size, x, gradient, logp, address):
+    table = carray(address, {entries}, np.int64)
+    arguments = (carray(x, size), {arrays})
+    try:
+        value, slope = inner(*arguments)
+    except Exception:
+        return 1
+    logp[0] = total = value.item()
+    for i in range(len(slope)):
+        gradient[i] = slope[i]
+        total += 0 * slope[i]
+    return 0 if np.isfinite(total) else 3
+"""
+_EXPAND = """
+def expand(size, expanded, x, out, address):
+    table = carray(address, {entries}, np.int64)
+    arguments = (carray(x, size), {arrays})
+    try:
+        (values,) = inner(*arguments)
+    except Exception:
+        return -2
+    for i in range(len(values)):
+        out[i] = values[i]
+    return 0
+"""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A kernel with one data set. `sizes` gives the length of each output, in the order they are joined."""
+
+    density: Any
+    expand: Any
+    table: Array
+    start: Array
+    sizes: dict[str, int]
+    arrays: tuple[Array, ...]  # what the table points to
+
+    def split(self, expanded: Array) -> dict[str, Array]:
+        """Joined outputs, along the last axis, by name."""
+        ends = np.cumsum(list(self.sizes.values())).tolist()
+        return {
+            name: expanded[..., end - size : end]
+            for (name, size), end in zip(self.sizes.items(), ends, strict=True)
+        }
+
+
+class Kernel:
+    """`identity` must differ for any two models that differ. `graphs` is called only if it is new."""
+
+    def __init__(self, identity: str, names: Sequence[str], graphs: Callable[[], Graphs]) -> None:
+        self._key = hashlib.sha256(f"{_toolchain()} {identity}".encode()).hexdigest()
+        self._names, self._graphs = names, graphs
+        self._functions: tuple[Any, Any, Any] | None = None
+
+    def load(self, data: Sequence[Array]) -> Loaded:
+        prepare, density, expand = self._functions = self._functions or self._compile(data)
+        start, sizes, *fixed = prepare(*data)
+        arrays = tuple(map(np.ascontiguousarray, fixed))
+        table = np.array([entry for x in arrays for entry in (x.ctypes.data, *x.shape)] or [0], np.int64)
+        return Loaded(
+            density, expand, table, start, dict(zip(self._names, sizes.tolist(), strict=True)), arrays
+        )
+
+    @cached_property
+    def _lowered(self) -> Lowered:
+        return lower(self._graphs())
+
+    def _compile(self, data: Sequence[Array]) -> tuple[Any, Any, Any]:
+        with (
+            FileLock(NUMBA_CACHE_PATH / f"calibrant-{self._key}.lock"),
+            warnings.catch_warnings(),
+            long_loops_inlined(),
+        ):
+            warnings.simplefilter("ignore")
+            arguments = ", ".join(f"data{i}" for i in range(len(data)))
+            prepare = numba.njit(cache=True)(self._function("prepare", _PREPARE.format(data=arguments)))
+            arrays, entries = "", 0
+            for array in prepare(*data)[2:]:
+                shape = "".join(f"table[{entries + axis + 1}], " for axis in range(array.ndim))
+                kind = array.dtype.name.replace("bool", "bool_")
+                arrays += f"carray(pointer(table[{entries}]), ({shape}), np.{kind}), "
+                entries += 1 + array.ndim
+            density = self._function("density", _DENSITY.format(arrays=arrays, entries=entries))
+            expand = self._function("expand", _EXPAND.format(arrays=arrays, entries=entries))
+            return prepare, numba.cfunc(DENSITY, cache=True)(density), numba.cfunc(EXPAND, cache=True)(expand)
+
+    def _function(self, name: str, source: str) -> Any:
+        """A wrapper whose `inner` is built only when Numba, finding nothing on disk, asks for its type."""
+
+        def inner(*arguments: Any) -> Any: ...
+
+        @overload(inner, strict=False)  # type: ignore[untyped-decorator]
+        def build(*arguments: Any) -> Any:
+            function = getattr(self._lowered, name)
+            return lambda *arguments: function(*arguments)
+
+        scope = {"inner": inner, "carray": numba.carray, "np": np, "pointer": _pointer, "__name__": __name__}
+        return compile_numba_function_src(source, name, scope, cache_key=f"calibrant-{self._key}-{name}")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_: Any, address: Any) -> Any:
+    return types.voidptr(address), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(types.voidptr)
+    )
+
+
+@cache
+def _toolchain() -> str:
+    """All that turns a model into code: if any of it changes, what is on disk is not used."""
+    modules = ("models.graph", "models.slots", "study.distributions", "study.functions")
+    files = [
+        *sorted(Path(__file__).parent.glob("*.py")),
+        *(Path(inspect.getfile(import_module(f"calibrant.{x}"))) for x in modules),
+    ]
+    return repr(
+        [*map(version, ("pymc", "pytensor", "numba", "numpy")), *(path.read_bytes() for path in files)]
+    )

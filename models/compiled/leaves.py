@@ -1,0 +1,136 @@
+"""A PyMC model's graphs as a structure, which decides the compiled code, and the data at its leaves."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.type import TensorType
+
+from calibrant.models.compiled.lowering import Graphs
+from calibrant.models.compiled.simplify import rebuild
+from calibrant.models.digest import Digest
+from calibrant.study.functions import Array
+
+type Tensor = Any
+type Place = tuple[Any, int]  # a node, and the position of one of its inputs
+
+PLAIN = (0, 1, -1, 2, -2, 0.5, -0.5, np.inf, -np.inf)  # PyTensor's stabilising rewrites look for these
+SHAPE_LENGTH = 4  # whole numbers in an array up to this long may be a shape, and stay in the structure
+
+
+class Leaves:
+    """Each `pm.Data` is a leaf. With `constants`, so is any number that a user's code put in the graph."""
+
+    def __init__(self, model: Any, names: Sequence[str], constants: bool) -> None:
+        self._values = model.value_vars
+        start = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        self._shapes = [value.type.shape for value in self._values]
+        if any(None in shape for shape in self._shapes):
+            shapes = model.eval_rv_shapes()
+            self._shapes = [tuple(shapes[value.name]) for value in self._values]
+        start = [*map(_usable_start, start, self._shapes)]
+        self._outputs = [model.logp(), *start, *model.replace_rvs_by_values([model[name] for name in names])]
+        self._places: dict[Place, Tensor] = {
+            (node, position): each
+            for node in toposort(self._outputs)
+            for position, each in enumerate(node.inputs)
+            if isinstance(each.type, TensorType)
+            and (isinstance(each, SharedVariable) or (constants and _may_be_data(each, node.op)))
+        }
+        self.variables = list(dict.fromkeys(self._places.values()))
+
+    def data(self) -> list[Array]:
+        return [
+            np.array(x.data if isinstance(x, Constant) else x.get_value(), order="C") for x in self.variables
+        ]
+
+    def structure(self) -> str:
+        """Text that is the same for two models exactly when one compiled function serves both."""
+        numbers = {variable: position for position, variable in enumerate(self.variables)}
+        labels = {
+            place: f"leaf {numbers[x]} {x.dtype} {x.broadcastable}" for place, x in self._places.items()
+        }
+        return re.sub(
+            r"0x[0-9a-f]+",
+            "",
+            "\n".join([repr(self._shapes), *_describe(self._outputs, self._values, labels)]),
+        )
+
+    def graphs(self) -> Graphs:
+        """The graphs with an input, of any length, for each leaf."""
+        data = {
+            x: pt.tensor(dtype=x.dtype, shape=[1 if b else None for b in x.broadcastable])
+            for x in self.variables
+        }
+        values = {
+            x: pt.tensor(dtype=x.dtype, shape=shape)
+            for x, shape in zip(self._values, self._shapes, strict=True)
+        }
+
+        def on_inputs(node: Any, inputs: list[Tensor]) -> None:
+            inputs[:] = [
+                data[x] if (node, i) in self._places else values.get(x, x) for i, x in enumerate(inputs)
+            ]
+
+        logp, *rest = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
+        return Graphs([*values.values()], [*data.values()], logp, rest[: len(values)], rest[len(values) :])
+
+
+def _usable_start(start: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """0 in place of PyMC's start where that needs a random generator, or is on a limit as a half-t's is."""
+    if any(isinstance(each.type, RandomType) for each in graph_inputs([start])):
+        return pt.zeros(shape)
+    return pt.switch(pt.isinf(start), 0, start)
+
+
+def _may_be_data(variable: Tensor, reader: Any) -> bool:
+    if not isinstance(variable, Constant) or (variable.data.size == 1 and variable.data.item() in PLAIN):
+        return False
+    return (
+        variable.data.dtype.kind == "f"
+        or variable.data.size > SHAPE_LENGTH
+        or isinstance(reader, Elemwise | DimShuffle)
+        or (isinstance(reader, Subtensor) and variable.data.shape == (1,))  # the number of rows
+    )
+
+
+def hidden_state(op: Any) -> str:
+    """A digest of an operation that may hold data of its own, such as a spline or a user's function."""
+    settings = [op, *(getattr(op, key) for key in getattr(op, "__props__", ()))]
+    packages = {type(each).__module__.partition(".")[0] for each in settings}
+    if packages <= {"pytensor", "pymc", "builtins"} and not isinstance(op, FromFunctionOp):
+        return ""
+    return Digest([type(op), vars(op)]).text
+
+
+def _describe(outputs: Sequence[Tensor], inputs: Sequence[Tensor], labels: dict[Place, str]) -> Iterator[str]:
+    names = {variable: f"input {position}" for position, variable in enumerate(inputs)}
+
+    def name(variable: Tensor) -> str:
+        if isinstance(variable, Constant):
+            return f"{variable.type} {np.asarray(variable.data).tolist()}"
+        return names.get(variable, str(variable.type))
+
+    for number, node in enumerate(toposort(outputs)):
+        arguments = [labels.get((node, position)) or name(each) for position, each in enumerate(node.inputs)]
+        settings = [getattr(node.op, key) for key in getattr(node.op, "__props__", ())]
+        yield f"{type(node.op).__name__} {node.op} {settings} {hidden_state(node.op)} {arguments}"
+        if inner := getattr(node.op, "fgraph", None):
+            yield from _describe(inner.outputs, inner.inputs, {})
+        names |= {output: f"{number}.{position}" for position, output in enumerate(node.outputs)}
+    yield repr([*map(name, outputs)])

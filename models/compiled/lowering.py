@@ -1,0 +1,106 @@
+"""From a PyMC model's graphs to three PyTensor functions that are quick to call many times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import clone_replace, rewrite_graph
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.type import TensorType
+
+from calibrant.models.compiled.simplify import rebuild, simplify
+from calibrant.models.compiled.vectorised import vectorise
+
+type Tensor = Any
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """A model in terms of its unconstrained `values` and its `data`, with no random variable left.
+
+    `start` holds a starting point for each of `values`, and `outputs` the variables to record.
+    """
+
+    values: list[Tensor]
+    data: list[Tensor]
+    logp: Tensor
+    start: list[Tensor]
+    outputs: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """Numba functions. `prepare(*data)` gives the start, the outputs' sizes and then the `fixed` arrays:
+    all that reads no parameter. `density(x, *fixed)` gives the log density and its gradient, and
+    `expand(x, *fixed)` the outputs, joined."""
+
+    prepare: Any
+    density: Any
+    expand: Any
+
+
+def lower(graphs: Graphs) -> Lowered:
+    sizes = [int(np.prod(value.type.shape)) for value in graphs.values]
+    x = pt.vector("x", shape=(sum(sizes),))
+    pieces = {
+        value: x[start] if value.ndim == 0 else x[start : start + size].reshape(value.type.shape)
+        for value, size, start in zip(graphs.values, sizes, np.cumsum([0, *sizes]).tolist(), strict=False)
+    }
+    logp = simplify(graphs.logp)
+    gradient = _joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
+    varying = clone_replace([logp, gradient, _joined(graphs.outputs)], pieces)
+    varying = rewrite_graph(varying, include=["canonicalize", "stabilize", "specialize"], clone=True)
+    varying, fixed = _hoist(varying, x)
+    varying = rebuild(varying, lambda node, inputs: vectorise(node, inputs, x))
+
+    lengths = pt.stack([output.size for output in graphs.outputs])
+    lengths = clone_replace(lengths, {value: pt.zeros(value.type.shape) for value in graphs.values})
+    prepared, inputs = [_joined(graphs.start), lengths, *fixed], [x, *fixed.values()]
+    return Lowered(_jit(graphs.data, prepared), _jit(inputs, varying[:2]), _jit(inputs, varying[2:]))
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return pt.concatenate([part.ravel() for part in parts]).astype("float64")
+
+
+def _hoist(outputs: list[Tensor], x: Tensor) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+    """The graph with an input for each largest part that does not depend on `x`; and those parts.
+
+    Inputs have no axes of length 1: dropping one later would hide from LLVM that the array is contiguous.
+    """
+    moving = {x}
+    fixed: dict[Tensor, Tensor] = {}
+
+    @cache
+    def stand_in(variable: Tensor) -> Tensor:
+        if variable in moving or all(isinstance(each, Constant) for each in graph_inputs([variable])):
+            return variable
+        if not isinstance(variable.type, TensorType) or isinstance(
+            getattr(variable.owner, "op", None), DimShuffle
+        ):
+            return variable.owner.op.make_node(*map(stand_in, variable.owner.inputs)).outputs[variable.index]
+        part = pt.atleast_1d(variable.squeeze())
+        fixed[part] = part.type()
+        units = [axis for axis, is_unit in enumerate(variable.broadcastable) if is_unit]
+        return pt.expand_dims(fixed[part][0] if len(units) == variable.ndim else fixed[part], units)
+
+    def on_stand_ins(node: Any, inputs: list[Tensor]) -> None:
+        if moving.intersection(node.inputs):
+            moving.update(node.outputs)
+            inputs[:] = [
+                new if old in moving else stand_in(old) for old, new in zip(node.inputs, inputs, strict=True)
+            ]
+
+    rebuilt = rebuild(outputs, on_stand_ins)
+    return [new if old in moving else stand_in(old) for old, new in zip(outputs, rebuilt, strict=True)], fixed
+
+
+def _jit(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+    function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+    return function.vm.jit_fn

@@ -1,0 +1,54 @@
+"""The posterior that the sampling engines aim at: a PyMC model, compiled once, with one data set loaded."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import pytensor.tensor as pt
+
+from calibrant.models.block import Block
+from calibrant.models.compiled.kernel import Kernel, Loaded
+from calibrant.models.compiled.leaves import Leaves
+from calibrant.models.compiled.lowering import Graphs
+from calibrant.models.compiled.usermodel import UserTarget
+from calibrant.models.graph import build_model
+from calibrant.models.slots import Slots
+from calibrant.models.usercode import UserCode
+from calibrant.study.analysis import Planned
+from calibrant.study.functions import Array
+from calibrant.study.program import Program
+
+
+class Target(Protocol):
+    def load(self, block: Block, position: int) -> Loaded | str:
+        """The model with one replicate's data, or the reason why that cannot be fitted."""
+        ...
+
+
+def make_target(planned: Planned, code: UserCode | None) -> Target:
+    if planned.program:
+        return ProgramTarget(planned.program)
+    assert code
+    return UserTarget(planned, code)
+
+
+class ProgramTarget:
+    """A `model:` of the study language. Its PyMC model is built only if its code is not yet on disk."""
+
+    def __init__(self, program: Program) -> None:
+        self._slots = Slots(program)
+        self._kernel: Kernel | None = None
+
+    def load(self, block: Block, position: int) -> Loaded:
+        slots, data = self._slots, self._slots.data(block, position)
+        if self._kernel is None:
+            shapes = [(slots.varies(name), value.shape[1]) for name, value in data.items()]
+            self._kernel = Kernel(
+                repr([slots.program, shapes]), [*slots.program.priors], lambda: self._graphs(data)
+            )
+        return self._kernel.load(list(data.values()))
+
+    def _graphs(self, data: dict[str, Array]) -> Graphs:
+        leaves = Leaves(build_model(self._slots, data), list(self._slots.program.priors), constants=False)
+        graphs = leaves.graphs()
+        inputs = {leaf.name: each for leaf, each in zip(leaves.variables, graphs.data, strict=True)}
+        return replace(graphs, data=[inputs.get(name, pt.matrix()) for name in data])

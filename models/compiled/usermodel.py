@@ -1,0 +1,148 @@
+"""A `pymc:` analysis: the user's function builds the model for each data set, and compiled code is reused.
+
+Only the function knows how the data enter its model: a centred covariate, a prior scaled by the outcome, an
+array outside `pm.Data`. So it is always called. What is saved is the compilation: models of one structure
+share their code, and the numbers in them are swapped.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from cachetools import LRUCache
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.type import TensorType
+
+from calibrant.models.block import Block
+from calibrant.models.compiled.calls import densities
+from calibrant.models.compiled.kernel import Kernel, Loaded
+from calibrant.models.compiled.leaves import Leaves, hidden_state
+from calibrant.models.usercode import UserCode, describe_exception
+from calibrant.study.analysis import Planned
+from calibrant.study.errors import mistake, suggest
+from calibrant.study.expression import names
+from calibrant.study.functions import Array
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    kernel: Kernel
+    interpreted: Callable[..., Array]  # the log density at the start, in NumPy, which checks every index
+
+
+class UserTarget:
+    def __init__(self, planned: Planned, code: UserCode) -> None:
+        self._planned, self._code = planned, code
+        self._compiled: LRUCache[str, _Compiled] = LRUCache(64)
+        self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
+
+    def load(self, block: Block, position: int) -> Loaded | str:
+        function = self._code.function
+        try:
+            model = function(_columns(block, position))
+        except (Exception, SystemExit) as error:
+            return describe_exception(error)
+        recorded = self._recorded(model, block)
+        try:
+            leaves, compiled = self._leaves(model, recorded)
+            data = leaves.data()
+            with np.errstate(all="ignore"):
+                expected = float(compiled.interpreted(*data))
+            loaded = compiled.kernel.load(data)
+        except Exception as error:
+            return describe_exception(error)
+        found = densities(loaded, loaded.start[None])[0][0]
+        if np.isfinite(expected) and np.isfinite(found) and not np.isclose(found, expected, rtol=1e-6):
+            return f"compiled density differs: {found:.8g} where PyMC gives {expected:.8g}"
+        for name, axes in self._planned.estimands.items():
+            if loaded.sizes[name] != (axes.size or 1):
+                cause = f"`{name}` has length {loaded.sizes[name]}, but its truth has {axes.size or 1}"
+                raise mistake(cause, "make them agree")
+        return loaded
+
+    def _recorded(self, model: Any, block: Block) -> list[str]:
+        """The free variables, and the others that an estimand or a rule reads."""
+        if not isinstance(model, pm.Model):
+            raise mistake(
+                f"`{self._code.name}` returned {type(model).__name__}, not a pm.Model", "return the model"
+            )
+        if model.discrete_value_vars:
+            cause = f"`{model.discrete_value_vars[0].name}` is discrete or missing, so NUTS cannot sample it"
+            raise mistake(cause, "marginalise it; leave out blanks with `rows:`")
+        if not model.free_RVs or not (model.observed_RVs or model.potentials):
+            raise mistake("the model has no likelihood, or no parameter", "give a variable `observed=`")
+        variables = [each.name for each in (*model.free_RVs, *model.deterministics)]
+        in_rules = names(*(term.node for term in self._planned.terms.values() if term.function == "P"))
+        wanted = [
+            *self._planned.estimands,
+            *sorted(x for x in in_rules if x in variables or x not in block.values),
+        ]
+        for name in wanted:
+            if name not in variables:
+                raise mistake(f"the PyMC model has no variable `{name}`", suggest(name, variables))
+        return list(dict.fromkeys([*(each.name for each in model.free_RVs), *wanted]))
+
+    def _leaves(self, model: Any, recorded: list[str]) -> tuple[Leaves, _Compiled]:
+        """Deriving the log density is the slow step, and is skipped if only `pm.Data` changed."""
+        outline, shared = _outline(model)
+        if self._last and self._last[0] == outline:
+            for old, new in zip(self._last[2], shared, strict=True):
+                old.set_value(new.get_value())
+            return self._last[1], self._last[3]
+        leaves = Leaves(model, recorded, constants=True)
+        if (structure := f"{self._code.fingerprint} {leaves.structure()}") not in self._compiled:
+            graphs = leaves.graphs()
+            at_start = pytensor.graph.clone_replace(
+                graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
+            )
+            mode = pytensor.compile.Mode(linker="py", optimizer=None).including(
+                "local_check_parameter_to_ninf_switch"
+            )
+            interpreted = pytensor.function(graphs.data, at_start, mode=mode, on_unused_input="ignore")
+            self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), interpreted)
+        self._last = outline, leaves, shared, self._compiled[structure]
+        return leaves, self._compiled[structure]
+
+
+def _columns(block: Block, position: int) -> dict[str, Array]:
+    """The columns as arrays; one that holds only whole numbers as integers, so that it can index."""
+    columns = {}
+    for name, value in block.data(position).items():
+        whole = value.dtype != object and bool(
+            (np.abs(value) < 2**53).all() and (value == value.round()).all()
+        )
+        column = value.astype(np.int64) if whole else value.copy()
+        columns[name] = column[:, 0] if column.shape[1] == 1 else column
+    del columns["row"]
+    return columns
+
+
+def _outline(model: Any) -> tuple[Hashable, list[Any]]:
+    """Everything in a model but the values of its `pm.Data`, and those variables.
+
+    Operations and transforms are compared as objects, so one that is made anew, and may hold data, differs.
+    """
+    outputs = [*model.basic_RVs, *model.potentials, *model.deterministics]
+    outputs += [model.rvs_to_values[each] for each in model.observed_RVs]
+    numbers: dict[Any, int] = {}
+
+    def describe(variable: Any) -> Hashable:
+        if isinstance(variable, Constant):
+            return variable.type, variable.signature()
+        return variable.type, numbers.setdefault(variable, len(numbers))
+
+    nodes = [
+        (node.op, hidden_state(node.op), *map(describe, (*node.inputs, *node.outputs)))
+        for node in toposort(outputs)
+    ]
+    ends = [(each.name, describe(each), model.rvs_to_transforms.get(each)) for each in outputs]
+    settings = repr([*model.rvs_to_initial_values.values()])
+    shared = [
+        each for each in numbers if isinstance(each, SharedVariable) and isinstance(each.type, TensorType)
+    ]
+    return (*nodes, *ends, settings, *(np.shape(each.get_value(borrow=True)) for each in shared)), shared

@@ -1,0 +1,1 @@
+"""Posteriors in closed form: recognising a conjugate model, and solving it."""

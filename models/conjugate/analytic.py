@@ -1,0 +1,255 @@
+"""Exact answers from a conjugate posterior, with each distinct discrete data set solved once."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import CONSTANT, affine
+from calibrant.models.conjugate.curves import make_curve
+from calibrant.models.conjugate.derived import EDGE_SHARE, Derived
+from calibrant.models.conjugate.linear import KnownScale, UnknownScale
+from calibrant.models.conjugate.marginals import NORMAL, Mixture
+from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.reduction import (
+    SUBJECT,
+    Template,
+    elements,
+    on_one_subject,
+    template,
+    variables,
+)
+from calibrant.models.conjugate.scale import Panels
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Name, Node
+from calibrant.study.functions import Array
+from calibrant.study.program import Program
+
+type Constants = tuple[tuple[float, ...], ...]
+
+REMEMBERED = 100_000  # answers, of about 250 bytes each
+MOST_COMPONENTS = 16  # of a variable in a pair
+
+
+class Variable(NamedTuple):
+    """One number's posterior. A linear form has its `coefficients`."""
+
+    posterior: Mixture | Panels
+    coefficients: Array | None = None
+
+    @property
+    def is_rate(self) -> bool:
+        return isinstance(self.posterior, Mixture) and self.posterior.family is not NORMAL
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A block's posteriors. `linear` and each of `rates` are independent of one another."""
+
+    block: Block
+    linear: KnownScale | UnknownScale | None
+    rates: list[Mixture]
+    solved: Array
+    _forms: dict[Node, list[Variable]] = field(default_factory=dict)
+
+    def linear_form(self, node: Node, form: Form) -> list[Variable]:
+        """Each element of an expression that is linear in the normal parameters."""
+        assert self.linear
+        if node not in self._forms:
+            parts = affine(node, form.normal, self.block)
+            size = max(part.shape[-1] for part in parts.values())
+            table = np.zeros((size, max(map(len, parts.values())), form.coefficients + 1))
+            for slot, part in parts.items():
+                table[..., slot] = part[:, 0].T
+            self._forms[node] = [
+                Variable(self.linear.marginal(each[:, :-1], each[:, CONSTANT]), each[:, :-1])
+                for each in table
+            ]
+        return self._forms[node]
+
+
+class Analyst:
+    """Each method gives its answers, and which of them are exact as `(replicate, vector)`.
+
+    One that can tell nothing of an expression still gives arrays of the right shape.
+    """
+
+    def __init__(self, program: Program, form: Form) -> None:
+        self.form = form
+        self.sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
+        self._template = lru_cache(256)(partial(template, form=form, parameters=set(self.sizes)))
+        self._condition = lru_cache(256)(partial(on_one_subject, parameters=set(self.sizes)))
+        self._elements = lru_cache(256)(self._find_elements)
+        self._curve = lru_cache(1024)(lambda node, links: make_curve(node, dict(links)))
+        self._memory: dict[Hashable, dict[bytes, bytes]] = {}
+
+    def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
+        """The mean, the SD and each quantile, along a leading axis."""
+        if forms := self._as_linear(solution, node):
+            table = np.array([_describe_linear(each, np.array(levels)) for each in forms]).transpose(1, 2, 0)
+            return table, np.array([_is_spread(each) for each in forms]).T
+        table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
+        ask = partial(_describe, levels=np.array(levels or (0.5,)))
+        for element, rows, key, derived in self._derived(solution, node):
+            answers = self._once((key, levels), derived, np.empty((len(rows), 0)), ask)
+            table[:, rows, element] = answers.T[: len(table)]
+        return table, ~np.isnan(table[2:] if levels else table).any(0)
+
+    def probability(self, solution: Solution, node: Node) -> tuple[Array, Array]:
+        block, condition = solution.block, self._condition(node)
+        if condition is None:
+            unknown = np.full((len(block), self._size(solution, node)), np.nan)
+            return unknown, unknown > 0
+        if condition.holds_below is not None:
+            below = self._cdf(solution, condition.subject, block.evaluate(condition.thresholds[0])[:, 0])
+            return below if condition.holds_below else 1 - below, ~np.isnan(below)
+        cuts = np.sort(np.broadcast_arrays(*map(block.evaluate, condition.thresholds)), axis=0)
+        below = np.stack([self._cdf(solution, condition.subject, cut[:, 0]) for cut in cuts])
+        ends = np.full_like(cuts[:1], np.inf)
+        inside = np.concatenate([-ends, cuts[:-1] / 2 + cuts[1:] / 2, ends])
+        holds = evaluate(condition.logic, {**block.values, SUBJECT: inside}, block.mask)[:, :, 0]
+        probability = (np.diff(below, axis=0, prepend=0, append=1) * holds).sum(0).clip(0, 1)
+        return probability, ~np.isnan(probability)
+
+    def _cdf(self, solution: Solution, node: Node, threshold: Array) -> Array:
+        forms = self._as_linear(solution, node)
+        size = len(forms) if forms else self._size(solution, node)
+        below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
+        threshold = np.full(below.shape, threshold)
+        for element, each in enumerate(forms):
+            found = each.posterior.cdf(threshold[:, element::size])
+            below[:, element::size] = np.where(_is_spread(each)[:, None], found, np.nan)
+        for element, rows, key, derived in () if forms else self._derived(solution, node):
+            for column in range(element, below.shape[1], size):
+                below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[:, 0]
+        return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
+
+    def _as_linear(self, solution: Solution, node: Node) -> list[Variable]:
+        found = self._template(node)
+        is_linear = found and isinstance(found.node, Name) and found.linear
+        return solution.linear_form(node, self.form) if is_linear else []
+
+    def _size(self, solution: Solution, node: Node) -> int:
+        one = solution.block.take(slice(1))
+        zeros = {name: np.zeros((1, 1, size)) for name, size in self.sizes.items()}
+        return int(evaluate(node, {**one.values, **zeros}, one.mask).shape[-1])
+
+    def _derived(self, solution: Solution, node: Node) -> Iterator[tuple[int, Array, Hashable, Derived]]:
+        """Each element with an exact route, for each group of solved replicates that share its constants."""
+        if (found := self._template(node)) is None:
+            return
+        marginals = self._marginals(solution, found)
+        sizes = tuple((name, len(listed)) for name, listed in marginals.items())
+        known = {f"{name}[{i}]": each for name, listed in marginals.items() for i, each in enumerate(listed)}
+        for constants, rows in _groups(solution, found).items():
+            for element, scalar in enumerate(self._elements(node, constants, sizes)):
+                if scalar and (derived := self._derive(solution, scalar, known)):
+                    yield element, rows, scalar, derived.take(rows)
+
+    def _derive(self, solution: Solution, node: Node, known: dict[str, Variable]) -> Derived | None:
+        """The variable with more components is x, since a density costs less than a probability."""
+        read = sorted(
+            variables(node), key=lambda name: (not known[name].is_rate, -known[name].posterior.breadth)
+        )
+        if len(read) not in (1, 2):
+            return None
+        curve = self._curve(node, tuple((name, known[name].posterior.link) for name in read))
+        x, y = known[read[0]], known[read[-1]]
+        if len(read) == 1:
+            return Derived(curve, None, y.posterior)
+        if not isinstance(x.posterior, Mixture) or y.posterior.breadth > MOST_COMPONENTS:
+            return None
+        if x.is_rate:
+            return Derived(curve, x.posterior, y.posterior)
+        if not isinstance(solution.linear, KnownScale) or self.form.choices:
+            return None
+        assert x.coefficients is not None and y.coefficients is not None
+        correlation = solution.linear.correlation(x.coefficients, y.coefficients)
+        return Derived(curve, x.posterior, y.posterior).correlated(correlation)
+
+    def _marginals(self, solution: Solution, found: Template) -> dict[str, list[Variable]]:
+        form = self.form
+        marginals = {
+            name: [Variable(solution.rates[slot]) for slot in slots] for name, slots in form.rates.items()
+        }
+        marginals |= {name: solution.linear_form(node, form) for name, node in found.linear.items()}
+        if form.scale and isinstance(solution.linear, UnknownScale):
+            marginals[form.scale.prior.name] = [Variable(solution.linear.scale)]
+        return marginals
+
+    def _find_elements(
+        self, node: Node, constants: Constants, sizes: tuple[tuple[str, int], ...]
+    ) -> list[Node | None]:
+        found = self._template(node)
+        assert found
+        return elements(found.node, dict(zip(found.constants, constants, strict=True)), dict(sizes))
+
+    def _once(
+        self, question: Hashable, derived: Derived, given: Array, ask: Callable[[Derived, Array], Array]
+    ) -> Array:
+        """`ask` of each row, unless its beta and gamma posteriors have been met before."""
+        parts = [part for part in (derived.x, derived.y) if part is not None]
+        if not all(Variable(part).is_rate for part in parts):
+            return _in_chunks(ask, derived, given, np.arange(len(given)))
+        columns = [p for part in parts if isinstance(part, Mixture) for p in (part.weights, *part.parameters)]
+        table = np.ascontiguousarray(np.concatenate([*columns, given], axis=1))
+        keys = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist()
+        if sum(map(len, self._memory.values())) > REMEMBERED or len(self._memory) > 1000:
+            self._memory.clear()
+        memory = self._memory.setdefault(question, {})
+        if new := {key: row for row, key in enumerate(keys) if key not in memory}:
+            answers = _in_chunks(ask, derived, given, np.array(list(new.values())))
+            memory.update(zip(new, map(np.ndarray.tobytes, answers), strict=True))
+        return np.frombuffer(b"".join(map(memory.__getitem__, keys))).reshape(len(keys), -1)
+
+
+def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
+    """The solved replicates, by the values of a template's constants."""
+    values = [solution.block.evaluate(node)[:, 0] for node in found.constants.values()]
+    solved = np.flatnonzero(solution.solved)
+    if all(len(value) == 1 for value in values) and len(solved):
+        return {tuple(tuple(value[0].tolist()) for value in values): solved}
+    groups: dict[Constants, list[int]] = {}
+    for row in solved.tolist():
+        groups.setdefault(tuple(tuple(v[row % len(v)].tolist()) for v in values), []).append(row)
+    return {constants: np.array(rows) for constants, rows in groups.items()}
+
+
+def _is_spread(linear: Variable) -> Array:
+    """False where a linear form is constant, so that `<` and `<=` differ."""
+    assert linear.coefficients is not None
+    return np.full(len(linear.posterior), linear.coefficients.any(-1))
+
+
+def _describe_linear(linear: Variable, levels: Array) -> Array:
+    mixture = linear.posterior
+    assert isinstance(mixture, Mixture)
+    table = np.concatenate([mixture.moments(), mixture.quantile(levels[None]).T])
+    if mixture.outermost is not None:
+        for power in (1, 2):
+            shares = mixture.weights * mixture.parameters[1] ** power
+            table[power - 1, np.vecdot(shares, mixture.outermost) > EDGE_SHARE * shares.sum(-1)] = np.nan
+    return table
+
+
+def _in_chunks(ask: Callable[[Derived, Array], Array], derived: Derived, given: Array, rows: Array) -> Array:
+    derived = derived.simplified()
+    return np.concatenate([ask(derived.take(some), given[some]) for some in derived.chunks(rows)])
+
+
+def _describe(derived: Derived, _: Array, levels: Array) -> Array:
+    table = np.full((len(derived.y), 2 + len(levels)), np.nan)
+    if len(rows := np.flatnonzero(derived.is_monotone())):
+        derived = derived.take(rows)
+        table[rows] = np.hstack([derived.moments(), derived.quantiles(levels)])
+    return table
+
+
+def _below(derived: Derived, threshold: Array) -> Array:
+    below = np.full(threshold.shape, np.nan)
+    if len(rows := np.flatnonzero(derived.is_monotone())):
+        below[rows, 0] = derived.take(rows).cdf(threshold[rows, 0])
+    return below

@@ -1,0 +1,198 @@
+"""The exact posterior of a function of one variable, or of two independent ones."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from calibrant.models.conjugate.curves import Curve, Formula, Ratio
+from calibrant.models.conjugate.marginals import BETA_PRIME, GAMMA, Mixture, special
+from calibrant.models.conjugate.quadrature import find_root, integrate
+from calibrant.models.conjugate.scale import Panels
+from calibrant.models.posterior import CELLS
+from calibrant.study.functions import Array
+
+DEPTH = 20.0  # integrals leave out tails of about exp(-DEPTH)
+EDGE_SHARE = 1e-7  # a moment that takes more than this from its outermost points has not converged
+_LARGEST = np.finfo(float).max
+_NO_X = np.zeros((1, 1))
+
+
+@dataclass(frozen=True)
+class Derived:
+    """`curve` of `x` and `y`, or of `y` alone. An answer is NaN where it does not exist or was not found.
+
+    The two are independent. With a `slope` for each row, the curve reads `y + slope * x` in place of y.
+    """
+
+    curve: Curve
+    x: Mixture | None
+    y: Mixture | Panels
+    slope: Array | None = None
+
+    def take(self, rows: Array) -> Self:
+        x, slope = self.x and self.x.take(rows), None if self.slope is None else self.slope[rows]
+        return type(self)(self.curve, x, self.y.take(rows), slope)
+
+    def correlated(self, correlation: Array) -> "Derived":
+        """For two normal variables. Rows in which they are nearly the same variable get no answer."""
+        assert self.x and isinstance(self.y, Mixture)
+        (x_mean, x_sd), (y_mean, y_sd) = self.x.parameters, self.y.parameters
+        correlation = np.where(np.abs(correlation) < 0.995, correlation, np.nan)[:, None]
+        slope = correlation * y_sd / x_sd
+        rest = replace(self.y, parameters=(y_mean - slope * x_mean, y_sd * np.sqrt(1 - correlation**2)))
+        return replace(self, y=rest, slope=slope)
+
+    def chunks(self, rows: Array, count: int = 64) -> list[Array]:
+        """The rows in groups for which a grid of `count` points to a component fits in memory."""
+        cells = count * self.y.breadth * (count * self.x.breadth if self.x else 1)
+        return np.array_split(rows, min(len(rows), 1 + len(rows) * cells // CELLS))
+
+    def simplified(self) -> "Derived":
+        """A function of the ratio of two gamma variables is one of a single beta-prime variable."""
+        curve, x, y = self.curve, self.x, self.y
+        if not (isinstance(curve, Ratio) and x and isinstance(y, Mixture) and x.family is y.family is GAMMA):
+            return self
+        if np.diagonal(curve.top).any() or np.diagonal(curve.bottom).any():
+            return self
+        top, bottom = (np.array([[table[1, 0], table[0, 1]], [0, 0]]) for table in (curve.top, curve.bottom))
+        x_weights, x_shape, x_rate = (p.repeat(y.breadth, 1) for p in (x.weights, *x.parameters))
+        y_weights, y_shape, y_rate = (np.tile(p, x.breadth) for p in (y.weights, *y.parameters))
+        ratio = Mixture(BETA_PRIME, x_weights * y_weights, (y_shape, x_shape, np.log(x_rate / y_rate)))
+        return Derived(replace(curve, top=top, bottom=bottom), None, ratio)
+
+    def is_monotone(self) -> Array:
+        """Where the curve is monotone in each variable, on a grid.
+
+        It may turn back over a mass of 1e-9, and be flat to rounding over one of 3e-7.
+        """
+        if isinstance(self.curve, Ratio):  # its boundary is exact, unless a linear form is constant
+            spans = [np.subtract(*part.bounds(DEPTH))[:, 0] for part in (self.x, self.y) if part]
+            return np.asarray(np.less(spans, 0).all(0))
+        axes = []
+        for w, roots, _ in self._nodes(64):
+            order = np.argsort(w, axis=-1)
+            axes.append((np.take_along_axis(w, order, -1), np.take_along_axis(roots, order, -1) ** 2))
+        (x, x_weights), (y, y_weights) = axes
+        values = self._grid(x, y)
+        weights = x_weights[:, :, None] * y_weights[:, None]
+        monotone = np.ones(len(y), bool)
+        directions = [(y, values, weights), (x, values.mT, weights.mT)]
+        for w, along, mass in directions if self.slope is None else directions[:1]:
+            steps = np.diff(along)
+            apart = np.diff(w) > 1e-9 * np.ptp(w, axis=-1, keepdims=True)
+            mass = (mass[..., 1:] + mass[..., :-1]) * apart[:, None]
+            flat = np.abs(steps) <= 1e-15 * np.abs(along[..., 1:])
+            backward = [(mass * ~(flat | (sign * steps > 0))).sum((1, 2)) for sign in (1, -1)]
+            monotone &= (np.minimum(*backward) < 1e-9) & ((mass * flat).sum((1, 2)) < 3e-7)
+        return monotone
+
+    def cdf(self, threshold: Array) -> Array:
+        """The probability below one threshold in each row."""
+        threshold = np.clip(threshold, -_LARGEST, _LARGEST)
+        if self.x is None:
+            return self._given(np.zeros((len(threshold), 1)), threshold)[:, 0]
+        x = self.x
+        centre, width, below, above = x.family.extent(DEPTH, 0, *x.parameters)
+        low, high = x.bounds(DEPTH)
+        inner = [centre - 3 * width, centre, centre + 3 * width, self.curve.kinks(threshold)]
+        if x.breadth > 1:
+            inner += [centre - below, centre + above]
+        edges = np.sort(np.concatenate([low, *inner, high], axis=1).clip(low, high))
+        # The smaller side is integrated, so that a probability near 1 is as accurate as one near 0.
+        base = np.round(self._given(np.vecdot(centre, x.weights)[:, None], threshold))
+
+        def integrand(rows: Array, w: Array) -> Array:
+            given = self.take(rows)._given(w, threshold[rows])
+            return np.asarray((given - base[rows]) * x.take(rows).density(w))
+
+        return np.asarray((base[:, 0] + integrate(integrand, edges, 3e-7)).clip(0, 1))
+
+    def quantiles(self, levels: Array) -> Array:
+        """With shape `(row, level)`."""
+        if self.x is None:
+            if isinstance(self.curve, Ratio):
+                rising = np.linalg.det([self.curve.bottom[0], self.curve.top[0]]) > 0
+            else:
+                rising = self.curve.rises(_NO_X, *self.y.bounds(DEPTH))
+            return self.curve.value(_NO_X, self.y.quantile(np.where(rising, levels[None], 1 - levels[None])))
+        rows = np.arange(len(self.y)).repeat(len(levels))
+        target = np.tile(special().ndtri(levels), len(self.y))
+        low, before, start, after, high = self._rough_quantiles(special().ndtri(levels))
+
+        def excess(which: Array, threshold: Array) -> Array:
+            return np.asarray(special().ndtri(self.take(rows[which]).cdf(threshold)) - target[which])
+
+        found = find_root(excess, start, 1 / (after - before), low, high, 1e-4)
+        return np.where(np.abs(found) > _LARGEST / 2, found * np.inf, found).reshape(len(self.y), -1)
+
+    def moments(self) -> Array:
+        """The mean and the SD, with shape `(row, 2)`. The rule is refined until two in turn agree."""
+        curve, y = self.curve, self.y
+        if isinstance(curve, Ratio) and curve.linear and isinstance(y, Mixture):
+            constant, of_x, of_y = curve.linear
+            (x_mean, x_sd), (y_mean, y_sd) = self.x.moments() if self.x else (0, 0), y.moments()
+            return np.column_stack(
+                [constant + of_x * x_mean + of_y * y_mean, np.hypot(of_x * x_sd, of_y * y_sd)]
+            )
+        found = np.full((len(y), 2), np.nan)
+        if isinstance(curve, Formula) and curve.has_pole():
+            return found
+        rows, (last, _) = np.arange(len(y)), self._rule(32)
+        for count in (64, 128, 256, 512):
+            now, share = np.hstack([self.take(some)._rule(count) for some in self.chunks(rows, count)])
+            size = np.where(share[:, 1:] < EDGE_SHARE, now[:, 1:], np.abs(now[:, :1]))
+            settled = (np.abs(now - last) <= 1e-5 * size) & (share < EDGE_SHARE)
+            found[rows] = np.where(settled, now, found[rows])
+            going = (np.isnan(found[rows]) & (share < 1e-3)).any(-1)
+            rows, last = rows[going], now[going]
+            if not len(rows):
+                break
+        found[np.isnan(found[:, 0])] = np.nan
+        return found
+
+    def _given(self, x: Array, threshold: Array) -> Array:
+        """The probability below `threshold`, given x."""
+        shift = 0 if self.slope is None else self.slope * x
+        if isinstance(self.curve, Ratio):
+            y, rising = self.curve.boundary(x, threshold)
+        else:
+            low, high = self.y.bounds(DEPTH)
+            y, rising = self.curve.boundary(x, threshold, low + shift, high + shift)
+        below = self.y.cdf(y - shift)
+        return np.where(rising, below, 1 - below)
+
+    def _grid(self, x: Array, y: Array) -> Array:
+        """The curve at every pair of points, as `(row, x, y)`."""
+        shift = 0 if self.slope is None else (self.slope * x)[:, :, None]
+        return self.curve.value(x[:, :, None], y[:, None] + shift)
+
+    def _nodes(self, count: int) -> list[tuple[Array, Array, Array]]:
+        alone = (_NO_X, _NO_X + 1, _NO_X > 0)
+        return [alone if self.x is None else self.x.nodes(count), self.y.nodes(count)]
+
+    def _rule(self, count: int) -> tuple[Array, Array]:
+        """The mean and the SD by a product rule, and the share of each that its outermost points supply."""
+        (x, x_roots, x_outer), (y, y_roots, y_outer) = self._nodes(count)
+        roots = x_roots[:, :, None] * y_roots[:, None]
+        outermost = x_outer[:, :, None] | y_outer[:, None]
+        values = self._grid(x, y)
+        values = np.where((roots == 0) | (np.isnan(values) & (roots < 1e-6)), 0, values)
+        first = values * roots * roots
+        mean = first.sum((1, 2))
+        second = ((values - mean[:, None, None]) * roots) ** 2
+        shares = [(part * outermost).sum((1, 2)) / part.sum((1, 2)) for part in (np.abs(first), second)]
+        return np.column_stack([mean, np.sqrt(second.sum((1, 2)))]), np.column_stack(shares)
+
+    def _rough_quantiles(self, scores: Array) -> Array:
+        """A coarse grid's least value, those at each normal score and 0.5 either side, and its greatest."""
+        (x, x_roots, _), (y, y_roots, _) = self._nodes(24)
+        values = np.nan_to_num(self._grid(x, y)).reshape(len(y), -1)
+        weights = (x_roots[:, :, None] * y_roots[:, None]).reshape(len(y), -1) ** 2
+        order = np.argsort(values, axis=-1)
+        reached = np.take_along_axis(weights, order, -1).cumsum(-1)
+        wanted = special().ndtr(scores + np.array([-np.inf, -0.5, 0, 0.5, np.inf])[:, None])
+        ranks = np.array([np.searchsorted(row, wanted.ravel()) for row in reached[:, :-1]])
+        ranks[:, -len(scores) :] = -1
+        found = np.take_along_axis(values, np.take_along_axis(order, ranks, -1), -1)
+        return found.reshape(len(y), *wanted.shape).swapaxes(0, 1).reshape(len(wanted), -1)

@@ -1,0 +1,120 @@
+"""The conjugate engine: posteriors in closed form, for a whole block at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.conjugate.analytic import Analyst, Solution
+from calibrant.models.conjugate.linear import solve_linear
+from calibrant.models.conjugate.rates import draw_rate, rate_log_density, solve_rates
+from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.squares import NormalEquations
+from calibrant.models.engine import FitInfo, Seeds
+from calibrant.models.posterior import CELLS, Description, Draws
+from calibrant.study.expression import Node
+from calibrant.study.functions import Array
+from calibrant.study.program import Program
+
+IMPOSSIBLE = "the data are impossible under the model: a count, a rate or a prior's parameter is out of range"
+
+
+class ConjugateEngine:
+    """Fits a recognised model. An answer that has no exact route takes `draws` independent draws."""
+
+    def __init__(self, program: Program, form: Form, draws: int = 4000) -> None:
+        self.form, self.draws = form, draws
+        self.analyst, self._equations = Analyst(program, form), NormalEquations(form)
+
+    def fit(self, block: Block, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
+        form = self.form
+        with np.errstate(all="ignore"):
+            linear, failures = (
+                solve_linear(self._equations, block) if form.normal or form.scale else (None, {})
+            )
+            rates, solved = solve_rates(form, block)
+        failures[IMPOSSIBLE] = np.flatnonzero(~solved)
+        failed = {row: reason for reason, rows in failures.items() for row in rows.tolist()}
+        solved[list(failed)] = False
+        return ConjugatePosterior(self, Solution(block, linear, rates, solved), seeds), FitInfo(failed)
+
+
+@dataclass(frozen=True)
+class ConjugatePosterior:
+    """Answers exactly where it can, and from draws in the replicates where it cannot."""
+
+    engine: ConjugateEngine
+    solution: Solution
+    seeds: Seeds
+
+    def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        with np.errstate(all="ignore"):
+            table, exact = self.engine.analyst.describe(self.solution, node, tuple(levels))
+        mean, sd, quantiles = table[0], table[1], table[2:]
+        answer = Description(mean, sd, quantiles, np.zeros(mean.shape), exact & np.isnan(mean))
+        for rows, draws in self._draws(exact):
+            for name, drawn in vars(draws.describe(node, levels)).items():
+                known = getattr(answer, name)
+                known[..., rows, :] = np.where(exact[rows], known[..., rows, :], drawn)
+        return answer
+
+    def probability(self, condition: Node) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            probability, exact = self.engine.analyst.probability(self.solution, condition)
+        answer = probability, np.zeros(probability.shape)
+        for rows, draws in self._draws(exact):
+            for known, drawn in zip(answer, draws.probability(condition), strict=True):
+                known[rows] = np.where(exact[rows], known[rows], drawn)
+        return answer
+
+    def sample(self, count: int) -> dict[str, Array]:
+        """Independent draws of each parameter, with shape `(replicate, count, vector)`."""
+        return self._sample(count, np.arange(len(self.solution.block)))
+
+    def log_density(self, parameters: Mapping[str, Array]) -> Array:
+        """The solved posterior's log density at draws such as `sample` gives, up to a constant."""
+        form, solution = self.engine.form, self.solution
+        with np.errstate(all="ignore"):
+            terms = [
+                rate_log_density(solution.rates[slot], parameters[name][..., element])
+                for name, slots in form.rates.items()
+                for element, slot in enumerate(slots)
+            ]
+            if solution.linear:
+                listed = [parameters[name] for name in self._linear_slots()]
+                terms.append(solution.linear.log_density(np.concatenate(listed, axis=-1)))
+        return np.asarray(np.sum(terms, axis=0))
+
+    def _linear_slots(self) -> dict[str, range]:
+        form = self.engine.form
+        scale = {form.scale.prior.name: range(form.coefficients, form.coefficients + 1)} if form.scale else {}
+        return form.normal | scale
+
+    def _sample(self, count: int, rows: Array) -> dict[str, Array]:
+        solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.form.rates
+        linear = np.empty((len(rows), count, sum(map(len, linear_slots.values()))))
+        rates = np.empty((len(rows), count, len(solution.rates)))
+        with np.errstate(all="ignore"):
+            for position, row in enumerate(rows):
+                rng = self.seeds.generator(solution.block.replicates[row])
+                if solution.linear:
+                    linear[position] = solution.linear.draw(row, count, rng)
+                for slot, posterior in enumerate(solution.rates):
+                    rates[position, :, slot] = draw_rate(posterior, row, count, rng)
+        return {
+            name: drawn[..., its.start : its.stop]
+            for drawn, slots in ((linear, linear_slots), (rates, rate_slots))
+            for name, its in slots.items()
+        }
+
+    def _draws(self, exact: Array) -> Iterator[tuple[Array, Draws]]:
+        """Draws for the solved replicates that lack an exact answer, a few at a time to bound memory."""
+        if exact.all():
+            return
+        wanted = np.flatnonzero(self.solution.solved & ~exact.all(-1))
+        slots = self.engine.form.coefficients + len(self.solution.rates) + 1
+        step = max(1, CELLS // (self.engine.draws * slots))
+        for start in range(0, len(wanted), step):
+            rows = wanted[start : start + step]
+            yield rows, Draws(self.solution.block.take(rows), self._sample(self.engine.draws, rows))

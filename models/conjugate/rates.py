@@ -1,0 +1,95 @@
+"""Beta and gamma parameters: the data add to each component's two parameters, and reweight a mixture."""
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import CONSTANT, affine
+from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, special
+from calibrant.models.conjugate.observations import ONE, Observations, weighted
+from calibrant.models.conjugate.recognise import Form, Rate
+from calibrant.models.posterior import CELLS
+from calibrant.study.expression import calls
+from calibrant.study.functions import Array
+from calibrant.study.program import Likelihood
+
+
+def solve_rates(form: Form, block: Block) -> tuple[list[Mixture], Array]:
+    """The posterior of each slot of `form.rates`, and which replicates have one."""
+    gains = np.zeros((sum(map(len, form.rates.values())), 2, len(block)))
+    solved = np.ones(len(block), bool)
+    for likelihood in form.counts:
+        step = max(1, CELLS // (block.n * (likelihood.axes.size or 1) * len(gains)))
+        for some in (slice(start, start + step) for start in range(0, len(block), step)):
+            solved[some] &= _add_data(gains[..., some], likelihood, form, block.take(some))
+    posteriors = []
+    for name, slots in form.rates.items():
+        rate = form.rate_priors[name]
+        weights = block.per_replicate(rate.weights)
+        priors = np.empty((len(slots), 2, len(block), len(rate.components)))
+        for position, component in enumerate(rate.components):
+            for which, node in enumerate(component):
+                priors[:, which, :, position] = block.per_replicate(node).T
+        for slot, prior in zip(slots, priors, strict=True):
+            posterior, valid = _update(rate, weights, prior, gains[slot])
+            posteriors.append(posterior)
+            solved &= valid
+    return posteriors, solved
+
+
+def draw_rate(posterior: Mixture, row: int, count: int, rng: np.random.Generator) -> Array:
+    """Draws for one replicate. One that rounds to the edge of the support is put just inside it."""
+    weights = posterior.weights[row]
+    component = rng.choice(len(weights), count, p=weights) if len(weights) > 1 else 0
+    first, second = (parameter[row, component] for parameter in posterior.parameters)
+    if posterior.family is BETA:
+        return rng.beta(first, second, count).clip(np.finfo(float).tiny, np.nextafter(1, 0))
+    return np.asarray(np.maximum(rng.standard_gamma(first, count) / second, np.finfo(float).tiny))
+
+
+def rate_log_density(posterior: Mixture, x: Array) -> Array:
+    """The log density at `(replicate, point)` on the natural scale."""
+    log_rest = np.log1p(-x) if posterior.family is BETA else 0
+    return np.asarray(posterior.log_density(np.log(x) - log_rest) - np.log(x) - log_rest)
+
+
+def _add_data(gains: Array, likelihood: Likelihood, form: Form, block: Block) -> Array:
+    """Add one line's sufficient statistics to `gains`, and say in which replicates its data are possible."""
+    density, seen = likelihood.distribution, Observations(block, likelihood.axes, likelihood.weight)
+    observed = seen.flat(block.evaluate(likelihood.observed))
+    if density.function == "exponential":
+        events, exposure = seen.flat(block.evaluate(likelihood.event) if likelihood.event else ONE), observed
+    else:
+        events = observed
+        exposure = seen.flat(block.evaluate(density.args[0]) if density.function == "binomial" else ONE)
+    events, exposure = weighted(events, seen.weights), weighted(exposure, seen.weights)
+    multiples = {slot: seen.flat(part) for slot, part in affine(density.args[-1], form.rates, block).items()}
+    scaled = density.function in ("poisson", "exponential") and bool(calls(density.args[-1], "*", "/"))
+    for slot in multiples.keys() - {CONSTANT}:
+        multiple = multiples[slot]
+        count = np.vecdot(multiple != 0 if scaled else multiple, events)
+        gains[slot, 0] += count
+        gains[slot, 1] += np.vecdot(multiple, exposure)
+        if density.function in ("bernoulli", "binomial"):
+            gains[slot, 1] -= count
+    if not scaled:
+        return np.ones(1, bool)
+    rate = sum(multiples.values())
+    return np.asarray(((rate > 0) | ((rate == 0) & (events == 0))).all(-1))
+
+
+def _update(rate: Rate, weights: Array, prior: Array, gain: Array) -> tuple[Mixture, Array]:
+    posterior = prior + gain[..., None]
+    valid = ((prior > 0) & (posterior > 0) & (posterior < np.inf)).all((0, 2))
+    if weights.shape[1] > 1:
+        evidence = np.log(weights) + _log_integral(rate, *posterior) - _log_integral(rate, *prior)
+        weights = np.exp(evidence - evidence.max(-1, keepdims=True))
+    weights = weights / weights.sum(-1, keepdims=True)
+    valid &= np.isfinite(weights).all(-1)
+    posterior[:, ~valid], weights[~valid] = 1, 1 / weights.shape[1]
+    return Mixture(BETA if rate.family == "beta" else GAMMA, weights, tuple(posterior)), valid
+
+
+def _log_integral(rate: Rate, first: Array, second: Array) -> Array:
+    if rate.family == "beta":
+        return np.asarray(special().betaln(first, second))
+    return np.asarray(special().gammaln(first) - first * np.log(second))

@@ -1,0 +1,132 @@
+"""A question about a posterior, reduced to functions of a few variables whose posteriors are known."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from calibrant.models.conjugate.affine import is_linear
+from calibrant.models.conjugate.recognise import Form
+from calibrant.study.evaluate import interpret
+from calibrant.study.expression import Call, Name, Node, Number, Text, calls, names, rewrite, walk
+from calibrant.study.functions import OVER_PARTICIPANTS
+
+# No expression made of these is constant over a stretch, unless it is constant everywhere.
+SMOOTH = ("+", "-", "*", "/", "**", "neg", "exp", "log", "sqrt", "expit", "logit")
+SUBJECT = "#subject"
+ORDERINGS = ("<", "<=", ">", ">=")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`logic` reads the parameters through `subject` alone, and changes only at the `thresholds`."""
+
+    subject: Node
+    thresholds: tuple[Node, ...]
+    logic: Node
+
+    @cached_property
+    def holds_below(self) -> bool | None:
+        """For a single comparison, whether it holds below its threshold."""
+        match self.logic:
+            case Call(function, sides) if function in ORDERINGS and Name(SUBJECT) in sides:
+                return function.startswith("<") == (sides[0] == Name(SUBJECT))
+        return None
+
+
+def on_one_subject(condition: Node, parameters: set[str]) -> Condition | None:
+    """A condition as comparisons of one expression with constants, if it is that."""
+    subjects: set[Node] = set()
+    thresholds: list[Node] = []
+
+    def comparison(node: Node) -> Node | None:
+        if not (isinstance(node, Call) and names(node) & parameters):
+            return node
+        if node.function not in ORDERINGS:
+            return None if node.function in ("and", "or", "not") else node
+        sides = list(node.args)
+        if all(names(side) & parameters for side in sides):
+            sides = [Call("-", node.args), Number(0)]
+        position = 0 if names(sides[0]) & parameters else 1
+        subject, sides[position] = sides[position], Name(SUBJECT)
+        thresholds.append(sides[1 - position])
+        if isinstance(subject, Call) and subject.function == "abs":
+            subject, sides[position] = subject.args[0], Call("abs", (Name(SUBJECT),))
+            thresholds.append(Call("neg", (thresholds[-1],)))
+        subjects.add(subject)
+        return Call(node.function, tuple(sides))
+
+    logic = rewrite(condition, comparison)
+    if len(subjects) != 1 or names(logic) & parameters:
+        return None
+    return Condition(subjects.pop(), tuple(thresholds), logic)
+
+
+@dataclass
+class Template:
+    """`node` names the largest parts of an expression that are constant, or linear in normal parameters."""
+
+    node: Node
+    constants: dict[str, Node] = field(default_factory=dict)
+    linear: dict[str, Node] = field(default_factory=dict)
+
+
+def template(node: Node, form: Form, parameters: set[str]) -> Template | None:
+    """None if the expression runs over participants with a parameter, other than linearly."""
+    found = Template(node)
+    named: dict[Node, Name] = {}
+
+    def name_of(part: Node) -> Node | None:
+        read = names(part) & parameters
+        if isinstance(part, Number):
+            return part
+        if read and not (read <= form.normal.keys() and is_linear(part, form.normal)):
+            return None
+        name = named.setdefault(part, Name(f"#{len(named)}"))
+        (found.linear if read else found.constants)[name.id] = part
+        return name
+
+    found.node = rewrite(node, name_of)
+    return None if calls(found.node, *OVER_PARTICIPANTS) else found
+
+
+def elements(node: Node, constants: dict[str, tuple[float, ...]], sizes: dict[str, int]) -> list[Node | None]:
+    """Each element of a template's node, in numbers and variables such as `p[0]`. None is not `SMOOTH`."""
+
+    def leaf(part: Number | Text | Name) -> list[Node | None]:
+        if not isinstance(part, Name):
+            return [part]
+        if part.id in constants:
+            return [Number(value) for value in constants[part.id]]
+        return [Name(f"{part.id}[{element}]") for element in range(sizes[part.id])]
+
+    def apply(call: Call, args: list[list[Node | None]]) -> list[Node | None]:
+        vector = args[0]
+        match call.function:
+            case "list":
+                return [arg[0] for arg in args]
+            case "index":
+                by_position: dict[Node | None, Node | None] = {Number(i): v for i, v in enumerate(vector)}
+                return [by_position.get(position) for position in args[1]]
+            case "total" if len(vector) == 2:
+                return [_element("+", vector)]
+            case "total" | "any" | "all":
+                return [None]
+        size = max(map(len, args))
+        return [_element(call.function, [arg[i % len(arg)] for arg in args]) for i in range(size)]
+
+    return interpret(node, leaf, apply)
+
+
+def _element(function: str, args: list[Node | None]) -> Node | None:
+    known = tuple(arg for arg in args if arg is not None)
+    if any(isinstance(arg, Number) and np.isnan(arg.value) for arg in known):
+        return None
+    if function == "where" and isinstance(args[0], Number):
+        return args[1] if args[0].value else args[2]
+    return Call(function, known) if function in SMOOTH and len(known) == len(args) else None
+
+
+def variables(node: Node) -> list[str]:
+    """The names that a tree reads, in order of appearance."""
+    return list(dict.fromkeys(part.id for part in walk(node) if isinstance(part, Name)))

@@ -1,0 +1,1 @@
+"""Simulated data and their truth: random streams, generation and the population."""

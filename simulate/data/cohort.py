@@ -1,0 +1,78 @@
+"""A data file as a block of one, and `fitted(...)`: a candidate's fit to the cohort."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.simulate.data.supplied import Supplied
+from calibrant.simulate.propensity.weights import People, note_blanks
+from calibrant.study.errors import mistake, suggest
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Name, Node, calls, rewrite, text
+from calibrant.study.functions import Array
+from calibrant.study.mistakes import placed
+from calibrant.study.schema import Study
+from calibrant.study.shapes import Scope
+from calibrant.study.terms import design, linear
+from calibrant.study.weighting import formula_for
+
+
+def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Block:
+    n = next(iter(columns.values())).shape[1]
+    columns = {"row": np.arange(n, dtype=float).reshape(1, n, 1), **columns}
+    return Block(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
+
+
+def levels_in(values: Mapping[str, Array], node: Node, forced: bool) -> Sequence[float | str] | None:
+    """The distinct values of text, or if `forced` of anything, in order."""
+    if not forced and not (isinstance(node, Name) and node.id in values and values[node.id].dtype == object):
+        return None
+    return sorted(level for level in set(evaluate(node, values).ravel().tolist()) if level == level)
+
+
+def with_fitted(study: Study, supplied: Supplied) -> Study:
+    """The study with each `fitted(candidate)` written out with the coefficients that the cohort gives."""
+    if not supplied.cohort or not any(calls(line, "fitted") for line in study.lines.values()):
+        return study
+    lines = {}
+    for name, line in study.lines.items():
+        with placed("generate", name):
+            found = {call: _fitted(study, supplied, name, call) for call in calls(line, "fitted")}
+        lines[name] = rewrite(line, found.get)  # type: ignore[arg-type]
+    return study.model_copy(update={"generate": lines})
+
+
+def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
+    weighting = study.weighting
+    fitted = {name: x for name, x in weighting.candidates.items() if x.fit is not None} if weighting else {}
+    name = ", ".join(map(text, call.children)).strip('`"')
+    if not weighting or name not in fitted:
+        raise mistake(f"`{name}` is not a candidate with `fit:`", suggest(name, fitted))
+    if line not in weighting.treatment and len(weighting.treatment) != 1:
+        raise mistake(
+            "it is not clear which treatment is fitted", "use fitted(...) on a treatment's own line"
+        )
+    treatment = line if line in weighting.treatment else weighting.treatment[0]
+    candidate, block = fitted[name], as_block(supplied.cohort, {})
+    assert candidate.fit is not None
+    scope = Scope(dict(supplied.axes))
+    with placed("weighting", "candidates", name):
+        scope.axes(Name(treatment))
+        formula = formula_for(candidate.fit, treatment, weighting.treatment)
+        columns = design(formula, scope, lambda node, forced: levels_in(block.values, node, forced), True)
+        if rows := candidate.rows or weighting.rows:
+            scope.single(rows, "`rows`", rows=True)
+    people = People(block.values, block.where(rows).mask[..., 0].astype(float))
+    note_blanks(blanks := dict[int, str](), people, [(treatment, Name(treatment)), *columns.items()])
+    if blanks:
+        raise mistake(f"the cohort has {blanks[0]}", "fill them, or remove those rows from the file")
+    if set(people.column(Name(treatment))[people.present].tolist()) != {0, 1}:
+        raise mistake(
+            f"the cohort's `{treatment}` is not 0 for some and 1 for the rest", "recode it in the file"
+        )
+    fit = people.fit(columns, treatment)
+    if fit.separated[0] or not fit.converged[0]:
+        cause = f"`{name}` predicts the arm of some of the cohort perfectly, so it has no coefficients"
+        raise mistake(cause, "remove the term that does so, or join rare categories")
+    return Call("expit", (people.frozen(linear(columns, fit.coefficients[0])),))

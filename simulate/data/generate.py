@@ -1,0 +1,118 @@
+"""From a plan to blocks of simulated trials."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.simulate.data.draw import draw_line
+from calibrant.simulate.data.streams import Common, Independent, Noise
+from calibrant.simulate.data.supplied import supplied_columns
+from calibrant.simulate.plan import Plan
+from calibrant.simulate.propensity.weights import UNBLANKED
+from calibrant.study.errors import mistake
+from calibrant.study.expression import Node
+from calibrant.study.functions import Array
+from calibrant.study.mistakes import placed
+
+VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
+LARGEST_BLOCK = 4096
+
+
+def block_size(plan: Plan) -> int:
+    """How many replicates are generated together. It depends on the scenario alone."""
+    if plan.supplied.generator:
+        return 1
+    widest = max(axes.size or 1 for axes in plan.trial.scope.names.values())
+    longest = max((axes.size or 1) * plan.trial.n for axes in plan.trial.scope.names.values() if axes.rows)
+    return min(max(VALUES_PER_BLOCK // max(widest, longest), 1), LARGEST_BLOCK)
+
+
+def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
+    """Replicates `start` to `stop`. Each is the same however the range is cut."""
+    size = block_size(plan)
+    for first in range(start - start % size, stop, size):
+        low, high = max(start, first), min(stop, first + size)
+        if plan.study.random_numbers == "common":
+            yield _generate(plan, np.arange(low, high), Common(plan.data_seeds, low))
+        else:
+            whole = _generate(plan, np.arange(first, first + size), Independent(plan.data_seeds.child(first)))
+            yield whole.take(slice(low - first, high - first))
+
+
+def first_replicates(plan: Plan, count: int) -> Block:
+    """The first replicates as one block: `count` of them, or fewer if they would not fit in memory."""
+    count = min(count, max(8 * VALUES_PER_BLOCK // plan.trial.n, 1))
+    parts = list(blocks(plan, 0, count))
+    if len(parts) == 1:
+        return parts[0]
+    values = {
+        name: np.concatenate([np.broadcast_to(p.values[name], (len(p), *value.shape[1:])) for p in parts])
+        for name, value in parts[0].values.items()
+        if name not in plan.trial.scope.constants
+    }
+    return replace(parts[0], replicates=np.arange(count), values={**parts[0].values, **values})
+
+
+def trial_run(plan: Plan) -> Block:
+    """Two trials outside the run's own, which show at once whether the scenario can be generated."""
+    return _generate(plan, np.arange(2), Independent(plan.data_seeds.child("trial run")))
+
+
+def large_trial(plan: Plan, n: int) -> Block:
+    """About `n` participants under one draw of the parameters: many trials of the planned size, joined."""
+    count = max(n // plan.trial.n, 1)
+    noise = Independent(plan.data_seeds.child("large"))
+    block = _generate(plan, np.arange(count), noise, draw_parameters(plan, noise, 1))
+    values = {
+        name: np.broadcast_to(value, (count, *value.shape[1:])).reshape(1, count * block.n, -1)
+        for name, value in block.values.items()
+        if name in block.columns
+    }
+    n = count * block.n
+    return Block(np.arange(1), n, {**block.values, **values}, block.columns, np.ones((1, n, 1), bool))
+
+
+def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -> Block:
+    """The block as analyses see it, with the blanks that `missing` calls for, or `only` those columns'."""
+    blanked = {
+        name: np.where(block.evaluate(condition) != 0, np.nan, block.values[name])
+        for name, condition in plan.study.missing.items()
+        if only is None or name in only
+    }
+    if plan.study.weighting:  # the oracle knows the true probabilities whatever is blank
+        blanked |= {UNBLANKED + name: block.values[name] for name in blanked}
+    return replace(block, values={**block.values, **blanked}) if blanked else block
+
+
+def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
+    values = dict(plan.trial.scope.constants)
+    drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
+    _add_lines("parameters", drawn, values, noise, count, 1)
+    return values
+
+
+def _generate(
+    plan: Plan, replicates: Array, noise: Noise, parameters: Mapping[str, Array] | None = None
+) -> Block:
+    count, n = len(replicates), plan.trial.n
+    values = dict(parameters or draw_parameters(plan, noise, count))
+    values["row"] = np.arange(n, dtype=float).reshape(1, n, 1)
+    values |= supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
+    _add_lines("generate", plan.study.lines, values, noise, count, n)
+    return Block(replicates, n, values, frozenset(["row", *plan.trial.columns]), np.ones((1, n, 1), bool))
+
+
+def _add_lines(
+    section: str, lines: Mapping[str, Node], values: dict[str, Array], noise: Noise, count: int, n: int
+) -> None:
+    for name, line in lines.items():
+        with placed(section, name):
+            value = draw_line(name, line, values, noise, count, n)
+            if value.dtype != object and np.isnan(value.min()):
+                hint = (
+                    "look for the log or root of a negative number, 0/0, or a blank in a column that it reads"
+                )
+                raise mistake(f"`{name}` is not a number in some trials", hint)
+            values[name] = np.broadcast_to(value, (len(value), n, value.shape[-1]))

@@ -1,0 +1,1 @@
+"""What is known without simulating: exact values, predictive probabilities, boundaries and priors."""

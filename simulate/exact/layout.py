@@ -1,0 +1,263 @@
+"""Designs whose groups have fixed sizes and one outcome: those that can be worked out without simulation."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import is_linear
+from calibrant.models.engine import Seeds
+from calibrant.simulate.data.draw import draw_line
+from calibrant.simulate.data.streams import Independent
+from calibrant.simulate.data.truth import ancestors
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.analysis import Planned
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Name, Node, calls, names, text
+from calibrant.study.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.program import Likelihood
+from calibrant.study.rules import SUMMARIES, Rule, Term
+
+MOST_GROUPS = 64
+MOST_PARTICIPANTS = 200_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`design` is one trial without its outcome. `group` numbers its participants, with -1 if not analysed.
+
+    Those of one group are alike in `columns`. Each group's size is fixed after every `period` participants.
+    """
+
+    likelihood: Likelihood
+    design: Block
+    columns: tuple[str, ...]
+    group: Array
+    period: int
+
+    @property
+    def outcome(self) -> str:
+        return text(self.likelihood.observed).strip("`")
+
+    @cached_property
+    def first(self) -> Array:
+        """One participant of each group."""
+        return np.array([np.argmax(self.group == group) for group in range(self.group.max() + 1)])
+
+    def under(self, plan: Plan) -> "Layout":
+        """The layout with the values of another scenario that shares it."""
+        return replace(
+            self, design=replace(self.design, values={**self.design.values, **plan.trial.scope.constants})
+        )
+
+    def sizes(self, at: int) -> Array:
+        return np.bincount(self.group[:at] + 1, minlength=len(self.first) + 1)[1:]
+
+    def totals(self, block: Block, ats: Sequence[int]) -> tuple[Array, Array]:
+        """Each group's analysed participants and its total, as `(look, replicate, group)`.
+
+        The sizes are -1 in a trial that has an analysed participant who belongs to no group.
+        """
+        outcome, analysed = block.values[self.outcome][..., 0], block.mask[..., 0]
+        outcome = outcome if (everyone := analysed.all()) else np.where(analysed, outcome, 0.0)
+        sizes, totals = np.empty((2, len(ats), len(block), len(self.first)))
+        for group, first in enumerate(self.first):
+            alike = [
+                block.values[name][..., element] == level
+                for name in self.columns
+                for element, level in enumerate(self.design.values[name][0, first])
+            ]
+            inside = reduce(np.logical_and, alike if alike and everyone else [*alike, analysed])
+            for look, (start, stop) in enumerate(pairwise([0, *ats])):
+                part = inside[:, start:stop].astype(float)  # a look at a time stays in the cache
+                sizes[look, :, group] = part @ np.ones(stop - start)
+                totals[look, :, group] = np.vecdot(part, outcome[:, start:stop])
+        complete = sizes.sum((0, 2)) == analysed.sum(-1)
+        return np.where(complete[:, None], sizes.cumsum(0), -1), totals.cumsum(0)
+
+    def by_group(self, value: Array) -> Array:
+        """One number per group, of a value that the design alone decides."""
+        return np.broadcast_to(value[0, :, 0], self.design.n)[self.first]
+
+    def trials(self, at: int, outcomes: Array) -> Block:
+        """The design's first `at` participants, with each row of `outcomes` as one trial."""
+        head = self.design.head(at)
+        values = {**head.values, self.outcome: outcomes[..., None]}
+        return Block(np.arange(len(outcomes)), at, values, head.columns | {self.outcome}, head.mask)
+
+
+def layout_of(plan: Plan, cell: Cell, rules: Iterable[Rule], also: Iterable[Node] = ()) -> Layout | None:
+    """The layout, if the model, `rules` and `also` read nothing that chance decides but the one outcome."""
+    planned, constants, n = cell.planned, plan.trial.scope.constants, plan.trial.n
+    if not (likelihood := sole_likelihood(cell)) or n > MOST_PARTICIPANTS:
+        return None
+    (outcome,) = names(likelihood.observed)
+    terms = [term for rule in rules for term in rule.terms.values()]
+    if not all(reads_totals(planned, likelihood, term) for term in terms):
+        return None
+    read = _model_reads(planned, likelihood) | names(planned.spec.rows, *also)
+    if outcome in read or outcome in plan.study.missing:
+        return None
+    read = read.union(*(term_reads(planned, term) - {outcome} for term in terms)) - constants.keys()
+    if (period := period_of(plan, read)) is None or n % period:
+        return None
+    values = {**constants, "row": np.arange(n, dtype=float).reshape(1, n, 1)}
+    for name in filter(ancestors(plan, read).__contains__, plan.study.lines):
+        value = draw_line(name, plan.study.lines[name], values, Independent(Seeds(())), 1, n)
+        values[name] = np.broadcast_to(value, (1, n, value.shape[-1]))
+    design = Block(np.arange(1), n, values, frozenset(values - constants.keys()), np.ones((1, n, 1), bool))
+    analysed = design.where(planned.spec.rows).mask[0, :, 0]
+    code = np.zeros(analysed.sum(), int)
+    for column in (column for name in sorted(read) for column in values[name][0, analysed].T):
+        code = np.unique(code * n + np.unique(column, return_inverse=True)[1], return_inverse=True)[1]
+    group = np.full(n, -1)
+    group[analysed] = code
+    return (
+        Layout(likelihood, design, tuple(sorted(read)), group, period)
+        if 0 <= group.max() < MOST_GROUPS
+        else None
+    )
+
+
+def sole_likelihood(cell: Cell) -> Likelihood | None:
+    """The conjugate model's one line for participants, if it describes one column and centres nothing."""
+    if cell.engine != "conjugate" or not (program := cell.planned.program):
+        return None
+    lines: list[Node] = [prior.distribution for prior in program.priors.values()]
+    lines += [node for each in program.likelihoods for node in each.nodes]
+    found = [each for each in program.likelihoods if each.axes.rows]
+    if len(found) != 1 or any(calls(line, *OVER_PARTICIPANTS) for line in lines):
+        return None
+    plain = isinstance(found[0].observed, Name) and not found[0].axes.size and not found[0].event
+    return found[0] if plain else None
+
+
+def period_of(plan: Plan, read: set[str]) -> int | None:
+    """After every how many participants these columns have fixed counts. None if chance decides them."""
+    lines, constants = plan.study.lines, plan.trial.scope.constants
+    sources = ancestors(plan, read) - constants.keys()
+    if sources - {"row", *lines} or sources & {*plan.study.missing, *plan.supplied.axes}:
+        return None
+    draws = [call for name in sources - {"row"} for call in calls(lines[name], *RANDOM)]
+    if not draws:
+        return 1
+    if len(draws) > 1 or "row" in sources or draws[0].function in (*DISTRIBUTIONS, "mixture"):
+        return None
+    return None if draws[0].keyword("strata") else len(one_block(plan, draws[0]))
+
+
+def one_block(plan: Plan, allocate: Call) -> Array:
+    """The arms in one permuted block."""
+    ratio, block = allocate.args, allocate.keyword("block")
+    shares = np.array([round(evaluate(each, plan.trial.scope.constants).item()) for each in ratio])
+    size = round(evaluate(block, plan.trial.scope.constants).item()) if block else shares.sum()
+    return np.arange(len(shares)).repeat(shares * (size // shares.sum()))
+
+
+def reads_totals(planned: Planned, likelihood: Likelihood, term: Term) -> bool:
+    """Whether a term depends on the outcome through each group's total alone."""
+    (outcome,) = names(likelihood.observed)
+    if outcome not in term_reads(planned, term):
+        return True
+    family = likelihood.distribution.function
+    return not term.function and (
+        family == "bernoulli" or (family != "normal" and is_linear(term.node, [outcome]))
+    )
+
+
+def term_reads(planned: Planned, term: Term) -> set[str]:
+    """The study's names that a term reads, beyond those behind the posterior."""
+    if term.function is None:
+        return names(term.node)
+    assert planned.program
+    asked = set() if term.function == "predictive" else names(planned.expression(term.argument))
+    return asked - planned.program.priors.keys()
+
+
+def leading_to(planned: Planned, decision: Rule) -> list[Rule]:
+    """A decision, after the earlier ones that it reads."""
+    needed, earlier = {decision.name}, list(planned.decisions.values())
+    for rule in reversed(earlier[: earlier.index(decision) + 1]):
+        needed |= names(rule.logic) if rule.name in needed else set()
+    return [rule for rule in earlier[: earlier.index(decision) + 1] if rule.name in needed]
+
+
+def with_predicted(planned: Planned, rules: Iterable[Rule]) -> list[Rule]:
+    """The rules, and the decisions that they predict."""
+    rules = list(rules)
+    predicted = [term for rule in rules for term in rule.terms.values() if term.function == "predictive"]
+    return rules + [
+        x for term in predicted for x in leading_to(planned, planned.decisions[text(term.argument)])
+    ]
+
+
+def lean(cell: Cell, rules: Iterable[Rule], estimands: Iterable[str] = ()) -> Cell:
+    """The cell with one try at each fit, and no estimands but these and the ones that `rules` read."""
+    terms = [term for rule in rules for term in rule.terms.values()]
+    wanted = {*estimands, *(text(term.argument) for term in terms if term.function in SUMMARIES)}
+    kept = {name: axes for name, axes in cell.planned.estimands.items() if name in wanted}
+    return replace(cell, planned=replace(cell.planned, estimands=kept), escalates=False)
+
+
+def signature(
+    plan: Plan, cell: Cell, rules: Sequence[Rule], judged: bool, also: Iterable[Node] = ()
+) -> Hashable:
+    """The same for scenarios in which the same data give the same terms and, if `judged`, verdicts."""
+    planned, constants = cell.planned, plan.trial.scope.constants
+    assert planned.program
+    every = with_predicted(planned, rules)
+    logic = [(rule.name, rule.logic) for rule in every[0 if judged else len(rules) :]]
+    terms = {key: term for rule in every for key, term in rule.terms.items()}
+    read = names(planned.spec.rows, *(node for _, node in logic)) | planned.program.inputs.keys()
+    read = read.union(
+        *(term_reads(planned, term) for term in terms.values()), names(*also) - constants.keys()
+    )
+    outcomes = names(*(each.observed for each in planned.program.likelihoods if each.axes.rows))
+    read = ancestors(plan, read - outcomes - constants.keys()) | read
+    lines = [(name, line) for name, line in plan.study.lines.items() if name in read - outcomes]
+    values = [(name, constants[name].tobytes()) for name in sorted(read & constants.keys())]
+    context = (
+        plan.trial.n,
+        plan.study.level,
+        *sorted(read),
+        "",
+        *plan.study.missing,
+        "",
+        *plan.supplied.axes,
+    )
+    return cell.model_key, cell.engine, context, *terms, *logic, *lines, *values
+
+
+class _Shared(threading.local):
+    def __init__(self) -> None:
+        self.kept: LRUCache[Hashable, Any] = LRUCache(128)
+
+
+_shared = _Shared()
+
+
+def shared[T](key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gives, made once for all the scenarios and blocks of a worker that have the same key."""
+    if key not in _shared.kept:
+        _shared.kept[key] = make()
+    return _shared.kept[key]  # type: ignore[no-any-return]
+
+
+def _model_reads(planned: Planned, likelihood: Likelihood) -> set[str]:
+    """What the model and its estimands read, but for the outcome where it is observed."""
+    program = planned.program
+    assert program
+    others = [node for each in program.likelihoods if each is not likelihood for node in each.nodes]
+    priors = [prior.distribution for prior in program.priors.values()]
+    estimands = map(planned.expression, planned.estimands)
+    return (
+        names(likelihood.distribution, likelihood.weight, *others, *priors, *estimands)
+        - program.priors.keys()
+    )

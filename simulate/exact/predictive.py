@@ -1,0 +1,210 @@
+"""The posterior predictive probability of a final decision: exact if it can be, or else simulated."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import CONSTANT, affine
+from calibrant.models.conjugate.marginals import Mixture
+from calibrant.simulate.exact import lattice
+from calibrant.simulate.exact.futures import Futures
+from calibrant.simulate.exact.layout import Layout, layout_of, leading_to, lean, shared, signature
+from calibrant.simulate.exact.line import (
+    REACH,
+    Line,
+    changes,
+    column_directions,
+    is_line,
+    mass_between,
+    moments,
+    probed,
+    solved,
+)
+from calibrant.simulate.judge import final_decision
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.functions import Array
+from calibrant.study.rules import Rule
+
+TAIL = 1e-10  # of a group's future total, left out on each side
+MOST_VALUES = 2e8  # in the data sets of one trial's possible futures
+MOST_STATES = 2e5
+MOST_BOX = 4e6  # combinations of totals from 0 up to the largest
+
+type Exact = Callable[[Block], tuple[Array, Array]]  # the probabilities, and which trials it can answer
+
+
+def predictive(plan: Plan, cell: Cell, block: Block, decision: Rule) -> tuple[Array, Array]:
+    """The probability that `decision` will hold at `n`, and the error in it, as `(replicate, vector)`."""
+    probability = np.full((len(block), decision.axes.size or 1), np.nan)
+    error, answered = np.zeros(probability.shape), np.zeros(len(block), bool)
+    if exact := exact_predictor(plan, cell, decision):
+        probability[:], answered = exact(block)
+    if not answered.all():
+        futures = Futures(plan, cell, decision)
+        for position in np.flatnonzero(~answered).tolist():
+            probability[position], error[position] = futures.chance(block.take([position]))
+    return probability, error
+
+
+def exact_predictor(plan: Plan, cell: Cell, decision: Rule) -> Exact | None:
+    rules = leading_to(cell.planned, decision)
+
+    def make() -> Exact | None:
+        own = lean(cell, rules)
+        if (layout := layout_of(plan, own, rules)) is None:
+            return None
+        if lattice.is_lattice(layout):
+            return Enumerated.of(plan, own, layout, rules)
+        return Normal.of(plan, own, layout, rules) if is_line(cell, layout) else None
+
+    return shared(("predictive", signature(plan, cell, rules, judged=True)), make)
+
+
+class Normal:
+    """The final posterior mean is normal around the present one, with the variance that is yet to be lost."""
+
+    def __init__(self, line: Line) -> None:
+        self.line, self.sd = line, line.sd
+        self._range = (math.inf, -math.inf)
+        self._edges = self._holds = np.empty(0)
+
+    @classmethod
+    def of(cls, plan: Plan, cell: Cell, layout: Layout, rules: Sequence[Rule]) -> "Normal | None":
+        anchor, _ = probed(cell, layout, plan.trial.n)
+        if layout.likelihood.weight or not anchor.solution.solved.all():
+            return None
+        read = {name for rule in rules for term in rule.terms.values() for name in term.columns}
+        found = column_directions(cell, anchor, rules)
+        if not read or not read <= found.keys():
+            return None
+        line = Line(plan, cell, anchor, found[min(read)], rules)
+        return cls(line) if read <= line.columns else None
+
+    def __call__(self, block: Block) -> tuple[Array, Array]:
+        posterior = solved(self.line.cell, block)
+        known = posterior.solution.solved
+        mean, sd = moments(posterior, self.line.direction)
+        chance = self.chance(np.where(known, mean, 0.0), np.where(known, sd, self.sd))
+        return np.where(known[:, None], chance, np.nan), np.ones(len(block), bool)
+
+    def chance(self, mean: Array, sd: Array) -> Array:
+        """From the linear form's posterior mean and SD at a look."""
+        spread = np.sqrt(np.maximum(sd**2 - self.sd**2, 0))
+        low, high = (mean - REACH * spread).min(), (mean + REACH * spread).max()
+        if low < self._range[0] or high > self._range[1]:
+            spare = (high - low) / 2 + self.sd
+            self._map(min(low - spare, self._range[0]), max(high + spare, self._range[1]))
+        return _expected(mass_between(self._edges, mean, spread), self._holds)
+
+    def _map(self, low: float, high: float) -> None:
+        line = self.line
+        self._range = low, high
+        self._edges = changes(lambda means: line.signs(line(means), line.plan), low, high, self.sd)
+        ends = np.concatenate([[low], self._edges, [high]])
+        inside = line(ends[:-1] / 2 + ends[1:] / 2)
+        self._holds = final_decision(line.cell.planned, line.rules, inside, line.plan.trial.scope.constants)
+
+
+class Enumerated:
+    """Each group's future total is beta-binomial or negative binomial, and independent of the others'."""
+
+    def __init__(self, table: lattice.Table, slots: Array, multiples: Array) -> None:
+        self.table, self.layout, self.slots, self.multiples = table, table.layout, slots, multiples
+        self.width = table.rules[-1].axes.size or 1
+        self.planned, self.capacity = self.layout.sizes(table.at), lattice.capacity(self.layout)
+        self._marginals: list[dict[tuple[int, int], tuple[slice, Array] | None]] = [{} for _ in slots]
+        self._known: dict[bytes, Array | None] = {}
+
+    @classmethod
+    def of(cls, plan: Plan, cell: Cell, layout: Layout, rules: Sequence[Rule]) -> "Enumerated | None":
+        """None unless each group has a parameter of its own."""
+        assert cell.form
+        parts = affine(layout.likelihood.distribution.args[-1], cell.form.rates, layout.design)
+        multiples = np.array([layout.by_group(part) for part in parts.values()])
+        slots = np.array(list(parts))[multiples.argmax(0)]
+        if ((multiples != 0).sum(0) != 1).any() or CONSTANT in slots or len(set(slots)) < len(slots):
+            return None
+        table = lattice.Table(plan, cell, layout, plan.trial.n, rules)
+        probe = table(np.minimum(layout.sizes(table.at), lattice.MOST_TOTAL)[None] // 2)
+        exact = not any(column.any() for name, column in probe.items() if name.endswith(".error"))
+        return cls(table, slots, multiples.sum(0)) if exact else None
+
+    def __call__(self, block: Block) -> tuple[Array, Array]:
+        states = np.hstack([part[0] for part in self.layout.totals(block, [block.n])]).astype(np.int64)
+        keys = states.view(f"V{states.shape[1] * states.itemsize}")[:, 0].tolist()
+        last = dict(zip(keys, range(len(keys)), strict=True))
+        if new := {key: row for key, row in last.items() if key not in self._known}:
+            rows = list(new.values())
+            self._known.update(zip(new, self._solve(block.take(rows), states[rows]), strict=True))
+        chances, answered = np.full((len(block), self.width), np.nan), np.zeros(len(block), bool)
+        for key, row in last.items():
+            if (found := self._known[key]) is not None:
+                chances[row], answered[row] = found, True
+        alike = list(map(last.__getitem__, keys))
+        return chances[alike], answered[alike]
+
+    def _solve(self, block: Block, states: Array) -> list[Array | None]:
+        """None for a trial with too many futures to list, or one that has not kept to the design."""
+        rates = solved(self.table.cell, block).solution.rates
+        futures = [self._futures(rates, row, state) for row, state in enumerate(states)]
+        if not (listed := [each for each in futures if each]):
+            return [None] * len(states)
+        needed = np.zeros(np.max([[part.stop for part in window] for window, _ in listed], axis=0), bool)
+        for window, _ in listed:
+            needed[window] = True
+        table = self.table
+        holds = np.zeros((*needed.shape, self.width))
+        fits, constants = table(np.argwhere(needed)), table.plan.trial.scope.constants
+        holds[needed] = final_decision(table.cell.planned, table.rules, fits, constants)
+        found: list[Array | None] = []
+        for each in futures:
+            if each:
+                joint = math.prod(np.ix_(*each[1]), start=np.ones(1))
+                found.append(_expected(joint.reshape(1, -1), holds[each[0]].reshape(-1, self.width))[0])
+            else:
+                found.append(None)
+        return found
+
+    def _futures(
+        self, rates: list[Mixture], row: int, state: Array
+    ) -> tuple[tuple[slice, ...], list[Array]] | None:
+        """The final totals within reach, and their probabilities. `state` holds sizes, then totals."""
+        sizes, totals = state.reshape(2, -1)
+        if sizes.min() < 0 or (sizes > self.planned).any():
+            return None
+        window, chances = [], []
+        for group, key in enumerate(zip(sizes.tolist(), totals.tolist(), strict=True)):
+            if key not in (known := self._marginals[group]):
+                known[key] = self._marginal(rates[self.slots[group]], row, group, *key)
+            if (marginal := known[key]) is None:
+                return None
+            window.append(marginal[0])
+            chances.append(marginal[1])
+        count, ends = math.prod(map(len, chances)), [int(part.stop) for part in window]
+        too_many = count > min(MOST_STATES, MOST_VALUES / self.table.at) or math.prod(ends) > MOST_BOX
+        return None if too_many or max(ends) > lattice.MOST_TOTAL else (tuple(window), chances)
+
+    def _marginal(
+        self, posterior: Mixture, row: int, group: int, size: int, total: int
+    ) -> tuple[slice, Array] | None:
+        """The same for one group, whose posterior depends on its own size and total alone."""
+        (first, second), left = (each[row] for each in posterior.parameters), self.planned[group] - size
+        if self.capacity[group] == lattice.UNBOUNDED:
+            each = lattice.negative_binomial(first, left * self.multiples[group] / second)
+        elif left * self.capacity[group] < lattice.MOST_TOTAL:
+            each = lattice.beta_binomial(left * self.capacity[group], first, second)
+        else:
+            return None
+        mixed = posterior.weights[row] @ each
+        if not mixed.sum() > 1 - 1e-8:
+            return None
+        kept = lattice.bulk(mixed, TAIL)
+        return slice(total + kept.start, total + kept.stop), mixed[kept] / mixed[kept].sum()
+
+
+def _expected(mass: Array, holds: Array) -> Array:
+    """Unknown where the decision may turn out to be unknown."""
+    unknown = np.isnan(holds)
+    return np.where(mass @ unknown > 1e-7, np.nan, (mass @ (~unknown & (holds != 0))).clip(0, 1))

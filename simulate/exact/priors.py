@@ -1,0 +1,166 @@
+"""What an analysis believes before its trial: the prior's effective sample size, and its claims' probability.
+
+Fixed historical data count as part of the prior.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.diagnostics.manifest import Record
+from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import affine
+from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
+from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, log_sum, natural
+from calibrant.models.conjugate.recognise import Form
+from calibrant.models.engine import Seeds
+from calibrant.models.posterior import Draws, Posterior
+from calibrant.simulate.data.draw import draw_line
+from calibrant.simulate.data.generate import trial_run
+from calibrant.simulate.data.streams import Independent
+from calibrant.simulate.exact.layout import shared, signature, term_reads
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.errors import InputError
+from calibrant.study.expression import Call, Name, Number, calls, names, text
+from calibrant.study.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.program import Program
+from calibrant.study.shapes import Axes
+
+DRAWS = 40_000
+MOST_VALUES = 2**22  # drawn at once
+MOST_ELEMENTS = 12  # of a parameter whose effective sample sizes are listed
+
+
+def prior_summaries(plan: Plan, cell: Cell) -> list[Record]:
+    planned, constants = cell.planned, plan.trial.scope.constants
+    if not (program := planned.program):
+        return []
+    history = [each for each in program.likelihoods if not each.axes.rows]
+    lines = [
+        *(prior.distribution for prior in program.priors.values()),
+        *(x for each in history for x in each.nodes),
+    ]
+    if names(*lines) - program.priors.keys() - constants.keys() or any(
+        calls(x, *OVER_PARTICIPANTS) for x in lines
+    ):
+        return []
+    claims = [
+        term
+        for term in planned.terms.values()
+        if term.function == "P" and term_reads(planned, term) <= constants.keys()
+    ]
+
+    def make() -> list[Record]:
+        before = replace(program, likelihoods=history)
+        block = Block(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
+        seeds = Seeds((plan.study.seed or 0, "prior", cell.name))
+        solved = _solved(before, cell.form, block, seeds) if cell.form else None
+        prior = solved or (None if history else _drawn(before, block, seeds))
+        found = list(_sample_sizes(plan, cell, solved)) if solved else []
+        for term in claims if prior else ():
+            assert prior
+            values, errors = prior.probability(planned.expression(term.argument))
+            labels = term.axes.labels(text(term.node))
+            found += [(x, "probability", p, e) for x, p, e in zip(labels, values[0], errors[0], strict=True)]
+        return [
+            {"quantity": quantity, "measure": measure, "value": float(value), "error": float(error)}
+            for quantity, measure, value, error in found
+            if np.isfinite(value)
+        ]
+
+    return shared(
+        ("priors", cell.name, plan.study.seed, signature(plan, cell, [*planned.rules], False)), make
+    )
+
+
+def elir(prior: Mixture, per_event: bool = False) -> float:
+    """The expected local information ratio (Neuenschwander et al. 2020) of one distribution.
+
+    The unit is a trial for a probability; a unit of exposure for a rate, or an event if `per_event`; and
+    an observation of variance 1 for a mean. It is the components' own information, less the variance of
+    their scores. With a shape under 1 it exists only for the log odds or the log rate, and is that.
+    """
+    weights, (first, second) = prior.weights[0], (each[0] for each in prior.parameters)
+    shapes = np.array([first, second] if prior.family is BETA else [first])
+    informs = (shapes != 1) | (logged := (shapes[:, weights > 0] < 1).any())
+    if prior.family is BETA:
+        own = second * informs[0] + first * informs[1]
+    elif prior.family is GAMMA:
+        own = first - (not logged) if per_event else second * informs[0]
+    else:
+        own = second**-2.0
+    if np.count_nonzero(weights) == 1:
+        return float(weights @ own)
+    with np.errstate(all="ignore"):
+        points, roots, _ = prior.nodes(max(4000 // prior.breadth, 64))
+        w = points[0][:, None]
+        joint = prior.family.log_density(w, first, second) + np.log(weights)
+        shares, x = np.exp(joint - log_sum(joint)[:, None]), natural(prior.link, w)
+        if prior.family is BETA:
+            scores, unit = first - (first + second) * x, x * natural(prior.link, -w)
+        elif prior.family is GAMMA:
+            scores, unit = first - second * x, x ** (not per_event)
+        else:
+            scores, unit = (first - x) / second**2, np.ones(x.shape)
+        lost = (shares * (scores - (shares * scores).sum(1, keepdims=True)) ** 2).sum(1) / unit[:, 0]
+        return float(weights @ own - np.where(roots[0] > 0, roots[0] ** 2 * lost, 0).sum())
+
+
+def _solved(program: Program, form: Form, block: Block, seeds: Seeds) -> ConjugatePosterior | None:
+    statements = [each for each in form.statements if not each.axes.rows]
+    before = replace(form, statements=statements, counts=[each for each in form.counts if not each.axes.rows])
+    posterior, info = ConjugateEngine(program, before, DRAWS).fit(block, seeds)
+    return None if info.failed else posterior
+
+
+def _drawn(program: Program, block: Block, seeds: Seeds) -> Posterior | None:
+    """None if a vague prior gives draws that the next line cannot take, such as an SD that overflows."""
+    values = dict(block.values)
+    count = min(DRAWS, MOST_VALUES // sum(prior.size or 1 for prior in program.priors.values()))
+    for name, prior in program.priors.items():
+        line = prior.distribution
+        sized = Call(line.function, line.args, (*line.keywords, ("size", Number(prior.size or 1))))
+        try:
+            values[name] = draw_line(name, sized, values, Independent(seeds), count, 1)
+        except InputError:
+            return None
+    return Draws(block, {name: values[name].swapaxes(0, 1) for name in program.priors})
+
+
+def _sample_sizes(
+    plan: Plan, cell: Cell, prior: ConjugatePosterior
+) -> Iterator[tuple[str, str, float, float]]:
+    """For each parameter that the participants inform directly."""
+    program, form = cell.planned.program, cell.form
+    assert program and form
+    for likelihood in (each for each in program.likelihoods if each.axes.rows):
+        density = likelihood.distribution
+        for name in sorted(program.parameters_in(density) & {*form.rates, *form.normal}):
+            labels = Axes(size=program.priors[name].size).labels(name)
+            if len(labels) > MOST_ELEMENTS:
+                continue
+            if name in form.rates:
+                rates = [prior.solution.rates[slot] for slot in form.rates[name]]
+                sizes = [elir(each, density.function == "exponential") for each in rates]
+            else:
+                means = [each.posterior for each in prior.solution.linear_form(Name(name), form)]
+                variances = _variances(plan, form, density, name)
+                sizes = [v * elir(x) for v, x in zip(variances, means, strict=True) if isinstance(x, Mixture)]
+            yield from ((x, "ess", size, 0.0) for x, size in zip(labels, sizes, strict=True) if not size < 0)
+
+
+def _variances(plan: Plan, form: Form, density: Call, name: str) -> Array:
+    """For each element, the known variance of an outcome whose mean it is added to. NaN for a slope."""
+    slots, unknown = form.normal[name], np.full(len(form.normal[name]), np.nan)
+    if names(density.args[1]) - plan.trial.scope.constants.keys() or (
+        form.scale and form.scale.prior.name in names(density)
+    ):
+        return unknown
+    block = trial_run(plan)
+    try:
+        parts, sd = affine(density.args[0], form.normal, block), block.evaluate(density.args[1])
+    except InputError:
+        return unknown
+    direct = [slot in parts and np.isin(parts[slot], (0, 1)).all() and sd.size == 1 for slot in slots]
+    return np.where(np.array(direct), sd.flat[0] ** 2, np.nan)

@@ -1,0 +1,1 @@
+"""Propensity candidates as analyses, in samples and in the population."""

@@ -1,0 +1,142 @@
+"""A propensity candidate as an analysis: its weights, diagnostics, flags and estimates for a block."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibrant.diagnostics.balance import ROUNDING, score_summaries, weight_summaries
+from calibrant.models.block import Block
+from calibrant.simulate.columns import Columns, as_flag, outcomes, spread
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.propensity.effects import estimate
+from calibrant.simulate.propensity.weights import People, Weighted, note, note_blanks, weigh
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Node, names, text
+from calibrant.study.functions import Array, expit
+from calibrant.study.rules import Rule
+from calibrant.study.weighting import FLAGGED, UNFLAGGED, Reported, Scheme
+
+_OF_THE_DATA = ("n_treated", "n_control", "sd_")
+
+
+def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
+    """What needs the weights is blank where they failed; a flag on the data alone is always known."""
+    scheme = cell.candidate
+    people = people_of(block, cell.planned.spec.rows)
+    with np.errstate(all="ignore"):
+        weighted = weigh(people, scheme)
+        diagnostics = _diagnostics(people, weighted, scheme)
+        estimates = _estimates(plan, cell, people, weighted)
+    columns = outcomes(len(block), weighted.failed, weighted.troubled)
+    failed = columns["failed"] == 1
+    for name, value in (estimates | diagnostics).items():
+        columns[name] = value if name.startswith(_OF_THE_DATA) else np.where(failed, np.nan, value)
+    own = _own_reports(block, people, scheme, weighted, columns)
+    columns |= {name: as_flag(value) if name in scheme.flags else value for name, value in own.items()}
+    for name in scheme.flags if scheme.means else ():
+        columns[f"subset.{FLAGGED}{name}"] = as_flag(own[name])
+        columns[f"subset.{UNFLAGGED}{name}"] = as_flag(1 - np.abs(np.sign(own[name])))
+    for term in (term for rule in rules for term in rule.terms.values() if isinstance(term, Reported)):
+        columns[term.columns[0]] = own[text(term.node)]
+    columns["separated"] = as_flag(weighted.separated & ~failed)
+    return columns | {"fit.engine": np.full(len(block), cell.engine, object)}
+
+
+class _Latest(threading.local):
+    """The rows of the block that this thread saw last, by the condition that selects them."""
+
+    def __init__(self) -> None:
+        self.values: object = None
+        self.people: dict[Node | None, People] = {}
+
+
+_latest = _Latest()
+
+
+def people_of(block: Block, rows: Node | None) -> People:
+    """The analysed rows of a block whose mask is that of `rows`. Its candidates get the same object."""
+    if _latest.values is not block.values:
+        _latest.values, _latest.people = block.values, {}
+    if rows not in _latest.people:
+        counts = np.broadcast_to(block.mask[..., 0], (len(block), block.n)).astype(float)
+        _latest.people[rows] = People(block.values, counts)
+    return _latest.people[rows]
+
+
+def _diagnostics(people: People, weighted: Weighted, scheme: Scheme) -> Columns:
+    found: Columns = {}
+    for each in weighted.scored:
+        step, balance = each.step, people.balance(each.step, scheme.settings.sd)
+        its = balance.weighted(weighted.weights) | score_summaries(each.score, each.treated, people.present)
+        if step.truth:
+            error = np.vecdot(np.abs(each.score - _true_score(people, step.truth)), people.counts)
+            error /= people.counts.sum(1)
+            its["score_error"] = np.where(error < ROUNDING, 0.0, error)
+        found |= {name + step.suffix: value for name, value in its.items()}
+        for label, sd in zip(balance.labels, balance.denominator.T, strict=True):
+            note(
+                weighted.troubled, ~(sd > 0), f"constant term: the {scheme.settings.sd} SD of `{label}` is 0"
+            )
+    found["max_smd"] = np.fmax.reduce([found[f"max_smd{each.step.suffix}"] for each in weighted.scored])
+    found |= weight_summaries(weighted.weights, people.present)
+    found["truncated"] = np.zeros(len(people.counts)) if weighted.cut is None else weighted.cut.sum(1) * 1.0
+    return found
+
+
+def _true_score(people: People, truth: Node) -> Array:
+    return people.kept("true score of " + text(truth), lambda: expit(people.raw(truth, true=True)))
+
+
+def _estimates(plan: Plan, cell: Cell, people: People, weighted: Weighted) -> Columns:
+    from scipy.special import ndtri
+
+    scheme = cell.candidate
+    note_blanks(weighted.failed, people, ((text(node), node) for node in scheme.outcomes))
+    z = ndtri(0.5 + plan.study.level / 2)
+    columns: Columns = {}
+    for name, means in scheme.means.items():
+        definition = plan.study.estimands[name].definition
+        assert definition
+        value, se = estimate(people, weighted, definition, means, scheme.settings.target, scheme.fixed_se)
+        known = np.isfinite(value)
+        reason = f"no estimate: nobody took the treatments that `{name}` sets, or it is not a finite number"
+        note(weighted.troubled, ~known.all(1), reason)
+        for summary, x in {
+            "estimate": value,
+            "se": se,
+            "low": value - z * se,
+            "high": value + z * se,
+        }.items():
+            columns |= spread(
+                cell.planned.estimands[name].labels(name), np.where(known, x, np.nan), f".{summary}"
+            )
+    return columns
+
+
+def _own_reports(
+    block: Block, people: People, scheme: Scheme, weighted: Weighted, columns: Columns
+) -> Columns:
+    """The study's diagnostics, then its flags, with NaN for unknown."""
+    lines = {**scheme.diagnostics, **scheme.flags}
+    read, failed = names(*lines.values()), columns["failed"][:, None] == 1
+    values = dict(block.values)
+    for name in read & columns.keys() - {"reason", "failed", "converged"}:
+        values[name] = _settled(columns[name])[:, None, None]
+    of_rows = {"weight": weighted.weights} | {f"score{x.step.suffix}": x.score for x in weighted.scored}
+    for name in read & of_rows.keys():
+        values[name] = _settled(np.where(failed, np.nan, of_rows[name]))[..., None]
+    for step in scheme.steps:
+        if (name := f"true_score{step.suffix}") in read:
+            true = _true_score(people, step.truth) if step.truth else np.full((1, block.n), np.nan)
+            values[name] = _settled(true)[..., None]
+        values.setdefault(f"score_error{step.suffix}", np.full((1, 1, 1), np.nan))
+    for name, line in lines.items():
+        values[name] = evaluate(line, values, block.mask)
+    return {name: np.broadcast_to(values[name][:, 0, 0], len(block)) for name in lines}
+
+
+def _settled(values: Array) -> Array:
+    """Without the last digits of a fit, which would decide `weight > 20` when 1 in 20 is treated."""
+    with np.errstate(all="ignore"):
+        return np.where((np.abs(values) > 1e-4) & (np.abs(values) < 1e5), values.round(10), values)

@@ -1,0 +1,1 @@
+"""Carrying a run out: workers, the sandbox for users' code, and the store."""

@@ -1,0 +1,111 @@
+"""Simulating and analysing whatever replicates a store lacks."""
+
+import gc
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from calibrant.simulate.analyse import analyse
+from calibrant.simulate.columns import as_table, from_table
+from calibrant.simulate.data.generate import block_size, blocks
+from calibrant.simulate.plan import Plan
+from calibrant.simulate.running.pool import Job, Pool
+from calibrant.simulate.running.store import Store
+
+type Gap = tuple[Plan, tuple[str, ...], int, int]  # these analyses lack the replicates from start to stop
+
+JOB_SECONDS = 2.0
+JOB_ROWS = 100_000
+
+
+def execute(
+    plans: Sequence[Plan],
+    counts: Mapping[str, int],
+    store: Store,
+    pool: Pool,
+    advance: Callable[[int, int], None],
+) -> None:
+    """Bring each scenario to its count of replicates. `advance` hears of the fits done and of all to do."""
+    gaps = [gap for plan in plans for gap in _gaps(plan, counts[plan.label], store)]
+    sizer = _Sizer(sum((stop - start) * len(names) for _, names, start, stop in gaps), pool)
+    done, total = 0, sizer.left
+    advance(done, total)
+    for (_, plan, (names, start, stop, _)), (tables, seconds) in pool.run(
+        _jobs(gaps, sizer, store), store.flush_if_due
+    ):
+        for name, rows in tables.items():
+            store.add(plan.key(plan.cells[name]), start, rows)
+        sizer.record(plan, names, stop - start, seconds)
+        done += (stop - start) * len(names)
+        advance(done, total)
+    store.flush()
+
+
+def work(
+    plan: Plan, names: Sequence[str], start: int, stop: int, earlier: Mapping[str, pa.Table] | None = None
+) -> tuple[dict[str, pa.Table], float]:
+    """The rows of a range of replicates for each analysis, and the seconds that they took."""
+    began = time.perf_counter()
+    stored = {name: from_table(rows) for name, rows in (earlier or {}).items()}
+    tables: dict[str, list[pa.Table]] = {name: [] for name in names}
+    for block in blocks(plan, start, stop):
+        for name, columns in analyse(plan, names, block, stored).items():
+            tables[name].append(as_table(plan.label, name, block.replicates, columns))
+        gc.collect(1)  # Python counts objects, not bytes: a few cycles could hold many blocks
+    joined = {
+        name: pa.concat_tables(each, promote_options="default").combine_chunks()
+        for name, each in tables.items()
+    }
+    return joined, time.perf_counter() - began
+
+
+def _gaps(plan: Plan, count: int, store: Store) -> Iterator[Gap]:
+    missing = {name: store.missing(plan.key(cell), count) for name, cell in plan.cells.items()}
+    edges = sorted({edge for ranges in missing.values() for each in ranges for edge in each})
+    for start, stop in itertools.pairwise(edges):
+        if names := tuple(name for name, ranges in missing.items() if any(a <= start < b for a, b in ranges)):
+            yield plan, names, start, stop
+
+
+def _jobs(gaps: list[Gap], sizer: "_Sizer", store: Store) -> Iterator[Job]:
+    for plan, names, start, end in gaps:
+        while start < end:
+            stop = sizer.cut(plan, names, start, end)
+            found = {name: store.earlier_fits(plan.key(plan.cells[name]), start, stop) for name in names}
+            yield (
+                work,
+                plan,
+                (names, start, stop, {name: rows for name, rows in found.items() if rows is not None}),
+            )
+            start = stop
+
+
+class _Sizer:
+    """Cuts jobs of a couple of seconds, and smaller ones near the end so that workers finish together."""
+
+    def __init__(self, fits: int, pool: Pool) -> None:
+        self.left, self.pool = fits, pool
+        self.timed: dict[object, tuple[int, float]] = {}
+
+    def record(self, plan: Plan, names: Sequence[str], count: int, seconds: float) -> None:
+        self.timed[self._like(plan, names)] = count, seconds
+
+    def cut(self, plan: Plan, names: Sequence[str], start: int, end: int) -> int:
+        block = block_size(plan)
+        if timed := self.timed.get(self._like(plan, names)):
+            count, seconds = timed
+            share = self.left / len(names) / (2 * self.pool.size())
+            size = int(
+                min(JOB_SECONDS * count / seconds, max(share, count / seconds / 10), JOB_ROWS / len(names))
+            )
+        else:
+            size = block if all(plan.cells[name].engine == "conjugate" for name in names) else 1
+        stop = start + max(size, 1)
+        stop = min(end, stop - stop % block if size >= block else stop)
+        self.left -= (stop - start) * len(names)
+        return stop
+
+    def _like(self, plan: Plan, names: Sequence[str]) -> object:
+        return plan.trial.n, tuple((name, plan.cells[name].engine) for name in names)

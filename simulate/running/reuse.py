@@ -1,0 +1,55 @@
+"""Which stored fits can be judged by changed rules, and give what a fresh run would."""
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.simulate.columns import Columns, as_flag, put, select
+from calibrant.simulate.judge import borderline, data_terms
+from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.running.sandbox import OVERRAN
+from calibrant.study.functions import Array
+from calibrant.study.rules import Rule
+
+
+def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[Array, Columns]:
+    """The positions in the block whose stored fits suffice, and those fits without their old verdicts."""
+    planned = cell.planned
+    stored = select(stored, np.isin(stored["replicate"], block.replicates))
+    positions = stored["replicate"] - block.replicates[0]
+    if not len(positions) or cell.kind not in ("model", "pymc", "python"):
+        return positions[:0], {}
+    fits = _of_the_fit(cell, stored)
+    sizes = np.nan_to_num(fits["sample_size"]).astype(int)
+    valid = sizes > 0
+    for position in np.flatnonzero(fits["failed"] == 1):  # the time limit may be what has changed
+        valid[position] &= not fits["reason"][position].startswith(OVERRAN)
+    rules_by_size: dict[int, list[Rule]] = {look.at: [*look.rules] for look in planned.looks}
+    rules_by_size.setdefault(block.n, []).extend(planned.decisions.values())
+    for size, rules in rules_by_size.items():
+        if not len(here := np.flatnonzero(sizes == size)):
+            continue
+        terms = [term for rule in (*rules, *planned.subsets.values()) for term in rule.terms.values()]
+        data = block.head(size).take(positions[here]).where(planned.spec.rows)
+        put(fits, len(positions), here, data_terms(terms, data))
+        for name in (name for term in terms if term.function == "P" for name in term.columns):
+            valid[here] &= (fits["failed"][here] == 1) | (
+                ~np.isnan(fits[name][here]) if name in fits else False
+            )
+
+    if "fit.borderline" in fits:  # how many draws a fit took may have depended on the old thresholds
+        doubtful = borderline(planned, planned.decisions.values(), fits, plan.trial.scope.constants)
+        if planned.looks:
+            valid &= ~doubtful & (fits["fit.borderline"] != 1)
+        else:
+            fits["fit.borderline"] = np.where(fits["fit.borderline"] < 0, np.int8(-1), as_flag(doubtful))
+        if not planned.spec.sampler:
+            valid &= ~doubtful & (fits.get("fit.refined", np.zeros(1)) != 1)
+    return positions[valid], select(fits, valid)
+
+
+def _of_the_fit(cell: Cell, stored: Columns) -> Columns:
+    estimands = [label for name, axes in cell.planned.estimands.items() for label in axes.labels(name)]
+    groups = tuple(f"{name}." for name in ("fit", "data", *estimands))
+    terms = [name for term in cell.planned.terms.values() for name in term.columns]
+    named = {"reason", "failed", "converged", "sample_size", *terms, *(f"{name}.error" for name in terms)}
+    return {name: column for name, column in stored.items() if name in named or name.startswith(groups)}

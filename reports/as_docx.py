@@ -1,6 +1,6 @@
 """The document for Word: real tables, native equations, and captions that Word can renumber."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from io import BytesIO
 from typing import Any
@@ -49,9 +49,11 @@ def as_docx(document: Document) -> bytes:
     writer.paragraph(document.title, "Title")
     writer.paragraph(document.subtitle, "Subtitle")
     for number, part in enumerate(document.parts, 1):
-        writer.paragraph(f"{number}. {part.title}", "Heading 1")
+        writer.heading(number, part.title)
         for block in part.blocks:
             writer.block(block)
+        if number == 1:
+            writer.contents([part.title for part in document.parts])
     writer.file.save(stream := BytesIO())
     return stream.getvalue()
 
@@ -103,6 +105,24 @@ class _Writer:
 
     def paragraph(self, content: Rich, style: str = "Normal") -> None:
         self.add(_paragraph(self.runs(content), f'<w:pStyle w:val="{self.file.styles[style].style_id}"/>'))
+
+    def heading(self, number: int, title: str) -> None:
+        mark = f'<w:bookmarkStart w:id="{number}" w:name="_Toc{number}"/>'
+        mark += self.runs(f"{number}. {title}") + f'<w:bookmarkEnd w:id="{number}"/>'
+        self.add(_paragraph(mark, '<w:pStyle w:val="Heading1"/>' + "<w:pageBreakBefore/>" * (number == 2)))
+
+    def contents(self, titles: Sequence[str]) -> None:
+        """Links to the parts. Only a word processor knows their pages, so those are fields for it to fill."""
+        self.add(_paragraph(self.runs(Strong("Contents"), 14), '<w:keepNext/><w:spacing w:before="360"/>'))
+        for number, title in enumerate(titles, 1):
+            entry = (
+                self.runs(f"{number}. {title}") + "<w:r><w:tab/></w:r>" + _field(f"PAGEREF _Toc{number}", "")
+            )
+            style = "<w:keepNext/>" * (number < len(titles))
+            style += (
+                f'<w:tabs><w:tab w:val="right" w:pos="{10 * PORTRAIT}"/></w:tabs><w:spacing w:after="20"/>'
+            )
+            self.add(_paragraph(f'<w:hyperlink w:anchor="_Toc{number}">{entry}</w:hyperlink>', style))
 
     def caption(self, block: Table | Chart) -> None:
         kind, number = self.labels[block.key].split()

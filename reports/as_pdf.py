@@ -28,7 +28,7 @@ from calibrant.reports.document import (
     spans,
 )
 from calibrant.reports.formula import formula
-from calibrant.reports.layout import fit, printable
+from calibrant.reports.layout import fit, plain_text, printable
 
 
 def as_pdf(document: Document) -> bytes:
@@ -63,7 +63,7 @@ def _block(block: Block, labels: Mapping[str, str]) -> dict[str, Any]:
         case Heading(text) | Listing(text):
             fields = {"text": printable(text)}
         case Paragraph(content):
-            fields = {"content": rich(content)}
+            fields = {"content": rich(content), "leads": plain_text(content, labels).endswith(":")}
         case Bullets(items):
             fields = {"items": list(map(rich, items))}
         case Equations(lines):

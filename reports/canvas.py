@@ -73,7 +73,10 @@ def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
     """Text wrapped or shortened to fit, which matplotlib will not read as mathematics."""
     text = re.sub(r"[ \t\n]+", " ", printable(text))
     room = max(int(inches / CHARACTER * len(text) / max(width_of(text), 1)), 4)
-    wrapped = textwrap.wrap(text, room)
+    unbroken = re.sub(
+        r"\([^()]*\)", lambda x: x[0].replace(", ", ",\u00a0") if len(x[0]) < room - 5 else x[0], text
+    )
+    wrapped = textwrap.wrap(unbroken, room)
     if len(wrapped) > lines:  # names often differ only at their ends
         rest = " ".join(wrapped[lines - 1 :])
         wrapped[lines - 1 :] = [f"{rest[: (room - 1) // 2]}…{rest[-(room // 2) :]}"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from textwrap import shorten
 from typing import Any
 
 from calibrant.diagnostics.montecarlo import at_most, multiplier
@@ -13,21 +14,25 @@ from calibrant.reports.part_failures import TROUBLE, compared, depends, tally
 from calibrant.reports.part_methods import precision_figures
 from calibrant.reports.part_verification import agreement
 from calibrant.reports.reversals import reversals
-from calibrant.reports.view import Row, View, best_known, exact, is_unreliable, letters, shown, spell, stem
+from calibrant.reports.view import Row, View, best_known, is_unreliable, letters, shown, spell, stem
 from calibrant.reports.words import capital, estimator, figure_name, joined, prose
+from calibrant.study.distributions import RANDOM
+from calibrant.study.expression import calls
 from calibrant.study.schema import Precision
 
 MOST_SENTENCES = 4  # of one kind; beyond that, analyses are taken together
 
 
 def stated(row: Any, with_count: bool = False) -> str:
-    """A figure in a sentence, with its MCSE, and its exact value if it has one."""
+    """A figure in a sentence, with its MCSE. An exact value leads, since verdicts and rankings rest on it."""
     value, _, error = shown(row).text.partition(" (")
     error = error.rstrip("†)").replace("<\u00a0", "95% limit ").replace(">\u00a0", "95% limit ")
-    details = [error if "limit" in error else f"MCSE {error}"] + [count(row.used, "replicate")] * with_count
-    if not math.isfinite(row.value):
-        return f"exactly {exact(row).text}" if math.isfinite(row.exact) else value
-    return f"{value} ({'; '.join(details + [f'exact {exact(row).text}'] * math.isfinite(row.exact))})"
+    details = error if "limit" in error else f"MCSE {error}"
+    details += f"; {count(row.used, 'replicate')}" * with_count
+    if not math.isfinite(row.exact):
+        return f"{value} ({details})" if math.isfinite(row.value) else value
+    simulated = f"; simulated {value}, {details}" * math.isfinite(row.value)
+    return f"{plain(0 if abs(row.exact) < 1e-12 else row.exact)} (exact{simulated})"
 
 
 def _errors(view: View) -> Iterator[Rich]:
@@ -44,15 +49,20 @@ def _bias(view: View) -> Iterator[Rich]:
         largest, top = (max(its, key=lambda row: abs(best_known(row))) for its in (rows, real or rows))
         which = "" if len(rows) == 1 else "largest " if top is largest else "largest clear "
         words = f"The {which}bias is {_located(view, top, rows, units=True)}"
-        if real and (spread := view.get(top.cell, top.quantity, "empirical_se").value) > 0:
-            words += f", or {plain(abs(top.value) / spread, 2)} times the empirical SE"
+        spread = best_known(view.get(top.cell, top.quantity, "empirical_se"))
+        if real and spread > 0:
+            ratio = abs(best_known(top)) / spread
+            words += f", or {plain(ratio, 2) if ratio >= 0.01 else 'less than 0.01'} times the empirical SE"
+        if len(rows) > 1 and all(abs(row.exact) < 1e-12 for row in rows):
+            words = f"The exact bias is 0 in {view.out_of(len(rows), rows)}"
         judged = [row for row in rows if math.isfinite(row.mcse)]
         if not judged:
             words += ". There are too few replicates to judge it."
         elif len(rows) == 1:
-            words += f". It {'exceeds' if noticed else 'is within'} Monte Carlo noise{allowing}."
+            words += f". The simulated bias {'exceeds' if noticed else 'is within'} Monte Carlo noise."
         elif noticed:
-            words += f". The bias exceeds Monte Carlo noise in {view.out_of(noticed, rows)}{allowing}."
+            words += f". The simulated bias exceeds Monte Carlo noise in {view.out_of(noticed, rows)}"
+            words += f"{allowing}."
         else:
             words += f". No simulated bias exceeds Monte Carlo noise{allowing}."
         if not real and (ends := [max(-row.low, row.high) for row in judged if math.isnan(row.exact)]):
@@ -75,7 +85,8 @@ def _contrasts(view: View) -> Iterator[Rich]:
             group = view.in_words({by: row[by] for by in entry.by})
             words = f"The {'clearest ' * (len(its) > 1)}difference in the "
             words += f"{figure_name(view, row.quantity, 'bias')} is "
-            words += f"{stated(row, True)}{view.under(row.analysis)}{f' at {group}' * bool(group)}. That is "
+            words += f"{stated(row, True)}{view.under(row.analysis)}{f' at {group}' * bool(group)}. "
+            words += "The simulated difference is "
             noise = "beyond" if view.beyond_noise(row, len(its)) else "not clearly beyond"
             words += f"{abs(row.z):.2f} MCSEs, which is {noise} Monte Carlo noise."
             yield [Strong(f"Contrast “{name.replace('_', ' ')}”. "), words, _see(f"bias-combined-{number}")]
@@ -104,13 +115,18 @@ def _coverage(view: View) -> Iterator[Rich]:
     )
     lowest = _located(view, min(rows, key=best_known), rows, named=False)
     words = f"The {'lowest ' * (len(rows) > 1)}coverage of the {plain(100 * level)}% intervals is {lowest}. "
-    if len(rows) == 1:
+    if all(math.isfinite(row.exact) for row in rows):
+        below = sum(row.exact < level - 0.0005 for row in rows)
+        words += f"It is below the nominal level in {view.out_of(below, rows)}." * (
+            below > 0 and len(rows) > 1
+        )
+    elif len(rows) == 1:
         words += f"That is {'' if short else 'not '}below the nominal level by more than Monte Carlo noise."
     elif short:
         words += f"Coverage falls short by more than Monte Carlo noise in {view.out_of(short, rows)}."
     else:
         words += f"No shortfall exceeds Monte Carlo noise, allowing for the {len(rows):,} examined."
-    yield [Strong("Coverage. "), words, _see("coverage")]
+    yield [Strong("Coverage. "), words.rstrip(), _see("coverage")]
 
 
 def _rates(view: View) -> Iterator[Rich]:
@@ -124,8 +140,12 @@ def _rates(view: View) -> Iterator[Rich]:
             subject = f"Its {kind or 'rate'}" + " elsewhere" * (not kind and len(kinds) > 1)
             if len(kinds[kind]) == 1:
                 sentences.append(f"{subject} is {most}.")
-            elif kind == TYPE_I_ERROR or low is high:
-                sentences.append(f"{subject} reaches {most}.")
+            elif plain(best_known(low)) == plain(best_known(high)):
+                its, row = kinds[kind], min(kinds[kind], key=lambda row: (math.isfinite(row.exact), row.used))
+                value = f"{plain(row.exact)} (exact)" if math.isfinite(row.exact) else stated(row, True)
+                sentences.append(f"{subject} is {value} in {view.out_of(len(its), its)}.")
+            elif kind == TYPE_I_ERROR:
+                sentences.append(f"Its highest {kind} is {most}.")
             else:
                 sentences.append(f"{subject} ranges from {least} to {most}.")
         yield [lead, " ".join(sentences), _see("rates")]
@@ -151,10 +171,12 @@ def _failures(view: View) -> Iterator[Rich]:
         words += f"{worst.attempted:,}{view.place(*worst.cell)}."
     causes = grouped((row for row in view.audit["cause"] if row.status != "ok"), lambda row: row.quantity)
     cause = max(causes, key=lambda name: sum(row.fits for row in causes[name]))
+    reasons = [x for x in view.results.convergence["reason"].dropna().unique() if x.startswith(cause)]
+    cause = shorten(reasons[0], 200, placeholder="…") if len(reasons) == 1 else cause
     words += f" The {'commonest ' * (len(causes) > 1)}cause is “{prose(cause)}”."
     if related := [row for row in view.audit["dependence"] if depends(view, row)]:
         row = max(related, key=lambda row: abs(row.value) / (row.mcse or 1))
-        words += " Troubled fits differ from the others in the "
+        words += " The fits with trouble differ from the others in the "
         words += f"{compared(row)}{view.place(row.scenario, row.analysis)}"
         words += ", so leaving them out would change the question."
     moved = [
@@ -197,14 +219,13 @@ def _checks(view: View) -> Iterator[Rich]:
         subject = (
             "In one very large trial the estimate" if check == "limit" else "By its definition, the value"
         )
-        words = (
-            f"{subject} of {each['quantity']} is {found}{view.place(each['scenario'], each['analysis'])}, "
-        )
+        setting = view.setting(each["scenario"], [name for name in view.varying if name != "n"])
+        where = view.under(each["analysis"]) + f" at {setting}" * bool(setting)
+        where = view.place(each["scenario"], each["analysis"]) if view.named or check != "limit" else where
+        words = f"{subject} of {each['quantity']} is {found}{where}, "
         words += f"against a truth of {plain(each['truth'])}. "
         words += f"That is the widest of {len(its):,} such gaps. " * (len(its) > 1)
-        words += (
-            "A larger trial would not remove this bias." if check == "limit" else "One of the two is wrong."
-        )
+        words += _meaning_of_limit(view) if check == "limit" else "One of the two is wrong."
         yield [
             Strong("Large-sample limit. " if check == "limit" else "Truth in doubt. "),
             words,
@@ -217,6 +238,14 @@ def _checks(view: View) -> Iterator[Rich]:
         yield [Strong("Engine. "), words, _see("audits")]
     if not view.disagreements and (words := agreement(view)):
         yield [Strong("Verification. "), words, _see("exact")]
+
+
+def _meaning_of_limit(view: View) -> str:
+    """More participants do not average out what a trial draws once, such as its clusters' effects."""
+    drawn = [f"“{name}”" for name, node in view.study.parameters.items() if calls(node, *RANDOM)]
+    if drawn:
+        return f"That trial has a single draw of {joined(drawn)}, so the gap may be chance and not a bias."
+    return "A larger trial would not remove this bias."
 
 
 def _more_replicates(view: View) -> Iterator[Rich]:
@@ -264,6 +293,9 @@ def _by_analysis(view: View, title: str, rows: Sequence[Row]) -> Iterator[tuple[
         rows, lambda row: (stem(row.quantity), row.analysis * apart)
     ).items():
         subject = f"Rule “{name}”" if title == "Rule" else f"Bias of {name}"
+        subject += f" ({view.units(name)})" * (
+            " " in view.units(name)
+        )  # a scale, which cannot follow a number
         yield Strong(f"{capital(subject)}{view.under(analysis)}. "), its
 
 
@@ -272,7 +304,7 @@ def _located(view: View, row: Row, among: Sequence[Row], units: bool = False, na
     value, _, details = stated(row, with_count=True).partition(" (")
     element = f" for {row.quantity}" * (len({each.quantity for each in among}) > 1)
     analysis = row.analysis * (not named or len({each.analysis for each in among}) > 1)
-    unit = f" {view.units(row.quantity)}".rstrip() * units
+    unit = f" {view.units(row.quantity)}".rstrip() * (units and " " not in view.units(row.quantity))
     for event in TROUBLE:
         if fits := view.fits(row.cell, event):
             details = f"{details.removesuffix(')')}; {fits:,} {event.replace('_', ' ')})"

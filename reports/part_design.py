@@ -1,6 +1,7 @@
 """What was simulated: the questions, the design, the scenarios, and the models with their priors."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from calibrant.diagnostics.manifest import Record
@@ -44,11 +45,11 @@ def questions(view: View) -> Iterator[Block]:
     for name in dict.fromkeys(map(stem, view.estimands)):
         spec, its = view.study.estimands.get(name), truths.get(name, [])
         item: list[Rich] = [f"The estimand “{name}”"]
-        item += [f", in {spec.units},"] if spec and spec.units else []
+        item += [f" ({spec.units})"] if spec and spec.units else []
         if spec and spec.definition:
             item += [" is defined as ", Math(latex(spec.definition)), ". It"]
         if spec and spec.truth and not view.imported:
-            item += [" has the true value ", Math(line(name, spec.truth)), "."]
+            item += [" has the true value ", Math(latex(spec.truth)), "."]
         elif view.imported:
             item += [" has the true value that was supplied with the estimates."]
         else:
@@ -84,16 +85,7 @@ def design(view: View) -> Iterator[Block]:
                 "final analysis, ignoring later looks."
             )
     yield from section("Decisions at the final analysis", _decisions(view))
-    yield from alike(
-        view,
-        "boundaries",
-        "Where each rule holds, in terms of the observed data.",
-        lambda each: {
-            "Participants": whole(each["at"]),
-            "Rule": each["rule"],
-            "Holds when": str(each["boundary"]),
-        },
-    )
+    yield from alike(view, "boundaries", "Where each rule holds, in terms of the observed data.", _boundary)
 
 
 def scenarios_and_models(view: View) -> Iterator[Block]:
@@ -109,7 +101,7 @@ def scenarios_and_models(view: View) -> Iterator[Block]:
     yield from section("What the priors imply", alike(view, "priors", caption, _prior_summary))
 
 
-def alike(view: View, key: str, caption: str, columns: Callable[[Record], Columns]) -> list[Block]:
+def alike(view: View, key: str, caption: str, columns: Callable[[Record], list[Columns]]) -> list[Block]:
     """A table of the manifest, without the scenario values that it does not depend on."""
     by_scenario = grouped(view.records(key), lambda record: record["scenario"])
     content = {label: repr([(x["analysis"], columns(x)) for x in its]) for label, its in by_scenario.items()}
@@ -123,17 +115,28 @@ def alike(view: View, key: str, caption: str, columns: Callable[[Record], Column
     records = [
         (view.values(label, kept) if len(kept) <= MOST_VALUE_COLUMNS else view.where(label))
         | {"Analysis": record["analysis"] * (len(view.analyses) > 1)}
-        | columns(record)
+        | row
         for label, *_ in groups.values()
         for record in by_scenario.get(label, [])
+        for row in columns(record)
     ]
     return [*table(key, caption, records)]
 
 
-def _prior_summary(record: Record) -> Columns:
+def _boundary(record: Record) -> list[Columns]:
+    """A boundary in two groups' totals has a row for each total of the first."""
+    about: Columns = {"Participants": whole(record["at"]), "Rule": record["rule"]}
+    words = re.sub(r"sum\((\w+)\)", r"the total of \1", str(record["boundary"]))
+    if not (both := re.fullmatch(r"for each (.+?), the one (where .+) is as follows\. (.+)", words)):
+        return [about | {"Holds when": words}]
+    pairs = (pair.split(": ") for pair in both[3].split("; "))
+    return [about | {f"If {both[1]} is": x, f"Holds when that {both[2]} is": y} for x, y in pairs]
+
+
+def _prior_summary(record: Record) -> list[Columns]:
     value = simulated(record["value"], record["error"]) if record["error"] > 0 else known(record["value"])
     what = "Effective sample size of the prior" if record["measure"] == "ess" else "Prior probability"
-    return {"Summary": what, "Of": as_mathematics(record["quantity"]), "Value (MCSE, if simulated)": value}
+    return [{"Summary": what, "Of": as_mathematics(record["quantity"]), "Value (MCSE, if simulated)": value}]
 
 
 def _rules(rules: Mapping[str, Node]) -> Bullets:
@@ -181,17 +184,14 @@ def _generation(view: View) -> Iterator[Block]:
         how = "resampled with replacement" if "n" in view.levels else "as they stand"
         yield Paragraph(["Participants are the rows of ", Code(study.cohort), f", {how}."])
     if study.parameters:
-        drawn = any(map(_is_draw, study.parameters.values()))
+        roles = _parameter_roles(view)
         yield Paragraph(
-            "A design prior is a distribution from which each simulated trial draws its truth. It is no part "
-            "of any analysis, and results average over it. " * drawn + "Once for each trial:"
+            "A design prior is a distribution from which each simulated trial draws a true value. It is no "
+            "part of any analysis, and results average over it. "
+            * ("design prior" in roles.values())
+            + "Once for each trial:"
         )
-        yield Equations(
-            [
-                (Math(line(name, node)), "design prior" * _is_draw(node))
-                for name, node in study.parameters.items()
-            ]
-        )
+        yield Equations([(Math(line(name, node)), roles[name]) for name, node in study.parameters.items()])
     if study.lines:
         yield Paragraph("Once for each participant, in this order:")
         yield Equations(
@@ -250,8 +250,17 @@ def _is_column(view: View, analysis: str, name: str) -> bool:
     return f"data.{name}" in view.results.cell_rows(next(iter(view.scenarios)), analysis).schema.names
 
 
-def _is_draw(node: Node) -> bool:
-    return bool(calls(node, *RANDOM))
+def _parameter_roles(view: View) -> dict[str, str]:
+    """A vector of draws that no stated truth depends on, such as site effects, is not a design prior."""
+    in_truth = set(names(*(spec.truth for spec in view.study.estimands.values() if spec.truth)))
+    roles = {}
+    for name, node in reversed(view.study.parameters.items()):
+        draws = calls(node, *RANDOM)
+        if name in in_truth:
+            in_truth.update(names(node))
+        effects = name not in in_truth and any(draw.keyword("size") for draw in draws)
+        roles[name] = "random effects, drawn anew in each trial" if effects else "design prior" * bool(draws)
+    return roles
 
 
 def _function(code: str) -> Code:

@@ -20,7 +20,6 @@ EVENTS = {
     "borderline": "Borderline",
 }
 TROUBLE = ("failed", "not_converged", "separated")
-_OUTCOMES = {"ok": "converged after a retry", "not_converged": "not converged"}
 _COMPARED = {
     "error_difference": "error in {}",
     "absolute_error_difference": "absolute error in {}",
@@ -82,13 +81,21 @@ def _counts(view: View, cells: list[Cell]) -> Iterator[Block]:
     note += " A borderline fit has a decision within the engine's own error of its threshold." * (
         "borderline" in events
     )
-    note += " A retried fit took more than one attempt, whatever came of it." * ("retried" in events)
+    if "retried" in events:
+        passed_on = any(view.cells[cell].engine == "importance" for cell in cells)
+        note += " A retried fit took more than one attempt"
+        note += ", or was passed from importance sampling to NUTS" * passed_on
+        note += ". That alone is not a failure."
     note += " Rows with nothing to report are left out." * (len(cells) < len(view.cells))
-    yield from table("failures", "Fits that failed, did not converge or needed attention.", records, note)
+    caption = "Fits that failed, did not converge or needed attention."
+    if not any(view.fits(cell, *TROUBLE) for cell in cells):
+        caption = f"Fits that were {' or '.join(events[1:])}. All of them converged."
+    yield from table("failures", caption, records, note)
 
 
 def _causes(view: View) -> Iterator[Block]:
-    by_cause = grouped(view.audit["cause"], lambda row: (row.analysis, row.status, row.quantity))
+    causes = [row for row in view.audit["cause"] if row.status != "ok"]
+    by_cause = grouped(causes, lambda row: (row.analysis, row.status, row.quantity))
     records = []
     for (analysis, status, cause), rows in sorted(
         by_cause.items(), key=lambda x: -sum(row.fits for row in x[1])
@@ -96,11 +103,11 @@ def _causes(view: View) -> Iterator[Block]:
         worst = max(rows, key=lambda row: row.value)
         several = len(view.scenarios) > 1
         record: Columns = {"Analysis": analysis * (len(view.analyses) > 1), "Cause": prose(cause)}
-        record |= {"Outcome": _OUTCOMES.get(status, status), "Fits": whole(sum(row.fits for row in rows))}
-        record |= {"Highest rate" if several else "Rate": shown(worst), "Attempted": whole(worst.attempted)}
+        record |= {"Outcome": status.replace("_", " "), "Fits": whole(sum(row.fits for row in rows))}
+        record |= {"Highest rate" if several else "Rate": shown(worst), "Out of": whole(worst.attempted)}
         records.append(record | {"Where": view.setting(worst.scenario) * several})
     caption = "Causes, most frequent first" + ", summed over scenarios" * (len(view.scenarios) > 1) + "."
-    yield from table("causes", caption, records, notes(view.audit["cause"]))
+    yield from table("causes", caption, records, notes(causes))
 
 
 def _dependence(view: View) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """How the figures were computed, how to compute them again, and what they cannot show."""
 
 import math
+import re
 from collections.abc import Iterator
 from io import StringIO
 
@@ -11,8 +12,10 @@ from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, P
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import Row, View
 from calibrant.reports.words import ENGINES, authored, joined, measure, prose
+from calibrant.study.distributions import DISTRIBUTIONS
 from calibrant.study.schema import DEFAULT_SAMPLER, Precision
 
+_RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
 _ERROR = r"e_r = \hat{\theta}_r - \theta_r"
 # By the measure that must be in the results: its name, its formula and its Monte Carlo error.
 _FORMULAS: dict[str, tuple[str, str, Rich]] = {
@@ -155,12 +158,22 @@ def _engines(view: View) -> Iterator[Block]:
         words = []
         for engine, its in grouped(cells, lambda cell: cell.engine).items():
             where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
-            why = f": {prose(its[0].why)}" * bool(its[0].why)
-            words.append(f"{ENGINES.get(engine, engine)}{where}{why}")
+            words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(its[0].why)}")
         sampled = any(cell.engine != "conjugate" for cell in cells)
-        items.append(f"“{name}” uses {'; and '.join(words)}." + _sampler(view, name) * sampled)
+        fallback = " A fit that fails its checks is passed to NUTS." * any(
+            x.engine == "importance" for x in cells
+        )
+        items.append(f"“{name}” uses {'; and '.join(words)}." + fallback + _sampler(view, name) * sampled)
     if items:
         yield Bullets(items)
+
+
+def _reason(why: str) -> str:
+    """Why an engine was chosen, without the study file's own spellings."""
+    if why.startswith("the study states"):
+        return ", as the study specifies"
+    why = re.sub(r"`[^`]*`|\w+", lambda x: DISTRIBUTIONS[x[0]].label if x[0] in _RESPELT else x[0], why)
+    return f": {prose(why)}" * bool(why)
 
 
 def _sampler(view: View, name: str) -> str:
@@ -171,7 +184,7 @@ def _sampler(view: View, name: str) -> str:
         for each in (spec.sampler or DEFAULT_SAMPLER).attempts()
     )
     limit = spec.convergence
-    again = f" A fit that does not is tried again with {', then '.join(retries)}." if retries else ""
+    again = f" A fit that misses a limit is tried again with {', then '.join(retries)}." if retries else ""
     return (
         f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size "
         f"is at least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI "

@@ -27,6 +27,7 @@ from calibrant.reports.document import (
 from calibrant.reports.numbers import to_mcse
 from calibrant.reports.tables import MCSE_NOTE, notes
 from calibrant.reports.view import Cell, Columns, Row, View, shown
+from calibrant.reports.words import diagnostic
 from calibrant.study.expression import text
 from calibrant.study.latex import condition, latex
 from calibrant.study.schema import Candidate
@@ -145,15 +146,23 @@ def _population(found: Candidates) -> Iterator[Block]:
             columns["Its term"] = term_of(worst["quantity"]) * (worst["value"] != 0)
         _add_once(records, found, cell, columns)
         if cell in limits:
-            spelt = (f"{x['quantity']}: {integrated(x['value'], x['error']).text}" for x in limits[cell])
+            spelt = (
+                f"{_coefficient(x['quantity'])}: {integrated(x['value'], x['error']).text}"
+                for x in limits[cell]
+            )
             _add_once(coefficients, found, cell, {"Coefficients": "; ".join(spelt)})
-    note = "A figure with brackets is integrated, and they hold its standard error; the others are exact."
+    note = "A figure found by integration has its standard error in brackets. The others are exact."
     if not balance:
         note = "Each trial draws its own population, so there is no one population balance."
     yield from table("population", "Each candidate in the population.", records.values(), note)
-    caption = "The coefficients that each regression converges to. The term 1 is the intercept."
+    caption = "The coefficients that each regression converges to."
     yield from table("limits", caption, coefficients.values())
     yield from figures.love_plot(found)
+
+
+def _coefficient(term: str) -> str:
+    name, _, treatment = term.partition("@")
+    return ("intercept" if name == "1" else name) + f" for {treatment}" * bool(treatment)
 
 
 def _add_once(records: dict[str, Columns], found: Candidates, cell: Cell, columns: Columns) -> None:
@@ -165,21 +174,15 @@ def _add_once(records: dict[str, Columns], found: Candidates, cell: Cell, column
 
 def _distributions(found: Candidates) -> Iterator[Block]:
     view = found.view
-    names = {"max_smd": "Largest absolute SMD", "max_weight": "Largest weight"}
-    for suffix in _suffixes(found):
-        at = suffix.replace("@", " at ")
-        names |= {
-            f"ess_treated{suffix}": f"Effective treated{at}",
-            f"ess_control{suffix}": f"Effective controls{at}",
-        }
-    names |= {name: name for name in found.weighting.diagnostics}
+    sizes = (f"ess_{arm}{suffix}" for suffix in _suffixes(found) for arm in ("treated", "control"))
+    names = ["max_smd", "max_weight", *sizes, *found.weighting.diagnostics]
     headings = {"mean": "Mean", "q05": "5th percentile", "median": "Median", "q95": "95th percentile"}
     records, rows = [], []
-    for quantity, words in names.items():
+    for quantity in names:
         for cell in found.cells:
             rows += (its := [view.get(cell, quantity, measure) for measure in headings])
             records.append(
-                {"Diagnostic": words}
+                {"Diagnostic": diagnostic(quantity)}
                 | found.where(cell)
                 | {heading: shown(row) for heading, row in zip(headings.values(), its, strict=True)}
                 | {"Replicates used": whole(its[0].used)}
@@ -247,7 +250,7 @@ def _thresholds(found: Candidates) -> Iterator[Block]:
         if rate := its.get("calibrated_rate"):
             limit, auc = its.get("threshold"), its.get("auc")
             records.append(
-                {"Alarm": f"{quantity} {direction}"}
+                {"Alarm": f"{diagnostic(quantity)} {direction}"}
                 | found.where((place[0], place[1]))
                 | {
                     "Its own 5% threshold": _with_interval(limit.value, limit.low, limit.high)
@@ -345,7 +348,7 @@ def _observed(found: Candidates) -> Iterator[Block]:
         )
     records = (
         found.where((row.scenario, row.analysis))
-        | {"Diagnostic": row.quantity, "Observed": known(row.observed)}
+        | {"Diagnostic": diagnostic(row.quantity), "Observed": known(row.observed)}
         | {"Simulated median": shown(found.view.get((row.scenario, row.analysis), row.quantity, "median"))}
         | {"Percentile": _with_interval(row.value, row.low, row.high), "Replicates used": whole(row.used)}
         | {"Note": row.note}

@@ -24,7 +24,9 @@ def verification(view: View) -> Iterator[Block]:
 
 
 def compared_with_exact(view: View) -> list[Row]:
-    return [row for row in view.rows if math.isfinite(row.exact + row.value) and row.measure != "truth"]
+    """A truth, and the size of a trial that cannot stop early, are given and prove nothing."""
+    rows = (row for row in view.rows if view.study.looks or row.quantity != "sample_size")
+    return [row for row in rows if math.isfinite(row.exact + row.value) and row.measure != "truth"]
 
 
 def agreement(view: View) -> str:
@@ -75,7 +77,8 @@ def _preflight(view: View) -> Iterator[Block]:
         if not (many and each["verdict"] == "agrees")
     )
     caption = "Checks before the run" + " that did not show agreement" * many + "."
-    yield from table("preflight", caption, rows, "Standard errors are in brackets.")
+    note = "Standard errors are in brackets." * any(each["error"] > 1e-12 for each in records)
+    yield from table("preflight", caption, rows, note)
 
 
 def _against_exact(view: View) -> Iterator[Block]:
@@ -126,10 +129,12 @@ def escalated(view: View) -> dict[Cell, int]:
 
 def _audits(view: View) -> Iterator[Block]:
     if passed_on := escalated(view):
+        passed = sum(passed_on.values())
         total = sum(view.scenarios[scenario].replicates for scenario, _ in passed_on)
         yield Paragraph(
             "Every importance-sampling fit was checked by its Pareto k and effective sample size, and went "
-            f"to NUTS if it failed. That happened to {sum(passed_on.values()):,} of {count(total, 'fit')}."
+            f"to NUTS if a check was not met. That happened to {count(passed) if passed else 'none'} of the "
+            f"{count(total, 'fit')}."
         )
     records = []
     for each in view.records("audits"):
@@ -179,10 +184,9 @@ def _examples(view: View) -> Iterator[Block]:
         note = (
             "Each row is one trial, not an average. SE is the analysis's own posterior SD or standard error."
         )
-        caption = [f"The first replicates{which}, with their estimates of ", view.naming(estimand)]
-        yield from table(
-            "examples", [caption, f" ({estimand[0]})." if "[" in estimand[0] else "."], records, note
-        )
+        subject = estimand[0] if "[" in estimand[0] else view.naming(estimand)
+        caption = [f"The first replicates{which}, with their estimates of ", subject, "."]
+        yield from table("examples", caption, records, note)
 
 
 def _with_error(record: Record, value: str, error: str) -> Value:

@@ -17,6 +17,7 @@ from calibrant.reports.canvas import GUIDE, panels, series_style
 from calibrant.reports.curves import across_grid, grouped
 from calibrant.reports.document import Chart
 from calibrant.reports.numbers import plain
+from calibrant.reports.words import diagnostic
 
 MOST_PANELS, MOST_TERMS, MOST_POINTS, MOST_DIAGNOSTICS = 4, 12, 200, 4
 
@@ -54,9 +55,9 @@ def threshold_plots(found: Candidates) -> list[Chart]:
     return [
         Chart(
             f"threshold-{number}-figure",
-            f"How often {quantity} is {direction} each threshold{found.among(scenarios)}. Solid lines are "
-            "detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of 5% and the "
-            "study's thresholds.",
+            f"How often the {diagnostic(quantity)} is {direction} each threshold{found.among(scenarios)}. "
+            "Solid lines are detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of "
+            "5% and the study's thresholds.",
             partial(_draw_thresholds, found, rows, stated.get((quantity, direction), [])),
         )
         for number, ((quantity, direction), rows) in enumerate(by_alarm[:MOST_DIAGNOSTICS], 1)
@@ -76,18 +77,19 @@ def weights_plot(found: Candidates) -> list[Chart]:
 
 
 def _frame(
-    found: Candidates, scenarios: Sequence[str], x: str, y: str, **layout: Any
+    found: Candidates, scenarios: Sequence[str], x: str, y: str, oracle: bool = True, **layout: Any
 ) -> tuple[Figure, list[Any]]:
     legend: dict[str, Artist] = {
         found.name(name): Line2D([], [], linestyle="", **series_style(at))
         for at, name in enumerate(found.kinds)
+        if oracle or name != "oracle"
     }
     return panels([found.view.title((scenario, "")) for scenario in scenarios], x, y, legend, **layout)
 
 
 def _draw_love(found: Candidates, scenarios: Sequence[str], terms: Sequence[str]) -> Figure:
     view, count = found.view, len(found.kinds)
-    layout = {"row_names": list(map(term_of, terms)), "row_height": 0.12 + 0.09 * count}
+    layout: dict[str, Any] = {"row_names": list(map(term_of, terms)), "row_height": 0.12 + 0.09 * count}
     figure, every = _frame(found, scenarios, "Standardised mean difference", "", **layout)
     before = {
         (x["scenario"], x["quantity"].replace("_unweighted", "", 1)): x["value"]
@@ -115,7 +117,9 @@ def _draw_love(found: Candidates, scenarios: Sequence[str], terms: Sequence[str]
 
 def _draw_thresholds(found: Candidates, rows: Sequence[Any], stated: Sequence[float]) -> Figure:
     by_scenario = grouped(rows, lambda row: row.scenario)
-    figure, every = _frame(found, list(by_scenario), f"Threshold of {rows[0].quantity}", "Rate")
+    figure, every = _frame(
+        found, list(by_scenario), f"Threshold for the {diagnostic(rows[0].quantity)}", "Rate"
+    )
     for axes, inside in zip(every, by_scenario.values(), strict=True):
         for name, line in grouped(inside, lambda row: row.analysis).items():
             style = series_style(position := list(found.kinds).index(name))
@@ -134,7 +138,11 @@ def _draw_thresholds(found: Candidates, rows: Sequence[Any], stated: Sequence[fl
 
 def _draw_weights(found: Candidates, scenarios: Sequence[str]) -> Figure:
     figure, every = _frame(
-        found, scenarios, "The oracle's largest weight (log scale)", "Largest weight (log scale)"
+        found,
+        scenarios,
+        "The oracle's largest weight (log scale)",
+        "Largest weight (log scale)",
+        oracle=False,
     )
     for axes, scenario in zip(every, scenarios, strict=True):
         largest = {

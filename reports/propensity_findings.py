@@ -7,7 +7,7 @@ from calibrant.reports.candidates import BOTH, FIT, HIDDEN, MECHANISM, Candidate
 from calibrant.reports.curves import grouped
 from calibrant.reports.document import Ref, Rich, Strong
 from calibrant.reports.findings import stated
-from calibrant.reports.numbers import plain
+from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import Row, View
 from calibrant.reports.words import joined
 from calibrant.study.weighting import UNFLAGGED
@@ -40,17 +40,22 @@ def _flag(found: Candidates, flag: str) -> Iterator[Rich]:
     words = []
     whose = " among refitted candidates" * bool(refitted)
     if wrong := sorted(by_reading.get(DETECTION, []), key=lambda row: row.value):
-        ends = f"ranges from {located(wrong[0])} to" if wrong[0].value < wrong[-1].value else "is"
-        words.append(f"Its detection rate{whose} {ends} {located(wrong[-1])}.")
+        rate = f"is {located(wrong[0])}"
+        if wrong[0].value < wrong[-1].value:
+            rate = f"ranges from {located(wrong[0])} to {located(wrong[-1])}"
+        elif len(wrong) > 1:
+            rate = f"is {stated(wrong[0], True)} wherever the model is wrong"
+        words.append(f"Its detection rate{whose} {rate}.")
     if right := by_reading.get(FALSE_ALARM):
         top = max(right, key=lambda row: row.value)
-        words.append(f"Its false-alarm rate{whose} is {'at most ' * (len(right) > 1)}{located(top)}.")
+        words.append(f"Its {'highest ' * (len(right) > 1)}false-alarm rate{whose} is {located(top)}.")
     quiet = [view.get(row.cell, name, "bias", UNFLAGGED + flag) for row in wrong for name in view.estimands]
     quiet = [row for row in quiet if row.used >= 30]
     if biased := [row for row in quiet if view.beyond_noise(row, len(quiet))]:
         row = max(biased, key=lambda row: abs(row.value) / (row.mcse or 1))
         words.append(
-            f"Passing it does not rule out bias: without the flag, that of {row.quantity} is {located(row)}."
+            "Passing it does not rule out bias: among unflagged replicates, the bias of "
+            f"{row.quantity} is {located(row)}."
         )
     if words:
         yield [Strong(f"Flag “{flag}”. "), " ".join(words), " See ", Ref("flags"), "."]
@@ -61,7 +66,7 @@ def _weights(found: Candidates) -> Iterator[Rich]:
     words = []
     for source, its in grouped(cells, found.source_of_weights).items():
         if source in _SOURCES:
-            more = f" and in {len(its) - 1:,} more" * (len(its) > 1)
+            more = f", and in {count(len(its) - 1, 'more case')}" * (len(its) > 1)
             words.append(f"They {_SOURCES[source]}{found.view.place(*its[0])}{more}".rstrip(",") + ".")
     if words:
         yield [Strong("Large weights. "), " ".join(words), " See ", Ref("positivity"), "."]
@@ -73,9 +78,11 @@ def _cohort(found: Candidates) -> Iterator[Rich]:
     ]
     places = [
         f"{plain(row.observed, 3)}, at percentile {row.value:.1f} ({row.low:.1f} to {row.high:.1f})"
-        + found.view.place(row.scenario, row.analysis)
+        " of the simulated ones" + found.view.place(row.scenario, row.analysis)
         for row in rows
     ]
     if places:
-        words = f"Its largest SMD, placed among the simulated ones, is {joined(places, 4)}."
+        words = f"Its own largest SMD is {joined(places, 4)}."
+        if any(row.low > 95 for row in rows):
+            words += " So large an imbalance would be unusual if the simulated mechanism were true."
         yield [Strong("The cohort. "), words, " See ", Ref("observed"), "."]

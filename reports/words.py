@@ -30,6 +30,23 @@ ENGINES = {
     "nuts": "NUTS",
 }
 _RATES = {"converged": "convergence rate", "failed": "failure rate", "separated": "rate of separation"}
+_DIAGNOSTICS = {
+    "smd": "SMD",
+    "ks": "Kolmogorov–Smirnov distance",
+    "variance_ratio": "variance ratio",
+    "mean_treated": "treated mean",
+    "mean_control": "control mean",
+    "max_smd": "largest absolute SMD",
+    "max_weight": "largest weight",
+    "mean_weight": "mean weight",
+    "weight_q95": "95th percentile of the weights",
+    "weight_q99": "99th percentile of the weights",
+    "ess_treated": "effective number treated",
+    "ess_control": "effective number of controls",
+    "extreme_scores": "number of extreme scores",
+    "outside_support": "number outside support",
+    "score_error": "error of the score",
+}
 _SUBSETS = {"all": "all", "common": "converged under every analysis", "completed": "ran to the end"}
 
 
@@ -47,8 +64,16 @@ def figure_name(view: View, quantity: str, its: str) -> str:
         )
     if quantity in view.estimands:
         return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
-    named = "the sample size" if quantity == "sample_size" else f"“{quantity}”"
+    named = "sample size" if quantity == "sample_size" else diagnostic(quantity)
+    named = f"“{quantity}”" if named == quantity else f"the {named}"
     return f"{its if its in ('mean', 'median') else measure(its)} of {named}"
+
+
+def diagnostic(name: str) -> str:
+    """A propensity diagnostic, such as "SMD of l1 at a2" for `smd[l1]@a2`. The study's own keep theirs."""
+    name, _, treatment = name.partition("@")
+    kind, _, term = name.removesuffix("]").partition("[")
+    return _DIAGNOSTICS.get(kind, kind) + f" of {term}" * bool(term) + f" at {treatment}" * bool(treatment)
 
 
 def subset(name: str) -> str:

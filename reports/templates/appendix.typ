@@ -56,7 +56,7 @@
 
 #let shown(it) = {
   if it.kind == "Heading" { heading(level: 2, numbering: none, it.text) }
-  else if it.kind == "Paragraph" { par(rich(it.content)) }
+  else if it.kind == "Paragraph" { block(sticky: it.leads, par(rich(it.content))) }
   else if it.kind == "Bullets" { list(tight: false, ..it.items.map(rich)) }
   else if it.kind == "Listing" { block(fill: stripe, inset: 7pt, width: 100%, raw(it.text, block: true)) }
   else if it.kind == "Table" { listed(it) }
@@ -102,6 +102,6 @@
   }
   if position == 0 {
     block(breakable: false, above: 2em, outline(title: [Contents], depth: 1))
-    pagebreak(weak: true)
+    context if query(outline).first().location().page() == 1 { pagebreak(weak: true) }
   }
 }

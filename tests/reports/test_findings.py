@@ -109,7 +109,7 @@ def test_failures_stand_beside_the_bias_and_the_rates(planted):
         assert (table["Failed"] + table["Replicates used"] == 2000).all()
     page = first_page(results)
     assert f"replicates; {failed.iloc[0]} failed) at n = 100, τ = 0" in page
-    assert "The cause is “no events”" in page
+    assert "The cause is “no events: none in the control arm”" in page
     assert "differ from the others in the mean of y" in page
 
 
@@ -228,3 +228,44 @@ def test_ragged_results_always_render(planted, seed):
     page = write_appendix(planted(changes, alter=ragged, engine="nuts")).read_text("utf-8")
     assert "Conclusions" in page
     assert not re.search(r"\b(nan|inf)\b", re.sub(r"<svg.*?</svg>", "", page, flags=re.DOTALL))
+
+
+def test_an_exact_value_leads_since_the_ranking_rests_on_it(planted):
+    exact = [
+        {"scenario": f"n={n}, tau={tau}", "analysis": "main", "quantity": "effect", "method": "closed form"}
+        | {"measure": measure, "value": value}
+        for n in (100, 400)
+        for tau in (0, 1.5)
+        for measure, value in (("bias", 0), ("coverage", 0.945 if (n, tau) == (400, 0) else 0.95))
+    ]
+    page = first_page(planted(tables={"exact": exact}))
+    assert "The exact bias is 0 in all 4 scenarios" in page
+    assert re.search(r"is 0.945 \(exact; simulated .* at n = 400, τ = 0. It is below .* in 1 of 4", page)
+
+
+def test_site_effects_are_no_design_prior_and_their_one_draw_is_no_bias(planted):
+    parameters = {"u": "normal(0, 1, size=4)", "z": "normal(0, 1, size=2)", "shift": "z[0] + tau"}
+    gap = {"scenario": "n=400, tau=0", "analysis": "main", "quantity": "effect", "check": "limit"}
+    tables = {"preflight": [gap | {"value": 0.3, "error": 0.01, "truth": 0, "verdict": "differs"}]}
+    results = planted({"parameters": parameters, "estimands": {"effect": "shift"}}, tables=tables)
+    remarks = [note for _, note in build(results).every(Equations)[0].lines]
+    assert remarks == ["random effects, drawn anew in each trial", "design prior", ""]
+    assert "may be chance and not a bias" in first_page(results)
+    assert "(SE 0.010) at τ = 0, against a truth of 0. A larger" in first_page(planted(tables=tables))
+
+
+def test_a_fit_passed_to_nuts_is_no_failure(planted):
+    def escalate(columns, *_):
+        columns["reason"] = np.where(columns["replicate"] < 7, "escalated to NUTS: Pareto k", "")
+
+    results = planted(alter=escalate, engine="importance")
+    assert "None of the 8,000 fits failed" in first_page(results)
+    assert frame(results, "failures")["Retried"].tolist() == [7] * 4
+    assert "causes" not in build(results).labels
+
+
+def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):
+    words = "for each sum(y) where arm = 0, the one where arm = 1 is as follows. 0: 4 or more; 1 to 5: none"
+    boundary = {"scenario": "n=100, tau=0", "analysis": "main", "at": 10, "rule": "success"}
+    table = frame(planted(tables={"boundaries": [boundary | {"boundary": words}]}), "boundaries")
+    assert table.iloc[:, -2:].to_numpy().tolist() == [["0", "4 or more"], ["1 to 5", "none"]]

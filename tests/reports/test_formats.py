@@ -67,6 +67,9 @@ def test_word_has_real_tables_and_native_equations(results):
     assert AWKWARD in [paragraph.text for paragraph in opened.paragraphs]
     assert [len(table.rows) - 1 for table in opened.tables] == [len(x.rows) for x in document.every(Table)]
     assert len(opened.inline_shapes) == len(document.every(Chart))
+    links = opened.element.xpath("//w:hyperlink/@w:anchor")
+    assert links == opened.element.xpath("//w:bookmarkStart/@w:name")
+    assert len(links) == len(document.parts)
     assert b"<m:f>" in zipfile.ZipFile(path).read("word/document.xml")
 
 

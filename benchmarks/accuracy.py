@@ -1,6 +1,6 @@
 """`auto` and a default NUTS fit against long NUTS runs, on the same data sets of each non-conjugate example.
 
-Errors are in posterior SDs. The long runs have 100,000 draws, and their own error is part of each figure.
+Errors are in posterior SDs. The long runs have 40,000 draws, and their own error is part of each figure.
 """
 
 import tempfile
@@ -18,10 +18,10 @@ def measure(name: str) -> str:
     study = first_analysis(name) | {"decisions": {}}
     (analysis,) = study["analyses"].values()
     analysis = {key: value for key, value in analysis.items() if key not in ("engine", "decisions")}
-    long = {"sampler": {"draws": 25_000, "target_accept": 0.9}}
+    long = {"sampler": {"draws": 10_000, "target_accept": 0.9}}
     study["analyses"] = {"auto": analysis, "nuts": analysis | {"engine": "nuts"}, "long": analysis | long}
     with tempfile.TemporaryDirectory() as folder:
-        results = calibrant.run(study, folder, replicates=REPLICATES, report=False, progress=False)
+        results = calibrant.run(study, folder, replicates=REPLICATES, workers=1, report=False, progress=False)
         auto, nuts, long = (results.rows(results.manifest.scenarios[0].label, x) for x in study["analyses"])
     estimands = [column.removesuffix(".estimate") for column in long if column.endswith(".estimate")]
 

@@ -95,9 +95,13 @@ def sample(fits: int) -> None:
         work(plan, ["adjusted"], start, start + 100)
 
 
+def show(rows: list[dict]) -> None:
+    for row in rows:
+        print("| {case} | {size:,} | {seconds:.1f} | {peak_mb} |".format(**row))
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         print(json.dumps(one(sys.argv[2], int(sys.argv[3]))))
     else:
-        for row in measure(sys.argv[1:] or SIZES):
-            print("{case:<13}{size:>11,}{seconds:>8.1f} s{peak_mb:>6} MB".format(**row))
+        show(measure(sys.argv[1:] or SIZES))

@@ -28,7 +28,7 @@ def test_the_commands_and_code_of_a_tutorial_run(page, tmp_path, monkeypatch):
     for language, text in blocks(page):
         if language == "python":
             exec(text, {"__name__": "__main__"})
-        for line in re.findall(r"^calibrant .*", text, re.MULTILINE) if not language else ():
+        for line in re.findall(r"^calibrant .*", text, re.MULTILINE) if language != "python" else ():
             words = shlex.split(line, comments=True)
             words += ["--workers", "1"] * (words[1] in ("run", "check", "solve"))
             words += ["--replicates", "200"] * (words[1] == "run" and "--replicates" not in words)

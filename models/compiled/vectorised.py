@@ -112,7 +112,9 @@ class _Log1pOfUnit(_Arithmetic):
 
 @register_funcify_and_cache_key(_Arithmetic)  # type: ignore[untyped-decorator]
 def _funcify(op: _Arithmetic, **_: object) -> tuple[Any, str]:
-    return _compiled(op.function), hashlib.sha256(Path(__file__).read_bytes() + str(op).encode()).hexdigest()
+    return _compiled(op.function), hashlib.sha256(
+        Path(__file__).read_bytes() + f"{__name__} {op}".encode()
+    ).hexdigest()
 
 
 @contextmanager

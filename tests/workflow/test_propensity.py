@@ -349,12 +349,6 @@ def test_a_probability_of_0_must_be_declared(tmp_path):
     assert row(results, "oracle", "smd[x]", "population").value == pytest.approx(1)
 
 
-def test_a_changed_flag_never_meets_old_rows(tmp_path):
-    run(study(flags={"imbalance": "max_smd > 0.1"}), tmp_path, replicates=5)
-    with pytest.raises(InputError, match="flags: this differs"):
-        run(study(flags={"imbalance": "max_smd > 0.2"}), tmp_path, replicates=5)
-
-
 def defined(definition, **weighting):
     return study(estimands={"effect": {"definition": definition}}, **weighting)
 

@@ -80,10 +80,8 @@ def _refuse_disagreement(results: "Results") -> None:
     """Simulated and exact figures come by separate routes, so if they disagree one of them is wrong."""
     from calibrant.diagnostics.agreement import exact_disagreements
 
-    cause = (
-        "{quantity} {measure} of `{analysis}` in {scenario} is {value:.6g} simulated but {exact:.6g} exactly"
-    )
-    hint = f"chance cannot explain that, so it is a fault in Calibrant: do not use the results in {results.folder}"
+    cause = "{quantity} {measure} ({analysis}; {scenario}) is {value:.6g} simulated but {exact:.6g} exactly"
+    hint = f"this is a fault in Calibrant, not chance: do not use the results in {results.folder}"
     if found := exact_disagreements(results).to_dict("records"):
         raise InputError(*(Problem(cause.format(**row), hint) for row in found[:10]))
 

@@ -17,6 +17,7 @@ type Row = tuple[Any, ...]
 FALSE_ALARMS = 0.05
 GRID = 40  # thresholds, at evenly spaced quantiles of all the candidates' values
 DETECTION, FALSE_ALARM = "detection", "false alarm"
+READINGS = {True: FALSE_ALARM, False: DETECTION, None: "unclassified"}  # by whether the candidate is correct
 _SAME = {
     Call("max", (Name("weight"),)): Name("max_weight"),
     Call("mean", (Name("weight"),)): Name("mean_weight"),
@@ -57,7 +58,7 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
                 reference = calibrated[0].entry.analysis
                 figures.append(("calibrated_rate", reference, *_calibrated_rate(its, null)))
                 figures += [("auc", reference, math.nan, _auc(its, null))] * (its is not null)
-            reading = FALSE_ALARM if _is_correct(cell) else DETECTION
+            reading = READINGS[cell.tables["candidates"][0]["correct"]]
             for measure, reference, threshold, figure in figures:
                 place = (
                     cell.entry.scenario,

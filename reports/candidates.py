@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from calibrant.diagnostics.thresholds import DETECTION, FALSE_ALARM
+from calibrant.diagnostics.thresholds import READINGS
 from calibrant.reports.document import Value, known, simulated
 from calibrant.reports.view import Cell, Columns, Row, View
 from calibrant.study.schema import Weighting
@@ -22,7 +22,9 @@ class Candidates:
 
     def __init__(self, view: View, weighting: Weighting) -> None:
         self.view, self.weighting = view, weighting
-        self.correct = {(x["scenario"], x["analysis"]): x["correct"] for x in view.records("candidates")}
+        self.correct = {
+            (x["scenario"], x["analysis"]): x["correct"] for x in view.manifest.tables["candidates"]
+        }
         self.cells = [cell for cell in view.cells if cell in self.correct]
         self.kinds = {cell[1]: view.cells[cell].kind for cell in self.cells}
         self.terms = [name for name in view.quantities("median") if name.startswith("smd[")]
@@ -44,7 +46,7 @@ class Candidates:
         return columns | {"Candidate": self.name(cell[1])}
 
     def reading(self, cell: Cell) -> str:
-        return FALSE_ALARM if self.correct[cell] else DETECTION
+        return READINGS[self.correct[cell]]
 
     def rates(self, flag: str) -> list[Row]:
         return [row for row in self.view.find(flag, "rate") if row.cell in self.correct]

@@ -14,7 +14,7 @@ from calibrant.simulate.planning import plans_for
 from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.expression import Node, calls, names, text
+from calibrant.study.expression import Call, Node, calls, names, text
 from calibrant.study.load import StudyLike, load
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.scenarios import Scenario, scenarios
@@ -32,11 +32,12 @@ def plan_real(
         if not study.analyses and not study.weighting:
             raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
         frame = read_table(data, columns_read(study) - study.estimands.keys())
-        frame = frame.drop(columns=["row", "n", *study.estimands], errors="ignore")
+        frame = frame.drop(columns=_unrelated(study, frame), errors="ignore")
         require_columns(frame, sorted(names_analysed(study) & study.lines.keys()))
         for treatment in study.weighting.treatment if study.weighting else ():
             require_binary(frame, treatment)
-        scenario = _scenario(study, label, set(frame.columns))
+        _check_codes(study, frame)
+        scenario = _scenario(study, label)
         planned = scenario.values.get("n") if study.looks else None
         n = int(planned) if isinstance(planned, float) else len(frame)
         supplied = Supplied(values := as_values(frame), axes=dict.fromkeys(values, Axes(rows=True)))
@@ -48,7 +49,32 @@ def plan_real(
     return study, replace(plan, cells={name: _settled(cell) for name, cell in plan.cells.items()}), block
 
 
-def _scenario(study: Study, label: str | None, columns: set[str]) -> Scenario:
+def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
+    """The columns whose names the study uses for something else. They must not change its analyses."""
+    own = {"row", "n", *study.parameters, *(name for each in scenarios(study) for name in each.values)}
+    for name in sorted(own & set(frame.columns) & names_analysed(study)):
+        cause = f"the data have a column `{name}`, and an analysis reads the study's own `{name}`"
+        raise mistake(cause, "rename the column; if the analysis is to read it, use the new name there too")
+    in_models = {name for analysis in study.analyses.values() for name in analysis.model or ()}
+    priors = in_models - study.lines.keys() if study.lines and not study.cohort else set()
+    return [*own, *study.estimands, *priors]
+
+
+def _check_codes(study: Study, frame: pd.DataFrame) -> None:
+    """An arm coded 1 and 2 would pass through `where(arm == 1, ...)` with the arms swapped."""
+    for name, line in study.lines.items():
+        if name not in frame or not isinstance(line, Call):
+            continue
+        arms = line.args[0] if line.function == "categorical" else line
+        count = len(arms.args) if isinstance(arms, Call) and arms.function in ("allocate", "list") else 0
+        if line.function == "bernoulli" or (count == 2 and line.function != "list"):
+            require_binary(frame, name)
+        elif count and line.function != "list" and (odd := set(frame[name].dropna()) - set(range(count))):
+            cause = f"`{name}` holds {min(map(str, odd))}, but the study codes it from 0 to {count - 1}"
+            raise mistake(cause, "recode it in the file", ("generate", name))
+
+
+def _scenario(study: Study, label: str | None) -> Scenario:
     """The scenario that was named, or any if the analyses read nothing in which scenarios differ."""
     grid = {scenario.label: scenario for scenario in scenarios(study)}
     if label is not None:
@@ -59,7 +85,7 @@ def _scenario(study: Study, label: str | None, columns: set[str]) -> Scenario:
     varying = {
         x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
     }
-    varying -= columns | (set() if study.looks else {"n"})
+    varying -= set() if study.looks else {"n"}
     for name, line in study.parameters.items():
         varying |= {name} if names(line) & varying else set()
     read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))

@@ -1,6 +1,6 @@
 """A study resolved for one scenario: every name found, every axis known, every mistake collected."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,14 +60,12 @@ def resolve(
 
     for name, line in study.parameters.items():
         _add_line(scope, mistakes, "parameters", name, line, int(size))
-    if real:  # what was drawn in simulation is not known for real data, and the file's columns come first
+    if real:  # what was drawn in simulation is not known for real data
         scope.names = {
             name: axes for name, axes in scope.names.items() if name in scope.constants or axes.rows
         }
-        scope.constants = {
-            name: value for name, value in scope.constants.items() if name not in (supplied or {})
-        }
-    for name in [] if real else sorted((supplied or {}).keys() & scope.names.keys() - {"row"}):
+    _check_roles(study, (supplied or {}).keys() - study.lines.keys(), mistakes)
+    for name in sorted((supplied or {}).keys() & scope.names.keys() - {"row"}):
         mistakes.add(
             f"`{name}` is both a data column and a scenario value or parameter", "rename one", "scenarios"
         )
@@ -86,6 +84,19 @@ def resolve(
         for name in study.analyses
     }
     return Trial(scenario, int(size), scope, estimands, analyses)
+
+
+def _check_roles(study: Study, from_file: Set[str], mistakes: Mistakes) -> None:
+    """A file has columns that the study's author never thought of; one must not turn a prior into data."""
+    for analysis, spec in study.analyses.items() if isinstance(study.generate, dict) else ():
+        lines = spec.model or {}
+        for name in sorted(from_file & lines.keys() & names(*lines.values())):
+            if isinstance(line := lines[name], Call) and not line.keyword("observed"):
+                cause = (
+                    f"`{name}` reads like a prior, but a data column of that name would make it a likelihood"
+                )
+                hint = f"rename the line; if the column is its data, also add `observed={name}`"
+                mistakes.add(cause, hint, "analyses", analysis, "model", name)
 
 
 def _add_line(

@@ -43,6 +43,8 @@ def main() -> None:
     except InputError as error:
         print(error, file=sys.stderr)
         status = 2
+    except BrokenPipeError:  # as under `| head`; the results are written before anything is printed
+        sys.stdout, status = io.StringIO(), 141
     except KeyboardInterrupt:
         print(
             "Interrupted. What a run has finished is kept, and the same command carries on.", file=sys.stderr

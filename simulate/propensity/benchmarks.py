@@ -17,7 +17,7 @@ from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity import weighting as sampled
 from calibrant.simulate.propensity.weights import People, Weighted, weigh
 from calibrant.study.errors import mistake
-from calibrant.study.expression import names
+from calibrant.study.expression import Call, Node, names, rewrite
 from calibrant.study.functions import Array, expit
 from calibrant.study.mistakes import placed
 from calibrant.study.targets import not_the_target
@@ -59,14 +59,28 @@ def facts(plan: Plan, name: str) -> dict[str, list[Record]]:
     one_population = not _drawn(plan, cell)
     averages = _averages(balances) if one_population else []
     worst, typical = np.array(gaps).T
+    correct = None if _selects_on_treatment(plan, cell) else bool(worst.max() <= SAME_LOGIT)
     return {
         "population": [each for each in averages if not each["quantity"].startswith("smd_unweighted")],
         "unweighted": [each for each in averages if each["quantity"].startswith("smd_unweighted")],
-        "candidates": [{"correct": bool(worst.max() <= SAME_LOGIT), "score_error": float(typical.mean())}],
+        "candidates": [{"correct": correct, "score_error": float(typical.mean())}],
         "coefficients": _averages(coefficients) if one_population else [],
         "observed": list(_observed(plan, cell)),
         "skipped": [{"rule": rule, "reason": reason} for rule, reason in cell.planned.skipped.items()],
     }
+
+
+def _selects_on_treatment(plan: Plan, cell: Cell) -> bool:
+    """If so, the generating probability is not the propensity among those analysed, and is no standard."""
+
+    def cause_of_blank(part: Node) -> Node | None:
+        if not (isinstance(part, Call) and part.function == "missing"):
+            return None
+        return Call("list", tuple(plan.study.missing[x] for x in names(part) & plan.study.missing.keys()))
+
+    rows = cell.planned.spec.rows
+    read = ancestors(plan, names(rewrite(rows, cause_of_blank))) if rows else set()
+    return not read.isdisjoint(cell.candidate.settings.treatment)
 
 
 def at_limit(plan: Plan, cell: Cell) -> Scheme:

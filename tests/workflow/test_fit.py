@@ -242,3 +242,47 @@ def test_a_value_that_differs_between_scenarios_must_be_chosen():
     assert values(fit(study, data, scenario="n=40, chance=0.2, prior=10"))["p.estimate"] == pytest.approx(
         11 / 23
     )
+
+
+HISTORY = {
+    "past": "normal(0, 100)",
+    "history": "normal(past, 0.5, observed=10)",
+    "baseline": "normal(past, 1)",
+    "effect": "normal(0, 100)",
+    "y": "normal(baseline + effect*arm, sd)",
+}
+UNSIMULATED = {
+    "parameters": {"sd": 4},
+    "estimands": {"effect": 0},
+    "analyses": {"main": {"model": HISTORY, "known": ["sd"]}},
+}
+SIMULATED = UNSIMULATED | {"generate": {"arm": "allocate(1, 1)", "y": "normal(10, sd)"}}
+TRIAL = pd.DataFrame({"arm": [0, 1] * 10, "y": np.arange(20.0)})
+
+
+def test_an_unrelated_column_never_changes_the_validated_model():
+    expected = values(fit(SIMULATED, TRIAL))
+    assert values(fit(SIMULATED, TRIAL.assign(baseline=50.0, n=3, row=7))) == expected
+
+
+@pytest.mark.parametrize(
+    ("study", "frame", "words"),
+    [
+        (UNSIMULATED, TRIAL.assign(baseline=50.0), "`baseline` reads like a prior"),
+        (SIMULATED, TRIAL.assign(sd=0.5), "column `sd`"),
+        (
+            {"analyses": {"main": {"model": {"p": "beta(1, 1)", "y": "binomial(n, p)"}}}},
+            TRIAL.assign(n=25),
+            "column `n`",
+        ),
+        (SIMULATED, TRIAL.assign(arm=[1, 2] * 10), "must hold 0 and 1"),
+        (
+            SIMULATED | {"generate": {"arm": "allocate(1, 1, 1)", "y": "normal(0, 1)"}},
+            TRIAL.assign(arm=[1, 2, 3, 3] * 5),
+            "from 0 to 2",
+        ),
+    ],
+)
+def test_a_column_that_would_be_misread_is_refused(study, frame, words):
+    with pytest.raises(InputError, match=words):
+        fit(study, frame)

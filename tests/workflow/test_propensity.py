@@ -403,3 +403,16 @@ def test_a_changed_flag_is_judged_afresh_in_the_same_folder(tmp_path, figure_of)
         )
         scenario = results.manifest.scenarios[0].label
         assert figure_of(results, "imbalance", "rate", analysis="oracle", scenario=scenario).value == rate
+
+
+@pytest.mark.parametrize(("dropout", "reading"), [("x*a", {"unclassified"}), ("x", {"false alarm"})])
+def test_no_flag_is_called_a_false_alarm_among_rows_that_treatment_selects(tmp_path, dropout, reading):
+    generate = {"x": "normal(0, 1)", "a": "bernoulli(expit(x))", "y": "normal(x + a, 1)"}
+    generate["lost"] = f"bernoulli(expit(2*{dropout} - 1))"
+    weighting = {"treatment": "a", "rows": "not missing(y)", "candidates": {"refitted": {"fit": "x"}}}
+    weighting["flags"] = {"imbalance": "max_smd > 0.1"}
+    given = {"seed": 4, "scenarios": {"n": 300}, "generate": generate, "missing": {"y": "lost"}}
+    results = calibrant.run(
+        given | {"weighting": weighting}, tmp_path, replicates=20, workers=1, progress=False
+    )
+    assert set(results.thresholds["reading"]) == reading

@@ -30,8 +30,8 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formula import Formula, breakable
-from calibrant.reports.layout import PADDING, PORTRAIT, fit, plain_text, printable
+from calibrant.reports.formula import Formula, breakable, formula
+from calibrant.reports.layout import PADDING, PORTRAIT, fit, pages, plain_text, printable
 
 _SHORT_TABLE = 14  # rows, which are kept on one page
 _STYLES = {"Normal": 10.5, "Title": 20, "Subtitle": 10.5, "Heading 1": 14, "Heading 2": 11, "Caption": 9.5}
@@ -49,9 +49,12 @@ def as_docx(document: Document) -> bytes:
     writer.paragraph(document.title, "Title")
     writer.paragraph(document.subtitle, "Subtitle")
     for number, part in enumerate(document.parts, 1):
-        writer.heading(number, part.title)
-        for block in part.blocks:
-            writer.block(block)
+        for position, (landscape, blocks) in enumerate(pages(part.blocks, document.labels)):
+            writer.orient(landscape)
+            if position == 0:
+                writer.heading(number, part.title)
+            for block in blocks:
+                writer.block(block)
         if number == 1:
             writer.contents([part.title for part in document.parts])
     writer.file.save(stream := BytesIO())
@@ -83,7 +86,8 @@ class _Writer:
             case Heading(text):
                 self.paragraph(text, "Heading 2")
             case Paragraph(content):
-                self.paragraph(content)
+                leads = plain_text(content, self.labels).endswith(":")
+                self.add(_paragraph(self.runs(content), "<w:keepNext/>" * leads))
             case Bullets(items):
                 for item in items:
                     self.paragraph(item, "List Bullet")
@@ -109,7 +113,7 @@ class _Writer:
     def heading(self, number: int, title: str) -> None:
         mark = f'<w:bookmarkStart w:id="{number}" w:name="_Toc{number}"/>'
         mark += self.runs(f"{number}. {title}") + f'<w:bookmarkEnd w:id="{number}"/>'
-        self.add(_paragraph(mark, '<w:pStyle w:val="Heading1"/>' + "<w:pageBreakBefore/>" * (number == 2)))
+        self.add(_paragraph(mark, '<w:pStyle w:val="Heading1"/>'))
 
     def contents(self, titles: Sequence[str]) -> None:
         """Links to the parts. Only a word processor knows their pages, so those are fields for it to fill."""
@@ -134,11 +138,6 @@ class _Writer:
 
     def table(self, table: Table) -> None:
         fitted = fit(table, self.labels)
-        if fitted.landscape:
-            above = self.file.paragraphs[-1]
-            self.turn_page()
-            if above.style.name.startswith("Heading"):
-                self.file.element.body.sectPr.addprevious(above._p)
         self.caption(table)
         twips = [round(20 * width) for width in fitted.widths]
 
@@ -151,7 +150,7 @@ class _Writer:
             written = "".join(
                 f'<w:tc><w:tcPr><w:tcW w:w="{width}" w:type="dxa"/>{look}</w:tcPr>'
                 + _paragraph(
-                    self.runs(cell, fitted.font_size, bold=position == 0),
+                    self.runs(cell, fitted.font_size, bold=position == 0, in_cell=True),
                     style + '<w:jc w:val="right"/>' * numeric,
                     fitted.font_size,
                 )
@@ -171,20 +170,22 @@ class _Writer:
             f"<w:tblGrid>{grid}</w:tblGrid>{rows}</w:tbl>"
         )
         self.add(_paragraph(self.runs(table.note, 8), '<w:spacing w:before="60"/>', 8))
-        if fitted.landscape:
-            self.turn_page()
 
-    def turn_page(self) -> None:
-        page = self.file.add_section()
-        page.page_width, page.page_height = page.page_height, page.page_width
-        page.orientation = WD_ORIENT.LANDSCAPE if page.page_width > page.page_height else WD_ORIENT.PORTRAIT
+    def orient(self, landscape: bool) -> None:
+        orientation = WD_ORIENT.LANDSCAPE if landscape else WD_ORIENT.PORTRAIT
+        if self.file.sections[-1].orientation != orientation:
+            page = self.file.add_section()
+            page.page_width, page.page_height = page.page_height, page.page_width
+            page.orientation = orientation
 
-    def runs(self, rich: Rich, size: float = 0, bold: bool = False) -> str:
+    def runs(self, rich: Rich, size: float = 0, bold: bool = False, in_cell: bool = False) -> str:
         pieces = []
         for span in spans(rich):
             look = '<w:rFonts w:ascii="Courier New" w:hAnsi="Courier New"/>' * isinstance(span, Code)
             look += "<w:b/>" * (bold or isinstance(span, Strong)) + _size(size)
             match span:
+                case Math(latex) if not (tree := formula(latex)).children or (in_cell and _is_flat(tree)):
+                    pieces.append(_as_text(tree, bold, size))
                 case Math(latex):
                     equations = (_m("oMath", _omml(each)) for each in breakable(latex))
                     pieces.append(_run("\u200b", look).join(equations))
@@ -219,6 +220,22 @@ def _field(instruction: str, shown: str, look: str = "") -> str:
 def _border(sides: str, tag: str) -> str:
     lines = "".join(f'<w:{side} w:val="single" w:sz="6"/>' for side in sides.split())
     return f"<w:{tag}>{lines}</w:{tag}>"
+
+
+def _is_flat(tree: Formula) -> bool:
+    return not tree.children or (tree.tag in ("mrow", "msub") and all(map(_is_flat, tree.children)))
+
+
+def _as_text(tree: Formula, bold: bool, size: float, lowered: bool = False) -> str:
+    """Simple mathematics as text: LibreOffice sets an equation at 12 points, which a cell would clip."""
+    if tree.children:
+        parts = enumerate(tree.children)
+        return "".join(
+            _as_text(x, bold, size, lowered or (tree.tag == "msub" and at == 1)) for at, x in parts
+        )
+    text = f" {tree.text} " if tree.tag == "mo" and tree.text not in "()[]," else tree.text or " "
+    look = "<w:b/>" * bold + "<w:i/>" * (tree.tag == "mi") + _size(size)
+    return _run(text, look + '<w:vertAlign w:val="subscript"/>' * lowered)
 
 
 def _omml(tree: Formula) -> str:

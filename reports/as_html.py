@@ -119,6 +119,8 @@ def _mathml(tree: Formula) -> str:
     match tree.tag:
         case "mo" if tree.text in "()[]":
             return f'<mo stretchy="false">{tree.text}</mo>'
+        case "mtext" if tree.text:  # a browser sets no space around a sign that has only `mtext` beside it
+            return f'<mi mathvariant="normal">{escape(tree.text)}</mi>'
         case "mspace":
             return '<mspace width="0.25em"></mspace>'
         case "mfenced":

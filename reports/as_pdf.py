@@ -28,12 +28,16 @@ from calibrant.reports.document import (
     spans,
 )
 from calibrant.reports.formula import formula
-from calibrant.reports.layout import fit, plain_text, printable
+from calibrant.reports.layout import fit, pages, plain_text, printable
 
 
 def as_pdf(document: Document) -> bytes:
+    labels = document.labels
     parts = [
-        {"title": part.title, "blocks": [_block(block, document.labels) for block in part.blocks]}
+        {
+            "title": part.title,
+            "runs": [(wide, [_block(x, labels) for x in run]) for wide, run in pages(part.blocks, labels)],
+        }
         for part in document.parts
     ]
     data = {"title": printable(document.title), "subtitle": document.subtitle, "parts": parts}

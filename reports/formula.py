@@ -50,7 +50,7 @@ def breakable(latex: str) -> list[Formula]:
     for child in tree.children if tree.tag == "mrow" else [tree]:
         piece = pieces[-1]
         if sum(len(each.letters) for each in piece) > LINE_PIECE:
-            if child == Formula("mo", "+"):
+            if child in (Formula("mo", "+"), Formula("mo", "−")):
                 pieces.append([Formula("mtext")])  # so that the sign keeps the spacing of a sum
             elif piece[-1] == Formula("mo", ",") or (child.tag == "mspace" and piece[-1].tag == "mtext"):
                 pieces.append([])

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from calibrant.reports.document import Math, Ref, Rich, Table, Value, spans
+from calibrant.reports.document import Block, Heading, Math, Paragraph, Ref, Rich, Table, Value, spans
 from calibrant.reports.formula import formula
 
 PORTRAIT, LANDSCAPE = 482, 728  # points of text across A4, inside margins of 2 cm
@@ -76,6 +77,17 @@ def fit(table: Table, labels: Mapping[str, str]) -> Fit:
     widths = [width + share * more for width, more in zip(least, wanted, strict=True)]
     spare = (page - sum(widths)) / len(widths)
     return Fit([width + spare for width in widths], size, page == LANDSCAPE)
+
+
+def pages(blocks: Sequence[Block], labels: Mapping[str, str]) -> list[tuple[bool, list[Block]]]:
+    """Runs of blocks, and whether each is set in landscape. A wide table takes its heading and lead along."""
+    turned, wide = [], False
+    for block in reversed(blocks):
+        if not isinstance(block, Heading | Paragraph):
+            wide = isinstance(block, Table) and fit(block, labels).landscape
+        turned.append(wide)
+    runs = groupby(zip(reversed(turned), blocks, strict=True), lambda pair: pair[0])
+    return [(landscape, [block for _, block in run]) for landscape, run in runs]
 
 
 def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, float, float]:

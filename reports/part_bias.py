@@ -56,7 +56,10 @@ def estimation(view: View) -> Iterator[Block]:
 
 
 def truth(row: Row) -> Value:
-    return shown(row) if row.mcse > 1e-9 * abs(row.value) else known(row.value)
+    """An error of integration that is too small to reach the digits shown is left to the CSV file."""
+    if not row.mcse > 1e-9 * abs(row.value):
+        return known(row.value)
+    return shown(row) if row.mcse > 1e-5 * abs(row.value) else Value(plain(row.value), row.value, row.mcse)
 
 
 def _bias_table(view: View) -> Iterator[Block]:

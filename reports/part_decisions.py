@@ -44,10 +44,10 @@ def operating_characteristics(view: View) -> Iterator[Block]:
     yield from table("rates", f"Rate of {what}.", records, note)
     for number, (rule, elements) in enumerate(grouped(view.rules, stem).items(), 1):
         found = [row for element in elements for row in view.find(element, "rate")]
-        limits = sorted(
-            {x for each in view.study.require if (each.quantity, each.measure) == (rule, "rate")
-             for x in (each.at_most, each.at_least) if x is not None}
-        )  # fmt: skip
+        required = [
+            x for x in view.study.require if (x.quantity, x.measure, x.subset) == (rule, "rate", "all")
+        ]
+        limits = sorted({x for each in required for x in (each.at_most, each.at_least) if x is not None})
         what = f"Rate of “{rule}”" + " (required limits are dashed)" * bool(limits)
         yield from across_grid(view, f"rates-{number}-figure", what, found, "Rate", False, limits)
     if view.study.looks:

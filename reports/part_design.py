@@ -25,7 +25,7 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
-from calibrant.reports.words import as_mathematics, authored, estimator, prose
+from calibrant.reports.words import as_mathematics, authored, capital, estimator, prose
 from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import Call, Node, calls, names
 from calibrant.study.latex import condition, latex, line, symbol
@@ -98,10 +98,16 @@ def scenarios_and_models(view: View) -> Iterator[Block]:
     if not view.imported:
         yield from analyses
     caption = "The analysis priors, before any data of the trial are seen."
-    yield from section("What the priors imply", alike(view, "priors", caption, _prior_summary))
+    note = (
+        "An effective sample size is the expected local information ratio, which is 0 for a uniform prior."
+        * any(record["measure"] == "ess" for record in view.records("priors"))
+    )
+    yield from section("What the priors imply", alike(view, "priors", caption, _prior_summary, note))
 
 
-def alike(view: View, key: str, caption: str, columns: Callable[[Record], list[Columns]]) -> list[Block]:
+def alike(
+    view: View, key: str, caption: str, columns: Callable[[Record], list[Columns]], note: str = ""
+) -> list[Block]:
     """A table of the manifest, without the scenario values that it does not depend on."""
     by_scenario = grouped(view.records(key), lambda record: record["scenario"])
     content = {label: repr([(x["analysis"], columns(x)) for x in its]) for label, its in by_scenario.items()}
@@ -120,7 +126,7 @@ def alike(view: View, key: str, caption: str, columns: Callable[[Record], list[C
         for record in by_scenario.get(label, [])
         for row in columns(record)
     ]
-    return [*table(key, caption, records)]
+    return [*table(key, caption, records, note)]
 
 
 def _boundary(record: Record) -> list[Columns]:
@@ -129,8 +135,9 @@ def _boundary(record: Record) -> list[Columns]:
     words = re.sub(r"sum\((\w+)\)", r"the total of \1", str(record["boundary"]))
     if not (both := re.fullmatch(r"for each (.+?), the one (where .+) is as follows\. (.+)", words)):
         return [about | {"Holds when": words}]
+    first, second = capital(both[1].removeprefix("the ")), f"Totals {both[2]} at which the rule holds"
     pairs = (pair.split(": ") for pair in both[3].split("; "))
-    return [about | {f"If {both[1]} is": x, f"Holds when that {both[2]} is": y} for x, y in pairs]
+    return [about | {first: x, second: y} for x, y in pairs]
 
 
 def _prior_summary(record: Record) -> list[Columns]:
@@ -148,7 +155,8 @@ def _decisions(view: View) -> Iterator[Block]:
         yield _rules(view.study.decisions)
     for name, spec in view.study.analyses.items():
         if spec.decisions:
-            yield Paragraph(f"The analysis “{name}” has rules of its own, which take precedence:")
+            precedence = ", which take precedence" * bool(spec.decisions.keys() & view.study.decisions.keys())
+            yield Paragraph(f"The analysis “{name}” has rules of its own{precedence}:")
             yield _rules(spec.decisions)
     skipped = dict.fromkeys((x["rule"], x["analysis"], x["reason"]) for x in view.records("skipped"))
     for rule, analysis, reason in skipped:

@@ -172,8 +172,9 @@ def _reason(why: str) -> str:
     """Why an engine was chosen, without the study file's own spellings."""
     if why.startswith("the study states"):
         return ", as the study specifies"
+    why = why.replace("not conjugate", "the model is not conjugate", why.startswith("not conjugate"))
     why = re.sub(r"`[^`]*`|\w+", lambda x: DISTRIBUTIONS[x[0]].label if x[0] in _RESPELT else x[0], why)
-    return f": {prose(why)}" * bool(why)
+    return f": {prose(why)}" * (why not in ("", "a PyMC model"))
 
 
 def _sampler(view: View, name: str) -> str:

@@ -138,7 +138,7 @@ def _population(found: Candidates) -> Iterator[Block]:
     coefficients: dict[str, Columns] = {}
     for cell in found.cells:
         smds = [each for each in balance.get(cell, []) if each["quantity"] in found.terms]
-        columns: Columns = {"Correct": "yes" if found.correct[cell] else "no"}
+        columns: Columns = {"Correct": {True: "yes", False: "no", None: "not known"}[found.correct[cell]]}
         if len(found.terms) <= MOST_TERM_COLUMNS:
             columns |= {f"SMD of {term_of(x['quantity'])}": integrated(x["value"], x["error"]) for x in smds}
         elif worst := max(smds, key=lambda each: abs(each["value"]), default=None):
@@ -177,21 +177,22 @@ def _distributions(found: Candidates) -> Iterator[Block]:
     sizes = (f"ess_{arm}{suffix}" for suffix in _suffixes(found) for arm in ("treated", "control"))
     names = ["max_smd", "max_weight", *sizes, *found.weighting.diagnostics]
     headings = {"mean": "Mean", "q05": "5th percentile", "median": "Median", "q95": "95th percentile"}
-    records, rows = [], []
-    for quantity in names:
-        for cell in found.cells:
-            rows += (its := [view.get(cell, quantity, measure) for measure in headings])
-            records.append(
-                {"Diagnostic": diagnostic(quantity)}
-                | found.where(cell)
-                | {heading: shown(row) for heading, row in zip(headings.values(), its, strict=True)}
-                | {"Replicates used": whole(its[0].used)}
+    for number, quantity in enumerate(names, 1):
+        grid = [[view.get(cell, quantity, measure) for measure in headings] for cell in found.cells]
+        records = (
+            found.where(rows[0].cell)
+            | {heading: shown(row) for heading, row in zip(headings.values(), rows, strict=True)}
+            | {"Replicates used": whole(rows[0].used)}
+            for rows in grid
+        )
+        note = notes([row for rows in grid for row in rows])
+        if quantity.startswith("ess_"):
+            note += (
+                " The effective number in an arm is its squared total weight over its total squared weight."
             )
-    note = (
-        notes(rows)
-        + " The effective number in an arm is its squared total weight over its total squared weight."
-    )
-    yield from table("diagnostics", "The distribution of the main diagnostics.", records, note)
+        yield from table(
+            f"diagnostics-{number}", f"The distribution of {diagnostic(quantity, True)}.", records, note
+        )
 
 
 def _suffixes(found: Candidates) -> list[str]:
@@ -213,7 +214,7 @@ def _flags(found: Candidates) -> Iterator[Block]:
         {"Flag": row.quantity}
         | found.where(row.cell)
         | {"Reading": found.reading(row.cell), "Rate": shown(row)}
-        | {"95% interval": f"{to_mcse(row.low, 0.01)} to {to_mcse(row.high, 0.01)}"}
+        | {"95% interval": f"{to_mcse(row.low, 0.01)}–{to_mcse(row.high, 0.01)}"}
         | {"Replicates used": whole(row.used)}
         | view.trouble(row.cell)
         for row in rows
@@ -244,14 +245,13 @@ def _thresholds(found: Candidates) -> Iterator[Block]:
     if not found.thresholds:
         return
     by_key = grouped(found.thresholds, lambda x: (x.quantity, x.direction, x.scenario, x.analysis))
-    records = []
+    by_alarm: dict[str, list[Columns]] = {}
     for (quantity, direction, *place), rows in sorted(by_key.items(), key=lambda each: each[0][:2]):
         its = {row.measure: row for row in rows}
         if rate := its.get("calibrated_rate"):
             limit, auc = its.get("threshold"), its.get("auc")
-            records.append(
-                {"Alarm": f"{diagnostic(quantity)} {direction}"}
-                | found.where((place[0], place[1]))
+            by_alarm.setdefault(f"{diagnostic(quantity, True)} is {direction}", []).append(
+                found.where((place[0], place[1]))
                 | {
                     "Its own 5% threshold": _with_interval(limit.value, limit.low, limit.high)
                     if limit
@@ -266,16 +266,16 @@ def _thresholds(found: Candidates) -> Iterator[Block]:
         "that model and sample size only: a model with a term for each thing to be balanced has a threshold "
         "near 0. The AUC is the chance that a candidate looks worse than that model does in another sample, "
         "so 0.5 means that no threshold tells them apart."
-        if records
+        if by_alarm
         else f"No {KINDS['fitted']} candidate is correct, so no threshold can be set to 5% false alarms."
     )
     note = (
         MCSE_NOTE
         + " A rate's includes the error of the threshold. Thresholds have 95% Monte Carlo intervals."
     )
-    yield from table(
-        "thresholds", "Each diagnostic at the threshold that gives 5% false alarms.", records, note
-    )
+    for number, (alarm, records) in enumerate(by_alarm.items(), 1):
+        caption = f"How often {alarm} the threshold that gives 5% false alarms."
+        yield from table(f"thresholds-{number}", caption, records, note)
     yield from figures.threshold_plots(found)
 
 

@@ -162,31 +162,37 @@ def _audits(view: View) -> Iterator[Block]:
 def _examples(view: View) -> Iterator[Block]:
     labels = list(view.scenarios)
     cells = [cell for cell in view.cells if cell[0] in (labels[0], labels[-1])][:MOST_EXAMPLE_ROWS]
-    estimand, rules = view.estimands[:1], view.rules[:3]
-    parts = [f"{name}.{part}" for name in estimand for part in ("truth", "estimate", "se", "low", "high")]
+    estimated = (row for row in view.each(view.estimands, "mean") if row.used and row.cell in cells)
+    first = {row.cell: row.quantity for row in reversed(list(estimated))}
+    estimands, rules = list(dict.fromkeys(first.values())), view.rules[:3]
+    if not first:
+        return
+    headings = {
+        "truth": "Truth",
+        "estimate": "Estimate",
+        "se": "SE",
+        "low": "Lower limit",
+        "high": "Upper limit",
+    }
     records: list[Columns] = []
     for cell in cells:
-        columns = ["replicate", "status", "sample_size", *parts, *rules]
+        name = first.get(cell, estimands[0])
+        columns = ["replicate", "status", "sample_size", *(f"{name}.{part}" for part in headings), *rules]
         for row in view.stored(cell, columns, min(EXAMPLES, MOST_EXAMPLE_ROWS // len(cells))).to_dict(
             "records"
         ):
-            record = view.where(*cell) | {"Replicate": whole(row["replicate"])}
+            record = view.where(*cell) | {"Estimand": name * (len(estimands) > 1)}
+            record["Replicate"] = whole(row["replicate"])
             record["Participants"] = whole(row["sample_size"] if view.study.looks else math.nan)
-            headings = ("Truth", "Estimate", "SE", "Lower limit", "Upper limit")
-            precision = row[parts[2]] / 10 if parts else math.nan
-            record |= {
-                heading: known(row[part], precision) for heading, part in zip(headings, parts, strict=False)
-            }
+            for part, heading in headings.items():
+                record[heading] = known(row[f"{name}.{part}"], row[f"{name}.se"] / 10)
             record |= {f"“{rule}”": {True: "yes", False: "no"}.get(row[rule], "") for rule in rules}
             records.append(record | {"Fit": row["status"].replace("_", " ") * (row["status"] != "ok")})
-    if any(view.find(name, "mean") for name in estimand):
-        which = " of the first and last scenarios" * (len(labels) > 1)
-        note = (
-            "Each row is one trial, not an average. SE is the analysis's own posterior SD or standard error."
-        )
-        subject = estimand[0] if "[" in estimand[0] else view.naming(estimand)
-        caption = [f"The first replicates{which}, with their estimates of ", subject, "."]
-        yield from table("examples", caption, records, note)
+    which = " of the first and last scenarios" * (len(labels) > 1)
+    subject = estimands[0] if len(estimands) == 1 and "[" in estimands[0] else view.naming(estimands)
+    note = "Each row is one trial, not an average. SE is the analysis's own posterior SD or standard error."
+    caption = [f"The first replicates{which}, with their estimates of ", subject, "."]
+    yield from table("examples", caption, records, note)
 
 
 def _with_error(record: Record, value: str, error: str) -> Value:

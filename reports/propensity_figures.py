@@ -55,7 +55,7 @@ def threshold_plots(found: Candidates) -> list[Chart]:
     return [
         Chart(
             f"threshold-{number}-figure",
-            f"How often the {diagnostic(quantity)} is {direction} each threshold{found.among(scenarios)}. "
+            f"How often {diagnostic(quantity, True)} is {direction} each threshold{found.among(scenarios)}. "
             "Solid lines are detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of "
             "5% and the study's thresholds.",
             partial(_draw_thresholds, found, rows, stated.get((quantity, direction), [])),
@@ -118,7 +118,7 @@ def _draw_love(found: Candidates, scenarios: Sequence[str], terms: Sequence[str]
 def _draw_thresholds(found: Candidates, rows: Sequence[Any], stated: Sequence[float]) -> Figure:
     by_scenario = grouped(rows, lambda row: row.scenario)
     figure, every = _frame(
-        found, list(by_scenario), f"Threshold for the {diagnostic(rows[0].quantity)}", "Rate"
+        found, list(by_scenario), f"Threshold for {diagnostic(rows[0].quantity, True)}", "Rate"
     )
     for axes, inside in zip(every, by_scenario.values(), strict=True):
         for name, line in grouped(inside, lambda row: row.analysis).items():

@@ -64,16 +64,18 @@ def figure_name(view: View, quantity: str, its: str) -> str:
         )
     if quantity in view.estimands:
         return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
-    named = "sample size" if quantity == "sample_size" else diagnostic(quantity)
-    named = f"“{quantity}”" if named == quantity else f"the {named}"
+    named = "the sample size" if quantity == "sample_size" else diagnostic(quantity, True)
     return f"{its if its in ('mean', 'median') else measure(its)} of {named}"
 
 
-def diagnostic(name: str) -> str:
+def diagnostic(quantity: str, in_sentence: bool = False) -> str:
     """A propensity diagnostic, such as "SMD of l1 at a2" for `smd[l1]@a2`. The study's own keep theirs."""
-    name, _, treatment = name.partition("@")
+    name, _, treatment = quantity.partition("@")
     kind, _, term = name.removesuffix("]").partition("[")
-    return _DIAGNOSTICS.get(kind, kind) + f" of {term}" * bool(term) + f" at {treatment}" * bool(treatment)
+    if kind not in _DIAGNOSTICS:
+        return f"“{quantity}”" if in_sentence else quantity
+    words = "the " * in_sentence + _DIAGNOSTICS[kind]
+    return words + f" of {term}" * bool(term) + f" at {treatment}" * bool(treatment)
 
 
 def subset(name: str) -> str:

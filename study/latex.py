@@ -52,7 +52,8 @@ def line(name: str, node: Node) -> str:
     shown = latex(observed) if observed else symbol(name)
     if size:
         last = Number(size.value - 1) if isinstance(size, Number) else Call("-", (size, Number(1)))
-        shown = rf"{_subscript(shown, '0')}, \ldots, {_subscript(shown, latex(last))}"
+        between = "" if last == Number(1) else r"\ldots, "
+        shown = f"{_subscript(shown, '0')}, {between}{_subscript(shown, latex(last))}"
     return rf"{shown} \sim {_distribution(node)}"
 
 
@@ -169,7 +170,7 @@ def _distribution(call: Call) -> str:
 
 def _parameter(name: str, value: Node) -> str:
     """Conventions differ on a spread, a shape, a rate and a scale, so these are named."""
-    named = name in ("sd", "scale", "rate", "shape", "df")
+    named = name in ("sd", "scale", "rate", "shape", "df") and value != Name(name)
     return rf"\text{{{name.replace('sd', 'SD')}}}\; {latex(value)}" if named else latex(value)
 
 

@@ -47,7 +47,7 @@
     if it.note != () { block(above: 5pt, width: 100%, align(left, text(8pt, soft, rich(it.note)))) }
   }
   let shown = context {
-    let long = it.cells.len() > 30 * it.widths.len() or measure(body, width: it.widths.sum() * 1pt).height > 400pt
+    let long = it.cells.len() > 30 * it.widths.len() or measure(body, width: it.widths.sum() * 1pt).height > 260pt
     show figure: set block(breakable: long)
     [#figure(body, kind: table, caption: rich(it.caption))#label(it.key)]
   }
@@ -92,13 +92,9 @@
 #block(below: 0.9em, par(justify: false, text(20pt, weight: "bold", hyphenate: false, data.title)))
 #text(soft, data.subtitle)
 #for (position, part) in data.parts.enumerate() {
-  heading(part.title)
-  let pending = none  // a heading goes onto the page of what follows it
-  for it in part.blocks {
-    pending += shown(it)
-    if it.kind == "Heading" { continue }
-    if it.at("landscape", default: false) { page(flipped: true, pending) } else { pending }
-    pending = none
+  for (number, (wide, blocks)) in part.runs.enumerate() {
+    let body = { if number == 0 { heading(part.title) }; blocks.map(shown).join() }
+    if wide { page(flipped: true, body) } else { body }
   }
   if position == 0 {
     block(breakable: false, above: 2em, outline(title: [Contents], depth: 1))

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import zipfile
+from io import BytesIO
 from xml.etree import ElementTree
 
 import docx
@@ -14,7 +15,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from calibrant.reports.appendix import build
-from calibrant.reports.document import Chart, Table
+from calibrant.reports.as_docx import as_docx
+from calibrant.reports.as_pdf import as_pdf
+from calibrant.reports.document import Bullets, Chart, Document, Paragraph, Part, Table
 from calibrant.reports.render import write_appendix
 from calibrant.study.errors import InputError
 
@@ -71,6 +74,19 @@ def test_word_has_real_tables_and_native_equations(results):
     assert links == opened.element.xpath("//w:bookmarkStart/@w:name")
     assert len(links) == len(document.parts)
     assert b"<m:f>" in zipfile.ZipFile(path).read("word/document.xml")
+
+
+def test_wide_tables_share_a_landscape_section_with_their_heading():
+    wide = [Table(key, "Wide.", ["abcdefghij"] * 14, [["abcdefghij"] * 14]) for key in "ab"]
+    parts = [
+        Part("First", [Paragraph("Text.")]),
+        Part("Second", [Paragraph("Lead."), *wide, Bullets(["End."])]),
+    ]
+    document = Document("Title", "", parts)
+    sections = docx.Document(BytesIO(as_docx(document))).sections
+    assert [each.page_width > each.page_height for each in sections] == [False, True, False]
+    assert next(sections[1].iter_inner_content()).text == "2. Second"
+    assert len(re.findall(rb"/Type\s*/Page\b", as_pdf(document))) == 3
 
 
 def test_parts_hold_full_numbers_and_replace_only_their_own_files(results):

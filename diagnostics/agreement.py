@@ -9,6 +9,7 @@ from calibrant.diagnostics.cells import Cell, Cells, Key
 from calibrant.diagnostics.montecarlo import Figure, at_most
 from calibrant.diagnostics.performance import Quantity
 from calibrant.diagnostics.results import Results
+from calibrant.diagnostics.untaken import NOT_TAKEN
 
 FALSE_ALARM = 1e-5  # the chance that a correct run has any disagreement
 ACCURACY = 2e-6  # of an exact value, relative to its size where that exceeds 1
@@ -24,7 +25,8 @@ def exact_disagreements(results: Results) -> pd.DataFrame:
     """The rows of the summary whose simulated value is too far from `exact` for chance to explain."""
     compared = results.summary.dropna(subset=["exact", "value"])
     inside = compared["exact"].between(compared["low"] - ACCURACY, compared["high"] + ACCURACY)
-    suspects = compared[~inside & compared["mcse"].notna() & (compared["note"] == "")]  # only these need rows
+    sound = (compared["note"] == "") | compared["note"].str.startswith(NOT_TAKEN)
+    suspects = compared[~inside & compared["mcse"].notna() & sound]  # only these need rows
     cells, found = Cells(results), []
     sizes = {each.label: each.n or each.values.get("n") for each in results.manifest.scenarios}
     for label, rows in suspects.groupby("scenario", sort=False):

@@ -82,7 +82,7 @@ def _growth(figure: Figure, limit: float) -> float:
 
 
 def verdicts(
-    study: Study, scenario: ScenarioEntry, cell: Cell, keys: Mapping[Key, Key]
+    study: Study, scenario: ScenarioEntry, cell: Cell, keys: Mapping[Key, Key], notes: Mapping[str, str]
 ) -> Iterator[tuple[Any, ...]]:
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
     for number, each in enumerate(study.require, 1):
@@ -90,6 +90,7 @@ def verdicts(
         if key in keys and each.analysis in (None, cell.entry.analysis) and applies(each, scenario.values):
             figure, exact = cell.figure(key, extremes=True), cell.exact.get(key, math.nan)
             verdict = judge(figure, each.at_least, each.at_most, exact, cell.count)
+            verdict = verdict._replace(note="; ".join(filter(None, (verdict.note, notes.get(key.quantity)))))
             place = (number, scenario.label, cell.entry.analysis, *key, each.at_least, each.at_most)
             yield (*place, *figure[:4], exact, figure.used, cell.count, *verdict)
 

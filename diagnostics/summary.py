@@ -21,6 +21,7 @@ from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.requirements import unmatched, verdicts
 from calibrant.diagnostics.results import COLUMNS, Results, scenario_types, write_csv
 from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
+from calibrant.diagnostics.untaken import untaken
 from calibrant.study.scenarios import spell
 
 
@@ -38,8 +39,9 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
         opened = cells.of(scenario.label)
         for cell in opened:
             kept[scenario.label, cell.entry.analysis] = summarised = _summarise(cell)
-            rows["summary"] += _summary_rows(place, summarised)
-            rows["requirements"] += verdicts(study, scenario, cell, summarised.keys)
+            notes = untaken(study, cell)
+            rows["summary"] += _summary_rows(place, summarised, notes)
+            rows["requirements"] += verdicts(study, scenario, cell, summarised.keys, notes)
             logs.append(log := troubled_fits(cell))
             rows["failures"] += audit(cell, log, flags)
             cell.release()
@@ -68,12 +70,14 @@ def _summarise(cell: Cell) -> Summarised:
     return Summarised(cell.entry, cell.count, keys, figures, cell.exact)
 
 
-def _summary_rows(place: Row, cell: Summarised) -> list[Row]:
+def _summary_rows(place: Row, cell: Summarised, notes: Mapping[str, str]) -> list[Row]:
     start = (*place, cell.entry.analysis, cell.entry.estimator)
-    return [
-        (*start, *key, *figure[:4], cell.exact.get(key, math.nan), figure.used, cell.attempted, figure.note)
-        for key, figure in cell.figures.items()
-    ]
+    rows = []
+    for key, figure in cell.figures.items():
+        note = "; ".join(filter(None, (figure.note, notes.get(key.quantity))))
+        exact = cell.exact.get(key, math.nan)
+        rows.append((*start, *key, *figure[:4], exact, figure.used, cell.attempted, note))
+    return rows
 
 
 def _levels(values: Mapping[str, Any], types: Mapping[str, str]) -> list[str]:

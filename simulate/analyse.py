@@ -11,7 +11,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, put, select, spread
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.exact.layout import lean
+from calibrant.simulate.exact.layout import brought_forward, lean
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.reuse import still_valid
@@ -99,7 +99,8 @@ def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
 
 def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:
     """The participants at each look and at the end, with the rules whose terms a fit there must supply."""
-    listed = [*((look.at, look.rules) for look in planned.looks), (n, tuple(planned.decisions.values()))]
+    listed = [(look.at, [*look.rules, *brought_forward(planned, look)]) for look in planned.looks]
+    listed.append((n, [*planned.decisions.values()]))
     return [(at, [*rules, *planned.subsets.values()]) for at, rules in listed]
 
 

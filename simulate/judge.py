@@ -63,7 +63,7 @@ def comparisons(planned: Planned, rules: Iterable[Rule], fits: Columns, constant
     for rule in rules:
         values |= term_values(rule, fits)
         found += [evaluate(call, values)[:, 0] for call in calls(rule.logic, *COMPARISONS)]
-        values[rule.name] = _outcome(rule, values, fits)
+        values[rule.name] = _or_stopped(planned, rule, _outcome(rule, values, fits), values)
     return as_flag(np.hstack([np.broadcast_to(each, (count, each.shape[1])) for each in found]))
 
 
@@ -77,18 +77,26 @@ def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
 
 
 def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, constants: Values) -> Array:
-    """Whether the engine's own error could have changed a decision or a stopping rule among `rules`."""
+    """Whether the engine's own error could have changed a decision or a stopping rule among `rules`.
+
+    A decision that comes after a look's rules counts only where one of those brings the end forward.
+    """
     values = _unstopped(planned, constants)
     doubtful = np.zeros(len(columns["failed"]), bool)
+    concluded: Array | None = None
     for rule in (rule for rule in rules if rule is not planned.subsets.get(rule.name)):
         values |= term_values(rule, columns)
         outcome = _outcome(rule, values, columns)
+        is_decision = rule is planned.decisions.get(rule.name)
+        counts = concluded if is_decision and concluded is not None else True
         for key, term in rule.terms.items():
             error = _error(term, columns)
             for sign in (-1, 1) if error.any() else ():
                 moved = _outcome(rule, values | {key: values[key] + sign * MARGIN * error}, columns)
-                doubtful |= (np.abs(moved - outcome) > 0).any(axis=(1, 2))
-        values[rule.name] = outcome
+                doubtful |= counts & (np.abs(moved - outcome) > 0).any(axis=(1, 2))
+        if not is_decision and rule.name in planned.decisions:
+            concluded = (outcome[:, 0, 0] != 0) | (False if concluded is None else concluded)
+        values[rule.name] = _or_stopped(planned, rule, outcome, values)
     return doubtful
 
 
@@ -120,20 +128,22 @@ def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> C
 def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapping[str, Array]) -> Columns:
     """The flags of the decisions and subsets, from the terms of each trial's last fit.
 
-    `stops` says for each stopping rule whether it stopped the trial. A decision is not taken in a trial
-    that stopped, unless it follows from the stopping rules and the trial's parameters alone.
+    `stops` says for each stopping rule whether it stopped the trial. One that shares a decision's name
+    brings the end forward: that decision holds, and the others are taken there. Any other abandons the
+    trial, and no decision is taken unless it follows from the stopping rules and the parameters alone.
     """
     count = len(columns["failed"])
     values = {**constants, **{name: stopped[:, None, None] for name, stopped in stops.items()}}
-    stopped = sum(stops.values(), np.zeros(count))[:, None, None]
+    others = (stopped * (name not in planned.decisions) for name, stopped in stops.items())
+    abandoned = sum(others, np.zeros(count))[:, None, None]  # NaN where the course is unknown
     for rule in planned.decisions.values():
         terms = term_values(rule, columns)
         for key in (key for key, term in rule.terms.items() if stops and not isinstance(term.node, Name)):
-            terms[key] = np.where(stopped == 0, terms[key], np.nan)
+            terms[key] = np.where(abandoned == 0, terms[key], np.nan)
         outcome = _outcome(rule, values | terms, columns)
         if rule.name in stops:
-            outcome = np.where(stopped == 0, outcome, values[rule.name])
-        values[rule.name] = np.where(np.isnan(outcome) & (stopped == 1), 0, outcome) if stops else outcome
+            outcome = np.where(abandoned + values[rule.name] == 0, outcome, values[rule.name])
+        values[rule.name] = np.where(np.isnan(outcome) & (abandoned == 1), 0, outcome) if stops else outcome
     flags: Columns = {name: as_flag(values[name][:, 0, 0]) for name in stops}
     for rule in planned.decisions.values():
         flags |= spread(rule.axes.labels(rule.name), as_flag(values[rule.name][:, 0]))
@@ -150,6 +160,12 @@ def error_column(name: str) -> str:
 
 def _unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
     return {**constants, **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules}}
+
+
+def _or_stopped(planned: Planned, rule: Rule, outcome: Array, values: Values) -> Array:
+    """A decision also holds where the stopping rule of its name did."""
+    shares = rule is planned.decisions.get(rule.name) and rule.name in values
+    return np.where(values[rule.name] == 1, 1.0, outcome) if shares else outcome
 
 
 def _outcome(rule: Rule, values: Values, columns: Columns) -> Array:

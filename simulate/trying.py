@@ -221,7 +221,7 @@ def fit_throughout(plan: Plan, analyses: Sequence[str], start: int, stop: int) -
         observed, kept = as_observed(plan, block), dict[tuple[str, int], Columns]()
         for cell in (plan.cells[name] for name in analyses):
             by_size: dict[int, list[Rule]] = {}
-            for at, rules in stages(cell.planned, block.n):
+            for at, rules in reversed(stages(cell.planned, block.n)):  # the end, before any look at n
                 by_size.setdefault(at, []).extend(rules)
             kept |= {(cell.name, at): fit_once(plan, cell, observed.head(at), x) for at, x in by_size.items()}
             known = parameter_terms(cell.planned, block)

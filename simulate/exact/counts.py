@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.exact import lattice
-from calibrant.simulate.exact.endings import Figures, decidable, fixed_truths, of_estimand, of_rules
+from calibrant.simulate.exact.endings import Figures, at_looks, decidable, fixed_truths, of_estimand, of_rules
 from calibrant.simulate.exact.layout import Layout, layout_of, lean, shared, signature
 from calibrant.simulate.judge import error_column, stopping
 from calibrant.simulate.plan import Cell, Plan
@@ -36,7 +36,7 @@ class _Endings(NamedTuple):
 def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
     planned, n, decided = cell.planned, plan.trial.n, decidable(plan, cell)
-    stages: list[Stage] = [*((look.at, look.rules) for look in planned.looks), (n, decided)]
+    stages: list[Stage] = [*at_looks(planned, decided).items(), (n, decided)]
     layout = layout_for(plan, cell, [rule for _, rules in stages for rule in rules], line)
     if not layout or any(at % layout.period for at, _ in stages) or not _is_possible(layout, line):
         return {}

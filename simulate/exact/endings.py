@@ -1,15 +1,23 @@
 """The measures of a design, from every way in which a trial can end and the probability of each."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from calibrant.simulate.columns import Columns, from_flag
 from calibrant.simulate.data.truth import integrate, varies
-from calibrant.simulate.exact.layout import leading_to, period_of, reads_totals, sole_likelihood, term_reads
+from calibrant.simulate.exact.layout import (
+    brought_forward,
+    leading_to,
+    period_of,
+    reads_totals,
+    sole_likelihood,
+    term_reads,
+)
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.analysis import Planned
 from calibrant.study.evaluate import evaluate
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
@@ -36,6 +44,14 @@ def decidable(plan: Plan, cell: Cell) -> list[Rule]:
         return totals and period_of(plan, read - constants.keys()) is not None
 
     return [rule for rule in planned.decisions.values() if all(map(is_plain, leading_to(planned, rule)))]
+
+
+def at_looks(planned: Planned, decided: Sequence[Rule]) -> dict[int, list[Rule]]:
+    """Each look's rules, then those of the `decided` that a stop there may take."""
+    return {
+        look.at: [*look.rules, *(rule for rule in brought_forward(planned, look) if rule in decided)]
+        for look in planned.looks
+    }
 
 
 def fixed_truths(plan: Plan, cell: Cell) -> dict[str, float]:

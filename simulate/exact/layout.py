@@ -23,7 +23,7 @@ from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, names, text
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.program import Likelihood
-from calibrant.study.rules import SUMMARIES, Rule, Term
+from calibrant.study.rules import SUMMARIES, Interim, Rule, Term
 
 MOST_GROUPS = 64
 MOST_PARTICIPANTS = 200_000
@@ -187,6 +187,15 @@ def leading_to(planned: Planned, decision: Rule) -> list[Rule]:
     for rule in reversed(earlier[: earlier.index(decision) + 1]):
         needed |= names(rule.logic) if rule.name in needed else set()
     return [rule for rule in earlier[: earlier.index(decision) + 1] if rule.name in needed]
+
+
+def brought_forward(planned: Planned, look: Interim) -> list[Rule]:
+    """The decisions that a stop at this look may take on its fit, after the earlier ones that they read."""
+    concluding = planned.decisions.keys() & {rule.name for rule in look.rules}
+    others = [rule for rule in planned.decisions.values() if concluding - {rule.name}]
+    reading = [x for x in others if not all(isinstance(term.node, Name) for term in x.terms.values())]
+    needed = {earlier.name for rule in reading for earlier in leading_to(planned, rule)}
+    return [rule for rule in others if rule.name in needed]
 
 
 def with_predicted(planned: Planned, rules: Iterable[Rule]) -> list[Rule]:

@@ -13,6 +13,7 @@ from calibrant.simulate.columns import Columns, select, spread
 from calibrant.simulate.exact.endings import (
     QUANTILES,
     Figures,
+    at_looks,
     completed,
     decidable,
     fixed_truths,
@@ -48,7 +49,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
     planned, decided = cell.planned, decidable(plan, cell)
-    rules: dict[int, list[Rule]] = {look.at: [*look.rules] for look in planned.looks}
+    rules = at_looks(planned, decided)
     rules.setdefault(plan.trial.n, []).extend(decided)
     if line.function != "normal" or (trial := _Trial.of(plan, cell, line, rules)) is None:
         return {}

@@ -4,6 +4,7 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, put, select
+from calibrant.simulate.exact.layout import brought_forward
 from calibrant.simulate.judge import borderline, data_terms
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.sandbox import OVERRAN
@@ -23,7 +24,8 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
     valid = sizes > 0
     for position in np.flatnonzero(fits["failed"] == 1):  # the time limit may be what has changed
         valid[position] &= not fits["reason"][position].startswith(OVERRAN)
-    rules_by_size: dict[int, list[Rule]] = {look.at: [*look.rules] for look in planned.looks}
+    at_looks = {look.at: [*look.rules, *brought_forward(planned, look)] for look in planned.looks}
+    rules_by_size: dict[int, list[Rule]] = {at: [*rules] for at, rules in at_looks.items()}
     rules_by_size.setdefault(block.n, []).extend(planned.decisions.values())
     for size, rules in rules_by_size.items():
         if not len(here := np.flatnonzero(sizes == size)):
@@ -38,6 +40,8 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
 
     if "fit.borderline" in fits:  # how many draws a fit took may have depended on the old thresholds
         doubtful = borderline(planned, planned.decisions.values(), fits, plan.trial.scope.constants)
+        for at, rules in at_looks.items():
+            doubtful |= (sizes == at) & borderline(planned, rules, fits, plan.trial.scope.constants)
         if planned.looks:
             valid &= ~doubtful & (fits["fit.borderline"] != 1)
         else:

@@ -1,0 +1,29 @@
+"""The note on a decision's rate where stopped trials never took that decision."""
+
+from calibrant.diagnostics.cells import Cell
+from calibrant.study.expression import calls, names
+from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.study.rules import OF_THE_FIT
+from calibrant.study.schema import Study
+
+NOT_TAKEN = "not taken in trials stopped by "
+
+
+def untaken(study: Study, cell: Cell) -> dict[str, str]:
+    """The notes by quantity. They say what a figure means, and cast no doubt on it."""
+    own = study.analyses.get(cell.entry.analysis)
+    decisions = study.decisions | (own.decisions if own else {})
+    stops = dict.fromkeys(name for look in study.looks for name in look.rules)
+    reading: set[str] = set()
+    for name, node in decisions.items():
+        if name not in stops and (calls(node, *OF_THE_FIT, *OVER_PARTICIPANTS) or names(node) & reading):
+            reading.add(name)
+    n = max((int(x.partition("@")[2]) for x in cell.types if x.startswith("stopped@")), default=0)
+    concluding = [name for name in decisions if f"{name}@{n}" in cell.types]  # an analysis may skip one
+    abandoning = [
+        f"`{name}`"
+        for name in (stops if reading else ())
+        if name not in concluding and (cell.column(name) == 1).any()
+    ]
+    note = f"{NOT_TAKEN}{' or '.join(abandoning)}, which count as no"
+    return {label: note for label in cell.quantities if abandoning and label.partition("[")[0] in reading}

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from calibrant.diagnostics.agreement import exact_disagreements
+from calibrant.simulate.data.generate import first_replicates
+
+DECISIONS = {"success": "sum(y) > 14", "sure": "P(effect > 0.2) > 0.99", "both": "success and sure"}
+LOOKS = [{"at": 20, "success": "sum(y) >= 8", "futility": "sum(y) <= 3"}]
+
+
+def is_sure(total, size):
+    return stats.beta.sf(0.2, 1 + total, 1 + size - total) > 0.99
+
+
+def test_a_stop_with_a_decisions_name_takes_the_others_and_any_other_stop_takes_none(design):
+    made = design("one arm", looks=LOOKS, decisions=DECISIONS | {"few": "sum(y) < 10"})
+    rows, totals = made.rows(500), first_replicates(made.plan, 500).values["y"][..., 0].cumsum(1)
+    early, last = totals[:, 19], totals[:, 39]
+    sure = np.select([early >= 8, early <= 3], [is_sure(early, 20), False], is_sure(last, 40))
+    assert (rows["sure"] == sure).all()
+    assert (rows["both"] == sure & ((early >= 8) | (last > 14))).all()
+    assert (rows["few"] == (early > 3) & (np.where(early >= 8, early, last) < 10)).all()
+
+    first, second = np.ix_(np.arange(21), np.arange(21))
+    holds = np.where(first >= 8, is_sure(first, 20), (first > 3) & is_sure(first + second, 40))
+    chances = stats.binom.pmf(first, 20, 0.3) * stats.binom.pmf(second, 20, 0.3)
+    assert made.exact()["sure", "rate"] == pytest.approx((chances * holds).sum())
+
+
+def test_two_decisions_that_each_have_a_stop(design):
+    looks = [{"at": 20, "success": "sum(y) >= 8", "sure": "sum(y) >= 19"}]
+    made = design("one arm", looks=looks, decisions=DECISIONS)
+    rows, early = made.rows(300), first_replicates(made.plan, 300).values["y"][:, :20, 0].sum(1)
+    assert (rows["sure"] == is_sure(early, 20))[early >= 8].all()
+
+
+def test_the_integrated_rate_counts_early_claims(design, assert_rate):
+    decisions = {"success": "P(effect > 0) > 0.9", "claim": "P(effect > 0) > 0.99"}
+    made = design("normal", tau=0, looks=[{"at": 20, "success": "P(effect > 0) > 0.9"}], decisions=decisions)
+    stop, claim = stats.norm.ppf([0.9, 0.99])
+    joint = stats.multivariate_normal(cov=[[1, 0.5**0.5], [0.5**0.5, 1]])
+    expected = 0.01 + 0.9 - joint.cdf([stop, claim])
+    assert made.exact()["claim", "rate"] == pytest.approx(expected, abs=3e-5)
+    assert_rate(made.rows(10_000)["claim"], expected)
+
+
+def test_a_decision_added_to_a_stored_run_is_taken_in_its_stopped_trials(design, tmp_path):
+    before = {"success": DECISIONS["success"]}
+    design("one arm", looks=LOOKS, decisions=before).run(tmp_path / "kept", 200)
+    for added in ({"few": "sum(y) < 10"}, DECISIONS):
+        made = design("one arm", looks=LOOKS, decisions=before | added)
+        fresh = made.run(tmp_path / str(len(added)), 200)
+        assert made.run(tmp_path / "kept", 200).summary.equals(fresh.summary)
+
+
+def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged(design, tmp_path):
+    require = [{"quantity": "sure", "measure": "rate", "at_most": 0.9}]
+    results = design("one arm", looks=LOOKS, decisions=DECISIONS, require=require).run(tmp_path, 200)
+    note = "not taken in trials stopped by `futility`, which count as no"
+    summary = results.summary
+    assert set(summary.quantity[summary.note == note]) == {"sure", "both"}
+    assert results.requirements[["verdict", "note"]].to_numpy().tolist() == [["holds", note]]
+    assert exact_disagreements(results).empty
+    summary.loc[(summary.quantity == "sure") & (summary.subset == "all"), "exact"] = 0.9
+    assert list(exact_disagreements(results).quantity) == ["sure"]

@@ -1,6 +1,7 @@
 """The appendix as a document: its parts, in order."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from calibrant.diagnostics.results import Results
 from calibrant.reports.document import Block, Document, Part
@@ -31,6 +32,7 @@ PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [
 ]
 
 
+@lru_cache(maxsize=1)  # the appendix and the closing tables share one
 def build(results: Results) -> Document:
     """The document. Its figures are drawn only when a format asks for them."""
     view = View(results)

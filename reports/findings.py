@@ -53,8 +53,9 @@ def _bias(view: View) -> Iterator[Rich]:
         if real and spread > 0:
             ratio = abs(best_known(top)) / spread
             words += f", or {plain(ratio, 2) if ratio >= 0.01 else 'less than 0.01'} times the empirical SE"
-        if len(rows) > 1 and all(abs(row.exact) < 1e-12 for row in rows):
-            words = f"The exact bias is 0 in {view.out_of(len(rows), rows)}"
+        if len(rows) > 1 and all(_is_negligible(view, row) for row in rows):
+            size = "0" if abs(largest.exact) < 1e-12 else "under 0.001 times the empirical SE"
+            words = f"The exact bias is {size} in {view.out_of(len(rows), rows)}"
         judged = [row for row in rows if math.isfinite(row.mcse)]
         if not judged:
             words += ". There are too few replicates to judge it."
@@ -69,6 +70,10 @@ def _bias(view: View) -> Iterator[Rich]:
             words += f" A bias of up to {plain(max(ends), 2)} in size cannot be ruled out."
         heavy = any(map(is_unreliable, view.each(list({row.quantity for row in rows}), "bias")))
         yield [lead, words, " Unreliable means are left aside." * heavy, _see("bias")]
+
+
+def _is_negligible(view: View, row: Row) -> bool:
+    return abs(row.exact) < 0.001 * best_known(view.get(row.cell, row.quantity, "empirical_se"))
 
 
 def _reliable_biases(view: View) -> list[Row]:
@@ -141,9 +146,9 @@ def _rates(view: View) -> Iterator[Rich]:
             if len(kinds[kind]) == 1:
                 sentences.append(f"{subject} is {most}.")
             elif plain(best_known(low)) == plain(best_known(high)):
-                its, row = kinds[kind], min(kinds[kind], key=lambda row: (math.isfinite(row.exact), row.used))
+                row = min(kinds[kind], key=lambda row: (math.isfinite(row.exact), row.used))
                 value = f"{plain(row.exact)} (exact)" if math.isfinite(row.exact) else stated(row, True)
-                sentences.append(f"{subject} is {value} in {view.out_of(len(its), its)}.")
+                sentences.append(f"{subject} is {value} throughout.")
             elif kind == TYPE_I_ERROR:
                 sentences.append(f"Its highest {kind} is {most}.")
             else:
@@ -171,8 +176,9 @@ def _failures(view: View) -> Iterator[Rich]:
         words += f"{worst.attempted:,}{view.place(*worst.cell)}."
     causes = grouped((row for row in view.audit["cause"] if row.status != "ok"), lambda row: row.quantity)
     cause = max(causes, key=lambda name: sum(row.fits for row in causes[name]))
-    reasons = [x for x in view.results.convergence["reason"].dropna().unique() if x.startswith(cause)]
-    cause = shorten(reasons[0], 200, placeholder="…") if len(reasons) == 1 else cause
+    logged = view.results.convergence["reason"].dropna().unique()
+    reasons = {x.partition("\n")[0] for x in logged if x.startswith(cause)}  # a traceback may follow
+    cause = shorten(reasons.pop(), 200, placeholder="…") if len(reasons) == 1 else cause
     words += f" The {'commonest ' * (len(causes) > 1)}cause is “{prose(cause)}”."
     if related := [row for row in view.audit["dependence"] if depends(view, row)]:
         row = max(related, key=lambda row: abs(row.value) / (row.mcse or 1))

@@ -59,7 +59,7 @@ def truth(row: Row) -> Value:
     """An error of integration that is too small to reach the digits shown is left to the CSV file."""
     if not row.mcse > 1e-9 * abs(row.value):
         return known(row.value)
-    return shown(row) if row.mcse > 1e-5 * abs(row.value) else Value(plain(row.value), row.value, row.mcse)
+    return shown(row) if row.mcse > 1e-4 * abs(row.value) else Value(plain(row.value), row.value, row.mcse)
 
 
 def _bias_table(view: View) -> Iterator[Block]:
@@ -106,7 +106,8 @@ def _bias_table(view: View) -> Iterator[Block]:
         note += " Engine error is the mean of the fast engine's estimate minus that of NUTS on the same "
         note += "data sets."
     size = sizes.pop() if len(sizes) == 1 else None
-    caption = ["Bias of ", view.naming(view.estimands), f", with {size:,} participants." if size else "."]
+    among = f", with {'up to ' * bool(view.study.looks)}{size:,} participants" if size else ""
+    caption = ["Bias of ", view.naming(view.estimands), among, "."]
     yield from table("bias", caption, records, note)
 
 

@@ -94,7 +94,8 @@
 #for (position, part) in data.parts.enumerate() {
   for (number, (wide, blocks)) in part.runs.enumerate() {
     let body = { if number == 0 { heading(part.title) }; blocks.map(shown).join() }
-    if wide { page(flipped: true, body) } else { body }
+    let closing = position == data.parts.len() - 1 and blocks.len() <= 2  // no last page of two lines
+    if wide { page(flipped: true, body) } else if closing { block(breakable: false, above: 2em, body) } else { body }
   }
   if position == 0 {
     block(breakable: false, above: 2em, outline(title: [Contents], depth: 1))

@@ -24,7 +24,7 @@ def frame(results, key):
     return as_frame(next(table for table in document.every(Table) if table.key == key), document.labels)
 
 
-def fail(columns, failed, reason="no events: none in the control arm"):
+def fail(columns, failed, reason="no events: none in the control arm\n  File 'own.py'"):
     columns["status"], columns["reason"] = np.where(failed, "failed", "ok"), np.where(failed, reason, "")
     for name in ("effect.estimate", "effect.low", "effect.high", "success"):
         columns[name] = np.ma.array(columns[name], mask=failed)

@@ -3,10 +3,13 @@
 Errors are in posterior SDs. The long runs have 40,000 draws, and their own error is part of each figure.
 """
 
+import contextlib
+import sys
 import tempfile
 
 import numpy as np
 from engines import first_analysis
+from timing import example
 
 import calibrant
 
@@ -20,7 +23,7 @@ def measure(name: str) -> str:
     analysis = {key: value for key, value in analysis.items() if key not in ("engine", "decisions")}
     long = {"sampler": {"draws": 10_000, "target_accept": 0.9}}
     study["analyses"] = {"auto": analysis, "nuts": analysis | {"engine": "nuts"}, "long": analysis | long}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(example(name).parent):
         results = calibrant.run(study, folder, replicates=REPLICATES, workers=1, report=False, progress=False)
         auto, nuts, long = (results.rows(results.manifest.scenarios[0].label, x) for x in study["analyses"])
     estimands = [column.removesuffix(".estimate") for column in long if column.endswith(".estimate")]
@@ -39,5 +42,5 @@ def measure(name: str) -> str:
 
 
 if __name__ == "__main__":
-    for name in EXAMPLES:
+    for name in sys.argv[1:] or EXAMPLES:
         print(measure(name), flush=True)

@@ -10,7 +10,6 @@ from calibrant.simulate import checks
 from calibrant.simulate.audit import audit
 from calibrant.simulate.density import check_densities
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.required import check_requirements
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
@@ -40,10 +39,12 @@ class Prepared:
 
 def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest | None = None) -> Prepared:
     """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
-    check_requirements(study, plans)
     prepared = Prepared([])
     sample = spread_over(plans)
     densities = pool.start((check_densities, plans[0], (sample[:4],))) if _any_conjugate(plans[0]) else None
+    from calibrant.simulate.required import check_requirements  # it loads pandas, while that check loads PyMC
+
+    check_requirements(study, plans)
     if all(cell.engine not in ("importance", "nuts") for cell in plans[0].cells.values()):
         pool.prefer_local(LOCAL_SECONDS)
 

@@ -255,7 +255,7 @@ def test_a_cohort_is_placed_among_the_samples_of_its_own_fit(tmp_path):
     assert near(row(results, "planned", "n_treated", "mean"), real["n_treated"])
     limits = results.table("coefficients").set_index("quantity")["value"]
     assert limits["site[south]"] == pytest.approx(real["coefficient[site[south]]"])
-    assert "Its largest SMD" in (tmp_path / "appendix.html").read_text("utf-8")
+    assert "Its own largest SMD" in (tmp_path / "appendix.html").read_text("utf-8")
 
 
 def test_a_resampled_cohort_has_the_size_that_is_asked_for(tmp_path):

@@ -1,5 +1,6 @@
 """The rest of a trial, simulated from its posterior and from what its analyst knows at a look."""
 
+from collections.abc import Set
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -28,6 +29,7 @@ FEWEST, MOST = 128, 16_384  # futures of one trial; they double while a threshol
 UNGUIDED = 2048  # where no threshold can be read from the rule
 DOUBT = 3.0  # standard errors
 VALUES_AT_ONCE = 2**20
+BLANKS = "#missing"  # stands for any missing(...)
 
 
 def check_predictive(plan: Plan, cell: Cell) -> None:
@@ -51,6 +53,8 @@ class Futures:
         self.plan, self.rules = plan, leading_to(planned, decision)
         self.cell = lean(cell, self.rules)
         self.outcomes = _outcomes(program.likelihoods)
+        self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
+        self.generated = self.events | self.outcomes.keys()
         read = {*program.inputs, *names(planned.spec.rows)}
         for term in (term for rule in self.rules for term in rule.terms.values()):
             read |= term_reads(planned, term)
@@ -59,14 +63,13 @@ class Futures:
         if hidden := read - {"row", *self.columns, *scope.constants, *planned.spec.known, *program.inputs}:
             cause = f"`predictive({decision.name})` would read `{min(hidden)}`, which is not known at a look"
             raise mistake(cause, "predict a decision that reads only the fit and the data")
-        if rows := planned.spec.rows:
-            seen = rewrite(
-                rows, lambda x: Number(0) if isinstance(x, Call) and x.function == "missing" else None
-            )
-            if both := names(seen) & self.outcomes.keys():
-                cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(both)}`"
-                raise mistake(cause, "select on a baseline column, or on missing(...)")
         self.order = self._order()
+        self.conditions = {each: self._sources(each) for each in _conjuncts(planned.spec.rows)}
+        self.copied: set[str] = set()  # the allocations that `rows:` reads together with chance
+        for condition, sources in self.conditions.items():
+            self._check_condition(condition, sources)
+            if not all(map(self._allocation, sources)):
+                self.copied |= sources
 
     def chance(self, trial: Block) -> tuple[Array, Array]:
         """The share of one trial's futures in which the decision holds, and its standard error."""
@@ -117,6 +120,29 @@ class Futures:
             cause = f"`predictive` cannot generate `{error.args[1][0]}`, since its likelihood depends on it"
             raise mistake(cause, "let the outcome's distribution read other columns only") from None
 
+    def _sources(self, node: Node) -> set[str]:
+        """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
+        seen = rewrite(
+            node, lambda x: Name(BLANKS) if isinstance(x, Call) and x.function == "missing" else None
+        )
+        found: set[str] = set()
+        for name in names(seen) - self.plan.trial.scope.constants.keys():
+            computed = name in self.order and name not in self.generated
+            found |= self._sources(self.plan.study.lines[name]) if computed else {name}
+        return found
+
+    def _check_condition(self, condition: Node, sources: set[str]) -> None:
+        """A condition of `rows:` must be decided by the design, or hold for any copy of an analysed row."""
+        if both := sources & self.generated:
+            cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(both)}`"
+            raise mistake(cause, "select on a baseline column, or on missing(...)")
+        start = f"`predictive` cannot follow `{text(condition)}` in `rows:`"
+        if calls(condition, *OVER_PARTICIPANTS):
+            raise mistake(f"{start}, which summarises the participants", "compare with a fixed number")
+        if "row" in sources and len(sources) > 1:
+            hint = "give what follows from `row` a condition of its own, joined to the rest by `and`"
+            raise mistake(f"{start}, which depends on both `row` and chance", hint)
+
     def _allocation(self, name: str) -> Call | None:
         line = self.plan.study.lines.get(name)
         return line if isinstance(line, Call) and line.function == "allocate" else None
@@ -132,8 +158,7 @@ class Futures:
         if rest:
             future, analysed = self._participants(trial, count, rest, seeds)
             drawn = {name: x[0][:, None] for name, x in posterior.sample(count).items()}  # type: ignore[attr-defined]
-            events = {x for likelihood in self.outcomes.values() for x in names(likelihood.event)}
-            for name in (name for name in self.order if name not in events):
+            for name in (name for name in self.order if name not in self.events):
                 if name in self.outcomes:
                     future |= _observe(self.outcomes[name], trial, future | drawn, seeds, count, rest)
                 else:
@@ -154,7 +179,7 @@ class Futures:
         rng, analysed = seeds.generator("participants"), np.flatnonzero(trial.mask[0, :, 0])
         donors = rng.choice(analysed, (count, rest))
         planned = {"row": np.arange(trial.n, trial.n + rest, dtype=float).reshape(1, rest, 1)}
-        for name in sorted(trial.columns):
+        for name in sorted(set(trial.columns) - self.copied):
             if (call := self._allocation(name)) and not np.isnan(so_far := trial.values[name][0, :, 0]).any():
                 planned[name] = arms = _next_arms(
                     one_block(self.plan, call), so_far, count, rest, seeds.child(name)
@@ -163,13 +188,25 @@ class Futures:
                     joins = arms[..., 0] == arm
                     donors[joins] = rng.choice(analysed[so_far[analysed] == arm], joins.sum())
         future = {name: x[0][donors] if name in trial.columns else x for name, x in trial.values.items()}
-        by_design = {*planned, *self.plan.trial.scope.constants}
-        for name in (
-            name for name in self.order if name in self.plan.study.lines and name not in self.outcomes
-        ):
-            by_design |= {name} if names(self.plan.study.lines[name]) <= by_design else set()
-        share = 1 if names(self.cell.planned.spec.rows) <= by_design else len(analysed) / trial.n
+        share = len(analysed) / self._eligible(trial, planned.keys())
         return future | planned, rng.random((count, rest, 1)) < share
+
+    def _eligible(self, trial: Block, planned: Set[str]) -> int:
+        """How many so far meet the conditions that the design decides. Every fit applies those itself."""
+        values = {**trial.values, "row": np.arange(trial.n, dtype=float).reshape(1, -1, 1)}
+        for name in (name for name in self.order if self._sources(Name(name)) <= planned):
+            values[name] = evaluate(self.plan.study.lines[name], values)
+        eligible = np.ones((1, trial.n, 1), bool)
+        for condition, sources in self.conditions.items():
+            if sources <= planned:
+                eligible &= np.nan_to_num(evaluate(condition, values)) != 0
+        return int(eligible.sum())
+
+
+def _conjuncts(rows: Node | None) -> list[Node]:
+    if isinstance(rows, Call) and rows.function == "and":
+        return [each for part in rows.args for each in _conjuncts(part)]
+    return [] if rows is None else [rows]
 
 
 def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:

@@ -164,6 +164,8 @@ def test_censoring_times_follow_kaplan_meier():
             "would read `u`",
         ),
         ({"spec": {"rows": "y > 0"}}, "select on the outcome"),
+        ({"spec": {"rows": "arm >= mean(arm)"}}, "summarises the participants"),
+        ({"generate": {"x": "normal(0, 1)"}, "spec": {"rows": "row < 9 or x > 0"}}, "both `row` and chance"),
     ],
 )
 def test_what_cannot_be_predicted_is_refused(design, keys, words):
@@ -182,3 +184,25 @@ def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
 def test_a_stop_may_predict_the_decision_of_its_own_name(design):
     plan = design("one arm", looks=[{"at": 20, "success": "predictive(success) > 0.99"}]).plan
     assert [rule.name for rule in plan.cells["main"].planned.looks[0].rules] == ["success"]
+
+
+@pytest.mark.parametrize("site", ["row % 2", "allocate(1, 1)", "bernoulli(0.5)"])
+@pytest.mark.parametrize("rows", ["site == 1 and not missing(y)", "not (site == 0 or missing(y))"])
+@pytest.mark.parametrize("shift", ["", " + 0*site"])
+def test_rows_thin_the_future_once(design, site, rows, shift):
+    keys = {
+        "generate": {"site": site, "drop": "bernoulli(0.2)", "y": "normal(tau, 1)"},
+        "model": {"effect": "normal(0, 1000)", "y": f"normal(effect{shift}, 1)"},
+        "spec": {"rows": rows},
+    }
+    looks = [{"at": 100, "halt": "abs(predictive(success)) >= 0"}]
+    made = design("one arm", n=200, missing={"y": "drop"}, looks=looks, **keys)
+    if "row" in site and " or " in rows:
+        with pytest.raises(InputError, match="both `row` and chance"):
+            made.facts("exact")
+        return
+    found = made.rows(6)
+    mean, sd = found["effect.estimate"], found["effect.se"]
+    final = sd / 2**0.5  # as many are analysed after the look as before it
+    expected = stats.norm.cdf((mean - 0.2 - stats.norm.ppf(0.95) * final) / final)
+    assert found["term.predictive(success)"] == pytest.approx(expected, abs=0.04)

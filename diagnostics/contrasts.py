@@ -14,6 +14,7 @@ from calibrant.study.summaries import per_scenario
 
 INFLUENCE_BYTES = 100_000_000  # the influence values summed in one pass over the cells of a contrast
 ONE_SIDED = "this group's weights do not sum to 0, as the others' do: it may lack a scenario"
+UNBALANCED = "this group's weights have both signs and do not sum to 0: it is not a difference"
 
 type Row = tuple[Any, ...]
 
@@ -55,7 +56,8 @@ def combination_weights(results: Results) -> list[Group]:
             if entry.average:
                 found.append(Group(name, "average", by, {x.label: weight / total for x, weight in group}))
             else:
-                note = ONE_SIDED if some_balance and abs(total) >= ROUNDING else ""
+                is_mixed = len({weight > 0 for _, weight in group}) > 1
+                note = "" if abs(total) < ROUNDING else UNBALANCED if is_mixed else ONE_SIDED * some_balance
                 found.append(Group(name, "contrast", by, {x.label: weight for x, weight in group}, note))
     return found
 
@@ -78,7 +80,7 @@ def over_scenarios(group: Group, kept: dict[tuple[str, str], Summarised], cells:
         terms = [(weight, kept[label, entry.analysis]) for label, weight in group.weights.items()]
         reopen = partial(map, cells.one, [each.entry for _, each in terms]) if paired else None
         for *row, note in _rows(terms, reopen, same_truth=False):
-            yield (entry.analysis, entry.estimator, *row, note or group.note)
+            yield (entry.analysis, entry.estimator, *row, "; ".join(filter(None, (note, group.note))))
 
 
 def _rows(

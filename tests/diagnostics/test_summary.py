@@ -199,6 +199,14 @@ def test_a_contrast_group_that_lacks_a_side_says_so(summarised):
     }
 
 
+def test_a_contrast_whose_sides_are_unequal_says_so_with_no_other_group_to_compare(summarised):
+    stored = {(label, "a"): fits(ESTIMATES[label]) for label in list(GRID)[:3]}
+    combine = {"uneven": {"contrast": "(n == 400) - (n == 100)"}, "total": {"contrast": "n == 100"}}
+    notes = summarised(stored, GRID, {"combine": combine}).contrasts.set_index("name").note
+    assert notes["uneven"].str.contains("not a difference").all()
+    assert not notes["total"].str.contains("sum to 0").any()
+
+
 def test_clusters_reach_summaries_and_contrasts(summarised):
     def copies(values):
         return fits(np.repeat(values, 5)) | {"fit.cluster": np.repeat(np.arange(600) * 3, 5)}

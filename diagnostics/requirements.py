@@ -7,9 +7,14 @@ from typing import Any, Literal, NamedTuple
 from calibrant.diagnostics.cells import Cell, Key
 from calibrant.diagnostics.manifest import ScenarioEntry
 from calibrant.diagnostics.montecarlo import ROUNDING, Figure, multiplier
+from calibrant.study.analysis import TAKEN
 from calibrant.study.errors import Problem, suggest
+from calibrant.study.expression import names
 from calibrant.study.schema import Requirement, Study
 from calibrant.study.summaries import Values, per_scenario
+from calibrant.study.weighting import FLAGGED, UNFLAGGED
+
+ABSENT = "this analysis has no such figure in this scenario; add `analysis:` or `where:` to leave it out"
 
 
 class Verdict(NamedTuple):
@@ -85,14 +90,52 @@ def verdicts(
     study: Study, scenario: ScenarioEntry, cell: Cell, keys: Mapping[Key, Key], notes: Mapping[str, str]
 ) -> Iterator[tuple[Any, ...]]:
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
+    analysis = cell.entry.analysis
+    estimands = [name for name, quantity in cell.quantities.items() if quantity.kind == "estimand"]
     for number, each in enumerate(study.require, 1):
         key = Key(each.quantity, each.measure, each.subset)
-        if key in keys and each.analysis in (None, cell.entry.analysis) and applies(each, scenario.values):
+        if each.analysis not in (None, analysis) or not applies(each, scenario.values):
+            continue
+        place = (number, scenario.label, analysis, *key, each.at_least, each.at_most)
+        if key in keys:
             figure, exact = cell.figure(key, extremes=True), cell.exact.get(key, math.nan)
             verdict = judge(figure, each.at_least, each.at_most, exact, cell.count)
             verdict = verdict._replace(note="; ".join(filter(None, (verdict.note, notes.get(key.quantity)))))
-            place = (number, scenario.label, cell.entry.analysis, *key, each.at_least, each.at_most)
             yield (*place, *figure[:4], exact, figure.used, cell.count, *verdict)
+        elif binds(study, each, analysis, estimands):
+            yield (*place, *Figure()[:4], math.nan, 0, cell.count, *Verdict("inconclusive", note=ABSENT))
+
+
+def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iterable[str]) -> bool:
+    """Whether an analysis, which estimates these, has to meet a requirement."""
+    if requirement.analysis is not None:
+        return requirement.analysis == analysis
+    if analysis in study.analyses and is_about_weights(study, requirement):
+        return False
+    quantity = _stem(requirement.quantity)
+    return quantity not in study.estimands or quantity in map(_stem, estimands)
+
+
+def is_about_weights(study: Study, requirement: Requirement) -> bool:
+    """Whether it is on a propensity diagnostic or flag, or on a rule or subset that reads one."""
+    if not study.weighting:
+        return False
+    reports = {*study.weighting.flags, *study.weighting.diagnostics}
+    for name, node in (*study.decisions.items(), *study.subsets.items()):
+        reports |= {name} if names(node) & reports else set()
+    general = {*TAKEN, *study.estimands, *study.decisions} - {"separated"}
+    general = general.union(*(x.rules for x in study.looks), *(x.decisions for x in study.analyses.values()))
+    return (
+        _stem(requirement.quantity) not in general - reports
+        or requirement.measure == "population"
+        or requirement.subset in reports
+        or requirement.subset.startswith((FLAGGED, UNFLAGGED))
+    )
+
+
+def _stem(quantity: str) -> str:
+    """`claim` for `claim[1]`, and `success` for `success@20`."""
+    return quantity.partition("[")[0].partition("@")[0]
 
 
 def unmatched(position: int, requirement: Requirement, shown: Iterable[tuple[str, Key]]) -> Problem:

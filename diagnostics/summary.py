@@ -18,7 +18,7 @@ from calibrant.diagnostics.contrasts import (
 )
 from calibrant.diagnostics.failures import audit, troubled_fits
 from calibrant.diagnostics.manifest import Manifest
-from calibrant.diagnostics.requirements import unmatched, verdicts
+from calibrant.diagnostics.requirements import ABSENT, unmatched, verdicts
 from calibrant.diagnostics.results import COLUMNS, Results, scenario_types, write_csv
 from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
 from calibrant.diagnostics.untaken import untaken
@@ -59,7 +59,7 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
     write_csv(_log_frame([log for log in logs if log is not None]), results.folder / "convergence.csv")
     for name, table in rows.items():
         if name == "requirements":
-            _check_matched(results, {row[0] for row in table}, list(kept.values()))
+            _check_matched(results, {row[0] for row in table if row[-1] != ABSENT}, list(kept.values()))
         write_csv(_frame(name, table, list(types)), results.folder / f"{name}.csv")
     return results
 

@@ -1,4 +1,4 @@
-"""The refusal, before anything is simulated, of a requirement that no figure of the run could answer."""
+"""The refusal, before anything is simulated, of a requirement that some analysis or scenario could not answer."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,32 +6,59 @@ import numpy as np
 
 from calibrant.diagnostics.cells import Key
 from calibrant.diagnostics.performance import TABLE
-from calibrant.diagnostics.requirements import applies, unmatched
+from calibrant.diagnostics.requirements import applies, binds, is_about_weights, unmatched
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.errors import Problem
 from calibrant.study.evaluate import evaluate
-from calibrant.study.schema import Study
+from calibrant.study.schema import Requirement, Study
 
 
 def check_requirements(study: Study, plans: Sequence[Plan]) -> None:
-    """One that a weighting candidate might answer is left to the check after the run."""
+    """One on the weights of the propensity candidates is left to the check after the run."""
     problems = []
     for position, requirement in enumerate(study.require):
-        if study.weighting and requirement.analysis not in study.analyses:
+        if is_about_weights(study, requirement) and requirement.analysis not in study.analyses:
             continue
         wanted = Key(requirement.quantity, requirement.measure, requirement.subset)
-        analyses = [name for name in study.analyses if requirement.analysis in (None, name)]
-        shown: dict[tuple[str, Key], None] = {}
-        for plan in (plan for plan in plans if applies(requirement, plan.trial.scenario.values)):
-            shown |= {
-                (name, key): None for name in study.analyses for key in figures_of(plan, plan.cells[name])
+        places = [i for i, plan in enumerate(plans) if applies(requirement, plan.trial.scenario.values)]
+        has = {
+            (place, name): wanted in figures_of(plans[place], cell)
+            for place in places
+            for name, cell in plans[place].cells.items()
+            if binds(study, requirement, name, cell.planned.estimands)
+        }
+        if not any(has.values()):
+            shown = {
+                (name, key): None
+                for i in places
+                for name, cell in plans[i].cells.items()
+                for key in figures_of(plans[i], cell)
             }
-            if any((name, wanted) in shown for name in analyses):
-                break
-        else:
             problems.append(unmatched(position, requirement, shown))
+            continue
+        for (place, name), found in has.items():
+            if not found or requirement.quantity in plans[place].cells[name].planned.skipped:
+                elsewhere = not found and any(has.get((other, name)) for other in places)
+                problems.append(_lacking(position, requirement, plans[place], name, elsewhere))
+                break
     if problems:
         raise study.source.error(problems)
+
+
+def _lacking(position: int, requirement: Requirement, plan: Plan, analysis: str, elsewhere: bool) -> Problem:
+    """The analysis lacks a figure that it must have. It may have it in scenarios `elsewhere`."""
+    skipped = plan.cells[analysis].planned.skipped
+    figure = f"`{requirement.quantity}` `{requirement.measure}`"
+    figure += f" in the subset `{requirement.subset}`" * (requirement.subset != "all")
+    cause = f"the requirement covers analysis `{analysis}`, which has no {figure}"
+    if elsewhere:
+        cause, hint = f"{cause} at {plan.label}", "add `where:` to select the scenarios that have it"
+    else:
+        reason = skipped.get(requirement.quantity.partition("[")[0]) or skipped.get(requirement.subset)
+        cause += f": {reason}" if reason else ""
+        hint = "add `analysis:` to name one that has it, with a requirement for each"
+    return Problem(cause, hint, ("require", position))
 
 
 def figures_of(plan: Plan, cell: Cell) -> Iterator[Key]:

@@ -15,7 +15,7 @@ from calibrant.diagnostics.cells import Key
 from calibrant.diagnostics.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import Figure
 from calibrant.diagnostics.performance import both
-from calibrant.diagnostics.requirements import Verdict, applies, judge
+from calibrant.diagnostics.requirements import Verdict, applies, binds, judge
 from calibrant.diagnostics.rows import CellRows
 from calibrant.simulate import checks
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
@@ -29,7 +29,6 @@ from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import Prepared, prepare
-from calibrant.simulate.required import figures_of
 from calibrant.simulate.running.execute import work
 from calibrant.simulate.running.pool import Pool
 from calibrant.study.errors import mistake
@@ -158,8 +157,7 @@ class Trying:
 
         for number, each in enumerate(self.study.require, 1):
             for name, cell in plan.cells.items() if applies(each, self.grid[place]) else ():
-                exists = name not in self.study.analyses or _key(each) in figures_of(plan, cell)
-                if exists and each.analysis in (None, name):
+                if binds(self.study, each, name, cell.planned.estimands):
                     yield Finding(
                         number, each, place, plan.label, name, exact(name).get(_key(each), math.nan)
                     )
@@ -182,8 +180,11 @@ class Trying:
                     f"the simulated `{key.quantity}` `{key.measure}` is not its exact value at {plan.label}"
                 )
                 raise mistake(cause, "this is a fault in Calibrant; rely on neither")
-            if key in cell.keys():  # noqa: SIM118
-                yield replace(each, figure=cell.figure(key, extremes=True)._replace(influence=None))
+            if key not in cell.keys():  # noqa: SIM118
+                cause = f"`{each.analysis}` has no `{key.quantity}` `{key.measure}` at {plan.label}"
+                hint = "require a figure that every value has, or add `analysis:` or `where:`"
+                raise mistake(cause, hint, ("require", each.number - 1))
+            yield replace(each, figure=cell.figure(key, extremes=True)._replace(influence=None))
 
     def _simulated(self, plan: Plan, analyses: list[str]) -> dict[str, pa.Table]:
         parts = [tables for tables, _ in self._in_pieces(work, plan, analyses)]

@@ -94,12 +94,12 @@ def _claim(rule: Node) -> Call | None:
 def _stopping(view: View) -> Iterator[Block]:
     by_look = [name for name in view.quantities("rate") if name.partition("@")[0] in ("stopped", *view.rules)]
     rows = [row for name in by_look if "@" in name for row in view.find(name, "rate")]
-    cells = grouped(sorted(rows, key=partial(_participants, view)), lambda row: row.cell)
+    cells = grouped(sorted(rows, key=_participants), lambda row: row.cell)
     records, points = [], []
     drawn = [cell for cell in view.cells if cell in cells]
     drawn = drawn[:: -(-len(drawn) // MOST_STOPPING_PANELS) or 1]
     for cell in view.cells:
-        for at, its in grouped(cells.get(cell, []), partial(_participants, view)).items():
+        for at, its in grouped(cells.get(cell, []), _participants).items():
             record: Columns = view.where(*cell) | {"Participants": whole(at)}
             for row in sorted(its, key=lambda row: row.quantity.startswith("stopped@")):
                 rule = row.quantity.partition("@")[0]
@@ -154,6 +154,5 @@ def _subsets(view: View) -> Iterator[Block]:
     )
 
 
-def _participants(view: View, row: Row) -> int:
-    at = row.quantity.partition("@")[2]
-    return int(at) if at.isdigit() else view.scenarios[row.scenario].n or 0
+def _participants(row: Row) -> int:
+    return int(row.quantity.partition("@")[2])

@@ -27,7 +27,7 @@ from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
 from calibrant.reports.words import as_mathematics, authored, capital, estimator, prose
 from calibrant.study.distributions import RANDOM
-from calibrant.study.expression import Call, Node, calls, names
+from calibrant.study.expression import Call, Name, Node, calls, names
 from calibrant.study.latex import condition, latex, line, symbol
 from calibrant.study.schema import Analysis
 
@@ -242,7 +242,9 @@ def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
         return "estimand" if of_interest else ""
     event, weight, observed = (node.keyword(key) for key in ("event", "weight", "observed"))
     if not (observed or _is_column(view, analysis, name)):
-        return "analysis prior" + ", for the estimand" * of_interest
+        lines = (view.study.analyses[analysis].model or {}).values()
+        ordered = any(x.args[1] == Name(name) for each in lines for x in calls(each, "ordered_logistic"))
+        return "analysis prior" + ", for the estimand" * of_interest + ", in increasing order" * ordered
     return [
         "likelihood" + f" of “{name}”" * bool(observed),
         [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",

@@ -58,7 +58,7 @@ def figure_name(view: View, quantity: str, its: str) -> str:
     """Such as "bias of effect" or "rate of “success” at 32 participants"."""
     if its == "rate":
         rule, _, at = quantity.partition("@")
-        look = " at the final analysis" if at == "n" else f" at {at} participants" * bool(at)
+        look = f" at {at} participants" * bool(at)
         return _RATES.get(quantity) or (
             f"rate of stopping{look}" if rule == "stopped" else f"rate of “{rule}”{look}"
         )

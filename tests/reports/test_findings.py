@@ -162,9 +162,9 @@ def test_the_fast_engines_error_stands_beside_the_bias(planted):
 
 def test_stopping_is_tabulated_and_drawn_by_look(planted):
     def stop(columns, values, *_):
-        early = columns["replicate"] < 500
+        early, n = columns["replicate"] < 500, int(values["n"])
         columns |= {"success@50": early, "stopped@50": early, "sample_size": np.where(early, 50, values["n"])}
-        columns |= {"success@n": ~early & columns["success"], "stopped@n": ~early}
+        columns |= {f"success@{n}": ~early & columns["success"], f"stopped@{n}": ~early}
 
     results = planted({"looks": {"at": 50, "success": "P(effect > 0) > 0.99"}}, alter=stop)
     table = frame(results, "stopping")

@@ -1,4 +1,4 @@
-"""The refusal, before anything is simulated, of a requirement that some analysis or scenario could not answer."""
+"""The refusal, before anything is simulated, of a requirement that an analysis or scenario cannot answer."""
 
 from collections.abc import Iterator, Sequence
 

@@ -207,6 +207,16 @@ def test_a_contrast_whose_sides_are_unequal_says_so_with_no_other_group_to_compa
     assert not notes["total"].str.contains("sum to 0").any()
 
 
+def test_a_stored_cell_without_the_required_figure_is_inconclusive(summarised):
+    label = next(iter(GRID))
+    without = {name: column for name, column in fits(Z).items() if name != "success"}
+    require = [{"quantity": "success", "measure": "rate", "at_most": 0.9}]
+    stored = {(label, "a"): fits(Z), (label, "b"): without}
+    rows = summarised(stored, {label: GRID[label]}, {"require": require}).requirements
+    assert list(rows.verdict) == ["holds", "inconclusive"]
+    assert "no such figure" in rows.note.iloc[1]
+
+
 def test_clusters_reach_summaries_and_contrasts(summarised):
     def copies(values):
         return fits(np.repeat(values, 5)) | {"fit.cluster": np.repeat(np.arange(600) * 3, 5)}

@@ -3,7 +3,9 @@ import pytest
 from scipy import stats
 
 from calibrant.diagnostics.agreement import exact_disagreements
+from calibrant.simulate.analyse import stages
 from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.judge import borderline
 
 DECISIONS = {"success": "sum(y) > 14", "sure": "P(effect > 0.2) > 0.99", "both": "success and sure"}
 LOOKS = [{"at": 20, "success": "sum(y) >= 8", "futility": "sum(y) <= 3"}]
@@ -64,3 +66,12 @@ def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged
     assert exact_disagreements(results).empty
     summary.loc[(summary.quantity == "sure") & (summary.subset == "all"), "exact"] = 0.9
     assert list(exact_disagreements(results).quantity) == ["sure"]
+
+
+def test_doubt_about_a_decision_counts_only_in_a_trial_that_takes_it(design):
+    plan = design("one arm", looks=LOOKS, decisions=DECISIONS).plan
+    planned = plan.cells["main"].planned
+    fits = {"failed": np.zeros(3), "term.sum(y)": np.array([9.0, 5, 2])}
+    fits |= {"term.P(effect > 0.2)": np.full(3, 0.991), "term.P(effect > 0.2).error": np.full(3, 0.002)}
+    look, end = (borderline(planned, rules, fits, {}).tolist() for _, rules in stages(planned, 40))
+    assert (look, end) == ([True, False, False], [True] * 3)

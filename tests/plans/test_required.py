@@ -65,9 +65,7 @@ def test_solve_refuses_a_value_at_which_a_scenario_lacks_the_figure(design):
         calibrant.solve(made.study | {"replicates": 20}, "n", (20, 40), workers=1)
 
 
-def test_a_requirement_on_a_flag_covers_the_candidates_and_one_without_the_figure_is_inconclusive(
-    design, tmp_path
-):
+def test_a_requirement_on_a_flag_covers_the_candidates(design, tmp_path):
     candidates = {"fitted": {"fit": "x"}, "known": {"probability": "0.5"}}
     weighting = {
         "treatment": "arm",
@@ -80,13 +78,10 @@ def test_a_requirement_on_a_flag_covers_the_candidates_and_one_without_the_figur
         generate={"x": "normal(0, 1)", "arm": "bernoulli(0.5)"},
         estimands={"effect": {"definition": "E(y, arm=1) - E(y, arm=0)"}},
         weighting=weighting,
-        require=[RATE | {"quantity": "off"}, RATE | {"quantity": "separated"}],
+        require=[RATE | {"quantity": "off"}],
     )
-    rows = made.run(tmp_path, 30).requirements.set_index(["quantity", "analysis"])
-    assert "main" not in rows.index.get_level_values("analysis")
-    assert set(rows.verdict["off"]) == {rows.verdict["separated", "fitted"]} == {"holds"}
-    assert rows.verdict["separated", "known"] == "inconclusive"
-    assert "no such figure" in rows.note["separated", "known"]
+    verdicts = made.run(tmp_path, 30).requirements.set_index("analysis").verdict
+    assert verdicts.to_dict() == dict.fromkeys(("oracle", "fitted", "known"), "holds")
 
 
 @pytest.mark.parametrize("path", [x for x in EXAMPLES if "require:" in x.read_text()], ids=lambda x: x.stem)

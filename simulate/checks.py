@@ -129,8 +129,22 @@ def large_sample_limit(plan: Plan, name: str) -> Tables:
             ["unavailable", "reversed", "differs", "agrees"],
             "unavailable",
         )
+        if _has_random_effects(plan, estimand):
+            verdicts[verdicts == "differs"] = "unavailable"
         records += _records("limit", labels, value, se, truth, verdicts)
     return {"preflight": records}
+
+
+def _has_random_effects(plan: Plan, name: str) -> bool:
+    """Whether a draw that the truth does not follow, such as a site's effect, stays in a trial of any size."""
+    estimand, drawn = (
+        plan.study.estimands[name],
+        plan.study.parameters.keys() - plan.trial.scope.constants.keys(),
+    )
+    node = estimand.truth or estimand.definition
+    assert node
+    averaged = names(*(call.keyword("over") for call in calls(node, "E")))
+    return bool(drawn - (ancestors(plan, names(node)) - averaged))
 
 
 def reversals(records: Iterable[Record]) -> Iterator[Problem]:

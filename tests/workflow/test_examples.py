@@ -81,6 +81,7 @@ def test_cluster_trial_has_a_truth_averaged_over_clinics(example, figure_of):
     results = example("cluster", 6)
     assert figure_of(results, "difference", "truth", log_or=0.8).value == pytest.approx(0.182313, abs=1e-4)
     assert unbiased(figure_of(results, "effect", "bias", log_or=0.8), 0.2)
+    assert "differs" not in set(results.table("preflight")["verdict"])
 
 
 def test_dropout_biases_complete_cases_and_adjustment_mends_only_what_is_observed(example, figure_of):

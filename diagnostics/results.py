@@ -11,28 +11,11 @@ import pandas as pd
 
 from calibrant.diagnostics.manifest import Manifest, read_manifest
 from calibrant.diagnostics.rows import CellRows, Part, list_parts
+from calibrant.diagnostics.tables import COLUMNS
 from calibrant.study.errors import InputError, Problem, mistake, suggest
 from calibrant.study.load import load
 from calibrant.study.schema import Study
 
-_FIGURE = ("value", "mcse", "low", "high")
-_SUMMARY = ("analysis", "estimator", "quantity", "measure", "subset", *_FIGURE, "exact", "used", "attempted")
-# In summary and contrasts one column per scenario value follows `scenario`. See docs/results.md.
-COLUMNS = {
-    "summary": ("scenario", *_SUMMARY, "note"),
-    "contrasts": ("name", "scenario", *_SUMMARY, "z", "paired", "note"),
-    "convergence": ("scenario", "analysis", "replicate", "status", "reason", "engine", "attempts", "rhat",
-                    "ess_bulk", "ess_tail", "divergences", "tree_depth_hits", "bfmi", "pareto_k", "ess",
-                    "borderline"),
-    "failures": ("scenario", "analysis", "check", "status", "quantity", "measure", *_FIGURE, "count", "used",
-                 "attempted", "note"),
-    "requirements": ("requirement", "scenario", "analysis", "quantity", "measure", "subset", "at_least",
-                     "at_most", *_FIGURE, "exact", "used", "attempted", "verdict", "replicates_needed",
-                     "note"),
-    "thresholds": ("scenario", "analysis", "quantity", "direction", "measure", "reading", "reference",
-                   "threshold", *_FIGURE, "used", "attempted"),
-    "observed": ("scenario", "analysis", "quantity", "observed", *_FIGURE, "used", "attempted", "note"),
-}  # fmt: skip
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
     **dict.fromkeys(("note", "status", "reason", "check", "verdict", "engine"), "str"),

@@ -19,7 +19,8 @@ from calibrant.diagnostics.contrasts import (
 from calibrant.diagnostics.failures import audit, troubled_fits
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.requirements import ABSENT, unmatched, verdicts
-from calibrant.diagnostics.results import COLUMNS, Results, scenario_types, write_csv
+from calibrant.diagnostics.results import Results, scenario_types, write_csv
+from calibrant.diagnostics.tables import COLUMNS
 from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
 from calibrant.diagnostics.untaken import untaken
 from calibrant.study.scenarios import spell

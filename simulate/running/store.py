@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
-from calibrant.diagnostics.results import COLUMNS
 from calibrant.diagnostics.rows import SCHEMA_FILE, Part, list_parts
+from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.running.folder import claim, write_whole, writing
 
 SET_ASIDE = "set-aside"

@@ -7,8 +7,9 @@ import pytest
 from calibrant.diagnostics import cells, contrasts
 from calibrant.diagnostics.contrasts import combination_weights
 from calibrant.diagnostics.performance import MEASURES
-from calibrant.diagnostics.results import COLUMNS, Results
+from calibrant.diagnostics.results import Results
 from calibrant.diagnostics.summary import write_summaries
+from calibrant.diagnostics.tables import COLUMNS
 from calibrant.study.errors import InputError
 
 Z, W = np.random.default_rng(0).normal(size=(2, 600))

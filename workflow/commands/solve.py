@@ -13,7 +13,8 @@ import pandas as pd
 
 from calibrant.commands.progress import show_progress
 from calibrant.diagnostics.manifest import FORMAT_VERSION
-from calibrant.diagnostics.results import COLUMNS, write_csv
+from calibrant.diagnostics.results import write_csv
+from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.required import check_requirements

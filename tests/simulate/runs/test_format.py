@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import calibrant
-from calibrant.diagnostics.results import COLUMNS
+from calibrant.diagnostics.tables import COLUMNS
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+from calibrant.diagnostics.untaken import NOT_TAKEN
 from calibrant.reports.comparisons import comparisons
 from calibrant.reports.curves import Point, across_grid, draw_curves, grouped
 from calibrant.reports.document import Block, Chart, Paragraph, Ref, section, table, whole
@@ -15,7 +16,8 @@ from calibrant.study.summaries import per_scenario
 
 TYPE_I_ERROR, POWER = "type I error", "power"
 # `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule makes a claim.
-CLAIMS = {"success", "efficacy", "go", "win", "reject", "superiority", "noninferiority", "non_inferiority"}
+CLAIMS = {"success", "efficacy", "go", "win", "reject", "superior", "superiority", "noninferior", "non_inferior",
+          "noninferiority", "non_inferiority"}  # fmt: skip
 MOST_STOPPING_PANELS = 12
 
 
@@ -41,6 +43,10 @@ def operating_characteristics(view: View) -> Iterator[Block]:
     )
     what = "each rule" if len(view.rules) > 1 else f"“{view.rules[0]}”"
     note = notes(rows) + " A rule on a failed fit is unknown, not false, and is left out of its rate."
+    untaken = {
+        stem(row.quantity): row.note.replace("`", "") for row in rows if row.note.startswith(NOT_TAKEN)
+    }
+    note += "".join(f" The decision “{rule}” is {words}." for rule, words in untaken.items())
     yield from table("rates", f"Rate of {what}.", records, note)
     for number, (rule, elements) in enumerate(grouped(view.rules, stem).items(), 1):
         found = [row for element in elements for row in view.find(element, "rate")]

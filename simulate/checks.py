@@ -136,7 +136,7 @@ def large_sample_limit(plan: Plan, name: str) -> Tables:
 
 
 def _has_random_effects(plan: Plan, name: str) -> bool:
-    """Whether a draw that the truth does not follow, such as a site's effect, stays in a trial of any size."""
+    """Whether each trial draws something, such as a site's effect, that the truth does not follow."""
     estimand, drawn = (
         plan.study.estimands[name],
         plan.study.parameters.keys() - plan.trial.scope.constants.keys(),

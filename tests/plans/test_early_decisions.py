@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import calibrant
 from calibrant.diagnostics.agreement import exact_disagreements
 from calibrant.simulate.analyse import stages
 from calibrant.simulate.data.generate import first_replicates
@@ -63,6 +64,7 @@ def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged
     summary = results.summary
     assert set(summary.quantity[summary.note == note]) == {"sure", "both"}
     assert results.requirements[["verdict", "note"]].to_numpy().tolist() == [["holds", note]]
+    assert f"“sure” is {note.replace('`', '')}" in calibrant.report(results).read_text(encoding="utf-8")
     assert exact_disagreements(results).empty
     summary.loc[(summary.quantity == "sure") & (summary.subset == "all"), "exact"] = 0.9
     assert list(exact_disagreements(results).quantity) == ["sure"]

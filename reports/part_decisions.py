@@ -16,8 +16,8 @@ from calibrant.study.summaries import per_scenario
 
 TYPE_I_ERROR, POWER = "type I error", "power"
 # `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule makes a claim.
-CLAIMS = {"success", "efficacy", "go", "win", "reject", "superior", "superiority", "noninferior", "non_inferior",
-          "noninferiority", "non_inferiority"}  # fmt: skip
+CLAIMS = {"success", "efficacy", "go", "win", "reject", "superior", "superiority"}
+CLAIMS |= {"noninferior", "non_inferior", "noninferiority", "non_inferiority"}
 MOST_STOPPING_PANELS = 12
 
 

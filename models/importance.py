@@ -88,15 +88,18 @@ class ImportanceEngine:
         centre, root = _match(loaded, modes[0])
         for stage in STAGES:
             root = self._aligned(loaded, one, centre, root)
-            z = _student_t(count := max(stage.draws, self._fewest), len(centre), stage.df, rng)
+            df = stage.df * max(
+                len(centre) / 5, 1
+            )  # or in many dimensions the t alone would make weights uneven
+            z = _student_t(count := max(stage.draws, self._fewest), len(centre), df, rng)
             points = centre + z @ root.T
-            log_weights = densities(loaded, points)[0] - _log_height(z, stage.df)
+            log_weights = densities(loaded, points)[0] - _log_height(z, df)
             if not np.isfinite(highest := log_weights.max()):
                 return _Fit({}, np.zeros(0), {}, "no valid draw: the density is 0 at all of them")
             weights = np.exp(log_weights - highest)
             weights /= (total := weights.sum())
             ess, k = 1 / (weights @ weights), pareto_k(weights)
-            beyond = _tail_weight(loaded, centre, root, stage.df) - highest - np.log(total / count)
+            beyond = _tail_weight(loaded, centre, root, df) - highest - np.log(total / count)
             trouble = _trouble(stage, ess / count, k, weights.max() * count, np.exp(beyond))
             if not trouble:
                 break

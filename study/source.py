@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 
 from calibrant.study import limits
@@ -56,12 +57,14 @@ def read_source(path: Path) -> tuple[Any, Source, list[Problem]]:
     with Source(path).locating():
         text = _read_text(path)
         reader = _Reader(text)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = limits.STUDY_DEPTH + 1
         try:
             with warnings.catch_warnings(action="ignore"):  # of an anchor that is used again
-                data = reader.read(YAML(typ="safe", pure=True).compose(text), ())
+                data = reader.read(yaml.compose(text), ())
         except InputError:
             raise
-        except RecursionError:
+        except MaxDepthExceededError:
             raise _too_large() from None
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # ruamel raises them all
             raise InputError(_syntax_problem(error, text)) from None

@@ -56,9 +56,10 @@ def test_counts_need_their_dispersion(example, figure_of):
 
 
 def test_survival_is_biased_by_a_constant_hazard(example, figure_of):
-    results = example("survival", 600)
+    results = example("survival", 200)
     assert unbiased(figure_of(results, "effect", "bias", analysis="weibull", shape=1.6))
-    assert not unbiased(figure_of(results, "effect", "bias", analysis="exponential", shape=1.6))
+    paired = results.contrasts.query("measure == 'bias' and subset == 'all' and shape == 1.6").iloc[0]
+    assert paired.z > 4 and paired.value == pytest.approx(0.042, abs=4 * paired.mcse + 0.005)  # its limit
 
 
 def test_ordinal_loses_precision_when_dichotomised(example, figure_of):

@@ -88,9 +88,8 @@ class ImportanceEngine:
         centre, root = _match(loaded, modes[0])
         for stage in STAGES:
             root = self._aligned(loaded, one, centre, root)
-            df = stage.df * max(
-                len(centre) / 5, 1
-            )  # or in many dimensions the t alone would make weights uneven
+            # With a fixed df, in many dimensions the t alone would make the weights uneven.
+            df = stage.df * max(len(centre) / 5, 1)
             z = _student_t(count := max(stage.draws, self._fewest), len(centre), df, rng)
             points = centre + z @ root.T
             log_weights = densities(loaded, points)[0] - _log_height(z, df)

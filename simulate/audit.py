@@ -13,6 +13,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.judge import ERROR_RATIO
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
 
@@ -21,7 +22,6 @@ AUDIT = 6
 SCREENED = 100  # replicates among which half of the audit picks the hardest that were accepted
 MOST_ESCALATED = 0.5
 WORST_ALLOWED = 5.5  # errors; each is itself estimated from batches, so its ratio has heavy tails
-END_ERROR = 2.7  # the error of an interval's end, as a multiple of the mean's
 
 
 class _UnfitError(Exception):
@@ -94,16 +94,16 @@ def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Recor
 
     records = []
     with np.errstate(all="ignore"):
-        for label in (x for name, axes in cell.planned.estimands.items() for x in axes.labels(name)):
+        for label in cell.planned.labels:
             # A quantile's error follows the spread of the posterior near it, which a long tail stretches.
             width, sd = slow[f"{label}.high"] - slow[f"{label}.low"], slow[f"{label}.se"]
             relative = np.hypot(np.maximum(slow[f"{label}.error"] / sd, 0.016), fast[f"{label}.error"] / sd)
             ends = [
-                (fast[end] - slow[end]) / (END_ERROR * relative * _stretch(slow, label, end, width))
-                for end in (f"{label}.low", f"{label}.high")
+                (fast[end] - slow[end]) / (ERROR_RATIO[side] * relative * _stretch(slow, label, end, width))
+                for side, end in (("low", f"{label}.low"), ("high", f"{label}.high"))
             ]
             median = cell.planned.spec.estimator == "median"
-            error = relative * (1.25 * width / 3.92 if median else sd)
+            error = relative * (ERROR_RATIO["estimate"] * width / 3.92 if median else sd)
             records.append(record(label, f"{label}.estimate", error, sd, ends))
         for name in (x for x in fast if x.startswith("term.P(") and f"{x}.error" in fast):
             chance = (fast[name] + slow[name]) / 2

@@ -127,7 +127,7 @@ def _predictive_terms(plan: Plan, cell: Cell, block: Block, terms: Iterable[Term
 
 def _blank_failures(columns: Columns, planned: Planned) -> None:
     """A failed fit has no numbers, and a fit whose interval is not a number has failed."""
-    for label in (label for name, axes in planned.estimands.items() for label in axes.labels(name)):
+    for label in planned.labels:
         for position in np.flatnonzero(np.isnan(columns[f"{label}.low"]) & (columns["converged"] == 1)):
             columns["reason"][position] = f"no estimate: `{label}` is not a number for some parameter values"
             columns["failed"][position], columns["converged"][position] = 1, 0

@@ -16,7 +16,7 @@ type Values = Mapping[str, Array]
 
 MARGIN = 2  # a decision is borderline when moving a term by this many of its errors would change it
 # The error of each summary of a roughly normal posterior, as a multiple of the error of its mean.
-_ERROR_RATIO = {"estimate": 1.25, "se": 0.7, "low": 2.7, "high": 2.7}
+ERROR_RATIO = {"estimate": 1.25, "se": 0.7, "low": 2.7, "high": 2.7}
 
 
 def data_terms(terms: Iterable[Term], block: Block) -> Columns:
@@ -53,12 +53,12 @@ def stopping(rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
 
 def final_decision(planned: Planned, rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
     """The last of `rules` in trials that no look stopped, as `(replicate, vector)`."""
-    return judge(rules, fits, _unstopped(planned, constants))[rules[-1].name][:, 0]
+    return judge(rules, fits, unstopped(planned, constants))[rules[-1].name][:, 0]
 
 
 def comparisons(planned: Planned, rules: Iterable[Rule], fits: Columns, constants: Values) -> Array:
     """Each comparison in the rules, as `(replicate, comparison)` flags. No rule changes unless one does."""
-    count, values = len(fits["failed"]), _unstopped(planned, constants)
+    count, values = len(fits["failed"]), unstopped(planned, constants)
     found = [np.zeros((count, 1))]
     for rule in rules:
         values |= term_values(rule, fits)
@@ -81,7 +81,7 @@ def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, consta
 
     A decision that comes after a look's rules counts only where one of those brings the end forward.
     """
-    values = _unstopped(planned, constants)
+    values = unstopped(planned, constants)
     doubtful = np.zeros(len(columns["failed"]), bool)
     concluded: Array | None = None
     for rule in (rule for rule in rules if rule is not planned.subsets.get(rule.name)):
@@ -155,10 +155,11 @@ def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapp
 def error_column(name: str) -> str:
     """Where the engine's error in a term, or in a summary of an estimand, is kept."""
     stem, _, summary = name.rpartition(".")
-    return f"{stem if summary in _ERROR_RATIO else name}.error"
+    return f"{stem if summary in ERROR_RATIO else name}.error"
 
 
-def _unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
+def unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
+    """The constants, and each stopping rule as not having held."""
     return {**constants, **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules}}
 
 
@@ -178,4 +179,4 @@ def _error(term: Term, columns: Columns) -> Array:
     if not all(label in columns for label in labels):
         return np.zeros(1)
     errors = np.nan_to_num(np.stack([columns[label] for label in labels], axis=-1))[:, None]
-    return np.asarray(errors * _ERROR_RATIO.get(term.function or "", 1))
+    return np.asarray(errors * ERROR_RATIO.get(term.function or "", 1))

@@ -8,7 +8,7 @@ import numpy as np
 from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, from_flag
-from calibrant.simulate.judge import judge
+from calibrant.simulate.judge import judge, unstopped
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity.weighting import people_of
 from calibrant.simulate.propensity.weights import weigh
@@ -38,8 +38,7 @@ def fit_real(plan: Plan, cell: Cell, block: Block) -> Fit:
     look = next((look for look in planned.looks if look.at == block.n < plan.trial.n), None)
     rules = list(look.rules if look else planned.decisions.values())
     columns = fit_once(plan, cell, block, rules)
-    not_stopped = {rule.name: np.zeros((1, 1, 1)) for each in planned.looks for rule in each.rules}
-    judged = judge(rules, columns, plan.trial.scope.constants | not_stopped)
+    judged = judge(rules, columns, unstopped(planned, plan.trial.scope.constants))
 
     rows = list(_estimates(cell, columns, rules))
     for rule in rules:
@@ -84,7 +83,7 @@ def _estimates(cell: Cell, columns: Columns, rules: list[Rule]) -> Iterator[Row]
 
 def _others(cell: Cell, columns: Columns) -> Iterator[Row]:
     """The diagnostics of the weights or of the sampler, and the flags."""
-    labels = (label for name, axes in cell.planned.estimands.items() for label in axes.labels(name))
+    labels = cell.planned.labels
     hidden = (*_NOT_SHOWN, *(f"{label}." for label in labels))
     for name, column in columns.items():
         if column.dtype != object and not name.startswith(hidden):

@@ -65,13 +65,22 @@ def _check_codes(study: Study, frame: pd.DataFrame) -> None:
     for name, line in study.lines.items():
         if name not in frame or not isinstance(line, Call):
             continue
-        arms = line.args[0] if line.function == "categorical" else line
-        count = len(arms.args) if isinstance(arms, Call) and arms.function in ("allocate", "list") else 0
-        if line.function == "bernoulli" or (count == 2 and line.function != "list"):
+        count = _categories(line)
+        if count == 2:
             require_binary(frame, name)
-        elif count and line.function != "list" and (odd := set(frame[name].dropna()) - set(range(count))):
+        elif count and (odd := set(frame[name].dropna()) - set(range(count))):
             cause = f"`{name}` holds {min(map(str, odd))}, but the study codes it from 0 to {count - 1}"
             raise mistake(cause, "recode it in the file", ("generate", name))
+
+
+def _categories(line: Call) -> int:
+    """How many codes a line of `generate` gives; 0 if it does not show."""
+    match line:
+        case Call("bernoulli"):
+            return 2
+        case Call("allocate", listed) | Call("categorical", (Call("list", listed),)):
+            return len(listed)
+    return 0
 
 
 def _scenario(study: Study, label: str | None) -> Scenario:

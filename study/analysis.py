@@ -39,6 +39,11 @@ class Planned:
         return self.program.inline(node) if self.program else node
 
     @property
+    def labels(self) -> list[str]:
+        """The name of each element of each estimand, such as `effect` or `p[0]`."""
+        return [label for name, axes in self.estimands.items() for label in axes.labels(name)]
+
+    @property
     def rules(self) -> Iterator[Rule]:
         yield from (rule for look in self.looks for rule in look.rules)
         yield from (*self.decisions.values(), *self.subsets.values())

@@ -52,7 +52,7 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
 
 
 def _of_the_fit(cell: Cell, stored: Columns) -> Columns:
-    estimands = [label for name, axes in cell.planned.estimands.items() for label in axes.labels(name)]
+    estimands = cell.planned.labels
     groups = tuple(f"{name}." for name in ("fit", "data", *estimands))
     terms = [name for term in cell.planned.terms.values() for name in term.columns]
     named = {"reason", "failed", "converged", "sample_size", *terms, *(f"{name}.error" for name in terms)}

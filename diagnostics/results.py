@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from calibrant.diagnostics.files import write_whole
 from calibrant.diagnostics.manifest import Manifest, read_manifest
 from calibrant.diagnostics.rows import CellRows, Part, list_parts
 from calibrant.diagnostics.tables import COLUMNS
@@ -155,12 +156,8 @@ def scenario_types(manifest: Manifest) -> dict[str, str]:
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        _respelt(frame, _UNGUARDED, "'").to_csv(partial, index=False, lineterminator="\r\n")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    guarded = _respelt(frame, _UNGUARDED, "'")
+    write_whole(path, lambda partial: guarded.to_csv(partial, index=False, lineterminator="\r\n"))
 
 
 def _guard(text: str) -> str:

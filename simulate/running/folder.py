@@ -1,12 +1,12 @@
-"""An output folder: one writer at a time, whole files or none, and no harm to what is not ours."""
+"""An output folder: one writer at a time, and no harm to what is not ours."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from calibrant.diagnostics.files import writing
 from calibrant.study.errors import InputError, Problem
 
 
@@ -33,30 +33,6 @@ def claim(folder: Path, records: Iterable[str], patterns: Iterable[str]) -> Iter
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Turn a full disk, or any other refusal to write, into a plain message."""
-    try:
-        yield
-    except OSError as error:
-        cause = f"cannot be written ({os.strerror(error.errno) if error.errno else error})"
-        hint = "make room or correct the path, and run the same command again: finished work is kept"
-        raise InputError(Problem(cause, hint, file=str(folder))) from None
-
-
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """Let `write` fill a hidden file, which takes the name `path` only once it is safely on disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    with writing(path.parent):
-        try:
-            write(partial)
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _is_ours(path: Path) -> bool:

@@ -15,10 +15,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
 from calibrant.diagnostics.rows import SCHEMA_FILE, Part, list_parts
 from calibrant.diagnostics.tables import COLUMNS
-from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.folder import claim
 
 SET_ASIDE = "set-aside"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped

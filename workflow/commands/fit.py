@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.diagnostics.manifest import FORMAT_VERSION
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.real import Fit, fit_real
 from calibrant.simulate.realplan import plan_real
-from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import LIBRARIES
 from calibrant.study.load import StudyLike
 

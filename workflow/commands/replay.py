@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.diagnostics.manifest import FORMAT_VERSION, Manifest
 from calibrant.diagnostics.results import Results, write_csv
 from calibrant.models.block import Block
 from calibrant.simulate.estimator import as_frame
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.refit import refit
-from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import LIBRARIES
 from calibrant.simulate.running.restore import restore_plan, scenario_label
 from calibrant.study.errors import mistake

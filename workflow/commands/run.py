@@ -88,9 +88,9 @@ def _refuse_disagreement(results: "Results") -> None:
 
 def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
     """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
+    from calibrant.diagnostics.files import writing
     from calibrant.diagnostics.summary import write_summaries
     from calibrant.reports.notebook import Results
-    from calibrant.simulate.running.folder import writing
 
     if report:
         from calibrant.reports.render import write_appendix

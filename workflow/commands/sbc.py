@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from calibrant.commands.progress import Progress, show_progress
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.diagnostics.manifest import FORMAT_VERSION, Record
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import LOCAL_SECONDS
 from calibrant.simulate.ranks import distinct, ranks, settle
-from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import Job, Pool, open_pool
 from calibrant.simulate.running.record import LIBRARIES
 from calibrant.study.errors import InputError, Problem, mistake

@@ -12,13 +12,14 @@ from pathlib import Path
 import pandas as pd
 
 from calibrant.commands.progress import show_progress
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.diagnostics.manifest import FORMAT_VERSION
 from calibrant.diagnostics.results import write_csv
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.required import check_requirements
-from calibrant.simulate.running.folder import claim, write_whole, writing
+from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import open_pool
 from calibrant.simulate.search import search, values_between
 from calibrant.simulate.trying import Finding, Trying

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calibrant.models.points import shifted_sobol
+from calibrant.models.points import BITS, sobol_cells
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Noise, Shape
 from calibrant.simulate.plan import Plan
@@ -114,8 +114,9 @@ class _Builder(Noise):
         self.groups = len(generators) or max(map(len, parameters.values()))
         self.origin = np.arange(self.points)
         self.weights = np.full((1, self.points, 1), 1 / self.points)
-        self.uniforms: dict[str, Array] = {}
-        self.sobol = np.empty((self.groups, self.points, 0))
+        self.uniforms: dict[tuple[str, int], Array] = {}  # by stream and vector length
+        self.digits = self.shifts = np.empty((0, 0), np.int32)
+        self.used = 0  # Sobol dimensions
         cohort = {name: column[:, self.origin % rows] for name, column in plan.supplied.cohort.items()}
         cohort["row"] = (self.origin % rows).reshape(1, -1, 1).astype(float)  # unless it is one of the lines
         for world in worlds:
@@ -125,10 +126,7 @@ class _Builder(Noise):
         lines = {name: line for name, line in lines.items() if any(name in w.needed for w in self.worlds)}
         if self.generators:
             sizes = [axes.size or 1 for axes in self.plan.trial.scope.names.values()]
-            dimensions = max(sizes) * sum(len(calls(line, *RANDOM)) for line in lines.values())
-            self.sobol = shifted_sobol(
-                self.points, np.array([rng.random(dimensions) for rng in self.generators])
-            )
+            self.randomise(max(sizes) * sum(len(calls(line, *RANDOM)) for line in lines.values()))
         for world in self.worlds:
             for name in world.set_to.keys() & world.needed - lines.keys():
                 world.values[name] = evaluate(world.set_to[name], self.worlds[0].values)
@@ -167,7 +165,7 @@ class _Builder(Noise):
         )
         widths = np.diff(cuts.clip(0, 1), prepend=0.0, append=1.0)
         middles = np.minimum(widths.cumsum(-1) - widths / 2, np.nextafter(1, 0))
-        self.uniforms = {f"{name}.0": middles.reshape(self.groups, -1, 1)}
+        self.uniforms = {(f"{name}.0", 1): middles.reshape(self.groups, -1, 1)}
         self.weights = (self.weights * widths).reshape(self.groups, -1, 1)
         self.origin = self.origin.repeat(pieces)
         for world in self.worlds:
@@ -175,12 +173,18 @@ class _Builder(Noise):
                 key: x.repeat(pieces, 1) if x.shape[1] > 1 else x for key, x in world.values.items()
             }
 
+    def randomise(self, dimensions: int) -> None:
+        """Sobol points, and each generator's digital shift. Only the dimensions that are used get shifted."""
+        self.digits = sobol_cells(self.points, np.zeros(dimensions), 2**BITS)
+        self.shifts = np.array([rng.random(dimensions) * 2**BITS for rng in self.generators], np.int32)
+
     def uniform(self, key: str, shape: Shape) -> Array:
-        if key not in self.uniforms:
+        if (key, size := shape[2]) not in self.uniforms:
             if not self.generators:
                 raise _NotEnumerableError
-            self.uniforms[key], self.sobol = (
-                self.sobol[:, self.origin, : shape[2]],
-                self.sobol[..., shape[2] :],
-            )
-        return self.uniforms[key]
+            own, self.used = slice(self.used, self.used + size), self.used + size
+            if self.used > self.shifts.shape[1]:  # a vector inside a line may be longer than any named one
+                self.randomise(self.used)
+            shifted = self.digits[self.origin, own] ^ self.shifts[:, None, own]
+            self.uniforms[key, size] = (shifted + 0.5) / 2**BITS
+        return self.uniforms[key, size]

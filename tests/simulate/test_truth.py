@@ -136,3 +136,18 @@ def test_a_cohort_is_its_own_population(tmp_path, scenarios, with_row):
 def test_a_definition_without_a_value_is_refused(definition, message):
     with pytest.raises(InputError, match=message):
         value_of(definition, BINARY)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("total(normal(0, 1, size=10))", 10),
+        ("total(bernoulli(0.5, size=10)) - 5", 2.5),
+        ("total(normal([0, 0, 0], 1)) + total(normal(0, 1, size=4))", 7),
+        ("total(mixture([0.5, 0.5], [normal(0, 1), normal([0, 0, 0], 1)]))", 3),
+    ],
+)
+def test_each_element_of_a_vector_inside_a_line_is_drawn_apart(line, expected):
+    found = value_of("E(y)", {"x": line, "e": "normal(0, 1)", "y": "normal(x^2 + e, 1)"})
+    assert found.value[0] == pytest.approx(expected, abs=5 * found.error[0])
+    assert found.error[0] < 0.02

@@ -19,20 +19,33 @@ def allocate(
     arms = np.repeat(np.arange(len(ratio), dtype=float), np.array(ratio) * (size // sum(ratio)))
     if strata is None:
         return _shuffled(noise, key, count, -(-n // size), arms).reshape(count, -1, 1)[:, :n]
-
-    # Sorted by stratum, each participant has a place in a block; blocks are numbered as they open.
-    strata = strata.astype(str) if strata.dtype == object else strata  # a blank is a stratum of its own
-    strata = np.broadcast_to(strata, (count, n, strata.shape[-1]))
-    codes = np.stack([np.unique(each, return_inverse=True)[1] for each in np.moveaxis(strata, -1, 0)])
-    order = np.lexsort(codes, axis=-1)
-    codes = np.take_along_axis(codes, order[None], -1)
-    is_first = (np.diff(codes, axis=-1, prepend=-1) != 0).any(0)
-    place = (np.arange(n) - np.maximum.accumulate(np.where(is_first, np.arange(n), 0), axis=-1)) % size
-    opener = np.take_along_axis(order, np.arange(n) - place, -1)
-    place, opener = (np.take_along_axis(each, np.argsort(order), -1) for each in (place, opener))
-    number = np.take_along_axis(np.cumsum(place == 0, axis=-1) - 1, opener, -1)
+    number, place = _in_blocks(np.broadcast_to(strata, (count, n, strata.shape[-1])), size)
     blocks = _shuffled(noise, key, count, int(number.max()) + 1, arms)
     return np.asarray(blocks[np.arange(count)[:, None], number, place][..., None])
+
+
+def _in_blocks(strata: Array, size: int) -> tuple[Array, Array]:
+    """Each participant's block, numbered as the blocks of a trial open, and their place in it."""
+    count, n, _ = strata.shape
+    codes = [_codes(each) for each in np.moveaxis(strata, -1, 0)]
+    order = (np.lexsort(codes) + n * np.arange(count)[:, None]).ravel()  # by trial, stratum, then arrival
+    position = np.arange(count * n)
+    is_first = np.zeros(count * n, bool)
+    is_first[::n] = True
+    for each in codes:
+        is_first[1:] |= np.diff(each.take(order)) != 0
+    in_block = (position - np.maximum.accumulate(position * is_first)) % size
+    place, opener = np.empty((2, count * n), np.intp)
+    place[order], opener[order] = in_block, order[position - in_block]
+    place, opener = place.reshape(count, n), opener.reshape(count, n)
+    return np.cumsum(place == 0, axis=1).take(opener) - 1, place
+
+
+def _codes(column: Array) -> Array:
+    """A small whole number for each level, since those sort fastest. A blank is a level of its own."""
+    column = column.astype(str) if column.dtype == object else column
+    levels = np.unique(column)
+    return np.asarray(levels.searchsorted(column).astype(np.min_scalar_type(len(levels))))
 
 
 def _shuffled(noise: Noise, key: str, count: int, blocks: int, arms: Array) -> Array:

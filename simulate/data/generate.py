@@ -12,7 +12,7 @@ from calibrant.simulate.data.supplied import supplied_columns
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.propensity.weights import UNBLANKED
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Node
+from calibrant.study.expression import Node, calls
 from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 
@@ -37,8 +37,9 @@ def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
         if plan.study.random_numbers == "common":
             yield _generate(plan, np.arange(low, high), Common(plan.data_seeds, low))
         else:
-            whole = _generate(plan, np.arange(first, first + size), Independent(plan.data_seeds.child(first)))
-            yield whole.take(slice(low - first, high - first))
+            drawn = np.arange(first, first + size if _is_stratified(plan) else high)
+            block = _generate(plan, drawn, Independent(plan.data_seeds.child(first)))
+            yield block.take(slice(low - first, high - first))
 
 
 def first_replicates(plan: Plan, count: int) -> Block:
@@ -91,6 +92,15 @@ def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values
+
+
+def _is_stratified(plan: Plan) -> bool:
+    """A stream gives a block's replicates in turn, so the first need no later ones. With strata they do.
+
+    There every trial draws as many permuted blocks as the one that needs the most.
+    """
+    lines = (*plan.study.parameters.values(), *plan.study.lines.values())
+    return any(call.keyword("strata") for line in lines for call in calls(line, "allocate"))
 
 
 def _generate(

@@ -11,12 +11,18 @@ from calibrant.study.functions import Array
 
 type Shape = tuple[int, int, int]  # replicates, participants, vector
 
+MOST_LISTED = 16  # distinct sets of parameters
+
 
 class Noise(Protocol):
     def uniform(self, key: str, shape: Shape) -> Array: ...
 
     def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
-        return distribution.quantile(self.uniform(key, shape), *parameters)
+        u = self.uniform(key, shape)
+        is_count = distribution.support.discrete and distribution.scipy
+        if is_count and (counts := _listed_counts(distribution, u, parameters)) is not None:
+            return counts
+        return distribution.quantile(u, *parameters)
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Independent(Noise):
 
     def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
         if distribution.draw is None:
-            return distribution.quantile(self.uniform(key, shape), *parameters)
+            return super().draw(key, shape, distribution, parameters)
         return np.asarray(distribution.draw(self.seeds.generator(key), shape, *parameters), dtype=float)
 
 
@@ -58,3 +64,28 @@ class Common(Noise):
             values[:, start : start + width] = strip[:, : n - start]
             start += width
         return values
+
+
+def _listed_counts(distribution: Distribution, u: Array, parameters: list[Array]) -> Array | None:
+    """Quantiles read from a list of cumulative probabilities, where SciPy would search for each.
+
+    None if the lists would be many or long.
+    """
+    u, *parameters = np.broadcast_arrays(u, *parameters)
+    left, groups, levels = np.ones(u.shape, bool), list[Array](), []
+    while left.any():
+        if len(groups) == MOST_LISTED:
+            return None
+        levels.append([each.flat[left.argmax()] for each in parameters])
+        groups.append(np.all([x == level for x, level in zip(parameters, levels[-1], strict=True)], axis=0))
+        left &= ~groups[-1]
+    frozen = distribution.frozen(*np.transpose(levels)[..., None])
+    lowest, highest = frozen.ppf([u.min(), u.max()]).T
+    if not (length := (highest - lowest).max()) * len(groups) < u.size:
+        return None
+    counts = np.empty(u.shape)
+    for group, low, edges in zip(
+        groups, lowest, frozen.cdf(lowest[:, None] + np.arange(length)), strict=True
+    ):
+        counts[group] = low + edges.searchsorted(u[group])
+    return counts

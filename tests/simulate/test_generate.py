@@ -150,3 +150,28 @@ def test_a_run_keeps_trials_with_nobody_analysed_and_fails_those_with_bad_data(t
     assert len(prior) and np.allclose(prior[["mu.estimate", "mu.se"]], [1, 2])
     assert (y > 1).any() and list(rate["status"] == "failed") == list(y > 1)
     assert rate["reason"][y > 1].str.startswith("data outside the support").all()
+
+
+@pytest.mark.parametrize("line", [*RICH.values(), "binomial(5 + arm, 0.3)", "negative_binomial(3, 2)"])
+def test_the_first_replicates_of_a_block_are_those_of_the_whole(line):
+    lines = {"site": RICH["site"], "arm": RICH["plain"], "drawn": line}
+    plan = make_plans(study(lines, n=500, parameters={"u": "normal(0, 1, size=3)"}))[1][0]
+    whole = next(blocks(plan, 0, 10**6)).values["drawn"]
+    for start, stop in [(0, 1), (0, 2), (5, 9)]:
+        assert np.array_equal(next(blocks(plan, start, stop)).values["drawn"], whole[start:stop])
+
+
+@pytest.mark.parametrize(
+    ("line", "exact"),
+    [
+        ("poisson(40*x)", lambda x: stats.poisson(40 * x)),
+        ("poisson(1e9*x)", lambda x: stats.poisson(1e9 * x)),
+        ("binomial(10 + 2*x, x)", lambda x: stats.binom(10 + 2 * x, x)),
+        ("negative_binomial(3 + x, 0.5)", lambda x: stats.nbinom(0.5, 0.5 / (3.5 + x))),
+    ],
+)
+def test_common_counts_are_the_quantiles_of_their_uniforms(line, exact):
+    found, uniform = (
+        columns({"x": "row % 3 / 2", "y": each}, "common", count=40) for each in (line, "uniform(0, 1)")
+    )
+    assert np.array_equal(found["y"], exact(found["x"]).ppf(uniform["y"]))

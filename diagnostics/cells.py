@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from calibrant.diagnostics.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import Figure, multiplier
-from calibrant.diagnostics.performance import EVERY, Quantity, Subset, both
+from calibrant.diagnostics.performance import EVERY, Quantity, Subset, both, only_value
 from calibrant.diagnostics.results import Results
 from calibrant.diagnostics.rows import IDENTIFIERS, CellRows
 from calibrant.study.errors import mistake
@@ -70,16 +70,17 @@ class Cell:
     def keys(self) -> dict[Key, Key]:
         """Every figure of the cell, each with the first that is the same; that one is shown."""
         found: dict[Key, Key] = {}
-        for subset in self.subsets:
+        for subset, members in self.subsets.items():
+            is_nested = subset in ("converged", "common")
             for name, quantity in self.quantities.items():
                 if subset.startswith((FLAGGED, UNFLAGGED)) and quantity.kind != "estimand":
                     continue
+                if is_nested and name in OF_STATUS:
+                    continue
                 shown = subset
-                if subset in ("converged", "common"):
-                    if name in OF_STATUS:
-                        continue
-                    shown = self._first_alike(quantity, subset)
-                found |= {Key(name, each, subset): Key(name, each, shown) for each in quantity.measures}
+                if is_nested:
+                    shown = "all" if members.inside is None else self._first_alike(quantity, subset)
+                found |= _keys(name, tuple(quantity.measures), subset, shown)
             if subset == "all":
                 found |= {Key(name, "population"): Key(name, "population") for name in self._population}
         return found
@@ -177,7 +178,7 @@ class Cell:
         for piece in self.pieces([name]):
             values[start : start + piece.num_rows] = _floats(piece[name]) if piece.num_columns else np.nan
             start += piece.num_rows
-        return np.broadcast_to(values[0], self.count) if (values == values[0]).all() else values
+        return values if only_value(values) is None else np.broadcast_to(values[0], self.count)
 
     def _read_statuses(self) -> tuple[Array, Array]:
         """Each row's position in STATUSES, and whether it has a reason. No replicate may be absent."""
@@ -202,11 +203,8 @@ class Cell:
         """Which of the nested subsets `all`, `converged` and `common` first has this one's replicates."""
 
         def size(name: str) -> int:
-            used = both(quantity.known(), self.subsets[name].inside)
-            return self.count if used is None else int(np.count_nonzero(used))
+            return quantity.size(both(quantity.known(), self.subsets[name].inside))
 
-        if self.subsets[subset].inside is None:
-            return "all"
         return next(name for name in self.subsets if size(name) == size(subset))
 
     @cached_property
@@ -253,6 +251,12 @@ class Cells:
         scenario, analysis = entry.scenario, entry.analysis
         tables = {x: self._records[x, scenario, None] + self._records[x, scenario, analysis] for x in TABLES}
         return Cell(self.results.cell_rows(scenario, analysis), entry, tables, len(self.entries[scenario]))
+
+
+@lru_cache(4096)
+def _keys(quantity: str, measures: tuple[str, ...], subset: str, shown: str) -> dict[Key, Key]:
+    """Cached, since every scenario has the same ones."""
+    return {Key(quantity, each, subset): Key(quantity, each, shown) for each in measures}
 
 
 def _floats(column: pa.ChunkedArray) -> Array:

@@ -10,13 +10,12 @@ from calibrant.diagnostics.cells import Cell, Cells, Key
 from calibrant.diagnostics.manifest import CellEntry, ScenarioEntry
 from calibrant.diagnostics.montecarlo import ROUNDING, Figure, Influence, weighted_sum
 from calibrant.diagnostics.results import Results
+from calibrant.diagnostics.tables import Row
 from calibrant.study.summaries import per_scenario
 
 INFLUENCE_BYTES = 100_000_000  # the influence values summed in one pass over the cells of a contrast
 ONE_SIDED = "this group's weights do not sum to 0, as the others' do: it may lack a scenario"
 UNBALANCED = "this group's weights have both signs and do not sum to 0: it is not a difference"
-
-type Row = tuple[Any, ...]
 
 
 class Summarised(NamedTuple):

@@ -1,8 +1,6 @@
 """The log of troubled fits, and the audit of what they could do to the figures."""
 
-import re
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +8,10 @@ import pyarrow.compute as pc
 
 from calibrant.diagnostics.cells import OF_STATUS, STATUSES, Cell
 from calibrant.diagnostics.montecarlo import Figure, weighted_sum
-from calibrant.diagnostics.performance import EVERY, Subset
-from calibrant.diagnostics.rows import IDENTIFIERS
+from calibrant.diagnostics.performance import EVERY, Subset, extent
+from calibrant.diagnostics.rows import IDENTIFIERS, stem
+from calibrant.diagnostics.tables import Row
 from calibrant.study.functions import Array
-
-type Row = tuple[Any, ...]
 
 
 def troubled_fits(cell: Cell) -> pa.Table | None:
@@ -35,17 +32,9 @@ def troubled_fits(cell: Cell) -> pa.Table | None:
 def audit(cell: Cell, log: pa.Table | None, flags: Collection[str]) -> Iterator[Row]:
     """The rows of failures.csv for one cell. A flag stands whether or not the fit converged."""
     rows = [*_counts(cell), *_causes(cell, log), *_dependence(cell), *_bounds(cell, flags)]
+    place = (cell.entry.scenario, cell.entry.analysis)
     for *what, figure, count, note in rows:
-        yield (
-            cell.entry.scenario,
-            cell.entry.analysis,
-            *what,
-            *figure[:4],
-            count,
-            figure.used,
-            cell.count,
-            note,
-        )
+        yield (*place, *what, *figure[:4], count, figure.used, cell.count, note)
 
 
 def _counts(cell: Cell) -> Iterator[Row]:
@@ -72,15 +61,8 @@ def _causes(cell: Cell, log: pa.Table | None) -> Iterator[Row]:
     for kind in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
         cause, status = divmod(int(kind), len(STATUSES))
         words = encoded.dictionary[cause].as_py() or "no reason given"
-        yield (
-            "cause",
-            STATUSES[status],
-            words,
-            "rate",
-            _figure(cell, "rate", kinds == kind),
-            counts[kind],
-            "",
-        )
+        figure = _figure(cell, "rate", kinds == kind)
+        yield ("cause", STATUSES[status], words, "rate", figure, counts[kind], "")
 
 
 def _dependence(cell: Cell) -> Iterator[Row]:
@@ -102,7 +84,8 @@ def _comparable(cell: Cell) -> Iterator[tuple[str, str, Array]]:
         if quantity.kind == "estimand":
             yield name, "error_difference", _errors(cell, name)
             yield name, "absolute_error_difference", np.abs(_errors(cell, name))
-            if np.fmin.reduce(truth := quantity.read("truth")) < np.fmax.reduce(truth):
+            least, most = extent(truth := quantity.read("truth"))
+            if least < most:
                 yield name, "truth_difference", truth
     for name in cell.types:
         if name.startswith("data."):
@@ -114,13 +97,13 @@ def _bounds(cell: Cell, flags: Collection[str]) -> Iterator[Row]:
     for name, quantity in cell.quantities.items():
         if quantity.kind == "distribution" or name in OF_STATUS or name.startswith("stopped@"):
             continue
-        trusted = None if re.split(r"[\[@]", name)[0] in flags else cell.converged
+        trusted = None if stem(name) in flags else cell.converged
         if trusted is None and quantity.known() is None:
             continue
         is_rate = quantity.kind == "rate"
         values = quantity.read("values") if is_rate else _errors(cell, name)
         doubt = np.isnan(values) if trusted is None else np.isnan(values) | ~trusted
-        ends = (0.0, 1.0) if is_rate else (np.fmin.reduce(values), np.fmax.reduce(values))
+        ends = (0.0, 1.0) if is_rate else extent(values)
         for side, end, seen in zip(("low", "high"), ends, ("lowest", "highest"), strict=True):
             figure = _figure(cell, "rate" if is_rate else "mean", np.where(doubt, end, values))
             if is_rate:
@@ -138,7 +121,7 @@ def _with_truth_error(figure: Figure, error: float) -> Figure:
 def _figure(cell: Cell, measure: str, values: Array, subset: Subset = EVERY) -> Figure:
     kind = "rate" if measure == "rate" else "distribution"
     found = cell.quantity(kind, lambda: values, bounded=True).figure(measure, subset, extremes=False)
-    return found._replace(influence=None) if subset is EVERY else found
+    return found._replace(influence=None) if subset is EVERY else found  # a large cell's would fill memory
 
 
 def _errors(cell: Cell, estimand: str) -> Array:

@@ -1,27 +1,15 @@
-"""The performance measures. docs/methods.md gives each one's formula and Monte Carlo error."""
+"""From a quantity's replicates to its figures: which replicates count, and whether to trust the result."""
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.diagnostics.montecarlo import (
-    ROUNDING,
-    TAIL,
-    Figure,
-    Influence,
-    Statistic,
-    assess,
-    mean,
-    norm,
-    quantile,
-    rate,
-    root_mean_square,
-    standard_deviation,
-)
+from calibrant.diagnostics.measures import ERROR, TABLE, Measure, Sample
+from calibrant.diagnostics.montecarlo import ROUNDING, TAIL, Figure, Influence, Statistic, assess
 from calibrant.diagnostics.tails import heavy_tailed
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.functions import Array
@@ -49,90 +37,11 @@ def figure(
     if measure not in TABLE[kind]:
         raise mistake(f"`{measure}` is not a measure of this quantity", suggest(measure, TABLE[kind]))
     given = columns if values is None else {"values": values}
-    arrays = dict(
-        zip(given, np.broadcast_arrays(*(np.asarray(x, float) for x in given.values())), strict=True)
-    )
-    blank = np.full(len(next(iter(arrays.values()))), np.nan)
+    broadcast = np.broadcast_arrays(*(np.asarray(x, float) for x in given.values()))
+    arrays, blank = dict(zip(given, broadcast, strict=True)), np.full(len(broadcast[0]), np.nan)
     groups = None if clusters is None else np.asarray(clusters)
-    return Quantity(kind, lambda name: arrays.get(name, blank), len(blank), groups, truth_error).figure(
-        measure
-    )
-
-
-class Sample:
-    """The replicates that enter one figure. Columns are fetched on use, so few are in memory at once."""
-
-    def __init__(self, read: Callable[[str], Array], used: Array | None, truth_shift: float = 0.0) -> None:
-        self.read, self.used, self.truth_shift = read, used, truth_shift
-
-    def __getattr__(self, name: str) -> Array:
-        if name == "error":
-            return np.subtract(self.estimate, self.truth)
-        values = self.read(name) if self.used is None else self.read(name)[self.used]
-        return values + self.truth_shift if name == "truth" and self.truth_shift else values
-
-
-def _covers(sample: Sample, target: Array) -> Array:
-    return np.logical_and(sample.low <= target, target <= sample.high)
-
-
-def _model_se_error(sample: Sample) -> Statistic:
-    model, empirical = root_mean_square(sample.se), standard_deviation(sample.error)
-    ratio = model.value / (empirical.value or math.nan)
-    influence = empirical.influence
-    influence *= -ratio
-    influence += model.influence
-    influence *= 100 / (empirical.value or math.nan)
-    return Statistic(100 * (ratio - 1), influence, (-100.0, math.inf))
-
-
-def _bias_eliminated_coverage(sample: Sample) -> Statistic:
-    """The bias is itself estimated, and its error enters through the slope of coverage around it."""
-    bias = mean(sample.error)
-    step = 2 * norm(bias.influence)
-    below, covered, above = (_covers(sample, sample.truth + (bias.value + x)) for x in (-step, 0, step))
-    bias.influence[:] *= (np.count_nonzero(above) - np.count_nonzero(below)) / len(above) / (2 * step or 1.0)
-    coverage = rate(covered)
-    coverage.influence[:] += bias.influence
-    return coverage if math.isfinite(bias.value) else bias._replace(value=math.nan)
-
-
-class Measure(NamedTuple):
-    function: Callable[[Sample], Statistic]
-    needs: tuple[str, ...]  # a replicate that lacks one of these columns is left out
-    averages: tuple[str, ...] = ()  # a heavy tail in one of these makes the measure unreliable
-    moves_with_truth: bool = False
-
-
-_ERROR, _INTERVAL = ("estimate", "truth"), ("low", "high")
-TABLE = {
-    "estimand": {
-        "truth": Measure(lambda s: mean(s.truth), _ERROR, moves_with_truth=True),
-        "mean": Measure(lambda s: mean(s.estimate), ("estimate",), ("estimate",)),
-        "median": Measure(lambda s: quantile(s.estimate, 0.5), ("estimate",)),
-        "bias": Measure(lambda s: mean(s.error), _ERROR, ("error",), True),
-        "relative_bias": Measure(lambda s: mean(s.error / s.truth), _ERROR, ("error",), True),
-        "empirical_se": Measure(lambda s: standard_deviation(s.error), _ERROR, ("error",)),
-        "model_se": Measure(lambda s: root_mean_square(s.se), ("estimate", "se"), ("se",)),
-        "model_se_error": Measure(_model_se_error, (*_ERROR, "se"), ("error", "se")),
-        "mse": Measure(lambda s: mean(s.error**2, lowest=0.0), _ERROR, ("error",), True),
-        "rmse": Measure(lambda s: root_mean_square(s.error), _ERROR, ("error",), True),
-        "median_absolute_error": Measure(lambda s: quantile(np.abs(s.error), 0.5, 0.0), _ERROR, (), True),
-        "coverage": Measure(lambda s: rate(_covers(s, s.truth)), (*_INTERVAL, "truth"), (), True),
-        "bias_eliminated_coverage": Measure(_bias_eliminated_coverage, (*_INTERVAL, *_ERROR), ("error",)),
-        "width": Measure(lambda s: mean(s.high - s.low, lowest=0.0), _INTERVAL),
-    },
-    "rate": {"rate": Measure(lambda s: rate(s.values != 0), ("values",))},
-    "distribution": {
-        "mean": Measure(lambda s: mean(s.values), ("values",), ("values",)),
-        "sd": Measure(lambda s: standard_deviation(s.values), ("values",), ("values",)),
-        "q05": Measure(lambda s: quantile(s.values, 0.05), ("values",)),
-        "median": Measure(lambda s: quantile(s.values, 0.5), ("values",)),
-        "q95": Measure(lambda s: quantile(s.values, 0.95), ("values",)),
-    },
-}
-# The names that a requirement may use. `population` is not simulated: it comes from the manifest.
-MEASURES = {kind: tuple(table) + ("population",) * (kind == "distribution") for kind, table in TABLE.items()}
+    quantity = Quantity(kind, lambda name: arrays.get(name, blank), len(blank), groups, truth_error)
+    return quantity.figure(measure)
 
 
 class Subset(NamedTuple):
@@ -162,7 +71,7 @@ class Quantity:
     ) -> None:
         self.kind, self.read, self.count, self.clusters = kind, read, count, clusters
         self.truth_error, self.posterior_mean, self.bounded = truth_error, posterior_mean, bounded
-        self._known: dict[str, Array | None] = {}
+        self._columns: dict[str, tuple[Array | None, float | None]] = {}
         self._notes: dict[tuple[str, str], str] = {}
 
     @cached_property
@@ -170,76 +79,83 @@ class Quantity:
         """The measures that apply: relative bias needs one truth, which is not 0 to within its error."""
         names = list(TABLE[self.kind])
         if self.kind == "estimand":
-            truth = self.read("truth")
-            least, most = np.fmin.reduce(truth), np.fmax.reduce(truth)
+            least, most = extent(self.read("truth"))
             if not (abs(most) > max(4 * self.truth_error, ROUNDING) and most - least <= ROUNDING * abs(most)):
                 names.remove("relative_bias")
         return names
 
     def known(self, *columns: str) -> Array | None:
         """The replicates that have all these columns, by default a value at all; None if every one has."""
-        for name in (columns := columns or ("estimate" if self.kind == "estimand" else "values",)):
-            if name not in self._known:
-                blank = np.isnan(self.read(name))
-                self._known[name] = ~blank if blank.any() else None
-        return both(*(self._known[name] for name in columns))
+        names = columns or ("estimate" if self.kind == "estimand" else "values",)
+        return both(*[self._inspect(name)[0] for name in names])
 
+    @np.errstate(all="ignore")
     def figure(
         self, name: str, subset: Subset = EVERY, *, extremes: bool = True, tail: float = TAIL
     ) -> Figure:
         """One measure. Its `extremes`, which only a verdict needs, can be skipped."""
         measure = TABLE[self.kind][name]
         used = both(subset.inside, self.known(*measure.needs))
-        count = self._count(used)
-        unknown = self._count(subset.possible) - count
+        count = self.size(used)
+        unknown = self.size(subset.possible) - count
         note = NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
         if not count:
             return Figure(unknown=unknown, note=note)
-        with np.errstate(all="ignore"):
-            note = note or next(filter(None, (self._note(column, subset) for column in measure.averages)), "")
-            shift = 0.0
-            if measure.moves_with_truth and self.truth_error:
-                steps = (self.truth_error, -self.truth_error)
-                up, down = (measure.function(Sample(self.read, used, step)).value for step in steps)
-                shift = float(up - down) / 2
-            statistic = measure.function(Sample(self.read, used))
-            clusters = self.clusters if self.clusters is None or used is None else self.clusters[used]
-            found = assess(statistic, clusters, shift, tail)
-            bounds = None
-            if extremes and unknown and statistic.padded:
-                if self.clusters is not None and used is not None:
-                    clusters = np.append(self.clusters[used], self.clusters[both(subset.possible, ~used)])
-                lower, upper = (
-                    assess(statistic.padded(unknown, up), clusters, shift) for up in (False, True)
-                )
-                bounds = (lower._replace(influence=None), upper._replace(influence=None))
-        return found._replace(
-            note=note or (INFINITE if math.isinf(found.value) else ""),
-            unknown=unknown,
-            extremes=bounds,
-            influence=self._by_replicate(found.influence, used),
-        )
+        for column in measure.averages:
+            note = note or self._note(column, subset)
+        constants = tuple(self._inspect(column)[1] for column in measure.needs)
+        if used is None and self.clusters is None and not self.truth_error and None not in constants:
+            found = _of_constants(measure, constants, count, tail)
+        else:
+            found = self._assess(measure, subset, used, unknown * extremes, tail)
+        note = note or INFINITE * math.isinf(found.value)
+        return found._replace(note=note, unknown=unknown) if note or unknown else found
+
+    def size(self, mask: Array | None) -> int:
+        return self.count if mask is None else int(np.count_nonzero(mask))
+
+    def _assess(
+        self, measure: Measure, subset: Subset, used: Array | None, padding: int, tail: float
+    ) -> Figure:
+        """The figure, with its extremes if `padding` replicates are to be counted down and up."""
+        shift = 0.0
+        if measure.moves_with_truth and self.truth_error:
+            steps = (self.truth_error, -self.truth_error)
+            up, down = (measure.function(Sample(self.read, used, step)).value for step in steps)
+            shift = float(up - down) / 2
+        statistic = measure.function(Sample(self.read, used))
+        if used is None:
+            return assess(statistic, self.clusters, shift, tail)
+        if self.clusters is None:
+            found, spread = assess(statistic, None, shift, tail), np.zeros(self.count)
+            assert found.influence
+            spread[used] = found.influence.values
+            found, clusters = found._replace(influence=Influence(spread)), None
+        else:
+            found = assess(statistic, self.clusters[used], shift, tail)
+            clusters = np.append(self.clusters[used], self.clusters[both(subset.possible, ~used)])
+        return found._replace(extremes=_extremes(statistic, padding, clusters, shift))
+
+    def _inspect(self, name: str) -> tuple[Array | None, float | None]:
+        """Where a column is known (None for everywhere), and its one value if it has only one."""
+        if name not in self._columns:
+            values = self.read(name)
+            if (constant := only_value(values)) is None and (blank := np.isnan(values)).any():
+                self._columns[name] = (~blank, None)
+            else:
+                self._columns[name] = (None, constant)
+        return self._columns[name]
 
     def _lacks_a_mean(self, subset: Subset, used: Array | None) -> bool:
         """Whether a replicate is left out because its posterior has no mean, which is far from random."""
         if self.kind != "estimand" or used is None:
             return False
-        return bool(self._count(both(subset.inside, ~used, self.read("unreliable") == 1)))
-
-    def _count(self, mask: Array | None) -> int:
-        return self.count if mask is None else int(np.count_nonzero(mask))
-
-    def _by_replicate(self, influence: Influence | None, used: Array | None) -> Influence | None:
-        if influence is None or used is None or self.clusters is not None:
-            return influence
-        values = np.zeros(self.count)
-        values[used] = influence.values
-        return Influence(values)
+        return bool(self.size(both(subset.inside, ~used, self.read("unreliable") == 1)))
 
     def _note(self, column: str, subset: Subset) -> str:
         """Why a mean of this column cannot be trusted, if it cannot."""
         if (column, subset.name) not in self._notes:
-            needs = {"error": _ERROR, "se": ("estimate", "se")}.get(column, (column,))
+            needs = {"error": ERROR, "se": ("estimate", "se")}.get(column, (column,))
             sample = Sample(self.read, both(subset.inside, self.known(*needs)))
             of_posterior = self.kind == "estimand" and (self.posterior_mean or column == "se")
             heavy = (of_posterior and (sample.unreliable == 1).any()) or (
@@ -257,3 +173,33 @@ def both(*masks: Array | None) -> Array | None:
         if mask is not None:
             result = mask if result is None else result & mask
     return result
+
+
+def only_value(values: Array) -> float | None:
+    """The value that every element has, if there is one. NaN is none."""
+    if len(values) and values[0] == values[-1] and (not values.strides[0] or (values == values[0]).all()):
+        return float(values[0])
+    return None
+
+
+def extent(values: Array) -> tuple[float, float]:
+    """The least and the greatest that are known; NaN if none is."""
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+
+
+@lru_cache(1024)
+def _of_constants(measure: Measure, constants: tuple[float, ...], count: int, tail: float) -> Figure:
+    """Half the figures of a run rest on columns that never vary, and recur in every scenario."""
+    columns = {name: np.broadcast_to(x, count) for name, x in zip(measure.needs, constants, strict=True)}
+    found = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
+    assert found.influence
+    return found._replace(influence=Influence(np.broadcast_to(found.influence.values[0], count)))
+
+
+def _extremes(
+    statistic: Statistic, unknown: int, clusters: Array | None, truth_shift: float
+) -> tuple[Figure, Figure] | None:
+    if not (unknown and statistic.padded):
+        return None
+    lower, upper = (assess(statistic.padded(unknown, up), clusters, truth_shift) for up in (False, True))
+    return lower._replace(influence=None), upper._replace(influence=None)

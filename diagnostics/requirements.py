@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from calibrant.diagnostics.cells import Cell, Key
 from calibrant.diagnostics.manifest import ScenarioEntry
 from calibrant.diagnostics.montecarlo import ROUNDING, Figure, multiplier
+from calibrant.diagnostics.rows import stem
+from calibrant.diagnostics.tables import Row
 from calibrant.study.analysis import TAKEN
 from calibrant.study.errors import Problem, suggest
 from calibrant.study.expression import names
@@ -88,7 +90,7 @@ def _growth(figure: Figure, limit: float) -> float:
 
 def verdicts(
     study: Study, scenario: ScenarioEntry, cell: Cell, keys: Mapping[Key, Key], notes: Mapping[str, str]
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[Row]:
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
     analysis = cell.entry.analysis
     estimands = [name for name, quantity in cell.quantities.items() if quantity.kind == "estimand"]
@@ -112,8 +114,8 @@ def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iter
         return requirement.analysis == analysis
     if analysis in study.analyses and is_about_weights(study, requirement):
         return False
-    quantity = _stem(requirement.quantity)
-    return quantity not in study.estimands or quantity in map(_stem, estimands)
+    quantity = stem(requirement.quantity)
+    return quantity not in study.estimands or quantity in map(stem, estimands)
 
 
 def is_about_weights(study: Study, requirement: Requirement) -> bool:
@@ -126,16 +128,11 @@ def is_about_weights(study: Study, requirement: Requirement) -> bool:
     general = {*TAKEN, *study.estimands, *study.decisions} - {"separated"}
     general = general.union(*(x.rules for x in study.looks), *(x.decisions for x in study.analyses.values()))
     return (
-        _stem(requirement.quantity) not in general - reports
+        stem(requirement.quantity) not in general - reports
         or requirement.measure == "population"
         or requirement.subset in reports
         or requirement.subset.startswith((FLAGGED, UNFLAGGED))
     )
-
-
-def _stem(quantity: str) -> str:
-    """`claim` for `claim[1]`, and `success` for `success@20`."""
-    return quantity.partition("[")[0].partition("@")[0]
 
 
 def unmatched(position: int, requirement: Requirement, shown: Iterable[tuple[str, Key]]) -> Problem:

@@ -28,6 +28,11 @@ class Part:
         return f"{self.key}-{self.rules}-{self.start:09d}-{self.stop:09d}.parquet"
 
 
+def stem(quantity: str) -> str:
+    """`claim` for `claim[1]`, and `success` for `success@20`."""
+    return quantity.partition("[")[0].partition("@")[0]
+
+
 def list_parts(folder: Path) -> dict[str, list[Part]]:
     """The stored parts of each cell, in order of replicate."""
     parts = defaultdict(list)

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from calibrant.diagnostics.cells import Cell, Cells
 from calibrant.diagnostics.contrasts import (
-    Row,
     Summarised,
     between_analyses,
     combination_weights,
@@ -20,7 +19,7 @@ from calibrant.diagnostics.failures import audit, troubled_fits
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.requirements import ABSENT, unmatched, verdicts
 from calibrant.diagnostics.results import Results, scenario_types, write_csv
-from calibrant.diagnostics.tables import COLUMNS
+from calibrant.diagnostics.tables import COLUMNS, Row
 from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
 from calibrant.diagnostics.untaken import untaken
 from calibrant.study.scenarios import spell

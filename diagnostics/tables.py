@@ -1,5 +1,9 @@
 """The CSV files of a run, and the columns of each."""
 
+from typing import Any
+
+type Row = tuple[Any, ...]  # in the order of its file's columns
+
 _FIGURE = ("value", "mcse", "low", "high")
 _SUMMARY = ("analysis", "estimator", "quantity", "measure", "subset", *_FIGURE, "exact", "used", "attempted")
 # In summary and contrasts one column per scenario value follows `scenario`. See docs/results.md.

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from calibrant.diagnostics.cells import Cell
 from calibrant.diagnostics.montecarlo import Figure, Statistic, assess, mean, quantile, rate
+from calibrant.diagnostics.tables import Row
 from calibrant.study.expression import Call, Name, Node, Number, calls, names
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study, Weighting
-
-type Row = tuple[Any, ...]
 
 FALSE_ALARMS = 0.05
 GRID = 40  # thresholds, at evenly spaced quantiles of all the candidates' values
@@ -29,7 +27,7 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
     cells = [cell for cell in cells if cell.tables["candidates"]]
     if not study.weighting or not cells:
         return
-    calibrated = [cell for cell in cells if cell.entry.kind == "fitted" and _is_correct(cell)]
+    calibrated = [cell for cell in cells if cell.entry.kind == "fitted" and _correct(cell)]
     for (quantity, direction), stated in watched(study.weighting).items():
         sign = 1.0 if direction == "above" else -1.0  # so that a flag is always a value above its threshold
         values = {cell: sign * cell.column(_stored(quantity, cell)).round(10) for cell in cells}
@@ -44,30 +42,16 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
                 continue
             figures = [("rate", "", x, assess(rate(known > x))) for x in grid]
             if cell in calibrated:
-                limit = assess(quantile(known, 1 - FALSE_ALARMS))
-                low, high = sorted((sign * limit.low, sign * limit.high))
-                figures.append(
-                    (
-                        "threshold",
-                        "",
-                        limit.value,
-                        limit._replace(value=sign * limit.value, low=low, high=high),
-                    )
-                )
+                figures.append(("threshold", "", *_own_threshold(known, sign)))
             if not np.isnan(null).all():
                 reference = calibrated[0].entry.analysis
                 figures.append(("calibrated_rate", reference, *_calibrated_rate(its, null)))
-                figures += [("auc", reference, math.nan, _auc(its, null))] * (its is not null)
-            reading = READINGS[cell.tables["candidates"][0]["correct"]]
+                if its is not null:
+                    figures.append(("auc", reference, math.nan, _auc(its, null)))
+            place = (cell.entry.scenario, cell.entry.analysis, _stored(quantity, cell), direction)
+            reading = READINGS[_correct(cell)]
             for measure, reference, threshold, figure in figures:
-                place = (
-                    cell.entry.scenario,
-                    cell.entry.analysis,
-                    _stored(quantity, cell),
-                    direction,
-                    measure,
-                )
-                yield (*place, reading, reference, sign * threshold + 0.0, *figure[:5], cell.count)
+                yield (*place, measure, reading, reference, sign * threshold + 0.0, *figure[:5], cell.count)
 
 
 def observed_rows(cells: Sequence[Cell]) -> Iterator[Row]:
@@ -112,8 +96,16 @@ def _stored(quantity: str, cell: Cell) -> str:
     return next((name for name in cell.types if name.replace(" ", "") == bare), quantity)
 
 
-def _is_correct(cell: Cell) -> bool:
-    return bool(cell.tables["candidates"][0]["correct"])
+def _correct(cell: Cell) -> bool | None:
+    correct: bool | None = cell.tables["candidates"][0]["correct"]
+    return correct
+
+
+def _own_threshold(values: Array, sign: float) -> tuple[float, Figure]:
+    """The value that 5% of these exceed, and its figure with the diagnostic's own sign."""
+    limit = assess(quantile(values, 1 - FALSE_ALARMS))
+    low, high = sorted((sign * limit.low, sign * limit.high))
+    return limit.value, limit._replace(value=sign * limit.value, low=low, high=high)
 
 
 def _calibrated_rate(values: Array, null: Array) -> tuple[float, Figure]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from calibrant.diagnostics.cells import Key
-from calibrant.diagnostics.performance import TABLE
+from calibrant.diagnostics.measures import TABLE
 from calibrant.diagnostics.requirements import applies, binds, is_about_weights, unmatched
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Cell, Plan

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from calibrant.diagnostics.measures import TABLE
 from calibrant.diagnostics.montecarlo import Influence, weighted_sum
-from calibrant.diagnostics.performance import MEASURES, TABLE, figure
+from calibrant.diagnostics.performance import figure
 from calibrant.study.errors import InputError
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -99,7 +100,7 @@ def test_values_follow_their_formulas():
         "bias_eliminated_coverage": np.mean((low <= truth + error.mean()) & (truth + error.mean() <= high)),
         "width": np.mean(high - low),
     }
-    assert {name: figure(name, **columns).value for name in MEASURES["estimand"]} == pytest.approx(expected)
+    assert {name: figure(name, **columns).value for name in TABLE["estimand"]} == pytest.approx(expected)
     for name, p in (("q05", 0.05), ("median", 0.5), ("q95", 0.95)):
         assert figure(name, estimate[:88]).value == pytest.approx(np.quantile(estimate[:88], p))
     assert figure("mean", error)[2:4] == pytest.approx(stats.ttest_1samp(error, 0).confidence_interval())

@@ -6,7 +6,7 @@ import pytest
 
 from calibrant.diagnostics import cells, contrasts
 from calibrant.diagnostics.contrasts import combination_weights
-from calibrant.diagnostics.performance import MEASURES
+from calibrant.diagnostics.measures import TABLE
 from calibrant.diagnostics.results import Results
 from calibrant.diagnostics.summary import write_summaries
 from calibrant.diagnostics.tables import COLUMNS
@@ -52,8 +52,8 @@ def test_a_clean_run_has_every_measure_once_and_every_file(summarised):
     assert list(plain) == [*header.split(), "note"]
     assert (plain.n[0], plain.p[0]) == (100, "[0.1, 1]")
     assert plain.groupby("quantity").measure.agg(tuple).to_dict() == {
-        "e": MEASURES["estimand"],
-        "sample_size": MEASURES["distribution"][:-1],
+        "e": tuple(TABLE["estimand"]),
+        "sample_size": tuple(TABLE["distribution"]),
         **dict.fromkeys(("success", "converged", "failed"), ("rate",)),
     }
     assert one(results.summary, measure="bias").mcse == pytest.approx(error_of_mean(Z), rel=1e-12)

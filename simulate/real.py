@@ -1,23 +1,26 @@
 """One analysis of one real data set, as the rows of `fit.csv`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, from_flag
-from calibrant.simulate.judge import judge, unstopped
+from calibrant.simulate.exact.layout import brought_forward
+from calibrant.simulate.judge import stopping, unstopped, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity.weighting import people_of
 from calibrant.simulate.propensity.weights import weigh
+from calibrant.study.analysis import Planned
 from calibrant.study.expression import Call
-from calibrant.study.rules import SUMMARIES, Rule
+from calibrant.study.rules import SUMMARIES, Interim, Rule
 
 type Row = tuple[str, str, float]  # quantity, measure, value
 
 _NOT_SHOWN = ("term.", "subset.", "data.", "sample_size", "fit.refined")
+_BLANK = np.full(1, np.nan)
 
 
 @dataclass(frozen=True)
@@ -33,52 +36,69 @@ class Fit:
 
 
 def fit_real(plan: Plan, cell: Cell, block: Block) -> Fit:
-    """All the rows are analysed. If their number is that of a look, that look's rules are the ones judged."""
+    """All the rows are analysed, as a simulated trial would be that had come this far without a stop."""
     planned = cell.planned
-    look = next((look for look in planned.looks if look.at == block.n < plan.trial.n), None)
-    rules = list(look.rules if look else planned.decisions.values())
+    look = next((look for look in planned.looks if look.at == block.n), None)
+    is_interim = bool(look) and block.n < plan.trial.n
+    rules = [] if is_interim else [*planned.decisions.values()]
+    rules += [*look.rules, *brought_forward(planned, look)] if look else []
     columns = fit_once(plan, cell, block, rules)
-    judged = judge(rules, columns, unstopped(planned, plan.trial.scope.constants))
+    judged, flags = _judged(plan, planned, look, columns, is_interim)
 
-    rows = list(_estimates(cell, columns, rules))
-    for rule in rules:
-        rows += [
-            (x, "value", value)
-            for x, value in zip(rule.axes.labels(rule.name), judged[rule.name][0, 0], strict=True)
-        ]
-    rows += _others(cell, columns)
     analysed = block.where(planned.spec.rows)
     used = int(analysed.mask.sum())
-    rows += [("rows_analysed", "value", used), ("rows_excluded", "value", block.n - used)]
     more, per_row = _weighting(cell, analysed) if cell.scheme and not columns["failed"][0] else ([], {})
-
-    reason = columns["reason"][0]
-    notes = (
-        []
-        if columns["converged"][0] == 1
-        else [f"{'failed' if columns['failed'][0] else 'take care'}: {reason}"]
-    )
+    rows = [
+        *_estimates(cell, columns),
+        *_terms(judged, columns),
+        *((name, "value", from_flag(flag)[0]) for name, flag in flags.items()),
+        *_others(cell, columns),
+        ("rows_analysed", "value", used),
+        ("rows_excluded", "value", block.n - used),
+        *more,
+    ]
+    reason, notes = columns["reason"][0], []
+    if columns["converged"][0] != 1:
+        notes.append(f"{'failed' if columns['failed'][0] else 'take care'}: {reason}")
     if planned.looks and not look and block.n != plan.trial.n:
         notes.append(f"{block.n:,} rows are neither a look nor the planned n, and get the final decisions")
     engine = columns["fit.engine"][0] if "fit.engine" in columns else cell.engine
-    return Fit(cell.name, engine, reason, [(*row[:2], float(row[2])) for row in rows + more], notes, per_row)
+    return Fit(cell.name, engine, reason, [(*row[:2], float(row[2])) for row in rows], notes, per_row)
 
 
-def _estimates(cell: Cell, columns: Columns, rules: list[Rule]) -> Iterator[Row]:
-    blank = [np.nan]
-    for name, axes in cell.planned.estimands.items():
-        for label in axes.labels(name):
-            yield from ((label, x, columns.get(f"{label}.{x}", blank)[0]) for x in SUMMARIES)
-            if columns.get(f"{label}.error", blank)[0] > 0:
-                yield label, "mcse", columns[f"{label}.error"][0]
-            if columns.get(f"{label}.unreliable", blank)[0] == 1:
-                yield label, "unreliable", 1.0
+def _judged(
+    plan: Plan, planned: Planned, look: Interim | None, columns: Columns, is_interim: bool
+) -> tuple[list[Rule], Columns]:
+    """The look's rules, and the decisions if the trial comes to them here; and the flags of all these."""
+    constants = unstopped(planned, plan.trial.scope.constants)
+    rules = [*look.rules] if look else []
+    stop = {"fit.stop": stopping(rules, columns, constants)}
+    here = replace(planned, looks=[look] if look else [], subsets={})
+    every = verdicts(here, columns | stop, constants, plan.trial.n)
+    flags = {rule.name: every[f"{rule.name}@{look.at}"] for rule in rules if look}
+    if not is_interim or any(flags[name][0] == 1 for name in flags.keys() & planned.decisions.keys()):
+        rules += planned.decisions.values()
+        flags |= {x: every[x] for rule in planned.decisions.values() for x in rule.axes.labels(rule.name)}
+    return rules, flags
+
+
+def _estimates(cell: Cell, columns: Columns) -> Iterator[Row]:
+    for label in cell.planned.labels:
+        yield from ((label, x, columns.get(f"{label}.{x}", _BLANK)[0]) for x in SUMMARIES)
+        if (error := columns.get(f"{label}.error", _BLANK)[0]) > 0:
+            yield label, "mcse", error
+        if columns.get(f"{label}.unreliable", _BLANK)[0] == 1:
+            yield label, "unreliable", 1.0
+
+
+def _terms(rules: list[Rule], columns: Columns) -> Iterator[Row]:
     for term in {key: term for rule in rules for key, term in rule.terms.items()}.values():
         if isinstance(term.node, Call) and term.function not in SUMMARIES:
             for label, column in zip(term.axes.labels(term.node.written), term.columns, strict=True):
-                yield label, "probability" if term.function else "value", columns.get(column, blank)[0]
-                if columns.get(f"{column}.error", blank)[0] > 0:
-                    yield label, "mcse", columns[f"{column}.error"][0]
+                if column in columns or columns["failed"][0]:  # a stop needs none of its own decision's
+                    yield label, "probability" if term.function else "value", columns.get(column, _BLANK)[0]
+                if (error := columns.get(f"{column}.error", _BLANK)[0]) > 0:
+                    yield label, "mcse", error
 
 
 def _others(cell: Cell, columns: Columns) -> Iterator[Row]:

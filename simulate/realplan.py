@@ -9,10 +9,12 @@ import pandas as pd
 from calibrant.models.block import Block
 from calibrant.simulate.data.cohort import as_block
 from calibrant.simulate.data.supplied import Supplied
+from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import plans_for
 from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.expression import Call, Node, calls, names, text
 from calibrant.study.load import StudyLike, load
@@ -46,7 +48,29 @@ def plan_real(
         block = as_block(values, trial.scope.constants)
         for cell in plan.cells.values():
             _refuse_blanks(cell, block)
+        if _predicts(
+            study
+        ):  # an exact prediction needs columns that keep to the design
+            axes = {name: its for name, its in supplied.axes.items() if not _as_designed(plan, block, name)}
+            plan = replace(plan, supplied=replace(supplied, axes=axes))
     return study, replace(plan, cells={name: _settled(cell) for name, cell in plan.cells.items()}), block
+
+
+def _predicts(study: Study) -> bool:
+    return any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values())
+
+
+def _as_designed(plan: Plan, block: Block, name: str) -> bool:
+    """Whether a column has the counts that its `allocate` allows so far, or is what its line computes."""
+    line, column = plan.study.lines.get(name), block.values[name]
+    if isinstance(line, Call) and line.function == "allocate":
+        ratio = np.bincount(one_block(plan, line))
+        counts = (column[0] == np.arange(len(ratio))).sum(0)
+        in_open_block = counts - block.n // ratio.sum() * ratio
+        return bool(counts.sum() == block.n and ((in_open_block >= 0) & (in_open_block <= ratio)).all())
+    if line is None or calls(line, *RANDOM) or not names(line) <= block.values.keys():
+        return False
+    return bool((block.evaluate(line) == column).all())
 
 
 def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
@@ -99,6 +123,10 @@ def _scenario(study: Study, label: str | None) -> Scenario:
         varying |= {name} if names(line) & varying else set()
     read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))
     read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
+    for name, line in reversed(study.lines.items()) if _predicts(study) else ():
+        is_outcome = any(name in (analysis.model or ()) for analysis in study.analyses.values())
+        if name in read and not is_outcome and not calls(line, *DISTRIBUTIONS):
+            read |= names(line)  # future participants get this column from its line
     if unsettled := varying & (read | ({"n"} if study.looks else set())):
         hint = f'say which to use, as in --scenario "{first.label}"'
         raise mistake(f"the analysis depends on `{min(unsettled)}`, which differs between scenarios", hint)

@@ -12,6 +12,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from calibrant import InputError, fit
+from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.planning import make_plans
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 EFFECT = {"effect": {"definition": "E(y, a=1) - E(y, a=0)"}}
@@ -231,6 +233,56 @@ def test_at_a_look_its_own_rules_are_judged():
     assert "success" not in interim
     with pytest.warns(UserWarning, match="neither a look nor the planned n"):
         assert values(fit(study, pd.DataFrame({"y": [0] * 41})))["success"] == 0
+
+
+TWO_ARMS = {
+    "seed": 3,
+    "scenarios": {"n": 40},
+    "generate": {"arm": "allocate(1, 1, block=4)", "y": "bernoulli(0.3 + 0.25*arm)"},
+    "estimands": {"effect": 0.25},
+    "analyses": {
+        "flat": {"model": {"p": "beta(1, 1, size=2)", "y": "bernoulli(p[arm])", "effect": "p[1] - p[0]"}}
+    },
+    "looks": [
+        {"at": 18, "success": "P(effect > 0) > 0.95", "futility": "predictive(success) < 0.3"},
+        {"at": 40, "harm": "sum(y) > 19"},
+    ],
+    "decisions": {"success": "P(effect > 0) > 0.9", "large": "success and P(effect > 0.3) > 0.6"},
+}
+
+
+def test_real_data_get_the_verdicts_that_a_simulated_trial_gets(quick_run):
+    rows = quick_run(TWO_ARMS, replicates=40).rows("n=40", "flat")
+    trials = first_replicates(make_plans(TWO_ARMS)[1][0], 40).values
+    endings = rows.drop_duplicates(["fit.stop", "success", "large"])
+    assert set(endings["fit.stop"]) == {0, 1, 2, 3}
+    for number, row in endings.iterrows():
+        data = pd.DataFrame({name: trials[name][number, :, 0] for name in ("arm", "y")})
+        interim, last = (values(fit(TWO_ARMS, data[:size])) for size in (18, int(row["sample_size"])))
+        assert (interim["success"], interim["futility"]) == (row["success@18"], row["futility@18"])
+        assert ("large" in interim) == row["success@18"]
+        assert "predictive(success).mcse" not in interim
+        assert all(last.get(name, 0) == row[name] for name in ("success", "large", "harm"))
+        if row["futility"]:
+            assert last["predictive(success).probability"] == pytest.approx(row["term.predictive(success)"])
+
+
+def test_only_the_first_rule_that_holds_stops_a_real_trial():
+    study = BAYESIAN | {"looks": {"at": 20, "harm": "sum(y) > 15", "success": "P(p > 0.2) > 0.99"}}
+    found = values(fit(study, pd.DataFrame({"y": [1] * 20})))
+    assert (found["harm"], found["success"]) == (1, 0)
+
+
+def test_a_prediction_is_simulated_when_the_arms_stray_from_the_design():
+    data = pd.DataFrame({"arm": [0] * 12 + [1] * 6, "y": [0, 1] * 9})
+    assert values(fit(TWO_ARMS, data))["predictive(success).mcse"] > 0
+
+
+def test_a_prediction_needs_the_scenario_of_its_allocation():
+    generate = TWO_ARMS["generate"] | {"arm": "allocate(1, ratio)"}
+    study = TWO_ARMS | {"scenarios": {"n": 40, "ratio": [1, 3]}, "generate": generate}
+    with pytest.raises(InputError, match="depends on `ratio`"):
+        fit(study, pd.DataFrame({"arm": [0, 1] * 9, "y": [0, 0, 1] * 6}))
 
 
 def test_a_value_that_differs_between_scenarios_must_be_chosen():

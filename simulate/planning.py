@@ -9,6 +9,7 @@ from calibrant.simulate.data.cohort import with_fitted
 from calibrant.simulate.data.supplied import Supplied, read_supplied
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.simulate.propensity.schemes import with_candidates
+from calibrant.study import limits
 from calibrant.study.analysis import Planned
 from calibrant.study.distributions import REAL, support
 from calibrant.study.errors import Problem, mistake
@@ -40,6 +41,15 @@ def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
         trials = _resolve_all(simulated, grid, supplied, mistakes)
         check_summaries(study, [scenario.values for scenario in grid], mistakes)
     return study, plans_for(simulated, trials, supplied, mistakes)
+
+
+def with_replicates(study: Study, replicates: int | None) -> Study:
+    """The study with `--replicates`, if that is given, in place of its own."""
+    if replicates is None:
+        return study
+    if not 1 <= replicates <= limits.REPLICATES:
+        raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
+    return study.model_copy(update={"replicates": replicates})
 
 
 def plans_for(

@@ -1,7 +1,8 @@
 """What is settled before any replicate is stored: truths, engines, and the checks that can stop a run."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 
@@ -11,55 +12,57 @@ from calibrant.simulate.audit import audit
 from calibrant.simulate.density import check_densities
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.pool import Job, Pool
+from calibrant.simulate.running.record import KEPT_TABLES
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
-LOCAL_SECONDS = 2.0
+MOST_COMPARED = 4  # of those, with PyMC's density
 
 
 @dataclass
 class Prepared:
     """The plans with their truths and final engines, and the manifest's tables.
 
-    `warnings` are the stops that `preflight: warn` let through. `confirm` waits for the checks that run
-    in the background, and must be called before any result is shown.
+    `confirm` waits for the check that runs in the background, and must be called before a result is shown.
     """
 
     plans: list[Plan]
     tables: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
-    warnings: list[Problem] = field(default_factory=list)
-    confirm: Callable[[], None] = lambda: None
+    densities: Callable[[], list[Record]] = list
 
     def record(self, plan: Plan, analysis: str | None, tables: dict[str, list[Record]]) -> None:
         place = {"scenario": plan.label} | ({"analysis": analysis} if analysis else {})
         for name, records in tables.items():
             self.tables[name] += [record | place for record in records]
 
+    def confirm(self) -> None:
+        self.tables["densities"] += self.densities()
+
 
 def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest | None = None) -> Prepared:
     """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
-    prepared = Prepared([])
-    sample = spread_over(plans)
-    densities = pool.start((check_densities, plans[0], (sample[:4],))) if _any_conjugate(plans[0]) else None
+    prepared = Prepared(list(plans))
+    settled = _restore(prepared, previous) if previous else set()
+    if unchecked := _unchecked(prepared):
+        prepared.densities = pool.start((check_densities, plans[0], (unchecked,)))
     from calibrant.simulate.required import check_requirements  # it loads pandas, while that check loads PyMC
 
     check_requirements(study, plans)
     if all(cell.engine not in ("importance", "nuts") for cell in plans[0].cells.values()):
-        pool.prefer_local(LOCAL_SECONDS)
+        pool.prefer_local()
 
     integrals: checks.Integrals = {}
-    for plan in plans:
+    for position, plan in enumerate(prepared.plans):
         truths, tables = checks.settle_truths(plan, integrals)
-        prepared.plans.append(replace(plan, truths=truths))
+        prepared.plans[position] = replace(plan, truths=truths)
         prepared.record(plan, None, tables)
-    _stop_or_warn(study, prepared, list(checks.disagreements(prepared.tables["preflight"])))
+    _stop_or_warn(study, checks.disagreements(prepared.tables["preflight"]))
 
-    settled = _restore(prepared, previous)
     sample = spread_over(prepared.plans)
     fresh = [name for name in study.analyses if any((plan.label, name) not in settled for plan in sample)]
     trials = pool.run((checks.always_fails, sample[0], (sample, name)) for name in fresh)
-    _stop_or_warn(study, prepared, [problem for _, problem in trials if problem])
+    _stop_or_warn(study, (problem for _, problem in trials if problem))
 
     positions = {plan.label: position for position, plan in enumerate(prepared.plans)}
     for (function, plan, (name,)), found in pool.run(_jobs(prepared.plans, sample, settled)):
@@ -71,12 +74,7 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
     order = {name: position for position, name in enumerate([None, *plans[0].cells])}
     for records in prepared.tables.values():
         records.sort(key=lambda record: (positions[record["scenario"]], order[record.get("analysis")]))
-    _stop_or_warn(study, prepared, list(checks.reversals(prepared.tables["preflight"])))
-
-    def confirm() -> None:
-        prepared.tables["densities"] = densities() if densities else []
-
-    prepared.confirm = confirm
+    _stop_or_warn(study, checks.reversals(prepared.tables["preflight"]))
     return prepared
 
 
@@ -90,8 +88,15 @@ def spread_over(plans: Sequence[Plan]) -> list[Plan]:
     return [found[round(i * (len(found) - 1) / max(count - 1, 1))] for i in range(count)]
 
 
-def _any_conjugate(plan: Plan) -> bool:
-    return any(cell.engine == "conjugate" for cell in plan.cells.values())
+def _unchecked(prepared: Prepared) -> list[Plan]:
+    """A few scenarios, each with just the conjugate analyses that are yet to be compared with PyMC."""
+    checked = {(each["scenario"], each["analysis"]) for each in prepared.tables["densities"]}
+    found = []
+    for plan in spread_over(prepared.plans)[:MOST_COMPARED]:
+        conjugate = (cell for cell in plan.cells.values() if cell.engine == "conjugate")
+        if cells := {cell.name: cell for cell in conjugate if (plan.label, cell.name) not in checked}:
+            found.append(replace(plan, cells=cells))
+    return found
 
 
 def _jobs(plans: Sequence[Plan], sample: Sequence[Plan], settled: set[tuple[str, str]]) -> Iterator[Job]:
@@ -115,13 +120,11 @@ def _is_audited(cell: Cell) -> bool:
     return cell.engine == "importance" or (cell.engine == "conjugate" and bool(cell.planned.spec.audit))
 
 
-def _restore(prepared: Prepared, previous: Manifest | None) -> set[tuple[str, str]]:
-    """Take over the engines, audits and limits of the cells that are already stored."""
-    if previous is None:
-        return set()
+def _restore(prepared: Prepared, previous: Manifest) -> set[tuple[str, str]]:
+    """Take over the engines and the checks of the cells that are already stored."""
     stored = {entry.key: entry for entry in previous.cells}
     records = defaultdict(list)
-    for table in ("audits", "preflight"):
+    for table in KEPT_TABLES:
         for record in previous.tables.get(table, []):
             records[table, record["scenario"], record.get("analysis")].append(record)
     settled = set()
@@ -131,16 +134,16 @@ def _restore(prepared: Prepared, previous: Manifest | None) -> set[tuple[str, st
             if entry := stored.get(plan.key(cell)):
                 settled.add((plan.label, name))
                 cells[name] = replace(cell, engine=entry.engine, why=entry.why)
-                prepared.record(
-                    plan, name, {x: records[x, entry.scenario, name] for x in ("audits", "preflight")}
-                )
+                prepared.record(plan, name, {x: records[x, entry.scenario, name] for x in KEPT_TABLES})
         prepared.plans[position] = replace(plan, cells=cells)
     return settled
 
 
-def _stop_or_warn(study: Study, prepared: Prepared, problems: list[Problem]) -> None:
-    problems = list({problem.where: problem for problem in reversed(problems)}.values())
+def _stop_or_warn(study: Study, found: Iterable[Problem]) -> None:
+    """Each place in the study is reported once."""
+    problems = {problem.where: problem for problem in reversed([*found])}.values()
     if problems and study.preflight == "stop":
         suffix = " (`preflight: warn` runs the study as it is)"
         raise study.source.error(replace(problem, hint=problem.hint + suffix) for problem in problems)
-    prepared.warnings += study.source.error(problems).problems
+    for problem in study.source.error(problems).problems:
+        warnings.warn(str(problem), stacklevel=4)

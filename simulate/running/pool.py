@@ -20,6 +20,7 @@ from calibrant.study.errors import InputError, mistake
 type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its plan, its other arguments
 
 MOST_DEATHS = 5  # of workers, with no job finished in between
+LOCAL_SECONDS = 2.0
 TICK = 1.0  # seconds between signs of life while waiting
 WORKERS = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak
 
@@ -62,10 +63,10 @@ class Pool:
         self._pack = Packer()
         self._deaths = 0
 
-    def prefer_local(self, seconds: float) -> None:
+    def prefer_local(self) -> None:
         """Run jobs in this process for a while: for quick work, that beats waiting for workers to start."""
         if self.is_own and self._local_until == 0:
-            self._local_until = time.monotonic() + seconds
+            self._local_until = time.monotonic() + LOCAL_SECONDS
 
     def start(self, job: Job) -> Callable[[], Any]:
         """Begin a job in the background if there is room. The function returned gives its result."""

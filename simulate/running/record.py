@@ -1,14 +1,17 @@
 """The manifest of a run, and the refusal to mix its rows with those of a different study."""
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
+from pathlib import Path
 from platform import python_version
 
-from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, ScenarioEntry
+from calibrant.diagnostics.files import write_whole
+from calibrant.diagnostics.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
 from calibrant.models.usercode import UserCode
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.study.errors import Problem
@@ -16,10 +19,17 @@ from calibrant.study.schema import Candidate, Study
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
+KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a cell, which a later run takes over
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 _FOR_SAMPLING = ("pymc", "pytensor", "numba", "nutpie", "arviz-stats")
 _FOR_WEIGHTING = ("scikit-learn", "formulaic")
 _FOR_ENGINE = {"conjugate": (), "python": ("pandas",), "importance": _FOR_SAMPLING, "nuts": _FOR_SAMPLING}
+
+
+def write_record(path: Path, **fields: object) -> None:
+    """What a command other than `run` did, as JSON. It also marks the files beside it as that command's."""
+    record = {"format_version": FORMAT_VERSION, **fields, "versions": installed(LIBRARIES)}
+    write_whole(path, lambda partial: partial.write_text(json.dumps(record, indent=1), "utf-8"))
 
 
 def new_manifest(

@@ -20,6 +20,7 @@ from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Reco
 from calibrant.diagnostics.rows import SCHEMA_FILE, Part, list_parts
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.running.folder import claim
+from calibrant.simulate.running.record import KEPT_TABLES
 
 SET_ASIDE = "set-aside"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped
@@ -189,7 +190,7 @@ def _with_cells(manifests: Sequence[Manifest], keys: Collection[str]) -> Manifes
     Labels can be reused for other scenarios, so here a cell's key stands for its scenario.
     """
     cells: dict[str, CellEntry] = {}
-    tables: dict[str, list[Record]] = {"audits": [], "preflight": []}
+    tables: dict[str, list[Record]] = {name: [] for name in KEPT_TABLES}
     for manifest in manifests:
         new = {(x.scenario, x.analysis): x for x in manifest.cells if x.key in keys and x.key not in cells}
         cells |= {x.key: x.model_copy(update={"scenario": x.key}) for x in new.values()}

@@ -1,7 +1,7 @@
 """`calibrant check`: everything short of the run itself."""
 
 import time
-import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 
 import pandas as pd
@@ -12,10 +12,11 @@ from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import MOST_CHECKED, prepare
 from calibrant.simulate.running.execute import work
-from calibrant.simulate.running.pool import open_pool
+from calibrant.simulate.running.pool import Pool, open_pool
 from calibrant.study.expression import names
 from calibrant.study.load import StudyLike
 
+COLUMNS = ["scenario", "analysis", "columns", "engine", "why", "notes", "replicates", "seconds"]
 TIMED_SECONDS = 0.25
 
 
@@ -29,74 +30,55 @@ def check(study: StudyLike, *, workers: int | None = None, progress: bool = True
     with study.source.locating(), show_progress(progress) as shown, open_pool(workers) as pool:
         shown.stage("Pre-flight checks")
         prepared = prepare(study, plans, pool)
-        for problem in prepared.warnings:
-            warnings.warn(str(problem), stacklevel=2)
         shown.stage("Timing")
-        by_size = sorted(prepared.plans, key=lambda plan: plan.trial.n)
-        timed = {
-            (name, cell.engine, plan.trial.n): plan for plan in by_size for name, cell in plan.cells.items()
-        }
-        jobs = [(_seconds_per_replicate, plan, (key[0],)) for key, plan in _thinned(timed)]
-        seconds = {
-            (name, plan.cells[name].engine, plan.trial.n): found
-            for (_, plan, (name,)), found in pool.run(jobs)
-        }
+        seconds = _timings(prepared.plans, pool)
         prepared.confirm()
     replicates = study.replicates if isinstance(study.replicates, int) else study.replicates.at_most
-    limits: dict[tuple[str, str], list[str]] = {}
+    limits = defaultdict(list)
     for each in prepared.tables["preflight"]:
         if each["check"] == "limit" and each["verdict"] == "differs":
             note = "in a very large trial {quantity} tends to {value:.3g}, not {truth:.3g}".format(**each)
-            limits.setdefault((each["scenario"], each["analysis"]), []).append(note)
-    return pd.DataFrame(
-        {
-            "scenario": plan.label,
-            "analysis": name,
-            "columns": ", ".join(_columns(plan, cell)),
-            "engine": cell.engine,
-            "why": cell.why,
-            "notes": "; ".join(
-                [
-                    *limits.get((plan.label, name), []),
-                    *(f"{x} does not apply: {y}" for x, y in cell.planned.skipped.items()),
-                ]
-            ),
-            "replicates": replicates,
-            "seconds": replicates * _nearest(seconds, name, cell.engine, plan.trial.n),
-        }
-        for plan in prepared.plans
-        for name, cell in plan.cells.items()
+            limits[each["scenario"], each["analysis"]].append(note)
+    rows = []
+    for plan in prepared.plans:
+        for name, cell in plan.cells.items():
+            skipped = (f"{rule} does not apply: {why}" for rule, why in cell.planned.skipped.items())
+            notes = "; ".join([*limits[plan.label, name], *skipped])
+            timed = seconds[name, cell.engine]
+            nearest = min(timed, key=lambda n: abs(n - plan.trial.n))
+            about = (", ".join(_columns(plan, cell)), cell.engine, cell.why, notes)
+            rows.append((plan.label, name, *about, replicates, replicates * timed[nearest]))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _timings(plans: Sequence[Plan], pool: Pool) -> dict[tuple[str, str], dict[int, float]]:
+    """By analysis and engine, the seconds per replicate at a few values of `n`, the largest among them."""
+    sizes: dict[tuple[str, str], dict[int, Plan]] = defaultdict(dict)
+    for plan in sorted(plans, key=lambda plan: plan.trial.n):
+        for name, cell in plan.cells.items():
+            sizes[name, cell.engine][plan.trial.n] = plan
+    jobs = (
+        (_seconds_per_replicate, plan, (name,))
+        for (name, _), each in sizes.items()
+        for plan in [*each.values()][:: -(1 + len(each) // MOST_CHECKED)]
     )
-
-
-type _Key = tuple[str, str, int]  # analysis, engine, n
-
-
-def _thinned(timed: dict[_Key, Plan]) -> Sequence[tuple[_Key, Plan]]:
-    """A few sizes of each analysis under each engine, the largest among them."""
-    groups: dict[tuple[str, str], list[_Key]] = {}
-    for key in timed:
-        groups.setdefault(key[:2], []).append(key)
-    return [
-        (key, timed[key]) for keys in groups.values() for key in keys[:: -(1 + len(keys) // MOST_CHECKED)]
-    ]
-
-
-def _nearest(seconds: dict[_Key, float], name: str, engine: str, n: int) -> float:
-    return seconds[
-        min((key for key in seconds if key[:2] == (name, engine)), key=lambda key: abs(key[2] - n))
-    ]
+    seconds: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    for (_, plan, (name,)), found in pool.run(jobs):
+        seconds[name, plan.cells[name].engine][plan.trial.n] = found
+    return seconds
 
 
 def _seconds_per_replicate(plan: Plan, name: str) -> float:
-    count = block_size(plan) if plan.cells[name].engine == "conjugate" else 1
+    """Conjugate fits cost alike, so one block tells. Of other fits, ever more are timed for a while."""
+    is_conjugate = plan.cells[name].engine == "conjugate"
+    count = block_size(plan) if is_conjugate else 1
     work(plan, [name], 0, 1)  # what is imported or compiled once does not count
     began = time.perf_counter()
-    while (
-        seconds := work(plan, [name], count, 2 * count)[1]
-    ) and time.perf_counter() - began < TIMED_SECONDS:
+    while True:
+        seconds = work(plan, [name], count, 2 * count)[1]
+        if is_conjugate or time.perf_counter() - began > TIMED_SECONDS:
+            return seconds / count
         count *= 2
-    return seconds / count
 
 
 def _columns(plan: Plan, cell: Cell) -> list[str]:

@@ -1,11 +1,9 @@
 """`calibrant replay`: one simulated trial of a stored run, with its fit and ArviZ's plots."""
 
-import json
 import re
 import shutil
 import warnings
 from dataclasses import dataclass
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calibrant.diagnostics.files import write_whole, writing
-from calibrant.diagnostics.manifest import FORMAT_VERSION, Manifest
+from calibrant.diagnostics.files import writing
+from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.results import Results, write_csv
 from calibrant.models.block import Block
 from calibrant.simulate.estimator import as_frame
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.refit import refit
 from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.record import LIBRARIES
+from calibrant.simulate.running.record import LIBRARIES, installed, write_record
 from calibrant.simulate.running.restore import restore_plan, scenario_label
 from calibrant.study.errors import mistake
 from calibrant.study.load import StudyLike
@@ -119,8 +117,8 @@ def _stored_rows(results: Results, label: str, replicate: int, analysis: str | N
 
 
 def _other_versions(manifest: Manifest) -> str:
-    then = {name: manifest.versions[name] for name in LIBRARIES if name in manifest.versions}
-    return " ".join(f"{name}=={was}" for name, was in then.items() if was != version(name))
+    then, now = manifest.versions, installed(LIBRARIES)
+    return " ".join(f"{name}=={then[name]}" for name in now if then.get(name, now[name]) != now[name])
 
 
 def _frame(plan: Plan, one: Block) -> pd.DataFrame:
@@ -150,9 +148,8 @@ def _as_tree(chains: "Chains") -> Any:
 def _write(replayed: Replay, estimands: list[str]) -> None:
     folder, fit = replayed.folder, replayed.fit
     which = {key: replayed.row[key] for key in ("scenario", "analysis", "replicate")}
-    record = json.dumps({"format_version": FORMAT_VERSION, **which, "notes": replayed.notes}, indent=1)
     with claim(folder, ["replay.json"], FILES), writing(folder):
-        write_whole(folder / "replay.json", lambda path: path.write_text(record, "utf-8"))
+        write_record(folder / "replay.json", **which, notes=replayed.notes)
         for path in (folder / name for name in FILES):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         write_csv(replayed.data.reset_index(), folder / "data.csv")

@@ -2,7 +2,6 @@
 
 import shlex
 import tempfile
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from os import PathLike
@@ -11,13 +10,12 @@ from typing import TYPE_CHECKING
 
 from calibrant.commands.progress import Progress, show_progress
 from calibrant.diagnostics.manifest import Manifest
-from calibrant.simulate.planning import make_plans
+from calibrant.simulate.planning import make_plans, with_replicates
 from calibrant.simulate.preflight import Prepared, prepare
 from calibrant.simulate.running.pool import Pool, open_pool
 from calibrant.simulate.running.record import describe_run, refuse_changes, rules_by_key
 from calibrant.simulate.running.store import Store, open_store
-from calibrant.study import limits
-from calibrant.study.errors import InputError, Problem, mistake
+from calibrant.study.errors import InputError, Problem
 from calibrant.study.load import StudyLike
 from calibrant.study.schema import Study
 
@@ -41,19 +39,11 @@ def run(
     `replicates` overrides the study's number per scenario. The work goes to `workers` processes (by default
     one per core), to a Dask `scheduler`, or to any `executor`; the numbers are the same in every case.
     """
-    if replicates is not None and not 1 <= replicates <= limits.REPLICATES:
-        raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
     study, plans = make_plans(study)
-    if replicates is not None:
-        study = study.model_copy(update={"replicates": replicates})
+    study = with_replicates(study, replicates)
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
-    command = [
-        "calibrant",
-        "run",
-        (study.source.path or Path("study.yaml")).name,
-        "--out",
-        folder.name or ".",
-    ]
+    file = study.source.path or Path("study.yaml")
+    command = ["calibrant", "run", file.name, "--out", folder.name or "."]
     command += ["--replicates", str(replicates)] if replicates else []
 
     with study.source.locating(), open_store(folder) as store, show_progress(progress) as shown:
@@ -62,8 +52,6 @@ def run(
         with open_pool(workers, scheduler, executor) as pool:
             shown.stage("Pre-flight checks")
             prepared = prepare(study, plans, pool, previous)
-            for problem in prepared.warnings:
-                warnings.warn(str(problem), stacklevel=2)
             manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
             shown.stage("Summarising")
 

@@ -1,11 +1,9 @@
 """`calibrant sbc`: simulation-based calibration of each model under its own prior."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 
@@ -13,16 +11,15 @@ import numpy as np
 import pandas as pd
 
 from calibrant.commands.progress import Progress, show_progress
-from calibrant.diagnostics.files import write_whole, writing
-from calibrant.diagnostics.manifest import FORMAT_VERSION, Record
+from calibrant.diagnostics.files import writing
+from calibrant.diagnostics.manifest import Record
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight import LOCAL_SECONDS
 from calibrant.simulate.ranks import distinct, ranks, settle
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import Job, Pool, open_pool
-from calibrant.simulate.running.record import LIBRARIES
+from calibrant.simulate.running.record import write_record
 from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.load import StudyLike
 from calibrant.study.schema import Study
@@ -55,9 +52,7 @@ def sbc(
     if not FEWEST <= count <= MOST:
         raise mistake(f"there cannot be {count:,} replicates", f"give from {FEWEST} to {MOST:,}")
     study, plans = make_plans(study)
-    with study.source.locating(), ExitStack() as stack:
-        if out is not None:
-            stack.enter_context(claim(Path(out), ["sbc.json"], FILES))
+    with study.source.locating(), nullcontext() if out is None else claim(Path(out), ["sbc.json"], FILES):
         with show_progress(progress) as shown, open_pool(workers) as pool:
             shown.stage("Choosing engines")
             settled = _settle(plans, pool)
@@ -75,7 +70,7 @@ def _settle(plans: list[Plan], pool: Pool) -> dict[Place, Plan | str]:
     if not tests:
         raise mistake("the study has no Bayesian analysis to calibrate", "add one with `model:`")
     if all(plan.cells[name].engine == "conjugate" for plan, name in tests):
-        pool.prefer_local(LOCAL_SECONDS)
+        pool.prefer_local()
     settled: dict[Place, Plan | str] = {(plan.label, name): "" for plan, name in tests}
     for (_, plan, (name,)), cell in pool.run((settle, plan, (name,)) for plan, name in tests):
         settled[plan.label, name] = cell if isinstance(cell, str) else replace(plan, cells={name: cell})
@@ -147,15 +142,8 @@ def _ranks(fits: pd.DataFrame) -> pd.DataFrame:
 def _write(folder: Path, study: Study, table: pd.DataFrame, fits: dict[Place, pd.DataFrame]) -> None:
     from calibrant.reports.chains import MOST_PANELS, rank_plot
 
-    versions = {name: version(name) for name in LIBRARIES}
-    record = {
-        "format_version": FORMAT_VERSION,
-        "study": study.as_data(),
-        "alpha": ALPHA,
-        "versions": versions,
-    }
     with writing(folder):
-        write_whole(folder / "sbc.json", lambda path: path.write_text(json.dumps(record, indent=1), "utf-8"))
+        write_record(folder / "sbc.json", study=study.as_data(), alpha=ALPHA)
         for path in [path for pattern in FILES for path in folder.glob(pattern)]:
             path.unlink()
         write_csv(table, folder / "sbc.csv")

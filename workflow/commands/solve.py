@@ -1,8 +1,6 @@
 """`calibrant solve`: the threshold or sample size at which a study's requirements are just met."""
 
-import json
 import math
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
@@ -12,22 +10,20 @@ from pathlib import Path
 import pandas as pd
 
 from calibrant.commands.progress import show_progress
-from calibrant.diagnostics.files import write_whole, writing
-from calibrant.diagnostics.manifest import FORMAT_VERSION
 from calibrant.diagnostics.results import write_csv
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.plan import Plan
-from calibrant.simulate.planning import make_plans
+from calibrant.simulate.planning import make_plans, with_replicates
 from calibrant.simulate.required import check_requirements
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import open_pool
+from calibrant.simulate.running.record import write_record
 from calibrant.simulate.search import search, values_between
 from calibrant.simulate.trying import Finding, Trying
-from calibrant.study import limits
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.expression import names
 from calibrant.study.load import StudyLike
-from calibrant.study.schema import Precision, Study
+from calibrant.study.schema import Study
 
 RECORD, FILES = "solution.json", ("solution.csv", "confirmation.csv")
 
@@ -50,34 +46,33 @@ def solve(
     `confirmation` on fresh replicates, and a `note`. With `out`, it is written there as `solution.csv`.
     """
     study, plans = make_plans(study)
-    folder, count = None if out is None else Path(out), _count(study, replicates)
+    study = with_replicates(study, replicates)
+    count = _count(study)
     with study.source.locating():
         _check(study, plans, name, between)
         values, is_whole = values_between(plans, name, min(between), max(between))
         with (
-            claim(folder, [RECORD], FILES) if folder else nullcontext(),
+            nullcontext() if out is None else claim(Path(out), [RECORD], FILES),
             show_progress(progress) as shown,
             open_pool(workers, scheduler, executor) as pool,
         ):
             shown.stage("Pre-flight checks")
             trying = Trying(study, plans, name, count, pool)
-            for problem in trying.prepare(values[len(values) // 2]).warnings:
-                warnings.warn(str(problem), stacklevel=2)
+            prepared = trying.prepare(values[len(values) // 2])
             shown.stage("Searching")
             found = search(trying, values, is_whole)
             shown.stage("Confirming")
             confirmation = _as_frame(trying.fresh(found.value), count)
+            prepared.confirm()
             verdict = next(x for x in ("fails", "inconclusive", "holds") if x in set(confirmation["verdict"]))
             row = {"name": name, "value": found.value, "low": found.low, "high": found.high}
             row |= {"method": found.method, "confirmation": verdict, "note": "; ".join(found.notes)}
             solution = pd.DataFrame([row])
-            if folder:
-                record = {"format_version": FORMAT_VERSION, **row, "between": [float(x) for x in between]}
-                text = json.dumps(record | {"replicates": count, "study": study.as_data()}, indent=1)
-                write_whole(folder / RECORD, lambda path: path.write_text(text, encoding="utf-8"))
-                with writing(folder):
-                    for frame, file in zip((solution, confirmation), FILES, strict=True):
-                        write_csv(frame, folder / file)
+            if out is not None:
+                asked = {"between": [*map(float, between)], "replicates": count, "study": study.as_data()}
+                write_record(Path(out, RECORD), **row, **asked)
+                for frame, file in zip((solution, confirmation), FILES, strict=True):
+                    write_csv(frame, Path(out, file))
     return solution
 
 
@@ -102,11 +97,9 @@ def _check(study: Study, plans: Sequence[Plan], name: str, between: Sequence[flo
     check_requirements(study, plans)
 
 
-def _count(study: Study, replicates: int | None) -> int:
+def _count(study: Study) -> int:
     """Under a target error, a rate needs the replicates that reach it at the rate's own limit."""
-    if replicates is not None and not 1 <= replicates <= limits.REPLICATES:
-        raise mistake(f"there cannot be {replicates:,} replicates", f"give from 1 to {limits.REPLICATES:,}")
-    if not isinstance(target := replicates or study.replicates, Precision):
+    if isinstance(target := study.replicates, int):
         return target
     if any(each.measure not in ("rate", "coverage") or each.subset != "all" for each in study.require):
         return target.at_most

@@ -21,9 +21,7 @@ class Slots:
         self._nodes: dict[str, Node] = {}
         self._block: Block | None = None
         self._values: dict[str, Array] = {}  # the slots of that whole block
-        self._rows: list[
-            list[str]
-        ] = []  # for each likelihood, its slots that vary by row; its weight is last
+        self._rows: list[list[str]] = []  # each likelihood's slots that vary by row; its weight is last
         priors = {
             name: replace(x, distribution=self._fill(x.distribution, []))
             for name, x in program.priors.items()

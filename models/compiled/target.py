@@ -6,6 +6,7 @@ from typing import Protocol
 import pytensor.tensor as pt
 
 from calibrant.models.block import Block
+from calibrant.models.compiled.compact import compact
 from calibrant.models.compiled.kernel import Kernel, Loaded
 from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.compiled.lowering import Graphs
@@ -35,7 +36,8 @@ class ProgramTarget:
     """A `model:` of the study language. Its PyMC model is built only if its code is not yet on disk."""
 
     def __init__(self, program: Program) -> None:
-        self._slots = Slots(program)
+        self._slots = Slots(compact(program))
+        self._sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
         self._kernel: Kernel | None = None
 
     def load(self, block: Block, position: int) -> Loaded:
@@ -45,7 +47,7 @@ class ProgramTarget:
             self._kernel = Kernel(
                 repr([slots.program, shapes]), [*slots.program.priors], lambda: self._graphs(data)
             )
-        return self._kernel.load(list(data.values()))
+        return replace(self._kernel.load(list(data.values())), sizes=self._sizes)
 
     def _graphs(self, data: dict[str, Array]) -> Graphs:
         leaves = Leaves(build_model(self._slots, data), list(self._slots.program.priors), constants=False)

@@ -95,14 +95,16 @@ def test_nuts_gives_each_conjugate_posterior_within_its_own_error(quick_run, fam
 
 def test_a_model_of_many_columns_compiles(quick_run):
     columns = {f"x{i}": "normal(0, 1)" for i in range(32)}
-    model = {
-        "effect": "normal(0, 1)",
-        "y": f"normal({' + '.join(f'{x}*(effect + {x})' for x in columns)}, 9)",
-    }
+    model = {"effect": "normal(0, 1)", **{f"b{i}": "normal(0, 2)" for i in range(8)}}
+    terms = [*(f"{x}*(effect + {x})" for x in columns), *(f"b{i}*x{i}" for i in range(8))]
+    model["y"] = f"normal({' + '.join(terms)}, 9)"
     both = {"exact": {"model": model}, "fast": {"model": model, "engine": "importance", "audit": 0}}
-    results = quick_run(study(50, columns | {"y": "normal(32, 9)"}, {"effect": 0}, **both), replicates=3)
+    results = quick_run(
+        study(50, columns | {"y": "normal(32, 9)"}, {"effect": 0, "b5": 0}, **both), replicates=3
+    )
     exact, fast = rows(results, "exact"), rows(results, "fast")
-    assert (abs(fast["effect.estimate"] - exact["effect.estimate"]) < 0.01 * exact["effect.se"]).all()
+    for name in ("effect", "b5"):
+        assert (abs(fast[f"{name}.estimate"] - exact[f"{name}.estimate"]) < 0.01 * exact[f"{name}.se"]).all()
 
 
 def test_a_wrong_conjugate_solution_stops_the_run(quick_run, monkeypatch):

@@ -66,7 +66,7 @@ _interpreted: dict[str, tuple[Any, Any]] = {}
 
 
 def _data(name: str, value: Array, varies: bool) -> Tensor:
-    return pt.specify_shape(pm.Data(name, value), (None if varies else 1, value.shape[1]))
+    return pm.Data(name, value, shape=(None if varies else 1, value.shape[1]))
 
 
 def _tensor(node: Node, values: Mapping[str, Tensor]) -> Tensor:
@@ -197,6 +197,8 @@ def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: No
         )
     if event or (call.keyword("lower") and not call.keyword("upper")):
         return _from_survival(call, values, observed, event)
+    if (direct := DISTRIBUTIONS[call.function].log_likelihood) and not call.keywords:
+        return direct(pt, observed, *(_tensor(arg, values) for arg in call.args))
     return _logp(_distribution(call, values, None), observed)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibrant.study.errors import mistake
 from calibrant.study.expression import Call, Node
-from calibrant.study.functions import Array, expit
+from calibrant.study.functions import Array, expit, tensor_index
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Distribution:
     `scipy(stats)` gives a frozen distribution and `pymc(pm)` a class with its arguments. A distribution
     on a few categories has `probabilities()` in place of `scipy`. `draw(rng, shape)` and `ppf(u)` are
     optional: they are faster ways to what `scipy` gives. `requires()` is a condition across parameters.
-    `log_survival(pt, x)` is log P(X > x) in PyTensor, where PyMC's own loses the upper tail to rounding.
+    `log_survival(pt, x)` is log P(X > x) in PyTensor, where PyMC's own loses the upper tail to rounding,
+    and `log_likelihood(pt, x)` is log P(X = x), where PyMC's own is slow.
     """
 
     label: str
@@ -59,6 +60,7 @@ class Distribution:
     ppf: Callable[..., Array] | None = None
     requires: Callable[..., Array] | None = None
     log_survival: Callable[..., Any] | None = None
+    log_likelihood: Callable[..., Any] | None = None
 
     def frozen(self, *parameters: Array) -> Any:
         assert self.scipy
@@ -101,6 +103,16 @@ def _half_normal_log_survival(pt: Any, x: Any, sd: Any) -> Any:
 
 def _ordered_probabilities(eta: Array, cutpoints: Array) -> Array:
     return np.diff(expit(cutpoints - eta), prepend=0.0, append=1.0)
+
+
+def _ordered_log_likelihood(pt: Any, x: Any, eta: Any, cutpoints: Any) -> Any:
+    """From the two cutpoints beside each category. PyMC works out every category's probability."""
+    last, edge = cutpoints.shape[1], pt.zeros_like(cutpoints[:, :1])
+    below, above = (tensor_index(pt, cutpoints, pt.clip(i, 0, last - 1)) for i in (x - 1, x))
+    gaps = cutpoints[:, :-1] - cutpoints[:, 1:]
+    widths = pt.switch((gaps <= 0).all(), pt.concatenate([edge, pt.log1mexp(gaps), edge], axis=1), -np.inf)
+    tails = (x > 0) * pt.softplus(below - eta) + (x < last) * pt.softplus(eta - above)
+    return tensor_index(pt, widths, x) - tails
 
 
 DISTRIBUTIONS: dict[str, Distribution] = {
@@ -259,6 +271,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         COUNT,
         lambda pm, eta, cutpoints: (pm.OrderedLogistic, {"eta": eta, "cutpoints": cutpoints}),
         probabilities=_ordered_probabilities,
+        log_likelihood=_ordered_log_likelihood,
     ),
 }
 RANDOM = (*DISTRIBUTIONS, "mixture", "allocate")

@@ -81,7 +81,7 @@ def _index(vector: Array, position: Array) -> Array:
     return _or_unknown(np.take_along_axis(vector, whole, -1), position)
 
 
-def _tensor_index(pt: Any, vector: Any, position: Any) -> Any:
+def tensor_index(pt: Any, vector: Any, position: Any) -> Any:
     position = position.astype("int64")
     if vector.broadcastable[0]:
         return vector[0][position]
@@ -137,7 +137,7 @@ FUNCTIONS: dict[str, Function] = {
         lambda *items: np.concatenate(np.broadcast_arrays(*items), axis=-1),
         lambda pt, *items: pt.concatenate(pt.broadcast_arrays(*items), axis=-1),
     ),
-    "index": Function(2, _index, _tensor_index),
+    "index": Function(2, _index, tensor_index),
     "where": Function(3, lambda test, a, b: _or_unknown(np.where(test != 0, a, b), test), "switch"),
     "exp": Function(1, np.exp, "exp"),
     "log": Function(1, np.log, "log"),

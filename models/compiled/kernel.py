@@ -128,8 +128,7 @@ class Kernel:
 
         @overload(inner, strict=False)  # type: ignore[untyped-decorator]
         def build(*arguments: Any) -> Any:
-            function = getattr(self._lowered, name)
-            return lambda *arguments: function(*arguments)
+            return getattr(self._lowered, name)
 
         scope = {"inner": inner, "carray": numba.carray, "np": np, "pointer": _pointer, "__name__": __name__}
         return compile_numba_function_src(source, name, scope, cache_key=f"calibrant-{self._key}-{name}")

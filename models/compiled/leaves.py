@@ -62,21 +62,13 @@ class Leaves:
     def structure(self) -> str:
         """Text that is the same for two models exactly when one compiled function serves both."""
         numbers = {variable: position for position, variable in enumerate(self.variables)}
-        labels = {
-            place: f"leaf {numbers[x]} {x.dtype} {x.broadcastable}" for place, x in self._places.items()
-        }
-        return re.sub(
-            r"0x[0-9a-f]+",
-            "",
-            "\n".join([repr(self._shapes), *_describe(self._outputs, self._values, labels)]),
-        )
+        labels = {place: f"leaf {numbers[x]} {x.dtype} {_shape(x)}" for place, x in self._places.items()}
+        lines = [repr(self._shapes), *_describe(self._outputs, self._values, labels)]
+        return re.sub(r"0x[0-9a-f]+", "", "\n".join(lines))
 
     def graphs(self) -> Graphs:
-        """The graphs with an input, of any length, for each leaf."""
-        data = {
-            x: pt.tensor(dtype=x.dtype, shape=[1 if b else None for b in x.broadcastable])
-            for x in self.variables
-        }
+        """The graphs with an input for each leaf."""
+        data = {x: pt.tensor(dtype=x.dtype, shape=_shape(x)) for x in self.variables}
         values = {
             x: pt.tensor(dtype=x.dtype, shape=shape)
             for x, shape in zip(self._values, self._shapes, strict=True)
@@ -89,6 +81,13 @@ class Leaves:
 
         logp, *rest = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
         return Graphs([*values.values()], [*data.values()], logp, rest[: len(values)], rest[len(values) :])
+
+
+def _shape(leaf: Tensor) -> tuple[int | None, ...]:
+    """What stays the same from one data set to the next. A constant may be data of any length."""
+    if isinstance(leaf, Constant):
+        return tuple(1 if is_unit else None for is_unit in leaf.broadcastable)
+    return tuple(leaf.type.shape)
 
 
 def _usable_start(start: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -36,7 +36,7 @@ class Graphs:
 
 @dataclass(frozen=True)
 class Lowered:
-    """Numba functions. `prepare(*data)` gives the start, the outputs' sizes and then the `fixed` arrays:
+    """Functions for Numba. `prepare(*data)` gives the start, the outputs' sizes and then the `fixed` arrays:
     all that reads no parameter. `density(x, *fixed)` gives the log density and its gradient, and
     `expand(x, *fixed)` the outputs, joined."""
 
@@ -102,5 +102,11 @@ def _hoist(outputs: list[Tensor], x: Tensor) -> tuple[list[Tensor], dict[Tensor,
 
 
 def _jit(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
-    function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
-    return function.vm.jit_fn
+    """The source is all that is kept: each compiled layer around it would optimise the whole again."""
+    function = pytensor.function(
+        [pytensor.In(each, borrow=True, mutable=False) for each in inputs],
+        [pytensor.Out(each, borrow=True) for each in outputs],
+        mode="NUMBA",
+        on_unused_input="ignore",
+    )
+    return function.vm.jit_fn.py_func

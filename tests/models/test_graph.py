@@ -203,6 +203,23 @@ def test_vector_likelihoods_weights_and_repeated_rows():
     assert np.allclose(density(model, {"mu": mu, "u": u}, y=y, x=x, k=k, g=g, w=w), expected)
 
 
+@pytest.mark.parametrize("cutpoints", [[0.5], [-1, 0.5], [-1, 0.5, 0.6, 3]])
+def test_an_ordinal_likelihood_far_into_both_tails_and_with_cutpoints_by_row(cutpoints):
+    y, x = (each.ravel() for each in np.meshgrid(np.arange(len(cutpoints) + 1), [-300, -2, 0, 1, 300]))
+    edges = np.array([-np.inf, *cutpoints, np.inf])
+    low, high = edges[y] - 1.5 * x, edges[y + 1] - 1.5 * x
+    low, high = np.where(
+        low > 0, (-high, -low), (low, high)
+    )  # by symmetry, in the tail that keeps its digits
+    expected = np.log(special.expit(high) - special.expit(low))
+    for line in (f"ordered_logistic(t*x, {cutpoints})", f"ordered_logistic(0, {cutpoints} - t*x)"):
+        np.testing.assert_allclose(likelihood(line, y, x=x), expected, rtol=1e-9, atol=1e-12)
+
+
+def test_cutpoints_out_of_order_are_impossible_whatever_is_observed():
+    assert (likelihood("ordered_logistic(0, [0, t, 1])", [0, 1, 2, 3]) == -np.inf).all()
+
+
 def test_a_mixture_of_vectors_and_numbers():
     model = {"v": "mixture([0.3, 0.7], [normal([1, 2], 1), normal(0, 3, size=2)])"}
     model["y"] = "mixture([0.4, 0.6], [normal(v, 1), student_t(4, v[0], 2)])"

@@ -1,6 +1,7 @@
 """Inverse-probability weights and their diagnostics. docs/propensity.md gives the formulas.
 
-Arrays have shape `(replicate, row)`. A row's `count` is 1 or 0 in a sample, and its share in a population.
+Arrays have shape `(replicate, row)`. A row's count is how often it occurs in a sample, or its share in a
+population.
 """
 
 from collections.abc import Mapping
@@ -31,60 +32,54 @@ def weight_slope(residual: Array, treated: Array, target: str) -> Array:
     return -residual if target == "ate" else 1 - treated if target == "att" else -treated
 
 
-def quantiles(values: Array, present: Array, levels: list[float]) -> Array:
-    """Quantiles of the rows that are `present`, interpolated as R's default, as `(level, replicate)`."""
-    ordered = np.sort(values if present.all() else np.where(present, values, np.inf), axis=1)
-    position = np.maximum(present.sum(1, keepdims=True) - 1, 0) * np.array([levels])
-    low, high = (np.take_along_axis(ordered, cut(position).astype(int), 1) for cut in (np.floor, np.ceil))
+def quantiles(values: Array, counts: Array, levels: list[float]) -> Array:
+    """A sample's quantiles, interpolated as R's default, as `(level, replicate)`."""
+    position = np.maximum(counts.sum(1, keepdims=True) - 1, 0) * np.array([levels])
+    ends = [np.floor(position).astype(int), np.ceil(position).astype(int)]
+    if counts.max() > 1:
+        order = values.argsort(1)
+        passed = np.take_along_axis(counts, order, 1).cumsum(1)[:, None, :-1]
+        ordered, ends = (
+            np.take_along_axis(values, order, 1),
+            [(passed <= end[..., None]).sum(2) for end in ends],
+        )
+    else:
+        ordered = np.sort(values if counts.all() else np.where(counts > 0, values, np.inf), axis=1)
+    low, high = (np.take_along_axis(ordered, end, 1) for end in ends)
     return np.where(low == high, low, low + position % 1 * (high - low)).T
 
 
-def weight_summaries(weights: Array, present: Array) -> dict[str, Array]:
-    q95, q99, most = quantiles(weights, present, [0.95, 0.99, 1.0])
-    mean = weights.sum(1) / present.sum(1)
+def weight_summaries(weights: Array, counts: Array) -> dict[str, Array]:
+    q95, q99, most = quantiles(weights, counts, [0.95, 0.99, 1.0])
+    mean = np.vecdot(weights, counts) / counts.sum(1)
     return {"max_weight": most, "mean_weight": mean, "weight_q95": q95, "weight_q99": q99}
 
 
-def score_summaries(score: Array, treated: Array, present: Array) -> dict[str, Array]:
-    """How near the scores come to 0 and 1, and how many rows lie beyond the scores of the other arm."""
-    arms = [np.where(present & (treated == arm), score, np.nan) for arm in (0, 1)]
-    low, high = (np.array([end.reduce(arm, 1) for arm in arms]) for end in (np.fmin, np.fmax))
-    outside = (score < low.max(0)[:, None] - ROUNDING) | (score > high.min(0)[:, None] + ROUNDING)
-    extreme = (score < EXTREME - ROUNDING) | (score > 1 - EXTREME + ROUNDING)
-    return {
-        "min_score": low.min(0),
-        "max_score": high.max(0),
-        "extreme_scores": np.count_nonzero(extreme & present, axis=1).astype(float),
-        "outside_support": np.count_nonzero(outside & present, axis=1).astype(float),
-    }
-
-
 class Balance:
-    """The terms to balance between two arms, with all that does not depend on the weights."""
+    """Two arms and the terms to balance between them, with all that does not depend on the weights."""
 
     def __init__(
         self, terms: Mapping[str, Array], treated: Array, counts: Array, rule: str, sample: bool
     ) -> None:
-        self.labels, self.rule, self.sample = list(terms), rule, sample
-        self.values = np.stack([np.broadcast_to(term, counts.shape) for term in terms.values()], axis=1)
-        self.binary = ((self.values == 0) | (self.values == 1)).all(2)
+        self.terms, self.counts, self.rule, self.sample = terms, counts, rule, sample
         self.arms = np.stack([counts * treated, counts * (1 - treated)], axis=1)
-        self.centre = self.values @ counts[..., None] / counts.sum(1)[:, None, None]
-        self.centred = self.values - self.centre
-        self.squares = None if self.binary.all() else self.centred**2
-        means, variances, _ = self._moments(self.arms)
-        self.difference = means[..., 0] - means[..., 1]
-        by_rule = {"pooled": variances.mean(2), "treated": variances[..., 0], "control": variances[..., 1]}
-        by_rule |= {"marginal": self._moments(counts[:, None])[1][..., 0], "none": np.ones(self.binary.shape)}
-        self.denominator = np.sqrt(by_rule[rule])
+        self.sizes = self.arms.sum(2)
+        self.binary = np.empty((len(counts), len(terms)), bool)
+        self.centre = np.empty((len(counts), len(terms), 1))
+        for at, term in enumerate(terms.values()):
+            self.binary[:, at] = ((term == 0) | (term == 1)).all(1)
+            self.centre[:, at, 0] = np.vecdot(term, counts) / self.sizes.sum(1)
+        self.denominator = np.sqrt(self._unweighted_variance())
 
     def unweighted(self) -> dict[str, Array]:
-        return self._by_term("smd_unweighted", self._standardised(self.difference))
+        means, _ = self._moments(self.arms, self.sizes)
+        return self._by_term("smd_unweighted", self._standardised(means[..., 0] - means[..., 1]))
 
     def weighted(self, weights: Array) -> dict[str, Array]:
         """Every balance diagnostic. `max_smd` passes over a term that is constant, and so has no SMD."""
         arms = self.arms * weights[:, None]
-        means, variances, effective = self._moments(arms)
+        effective = arms.sum(2) ** 2 / np.vecdot(arms, weights[:, None])
+        means, variances = self._moments(arms, effective)
         difference = means[..., 0] - means[..., 1]
         smd = self._standardised(difference)
         found = self._by_term("smd", smd)
@@ -95,32 +90,53 @@ class Balance:
         found |= self._by_term(f"sd_{self.rule}", self.denominator)
         found |= self._by_term("ks", self._distances(arms, difference))
         found |= self._by_term("variance_ratio", np.where(np.abs(ratio - 1) < ROUNDING, 1.0, ratio))
-        sizes = self.arms.sum(2)
         return found | {
             "max_smd": np.fmax.reduce(np.abs(smd), axis=1),
-            "n_treated": sizes[:, 0],
-            "n_control": sizes[:, 1],
+            "n_treated": self.sizes[:, 0],
+            "n_control": self.sizes[:, 1],
             "ess_treated": effective[:, 0],
             "ess_control": effective[:, 1],
         }
 
-    def _moments(self, weights: Array) -> tuple[Array, Array, Array]:
-        """Means and variances as `(replicate, term, group)`, and each group's effective size."""
-        totals = weights.sum(2)
-        effective = totals**2 / np.vecdot(weights, weights)
-        shift = self.centred @ weights.swapaxes(1, 2) / totals[:, None]
-        means = self.centre + shift
-        means = np.where(
-            self.binary[..., None] & (np.abs(means - means.round()) < 1e-13), means.round(), means
-        )
-        variances = means * (1 - means)
-        if self.squares is not None:
-            around_centre = self.squares @ weights.swapaxes(1, 2) / totals[:, None]
-            spread = around_centre - shift**2
-            spread[spread <= 1e-13 * around_centre + (1e-13 * self.centre) ** 2] = 0
-            spread *= (effective / (effective - 1))[:, None] if self.sample else 1
-            variances = np.where(self.binary[..., None], variances, spread)
-        return means, variances, effective
+    def overlap(self, score: Array) -> dict[str, Array]:
+        """How near the scores come to 0 and 1, and how many rows lie beyond the scores of the other arm."""
+        by_arm = score[:, None] * self._members
+        low, high = np.fmin.reduce(by_arm, 2), np.fmax.reduce(by_arm, 2)
+        outside = (score < low.max(1)[:, None] - ROUNDING) | (score > high.min(1)[:, None] + ROUNDING)
+        extreme = (score < EXTREME - ROUNDING) | (score > 1 - EXTREME + ROUNDING)
+        return {
+            "min_score": low.min(1),
+            "max_score": high.max(1),
+            "extreme_scores": np.vecdot(extreme, self.counts),
+            "outside_support": np.vecdot(outside, self.counts),
+        }
+
+    @cached_property
+    def _members(self) -> Array:
+        """1 for the rows of each arm, and NaN for the others."""
+        return np.asarray(self.arms / self.arms)
+
+    def _unweighted_variance(self) -> Array:
+        if self.rule == "none":
+            return np.ones(self.binary.shape)
+        groups = {"marginal": self.counts[:, None], "treated": self.arms[:, :1], "control": self.arms[:, 1:]}
+        chosen = groups.get(self.rule, self.arms)
+        return np.asarray(self._moments(chosen, chosen.sum(2))[1].mean(2))
+
+    def _moments(self, groups: Array, sizes: Array) -> tuple[Array, Array]:
+        """Means and variances as `(replicate, term, group)`, from each group's weights and effective size."""
+        sums = np.empty((2, *self.binary.shape, groups.shape[1]))
+        for at, term in enumerate(self.terms.values()):
+            deviations = (term - self.centre[:, at])[:, None]
+            sums[0, :, at] = np.vecdot(deviations, groups)
+            sums[1, :, at] = np.vecdot(np.square(deviations, out=deviations), groups)
+        shift, around_centre = sums / groups.sum(2)[:, None]
+        means, binary = self.centre + shift, self.binary[..., None]
+        means = np.where(binary & (np.abs(means - means.round()) < 1e-13), means.round(), means)
+        spread = around_centre - shift**2
+        spread[spread <= 1e-13 * around_centre + (1e-13 * self.centre) ** 2] = 0
+        spread *= (sizes / (sizes - 1))[:, None] if self.sample else 1
+        return means, np.where(binary, means * (1 - means), spread)
 
     def _standardised(self, difference: Array) -> Array:
         scale = np.abs(self.centre[..., 0]) * 1e-3 + (self.denominator if self.rule != "none" else 1e-3)
@@ -131,23 +147,27 @@ class Balance:
     def _distances(self, arms: Array, difference: Array) -> Array:
         """The Kolmogorov-Smirnov distances. That of a binary term is its difference in means."""
         distances = np.abs(difference)
-        if self._orders:
-            shares = arms / arms.sum(2, keepdims=True)
-            signed = (shares[:, 0] - shares[:, 1]).ravel()
-            for at, (order, last_of_tie) in self._orders.items():
-                gaps = signed.take(order).cumsum(1)
+        shares = arms / arms.sum(2, keepdims=True)
+        signed = shares[:, 0] - shares[:, 1]
+        for at, (order, last_of_tie) in self._orders.items():
+            gaps = signed.take(order).cumsum(1)
+            if last_of_tie is not None:
                 gaps *= last_of_tie
-                distances[:, at] = np.maximum(gaps.max(1), -gaps.min(1))
+            distances[:, at] = np.maximum(gaps.max(1), -gaps.min(1))
         return np.where(distances < ROUNDING, 0.0, distances)
 
     @cached_property
-    def _orders(self) -> dict[int, tuple[Array, Array]]:
+    def _orders(self) -> dict[int, tuple[Array, Array | None]]:
+        """For each term that is not binary, the flat order of its rows, and where ties end if it has any."""
         found = {}
-        for at in np.flatnonzero(~self.binary.all(0)).tolist():
-            values = np.ascontiguousarray(self.values[:, at])
-            order = values.argsort(1) + values.shape[1] * np.arange(len(values))[:, None]
-            found[at] = order, np.diff(values.take(order), append=np.inf) > 0
+        starts = self.counts.shape[1] * np.arange(len(self.counts))[:, None]
+        for at, term in enumerate(self.terms.values()):
+            if not self.binary[:, at].all():
+                order = term.argsort(1) + starts
+                ordered = term.take(order[: len(term)])
+                rises = ordered[:, 1:] > ordered[:, :-1]
+                found[at] = order, None if rises.all() else np.pad(rises, ((0, 0), (0, 1)))
         return found
 
     def _by_term(self, name: str, values: Array) -> dict[str, Array]:
-        return {f"{name}[{label}]": column for label, column in zip(self.labels, values.T, strict=True)}
+        return {f"{name}[{label}]": column for label, column in zip(self.terms, values.T, strict=True)}

@@ -4,44 +4,51 @@ One fit by scikit-learn is mostly overhead, so data sets are stacked block-diago
 counted. A separated data set has no optimum and would spoil its stack, so separation is settled first.
 """
 
+import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from calibrant.models.kinds import Kinds, kinds_of
 from calibrant.study.functions import Array, expit
 
 RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
+WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values
 SCREEN_STEPS = 12
 SETTLED = 1e-6  # the largest relative change in an inverse probability that one more Newton step may make
-STACK_COEFFICIENTS = 128
-STACK_VALUES = 2**17
-MOST_CODES = 2**16
+STACK_VALUES = 2**19
+MOST_STACKED_ROWS = 8000  # a longer data set is fitted faster alone, as a dense matrix
 
 
 @dataclass(frozen=True)
 class Logistic:
     """The fits of a block. `logit` has shape `(replicate, row)`, and is infinite in separated rows.
 
-    `basis` holds orthonormal columns with the design's span, and `inverse` the inverse information in that
-    basis. If rows were counted together, `basis` has one row per kind, and `kinds` gives each row's.
+    `transform` makes the design's `columns` orthonormal, and `information` is that of the new columns. If
+    rows were counted together by `kinds`, the columns have one row per kind.
     """
 
+    columns: list[Array]
+    kinds: Kinds | None
     logit: Array
     coefficients: Array
     singular: Array
     separated: Array
     converged: Array
-    basis: Array
-    inverse: Array
-    kinds: Array | None = None
+    transform: Array
+    information: Array
 
     def project(self, values: Array) -> Array:
         """For each row i, the sum over rows j of `x_i' (information)^-1 x_j values_j`."""
-        if self.kinds is not None:
-            values = _totals(self.kinds, values, self.basis.shape[-1])
-        found = _predict(self.basis, _apply(self.inverse, _apply(self.basis, values)))
-        return found if self.kinds is None else found.ravel()[self.kinds]
+        totals = self.kinds.totals(values) if self.kinds else values
+        sums = np.stack([np.vecdot(column, totals) for column in self.columns], axis=1)
+        slopes = _predict(self.transform, _divide(self.information, _apply(self.transform, sums)))
+        found = np.zeros(totals.shape)
+        for column, slope in zip(self.columns, slopes.T, strict=True):
+            found += column * slope[:, None]
+        return self.kinds.spread(found) if self.kinds else found
 
 
 def fit_logistic(columns: list[Array], treated: Array, counts: Array) -> Logistic:
@@ -49,127 +56,133 @@ def fit_logistic(columns: list[Array], treated: Array, counts: Array) -> Logisti
 
     A singular design still has unique probabilities, and a separated one has limiting probabilities.
     """
-    count, n = counts.shape
-    kinds = _kinds([*columns, treated], counts.shape)
-    if kinds is None:
-        return _fit(
-            np.stack(np.broadcast_arrays(*columns), axis=1), np.broadcast_to(treated, (count, n)), counts
-        )
-    example = np.empty(kinds.max() + 1, np.intp)
-    example[kinds.ravel()] = np.arange(kinds.size)
-    *x, y = (np.broadcast_to(column, (count, n))[np.divmod(example, n)] for column in (*columns, treated))
-    kinds += len(y) * np.arange(count)[:, None]
-    fit = _fit(np.stack(x)[None], np.broadcast_to(y, (count, len(y))), _totals(kinds, counts, len(y)))
-    return replace(fit, logit=fit.logit.ravel()[kinds], kinds=kinds)
+    if kinds := kinds_of([*columns, treated], counts.shape):
+        columns, treated, counts = [*map(kinds.of, columns)], kinds.of(treated), kinds.totals(counts)
+    *x, y = np.broadcast_arrays(*columns, treated, counts)[:-1]
+    count, rows = counts.shape
+    stacks = count if rows > MOST_STACKED_ROWS else math.ceil(counts.size * len(x) / STACK_VALUES)
+    size = math.ceil(count / stacks)
+    parts = [slice(first, first + size) for first in range(0, count, size)]
+    fits = [_fit(np.stack([column[at] for column in x], axis=1), y[at], counts[at]) for at in parts]
+    logit, *others = map(np.concatenate, zip(*fits, strict=True))
+    return Logistic(columns, kinds, kinds.spread(logit) if kinds else logit, *others)
 
 
-def _kinds(columns: list[Array], shape: tuple[int, ...]) -> Array | None:
-    """A number for each distinct row, if the columns hold small whole numbers and such rows are few."""
-    if any((column[0, :16] % 1).any() for column in columns):
-        return None
-    codes, size = np.zeros(shape), 1.0
-    for column in columns:
-        low, high = column.min(), column.max()
-        if (size := size * (high - low + 1)) > MOST_CODES or (np.floor(column) != column).any():
-            return None
-        if high > low:
-            codes *= high - low + 1
-            codes += column - low if low else column
-    whole = codes.astype(np.intp)
-    occurs = np.bincount(whole.ravel()) > 0
-    return (occurs.cumsum() - 1)[whole] if occurs.sum() <= shape[1] / 2 else None
+@dataclass(frozen=True)
+class _Regressions:
+    """Data sets whose designs are orthonormal: `basis`, as `(replicate, column, row)`, is `transform @ x`.
+
+    A singular design has void columns, which are not `used`.
+    """
+
+    transform: Array
+    basis: Array
+    used: Array
+    y: Array
+    counts: Array
+
+    def __getitem__(self, which: Array) -> "_Regressions":
+        return self if which.all() else _Regressions(*(each[which] for each in vars(self).values()))
+
+    def newton(self, logit: Array) -> tuple[Array, Array]:
+        """The Newton step from `logit`, and the information there, kept invertible in void directions."""
+        chance = expit(logit)
+        scaled = self.basis * np.sqrt(self.counts * chance * (1 - chance))[:, None]
+        information = scaled @ scaled.swapaxes(1, 2)
+        diagonal = np.arange(self.used.shape[1])
+        information[:, diagonal, diagonal] += np.where(self.used, 1e-15, 1) * _sizes(self.counts)
+        return _divide(information, _apply(self.basis, self.counts * (self.y - chance))), information
 
 
-def _totals(kinds: Array, values: Array, size: int) -> Array:
-    return np.bincount(kinds.ravel(), values.ravel(), len(kinds) * size).reshape(-1, size)
-
-
-def _fit(x: Array, y: Array, counts: Array) -> Logistic:
-    """`x` has shape `(replicate, column, row)`."""
-    transform, basis, used = _orthonormal(x, counts)
-    singular = ~used.all(1)
-    start, exists = _screen(basis, used, y, counts)
-    apart = np.zeros(counts.shape, bool)
-    known: dict[bytes, Array] = {}
-    for one in np.flatnonzero(~exists):
-        present = counts[one] > 0
-        key = present.tobytes() + y[one].tobytes() if len(x) == 1 else one.tobytes()
-        if key not in known:
-            known[key] = _separated((basis[one] * (2 * y[one] - 1)).T[present])
-        apart[one, present] = known[key]
+def _fit(x: Array, y: Array, counts: Array) -> tuple[Array, ...]:
+    """One stack's part of `Logistic`, from `logit` on. `x` has shape `(replicate, column, row)`."""
+    data = _orthonormal(x, y, counts)
+    singular = ~data.used.all(1)
+    start, information, exists = _screen(data)
+    apart = _perfectly_predicted(x, data, ~exists)
     if (separated := apart.any(1)).any():
-        at, counts = np.flatnonzero(separated), counts * ~apart
-        transform[at], basis[at], used[at] = _orthonormal(x if len(x) == 1 else x[at], counts[at])
-        start[at], exists[at] = _screen(basis[at], used[at], y[at], counts[at])
+        data = _orthonormal(x, y, counts * ~apart)
+        start[separated], information[separated], exists[separated] = _screen(data[separated])
 
-    solved = np.zeros(used.shape)
-    size = max(min(STACK_COEFFICIENTS // x.shape[1], STACK_VALUES // x[0].size), 1)
-    together = np.flatnonzero(exists)
-    for at in [*np.split(together, range(size, len(together), size)), *np.flatnonzero(~exists)[:, None]]:
-        if used[at].any():
-            solved[at] = _solve(basis[at], used[at], y[at], counts[at], start[at])
+    solved = np.zeros(start.shape)
+    if (stacked := exists & data.used.any(1) & (len(x) > 1)).any():
+        solved[stacked] = _solve_stack(data[stacked], start[stacked], information[stacked])
+    for one in np.flatnonzero(~stacked & data.used.any(1)):
+        used = data.used[one]
+        design = data.basis[one, used].T
+        solved[one, used] = _solve(design, y[one], data.counts[one], start[one, used], "newton-cholesky")
 
     # One Newton step shows each fit's own error, and removes the trace that its stack left in it.
-    logit = _predict(basis, solved)
-    step, information = _newton(basis, used, y, counts, logit)
-    change = _predict(basis, step)
-    converged = np.abs(change * (y - expit(logit)) * (counts > 0)).max(1) <= SETTLED
+    logit = _predict(data.basis, solved)
+    step, information = data.newton(logit)
+    change = _predict(data.basis, step)
+    converged = np.abs(change * (data.counts > 0)).max(1) <= SETTLED
+    if (unsure := ~converged).any():  # a change matters less in a row that is all but certain
+        moved = change[unsure] * (y[unsure] - expit(logit[unsure])) * (data.counts[unsure] > 0)
+        converged[unsure] = np.abs(moved).max(1) <= SETTLED
     logit += change * converged[:, None]
     logit[apart] = np.where(y[apart] == 1, np.inf, -np.inf)
-    coefficients = _predict(transform, solved + step * converged[:, None])
-    return Logistic(logit, coefficients, singular, separated, converged, basis, np.linalg.inv(information))
+    coefficients = _predict(data.transform, solved + step * converged[:, None])
+    return logit, coefficients, singular, separated, converged, data.transform, information
 
 
-def _orthonormal(x: Array, counts: Array) -> tuple[Array, Array, Array]:
-    """The matrix that gives the design unit, uncorrelated columns; those columns; and which are not void."""
-    total = counts.sum(1, keepdims=True)
-    weighted = x * np.sqrt(counts / np.where(total > 0, total, 1))[:, None]
-    if (short := x.shape[1] - x.shape[2]) > 0:
-        weighted = np.pad(weighted, ((0, 0), (0, 0), (0, short)))
-    triangle = np.linalg.qr(weighted.swapaxes(1, 2), mode="r")
-    lengths = np.linalg.norm(triangle, axis=1, keepdims=True)
+def _orthonormal(x: Array, y: Array, counts: Array) -> _Regressions:
+    """The data sets with unit, uncorrelated columns in place of `x`."""
+    weighted = x * np.sqrt(counts / _sizes(counts))[:, None]
+    products = weighted @ weighted.swapaxes(1, 2)
+    lengths = np.sqrt(products.diagonal(axis1=1, axis2=2))[:, None]
     lengths[lengths == 0] = np.inf
-    _, spread, directions = np.linalg.svd(triangle / lengths)
-    used = spread > RANK_TOLERANCE * spread[:, :1]
+    squares, directions = np.linalg.eigh(products / lengths / lengths.swapaxes(1, 2))
+    spread, directions = np.sqrt(np.abs(squares)), directions.swapaxes(1, 2)
+    if (poor := spread[:, 0] <= WELL_CONDITIONED * spread[:, -1]).any():
+        padded = np.pad(weighted[poor], ((0, 0), (0, 0), (0, max(x.shape[1] - x.shape[2], 0))))
+        triangle = np.linalg.qr(padded.swapaxes(1, 2), mode="r")
+        _, spread[poor], directions[poor] = np.linalg.svd(triangle / lengths[poor])
+    used = spread > RANK_TOLERANCE * spread.max(1, keepdims=True)
     transform = directions / lengths / np.where(used, spread, np.inf)[..., None]
-    return transform, transform @ x, used
+    return _Regressions(transform, transform @ x, used, y, counts)
 
 
-def _screen(basis: Array, used: Array, y: Array, counts: Array) -> tuple[Array, Array]:
-    """Starting values, and the data sets that are shown to have an optimum.
+def _screen(data: _Regressions) -> tuple[Array, Array, Array]:
+    """A start near each optimum, the information there, and which data sets are shown to have an optimum.
 
     If a Newton step moves no logit by as much as 1, the residuals that it predicts keep their signs and
     solve the score equations. No direction can then separate the arms (Stiemke's lemma).
     """
-    start, exists = np.zeros(used.shape), np.zeros(len(used), bool)
-    at: Array = np.arange(len(used))
-    logit: Array = np.zeros(counts.shape)
-    coefficients: Array = np.zeros(used.shape)
-    for _ in range(SCREEN_STEPS):
-        step, information = _newton(basis, used, y, counts, logit)
-        change = _predict(basis, step) * (counts > 0)
+    count, width = data.used.shape
+    start, near, exists = np.zeros((count, width)), np.zeros((count, width, width)), np.zeros(count, bool)
+    at: Array = np.arange(count)
+    coefficients = 4 * _apply(data.basis, data.counts * (data.y - 0.5)) / _sizes(data.counts)  # a step from 0
+    logit = _predict(data.basis, coefficients) * (data.counts > 0)
+    for _ in range(SCREEN_STEPS - 1):
+        step, information = data.newton(logit)
+        change = _predict(data.basis, step) * (data.counts > 0)
         logit += change
         coefficients += step
         if (small := np.abs(change).max(1) < 0.01).any():
-            sound = small & (np.linalg.eigvalsh(information)[:, 0] > 1e-9 * counts.sum(1))
-            start[at[sound]], exists[at[sound]] = coefficients[sound], True
+            sound = small & (np.linalg.eigvalsh(information)[:, 0] > 1e-9 * data.counts.sum(1))
+            start[at[sound]], near[at[sound]], exists[at[sound]] = (
+                coefficients[sound],
+                information[sound],
+                True,
+            )
             if small.all():
                 break
-            at, basis, used, y, counts, logit, coefficients = (
-                each[~small] for each in (at, basis, used, y, counts, logit, coefficients)
-            )
-    return start, exists
+            at, data, logit, coefficients = at[~small], data[~small], logit[~small], coefficients[~small]
+    return start, near, exists
 
 
-def _newton(basis: Array, used: Array, y: Array, counts: Array, logit: Array) -> tuple[Array, Array]:
-    """The Newton step from `logit`, and the information there, kept invertible in void directions."""
-    chance = expit(logit)
-    weighted = counts * chance
-    information = (basis * (weighted * (1 - chance))[:, None]) @ basis.swapaxes(1, 2)
-    diagonal = np.arange(basis.shape[1])
-    information[:, diagonal, diagonal] += np.where(used, 1e-15, 1) * np.maximum(counts.sum(1), 1)[:, None]
-    score = _apply(basis, counts * y - weighted)
-    return np.linalg.solve(information, score[..., None])[..., 0], information
+def _perfectly_predicted(x: Array, data: _Regressions, doubtful: Array) -> Array:
+    """The separated rows. Data sets that differ only in how often their rows occur share the answer."""
+    apart = np.zeros(data.counts.shape, bool)
+    known: dict[bytes, Array] = {}
+    for one in np.flatnonzero(doubtful):
+        present, y = data.counts[one] > 0, data.y[one]
+        key = x[one][:, present].tobytes() + y[present].tobytes()
+        if key not in known:
+            known[key] = _separated((data.basis[one] * (2 * y - 1)).T[present])
+        apart[one, present] = known[key]
+    return apart
 
 
 def _separated(signed: Array) -> Array:
@@ -185,29 +198,51 @@ def _separated(signed: Array) -> Array:
     return apart
 
 
-def _solve(basis: Array, used: Array, y: Array, counts: Array, start: Array) -> Array:
-    """One stack's coefficients. Each data set has columns of its own, and the same total weight."""
-    from scipy.sparse import csr_array
+def _solve_stack(data: _Regressions, start: Array, information: Array) -> Array:
+    """The coefficients of data sets that are fitted as one. Each has columns of its own, and the same weight.
+
+    Coordinate descent finds a Newton step in a sweep or two, once the information is made the identity.
+    """
+    from scipy.sparse import csc_array
+
+    count, width, rows = data.basis.shape
+    root = np.linalg.cholesky(information / _sizes(data.counts)[..., None])
+    whitening = np.linalg.inv(root)
+    places = np.arange(count * rows, dtype=np.int32).reshape(count, 1, rows).repeat(width, axis=1)
+    pointers = np.arange(0, places.size + 1, rows, dtype=np.int32)
+    stack = csc_array(
+        ((whitening @ data.basis).ravel(), places.ravel(), pointers), (count * rows, count * width)
+    )
+    shares = data.counts / _sizes(data.counts)
+    found = _solve(stack, data.y.ravel(), shares.ravel(), _predict(root, start).ravel(), "newton-cd")
+    return _predict(whitening, found.reshape(count, width))
+
+
+def _solve(design: Any, y: Array, weights: Array, start: Array, solver: str) -> Array:
     from sklearn import config_context
     from sklearn.linear_model import LogisticRegression
 
-    count, width, rows = basis.shape
-    places = np.arange(count * width, dtype=np.int32).reshape(count, 1, width).repeat(rows, axis=1)
-    pointers = np.arange(0, basis.size + 1, width, dtype=np.int32)
-    stack = csr_array((basis.swapaxes(1, 2).ravel(), places.ravel(), pointers), (count * rows, count * width))
-    # A fit that is alone may be all but separated, where the likelihood is nearly flat.
-    stack, tolerance = (basis[0].T, 1e-14) if count == 1 else (stack, 1e-10)
-    model = LogisticRegression(
-        alpha=0, solver="newton-cholesky", fit_intercept=False, tol=tolerance, warm_start=True
-    )
-    model.coef_ = start[used][None]
-    shares = counts / np.maximum(counts.sum(1, keepdims=True), np.finfo(float).tiny)
+    if (
+        y.min() == y.max()
+    ):  # scikit-learn refuses one class, though without an intercept it can have an optimum
+        return start
+    # A fit without a start may be all but separated, where the likelihood is nearly flat.
+    tolerance = 1e-10 if start.any() else 1e-14
+    model = LogisticRegression(alpha=0, solver=solver, fit_intercept=False, tol=tolerance, warm_start=True)
+    model.coef_ = start[None]
     with warnings.catch_warnings(), config_context(assume_finite=True, skip_parameter_validation=True):
         warnings.simplefilter("ignore")  # convergence is judged for each data set, not for the stack
-        model.fit(stack if used.all() else stack[:, used.ravel()], y.ravel().astype(np.int8), shares.ravel())
-    solved = np.zeros(used.shape)
-    solved[used] = model.coef_[0]
-    return solved
+        return np.asarray(model.fit(design, y.astype(np.int8), weights).coef_[0])
+
+
+def _sizes(counts: Array) -> Array:
+    """Each data set's total count, as a column; 1 for one that is empty."""
+    totals = counts.sum(1, keepdims=True)
+    return np.where(totals > 0, totals, 1.0)
+
+
+def _divide(matrices: Array, vectors: Array) -> Array:
+    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:

@@ -67,6 +67,11 @@ class Scheme:
         return found
 
     @property
+    def truths(self) -> list[Node]:
+        """The true logits, which real data lack."""
+        return [step.truth for step in self.steps if step.truth]
+
+    @property
     def outcomes(self) -> list[Node]:
         """What the estimates read besides."""
         return [
@@ -294,8 +299,7 @@ def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, r
         scope.single(rows, "`rows`", rows=True)
         scope.condition(rows)
     elif not real:
-        truths = [step.truth for step in scheme.steps]
-        read = names(*(node for node in scheme.nodes if scheme.kind != ORACLE or node not in truths))
+        read = names(*(node for node in scheme.nodes if scheme.kind != ORACLE or node not in scheme.truths))
         blanked = (read | names(*scheme.outcomes)) & study.missing.keys()
         if blanked and not any(calls(node, "missing") for node in (*scheme.nodes, *scheme.outcomes)):
             name = min(blanked)

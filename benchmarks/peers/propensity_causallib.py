@@ -1,7 +1,7 @@
-"""The job of benchmarks/propensity.py as a causallib loop, which has no standard error to compute.
+"""Two jobs of benchmarks/propensity.py as a causallib loop, which has no standard error to compute.
 
 Usage: python propensity_causallib.py discrete|continuous REPLICATES
-Prints the CPU seconds per replicate, then the wrong model's mean max_smd and its bias.
+Prints the CPU seconds per replicate, then the wrong model's mean estimate and its Monte Carlo error.
 """
 
 import sys
@@ -30,7 +30,7 @@ def replicate(rng, discrete):
         yield {
             "candidate": name,
             "max_smd": calculate_covariate_balance(terms, a, w)["weighted"].max(),
-            "error": outcome[1] - outcome[0] - 1,
+            "estimate": outcome[1] - outcome[0],
             "max_weight": w.max(),
             "weight_q99": w.quantile(0.99),
             "ess_treated": w[a == 1].sum() ** 2 / (w[a == 1] ** 2).sum(),
@@ -42,8 +42,8 @@ def main(covariates, replicates):
     list(replicate(rng, discrete))
     began = time.process_time()
     rows = pd.DataFrame([row for _ in range(replicates) for row in replicate(rng, discrete)])
-    means = rows.groupby("candidate").mean().loc["omitted"]
-    print((time.process_time() - began) / replicates, means["max_smd"], means["error"])
+    means = rows.groupby("candidate")["estimate"].agg(["mean", "sem"]).loc["omitted"]
+    print((time.process_time() - began) / replicates, *means)
 
 
 if __name__ == "__main__":

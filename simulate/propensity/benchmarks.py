@@ -124,7 +124,7 @@ def _populations(plan: Plan, cell: Cell) -> Iterator[People]:
 def _read(plan: Plan, cell: Cell) -> set[str]:
     scheme = cell.candidate
     tilts = [mean.tilt for means in scheme.means.values() for mean in means.values()]
-    read = names(*scheme.nodes, *(step.truth for step in scheme.steps), cell.planned.spec.rows, *tilts)
+    read = names(*scheme.nodes, *scheme.truths, cell.planned.spec.rows, *tilts)
     return read | names(*(condition for name, condition in plan.study.missing.items() if name in read))
 
 

@@ -1,11 +1,11 @@
 """A propensity candidate as an analysis: its weights, diagnostics, flags and estimates for a block."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from calibrant.diagnostics.balance import ROUNDING, score_summaries, weight_summaries
+from calibrant.diagnostics.balance import ROUNDING, weight_summaries
 from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, outcomes, spread
 from calibrant.simulate.plan import Cell, Plan
@@ -25,14 +25,14 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
     scheme = cell.candidate
     people = people_of(block, cell.planned.spec.rows)
     with np.errstate(all="ignore"):
-        weighted = weigh(people, scheme)
-        diagnostics = _diagnostics(people, weighted, scheme)
+        weighted = weigh(people.grouped([*scheme.nodes, *scheme.truths]), scheme)
+        diagnostics = _diagnostics(weighted, scheme)
         estimates = _estimates(plan, cell, people, weighted)
     columns = outcomes(len(block), weighted.failed, weighted.troubled)
     failed = columns["failed"] == 1
     for name, value in (estimates | diagnostics).items():
         columns[name] = value if name.startswith(_OF_THE_DATA) else np.where(failed, np.nan, value)
-    own = _own_reports(block, people, scheme, weighted, columns)
+    own = _own_reports(block, scheme, weighted, columns)
     columns |= {name: as_flag(value) if name in scheme.flags else value for name, value in own.items()}
     for name in scheme.flags if scheme.means else ():
         columns[f"subset.{FLAGGED}{name}"] = as_flag(own[name])
@@ -47,7 +47,7 @@ class _Latest(threading.local):
     """The rows of the block that this thread saw last, by the condition that selects them."""
 
     def __init__(self) -> None:
-        self.values: object = None
+        self.memory: Mapping[str, object] = {}
         self.people: dict[Node | None, People] = {}
 
 
@@ -55,37 +55,40 @@ _latest = _Latest()
 
 
 def people_of(block: Block, rows: Node | None) -> People:
-    """The analysed rows of a block whose mask is that of `rows`. Its candidates get the same object."""
-    if _latest.values is not block.values:
-        _latest.values, _latest.people = block.values, {}
+    """The analysed rows of a block whose mask is that of `rows`. Views of one block share the object."""
+    memory = {name: value.__array_interface__ for name, value in block.values.items()}
+    if memory != _latest.memory:  # the people hold the arrays, so no others can be at these addresses
+        _latest.memory, _latest.people = memory, {}
     if rows not in _latest.people:
         counts = np.broadcast_to(block.mask[..., 0], (len(block), block.n)).astype(float)
         _latest.people[rows] = People(block.values, counts)
     return _latest.people[rows]
 
 
-def _diagnostics(people: People, weighted: Weighted, scheme: Scheme) -> Columns:
+def _diagnostics(weighted: Weighted, scheme: Scheme) -> Columns:
+    people = weighted.people
     found: Columns = {}
     for each in weighted.scored:
         step, balance = each.step, people.balance(each.step, scheme.settings.sd)
-        its = balance.weighted(weighted.weights) | score_summaries(each.score, each.treated, people.present)
+        its = balance.weighted(weighted.weights) | balance.overlap(each.score)
         if step.truth:
             error = np.vecdot(np.abs(each.score - _true_score(people, step.truth)), people.counts)
             error /= people.counts.sum(1)
             its["score_error"] = np.where(error < ROUNDING, 0.0, error)
         found |= {name + step.suffix: value for name, value in its.items()}
-        for label, sd in zip(balance.labels, balance.denominator.T, strict=True):
+        for label, sd in zip(step.balance, balance.denominator.T, strict=True):
             note(
                 weighted.troubled, ~(sd > 0), f"constant term: the {scheme.settings.sd} SD of `{label}` is 0"
             )
     found["max_smd"] = np.fmax.reduce([found[f"max_smd{each.step.suffix}"] for each in weighted.scored])
-    found |= weight_summaries(weighted.weights, people.present)
-    found["truncated"] = np.zeros(len(people.counts)) if weighted.cut is None else weighted.cut.sum(1) * 1.0
+    found |= weight_summaries(weighted.weights, people.counts)
+    cut = weighted.cut
+    found["truncated"] = np.zeros(len(people.counts)) if cut is None else np.vecdot(cut, people.counts)
     return found
 
 
 def _true_score(people: People, truth: Node) -> Array:
-    return people.kept("true score of " + text(truth), lambda: expit(people.raw(truth, true=True)))
+    return people.kept(("true score", truth), lambda: expit(people.raw(truth, true=True)))
 
 
 def _estimates(plan: Plan, cell: Cell, people: People, weighted: Weighted) -> Columns:
@@ -114,22 +117,20 @@ def _estimates(plan: Plan, cell: Cell, people: People, weighted: Weighted) -> Co
     return columns
 
 
-def _own_reports(
-    block: Block, people: People, scheme: Scheme, weighted: Weighted, columns: Columns
-) -> Columns:
+def _own_reports(block: Block, scheme: Scheme, weighted: Weighted, columns: Columns) -> Columns:
     """The study's diagnostics, then its flags, with NaN for unknown."""
     lines = {**scheme.diagnostics, **scheme.flags}
     read, failed = names(*lines.values()), columns["failed"][:, None] == 1
-    values = dict(block.values)
+    values, people = dict(block.values), weighted.people
     for name in read & columns.keys() - {"reason", "failed", "converged"}:
         values[name] = _settled(columns[name])[:, None, None]
     of_rows = {"weight": weighted.weights} | {f"score{x.step.suffix}": x.score for x in weighted.scored}
     for name in read & of_rows.keys():
-        values[name] = _settled(np.where(failed, np.nan, of_rows[name]))[..., None]
+        values[name] = people.spread(_settled(of_rows[name]) * np.where(failed, np.nan, 1.0))[..., None]
     for step in scheme.steps:
         if (name := f"true_score{step.suffix}") in read:
-            true = _true_score(people, step.truth) if step.truth else np.full((1, block.n), np.nan)
-            values[name] = _settled(true)[..., None]
+            true = _true_score(people, step.truth) if step.truth else np.full(people.counts.shape, np.nan)
+            values[name] = people.spread(_settled(true))[..., None]
         values.setdefault(f"score_error{step.suffix}", np.full((1, 1, 1), np.nan))
     for name, line in lines.items():
         values[name] = evaluate(line, values, block.mask)

@@ -1,17 +1,18 @@
 """One candidate's scores and weights, in a block of samples or in the population."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from calibrant.diagnostics.balance import Balance, quantiles, weights_for
+from calibrant.models.kinds import Kinds, kinds_of
 from calibrant.models.propensity import Logistic, fit_logistic
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, Number, names, rewrite, text
+from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS, Array, expit
 from calibrant.study.terms import Design
 from calibrant.study.weighting import Scheme, Step
@@ -21,29 +22,54 @@ UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was 
 
 @dataclass
 class People:
-    """Rows with `counts` of shape `(replicate, row)`: 1 or 0 in a `sample`, and shares in a population.
+    """Rows with `counts` of shape `(replicate, row)`: frequencies in a `sample`, and shares in a population.
 
-    What is computed from them is kept, so that the candidates of one block share it.
+    With `kinds`, each row stands for all the participants of one kind. What is computed from the rows is
+    kept, so that the candidates of one block share it.
     """
 
     values: Mapping[str, Array]
     counts: Array
     sample: bool = True
+    kinds: Kinds | None = None
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
     def present(self) -> Array:
         return self.counts > 0
 
+    def grouped(self, nodes: Sequence[Node]) -> "People":
+        """One row for each kind of participant, if these expressions can tell only a few kinds apart."""
+
+        def make() -> People:
+            shape = self.counts.shape
+            values = {x: self.values[x][:, : shape[1]] for x in read if self.values[x].shape[1] > 1}
+            columns = [column for value in values.values() for column in np.moveaxis(value, 2, 0)]
+            if not (kinds := kinds_of([*columns, self.counts], shape)):
+                return self
+            values = {x: kinds.of(values[x]) if x in values else self.values[x] for x in read}
+            return People(values, kinds.totals(self.counts), self.sample, kinds)
+
+        if any(calls(node, *OVER_PARTICIPANTS) for node in nodes):
+            return self
+        read = {prefix + x for x in names(*nodes) for prefix in ("", UNBLANKED)} & self.values.keys()
+        return self.kept(frozenset(read), make)
+
+    def spread(self, values: Array) -> Array:
+        """Each participant's value, from each row's."""
+        return self.kinds.spread(values) if self.kinds else values
+
+    def totals(self, values: Array) -> Array:
+        """Each row's total, from each participant's value."""
+        return self.kinds.totals(values) if self.kinds else values
+
     def raw(self, node: Node, true: bool = False) -> Array:
         """An expression for each row, and 0 in rows that do not count. The `true` one sees no blanks."""
 
         def make() -> Array:
-            n = self.counts.shape[1]
-            hidden = {
-                x: self.values[UNBLANKED + x][:, :n] for x in names(node) if UNBLANKED + x in self.values
-            }
-            values = {**self.values, **hidden} if true else self.values
+            n, values = self.counts.shape[1], self.values
+            if true:
+                values = {x: values.get(UNBLANKED + x, values[x])[:, :n] for x in names(node)}
             mask = np.ones((1, n, 1), bool) if true else self.present[..., None]
             found = evaluate(node if self.sample else self.frozen(node), values, mask)[..., 0]
             if found.dtype == object:
@@ -61,9 +87,13 @@ class People:
         )
 
     def blanks(self, node: Node) -> Array:
-        """For each replicate, the rows in which an expression is not a finite number."""
-        found = self.kept(("blanks", node), lambda: np.count_nonzero(~np.isfinite(self.raw(node)), axis=1))
-        return np.broadcast_to(found, len(self.counts))
+        """For each replicate, the count of the rows in which an expression is not a finite number."""
+
+        def make() -> Array:
+            finite = np.isfinite(self.raw(node))
+            return np.zeros(len(self.counts)) if finite.all() else np.vecdot(~finite, self.counts)
+
+        return self.kept(("blanks", node), make)
 
     def fit(self, design: Design, treatment: str) -> Logistic:
         nodes = (*design.values(), Name(treatment))
@@ -117,11 +147,12 @@ class Scored:
 
 @dataclass(frozen=True)
 class Weighted:
-    """`weights` are 0 in rows that do not count. `unstabilised` is the same without its numerator.
+    """The `weights` of `people`, 0 in rows that do not count. `unstabilised` lacks their numerator.
 
     `failed` and `troubled` give reasons by position, and `cut` marks the truncated rows.
     """
 
+    people: People
     scored: list[Scored]
     weights: Array
     unstabilised: Array
@@ -133,55 +164,57 @@ class Weighted:
 
 def weigh(people: People, scheme: Scheme) -> Weighted:
     """Score each treatment, multiply the weights, and say what went wrong in which replicate."""
-    shape, weighting = people.counts.shape, scheme.settings
     failed: dict[int, str] = {}
     troubled: dict[int, str] = {}
-    separated = np.zeros(shape[0], bool)
-    weights, numerator, scored = people.present.astype(float), np.ones((1, 1)), []
-    for step in scheme.steps:
-        name, treated = step.treatment, people.column(Name(step.treatment))
-        terms = [*(step.design or {}).items(), *(step.numerator or {}).items(), *step.balance.items()]
-        note_blanks(failed, people, [(name, Name(name)), *terms])
-        sizes = people.balance(step, weighting.sd).arms.sum(2)
-        note(failed, ~people.present.any(1), "no rows: `rows` selects nobody")
-        note(failed, sizes[:, 0] == 0, f"one arm: nobody has `{name}` = 1")
-        note(failed, sizes[:, 1] == 0, f"one arm: nobody has `{name}` = 0")
-
-        fit = people.fit(step.design, name) if step.design and not step.logit else None
-        if fit:
-            logit = fit.logit
-        else:
-            assert step.logit
-            logit = np.broadcast_to(people.raw(step.logit, true=scheme.kind == "oracle"), shape)
-            note(
-                failed,
-                np.isnan(logit).any(1),
-                f"no score: a probability of `{name}` is blank or outside 0 to 1",
-            )
-        scored.append(Scored(step, treated, logit, fit))
-        weights *= np.where(people.present, weights_for(logit, treated, weighting.target), 0.0)
-        stabiliser = people.fit(step.numerator, name) if step.numerator else None
-        if stabiliser:
-            numerator = numerator / np.where(
-                people.present, weights_for(stabiliser.logit, treated, "ate"), 1.0
-            )
-        for model, its in (("model", fit), ("numerator", stabiliser)):
-            if its:
-                separated |= its.separated
-                _note_fit(troubled, its, f"the {model} of `{name}`")
-
+    scored = [_scored(people, step, scheme, failed) for step in scheme.steps]
+    weights = _product(people, ((each.logit, each.treated) for each in scored), scheme.settings.target)
     note(failed, np.isinf(weights).any(1), "infinite weight: someone took an arm whose probability is 0")
-    unstabilised, cut = weights, None
-    weights = weights * numerator if numerator.size > 1 else weights
+
+    separated, stabilisers = np.zeros(len(weights), bool), []
+    for each in scored:
+        name, numerator = each.step.treatment, each.step.numerator
+        stabiliser = people.fit(numerator, name) if numerator else None
+        stabilisers += [(stabiliser.logit, each.treated)] if stabiliser else []
+        for model, fit in (("model", each.fit), ("numerator", stabiliser)):
+            if fit:
+                separated |= fit.separated
+                _note_fit(troubled, fit, f"the {model} of `{name}`")
+
+    unstabilised, cut, divisor = weights, None, np.ones(1)
+    if stabilisers:
+        divisor = np.where(people.present, _product(people, stabilisers, "ate"), 1.0)
+        weights = weights / divisor
     if scheme.truncate:
         low, high = _cuts(people, weights, list(scheme.truncate))[..., None]
         cut = people.present & ((weights < low * (1 - 1e-10)) | (weights > high * (1 + 1e-10)))
         weights = np.where(cut, weights.clip(low, high), weights)
-        unstabilised = weights / numerator
-    for each in scored:
-        empty = (np.vecdot(people.balance(each.step, weighting.sd).arms, weights[:, None]) == 0).any(1)
-        note(failed, empty, f"no overlap: one arm of `{each.step.treatment}` has no weight")
-    return Weighted(scored, weights, unstabilised, cut, separated, failed, troubled)
+        unstabilised = weights * divisor
+    for step in scheme.steps:
+        empty = (np.vecdot(people.balance(step, scheme.settings.sd).arms, weights[:, None]) == 0).any(1)
+        note(failed, empty, f"no overlap: one arm of `{step.treatment}` has no weight")
+    return Weighted(people, scored, weights, unstabilised, cut, separated, failed, troubled)
+
+
+def _scored(people: People, step: Step, scheme: Scheme, failed: dict[int, str]) -> Scored:
+    name, treated = step.treatment, people.column(Name(step.treatment))
+    terms = [*(step.design or {}).items(), *(step.numerator or {}).items(), *step.balance.items()]
+    note_blanks(failed, people, [(name, Name(name)), *terms])
+    sizes = people.balance(step, scheme.settings.sd).sizes
+    note(failed, ~people.present.any(1), "no rows: `rows` selects nobody")
+    note(failed, sizes[:, 0] == 0, f"one arm: nobody has `{name}` = 1")
+    note(failed, sizes[:, 1] == 0, f"one arm: nobody has `{name}` = 0")
+    if not step.logit:
+        fit = people.fit(step.design or {}, name)
+        return Scored(step, treated, fit.logit, fit)
+    logit = np.broadcast_to(people.raw(step.logit, true=scheme.kind == "oracle"), people.counts.shape)
+    note(failed, np.isnan(logit).any(1), f"no score: a probability of `{name}` is blank or outside 0 to 1")
+    return Scored(step, treated, logit, None)
+
+
+def _product(people: People, treatments: Iterable[tuple[Array, Array]], target: str) -> Array:
+    """The product of the weights that each logit and treatment give, and 0 in rows that do not count."""
+    weights = reduce(np.multiply, (weights_for(logit, treated, target) for logit, treated in treatments))
+    return weights if people.present.all() else np.where(people.present, weights, 0.0)
 
 
 def note(reasons: dict[int, str], which: Array, reason: str) -> None:
@@ -193,7 +226,7 @@ def note(reasons: dict[int, str], which: Array, reason: str) -> None:
 def note_blanks(failed: dict[int, str], people: People, terms: Iterable[tuple[str, Node]]) -> None:
     for label, node in terms:
         for position in np.flatnonzero(blanks := people.blanks(node)).tolist():
-            reason = f"blank data: `{label}` is blank or not finite in {blanks[position]:,} of the rows"
+            reason = f"blank data: `{label}` is blank or not finite in {blanks[position]:,.0f} of the rows"
             failed.setdefault(position, reason)
 
 
@@ -207,5 +240,5 @@ def _note_fit(troubled: dict[int, str], fit: Logistic, model: str) -> None:
 
 def _cuts(people: People, weights: Array, levels: list[float]) -> Array:
     if people.sample:
-        return quantiles(weights, people.present, levels)
+        return quantiles(weights, people.counts, levels)
     return np.asarray(np.quantile(weights, levels, axis=1, weights=people.counts, method="inverted_cdf"))

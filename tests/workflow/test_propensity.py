@@ -19,6 +19,8 @@ from calibrant.simulate.analyse import analyse
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.propensity.benchmarks import facts
+from calibrant.simulate.propensity.weighting import people_of
+from calibrant.simulate.propensity.weights import People
 
 EXAMPLES = files("calibrant.examples")
 EFFECT = {"effect": {"definition": "E(y, a=1) - E(y, a=0)"}}
@@ -299,6 +301,32 @@ def test_a_replicate_is_the_same_alone_and_in_a_block(x):
             assert column[0] == (
                 expected if column.dtype == object else pytest.approx(expected, 1e-10, nan_ok=True)
             )
+
+
+@pytest.mark.parametrize("rule", ["marginal", "pooled", "treated", "control"])
+def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
+    generate = {"x": "binomial(3, 0.4)", "z": "bernoulli(0.3, size=2)", "keep": "bernoulli(0.8)"}
+    generate |= {"a": "bernoulli(expit(0.5*x - 3*z[0]))", "y": "normal(a + x, 1)"}
+    main = {"fit": "x + z", "numerator": "x", "truncate": [0.05, 0.9]}
+    own = {"diagnostics": {"heavy": "mean(weight > 1.1)", "off": "max(score - true_score)"}}
+    plan = make_plans(study(generate, 140, candidates={"main": main}, rows="keep", sd=rule, **own))[1][0]
+    block = first_replicates(plan, 60)
+    assert people_of(block, None).grouped(plan.cells["main"].candidate.nodes).kinds
+    counted = analyse(plan, plan.cells, block)
+    assert counted["main"]["separated"].any()
+    monkeypatch.setattr(People, "grouped", lambda people, nodes: people)
+    for name, columns in analyse(plan, plan.cells, block).items():
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(counted[name]), pd.DataFrame(columns), rtol=1e-9, atol=1e-10
+        )
+
+
+def test_the_candidates_of_a_block_share_their_work():
+    block = first_replicates(make_plans(study())[1][0], 3)
+    people = people_of(block.head(200), None)
+    assert people_of(block.head(200), None) is people
+    assert people_of(block.head(100), None) is not people
+    assert people_of(block.take([0]), None) is not people_of(block.take([1]), None)
 
 
 def test_rules_read_flags_and_other_analyses_skip_them(tmp_path):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 from calibrant.diagnostics.cells import Cell, Cells, Key
@@ -16,6 +17,11 @@ from calibrant.study.summaries import per_scenario
 INFLUENCE_BYTES = 100_000_000  # the influence values summed in one pass over the cells of a contrast
 ONE_SIDED = "this group's weights do not sum to 0, as the others' do: it may lack a scenario"
 UNBALANCED = "this group's weights have both signs and do not sum to 0: it is not a difference"
+UNPAIRED = "the analyses are not paired, so the error holds only if their data sets are independent"
+
+type Kept = dict[tuple[str, str], Summarised]  # by scenario and analysis
+type Difference = tuple[str, str, Row]  # its name, its scenario, and a row from `analysis` on
+type Reopen = Callable[[], Iterable[Cell]] | None  # gives the cells of a sum's terms, if they are paired
 
 
 class Summarised(NamedTuple):
@@ -61,16 +67,22 @@ def combination_weights(results: Results) -> list[Group]:
     return found
 
 
-def between_analyses(cells: Sequence[Cell], kept: Sequence[Summarised]) -> Iterator[tuple[str, Row]]:
-    """Each analysis of a scenario minus the first: its name, and a row from `analysis` on."""
-    for cell, each in zip(cells[1:], kept[1:], strict=True):
-        name = f"{each.entry.analysis} - {kept[0].entry.analysis}"
-        estimator = " - ".join(dict.fromkeys((each.entry.estimator, kept[0].entry.estimator)))
-        for row in _rows([(1.0, each), (-1.0, kept[0])], (cell, cells[0]).__iter__, same_truth=True):
-            yield name, (each.entry.analysis, estimator, *row)
+def between_analyses(cells: Sequence[Cell], kept: Kept) -> Iterator[Difference]:
+    """Each analysis of a scenario minus the first, paired by replicate."""
+    for cell in cells[1:]:
+        each, first = (kept[x.entry.scenario, x.entry.analysis] for x in (cell, cells[0]))
+        yield from _difference(each, first, (cell, cells[0]).__iter__)
 
 
-def over_scenarios(group: Group, kept: dict[tuple[str, str], Summarised], cells: Cells) -> Iterator[Row]:
+def between_unpaired(cells: Cells, kept: Kept) -> Iterator[Difference]:
+    """The same for imported analyses that could not be paired, each of which is a scenario of its own."""
+    for record in cells.results.manifest.tables.get("unpaired", []):
+        labels = (record["scenario"], record["reference"])
+        each, first = (kept[label, cells.entries[label][0].analysis] for label in labels)
+        yield from _difference(each, first, None, UNPAIRED)
+
+
+def over_scenarios(group: Group, kept: Kept, cells: Cells) -> Iterator[Row]:
     """One group's rows from `analysis` on, for each analysis that all its scenarios have."""
     paired = cells.results.manifest.random_numbers == "common" and len(group.weights) > 1
     for entry in cells.entries[next(iter(group.weights))]:
@@ -78,26 +90,33 @@ def over_scenarios(group: Group, kept: dict[tuple[str, str], Summarised], cells:
             continue
         terms = [(weight, kept[label, entry.analysis]) for label, weight in group.weights.items()]
         reopen = partial(map, cells.one, [each.entry for _, each in terms]) if paired else None
-        for *row, note in _rows(terms, reopen, same_truth=False):
-            yield (entry.analysis, entry.estimator, *row, "; ".join(filter(None, (note, group.note))))
+        for row in _rows(terms, reopen, group.note, same_truth=False):
+            yield (entry.analysis, entry.estimator, *row)
+
+
+def _difference(each: Summarised, first: Summarised, reopen: Reopen, note: str = "") -> Iterator[Difference]:
+    name = f"{each.entry.analysis} - {first.entry.analysis}"
+    estimator = " - ".join(dict.fromkeys((each.entry.estimator, first.entry.estimator)))
+    for row in _rows([(1.0, each), (-1.0, first)], reopen, note, same_truth=True):
+        yield name, each.entry.scenario, (each.entry.analysis, estimator, *row)
 
 
 def _rows(
-    terms: Sequence[tuple[float, Summarised]], reopen: Callable[[], Iterable[Cell]] | None, same_truth: bool
+    terms: Sequence[tuple[float, Summarised]], reopen: Reopen, note: str, same_truth: bool
 ) -> Iterator[Row]:
     """The weighted sum of each figure that the terms share; paired if their cells can be reopened."""
     keys = _shared_keys([each for _, each in terms])
-    step = max(INFLUENCE_BYTES // (8 * max(each.attempted for _, each in terms)), 1)
-    for batch in (keys[start : start + step] for start in range(0, len(keys), step)):
+    attempted = [each.attempted for _, each in terms]
+    for batch in batched(keys, max(INFLUENCE_BYTES // (8 * max(attempted)), 1)):
         joint = _joint_influences(batch, terms, reopen()) if reopen else {}
         for key in batch:
             figures = [(weight, each.figures[each.keys[key]]) for weight, each in terms]
             total = weighted_sum(figures, joint.get(key), same_truth)
             exact = sum(weight * each.exact.get(key, math.nan) for weight, each in terms)
-            attempted = min(each.attempted for _, each in terms)
             z = total.value / total.mcse if total.mcse > 0 else math.nan
             paired = reopen is not None and key.measure != "population"
-            yield (*key, *total[:4], exact, total.used, attempted, z, paired, total.note)
+            notes = "; ".join(filter(None, (total.note, note)))
+            yield (*key, *total[:4], exact, total.used, min(attempted), z, paired, notes)
 
 
 def _shared_keys(cells: Sequence[Summarised]) -> list[Key]:

@@ -92,14 +92,14 @@ class Results:
         frame: pd.DataFrame = stored.read(columns).to_pandas()
         return frame
 
-    def cell_rows(self, scenario: str, analysis: str) -> CellRows:
-        """The same rows, not yet read."""
+    def cell_rows(self, scenario: str, analysis: str, most: int | None = None) -> CellRows:
+        """The same rows, or the first `most` of them, not yet read."""
         if scenario not in self._cells:
             raise mistake(f"there is no scenario `{scenario}`", suggest(scenario, self._cells))
         count, keys = self._cells[scenario]
         if analysis not in keys:
             raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, keys))
-        return CellRows(self.folder, self._parts.get(keys[analysis], []), count)
+        return CellRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
 
     @property
     def holds(self) -> bool:

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from calibrant.diagnostics.cells import Cell, Cells
 from calibrant.diagnostics.contrasts import (
+    Difference,
     Summarised,
     between_analyses,
+    between_unpaired,
     combination_weights,
     over_scenarios,
 )
@@ -19,7 +21,7 @@ from calibrant.diagnostics.failures import audit, troubled_fits
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.requirements import ABSENT, unmatched, verdicts
 from calibrant.diagnostics.results import Results, scenario_types, write_csv
-from calibrant.diagnostics.tables import COLUMNS, Row
+from calibrant.diagnostics.tables import COLUMNS, Row, spelt
 from calibrant.diagnostics.thresholds import observed_rows, threshold_rows
 from calibrant.diagnostics.untaken import untaken
 from calibrant.study.scenarios import spell
@@ -30,29 +32,29 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
     results = Results(folder, manifest)
     study, cells, types = results.study, Cells(results), scenario_types(manifest)
     flags = study.weighting.flags if study.weighting else {}
-    rows: dict[str, list[Row]] = {"summary": [], "contrasts": [], "failures": [], "requirements": []}
+    places = {each.label: (each.label, *_levels(each.values, types)) for each in manifest.scenarios}
+    rows: dict[str, list[Row]] = {name: [] for name in COLUMNS if name != "convergence"}
     kept: dict[tuple[str, str], Summarised] = {}
-    rows |= {"thresholds": [], "observed": []}
-    logs, differences = [], []
+    differences: list[Difference] = []
+    logs = []
     for scenario in manifest.scenarios:
-        place = (scenario.label, *_levels(scenario.values, types))
         opened = cells.of(scenario.label)
         for cell in opened:
             kept[scenario.label, cell.entry.analysis] = summarised = _summarise(cell)
             notes = untaken(study, cell)
-            rows["summary"] += _summary_rows(place, summarised, notes)
+            rows["summary"] += _summary_rows(places[scenario.label], summarised, notes)
             rows["requirements"] += verdicts(study, scenario, cell, summarised.keys, notes)
             logs.append(log := troubled_fits(cell))
             rows["failures"] += audit(cell, log, flags)
             cell.release()
         rows["thresholds"] += threshold_rows(study, opened)
         rows["observed"] += observed_rows(opened)
-        here = [kept[scenario.label, cell.entry.analysis] for cell in opened]
-        differences += [(name, *place, *row) for name, row in between_analyses(opened, here)]
+        differences += between_analyses(opened, kept)
     for group in combination_weights(results):
         place = (group.name, "", *_levels(group.by, types))
         rows["contrasts"] += [(*place, *row) for row in over_scenarios(group, kept, cells)]
-    rows["contrasts"] += differences
+    differences += between_unpaired(cells, kept)
+    rows["contrasts"] += [(name, *places[label], *row) for name, label, row in differences]
     rows["requirements"].sort(key=lambda row: row[0])
 
     (results.folder / "requirements.csv").unlink(missing_ok=True)  # old verdicts never stand by new figures
@@ -81,14 +83,8 @@ def _summary_rows(place: Row, cell: Summarised, notes: Mapping[str, str]) -> lis
 
 
 def _levels(values: Mapping[str, Any], types: Mapping[str, str]) -> list[str]:
-    """Scenario values as they are written: 100 rather than 100.0, and no digit lost from a number."""
-
-    def written(level: Any) -> str:
-        if isinstance(level, list):
-            return spell(tuple(level))
-        return level if isinstance(level, str) else repr(level).removesuffix(".0")
-
-    return [written(values.get(name, "")) for name in types]
+    levels = (values.get(name, "") for name in types)
+    return [spell(tuple(level)) if isinstance(level, list) else spelt(level) for level in levels]
 
 
 def _frame(name: str, rows: list[Row], scenario_columns: list[str]) -> pd.DataFrame:

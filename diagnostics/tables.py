@@ -22,3 +22,8 @@ COLUMNS = {
                    "threshold", *_FIGURE, "used", "attempted"),
     "observed": ("scenario", "analysis", "quantity", "observed", *_FIGURE, "used", "attempted", "note"),
 }  # fmt: skip
+
+
+def spelt(label: float | str) -> str:
+    """A label or a scenario value as it is written: 100 rather than 100.0, and with no digit lost."""
+    return label if isinstance(label, str) else repr(float(label)).removesuffix(".0")

@@ -6,7 +6,6 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from calibrant.reports.canvas import svg
 from calibrant.reports.document import (
     Block,
     Bullets,
@@ -27,6 +26,7 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.formula import Formula, breakable
 from calibrant.reports.layout import plain_text, printable
+from calibrant.reports.pictures import svg
 
 LONG_TABLE = 40  # rows; on screen a longer table scrolls under its heading
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from calibrant.diagnostics.results import write_csv
-from calibrant.reports.canvas import svg
 from calibrant.reports.document import Chart, Document, Math, Rich, Table, Value, spans
 from calibrant.reports.layout import PADDING, fit, plain_text, printable
+from calibrant.reports.pictures import svg
 from calibrant.reports.view import letters
 from calibrant.study.latex import ESCAPES, GREEK, symbol
 

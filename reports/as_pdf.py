@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import matplotlib
 import typst
 
-from calibrant.reports.canvas import svg
 from calibrant.reports.document import (
     Block,
     Bullets,
@@ -29,6 +29,7 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.formula import formula
 from calibrant.reports.layout import fit, pages, plain_text, printable
+from calibrant.reports.pictures import svg
 
 
 def as_pdf(document: Document) -> bytes:
@@ -52,10 +53,15 @@ def png(chart: Chart) -> bytes:
 
 
 def _compile(source: Any, format: Any, data: str) -> bytes:
-    fonts = [str(Path(matplotlib.get_data_path(), "fonts", "ttf"))]
-    compiled = typst.compile(source, format=format, ppi=220, font_paths=fonts, sys_inputs={"data": data})
+    compiled = typst.compile(source, format=format, ppi=220, font_paths=_fonts(), sys_inputs={"data": data})
     assert isinstance(compiled, bytes)
     return compiled
+
+
+@cache
+def _fonts() -> typst.Fonts:
+    """Finding the system's fonts takes longer than drawing a figure."""
+    return typst.Fonts(font_paths=[str(Path(matplotlib.get_data_path(), "fonts", "ttf"))])
 
 
 def _block(block: Block, labels: Mapping[str, str]) -> dict[str, Any]:

@@ -3,70 +3,31 @@
 import math
 import re
 import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from io import StringIO
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
-
-from calibrant.reports.document import Chart
 from calibrant.reports.layout import printable, width_of
 from calibrant.reports.numbers import plain
 
+if TYPE_CHECKING:  # the tables for a terminal come from the same document, and need no matplotlib
+    import matplotlib.axes
+    import matplotlib.figure
+
+type Axes = matplotlib.axes.Axes
+type Figure = matplotlib.figure.Figure
+type Style = dict[str, Any]  # the options of a matplotlib line
+
 WIDTH, TALLEST = 6.7, 8.8  # inches; the tallest fits a page with its caption
-GUIDE: dict[str, Any] = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
+GUIDE: Style = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 COLOURS = ("#0b5d96", "#c8500a", "#00805f", "#a3488c", "#222222", "#9a7400", "#3b9ad0", "#777777")
 MARKERS = "os^Dv<>P"
 CHARACTER, _LINE = 0.068, 0.14  # inches, at the type size below
-_STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-    "axes.titlesize": 8,
-    "axes.titley": 1.0,
-    "axes.titlepad": 4,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 2.5,
-    "lines.linewidth": 1,
-    "lines.markersize": 4,
-    "svg.fonttype": "none",
-}
 
 
-def figure(chart: Chart) -> Figure:
-    """The chart, drawn in the appendix's style whatever the user's own settings."""
-    with _house_style(chart):
-        return chart.draw()
-
-
-def svg(chart: Chart) -> str:
-    with _house_style(chart):
-        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        chart.draw().savefig(stream := StringIO(), format="svg", metadata=metadata)
-    return stream.getvalue()
-
-
-@contextmanager
-def _house_style(chart: Chart) -> Iterator[None]:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": chart.key})
-        # Text stays text in the SVG, and whatever shows it finds a font.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        yield
-
-
-def series_style(position: int) -> dict[str, Any]:
+def series_style(position: int) -> Style:
     """A colour and a marker, so that colour is never the only cue."""
-    return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
+    colour, marker = COLOURS[position % len(COLOURS)], MARKERS[position % len(MARKERS)]
+    return {"color": colour, "marker": marker, "linestyle": ""}
 
 
 def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
@@ -74,7 +35,9 @@ def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
     text = re.sub(r"[ \t\n]+", " ", printable(text))
     room = max(int(inches / CHARACTER * len(text) / max(width_of(text), 1)), 4)
     unbroken = re.sub(
-        r"\([^()]*\)", lambda x: x[0].replace(", ", ",\u00a0") if len(x[0]) < room - 5 else x[0], text
+        r"\([^()]*\)|\[[^][]*]",
+        lambda x: x[0].replace(", ", ",\u00a0") if len(x[0]) < room - 5 else x[0],
+        text,
     )
     wrapped = textwrap.wrap(unbroken, room)
     if len(wrapped) > lines:  # names often differ only at their ends
@@ -87,12 +50,16 @@ def panels(
     titles: Sequence[str],
     x: str,
     y: str,
-    legend: Mapping[str, Artist],
+    legend: Mapping[str, Style],
     row_names: Sequence[str] = (),
     row_height: float = 0.22,
     across: int = 4,
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, on one vertical scale. With `row_names` that scale is a list, top to bottom."""
+    import matplotlib.figure
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import MaxNLocator
+
     columns = min(3 if len(titles) in (5, 6, 9) else len(titles), across)
     rows = math.ceil(len(titles) / columns)
     names = [label(name, 2.2) for name in row_names]
@@ -109,7 +76,7 @@ def panels(
     step = above + height + 0.24
     total = top + rows * step + 0.24
 
-    made = Figure(figsize=(WIDTH, total))
+    made = matplotlib.figure.Figure(figsize=(WIDTH, total))
     found: list[Axes] = []
     for position, title in enumerate(shown):
         row, column = divmod(position, columns)
@@ -118,10 +85,9 @@ def panels(
         axes.set_title(title)
         for axis, bins in ((axes.xaxis, min(6, int(width / 0.42))), (axes.yaxis, 6 if rows == 1 else 5)):
             axis.set_label_coords(0, 0)  # or matplotlib measures every tick label to place it
-            axis.set_major_locator(
-                MaxNLocator(bins, steps=[1, 2, 5, 10] if bins > 4 else [1, 2, 3, 4, 5, 10])
-            )
-            axis.set_major_formatter(FuncFormatter(lambda value, _: plain(float(f"{value:.15f}"), 6)))
+            steps = [1, 2, 5, 10] if bins > 4 else [1, 2, 3, 4, 5, 10]
+            axis.set_major_locator(MaxNLocator(bins, steps=steps))
+            axis.set_major_formatter(lambda value, _: plain(float(f"{value:.15f}"), 6))
         axes.yaxis.set_visible(column == 0)
         found.append(axes)
     if names:
@@ -129,17 +95,9 @@ def panels(
         found[0].set_ylim(len(names) - 0.4, -0.6)
     middle = (left + WIDTH - right) / 2 / WIDTH
     made.text(middle, 0.07 / total, label(x, WIDTH - left), ha="center", va="bottom")
-    upright = label(y, rows * step, 2)
-    made.text(
-        0.16 / WIDTH,
-        (0.36 + (rows * step - above) / 2) / total,
-        upright,
-        rotation=90,
-        ha="center",
-        va="center",
-    )
+    halfway = (0.36 + (rows * step - above) / 2) / total
+    made.text(0.16 / WIDTH, halfway, label(y, rows * step, 2), rotation=90, ha="center", va="center")
     if keys:
-        made.legend(
-            list(legend.values()), keys, loc="upper center", ncols=per_line, frameon=False, borderaxespad=0
-        )
+        marks = [Line2D([], [], **style) for style in legend.values()]
+        made.legend(marks, keys, loc="upper center", ncols=per_line, frameon=False, borderaxespad=0)
     return made, found

@@ -1,15 +1,15 @@
-"""Differences between analyses, and the study's contrasts and averages over scenarios{subject}."""
+"""Differences between analyses, and the study's contrasts and averages over scenarios."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from calibrant.diagnostics.contrasts import Group, combination_weights
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import Block, Ref, Rich, Value, known, simulated, table, whole
 from calibrant.reports.numbers import plain
 from calibrant.reports.tables import MCSE_NOTE, UNRELIABLE_NOTE
-from calibrant.reports.view import UNRELIABLE, Columns, View, is_unreliable
+from calibrant.reports.view import UNRELIABLE, Columns, View, grouped, is_unreliable
 from calibrant.reports.words import capital
 
 MOST_WEIGHTS_IN_WORDS = 8
@@ -19,60 +19,51 @@ def comparisons(
     view: View, key: str, quantities: Sequence[str], headings: Mapping[str, str], what: str = "Estimand"
 ) -> Iterator[Block]:
     """A table for each `combine` entry, and one of each analysis minus the first."""
-    frame = view.results.contrasts
-    frame = frame[
-        frame["quantity"].isin(quantities) & frame["measure"].isin(headings) & (frame["subset"] == "all")
+    rows = [
+        row
+        for row in view.contrasts
+        if row.quantity in quantities and row.measure in headings and not math.isnan(row.value)
     ]
-    frame = frame.dropna(subset="value")
-    named = {what: True} if len(quantities) > 1 else {}
-    subject = f", for “{quantities[0]}”" if len(quantities) == 1 and "mean" not in headings else ""
-    for number, (name, groups) in enumerate(
-        grouped(combination_weights(view.results), lambda x: x.name).items(), 1
-    ):
-        its, by = frame[(frame["name"] == name) & (frame["scenario"] == "")], list(groups[0].by)
-        levels = list(zip(*(its[each] for each in by), strict=True)) or [()] * len(its)
-        rows = grouped(zip(levels, _rows(its), strict=True), lambda x: (x[1].quantity, x[0], x[1].analysis))
-        average = groups[0].kind == "average"
-        records = [
-            dict.fromkeys(named, quantity)
-            | view.spelt(dict(zip(by, level, strict=True)))
-            | {"Analysis": analysis * (len(view.analyses) > 1)}
-            | _figures([row for _, row in found], headings, in_errors=not average)
-            for (quantity, level, analysis), found in sorted(
-                rows.items(), key=lambda x: quantities.index(x[0][0])
-            )
-        ]
-        if records:
+    rows.sort(key=lambda row: quantities.index(row.quantity))
+
+    def records(its: Sequence[Any], place: Callable[[Any], Columns], in_errors: bool) -> Iterator[Columns]:
+        for alike in grouped(
+            its, lambda row: (row.quantity, row.scenario, row.levels, row.analysis)
+        ).values():
+            named: Columns = {what: alike[0].quantity} if len(quantities) > 1 else {}
+            yield named | place(alike[0]) | _figures(alike, headings, in_errors)
+
+    entries = grouped(combination_weights(view.results), lambda group: group.name)
+    for number, (name, groups) in enumerate(entries.items(), 1):
+        if its := [row for row in rows if row.name == name and not row.scenario]:
+            average = groups[0].kind == "average"
             words, weights = _weights(view, f"{key}-weights-{number}", groups)
-            title = (
-                f"{'Weighted average' if average else 'Contrast'} “{name.replace('_', ' ')}” over scenarios. "
-            )
+            title = f"{'Weighted average' if average else 'Contrast'} “{name.replace('_', ' ')}”"
             caveat = " It is not conditional on any one scenario, and may describe none of them." * average
-            yield from table(
-                f"{key}-combined-{number}", [title, words, caveat], records, _note(_rows(its), average)
-            )
+            about = [title, " over scenarios. ", words, caveat]
+            found = records(its, partial(_group, view), not average)
+            yield from table(f"{key}-combined-{number}", about, found, _note(its, average))
             yield from weights
-    firsts = dict(reversed(view.cells.keys()))
-    varies = len(set(firsts.values())) > 1
-    between = _rows(frame[frame["scenario"] != ""])
-    differences = grouped(between, lambda row: (row.quantity, row.scenario, row.analysis))
-    records = [
-        dict.fromkeys(named, quantity)
-        | view.where(scenario, analysis)
-        | {"Minus": firsts[scenario] * varies}
-        | _figures(found, headings, True)
-        for (quantity, scenario, analysis), found in sorted(
-            differences.items(), key=lambda x: quantities.index(x[0][0])
-        )
-    ]
-    reference = "the first" if varies else f"“{view.analyses[0]}”"
-    caption = f"Each analysis minus {reference}, on the same data sets{subject}."
-    yield from table(f"{key}-differences", caption, records, _note(between, False))
+
+    between = [row for row in rows if row.scenario]
+    firsts = {_first(row) for row in between}
+    caption = f"Each analysis minus {'the first' if len(firsts) != 1 else f'“{min(firsts)}”'}"
+    caption += ", on the same data sets" * all(row.paired for row in between)
+    caption += f", for “{quantities[0]}”." if len(quantities) == 1 and "mean" not in headings else "."
+
+    def place(row: Any) -> Columns:
+        return view.where(row.scenario, row.analysis) | {"Minus": _first(row) * (len(firsts) > 1)}
+
+    yield from table(f"{key}-differences", caption, records(between, place, True), _note(between, False))
 
 
-def _rows(frame: Any) -> list[Any]:
-    columns = ["scenario", "analysis", "quantity", "measure", "value", "mcse", "used", "z", "paired", "note"]
-    return list(frame[columns].itertuples())
+def _group(view: View, row: Any) -> Columns:
+    return view.spelt(dict(row.levels)) | {"Analysis": row.analysis * (len(view.analyses) > 1)}
+
+
+def _first(row: Any) -> str:
+    """The analysis that is subtracted."""
+    return str(row.name).removeprefix(f"{row.analysis} - ")
 
 
 def _figures(rows: Sequence[Any], headings: Mapping[str, str], in_errors: bool) -> Columns:
@@ -93,7 +84,8 @@ def _figures(rows: Sequence[Any], headings: Mapping[str, str], in_errors: bool) 
 
 def _note(rows: Sequence[Any], average: bool) -> str:
     paired = any(row.paired for row in rows)
-    note = MCSE_NOTE + (" They are from paired replicates." if paired else " The scenarios are independent.")
+    note = MCSE_NOTE + " They are from paired replicates." * paired
+    note += " The scenarios are independent." * (not paired and not any(row.scenario for row in rows))
     note += " A single difference within about 2 MCSEs of zero may be noise." * (not average)
     note += " Replicates used is the fewest behind any term." + UNRELIABLE_NOTE * any(
         map(is_unreliable, rows)

@@ -1,20 +1,26 @@
 """One measure across the scenario grid, drawn in the way that suits the grid's size and shape."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from calibrant.reports.canvas import CHARACTER, COLOURS, GUIDE, label, panels, series_style
+from calibrant.reports.canvas import (
+    CHARACTER,
+    COLOURS,
+    GUIDE,
+    Axes,
+    Figure,
+    Style,
+    label,
+    panels,
+    series_style,
+)
 from calibrant.reports.document import Chart, Rich
-from calibrant.reports.view import Row, View, letters, spell
+from calibrant.reports.view import Row, View, grouped, letters, spell
+from calibrant.study.functions import Array
 
 MOST_PANELS, MOST_ROWS = 20, 30
 LONG_TITLE = 60  # characters
@@ -42,9 +48,8 @@ def across_grid(
         how += ", and solid lines join the exact values." if has_exact else "."
         draw = partial(draw_curves, _on_curves(view, rows, x), letters(x), y, guides)
     elif len({(row.scenario, row.quantity) for row in rows}) <= MOST_ROWS:
-        how = (
-            ". Bars are 95% Monte Carlo intervals" + ", and upright ticks are exact values" * has_exact + "."
-        )
+        how = ". Bars are 95% Monte Carlo intervals"
+        how += ", and upright ticks are exact values." if has_exact else "."
         draw = partial(_draw_list, view, rows, y, guides)
     else:
         how = " in every scenario, with 95% Monte Carlo intervals. Each panel sorts the same figures by one "
@@ -53,21 +58,13 @@ def across_grid(
     return [Chart(key, [what, how], draw)]
 
 
-def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
 def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float] = ()) -> Figure:
     by_panel = grouped(points, lambda point: point.panel)
     series = list(dict.fromkeys(point.series for point in points))
     levels = sorted({point.x for point in points})
-    crowded = (
-        len(levels) > 2 and min(np.diff(levels)) < (levels[-1] - levels[0]) / 12 < levels[-1] - levels[-2]
-    )
-    logarithmic = bool(crowded) and 0 < 10 * levels[0] <= levels[-1]
+    twelfth = (levels[-1] - levels[0]) / 12
+    is_crowded = len(levels) > 2 and min(np.diff(levels)) < twelfth < levels[-1] - levels[-2]
+    logarithmic = bool(is_crowded and 0 < 10 * levels[0] <= levels[-1])
     figure, found = panels(list(by_panel), x + " (log scale)" * logarithmic, y, _legend(series))
     place = np.log if logarithmic else np.asarray
     ends = place(levels)[[0, -1]]
@@ -121,10 +118,9 @@ def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float])
     height = min(0.14 + 0.09 * len(series), 7 / len(names))
     figure, (axes,) = panels([""], y, "", _legend(series), names, height)
     for position, (name, its) in enumerate(by_analysis.items()):
-        at = (
-            np.array([places.index((row.quantity, row.scenario)) for row in its]) + _dodge(series, name) * 0.7
-        )
-        _mark(axes, at, its, series_style(position) | {"linestyle": ""}, sideways=True)
+        at = np.array([places.index((row.quantity, row.scenario)) for row in its], float)
+        at += 0.7 * _dodge(series, name)
+        _mark(axes, at, its, series_style(position), sideways=True)
         axes.plot([row.exact for row in its], at, "|", color="black", markersize=8)
     for guide in guides:
         axes.axvline(guide, **GUIDE)
@@ -145,7 +141,7 @@ def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
         for position, (analysis, its) in enumerate(by_analysis.items()):
             spread = (np.arange(len(its)) * 0.618 % 1 - 0.5) / len(series) + _dodge(series, analysis)
             at = np.array([rank[view.level(row.scenario, name)] for row in its]) + 0.7 * spread
-            _mark(axes, at, its, series_style(position) | {"linestyle": "", "markersize": 2}, bar=0.4)
+            _mark(axes, at, its, series_style(position) | {"markersize": 2}, bar=0.4)
         for guide in guides:
             axes.axhline(guide, **GUIDE)
         words = [label(spell(level), 1) for level in levels]
@@ -155,23 +151,17 @@ def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
 
 
 def _mark(
-    axes: Axes,
-    at: np.ndarray,
-    rows: Sequence[Row],
-    style: dict[str, Any],
-    sideways: bool = False,
-    bar: float = 1,
+    axes: Axes, at: Array, rows: Sequence[Row], style: Style, sideways: bool = False, bar: float = 1
 ) -> None:
     """Values with their intervals. All the bars are one line, broken by NaN, which is quick to draw."""
     order = slice(None, None, -1 if sideways else 1)
     ends = np.ravel([(row.low, row.high, np.nan) for row in rows])
-    axes.add_line(Line2D(*(np.repeat(at, 3), ends)[order], color=style["color"], linewidth=bar))
+    axes.plot(*(np.repeat(at, 3), ends)[order], color=style["color"], linewidth=bar)
     axes.plot(*(at, [row.value for row in rows])[order], **style)
 
 
-def _legend(series: Sequence[str]) -> dict[str, Artist]:
-    keys = {name: Line2D([], [], linestyle="", **series_style(at)) for at, name in enumerate(series)}
-    return dict(keys) if len(series) > 1 else {}
+def _legend(series: Sequence[str]) -> dict[str, Style]:
+    return {name: series_style(at) for at, name in enumerate(series)} if len(series) > 1 else {}
 
 
 def _dodge(series: Sequence[str], name: str) -> float:

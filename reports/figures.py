@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from calibrant.reports.canvas import COLOURS, GUIDE, panels
-from calibrant.reports.curves import grouped
+from calibrant.reports.canvas import GUIDE, Figure, Style, panels, series_style
 from calibrant.reports.document import Chart
-from calibrant.reports.view import Cell, Row, View, shown
+from calibrant.reports.view import Cell, Row, View, grouped, shown
 
 MOST_ZIPS, ZIP_LINES, ZIP_REPLICATES = 8, 150, 100_000
 MOST_FITS = 600  # points in a panel of R-hat against effective sample size
@@ -50,8 +46,8 @@ def _draw_zips(view: View, rows: Sequence[Row]) -> Figure:
     titles = ["; ".join(filter(None, (row.quantity * several, view.title(row.cell)))) for row in rows]
     titles = [f"{title}\n{shown(row).text}".strip() for title, row in zip(titles, rows, strict=True)]
     looks = {"covers the truth": "#a9c6dc", "misses it": "#7a1f00"}
-    legend = {name: Line2D([], [], color=colour, linewidth=3) for name, colour in looks.items()}
-    figure, found = panels(titles, "Interval minus truth", "Rank of the replicate (%)", dict(legend))
+    legend = {name: {"color": colour, "linewidth": 3} for name, colour in looks.items()}
+    figure, found = panels(titles, "Interval minus truth", "Rank of the replicate (%)", legend)
     for axes, row in zip(found, rows, strict=True):
         columns = [f"{row.quantity}.{part}" for part in ("truth", "low", "high")]
         truth, low, high = view.stored(row.cell, columns, ZIP_REPLICATES).dropna().to_numpy().T
@@ -83,17 +79,16 @@ def _diagnostics(view: View, cells: Sequence[Cell]) -> pd.DataFrame:
 
 
 def _draw_sampler(view: View, fits: dict[str, pd.DataFrame]) -> Figure:
-    looks: dict[str, dict[str, Any]] = {
-        "converged": {"marker": "o", "color": COLOURS[0], "markersize": 2.5, "fillstyle": "none"},
-        "not converged": {"marker": "x", "color": COLOURS[1], "markersize": 3.5},
+    looks: dict[str, Style] = {
+        "converged": series_style(0) | {"markersize": 2.5, "fillstyle": "none"},
+        "not converged": series_style(1) | {"marker": "x", "markersize": 3.5},
     }
-    legend = {name: Line2D([], [], linestyle="", **look) for name, look in looks.items()}
-    figure, found = panels(list(fits), "Effective sample size", "R-hat", dict(legend))
+    figure, found = panels(list(fits), "Effective sample size", "R-hat", looks)
     for axes, (name, frame) in zip(found, fits.items(), strict=True):
         converged = frame["status"] == "ok"
         for drawn, look in zip((frame[converged], frame[~converged]), looks.values(), strict=True):
             size = drawn[["fit.ess_bulk", "fit.ess_tail"]].min(axis=1)
-            axes.plot(size, drawn["fit.rhat"], linestyle="", markeredgewidth=0.6, **look)
+            axes.plot(size, drawn["fit.rhat"], markeredgewidth=0.6, **look)
         limits = view.study.analyses[name].convergence
         axes.axhline(limits.rhat, **GUIDE)
         axes.axvline(min(limits.ess_bulk, limits.ess_tail), **GUIDE)

@@ -6,15 +6,15 @@ from textwrap import shorten
 from typing import Any
 
 from calibrant.diagnostics.montecarlo import at_most, multiplier
-from calibrant.reports.curves import grouped
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.document import Ref, Rich, Strong
 from calibrant.reports.numbers import count, percent, plain, to_mcse
-from calibrant.reports.part_decisions import POWER, TYPE_I_ERROR, reading
 from calibrant.reports.part_failures import TROUBLE, compared, depends, tally
 from calibrant.reports.part_methods import precision_figures
 from calibrant.reports.part_verification import agreement
+from calibrant.reports.readings import POWER, TYPE_I_ERROR, reading
 from calibrant.reports.reversals import reversals
-from calibrant.reports.view import Row, View, best_known, is_unreliable, letters, shown, spell, stem
+from calibrant.reports.view import Row, View, best_known, grouped, is_unreliable, shown
 from calibrant.reports.words import capital, estimator, figure_name, joined, prose
 from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import calls
@@ -23,7 +23,7 @@ from calibrant.study.schema import Precision
 MOST_SENTENCES = 4  # of one kind; beyond that, analyses are taken together
 
 
-def stated(row: Any, with_count: bool = False) -> str:
+def stated(row: Any, with_count: bool = False, digits: int = 4) -> str:
     """A figure in a sentence, with its MCSE. An exact value leads, since verdicts and rankings rest on it."""
     value, _, error = shown(row).text.partition(" (")
     error = error.rstrip("†)").replace("<\u00a0", "95% limit ").replace(">\u00a0", "95% limit ")
@@ -32,7 +32,7 @@ def stated(row: Any, with_count: bool = False) -> str:
     if not math.isfinite(row.exact):
         return f"{value} ({details})" if math.isfinite(row.value) else value
     simulated = f"; simulated {value}, {details}" * math.isfinite(row.value)
-    return f"{plain(0 if abs(row.exact) < 1e-12 else row.exact)} (exact{simulated})"
+    return f"{plain(0 if abs(row.exact) < 1e-12 else row.exact, digits)} (exact{simulated})"
 
 
 def _errors(view: View) -> Iterator[Rich]:
@@ -81,13 +81,12 @@ def _reliable_biases(view: View) -> list[Row]:
 
 
 def _contrasts(view: View) -> Iterator[Rich]:
-    frame = view.results.contrasts
-    frame = frame[(frame["measure"] == "bias") & (frame["subset"] == "all") & (frame["scenario"] == "")]
+    sound = (row for row in view.contrasts if row.measure == "bias" and not (row.scenario or row.note))
+    by_name = grouped((row for row in sound if not math.isnan(row.z)), lambda row: row.name)
     for number, (name, entry) in enumerate(view.study.combine.items(), 1):
-        its = frame[(frame["name"] == name) & (frame["note"] == "")].dropna(subset="z")
-        if entry.contrast and len(its):
-            row = its.loc[its["z"].abs().idxmax()]
-            group = view.in_words({by: row[by] for by in entry.by})
+        if entry.contrast and (its := by_name.get(name)):
+            row = max(its, key=lambda row: abs(row.z))
+            group = view.in_words(dict(row.levels))
             words = f"The {'clearest ' * (len(its) > 1)}difference in the "
             words += f"{figure_name(view, row.quantity, 'bias')} is "
             words += f"{stated(row, True)}{view.under(row.analysis)}{f' at {group}' * bool(group)}. "
@@ -122,9 +121,8 @@ def _coverage(view: View) -> Iterator[Rich]:
     words = f"The {'lowest ' * (len(rows) > 1)}coverage of the {plain(100 * level)}% intervals is {lowest}. "
     if all(math.isfinite(row.exact) for row in rows):
         below = sum(row.exact < level - 0.0005 for row in rows)
-        words += f"It is below the nominal level in {view.out_of(below, rows)}." * (
-            below > 0 and len(rows) > 1
-        )
+        if below and len(rows) > 1:
+            words += f"It is below the nominal level in {view.out_of(below, rows)}."
     elif len(rows) == 1:
         words += f"That is {'' if short else 'not '}below the nominal level by more than Monte Carlo noise."
     elif short:
@@ -201,47 +199,47 @@ def _reversals(view: View) -> Iterator[Rich]:
     if found := reversals(view):
         name, rows = found[0]
         others = view.setting(rows[0].scenario, [each for each in view.varying if each != name])
-        steps = joined(
-            [
-                f"{stated(row)} at {letters(name)}\u00a0=\u00a0{spell(view.level(row.scenario, name))}"
-                for row in rows
-            ]
-        )
+        steps = joined([f"{stated(row)} at {view.setting(row.scenario, [name])}" for row in rows])
         words = f"The {figure_name(view, rows[0].quantity, rows[0].measure)}{view.under(rows[0].analysis)} "
         words += f"reverses abruptly{f' where {others}' * bool(others)}: it is {steps}. "
         words += f"The grid has {len(found):,} such reversals. " * (len(found) > 1)
-        yield [
-            Strong("Reversal. "),
-            words + "Unless that is expected, check the generating values, the rule and the fits there.",
-        ]
+        words += "Unless that is expected, check the generating values, the rule and the fits there."
+        yield [Strong("Reversal. "), words]
 
 
-def _checks(view: View) -> Iterator[Rich]:
+def _preflight(view: View) -> Iterator[Rich]:
     off = [each for each in view.records("preflight") if each["verdict"] in ("differs", "reversed")]
     for check, its in grouped(off, lambda each: each["check"]).items():
         each = max(its, key=lambda each: abs(each["value"] - each["truth"]))
         found = to_mcse(each["value"], each["error"])
         found += f" (SE {to_mcse(each['error'], each['error'])})" * (each["error"] > 0)
-        subject = (
-            "In one very large trial the estimate" if check == "limit" else "By its definition, the value"
+        where = view.place(each["scenario"], each["analysis"])
+        title, subject, meaning = (
+            "Truth in doubt. ",
+            "By its definition, the value",
+            "One of the two is wrong.",
         )
-        setting = view.setting(each["scenario"], [name for name in view.varying if name != "n"])
-        where = view.under(each["analysis"]) + f" at {setting}" * bool(setting)
-        where = view.place(each["scenario"], each["analysis"]) if view.named or check != "limit" else where
+        if check == "limit":
+            title, subject = "Large-sample limit. ", "In one very large trial the estimate"
+            meaning = _meaning_of_limit(view)
+            if not view.named:
+                setting = view.setting(each["scenario"], [name for name in view.varying if name != "n"])
+                where = view.under(each["analysis"]) + f" at {setting}" * bool(setting)
         words = f"{subject} of {each['quantity']} is {found}{where}, "
         words += f"against a truth of {plain(each['truth'])}. "
         words += f"That is the widest of {len(its):,} such gaps. " * (len(its) > 1)
-        words += _meaning_of_limit(view) if check == "limit" else "One of the two is wrong."
-        yield [
-            Strong("Large-sample limit. " if check == "limit" else "Truth in doubt. "),
-            words,
-            _see("preflight"),
-        ]
+        yield [Strong(title), words + meaning, _see("preflight")]
+
+
+def _engines(view: View) -> Iterator[Rich]:
     if refused := {(x["scenario"], x["analysis"]) for x in view.records("audits") if not x["agrees"]}:
         kept = sum(view.cells[cell].engine != "nuts" for cell in refused)
         words = f"The fast engine disagreed with NUTS in {count(len(refused), 'case')}"
         words += f", and its results stand in {kept:,}." if kept else ", where NUTS was used instead."
         yield [Strong("Engine. "), words, _see("audits")]
+
+
+def _verification(view: View) -> Iterator[Rich]:
     if not view.disagreements and (words := agreement(view)):
         yield [Strong("Verification. "), words, _see("exact")]
 
@@ -295,13 +293,11 @@ def _needed(row: Row, mcse: float) -> str:
 def _by_analysis(view: View, title: str, rows: Sequence[Row]) -> Iterator[tuple[Strong, list[Row]]]:
     """The rows of each estimand or rule under a lead: an analysis at a time, if that makes few sentences."""
     apart = len({(stem(row.quantity), row.analysis) for row in rows}) <= MOST_SENTENCES
-    for (name, analysis), its in grouped(
-        rows, lambda row: (stem(row.quantity), row.analysis * apart)
-    ).items():
+    groups = grouped(rows, lambda row: (stem(row.quantity), row.analysis * apart))
+    for (name, analysis), its in groups.items():
         subject = f"Rule “{name}”" if title == "Rule" else f"Bias of {name}"
-        subject += f" ({view.units(name)})" * (
-            " " in view.units(name)
-        )  # a scale, which cannot follow a number
+        if " " in view.units(name):  # a scale, which cannot follow a number
+            subject += f" ({view.units(name)})"
         yield Strong(f"{capital(subject)}{view.under(analysis)}. "), its
 
 
@@ -331,6 +327,8 @@ FINDINGS: list[Callable[[View], Iterator[Rich]]] = [
     _sample_size,
     _failures,
     _reversals,
-    _checks,
+    _preflight,
+    _engines,
+    _verification,
     _more_replicates,
 ]

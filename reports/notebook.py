@@ -19,8 +19,8 @@ class Results(results.Results):
 
     def figures(self) -> dict[str, "Figure"]:
         """The appendix's figures, by name."""
-        from calibrant.reports.canvas import figure
         from calibrant.reports.document import Chart
+        from calibrant.reports.pictures import figure
 
         return {chart.key.removesuffix("-figure"): figure(chart) for chart in self._document().every(Chart)}
 
@@ -42,7 +42,7 @@ class Results(results.Results):
         return f"<div><h3>{escape(document.title)}</h3>{tables}</div>"
 
     def _document(self) -> "Document":
-        from calibrant.reports.appendix import build  # matplotlib is slow to import
+        from calibrant.reports.appendix import build
 
         return build(self)
 

@@ -19,11 +19,11 @@ def to_mcse(value: float, mcse: float) -> str:
     decimals = 1 - _exponent(float(f"{mcse:.1e}"))
     rounded = round(value, decimals) + 0.0
     if decimals <= 7 and abs(rounded) < 1e7 and mcse < 1e7:
-        return _signed(f"{rounded:.{max(decimals, 0)}f}")
+        return signed(f"{rounded:.{max(decimals, 0)}f}")
     if not rounded:
         return "0"
     digits = _exponent(rounded) + decimals
-    return plain(value, 6) if digits > 5 else _signed(f"{rounded:.{digits}e}")
+    return plain(value, 6) if digits > 5 else signed(f"{rounded:.{digits}e}")
 
 
 def plain(value: float, digits: int = 4) -> str:
@@ -31,7 +31,7 @@ def plain(value: float, digits: int = 4) -> str:
     if math.isnan(value):
         return BLANK
     whole = 10 ** (digits - 1) <= abs(value) < 1e9
-    return _signed(f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}").replace("inf", "∞")
+    return signed(f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}").replace("inf", "∞")
 
 
 def count(number: float, noun: str = "", plural: str = "") -> str:
@@ -50,5 +50,5 @@ def _exponent(value: float) -> int:
     return math.floor(math.log10(abs(value)))
 
 
-def _signed(number: str) -> str:
+def signed(number: str) -> str:
     return number.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.comparisons import comparisons
-from calibrant.reports.curves import across_grid, grouped
+from calibrant.reports.curves import across_grid
 from calibrant.reports.document import (
     Block,
     Math,
@@ -21,8 +22,8 @@ from calibrant.reports.figures import zip_plot
 from calibrant.reports.numbers import plain
 from calibrant.reports.part_failures import TROUBLE
 from calibrant.reports.tables import measures_table, notes
-from calibrant.reports.view import Columns, Row, View, exact, is_unreliable, shown, stem
-from calibrant.reports.words import estimator, joined, subset
+from calibrant.reports.view import Columns, Row, View, exact, grouped, is_unreliable, shown
+from calibrant.reports.words import capital, estimator, headings, joined, measure, subset
 from calibrant.study.weighting import FLAGGED, UNFLAGGED
 
 _STANDARD_SUBSETS = ("all", "converged", "common")
@@ -51,8 +52,8 @@ def estimation(view: View) -> Iterator[Block]:
     yield from section("Spread", _spread(view))
     yield from section("Intervals", _intervals(view))
     yield from section("Within subsets of the replicates", _subsets(view))
-    headings = {"bias": "Bias", "mse": "MSE", "coverage": "Coverage"}
-    yield from section("Comparisons and averages", comparisons(view, "bias", view.estimands, headings))
+    compared = {name: capital(measure(name)) for name in ("bias", "mse", "coverage")}
+    yield from section("Comparisons and averages", comparisons(view, "bias", view.estimands, compared))
 
 
 def truth(row: Row) -> Value:
@@ -97,11 +98,8 @@ def _bias_table(view: View) -> Iterator[Block]:
     ]
     note = notes(rows) + f" The estimator is {'; '.join(estimators)}." * (not view.imported)
     if any(view.fits(cell, *TROUBLE) for cell in view.cells):
-        note += (
-            " The replicates used are all that gave an estimate"
-            + ", converged or not" * (not view.imported)
-            + "."
-        )
+        note += " The replicates used are all that gave an estimate"
+        note += "." if view.imported else ", converged or not."
     if any(view.cells[scenario, analysis].engine != "nuts" for scenario, analysis, _ in audits):
         note += " Engine error is the mean of the fast engine's estimate minus that of NUTS on the same "
         note += "data sets."
@@ -118,7 +116,7 @@ def _medians(view: View) -> Iterator[Block]:
         "medians",
         ["Medians for ", view.naming(heavy), ", which a heavy tail does not disturb."],
         heavy,
-        {"median": "Median estimate", "median_absolute_error": "Median absolute error"},
+        headings("medians"),
     )
 
 
@@ -128,13 +126,7 @@ def _spread(view: View) -> Iterator[Block]:
         "spread",
         ["Spread and mean squared error (MSE) of the estimates of ", view.naming(view.estimands), "."],
         view.estimands,
-        {
-            "empirical_se": "Empirical SE",
-            "model_se": "Model SE",
-            "model_se_error": "Error in model SE (%)",
-            "mse": "MSE",
-            "rmse": "Root MSE",
-        },
+        headings("spread"),
         " The empirical SE is the spread of the estimates between trials; the model SE is what the analysis "
         "itself reports, as a posterior SD or a standard error.",
     )
@@ -150,11 +142,7 @@ def _intervals(view: View) -> Iterator[Block]:
             ".",
         ],
         view.estimands,
-        {
-            "coverage": "Coverage",
-            "bias_eliminated_coverage": "Bias-eliminated coverage",
-            "width": "Mean width",
-        },
+        headings("coverage"),
         " Bias-eliminated coverage is what the coverage would be if the intervals were shifted by the bias.",
     )
     yield from zip_plot(view)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import (
     Block,
     Bullets,
@@ -13,16 +12,17 @@ from calibrant.reports.document import (
     Ref,
     Rich,
     Strong,
+    Value,
     section,
     table,
     whole,
 )
 from calibrant.reports.findings import FINDINGS, stated
 from calibrant.reports.numbers import count, plain
-from calibrant.reports.part_decisions import reading
 from calibrant.reports.propensity_findings import propensity_findings
+from calibrant.reports.readings import reading
 from calibrant.reports.tables import notes
-from calibrant.reports.view import View, best_known, exact, shown
+from calibrant.reports.view import View, best_known, exact, grouped, shown
 from calibrant.reports.words import capital, figure_name, joined, prose, subset
 from calibrant.study.latex import condition
 from calibrant.study.schema import Requirement
@@ -31,10 +31,7 @@ _VERDICTS = {"fails": "Not met", "inconclusive": "Inconclusive", "holds": "Met"}
 
 
 def conclusions(view: View) -> Iterator[Block]:
-    counts = sorted({entry.replicates for entry in view.scenarios.values()})
-    each = f"{counts[0]:,} to " * (len(counts) > 1) + count(
-        counts[-1], "replicate" if view.imported else "simulated trial"
-    )
+    each = view.replicates("replicate" if view.imported else "simulated trial")
     analyses = joined([f"“{name}”" for name in view.analyses])
     kinds = ("analysis", "analyses") if view.study.analyses or view.imported else ("weighting", "weightings")
     where = "one scenario" if len(view.scenarios) == 1 else f"each of {len(view.scenarios):,} scenarios"
@@ -63,7 +60,7 @@ def requirements(view: View) -> Iterator[Block]:
     records = (
         {"Requirement": f"{capital(_subject(view, row))} {_limits(row)}"}
         | view.where(row.scenario, row.analysis)
-        | {"Simulated": shown(row), "Exact": exact(row), "Replicates used": whole(row.used)}
+        | {"Simulated": shown(row), "Exact": _exact(row), "Replicates used": whole(row.used)}
         | view.trouble((row.scenario, row.analysis))
         | {"Verdict": Strong(_VERDICTS[row.verdict]), "Replicates needed": whole(row.replicates_needed)}
         for row in rows
@@ -92,7 +89,7 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
         tally = [f"{state} in {view.out_of(some, rows)}", *(f"{state} in {some:,}" for state, some in rest)]
         words += [f". That is {joined(tally)}"]
     if math.isfinite(best_known(row)):
-        words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True)}"]
+        words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True, _digits(row))}"]
         words += [view.place(row.scenario, row.analysis)]
     words += [" (", Ref("requirements"), ")."]
     if verdict == "inconclusive":
@@ -112,6 +109,18 @@ def _excess(row: Any) -> float:
     return max(
         (x for x in (value - row.at_most, row.at_least - value) if not math.isnan(x)), default=math.inf
     )
+
+
+def _digits(row: Any) -> int:
+    """The significant digits that tell an exact value from a limit that it only just misses."""
+    rounded = {digits: float(f"{row.exact:.{digits}g}") for digits in range(4, 13)}
+    missing = (digits for digits, x in rounded.items() if x < row.at_least or x > row.at_most)
+    return next(missing, 4) if row.verdict == "fails" else 4
+
+
+def _exact(row: Any) -> Value:
+    """A value that fails is not rounded to one that would pass."""
+    return Value(plain(row.exact, _digits(row)), row.exact) if row.verdict == "fails" else exact(row)
 
 
 def _subject(view: View, row: Any) -> str:

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 
+from calibrant.diagnostics.measures import TABLE
+from calibrant.diagnostics.rows import stem
 from calibrant.diagnostics.untaken import NOT_TAKEN
 from calibrant.reports.comparisons import comparisons
-from calibrant.reports.curves import Point, across_grid, draw_curves, grouped
-from calibrant.reports.document import Block, Chart, Paragraph, Ref, section, table, whole
+from calibrant.reports.curves import Point, across_grid, draw_curves
+from calibrant.reports.document import Block, Chart, Math, Paragraph, Ref, section, table, whole
+from calibrant.reports.readings import claim_of, reading
 from calibrant.reports.tables import measures_table, notes
-from calibrant.reports.view import Columns, Row, View, exact, shown, stem
-from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Node, Number, names
-from calibrant.study.summaries import per_scenario
+from calibrant.reports.view import Columns, Row, View, exact, grouped, shown
+from calibrant.reports.words import capital
+from calibrant.study.expression import Name
+from calibrant.study.latex import condition
 
-TYPE_I_ERROR, POWER = "type I error", "power"
-# `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule makes a claim.
-CLAIMS = {"success", "efficacy", "go", "win", "reject", "superior", "superiority"}
-CLAIMS |= {"noninferior", "non_inferior", "noninferiority", "non_inferiority"}
 MOST_STOPPING_PANELS = 12
 
 
@@ -26,13 +26,15 @@ def operating_characteristics(view: View) -> Iterator[Block]:
         return
     rows = list(view.each(view.rules, "rate"))
     readings = [reading(view, row) for row in rows]
+    claims = dict.fromkeys((stem(row.quantity), claim_of(view, row)) for row in compress(rows, readings))
     yield Paragraph(
         [
             Ref("rates"),
             " gives the share of simulated trials in which each rule held",
             ", at any look." if view.study.looks else ".",
-            " Where a rule claims that an estimand lies beyond a stated value, its rate is a type I error in "
-            "a scenario in which that claim is false, and power in one in which it is true." * any(readings),
+            [[f" “{rule}” claims that ", Math(condition(claim)), "."] for rule, claim in claims if claim],
+            " A rule's rate is a type I error in a scenario in which its claim is false, and power in one in "
+            "which it is true." * any(readings),
         ]
     )
     records = (
@@ -62,39 +64,6 @@ def operating_characteristics(view: View) -> Iterator[Block]:
     yield from section(
         "Comparisons and averages", comparisons(view, "rates", view.rules, {"rate": "Rate"}, "Rule")
     )
-
-
-def reading(view: View, row: Row) -> str:
-    """Whether a rule's rate is a type I error or power; empty unless the study leaves no doubt."""
-    rule = stem(row.quantity)
-    forms = [view.decisions(row.analysis).get(rule), *(look.rules.get(rule) for look in view.study.looks)]
-    claims = {_claim(form) for form in forms if form}
-    if rule.lower() not in CLAIMS or len(claims) != 1 or not (claim := claims.pop()):
-        return ""
-    estimand, null = claim.args
-    spec = view.study.analyses.get(row.analysis)
-    if not isinstance(estimand, Name) or (spec and names(null) & (spec.model or {}).keys()):
-        return ""
-    truth = view.truths.get((row.scenario, estimand.id + row.quantity.removeprefix(rule)))
-    try:
-        limit = per_scenario(null, view.scenarios[row.scenario].values)
-    except InputError:
-        return ""
-    if not truth or math.isnan(beyond := (truth["value"] - limit) * (1 if claim.function == ">" else -1)):
-        return ""
-    if truth["error"] > 0 and abs(beyond) < 5 * truth["error"]:
-        return ""
-    return POWER if beyond > 1e-12 * max(1, abs(limit)) else TYPE_I_ERROR
-
-
-def _claim(rule: Node) -> Call | None:
-    """`effect > 0` for `P(effect > 0) > threshold`, and for `low(effect) > 0`."""
-    match rule:
-        case Call(">" | ">=", (Call("P", (Call(">" | "<") as claim,)), threshold)):
-            return None if isinstance(threshold, Number) and threshold.value < 0.5 else claim
-        case Call(">", (Call("low", (estimand,)), null)) | Call("<", (Call("high", (estimand,)), null)):
-            return Call(rule.function, (estimand, null))
-    return None
 
 
 def _stopping(view: View) -> Iterator[Block]:
@@ -129,13 +98,7 @@ def _stopping(view: View) -> Iterator[Block]:
         yield Chart(
             "stopping-figure", caption, partial(draw_curves, points, "Participants", "Share of trials")
         )
-    headings = {
-        "mean": "Mean",
-        "sd": "SD",
-        "q05": "5th percentile",
-        "median": "Median",
-        "q95": "95th percentile",
-    }
+    headings = {name: capital(each.words) for name, each in TABLE["distribution"].items()}
     yield from measures_table(
         view, "sample-size", "Participants at the trial's end.", ["sample_size"], headings
     )

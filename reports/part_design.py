@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from calibrant.diagnostics.manifest import Record
-from calibrant.reports.curves import grouped
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.document import (
     Block,
     Bullets,
@@ -24,7 +24,7 @@ from calibrant.reports.document import (
     whole,
 )
 from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, spell, stem
+from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, grouped, spell
 from calibrant.reports.words import as_mathematics, authored, capital, estimator, prose
 from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import Call, Name, Node, calls, names

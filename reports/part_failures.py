@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import Block, Code, Paragraph, Ref, Rich, section, simulated, table, whole
 from calibrant.reports.figures import sampler_plot
 from calibrant.reports.numbers import count, percent
 from calibrant.reports.tables import MCSE_NOTE, notes
-from calibrant.reports.view import Cell, Columns, Row, View, shown
+from calibrant.reports.view import Cell, Columns, Row, View, grouped, shown
 from calibrant.reports.words import capital, figure_name, prose
 
 EVENTS = {
@@ -50,11 +49,8 @@ def tally(view: View) -> str:
     found = {verb: sum(view.fits(cell, event) for cell in view.cells) for event, verb in verbs.items()}
     if not any(found.values()):
         sampled = any(cell.engine in ("nuts", "importance") for cell in view.cells.values())
-        return (
-            f"None of the {count(total, 'fit')} failed"
-            + ", and all passed the convergence checks" * sampled
-            + "."
-        )
+        passed = ", and all passed the convergence checks" * sampled
+        return f"None of the {count(total, 'fit')} failed{passed}."
     if found["gave no estimate"] == total:
         return f"Every one of the {count(total, 'fit')} failed, so nothing can be said of the estimates."
     clauses = [f"{fits:,} ({percent(fits / total)}) {verb}" for verb, fits in found.items() if fits]
@@ -78,9 +74,8 @@ def _counts(view: View, cells: list[Cell]) -> Iterator[Block]:
     )
     note = notes(rates) + " A failed fit gives no estimate."
     note += " One that did not converge does, and is kept." * ("not_converged" in events)
-    note += " A borderline fit has a decision within the engine's own error of its threshold." * (
-        "borderline" in events
-    )
+    if "borderline" in events:
+        note += " A borderline fit has a decision within the engine's own error of its threshold."
     if "retried" in events:
         passed_on = any(view.cells[cell].engine == "importance" for cell in cells)
         note += " A retried fit took more than one attempt"
@@ -151,9 +146,8 @@ def _sensitivity(view: View) -> Iterator[Block]:
     has_common = any(row.used for row in view.rows if row.subset == "common")
     subsets, extremes = [], []
     for row in [*view.each(view.estimands, "bias"), *view.each(view.rules, "rate")]:
-        about: Columns = {"Figure": capital(figure_name(view, row.quantity, row.measure))} | view.where(
-            *row.cell
-        )
+        about: Columns = {"Figure": capital(figure_name(view, row.quantity, row.measure))}
+        about |= view.where(*row.cell)
         converged = _or(view.get(row.cell, row.quantity, row.measure, "converged"), row)
         common = _or(view.get(row.cell, row.quantity, row.measure, "common"), converged)
         if any(each is not row and each.used for each in (converged, common)):

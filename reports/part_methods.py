@@ -7,27 +7,18 @@ from io import StringIO
 
 from ruamel.yaml import YAML
 
-from calibrant.reports.curves import grouped
+from calibrant.diagnostics.measures import TABLE
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
 from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import Row, View
-from calibrant.reports.words import ENGINES, authored, joined, measure, prose
+from calibrant.reports.view import Row, View, grouped
+from calibrant.reports.words import ENGINES, authored, capital, joined, measure, prose
 from calibrant.study.distributions import DISTRIBUTIONS
 from calibrant.study.schema import DEFAULT_SAMPLER, Precision
 
 _RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
 _ERROR = r"e_r = \hat{\theta}_r - \theta_r"
-# By the measure that must be in the results: its name, its formula and its Monte Carlo error.
-_FORMULAS: dict[str, tuple[str, str, Rich]] = {
-    "bias": ("Bias", r"\bar{e} = \text{mean}(e_r)", Math(r"s / \sqrt{R}")),
-    "empirical_se": ("Empirical SE", r"s = \text{SD}(e_r)", "Jackknife"),
-    "model_se": ("Model SE", r"\sqrt{\text{mean}(\text{SE}_r^2)}", "Delta method"),
-    "model_se_error": ("Error in model SE (%)", r"100 \, (\text{model SE} / s - 1)", "Delta method"),
-    "mse": ("MSE", r"\text{mean}(e_r^2)", Math(r"\text{SD}(e_r^2) / \sqrt{R}")),
-    "rmse": ("Root MSE", r"\sqrt{\text{MSE}}", "Delta method"),
-    "median": ("Median or percentile", r"\text{sample quantile}", "Maritz and Jarrett's"),
-    "rate": ("Coverage or rate", r"\hat{p} = \text{count} / R", Math(r"\sqrt{\hat{p} \, (1 - \hat{p}) / R}")),
-}
+_FORMULA_COLUMNS = ("Definition", "Monte Carlo standard error")
 
 
 def methods(view: View) -> Iterator[Block]:
@@ -71,7 +62,7 @@ def limits(view: View) -> Iterator[Block]:
 def precision_figures(view: View, target: Precision) -> list[Row]:
     """The figures whose MCSE decided the number of replicates; for a rate of 0 or 1, its interval did."""
     every = view.quantities(target.measure)
-    names = [name for name in every if target.quantity in (None, name, name.partition("[")[0])]
+    names = [name for name in every if target.quantity in (None, name, stem(name))]
     rows = (row for name in names for row in view.find(name, target.measure))
     rows = (row._replace(mcse=row.mcse or (row.high - row.low) / 3.92) for row in rows)
     return [row for row in rows if math.isfinite(row.mcse)]
@@ -90,25 +81,24 @@ def _measures(view: View) -> Iterator[Block]:
         ]
     words += [
         " A 95% Monte Carlo interval is Wilson's for a rate, lies between order statistics for a quantile, "
+        "and otherwise follows from the MCSE and Student's t. A quantile's MCSE is Maritz and Jarrett's."
     ]
-    words += ["and otherwise follows from the MCSE and Student's t."]
     words += [" Each figure is rounded at the second significant digit of its MCSE."]
     if _units(view) != "Replicates":
         words += [" Replicates in one cluster are dependent, so each MCSE is computed from the sums within "]
         words += ["clusters, in place of the formulas below."]
     yield Paragraph(words)
     records = (
-        {"Measure": name, "Definition": Math(definition), "Monte Carlo standard error": error}
-        for key, (name, definition, error) in _FORMULAS.items()
-        if key in present
+        {"Measure": capital(each.words)} | dict(zip(_FORMULA_COLUMNS, map(Math, each.formula), strict=True))
+        for measures in TABLE.values()
+        for name, each in measures.items()
+        if each.formula and name in present
     )
     yield from table("formulas", "The measures and their Monte Carlo errors.", records)
 
 
 def _replicates(view: View) -> str:
-    counts = sorted({entry.replicates for entry in view.scenarios.values()})
-    ran = f"{counts[0]:,} to " * (len(counts) > 1) + count(counts[-1], "replicate")
-    target = view.study.replicates
+    ran, target = view.replicates(), view.study.replicates
     if isinstance(target, Precision):
         rows = precision_figures(view, target)
         short = {row.scenario for row in rows if row.mcse > target.mcse}
@@ -120,7 +110,7 @@ def _replicates(view: View) -> str:
             f"{target.quantity or 'every quantity'} was at most {plain(target.mcse)}, up to a cap of "
             f"{target.at_most:,}. That took {ran}." + outcome * bool(rows)
         )
-    fewest = counts[0]
+    fewest = min(entry.replicates for entry in view.scenarios.values())
     bias = f"the MCSE of a bias is {plain(100 / math.sqrt(fewest), 2)}% of the estimator's own spread, and "
     return (
         f"Each scenario has {ran}, a number set by the study's author. If every fit gives an answer, "
@@ -138,7 +128,9 @@ def _random(view: View) -> str:
         words += " Scenarios share their random numbers, so comparisons between them use paired differences."
     elif len(view.scenarios) > 1:
         words += " So are scenarios, whose Monte Carlo variances add in a comparison."
-    if len(view.analyses) > 1:
+    if view.records("unpaired"):
+        words += " The analyses could not be paired, so each is treated as a scenario of its own."
+    elif len(view.cells) > len(view.scenarios):
         words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
     return words
 
@@ -159,11 +151,10 @@ def _engines(view: View) -> Iterator[Block]:
         for engine, its in grouped(cells, lambda cell: cell.engine).items():
             where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
             words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(its[0].why)}")
-        sampled = any(cell.engine != "conjugate" for cell in cells)
-        fallback = " A fit that fails its checks is passed to NUTS." * any(
-            x.engine == "importance" for x in cells
-        )
-        items.append(f"“{name}” uses {'; and '.join(words)}." + fallback + _sampler(view, name) * sampled)
+        said = f"“{name}” uses {'; and '.join(words)}."
+        if any(cell.engine == "importance" for cell in cells):
+            said += " A fit that fails its checks is passed to NUTS."
+        items.append(said + _sampler(view, name) * any(cell.engine != "conjugate" for cell in cells))
     if items:
         yield Bullets(items)
 

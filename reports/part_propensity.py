@@ -7,7 +7,6 @@ from typing import Any
 from calibrant.diagnostics.balance import EXTREME
 from calibrant.reports import propensity_figures as figures
 from calibrant.reports.candidates import KINDS, LARGE, WORSE, Candidates, integrated, term_of
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import (
     Block,
     Bullets,
@@ -26,8 +25,8 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.numbers import to_mcse
 from calibrant.reports.tables import MCSE_NOTE, notes
-from calibrant.reports.view import Cell, Columns, Row, View, shown
-from calibrant.reports.words import diagnostic
+from calibrant.reports.view import Cell, Columns, Row, View, grouped, shown
+from calibrant.reports.words import capital, diagnostic, measure
 from calibrant.study.expression import text
 from calibrant.study.latex import condition, latex
 from calibrant.study.schema import Candidate
@@ -176,9 +175,9 @@ def _distributions(found: Candidates) -> Iterator[Block]:
     view = found.view
     sizes = (f"ess_{arm}{suffix}" for suffix in _suffixes(found) for arm in ("treated", "control"))
     names = ["max_smd", "max_weight", *sizes, *found.weighting.diagnostics]
-    headings = {"mean": "Mean", "q05": "5th percentile", "median": "Median", "q95": "95th percentile"}
+    headings = {name: capital(measure(name, "distribution")) for name in ("mean", "q05", "median", "q95")}
     for number, quantity in enumerate(names, 1):
-        grid = [[view.get(cell, quantity, measure) for measure in headings] for cell in found.cells]
+        grid = [[view.get(cell, quantity, name) for name in headings] for cell in found.cells]
         records = (
             found.where(rows[0].cell)
             | {heading: shown(row) for heading, row in zip(headings.values(), rows, strict=True)}

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 
 from calibrant.diagnostics.manifest import Record
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import Block, Paragraph, Ref, Value, known, section, simulated, table, whole
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.tables import MCSE_NOTE
-from calibrant.reports.view import Cell, Columns, Row, View, exact, shown
+from calibrant.reports.view import Cell, Columns, Row, View, exact, grouped, shown
 from calibrant.reports.words import as_mathematics, capital, figure_name
 
 EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 12

@@ -6,20 +6,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from calibrant.diagnostics.thresholds import DETECTION, watched
 from calibrant.reports.candidates import Candidates, term_of
-from calibrant.reports.canvas import GUIDE, panels, series_style
-from calibrant.reports.curves import across_grid, grouped
+from calibrant.reports.canvas import GUIDE, Axes, Figure, Style, panels, series_style
+from calibrant.reports.curves import across_grid
 from calibrant.reports.document import Chart
 from calibrant.reports.numbers import plain
+from calibrant.reports.view import grouped
 from calibrant.reports.words import diagnostic
 
 MOST_PANELS, MOST_TERMS, MOST_POINTS, MOST_DIAGNOSTICS = 4, 12, 200, 4
+_HOLLOW: Style = {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5}
 
 
 def love_plot(found: Candidates) -> list[Chart]:
@@ -71,16 +69,15 @@ def weights_plot(found: Candidates) -> list[Chart]:
         f"replicates{found.among(scenarios)}. Points above the dashed line owe their size to the candidate. "
         "Candidates are shifted a little sideways so that they can be told apart."
     )
-    return [Chart("weights-figure", caption, partial(_draw_weights, found, scenarios))] * (
-        len(found.kinds) > 1
-    )
+    chart = Chart("weights-figure", caption, partial(_draw_weights, found, scenarios))
+    return [chart] if len(found.kinds) > 1 else []
 
 
 def _frame(
     found: Candidates, scenarios: Sequence[str], x: str, y: str, oracle: bool = True, **layout: Any
-) -> tuple[Figure, list[Any]]:
-    legend: dict[str, Artist] = {
-        found.name(name): Line2D([], [], linestyle="", **series_style(at))
+) -> tuple[Figure, list[Axes]]:
+    legend = {
+        found.name(name): series_style(at)
         for at, name in enumerate(found.kinds)
         if oracle or name != "oracle"
     }
@@ -104,7 +101,7 @@ def _draw_love(found: Candidates, scenarios: Sequence[str], terms: Sequence[str]
             )
             bars = np.column_stack([low, high, np.full(len(terms), np.nan)])
             axes.plot(bars.ravel(), at.repeat(3), color=style["color"])
-            axes.plot(middle, at, linestyle="", **style)
+            axes.plot(middle, at, **style)
             axes.plot(limit, at, "|", color="black", markersize=7)
         unweighted = [before.get((scenario, term), math.nan) for term in terms]
         axes.plot(unweighted, range(len(terms)), "x", color=GUIDE["color"])
@@ -137,31 +134,24 @@ def _draw_thresholds(found: Candidates, rows: Sequence[Any], stated: Sequence[fl
 
 
 def _draw_weights(found: Candidates, scenarios: Sequence[str]) -> Figure:
-    figure, every = _frame(
-        found,
-        scenarios,
-        "The oracle's largest weight (log scale)",
-        "Largest weight (log scale)",
-        oracle=False,
-    )
+    x, y = "The oracle's largest weight (log scale)", "Largest weight (log scale)"
+    figure, every = _frame(found, scenarios, x, y, oracle=False)
     for axes, scenario in zip(every, scenarios, strict=True):
-        largest = {
-            name: found.view.stored((scenario, name), ["max_weight"], MOST_POINTS)["max_weight"].to_numpy(
-                float
-            )
-            for name in found.kinds
+        stored = {
+            name: found.view.stored((scenario, name), ["max_weight"], MOST_POINTS) for name in found.kinds
         }
+        largest = {name: rows["max_weight"].to_numpy(float) for name, rows in stored.items()}
         for position, (name, its) in enumerate(largest.items()):
-            style = series_style(position) | {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5}
+            style = series_style(position) | _HOLLOW
             if name != "oracle":
                 aside = 0.12 * (position - len(largest) / 2)
-                axes.plot(np.log2(largest["oracle"]) + aside, np.log2(its), linestyle="", **style)
+                axes.plot(np.log2(largest["oracle"]) + aside, np.log2(its), **style)
     ends = [end for axes in every for end in (*axes.get_xlim(), *axes.get_ylim())]
     low, high = math.floor(min(ends)), math.ceil(max(ends))
     for axes in every:
         axes.plot([low, high], [low, high], **GUIDE)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_ticks(range(low, high + 1, (high - low) // 5 + 1))
-            axis.set_major_formatter(FuncFormatter(lambda power, _: plain(2.0**power, 2)))
+            axis.set_major_formatter(lambda power, _: plain(2.0**power, 2))
         axes.set(xlim=(low, high), ylim=(low, high))
     return figure

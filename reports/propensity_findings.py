@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from calibrant.diagnostics.thresholds import DETECTION, FALSE_ALARM
 from calibrant.reports.candidates import BOTH, FIT, HIDDEN, MECHANISM, Candidates
-from calibrant.reports.curves import grouped
 from calibrant.reports.document import Ref, Rich, Strong
 from calibrant.reports.findings import stated
 from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import Row, View
+from calibrant.reports.view import Row, View, grouped
 from calibrant.reports.words import joined
 from calibrant.study.weighting import UNFLAGGED
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from calibrant.diagnostics.results import Results
 from calibrant.reports.appendix import build
+from calibrant.reports.as_html import as_html
 from calibrant.study.errors import InputError, Problem, mistake, suggest
 
 FORMATS = ("html", "pdf", "docx", "parts")
@@ -17,8 +18,6 @@ def write_appendix(results: Results, format: str = "html") -> Path:
     path = results.folder / ("appendix-parts" if format == "parts" else f"appendix.{format}")
     try:
         if format == "html":
-            from calibrant.reports.as_html import as_html
-
             path.write_bytes(as_html(document))
         elif format == "pdf":
             from calibrant.reports.as_pdf import as_pdf

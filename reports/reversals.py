@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from calibrant.diagnostics.montecarlo import multiplier
-from calibrant.reports.curves import grouped
-from calibrant.reports.view import Row, View, is_unreliable
+from calibrant.reports.view import Row, View, grouped, is_unreliable
 
 FALSE_ALARM = 0.01  # the chance that noise alone shows a reversal anywhere in a run
 

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,9 +13,11 @@ from calibrant.diagnostics.agreement import exact_disagreements
 from calibrant.diagnostics.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import multiplier
 from calibrant.diagnostics.results import Results
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.document import Math, Rich, Value, known, listed, simulated, whole
 from calibrant.reports.formula import formula
-from calibrant.reports.numbers import plain
+from calibrant.reports.numbers import count, plain, signed
+from calibrant.study import scenarios
 from calibrant.study.expression import Node
 from calibrant.study.latex import symbol
 
@@ -63,8 +66,7 @@ class View:
 
     def find(self, quantity: str, measure: str, subset: str = "all") -> list[Row]:
         """The figures that have a value, by scenario and then analysis."""
-        found = self._index.get((quantity, measure, subset), {})
-        return [found[cell] for cell in self.cells if cell in found and math.isfinite(found[cell].value)]
+        return [row for row in self.each([quantity], measure, subset) if math.isfinite(row.value)]
 
     def get(self, cell: Cell, quantity: str, measure: str, subset: str = "all") -> Row:
         """One figure; where there is none, a row of blanks."""
@@ -95,7 +97,11 @@ class View:
         """Each decision and stopping rule, or each element of one."""
         names = {*self.study.decisions, *(name for look in self.study.looks for name in look.rules)}
         names.update(name for analysis in self.study.analyses.values() for name in analysis.decisions)
-        return [quantity for quantity in self.quantities("rate") if stem(quantity) in names]
+        return [
+            quantity
+            for quantity in self.quantities("rate")
+            if stem(quantity) in names and "@" not in quantity
+        ]
 
     def decisions(self, analysis: str) -> dict[str, Node]:
         own = self.study.analyses.get(analysis)
@@ -120,12 +126,19 @@ class View:
 
     def stored(self, cell: Cell, columns: Sequence[str], most: int) -> pd.DataFrame:
         """The first `most` stored rows, with NaN for a column that they lack."""
-        frames: list[pd.DataFrame] = []
-        for piece in self.results.cell_rows(*cell).pieces(columns):
-            frames.append(piece.slice(0, most).to_pandas())
-            if not (most := most - len(frames[-1])):
-                break
-        return pd.concat(frames, ignore_index=True).reindex(columns=columns)
+        rows = self.results.cell_rows(*cell, most).read(columns)
+        frame: pd.DataFrame = rows.to_pandas(use_threads=False)
+        return frame.reindex(columns=columns)
+
+    @cached_property
+    def contrasts(self) -> list[Any]:
+        """The rows of contrasts.csv in the subset `all`, with a `combine` row's `by` values as `levels`."""
+        frame, found = self.results.contrasts, []
+        for row in frame[frame["subset"] == "all"].to_dict("records"):
+            by = () if row["scenario"] else self.study.combine[row["name"]].by
+            levels = tuple((name, row[name]) for name in self.levels if name in by and pd.notna(row[name]))
+            found.append(SimpleNamespace(**row | {"levels": levels}))
+        return found
 
     @cached_property
     def audit(self) -> dict[str, list[Any]]:
@@ -228,6 +241,11 @@ class View:
         share = f"{some:,} of" if some < len(rows) else "all"
         return f"{share} {len(rows):,} {'scenarios' if alone else 'cases'}".replace("all 2 ", "both ")
 
+    def replicates(self, noun: str = "replicate") -> str:
+        """How many each scenario has: "1,000 replicates", or "200 to 800 replicates"."""
+        counts = sorted({entry.replicates for entry in self.scenarios.values()})
+        return f"{counts[0]:,} to " * (len(counts) > 1) + count(counts[-1], noun)
+
     def under(self, analysis: str) -> str:
         return f" under “{analysis}”" if analysis and len(self.analyses) > 1 else ""
 
@@ -255,9 +273,11 @@ def as_rows(frame: pd.DataFrame) -> list[Row]:
     return [Row(*each) for each in frame[list(Row._fields)].to_numpy(object)]
 
 
-def stem(quantity: str) -> str:
-    """`p` for `p[0]`."""
-    return quantity.partition("[")[0]
+def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def letters(name: str) -> str:
@@ -266,9 +286,10 @@ def letters(name: str) -> str:
 
 
 def spell(level: Any) -> str:
-    if isinstance(level, tuple):
-        return f"({', '.join(map(spell, level))})"
-    return plain(level, 6) if isinstance(level, float | int) else level or ""
+    """A scenario value as its label has it, but with a true minus sign. An absent one is blank."""
+    if isinstance(level, str | None):
+        return level or ""
+    return signed(scenarios.spell(level))
 
 
 def best_known(row: Any) -> float:

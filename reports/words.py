@@ -1,29 +1,16 @@
 """The reader's words for the names that the results use."""
 
 import re
+from collections import ChainMap
 from collections.abc import Sequence
 
+from calibrant.diagnostics.measures import TABLE
 from calibrant.reports.document import Math, Paragraph, Rich
 from calibrant.reports.view import View
 from calibrant.study.errors import InputError
 from calibrant.study.expression import parse
 from calibrant.study.latex import latex
 
-MEASURES = {
-    "truth": "true value",
-    "mean": "mean estimate",
-    "median": "median estimate",
-    "empirical_se": "empirical SE",
-    "model_se": "model SE",
-    "model_se_error": "% error in the model SE",
-    "mse": "MSE",
-    "rmse": "root MSE",
-    "bias_eliminated_coverage": "bias-eliminated coverage",
-    "width": "interval width",
-    "sd": "SD",
-    "q05": "5th percentile",
-    "q95": "95th percentile",
-}
 ENGINES = {
     "conjugate": "the conjugate posterior",
     "importance": "importance sampling",
@@ -50,8 +37,15 @@ _DIAGNOSTICS = {
 _SUBSETS = {"all": "all", "common": "converged under every analysis", "completed": "ran to the end"}
 
 
-def measure(name: str) -> str:
-    return MEASURES.get(name, name.replace("_", " "))
+def measure(name: str, kind: str = "estimand") -> str:
+    """A measure's own words. Those of this kind of quantity come first: `mean` is a measure of two."""
+    found = ChainMap(TABLE[kind], *TABLE.values()).get(name)
+    return found.words if found else name
+
+
+def headings(table: str) -> dict[str, str]:
+    """The measures of an estimand that stand in one of the appendix's tables, with their headings."""
+    return {name: capital(each.words) for name, each in TABLE["estimand"].items() if each.table == table}
 
 
 def figure_name(view: View, quantity: str, its: str) -> str:
@@ -65,7 +59,7 @@ def figure_name(view: View, quantity: str, its: str) -> str:
     if quantity in view.estimands:
         return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
     named = "the sample size" if quantity == "sample_size" else diagnostic(quantity, True)
-    return f"{its if its in ('mean', 'median') else measure(its)} of {named}"
+    return f"{measure(its, 'distribution')} of {named}"
 
 
 def diagnostic(quantity: str, in_sentence: bool = False) -> str:

@@ -1,7 +1,6 @@
 """Estimates made elsewhere, arranged as the scenarios, analyses and replicates of a run."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -12,10 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.simulate.columns import as_table, outcomes
+from calibrant.diagnostics.tables import spelt
+from calibrant.simulate.columns import Columns, as_table, outcomes, put, select
 from calibrant.study import limits
 from calibrant.study.datafile import read_lines, require_columns
 from calibrant.study.errors import InputError, Problem, mistake
+from calibrant.study.functions import Array
 from calibrant.study.scenarios import TAKEN
 
 QUANTITY = "effect"
@@ -46,6 +47,7 @@ class Imported:
     """One scenario, with each analysis's rows as they are stored.
 
     Analyses that cannot be paired are scenarios of their own, told apart by the value `analysis_value`.
+    Each is contrasted with the scenario `reference`, which holds the first analysis at the same values.
     """
 
     label: str
@@ -53,6 +55,7 @@ class Imported:
     replicates: int
     rows: dict[str, pa.Table]
     analysis_value: str | None = None
+    reference: str | None = None
 
 
 def import_estimates(
@@ -63,25 +66,30 @@ def import_estimates(
         raise mistake("an interval has two ends", "give both `--low` and `--high`, or neither")
     if common and layout.replicate is None:
         raise mistake("common random numbers need the replicates' identifiers", "give `--replicate`")
-    fits, values = _read(source, layout)
+    table, values = _read(source, layout)
+    file = table.attrs["file"]
     if layout.low is None:
-        margin = NormalDist().inv_cdf(0.5 + level / 2) * fits["se"]
-        fits["low"], fits["high"] = fits["estimate"] - margin, fits["estimate"] + margin
-    if layout.replicate is None:
-        fits["replicate"] = fits.groupby([fits["analysis"], *_keys(values)]).cumcount()
-    else:
-        _check_replicates(fits, values, layout)
+        margin = NormalDist().inv_cdf(0.5 + level / 2) * table["se"]
+        table["low"], table["high"] = table["estimate"] - margin, table["estimate"] + margin
+    codes, names = pd.factorize(table["analysis"])
+    analyses = list(map(spelt, names))
+    fits = {role: table[role].to_numpy(float) for role in _FIGURES}
+    fits |= {"line": table.index.to_numpy(), "analysis": codes, "scenario": _numbered(values)}
+    fits |= _identifiers(table, fits, layout)
     apart = None
-    if not all(_is_paired(each, layout) for _, each in _scenarios(fits, values)):
-        values.insert(0, apart := _value_name(str(layout.analysis)), fits["analysis"], allow_duplicates=True)
+    if not all(_is_paired(select(fits, rows), layout) for rows in _positions(fits["scenario"])):
+        apart = _value_name(str(layout.analysis))
+        values.insert(0, apart, np.array(analyses, object)[codes], allow_duplicates=True)
+        fits["scenario"] = _numbered(values)
     if not values.columns.is_unique:
         raise mistake("a column is given twice among `--by` and `--analysis`", "give each once")
-    fits["id"], fits["replicate"] = fits["replicate"], pd.factorize(fits["replicate"], sort=True)[0]
-    if layout.cluster is not None:
-        fits["cluster"] = pd.factorize(fits["cluster"], sort=True)[0]
-    order = list(fits["analysis"].unique())
-    arranged = (_arrange(its, each, order, common) for its, each in _scenarios(fits, values))
-    return [replace(each, analysis_value=apart) for each in arranged]
+    positions = _positions(fits["scenario"])
+    levels = values.iloc[[rows[0] for rows in positions]].to_numpy(object)
+    found = [
+        _arrange(dict(zip(values, its, strict=True)), select(fits, rows), analyses, common, file)
+        for its, rows in zip(levels, positions, strict=True)
+    ]
+    return _with_references(found, apart, analyses) if apart else found
 
 
 def as_truth(truth: float | str) -> float | str:
@@ -100,95 +108,119 @@ def _read(source: str | PathLike[str] | pd.DataFrame, layout: Layout) -> tuple[p
     needed = [*figures.values(), *named]
     table = read_lines(source, needed, set(named) - set(figures.values()), infinite=True)
     require_columns(table, needed)
+    file, lines = table.attrs["file"], table.index.to_numpy()
+
+    def refuse(wrong: pd.Series, cause: str, hint: str) -> None:
+        _refuse(file, lines, wrong.to_numpy(), cause, hint)
+
     for name in figures.values():
         if table[name].dtype.kind != "f":
-            _refuse(table, table[name].notna(), f"`{name}` holds text", "name a column of numbers")
+            refuse(table[name].notna(), f"`{name}` holds text", "name a column of numbers")
     for name in named:
-        _refuse(table, table[name].isna(), f"`{name}` is blank", "fill it in on every line")
-    fits = pd.DataFrame({role: table[name] for role, name in (figures | labels).items()})
+        refuse(table[name].isna(), f"`{name}` is blank", "fill it in on every line")
     absent = {"truth": layout.truth, "analysis": layout.estimate} | dict.fromkeys(_FIGURES[2:], np.nan)
-    fits = fits.assign(**{role: value for role, value in absent.items() if role not in fits})
-    fits["analysis"] = fits["analysis"].map({each: _spelt(each) for each in fits["analysis"].unique()})
+    fits = pd.DataFrame(absent | {role: table[name] for role, name in (figures | labels).items()})
     fits.attrs = table.attrs
     no_truth = np.isfinite(fits["estimate"]) & ~np.isfinite(fits["truth"])
-    _refuse(fits, no_truth, f"`{layout.truth}` is blank or infinite", "give every estimate its truth")
-    _refuse(fits, fits["se"] < 0, f"`{layout.se}` is negative", "leave the cell empty if there is no error")
-    _refuse(fits, fits["low"] > fits["high"], f"`{layout.low}` is above `{layout.high}`", "exchange them")
+    refuse(no_truth, f"`{layout.truth}` is blank or infinite", "give every estimate its truth")
+    refuse(fits["se"] < 0, f"`{layout.se}` is negative", "leave the cell empty if there is no error")
+    refuse(fits["low"] > fits["high"], f"`{layout.low}` is above `{layout.high}`", "exchange them")
     return fits, table[list(layout.by)].rename(columns=_value_name)
 
 
-def _check_replicates(fits: pd.DataFrame, values: pd.DataFrame, layout: Layout) -> None:
-    again = fits.groupby([fits["analysis"], fits["replicate"], *_keys(values)]).cumcount() > 0
-    if again.any():
-        cause = f"`{layout.replicate}` {_spelt(fits['replicate'][again].iloc[0])} comes a second time"
-        _refuse(fits, again, cause, "name the columns that tell such rows apart, with `--by` or `--analysis`")
-
-
-def _scenarios(fits: pd.DataFrame, values: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+def _numbered(values: pd.DataFrame) -> Array:
+    """Each row's scenario, numbered in order of appearance."""
     if values.empty:
-        yield {}, fits
-        return
-    groups = fits.groupby(_keys(values), sort=False)
+        return np.zeros(len(values), int)
+    groups = values.groupby([column for _, column in values.items()], sort=False)
     if groups.ngroups > limits.SCENARIOS:
         cause = f"there are {groups.ngroups:,} scenarios"
         raise mistake(cause, f"the limit is {limits.SCENARIOS:,}; check the columns of `--by`")
-    for levels, each in groups:
-        plain = (level if isinstance(level, str) else float(level) for level in levels)
-        yield dict(zip(values.columns, plain, strict=True)), each
+    return np.asarray(groups.ngroup())
 
 
-def _is_paired(fits: pd.DataFrame, layout: Layout) -> bool:
+def _positions(numbers: Array) -> list[Array]:
+    """The rows that have each number from 0, in their order."""
+    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
+
+
+def _identifiers(table: pd.DataFrame, fits: Columns, layout: Layout) -> Columns:
+    """The `replicate` and `cluster` of each fit, numbered in order of identifier, and its `id` as written."""
+    found = {"cluster": pd.factorize(table["cluster"], sort=True)[0]} if layout.cluster is not None else {}
+    cells = pd.DataFrame({role: fits[role] for role in ("scenario", "analysis")})
+    if layout.replicate is None:
+        counted = cells.groupby(list(cells)).cumcount().to_numpy()
+        return found | {"replicate": counted, "id": counted}
+    found |= {
+        "replicate": pd.factorize(table["replicate"], sort=True)[0],
+        "id": table["replicate"].to_numpy(),
+    }
+    again = cells.assign(replicate=found["replicate"]).duplicated().to_numpy()
+    cause = f"`{layout.replicate}` {spelt(found['id'][again.argmax()])} comes a second time"
+    hint = "name the columns that tell such rows apart, with `--by` or `--analysis`"
+    _refuse(table.attrs["file"], fits["line"], again, cause, hint)
+    return found
+
+
+def _is_paired(fits: Columns, layout: Layout) -> bool:
     """Whether it is known which rows of a scenario's analyses belong to one data set."""
     codes, analyses = pd.factorize(fits["analysis"])
     if layout.replicate is not None:
-        return len(analyses) == 1 or not fits["replicate"].is_unique
+        return len(analyses) == 1 or len(pd.unique(fits["replicate"])) < len(codes)
     return len(codes) % len(analyses) == 0 and bool((codes == np.arange(len(codes)) % len(analyses)).all())
 
 
-def _arrange(values: dict[str, Any], fits: pd.DataFrame, order: list[str], common: bool) -> Imported:
-    label = ", ".join(f"{name}={_spelt(level)}" for name, level in values.items()) or "base"
-    shared = fits.drop_duplicates("replicate").set_index("replicate").sort_index()
-    if common and shared.index[-1] != len(shared) - 1:
+def _arrange(values: dict[str, Any], fits: Columns, analyses: list[str], common: bool, file: str) -> Imported:
+    label = ", ".join(f"{name}={spelt(level)}" for name, level in values.items()) or "base"
+    replicates, first, places = np.unique(fits["replicate"], return_index=True, return_inverse=True)
+    data_sets = {role: fits[role][first] for role in ("id", "cluster") if role in fits}
+    if common and replicates[-1] != len(replicates) - 1:
         cause = f"`{label}` lacks replicates that other scenarios have, so it cannot be paired with them"
         raise mistake(cause, "add a row with a blank estimate for each, or drop `random_numbers: common`")
     if "cluster" in fits:
-        moved = fits["cluster"] != fits["replicate"].map(shared["cluster"])
-        _refuse(fits, moved, "this replicate is in another cluster above", "give each data set one cluster")
-    analyses = dict(iter(fits.assign(line=fits.index).groupby("analysis")))
-    rows = {name: _rows(label, name, analyses[name], shared) for name in order if name in analyses}
-    return Imported(label, values, len(shared), rows)
+        moved = fits["cluster"] != data_sets["cluster"][places]
+        cause = "this replicate is in another cluster above"
+        _refuse(file, fits["line"], moved, cause, "give each data set one cluster")
+    rows = {}
+    for code in np.unique(fits["analysis"]):
+        its = np.flatnonzero(fits["analysis"] == code)
+        aligned: Columns = {}
+        put(aligned, len(first), places[its], {x: fits[x][its].astype(float) for x in ("line", *_FIGURES)})
+        rows[analyses[code]] = _rows(label, analyses[code], aligned | data_sets)
+    return Imported(label, values, len(first), rows)
 
 
-def _rows(scenario: str, analysis: str, fits: pd.DataFrame, shared: pd.DataFrame) -> pa.Table:
+def _rows(scenario: str, analysis: str, fits: Columns) -> pa.Table:
     """One row for each of the scenario's replicates. One with no finite estimate has failed."""
-    fits = fits.set_index("replicate").reindex(shared.index)
-    lines, failed = fits["line"].to_numpy(float), ~np.isfinite(fits["estimate"].to_numpy())
+    lines, failed = fits["line"], ~np.isfinite(fits["estimate"])
     reasons = {
         at: f"no estimate: line {lines[at]:.0f}"
         if lines[at] > 0
-        else f"no row: for data set {_spelt(shared['id'].iloc[at])}"
+        else f"no row: for data set {spelt(fits['id'][at])}"
         for at in np.flatnonzero(failed).tolist()
     }
-    columns = outcomes(len(fits), reasons)
-    columns[f"{QUANTITY}.truth"] = fits["truth"].to_numpy(float)
+    columns = outcomes(len(lines), reasons)
+    columns[f"{QUANTITY}.truth"] = fits["truth"]
     columns |= {f"{QUANTITY}.{each}": np.where(failed, np.nan, fits[each]) for each in _FIGURES[1:]}
     if "cluster" in fits:
-        columns["fit.cluster"] = shared["cluster"].to_numpy(np.int64)
-    return as_table(scenario, analysis, np.arange(len(fits)), columns)
+        columns["fit.cluster"] = fits["cluster"].astype(np.int64)
+    return as_table(scenario, analysis, np.arange(len(lines)), columns)
 
 
-def _keys(values: pd.DataFrame) -> list[pd.Series]:
-    return [column for _, column in values.items()]
+def _with_references(scenarios: list[Imported], apart: str, analyses: list[str]) -> list[Imported]:
+    """Among scenarios that differ only in the value `apart`, the first analysis is the others' reference."""
+    firsts: dict[str, str] = {}
+    references = {}
+    for each in sorted(scenarios, key=lambda each: analyses.index(str(each.values[apart]))):
+        first = firsts.setdefault(repr(each.values | {apart: ""}), each.label)
+        references[each.label] = None if first == each.label else first
+    return [replace(each, analysis_value=apart, reference=references[each.label]) for each in scenarios]
 
 
 def _value_name(column: str) -> str:
     return f"{column}_" if column in (*TAKEN, "name") else column
 
 
-def _spelt(label: float | str) -> str:
-    return label if isinstance(label, str) else repr(float(label)).removesuffix(".0")
-
-
-def _refuse(table: pd.DataFrame, wrong: pd.Series, cause: str, hint: str) -> None:
+def _refuse(file: str, lines: Array, wrong: Array, cause: str, hint: str) -> None:
     if wrong.any():
-        raise InputError(Problem(cause, hint, file=table.attrs["file"], line=int(wrong.idxmax())))
+        raise InputError(Problem(cause, hint, file=file, line=int(lines[wrong.argmax()])))

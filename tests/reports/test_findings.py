@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from calibrant.diagnostics import measures, montecarlo
 from calibrant.reports.appendix import build
 from calibrant.reports.as_parts import as_frame
 from calibrant.reports.document import Bullets, Equations, Heading, Table
@@ -80,12 +81,78 @@ def test_a_gentle_turn_is_no_reversal(planted):
         ({"success": "P(effect > 0) > 0.1"}, None),
         ({"success": "P(effect > 0) > 0.975 and estimate(effect) > 1"}, None),
         ({"futility": "P(effect < 1) > 0.9"}, None),
+        ({"reject": "P(effect < 1) > 0.9"}, None),
+        ({"success": "P(effect > 0) > n / 1000"}, None),
     ],
 )
 def test_a_rate_is_a_type_i_error_only_where_that_is_clear(planted, rule, expected):
     results = planted({"decisions": rule, "scenarios": {"n": 100, "tau": [0, 1.5]}, "replicates": 50})
     assert (list(found["Reading"]) if "Reading" in (found := frame(results, "rates")) else None) == expected
     assert ("type I error" in first_page(results)) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("stop", "is_labelled"),
+    [
+        ({"success": "P(effect > 0) > 0.999"}, True),
+        ({"futility": "P(effect > 0) < 0.1 and estimate(effect) < 0"}, True),
+        ({"harm": "0.9 < P(effect < 0)"}, True),
+        ({"futility": "predictive(success) < 0.05"}, True),
+        ({"efficacy": "P(effect > 0) > 0.999"}, False),
+        ({"enough": "predictive(success) > 0.99"}, False),
+        ({"early": "mean(y) > 2"}, False),
+    ],
+)
+def test_a_rate_is_not_the_type_i_error_if_another_rule_can_make_the_claim(planted, stop, is_labelled):
+    def judge(columns, *_):
+        columns |= dict.fromkeys(stop, columns["success"])
+
+    changes = {"looks": {"at": 50} | stop, "scenarios": {"n": 100, "tau": 0}, "replicates": 50}
+    assert ("type I error" in first_page(planted(changes, alter=judge))) == is_labelled
+
+
+def test_a_claim_is_stated_and_needs_the_analysis_to_estimate_its_estimand(planted):
+    def without(columns, values, analysis, rng):
+        for name in [name for name in columns if name.startswith("effect.") and analysis == "other"]:
+            del columns[name]
+
+    model = {"model": {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}}
+    changes = {"analyses": {"main": model, "other": model}, "scenarios": {"n": 100, "tau": 0}}
+    results = planted(changes | {"replicates": 50}, alter=without)
+    assert frame(results, "rates")["Reading"].tolist() == ["type I error", ""]
+    assert "“success” claims that " in repr(build(results))
+
+
+def test_a_failing_exact_value_is_not_rounded_to_its_limit(planted):
+    exact = {"scenario": "n=100, tau=0", "analysis": "main", "quantity": "success", "measure": "rate"}
+    require = {"quantity": "success", "measure": "rate", "where": "tau == 0 and n == 100", "at_most": 0.025}
+    page = first_page(planted({"require": require}, tables={"exact": [exact | {"value": 0.0250031}]}))
+    assert re.search(r"Not met.* It is 0.025003 \(exact", page)
+
+
+def test_a_scenario_value_keeps_its_digits(planted):
+    results = planted({"scenarios": {"n": 100, "tau": [-0.9999995, 1]}, "replicates": 5})
+    assert "τ is −0.9999995 or 1" in plain_text(build(results).parts[3].blocks[0].content, {})
+
+
+def test_a_new_measure_is_one_function(planted, monkeypatch):
+    monkeypatch.setitem(measures.TABLE, "estimand", dict(measures.TABLE["estimand"]))
+
+    @measures.measure("mean absolute error", measures.ERROR, table="spread", formula=("a", "b"))
+    def mae(sample):
+        return montecarlo.mean(abs(sample.error))
+
+    changes = {"scenarios": {"n": [100, 400], "tau": 0}, "combine": {"gain": {"contrast": "(250 - n) / 150"}}}
+    results = planted(changes | {"require": {"quantity": "effect", "measure": "mae", "at_most": 0.5}})
+    rows, gain = (table.query("measure == 'mae'") for table in (results.summary, results.contrasts))
+    expected = np.array([0.8, 0.4]) * np.sqrt(2 / np.pi)
+    assert (abs(rows.value - expected) < 4 * rows.mcse).all()
+    assert (abs(gain.value - expected[1]) < 4 * gain.mcse).tolist() == [True]
+    assert "The mean absolute error of effect must be at most 0.5. That is not met in 1" in first_page(
+        results
+    )
+    assert frame(results, "spread")["Mean absolute error"].tolist() == rows.value.tolist()
+    assert "Mean absolute error" in frame(results, "formulas")["Measure"].tolist()
 
 
 def test_verdicts(planted):

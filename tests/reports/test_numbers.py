@@ -43,3 +43,10 @@ def test_plain_numbers_and_shares():
 def test_it_imports_nothing_heavy():
     code = "import sys, calibrant.reports.numbers; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_tables_for_a_terminal_need_no_matplotlib(planted):
+    code = (
+        "import sys, calibrant; repr(calibrant.Results(sys.argv[1])); sys.exit('matplotlib' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, planted({"replicates": 20}).folder]).returncode == 0

@@ -85,13 +85,20 @@ def test_contrasts_are_paired_by_identifier_or_by_alternation(run, fits, shuffle
 def test_analyses_that_cannot_be_paired_are_not(run, fits, replicate):
     table = fits.sort_values(["method", "b"])[3:].assign(line=range(237))
     results = run(table, replicate=replicate, study=LARGER, report=True)
-    assert set(results.contrasts["name"]) == {"larger"}
+    assert set(results.contrasts["name"]) == {"larger", "old - new"}
     assert not results.contrasts["paired"].any()
     assert results.convergence.empty
     bias = figure(results.summary, "bias", n=100, analysis="new")
     assert (bias.value, bias.attempted) == pytest.approx((estimates(table, 100, "new").mean() - 0.5, 57))
     expected = estimates(table, 400, "new").mean() - estimates(table, 100, "new").mean()
     assert figure(results.contrasts, "bias", analysis="new").value == pytest.approx(expected)
+    old, new = estimates(table, 100, "old"), estimates(table, 100, "new")
+    contrast = figure(results.contrasts, "bias", name="old - new", n=100)
+    expected = (old.mean() - new.mean(), np.hypot(stats.sem(old), stats.sem(new)))
+    assert (contrast.value, contrast.mcse) == pytest.approx(expected)
+    page = (results.folder / "appendix.html").read_text("utf-8")
+    assert "The analyses are not paired" in page
+    assert "same data sets" not in page
 
 
 @pytest.mark.parametrize("design", ["independent", "common"])

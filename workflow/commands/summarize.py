@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from calibrant.commands.run import finish
 from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, ScenarioEntry
+from calibrant.diagnostics.performance import extent
 from calibrant.reports.notebook import Results
 from calibrant.simulate.imported import QUANTITY, Imported, Layout, as_truth, import_estimates
 from calibrant.simulate.running.record import new_manifest
@@ -109,13 +110,14 @@ def _describe(study: Study, scenarios: list[Imported], command: str) -> Manifest
             place = {"scenario": scenario.label, "analysis": name}
             cells.append(CellEntry.model_validate({"key": key} | place | kind))
             truths.append(place | _truth(rows))
-    return new_manifest(study, command, entries, cells).model_copy(update={"tables": {"truths": truths}})
+    unpaired = [{"scenario": x.label, "reference": x.reference} for x in scenarios if x.reference]
+    tables = {"truths": truths, "unpaired": unpaired}
+    return new_manifest(study, command, entries, cells).model_copy(update={"tables": tables})
 
 
 def _truth(rows: pa.Table) -> Record:
-    found = rows[f"{QUANTITY}.truth"].to_pandas().dropna().unique()
-    value = float(found[0]) if len(found) == 1 else None
-    return {"quantity": QUANTITY, "value": value, "error": 0.0, "method": "stated"}
+    least, most = extent(rows[f"{QUANTITY}.truth"].to_numpy())
+    return {"quantity": QUANTITY, "value": least if least == most else None, "error": 0.0, "method": "stated"}
 
 
 def _command(file: str | PathLike[str] | pd.DataFrame, folder: Path, layout: Layout, study: Study) -> str:

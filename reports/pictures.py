@@ -1,0 +1,51 @@
+"""A chart drawn in the appendix's style, whatever the user's own matplotlib settings."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import StringIO
+from typing import Any
+
+import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+
+from calibrant.reports.document import Chart
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 8,
+    "axes.titley": 1.0,
+    "axes.titlepad": 4,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+    "lines.linewidth": 1,
+    "lines.markersize": 4,
+    "svg.fonttype": "none",
+}
+
+
+def figure(chart: Chart) -> Figure:
+    with _house_style(chart):
+        return chart.draw()
+
+
+def svg(chart: Chart) -> str:
+    with _house_style(chart):
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(chart.draw()).print_figure(stream := StringIO(), format="svg", metadata=metadata)
+    return stream.getvalue()
+
+
+@contextmanager
+def _house_style(chart: Chart) -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": chart.key})
+        # Text stays text in the SVG, and whatever shows it finds a font.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield

@@ -13,13 +13,18 @@ SUSPECT_SHARE = 0.05
 
 def heavy_tailed(values: Array) -> Array:
     """Along the last axis: whether ArviZ's Pareto k of either tail is above 0.7, or a value is infinite."""
+    count = values.shape[-1]
     with np.errstate(all="ignore"):
-        squares = (values - values.mean(-1, keepdims=True)) ** 2
-        count = values.shape[-1]
-        suspect = squares.max(-1) > max(SUSPECT_SHARE, 25 / count) * squares.sum(-1)
-    heavy = np.array(np.isinf(values).any(-1) | np.isinf(squares).any(-1))
-    for position in map(tuple, np.argwhere(suspect & ~heavy & (count >= FEWEST))):
-        heavy[position] = _heavy_on_the_right(values[position]) or _heavy_on_the_right(-values[position])
+        squares = values - values.sum(-1, keepdims=True) / count
+        squares *= squares
+        largest = squares.max(-1)
+        suspect = largest > max(SUSPECT_SHARE, 25 / count) * squares.sum(-1)
+    heavy = np.array(~np.isfinite(largest))
+    if heavy.any():  # NaN is no tail
+        heavy &= np.isinf(values).any(-1) | np.isinf(largest)
+    if count >= FEWEST and suspect.any():
+        for position in map(tuple, np.argwhere(suspect & ~heavy)):
+            heavy[position] = _heavy_on_the_right(values[position]) or _heavy_on_the_right(-values[position])
     return heavy
 
 

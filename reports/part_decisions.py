@@ -33,8 +33,8 @@ def operating_characteristics(view: View) -> Iterator[Block]:
             " gives the share of simulated trials in which each rule held",
             ", at any look." if view.study.looks else ".",
             [[f" “{rule}” claims that ", Math(condition(claim)), "."] for rule, claim in claims if claim],
-            " A rule's rate is a type I error in a scenario in which its claim is false, and power in one in "
-            "which it is true." * any(readings),
+            " Such a rule's rate is a type I error in a scenario in which its claim is false, and power in "
+            "one in which it is true." * any(readings),
         ]
     )
     records = (

@@ -42,6 +42,17 @@ def logistic(n: int = 200, covariates: int = 3, **more: object) -> dict:
     return study({"n": n}, generate, {"effect": 0.5}, model, **more) | {"decisions": SUCCESS}
 
 
+def multilevel() -> dict:
+    """Twenty sites of 50, with a continuous covariate, so that no rows are alike."""
+    generate = {"site": "row // 50", "arm": "allocate(1, 1)", "x": "normal(0, 1)"}
+    generate["y"] = "bernoulli(expit(-1 + 0.5*arm + 0.6*x + u[site]))"
+    model = dict.fromkeys(("a", "effect", "b"), "normal(0, 2)")
+    model |= {"spread": "half_normal(1)", "z": "normal(0, 1, size=20)"}
+    model["y"] = "bernoulli(expit(a + effect*arm + b*x + spread*z[site]))"
+    found = study({"n": 1000}, generate, {"effect": 0.5}, model, sampler=SAMPLER)
+    return found | {"parameters": {"u": "normal(0, 0.5, size=20)"}, "decisions": SUCCESS}
+
+
 def basket() -> dict:
     """Five baskets of 25, in the non-centred form."""
     model = {"mu": "normal(-1.3, 2)", "spread": "half_normal(1)", "z": "normal(0, 1, size=5)"}
@@ -50,3 +61,15 @@ def basket() -> dict:
     scenarios = {"n": 125, "rates": [[0.2, 0.2, 0.2, 0.35, 0.4]]}
     found = study(scenarios, generate, {"p": "rates"}, model, sampler=SAMPLER)
     return found | {"decisions": {"go": "P(p > 0.2) > 0.95"}}
+
+
+def borrowing(**more: object) -> dict:
+    """The logistic study, with a robust mixture prior on its intercept."""
+    found = logistic(**more)
+    found["analyses"]["planned"]["model"]["a"] = "mixture([0.8, 0.2], [normal(-1, 0.25), normal(-1, 2)])"
+    return found
+
+
+def with_looks(found: dict) -> dict:
+    """Two interim looks, at which about one trial in ten stops."""
+    return found | {"looks": [{"at": ["n/2", "3*n/4"], "success": "P(effect > 0) > 0.995"}]}

@@ -8,6 +8,8 @@ import time
 from importlib.resources import files
 from pathlib import Path
 
+import psutil
+
 import calibrant
 
 PEERS = Path(__file__).parent / "peers"
@@ -15,12 +17,12 @@ RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
 
 
-def printed(*command: object) -> list[float]:
+def printed(*command: object, **environment: str) -> list[float]:
     """The numbers on the last line that a command prints, when run in a fresh process and folder."""
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [str(part) for part in command],
-            env=os.environ | ONE_THREAD,
+            env=os.environ | ONE_THREAD | environment,
             cwd=folder,
             capture_output=True,
             text=True,
@@ -34,13 +36,19 @@ def example(name: str) -> Path:
     return Path(str(files("calibrant.examples") / f"{name}.yaml"))
 
 
+def cpu_seconds() -> float:
+    """Of this process and all that it has started: a user's code runs in a process of its own."""
+    children = [each.cpu_times() for each in psutil.Process().children(recursive=True)]
+    return time.process_time() + sum(os.times()[2:4]) + sum(each.user + each.system for each in children)
+
+
 def our_run(study: object, replicates: int, warm_up: int = 10) -> tuple[float, calibrant.Results]:
     """CPU seconds per replicate, with checks, storing and summarising, but not imports or compilation."""
     for count in (warm_up, replicates):
         folder = tempfile.TemporaryDirectory()
-        began = time.process_time()
+        began = cpu_seconds()
         results = calibrant.run(study, folder.name, replicates=count, workers=1, report=False, progress=False)
-        seconds = time.process_time() - began
+        seconds = cpu_seconds() - began
         results.summary  # noqa: B018 - read before the folder goes
         folder.cleanup()
     return seconds / replicates / len(results.manifest.scenarios), results

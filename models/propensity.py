@@ -222,9 +222,7 @@ def _solve(design: Any, y: Array, weights: Array, start: Array, solver: str) -> 
     from sklearn import config_context
     from sklearn.linear_model import LogisticRegression
 
-    if (
-        y.min() == y.max()
-    ):  # scikit-learn refuses one class, and so will the caller
+    if y.min() == y.max():  # scikit-learn refuses one class, and so will the caller
         return start
     # A fit without a start may be all but separated, where the likelihood is nearly flat.
     tolerance = 1e-10 if start.any() else 1e-14

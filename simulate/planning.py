@@ -21,7 +21,7 @@ from calibrant.study.scenarios import Scenario, scenarios
 from calibrant.study.schema import Study
 from calibrant.study.source import Source
 from calibrant.study.summaries import check_summaries
-from calibrant.study.trial import Trial, resolve
+from calibrant.study.trial import Checked, Trial, resolve
 
 
 def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
@@ -83,8 +83,10 @@ def _resolve_all(study: Study, grid: list[Scenario], supplied: Supplied, mistake
     """A mistake is reported once, and names its first scenario unless it is the same in all."""
     trials = []
     seen: dict[Problem, list[str]] = {}
+    checked: Checked = {}
     for scenario in grid:
-        trials.append(resolve(study, scenario, found := Mistakes(), supplied.axes, supplied.rows))
+        found = Mistakes()
+        trials.append(resolve(study, scenario, found, supplied.axes, supplied.rows, checked=checked))
         for problem in dict.fromkeys(found):
             seen.setdefault(problem, []).append(scenario.label)
     places = set()

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Name, Node, calls, names, text
+from calibrant.study.expression import Name, Node, calls, downstream, names, text, upstream
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.program import Program
 from calibrant.study.readers import Reader
-from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, with_predictive
+from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, terms_in, with_predictive
 from calibrant.study.schema import Analysis, Study
 from calibrant.study.shapes import Axes, Scope
 
@@ -51,7 +51,7 @@ class Planned:
     @cached_property
     def terms(self) -> dict[str, Term]:
         """Everything that the rules need from a fit or its data."""
-        return {key: term for rule in self.rules for key, term in rule.terms.items()}
+        return terms_in(self.rules)
 
 
 def plan_analysis(
@@ -90,6 +90,12 @@ def plan_analysis(
     elif not spec.python:  # already reported
         return Planned(name, spec, None, estimands)
     return with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
+
+
+def names_in(study: Study, spec: Analysis) -> set[str]:
+    """Every name in the expressions that `plan_analysis` checks."""
+    looks = [at for look in study.looks for at in look.at]
+    return names(*(spec.model or {}).values(), spec.rows, *_rule_nodes(study, spec), *looks)
 
 
 def with_rules(
@@ -170,8 +176,7 @@ def _check_probabilities(rule: Node, spec: Analysis) -> None:
 
 
 def _rule_nodes(study: Study, spec: Analysis) -> list[Node]:
-    sections = [study.decisions, spec.decisions, study.subsets, *(look.rules for look in study.looks)]
-    return [node for section in sections for node in section.values()]
+    return [node for section in study.rule_sections(spec) for node in section.values()]
 
 
 def _check_rule_name(name: str, study: Study, scope: Scope, taken: tuple[str, ...]) -> None:
@@ -235,12 +240,9 @@ def _check_reads(
 ) -> None:
     """Refuse a model that reads the truth without saying so, or a column that has blanks."""
     truths = [node for each in study.estimands.values() for node in (each.truth, each.definition)]
-    secret = names(*study.lines.values(), *study.missing.values(), *truths)
-    for name, line in reversed(study.parameters.items()):
-        secret |= names(line) if name in secret else set()
-    secret -= {"n", *spec.known}
-    for name, line in study.parameters.items():
-        secret |= {name} - set(spec.known) if names(line) & secret else set()
+    feeding = upstream(study.parameters, names(*study.lines.values(), *study.missing.values(), *truths))
+    unknown = {name: line for name, line in study.parameters.items() if name not in spec.known}
+    secret = downstream(unknown, feeding - {"n", *spec.known})
     for line_name, line in (spec.model or {}).items():
         place = (*where, "model", line_name)
         for name in sorted(({line_name} | names(line)) & program.inputs.keys()):

@@ -17,14 +17,12 @@ def columns_read(study: Study) -> set[str]:
         for call in calls(estimand.definition, "E") if estimand.definition else ():
             read |= names(call) | {key for key, _ in call.keywords} - {"given", "over"}
     read -= names(*(call for line in study.lines.values() for call in calls(line, "fitted")))
-    grids = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
-    return read - {*study.parameters, *(name for grid in grids for name in grid), "n", "row"}
+    return read - {*study.parameters, *(name for grid in study.grids.values() for name in grid), "n", "row"}
 
 
 def names_analysed(study: Study) -> set[str]:
     """What the analyses, the weighting and the rules read from outside themselves."""
-    rules = [study.decisions, study.subsets, *(look.rules for look in study.looks)]
-    rules += [analysis.decisions for analysis in study.analyses.values()]
+    rules = study.rule_sections(*study.analyses.values())
     in_rules = names(*(node for section in rules for node in section.values()))
     in_rules -= {*study.estimands, *(name for section in rules for name in section)}
     read: set[str] = set()

@@ -37,7 +37,7 @@ def typed_columns(
         raise mistake("there are no rows of data", "the table needs a row of column names, and data beneath")
     if sheet.header_line:
         _refuse_footer(frame)
-    marks = {mark for column in cells.values() for mark in ".," if _shows_decimals(column, mark)}
+    marks = {mark for mark in ".," if any(_shows_decimals(column, mark) for column in cells.values())}
     if not marks and sheet.delimiter != ";":
         marks = {"."}
     problems: list[Problem] = []

@@ -5,9 +5,11 @@ Operators, lists and indexing are calls like any other, so a tree has only four 
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import islice
+from typing import TypeGuard
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake
@@ -46,13 +48,21 @@ class Call:
 
     @property
     def children(self) -> tuple["Node", ...]:
-        return (*self.args, *(value for _, value in self.keywords))
+        return (*self.args, *(value for _, value in self.keywords)) if self.keywords else self.args
+
+    @cached_property
+    def contents(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The names that the tree reads and the functions that it calls, which every scenario asks for."""
+        parts = list(walk(self))
+        read = frozenset(part.id for part in parts if isinstance(part, Name))
+        return read, frozenset(part.function for part in parts if isinstance(part, Call))
 
     def keyword(self, name: str) -> "Node | None":
         return dict(self.keywords).get(name)
 
     def without(self, *keywords: str) -> "Call":
-        return Call(self.function, self.args, tuple(kw for kw in self.keywords if kw[0] not in keywords))
+        kept = tuple(pair for pair in self.keywords if pair[0] not in keywords)
+        return self if len(kept) == len(self.keywords) else Call(self.function, self.args, kept)
 
 
 type Node = Number | Text | Name | Call
@@ -96,6 +106,7 @@ _HINTS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def parse(source: str) -> Node:
     """The tree of an expression. Nothing in it is ever run as Python."""
     parser = _Parser(source)
@@ -145,12 +156,45 @@ def walk(node: Node) -> Iterator[Node]:
 
 def names(*nodes: Node | None) -> set[str]:
     """The names that the trees read."""
-    return {part.id for node in nodes if node is not None for part in walk(node) if isinstance(part, Name)}
+    read = {node.id for node in nodes if isinstance(node, Name)}
+    return read.union(*(node.contents[0] for node in nodes if isinstance(node, Call)))
 
 
 def calls(node: Node, *functions: str) -> list[Call]:
     """The calls of any of `functions` in a tree."""
-    return [part for part in walk(node) if isinstance(part, Call) and part.function in functions]
+    if not isinstance(node, Call) or node.contents[1].isdisjoint(functions):
+        return []
+    return [part for part in walk(node) if is_call(part, *functions)]
+
+
+def is_call(node: Node | None, *functions: str) -> TypeGuard[Call]:
+    """Whether the outermost node is a call of one of `functions`."""
+    return isinstance(node, Call) and node.function in functions
+
+
+def element(vector: Node, position: int) -> Node:
+    """An element of a vector: as it is written, if the vector is a list."""
+    if is_call(vector, "list") and position < len(vector.args):
+        return vector.args[position]
+    return Call("index", (vector, Number(position)))
+
+
+def upstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
+    """These names, and all that their lines read, directly or not. A line reads only those above it."""
+    found = set(start)
+    for name, line in reversed(list(lines.items())):
+        if name in found:
+            found |= names(line)
+    return found
+
+
+def downstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
+    """These names, and all the lines that read them, directly or not."""
+    found = set(start)
+    for name, line in lines.items():
+        if names(line) & found:
+            found.add(name)
+    return found
 
 
 def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
@@ -166,6 +210,8 @@ def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
 
 def substitute(node: Node, definitions: Mapping[str, Node]) -> Node:
     """The tree with names replaced by their definitions."""
+    if names(node).isdisjoint(definitions):
+        return node
     return rewrite(node, lambda part: definitions.get(part.id) if isinstance(part, Name) else None)
 
 

@@ -127,9 +127,6 @@ def _shown(saved: Any, typed: Any) -> str:
 
 
 def _delimited(text: str, needed: Collection[str]) -> Sheet:
-    if "\0" in text:
-        raise mistake("the file is not UTF-8 text", _FORMATS)
-
     def evidence(delimiter: str) -> tuple[int, bool]:
         head: list[Row] = []
         with suppress(InputError):

@@ -6,7 +6,17 @@ Whatever a user wrote stands escaped inside `\\mathrm{...}` or `\\text{...}`, an
 import re
 
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, components
-from calibrant.study.expression import COMPARISONS, PRECEDENCE, Call, Name, Node, Number, Text
+from calibrant.study.expression import (
+    COMPARISONS,
+    PRECEDENCE,
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    element,
+    is_call,
+)
 
 ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -32,7 +42,7 @@ def latex(node: Node) -> str:
 
 def condition(node: Node, within: int = 0) -> str:
     """An expression that is true or false."""
-    if not (isinstance(node, Call) and node.function in _CONDITIONS):
+    if not is_call(node, *_CONDITIONS):
         return _number(node, within)
     level = PRECEDENCE[node.function]
     side = _number if node.function in COMPARISONS else condition
@@ -46,7 +56,7 @@ def condition(node: Node, within: int = 0) -> str:
 
 def line(name: str, node: Node) -> str:
     """A line of `parameters`, `generate` or `model`. Its likelihood keywords are left to the caller."""
-    if not (isinstance(node, Call) and node.function in RANDOM):
+    if not is_call(node, *RANDOM):
         return f"{symbol(name)} = {latex(node)}"
     size, observed = node.keyword("size"), node.keyword("observed")
     shown = latex(observed) if observed else symbol(name)
@@ -96,7 +106,7 @@ def _number(node: Node, within: int) -> str:
         case "neg":
             level, shown = PRECEDENCE["+"], "-" + _number(first, PRECEDENCE["*"])
         case operator:
-            leading = isinstance(first, Number) or (isinstance(first, Call) and first.function == "neg")
+            leading = isinstance(first, Number) or is_call(first, "neg")
             left = _number(first, 0 if leading and operator == "*" and within <= PRECEDENCE["+"] else level)
             shown = f"{left} {_INFIX.get(operator, operator)} {_operand(last, level, operator)}"
     return _bracket(shown) if level < within else shown
@@ -104,8 +114,7 @@ def _number(node: Node, within: int) -> str:
 
 def _operand(node: Node, level: int, operator: str) -> str:
     """A right operand. A fraction after a product sign is its own bracket."""
-    is_fraction = isinstance(node, Call) and node.function == "/"
-    return _number(node, level if is_fraction and operator == "*" else level + 1)
+    return _number(node, level if is_call(node, "/") and operator == "*" else level + 1)
 
 
 def _function(call: Call) -> str:
@@ -133,7 +142,7 @@ def _function(call: Call) -> str:
 
 
 def _cases(node: Node) -> str:
-    if isinstance(node, Call) and node.function == "where" and len(node.args) == 3:
+    if is_call(node, "where") and len(node.args) == 3:
         test, then, otherwise = node.args
         return rf"{latex(then)} & \text{{if}}\; {condition(test)} \\ {_cases(otherwise)}"
     return rf"{latex(node)} & \text{{otherwise}}"
@@ -154,7 +163,7 @@ def _distribution(call: Call) -> str:
     if call.function == "mixture":
         weights = call.args[0]
         parts = [
-            rf"{_number(_element(weights, position), PRECEDENCE['*'])} \, {_distribution(part)}"
+            rf"{_number(element(weights, position), PRECEDENCE['*'])} \, {_distribution(part)}"
             for position, part in enumerate(components(call))
         ]
         shown = " + ".join(parts)
@@ -172,12 +181,6 @@ def _parameter(name: str, value: Node) -> str:
     """Conventions differ on a spread, a shape, a rate and a scale, so these are named."""
     named = name in ("sd", "scale", "rate", "shape", "df") and value != Name(name)
     return rf"\text{{{name.replace('sd', 'SD')}}}\; {latex(value)}" if named else latex(value)
-
-
-def _element(vector: Node, position: int) -> Node:
-    if isinstance(vector, Call) and vector.function == "list" and position < len(vector.args):
-        return vector.args[position]
-    return Call("index", (vector, Number(position)))
 
 
 def _keywords(call: Call) -> list[str]:

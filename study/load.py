@@ -13,12 +13,12 @@ from pydantic import BaseModel, ValidationError
 from calibrant.study import limits
 from calibrant.study.errors import InputError, Problem, Where, mistake, nearest, suggest
 from calibrant.study.schema import Convergence, Sampler, Study
+from calibrant.study.shapes import BROKEN
 from calibrant.study.slips import empty_keys, slips
 from calibrant.study.source import Source, read_source
 
 type StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
-BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
 # No other check depends on these, so one that is wrong can be left at its default while the rest is checked.
 _SETTINGS = {"title", "seed", "replicates", "random_numbers", "level", "preflight", "units", "estimator",
              "engine", "audit", "time_limit", *Sampler.model_fields, *Convergence.model_fields}  # fmt: skip

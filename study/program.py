@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, support
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, names, substitute, text
+from calibrant.study.expression import Call, Name, Node, calls, is_call, names, substitute, text, upstream
 from calibrant.study.functions import FUNCTIONS
 from calibrant.study.shapes import Axes, Scope, join
 
@@ -52,16 +52,13 @@ class Program:
 
     def reached_from(self, *nodes: Node) -> set[str]:
         """The parameters that the trees depend on, directly or through other priors."""
-        reached = self.parameters_in(*nodes)
-        for prior in reversed(self.priors.values()):
-            if prior.name in reached:
-                reached |= self.parameters_in(prior.distribution)
-        return reached
+        densities = {name: prior.distribution for name, prior in self.priors.items()}
+        return upstream(densities, names(*nodes)) & self.priors.keys()
 
     def add(self, name: str, line: Node, scope: Scope) -> None:
         """Check one line, add it, and put its name in `scope`."""
         is_column = scope.names.get(name, Axes()).rows and name not in self.derived
-        if not (isinstance(line, Call) and line.function in RANDOM):
+        if not is_call(line, *RANDOM):
             axes = scope.axes(line)
             if is_column:
                 raise mistake(f"`{name}` is a data column, so this line needs a distribution", "or rename it")
@@ -78,8 +75,8 @@ class Program:
     def _add_prior(self, name: str, line: Call, scope: Scope) -> None:
         axes = scope.distribution(line.without(*LIKELIHOOD_KEYWORDS))
         if axes.rows or line != line.without(*LIKELIHOOD_KEYWORDS):
-            columns = [column for column, its in scope.names.items() if its.rows and column != "row"]
-            raise mistake(f"`{name}` reads as a likelihood but is not a data column", suggest(name, columns))
+            cause = f"`{name}` reads as a likelihood but is not a data column"
+            raise mistake(cause, suggest(name, scope.columns))
         if support(line).discrete:
             raise mistake(f"`{name}` has a discrete prior", "write a discrete choice as a mixture(...)")
         for sd in (call.args[1] for call in calls(line, "normal", "lognormal")):

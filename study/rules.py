@@ -3,11 +3,11 @@
 A rule's terms are stored with each fit, so a changed threshold needs no new fits.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, rewrite, text
+from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, is_call, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS
 from calibrant.study.shapes import Axes, Scope, only_keywords
 
@@ -26,9 +26,7 @@ class Term:
     @property
     def function(self) -> str | None:
         """Which of `OF_THE_FIT` this is; None if it reads the data alone."""
-        return (
-            self.node.function if isinstance(self.node, Call) and self.node.function in OF_THE_FIT else None
-        )
+        return self.node.function if is_call(self.node, *OF_THE_FIT) else None
 
     @property
     def argument(self) -> Node:
@@ -65,6 +63,11 @@ class Interim:
     rules: tuple[Rule, ...]
 
 
+def terms_in(rules: Iterable[Rule]) -> dict[str, Term]:
+    """What these rules read, each term once."""
+    return {key: term for rule in rules for key, term in rule.terms.items()}
+
+
 def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes]) -> Scope:
     """The scope of one analysis's rules. `model` is None for an analysis with no posterior."""
 
@@ -72,7 +75,7 @@ def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes])
         condition = _only_argument(call)
         if model is None:
             return Axes()
-        if not (isinstance(condition, Call) and condition.function in CONDITIONS):
+        if not is_call(condition, *CONDITIONS):
             raise mistake(f"`{text(call)}` holds no condition", "write one, as in P(effect > 0)")
         if (axes := model.axes(condition)).rows:
             raise mistake(f"`{text(call)}` varies by participant", "summarise inside it, with mean()")
@@ -116,16 +119,13 @@ def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, Axes]) 
     scope.condition(node)
     for comparison in calls(node, *COMPARISONS):
         for chance, limit in (comparison.args, comparison.args[::-1]):
-            is_chance = isinstance(chance, Call) and chance.function in ("P", "predictive")
-            if is_chance and isinstance(limit, Number) and not 0 <= limit.value <= 1:
+            if is_call(chance, "P", "predictive") and isinstance(limit, Number) and not 0 <= limit.value <= 1:
                 raise mistake(f"a probability is compared with {text(limit)}", "write 97.5% as 0.975")
     terms: dict[str, Term] = {}
 
     def as_term(part: Node) -> Node | None:
         varying = isinstance(part, Name) and part.id not in scope.constants and part.id not in earlier
-        if not varying and not (
-            isinstance(part, Call) and part.function in (*OF_THE_FIT, *OVER_PARTICIPANTS)
-        ):
+        if not (varying or is_call(part, *OF_THE_FIT, *OVER_PARTICIPANTS)):
             return None
         terms[key := f"term.{text(part)}"] = Term(part, scope.axes(part))
         return Name(key)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibrant.study import limits
-from calibrant.study.errors import InputError, Problem, Where, mistake
-from calibrant.study.evaluate import as_value, evaluate
+from calibrant.study.errors import InputError, mistake
+from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import is_name, parse
 from calibrant.study.functions import Array
+from calibrant.study.mistakes import Mistakes
 from calibrant.study.schema import Study
 from calibrant.study.shapes import Scope
 
@@ -34,7 +35,7 @@ class Scenario:
         return repr(sorted(self.values.items()))
 
     def arrays(self) -> dict[str, Array]:
-        return {name: as_value(level) for name, level in self.values.items()}
+        return Scope.of_scenario(self.values).constants
 
 
 def spell(level: Level) -> str:
@@ -44,33 +45,27 @@ def spell(level: Level) -> str:
 
 def scenarios(study: Study) -> list[Scenario]:
     """Every scenario, in the order written. One that two grids share appears once."""
-    listed = study.scenarios if isinstance(study.scenarios, list) else [study.scenarios]
-    problems: list[Problem] = []
+    problems = Mistakes()
     found: dict[str, Scenario] = {}
     named: dict[str, str] = {}
     count = 0
-    for position, grid in enumerate(listed or [{}]):
-        where: Where = ("scenarios", position) if isinstance(study.scenarios, list) else ("scenarios",)
+    for where, grid in study.grids.items():
         levels = {}
         for name in (name for name in grid if name != "name"):
-            try:
+            with problems.at(*where, name):
                 levels[name] = _levels(name, grid[name])
-            except InputError as error:
-                problems += [Problem(each.cause, each.hint, (*where, name)) for each in error.problems]
         if (count := count + math.prod(map(len, levels.values()))) > limits.SCENARIOS:
             cause = f"there are more than {limits.SCENARIOS:,} scenarios"
             raise mistake(cause, "that is the limit; list fewer levels, or split the study", where)
         if isinstance(title := grid.get("name"), list | dict):
-            problems.append(
-                Problem("`name` is one text", "write a list of grids to name each", (*where, "name"))
-            )
+            problems.add("`name` is one text", "write a list of grids to name each", *where, "name")
         for scenario in () if problems else _expand(title, levels):
             found.setdefault(scenario.identity, scenario)
             if title is not None and (first := named.setdefault(scenario.identity, str(title))) != str(title):
-                problems.append(Problem(f"`{title}` has the same values as `{first}`", "change one", where))
+                problems.add(f"`{title}` has the same values as `{first}`", "change one", *where)
                 break
     if len({scenario.label for scenario in found.values()}) < len(found):
-        problems.append(Problem("two scenarios have the same name", "give each its own", ("scenarios",)))
+        problems.add("two scenarios have the same name", "give each its own", "scenarios")
     if problems:
         raise InputError(*problems)
     return list(found.values())

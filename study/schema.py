@@ -17,7 +17,7 @@ from pydantic import (
 
 from calibrant.study import limits
 from calibrant.study.distributions import by_position
-from calibrant.study.errors import mistake
+from calibrant.study.errors import Where, mistake
 from calibrant.study.expression import Node, is_name, parse, text
 from calibrant.study.source import Source
 
@@ -258,6 +258,18 @@ class Study(Section):
     def lines(self) -> dict[str, Node]:
         """The lines of `generate`; none when a Python function makes the data."""
         return self.generate if isinstance(self.generate, dict) else {}
+
+    @property
+    def grids(self) -> dict[Where, dict[str, Any]]:
+        """Each grid of `scenarios`, by its place in the study."""
+        if isinstance(self.scenarios, dict):
+            return {("scenarios",): self.scenarios}
+        return {("scenarios", position): grid for position, grid in enumerate(self.scenarios or [{}])}
+
+    def rule_sections(self, *analyses: Analysis) -> list[dict[str, Node]]:
+        """The study's decisions, subsets and stopping rules, with these analyses' own decisions."""
+        own = [analysis.decisions for analysis in analyses]
+        return [self.decisions, self.subsets, *(look.rules for look in self.looks), *own]
 
     def as_data(self) -> dict[str, Any]:
         """The study as plain data, from which `load` rebuilds it."""

@@ -3,7 +3,7 @@
 Broadcasting hides mistakes when sizes coincide, so axes are inferred before anything is evaluated.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from calibrant.study import limits
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, components, support
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.evaluate import evaluate, interpret
-from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, calls, names, text
+from calibrant.study.evaluate import as_value, evaluate, interpret
+from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, calls, is_call, names, text
 from calibrant.study.functions import FUNCTIONS, Array
 
+BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
 _ELSEWHERE = {
     "E": "an estimand's `definition`",
     "fitted": "`generate`, with a `cohort`",
@@ -61,6 +62,23 @@ class Scope:
     broken: set[str] = field(default_factory=set)
     hints: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of_scenario(cls, values: Mapping[str, float | str | tuple[float, ...] | list[float]]) -> "Scope":
+        """The scope that holds a scenario's values."""
+        sizes = {name: len(x) if isinstance(x, tuple | list) else None for name, x in values.items()}
+        constants = {name: as_value(level) for name, level in values.items()}
+        return cls({name: Axes(size=size) for name, size in sizes.items()}, constants, broken={BROKEN})
+
+    @property
+    def columns(self) -> list[str]:
+        """The data columns: the names that vary by participant, apart from `row`."""
+        return [name for name, axes in self.names.items() if axes.rows and name != "row"]
+
+    def state(self, read: Iterable[str]) -> Hashable:
+        """All that can decide the checking of expressions that read only these names."""
+        values = [(name, *self.constants[name].flat) for name in sorted(self.constants.keys() & read)]
+        return (*self.names.items(),), (*self.constants,), frozenset(self.broken), (*values,)
+
     def copy(self) -> "Scope":
         return Scope(dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints))
 
@@ -95,10 +113,8 @@ class Scope:
             parts = {"where": node.args[1:], "index": node.args[:1], "list": node.args}.get(node.function, ())
         for part in parts:
             self.condition(part)
-        of_the_fit = isinstance(node, Call) and node.function in _ELSEWHERE
-        if of_the_fit or (
-            self.is_constant(node) and not np.isin(evaluate(node, self.constants), (0, 1)).all()
-        ):
+        is_number = self.is_constant(node) and not np.isin(evaluate(node, self.constants), (0, 1)).all()
+        if is_number or is_call(node, *_ELSEWHERE):
             raise mistake(f"`{text(node)}` is a number, not a condition", "compare it, as in `x > 0.5`")
 
     def whole(self, node: Node, what: str, most: int) -> int:
@@ -160,11 +176,7 @@ class Scope:
     def _mixture(self, call: Call) -> list[Axes]:
         only_keywords(call, ["size"])
         listed = call.args[-1] if len(call.args) == 2 else None
-        if not (
-            isinstance(listed, Call)
-            and listed.function == "list"
-            and all(isinstance(part, Call) and part.function in DISTRIBUTIONS for part in listed.args)
-        ):
+        if not (is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS) for part in listed.args)):
             raise mistake("a mixture takes weights and distributions", "write mixture([0.8, 0.2], [d1, d2])")
         weights = self.axes(call.args[0])
         if weights.size != len(listed.args):
@@ -208,7 +220,7 @@ class Scope:
         if name in ("and", "or") and any(isinstance(arg, Number) for arg in call.args):
             raise mistake(f"`{text(call)}` joins a number", "write each side in full, as in x == 1 or x == 2")
         for arg in call.args if name in _LOGIC else call.args[:1] if name == "where" else ():
-            if not (isinstance(arg, Call) and arg.function in _LOGIC):
+            if not is_call(arg, *_LOGIC):
                 self.condition(arg)
         if name == "index" and self.is_constant(call.args[1]):  # PyTensor would not notice one out of range
             FUNCTIONS[name].numpy(np.zeros((1, 1, args[0].size or 1)), evaluate(call.args[1], self.constants))
@@ -251,7 +263,7 @@ def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> N
 
 
 def _nested_draws(node: Node) -> int:
-    if not isinstance(node, Call):
+    if not (isinstance(node, Call) and calls(node, *RANDOM)):
         return 0
     return (node.function in RANDOM) + max(map(_nested_draws, node.children), default=0)
 

@@ -35,10 +35,8 @@ def slips(study: Study) -> list[Problem]:
 def _indented_too_far(study: Study) -> Iterator[Problem]:
     """`rows:` under `model:` would be a derived line, and `replicates:` under `scenarios:` a level."""
     settings = ("seed", "replicates", "level") if study.generate == study.lines else ()  # code may read any
-    grids = dict(enumerate(study.scenarios)) if isinstance(study.scenarios, list) else {}
     sections: list[tuple[Where, Collection[Any], Collection[str]]] = [
-        *((("scenarios", position), grid, settings) for position, grid in grids.items()),
-        (("scenarios",), () if grids else study.scenarios, settings),
+        *((where, grid, settings) for where, grid in study.grids.items()),
         (("parameters",), study.parameters, settings),
         (("generate",), [name for name, line in study.lines.items() if isinstance(line, Number)], settings),
         (("estimands",), study.estimands, ("truth", "definition", "units")),

@@ -196,7 +196,7 @@ def _is_open(node: Any) -> bool:
 
 def _joined(first: ScalarNode, second: ScalarNode) -> ScalarNode:
     value = f"{first.value}, {second.style or ''}{second.value}{second.style or ''}"
-    return ScalarNode(first.ctag, value, first.start_mark, second.end_mark)
+    return ScalarNode(first.tag, value, first.start_mark, second.end_mark)
 
 
 def _has_doubtful_commas(written: str) -> bool:

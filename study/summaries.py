@@ -4,25 +4,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.evaluate import as_value, evaluate
+from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Name, Node, Number, Text, calls, text
-from calibrant.study.load import BROKEN
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.schema import Combination, Requirement, Study
-from calibrant.study.shapes import Axes, Scope
+from calibrant.study.shapes import Scope
 
 type Values = Mapping[str, float | str | tuple[float, ...] | list[float]]
 
 
 def per_scenario(node: Node, values: Values) -> float:
     """The number that an expression in scenario values gives for one scenario."""
-    constants = {name: as_value(level) for name, level in values.items()}
-    sizes = {name: len(level) if isinstance(level, tuple | list) else None for name, level in values.items()}
-    scope = Scope({name: Axes(size=size) for name, size in sizes.items()}, broken={BROKEN})
+    scope = Scope.of_scenario(values)
     scope.single(node, "it")
     if calls(node, "count"):
         raise mistake("`count()` cannot be used here", "use scenario values")
-    if isinstance(value := evaluate(node, constants).item(), str):
+    if isinstance(value := evaluate(node, scope.constants).item(), str):
         raise mistake(f"`{text(node)}` is text", "compare it with ==")
     return float(value)
 

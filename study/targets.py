@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import as_value, evaluate
-from calibrant.study.expression import Call, Node, Number, names, text
+from calibrant.study.expression import Call, Node, Number, downstream, is_call, names, text
 from calibrant.study.schema import Study
 from calibrant.study.shapes import Axes, Scope
 
@@ -82,27 +82,25 @@ def _mean(study: Study, call: Call, scope: Scope, real: bool) -> Mean:
         for arm in (0, 1):
             shares[arm] *= evaluate(node, scope.constants | {treatments[0]: as_value(arm)}).item()
     target = "ate" if shares[0] == shares[1] else "att" if not shares[0] else "" if shares[1] else "atc"
-    affected = set(treatments)
-    for name, line in study.lines.items():
-        affected |= {name} if names(line) & affected else set()
-    if target != weighting.target or names(*among) & affected:
+    if target != weighting.target or names(*among) & downstream(study.lines, treatments):
         raise not_the_target(study, call)
     return Mean(call.args[0], arms, among)
 
 
 def _constant(node: Node | None, scope: Scope) -> float:
-    known = node is not None and scope.is_constant(node) and scope.axes(node).size is None
-    return float(evaluate(node, scope.constants).item()) if node is not None and known else -1.0
+    if node is None or not scope.is_constant(node) or scope.axes(node).size:
+        return -1.0
+    return float(evaluate(node, scope.constants).item())
 
 
 def _factors(node: Node) -> list[Node]:
-    if isinstance(node, Call) and node.function == "*":
+    if is_call(node, "*"):
         return [factor for arg in node.args for factor in _factors(arg)]
-    if isinstance(node, Call) and node.function == "and":
+    if is_call(node, "and"):
         return [Call("!=", (factor, Number(0))) for arg in node.args for factor in _factors(arg)]
     return [node]
 
 
 def _is_variance(node: Node) -> bool:
-    sides = node.args if isinstance(node, Call) and node.function == "*" else ()
+    sides = node.args if is_call(node, "*") else ()
     return any(other == Call("-", (Number(1), p)) for p, other in zip(sides, sides[::-1], strict=True))

@@ -9,7 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
 
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.expression import PRECEDENCE, Call, Name, Node, Number, Text, parse, substitute, walk
+from calibrant.study.expression import (
+    PRECEDENCE,
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    is_call,
+    parse,
+    substitute,
+    walk,
+)
 from calibrant.study.functions import FUNCTIONS
 from calibrant.study.shapes import Scope, only_keywords
 
@@ -67,7 +78,7 @@ def terms_of(formula: str) -> tuple[tuple[str, ...], ...]:
     if algebra.count("*") > 12:
         raise mistake(f"the formula has more than {MOST_COLUMNS} columns", "cross fewer terms")
     try:
-        terms = [[str(factor) for factor in term.factors] for term in Formula(algebra)]
+        terms = [[factor.expr for factor in term.factors] for term in Formula(algebra)]
     except (FormulaicError, RecursionError):
         raise mistake(f"`{formula}` is not a formula", "write terms such as x1 + x2 + x1:x2") from None
     return tuple(tuple(factors[int(x[1:])] for x in term if x.startswith("f")) for term in terms)
@@ -93,15 +104,15 @@ def _joined(operator: str, nodes: Sequence[Node]) -> Node:
 def _with_placeholders(formula: str) -> tuple[str, list[str]]:
     """The formula with f0, f1, ... for its factors: a name, its brackets and a power."""
     algebra, position = "", 0
-    factors: dict[str, str] = {}
+    factors: dict[Node, str] = {}
     while start := _START.search(formula, position):
         end, depth = start.end(), 0
         while end < len(formula) and (depth or formula[end] in "(["):
             depth += (formula[end] in "([") - (formula[end] in ")]")
             end += 1
         end = power.end() if (power := _POWER.match(formula, end)) else end
-        key = formula[start.start() : end].replace(" ", "")
-        factors.setdefault(key, formula[start.start() : end])
+        written = formula[start.start() : end]
+        factors.setdefault(key := parse(written), written)
         algebra += f"{formula[position : start.start()]} f{list(factors).index(key)} "
         position = end
     return algebra + formula[position:], list(factors.values())
@@ -110,7 +121,7 @@ def _with_placeholders(formula: str) -> tuple[str, list[str]]:
 def _factor(written: str, scope: Scope, levels: Levels, for_fit: bool) -> tuple[Design, bool]:
     """A factor's columns, and whether they are the levels of a category."""
     node = parse(written)
-    outer = node if isinstance(node, Call) and node.function in _OUTERMOST else Call("I", (node,))
+    outer = node if is_call(node, *_OUTERMOST) else Call("I", (node,))
     if not outer.args:
         raise mistake(f"`{written}` names no column", f"write {outer.function}(x)")
     inner, label = outer.args[0], node.id if isinstance(node, Name) else written

@@ -1,21 +1,22 @@
 """A study resolved for one scenario: every name found, every axis known, every mistake collected."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant.study import limits
-from calibrant.study.analysis import Planned, plan_analysis
-from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.analysis import Planned, names_in, plan_analysis
+from calibrant.study.errors import InputError, Problem, mistake, suggest
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, names, text
+from calibrant.study.expression import Call, Name, Node, calls, is_call, names, text, upstream
 from calibrant.study.functions import OVER_PARTICIPANTS
-from calibrant.study.load import BROKEN
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.scenarios import Scenario
 from calibrant.study.schema import Estimand, Study
 from calibrant.study.shapes import Axes, Scope
+
+type Checked = dict[Hashable, tuple[Planned, list[Problem]]]  # analyses, by all that decided their checking
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Trial:
     @property
     def columns(self) -> list[str]:
         """The names that vary by participant."""
-        return [name for name, axes in self.scope.names.items() if axes.rows and name != "row"]
+        return self.scope.columns
 
 
 def resolve(
@@ -41,21 +42,19 @@ def resolve(
     supplied: Mapping[str, Axes] | None = None,
     n: int | None = None,
     real: bool = False,
+    checked: Checked | None = None,
 ) -> Trial:
     """Resolve a study, adding what is wrong with it to `mistakes`.
 
     `supplied` holds the columns that come from a file or a Python generator, and `n` their number of rows,
     which the scenario's own `n` overrides. With `real` data nothing is generated and there is no truth.
+    Scenarios of one study that share `checked` share each analysis that cannot tell them apart.
     """
-    scope = Scope(broken={BROKEN})
     size = n if real else scenario.values.get("n", n)
     if not isinstance(size, int | float):
         mistakes.add("the number of participants is missing", "add `n:` under `scenarios`", "scenarios")
         size = limits.PARTICIPANTS // 10  # large, so that no look is reported to lie past it
-    resolved = replace(scenario, values=scenario.values | {"n": float(size)})
-    scope.constants = resolved.arrays()
-    for name, level in resolved.values.items():
-        scope.names[name] = Axes(size=len(level) if isinstance(level, tuple) else None)
+    scope = Scope.of_scenario(scenario.values | {"n": float(size)})
     scope.names["row"] = Axes(rows=True)
 
     for name, line in study.parameters.items():
@@ -79,10 +78,14 @@ def resolve(
             with mistakes.at("estimands", name):
                 estimands[name] = _truth_axes(study, name, estimand, scope, mistakes)
 
-    analyses = {
-        name: plan_analysis(study, name, scope, estimands, int(size), mistakes, real)
-        for name in study.analyses
-    }
+    analyses, checked = {}, {} if checked is None else checked
+    for name, spec in study.analyses.items():
+        key = (name, scope.state(names_in(study, spec)), *estimands.items(), size if study.looks else None)
+        if key not in checked:
+            its = Mistakes()
+            checked[key] = plan_analysis(study, name, scope, estimands, int(size), its, real), its
+        analyses[name], problems = checked[key]
+        mistakes += problems
     return Trial(scenario, int(size), scope, estimands, analyses)
 
 
@@ -126,11 +129,10 @@ def _add_line(
 
 
 def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
-    columns = [name for name, axes in scope.names.items() if axes.rows and name != "row"]
     for name, condition in study.missing.items():
         with mistakes.at("missing", name):
-            if name not in columns:
-                raise mistake(f"`{name}` is not a data column", suggest(name, columns))
+            if name not in scope.columns:
+                raise mistake(f"`{name}` is not a data column", suggest(name, scope.columns))
             scope.single(condition, "the condition", rows=True)
             scope.condition(condition)
 
@@ -160,7 +162,7 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
     for key, value in call.keywords:
         if key == "over":
             drawn = [name for name in study.parameters if name not in scope.constants]
-            listed = value.args if isinstance(value, Call) and value.function == "list" else [value]
+            listed = value.args if is_call(value, "list") else [value]
             for part in listed:
                 if not (isinstance(part, Name) and part.id in drawn):
                     raise mistake(f"`{text(part)}` is not a drawn parameter", suggest(text(part), drawn))
@@ -173,10 +175,7 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
                 raise mistake(cause, "set it to a number, or from an earlier column")
         else:
             raise mistake(f"`{key}` is not a data column", suggest(key, [*columns, "given", "over"]))
-    pending, read = names(call), set()
-    while pending:
-        read.add(name := pending.pop())
-        pending |= names(study.lines.get(name)) - read
-    if any(calls(node, *OVER_PARTICIPANTS) for node in (call, *(study.lines.get(x, Name(x)) for x in read))):
+    read = [study.lines[name] for name in upstream(study.lines, names(call)) & study.lines.keys()]
+    if any(calls(node, *OVER_PARTICIPANTS) for node in (call, *read)):
         raise mistake(f"`{text(call)}` depends on a summary of the sample", "state the `truth` instead")
     return Axes(size=scope.axes(call.args[0]).size)

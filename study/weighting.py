@@ -7,7 +7,7 @@ from typing import Literal
 from calibrant.study.analysis import TAKEN, Planned, with_rules
 from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite, text
+from calibrant.study.expression import Call, Name, Node, calls, element, is_call, names, rewrite, text
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.rules import Rule, Term, make_rule
 from calibrant.study.schema import Analysis, Candidate, Study, Weighting
@@ -151,7 +151,7 @@ def formula_for(formulas: str | Mapping[str, str], treatment: str, treatments: l
 
 def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: Mistakes, real: bool) -> None:
     treatments = weighting.treatment
-    columns = [name for name, axes in scope.names.items() if axes == Axes(rows=True) and name != "row"]
+    columns = [name for name in scope.columns if not scope.names[name].size]
     with mistakes.at("weighting", "treatment"):
         if not treatments or len(set(treatments)) < len(treatments):
             raise mistake("each treatment is named once", "write `treatment: a`, or [a1, a2] over time")
@@ -175,7 +175,7 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
 
 def _true_logit(study: Study, treatment: str) -> Node:
     line = study.lines.get(treatment)
-    if not (isinstance(line, Call) and line.function == "bernoulli" and not line.keywords):
+    if not (is_call(line, "bernoulli") and not line.keywords):
         hint = (
             f"under `generate` write `{treatment}: bernoulli(p)`; with a cohort, p may be fitted(CANDIDATE)"
         )
@@ -190,8 +190,7 @@ def _true_logit(study: Study, treatment: str) -> Node:
 
 def _logit(chance: Node) -> Node:
     """Taken from inside `expit`, a logit keeps its precision where the probability rounds to 1."""
-    is_expit = isinstance(chance, Call) and chance.function == "expit"
-    return chance.args[0] if isinstance(chance, Call) and is_expit else Call("logit", (chance,))
+    return chance.args[0] if is_call(chance, "expit") else Call("logit", (chance,))
 
 
 def _steps(
@@ -214,14 +213,7 @@ def _steps(
             None if x is None else design(formula_for(x, step.treatment, treatments), scope, levels, True)
             for x in (candidate.fit, candidate.numerator)
         )
-        chance = stated
-        if stated and scope.axes(stated).size:
-            listed = isinstance(stated, Call) and stated.function == "list"
-            chance = (
-                stated.args[at]
-                if isinstance(stated, Call) and listed
-                else Call("index", (stated, Number(at)))
-            )
+        chance = element(stated, at) if stated and scope.axes(stated).size else stated
         read = names(chance, *(fit or {}).values(), *(numerator or {}).values())
         if late := read & set(treatments[at:]):
             hint = "a score reads only what precedes its treatment; over time, give a formula for each"

@@ -17,7 +17,7 @@ from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity import weighting as sampled
 from calibrant.simulate.propensity.weights import People, Weighted, weigh
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Call, Node, names, rewrite
+from calibrant.study.expression import Call, Node, is_call, names, rewrite
 from calibrant.study.functions import Array, expit
 from calibrant.study.mistakes import placed
 from calibrant.study.targets import not_the_target
@@ -74,7 +74,7 @@ def _selects_on_treatment(plan: Plan, cell: Cell) -> bool:
     """If so, the generating probability is not the propensity among those analysed, and is no standard."""
 
     def cause_of_blank(part: Node) -> Node | None:
-        if not (isinstance(part, Call) and part.function == "missing"):
+        if not is_call(part, "missing"):
             return None
         return Call("list", tuple(plan.study.missing[x] for x in names(part) & plan.study.missing.keys()))
 

@@ -14,7 +14,7 @@ from calibrant.simulate.propensity.weights import People, Weighted, note, note_b
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Node, names, text
 from calibrant.study.functions import Array, expit
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 from calibrant.study.weighting import FLAGGED, UNFLAGGED, Reported, Scheme
 
 _OF_THE_DATA = ("n_treated", "n_control", "sd_")
@@ -37,8 +37,9 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
     for name in scheme.flags if scheme.means else ():
         columns[f"subset.{FLAGGED}{name}"] = as_flag(own[name])
         columns[f"subset.{UNFLAGGED}{name}"] = as_flag(1 - np.abs(np.sign(own[name])))
-    for term in (term for rule in rules for term in rule.terms.values() if isinstance(term, Reported)):
-        columns[term.columns[0]] = own[text(term.node)]
+    for term in terms_in(rules).values():
+        if isinstance(term, Reported):
+            columns[term.columns[0]] = own[text(term.node)]
     columns["separated"] = as_flag(weighted.separated & ~failed)
     return columns | {"fit.engine": np.full(len(block), cell.engine, object)}
 

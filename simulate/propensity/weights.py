@@ -12,7 +12,7 @@ from calibrant.models.kinds import Kinds, kinds_of
 from calibrant.models.propensity import Logistic, fit_logistic
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite, text
+from calibrant.study.expression import Name, Node, Number, calls, is_call, names, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS, Array, expit
 from calibrant.study.terms import Design
 from calibrant.study.weighting import Scheme, Step
@@ -109,7 +109,7 @@ class People:
         """The expression with each summary over participants replaced by its value among all these rows."""
 
         def value(part: Node) -> Node | None:
-            if not (isinstance(part, Call) and part.function in OVER_PARTICIPANTS):
+            if not is_call(part, *OVER_PARTICIPANTS):
                 return None
             if part.function in ("sum", "count"):
                 raise mistake(f"`{text(part)}` has no value in a population", "use mean() instead")
@@ -119,7 +119,7 @@ class People:
                 return Number(float(np.average(x, weights=shares)))
             level = {"min": 0.0, "max": 1.0}.get(part.function)
             level = evaluate(part.args[1], self.values).item() if level is None else level
-            if self.sample:
+            if self.sample or level in (0, 1):
                 return Number(float(np.quantile(x, level)))
             return Number(float(np.quantile(x, level, weights=shares, method="inverted_cdf")))
 

@@ -18,7 +18,8 @@ def checked(tmp_path):
         mistakes, trials = Mistakes(problems), []
         with mistakes.at():
             grid = scenarios(study)
-            trials = [resolve(study, scenario, mistakes) for scenario in grid]
+            shared = {}
+            trials = [resolve(study, scenario, mistakes, checked=shared) for scenario in grid]
             check_summaries(study, [scenario.values for scenario in grid], mistakes)
         if mistakes:
             raise study.source.error(mistakes)

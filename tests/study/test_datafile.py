@@ -84,7 +84,7 @@ def test_needed_names_match_loosely_when_that_is_unambiguous(read):
         ("arm,y\n", None, "no rows"),
         ("\n\n", None, "empty"),
         ("site\nGenève\n".encode("cp1252"), None, "UTF-8"),
-        ("arm,y\n0,1\n".encode("utf-16-le"), None, "UTF-8"),
+        ("arm,y\n0,1\n".encode("utf-16"), None, "UTF-8"),
     ],
 )
 def test_what_is_ambiguous_stops_with_its_place(read, text, line, words):

@@ -344,3 +344,21 @@ def test_the_reference_names_every_key_function_and_distribution():
 
 def test_the_published_json_schema_is_current():
     assert json.loads((DOCS / "study.schema.json").read_text()) == json_schema()
+
+
+def test_scenarios_share_an_analysis_only_where_it_cannot_tell_them_apart(checked):
+    text = """
+scenarios: {n: [100, 400], tau: [0, 1], arms: [2, 3], spread: [1, 2]}
+generate: {g: "allocate(1, 1)", y: "normal(tau*g, 1)"}
+analyses:
+  main:
+    model: {m: "normal(0, spread, size=arms)", y: "normal(m[g], 1)"}
+looks: {at: 50, stop: "P(m[1] > 0) > 0.99"}
+"""
+    trials = checked(text)
+    assert len({id(trial.analyses["main"]) for trial in trials}) == 8
+    for trial in trials:
+        assert trial.analyses["main"].program.priors["m"].size == trial.scenario.values["arms"]
+    for old, new, message in [("spread: [1, 2]", "spread: [1, 0]", "SD of 0"), ("400", "40", "past n = 40")]:
+        with pytest.raises(InputError, match=message):
+            checked(text.replace(old, new))

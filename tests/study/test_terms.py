@@ -10,7 +10,7 @@ from calibrant.study.datafile import as_values
 from calibrant.study.errors import InputError
 from calibrant.study.evaluate import evaluate
 from calibrant.study.shapes import Axes, Scope
-from calibrant.study.terms import design
+from calibrant.study.terms import design, terms_of
 
 RNG = np.random.default_rng(1)
 FRAME = pd.DataFrame(
@@ -49,6 +49,13 @@ def test_a_power_is_a_power_and_balance_keeps_every_level():
     assert list(found) == ["x^2", "log(x)**2", "g[a]", "g[b]", "g[c]", "x:z"]
     assert found["x^2"].to_numpy() == pytest.approx(FRAME["x"] ** 2)
     assert found["log(x)**2"].to_numpy() == pytest.approx(np.log(FRAME["x"]) ** 2)
+
+
+def test_factors_are_told_apart_by_their_meaning_not_their_spelling():
+    assert terms_of('I(g == "a b") + I(g == "ab") + `x y` + xy') == (
+        (), ('I(g == "a b")',), ('I(g == "ab")',), ("`x y`",), ("xy",)
+    )  # fmt: skip
+    assert terms_of("x + x^2 + z - x**2 - `z`") == ((), ("x",))
 
 
 @pytest.mark.parametrize(

@@ -357,6 +357,14 @@ def test_complete_cases_have_their_own_population(tmp_path):
     assert row(results, "main", "failed", "rate").value == 0
 
 
+def test_a_candidates_rows_replace_those_of_the_weighting():
+    candidates = {"main": {"fit": "x"}, "own": {"fit": "x", "rows": "row >= 50"}}
+    plan = make_plans(study(candidates=candidates, rows="row < 120"))[1][0]
+    rows = analyse(plan, plan.cells, first_replicates(plan, 2))
+    sizes = {name: set(its["n_treated"] + its["n_control"]) for name, its in rows.items()}
+    assert sizes == {"oracle": {120}, "main": {120}, "own": {150}}
+
+
 def test_categories_and_drawn_parameters(tmp_path):
     generate = {"x": "categorical([0.3, 0.3, 0.4])", "a": "bernoulli(expit(u[x]))"}
     more = {"parameters": {"u": "normal(0, 0.5, size=3)"}}

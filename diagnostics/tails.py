@@ -1,5 +1,7 @@
 """Whether a sample's tail is too heavy for its mean to be trusted."""
 
+import math
+
 import numpy as np
 
 from calibrant.study.functions import Array
@@ -9,6 +11,9 @@ FEWEST = 50  # below this a tail cannot be fitted
 # A Pareto tail with k = 0.7 has no variance: one value holds a large share of the sum of squares.
 # Samples without such a value are passed without fitting a tail.
 SUSPECT_SHARE = 0.05
+# So are tails whose mean excess is within this factor of the square of their mean root, which spares the
+# second that ArviZ takes to load. It is 1.27 for an exponential tail, and over 1.4 where k is above 0.7.
+SUSPECT_SKEW = 4 / 3
 
 
 def heavy_tailed(values: Array) -> Array:
@@ -29,9 +34,15 @@ def heavy_tailed(values: Array) -> Array:
 
 
 def _heavy_on_the_right(values: Array) -> bool:
-    """A rare jump of one size, as from a rare event, also has a large k; but its largest values are close."""
-    middle, third, largest = np.partition(values, places := [len(values) // 2, -3, -1])[places]
-    return bool(largest - third > 0.05 * (largest - middle)) and pareto_k(values) > PARETO_K_LIMIT
+    ordered, count = np.sort(values), len(values)
+    middle, third, largest = ordered[[count // 2, -3, -1]]
+    if not largest - third > 0.05 * (largest - middle):  # a rare jump of one size also has a large k
+        return False
+    tail = int(min(count / 5, 3 * math.sqrt(count)))  # as ArviZ takes it
+    excesses = ordered[-tail:] - ordered[-tail - 1]
+    if excesses.mean() < SUSPECT_SKEW * np.sqrt(excesses).mean() ** 2:
+        return False
+    return pareto_k(values) > PARETO_K_LIMIT
 
 
 def pareto_k(values: Array) -> float:

@@ -12,6 +12,8 @@ from calibrant.reports.as_parts import as_frame
 from calibrant.reports.document import Bullets, Equations, Heading, Table
 from calibrant.reports.layout import plain_text
 from calibrant.reports.render import write_appendix
+from calibrant.simulate.exact.boundaries import boundaries
+from calibrant.simulate.planning import make_plans
 
 
 def first_page(results):
@@ -332,7 +334,19 @@ def test_a_fit_passed_to_nuts_is_no_failure(planted):
 
 
 def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):
-    words = "for each sum(y) where arm = 0, the one where arm = 1 is as follows. 0: 4 or more; 1 to 5: none"
-    boundary = {"scenario": "n=100, tau=0", "analysis": "main", "at": 10, "rule": "success"}
-    table = frame(planted(tables={"boundaries": [boundary | {"boundary": words}]}), "boundaries")
-    assert table.iloc[:, -2:].to_numpy().tolist() == [["0", "4 or more"], ["1 to 5", "none"]]
+    """From the sentence that a run really stores, since the table is parsed from it."""
+    model = {"p": "beta(1, 1, size=2)", "effect": "p[1] - p[0]", "y": "bernoulli(p[arm])"}
+    study = {"seed": 1, "scenarios": {"n": 6}, "generate": {"arm": "allocate(1, 1)", "y": "bernoulli(0.5)"}}
+    study |= {"estimands": {"effect": 0}, "analyses": {"main": {"model": model}}}
+    _, (plan,) = make_plans(study | {"decisions": {"success": "P(effect > 0) > 0.9"}})
+    stored = [
+        x | {"scenario": "n=100, tau=0", "analysis": "main"} for x in boundaries(plan, plan.cells["main"])
+    ]
+    table = frame(planted({"replicates": 5}, tables={"boundaries": stored}), "boundaries")
+    assert table.columns[-2] == "Total of y where arm = 0"
+    # P(effect > 0) is 13/14 for 2 of 3 against 0 of 3, and for 3 against 1.
+    assert table.iloc[:, -2:].to_numpy().tolist() == [
+        ["0", "2 or more"],
+        ["1", "3 or more"],
+        ["2 to 3", "none"],
+    ]

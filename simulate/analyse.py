@@ -8,10 +8,12 @@ from importlib import import_module
 import numpy as np
 
 from calibrant.models.block import Block
+from calibrant.models.conjugate.affine import is_linear
+from calibrant.models.conjugate.recognise import Form
 from calibrant.simulate.columns import Columns, put, select, spread
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.exact.layout import brought_forward, lean
+from calibrant.simulate.exact.reading import brought_forward, lean, terms_of
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.reuse import still_valid
@@ -79,11 +81,11 @@ def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
     from calibrant.simulate.exact.shortcut import shortcut
 
     fitter = shortcut(plan, cell, block, ordinary)
-    if cell.form.normal or sum(map(len, cell.form.rates.values())) < 2:
+    if not _has_costly_intervals(planned, cell.form):
         return course(planned, constants, len(block), block.n, partial(fitter, cell))
 
     def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        """Comparing two rates, an interval costs far more than a rule: only a trial that ends gets one."""
+        """At a look, only a trial that ends there has its estimands described."""
         if at == block.n:
             return fitter(cell, at, running, rules)
         fits = fitter(replace(lean(cell, rules), escalates=cell.escalates), at, running, rules)
@@ -95,6 +97,18 @@ def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
         return fits
 
     return course(planned, constants, len(block), block.n, fit)
+
+
+def _has_costly_intervals(planned: Planned, form: Form) -> bool:
+    """Whether an interval takes a search, and so costs more than a second fit of the trials that need one."""
+    if not form.normal:
+        return sum(map(len, form.rates.values())) > 1
+    assert planned.program
+    estimands = [planned.expression(name) for name in planned.estimands]
+    are_exact = planned.program.parameters_in(*estimands) <= form.normal.keys()
+    return (
+        bool(form.scale or form.choices) and are_exact and all(is_linear(x, form.normal) for x in estimands)
+    )
 
 
 def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:
@@ -145,7 +159,7 @@ def fit_once(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Col
             for label in axes.labels(name):
                 columns.setdefault(f"{label}.estimate", np.full(len(block), np.nan))
         columns["sample_size"] = np.full(len(block), float(block.n))
-        return columns | data_terms((term for rule in rules for term in rule.terms.values()), analysed)
+        return columns | data_terms(terms_of(rules), analysed)
 
 
 def _fail_undecided(fits: Columns, unknown: Array) -> None:

@@ -10,10 +10,10 @@ from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.columns import Columns, as_flag, outcomes, put, select, spread
 from calibrant.simulate.engines import ENGINES, engine_for
 from calibrant.simulate.estimator import data_means
-from calibrant.simulate.judge import borderline, data_terms
+from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.judge import borderline, data_terms, error_column
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.analysis import Planned
-from calibrant.study.expression import text
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule, Term
 from calibrant.study.schema import Study
@@ -54,9 +54,12 @@ def _climb(
             put(columns, len(block), positions, after)
 
     planned = cell.planned
-    terms = data_terms((term for rule in rules for term in rule.terms.values()), block)
-    doubtful = borderline(planned, rules, columns | terms, plan.trial.scope.constants)
+    known, constants = columns | data_terms(terms_of(rules), block), plan.trial.scope.constants
+    doubtful = borderline(planned, rules, known, constants)
     columns["fit.borderline"] = as_flag(doubtful)
+    if predicted := predictions(planned, terms_of(rules)):  # these have had all the futures that they get
+        settled = {error_column(name): np.zeros(len(block)) for term in predicted for name in term.columns}
+        doubtful = borderline(planned, rules, known | settled, constants)
     sound, fitted = columns["converged"] == 1, columns["failed"] == 0
     if cell.escalates and effort + 1 < len(ENGINES[engine].efforts) and not planned.spec.sampler:
         again(doubtful & sound, engine, effort + 1)
@@ -69,7 +72,7 @@ def attempt(
     plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], engine: str, effort: int = 0
 ) -> Columns:
     """One engine's answers at one effort, with no second try."""
-    terms = list({key: term for rule in rules for key, term in rule.terms.items()}.values())
+    terms = terms_of(rules)
     seeds = plan.fit_seeds(cell).child(block.n, engine, effort)
     at_once = max(ENGINES[engine].at_once // ENGINES[engine].efforts[effort], 1)
     columns: Columns = {}
@@ -116,12 +119,11 @@ def answer(study: Study, planned: Planned, posterior: Posterior, terms: Iterable
 
 def _predictive_terms(plan: Plan, cell: Cell, block: Block, terms: Iterable[Term]) -> Columns:
     columns: Columns = {}
-    for term in terms:
-        if term.function == "predictive":
-            from calibrant.simulate.exact.predictive import predictive
+    for term, decision in predictions(cell.planned, terms).items():
+        from calibrant.simulate.exact.predictive import predictive
 
-            probability, error = predictive(plan, cell, block, cell.planned.decisions[text(term.argument)])
-            columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
+        probability, error = predictive(plan, cell, block, decision)
+        columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
     return columns
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, from_flag
-from calibrant.simulate.exact.layout import brought_forward
+from calibrant.simulate.exact.reading import brought_forward
 from calibrant.simulate.judge import stopping, unstopped, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity.weighting import people_of

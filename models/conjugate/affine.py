@@ -14,7 +14,7 @@ type Affine = dict[int, Array]
 type Slots = Mapping[str, range]
 
 CONSTANT = -1
-ZERO = np.zeros((1, 1, 1))
+ZERO, ONE = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
 # For each function, the sets of arguments in which it is linear while the others are fixed.
 _ANY = slice(None)
 _LINEAR_IN = {
@@ -45,7 +45,11 @@ def affine(node: Node, slots: Slots, block: Block) -> Affine:
             return dict(zip(slots[part.id], np.eye(len(slots[part.id]))[:, None, None], strict=True))
         return {CONSTANT: block.values[part.id] if isinstance(part, Name) else block.evaluate(part)}
 
-    def constant(call: Call) -> Affine | None:
+    def at_once(call: Call) -> Affine | None:
+        """An element such as `b[3]` has one slot, and a part with no parameter has none."""
+        match call:
+            case Call("index", (Name(name), Number(position))) if position in range(len(slots.get(name, ()))):
+                return {slots[name][int(position)]: ONE}
         return {CONSTANT: block.evaluate(call)} if names(call).isdisjoint(slots) else None
 
     def apply(call: Call, args: list[Affine]) -> Affine:
@@ -63,7 +67,7 @@ def affine(node: Node, slots: Slots, block: Block) -> Affine:
         }
 
     with np.errstate(all="ignore"):
-        return interpret(node, leaf, apply, constant)
+        return interpret(node, leaf, apply, at_once)
 
 
 def _linear_arguments(call: Call, varying: set[int]) -> range | None:

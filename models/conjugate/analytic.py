@@ -1,6 +1,6 @@
 """Exact answers from a conjugate posterior, with each distinct discrete data set solved once."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, affine
 from calibrant.models.conjugate.curves import make_curve
 from calibrant.models.conjugate.derived import EDGE_SHARE, Derived
-from calibrant.models.conjugate.linear import KnownScale, UnknownScale
+from calibrant.models.conjugate.linear import KnownScale
 from calibrant.models.conjugate.marginals import NORMAL, Mixture
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.conjugate.reduction import (
@@ -23,49 +23,53 @@ from calibrant.models.conjugate.reduction import (
     variables,
 )
 from calibrant.models.conjugate.scale import Panels
+from calibrant.models.conjugate.unknown import UnknownScale
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Name, Node
+from calibrant.study.expression import Name, Node, names
 from calibrant.study.functions import Array
 from calibrant.study.program import Program
 
+type Marginal = Mixture | Panels
 type Constants = tuple[tuple[float, ...], ...]
 
 REMEMBERED = 100_000  # answers, of about 250 bytes each
 MOST_COMPONENTS = 16  # of a variable in a pair
 
 
-class Variable(NamedTuple):
-    """One number's posterior. A linear form has its `coefficients`."""
+class LinearForm(NamedTuple):
+    """The posterior of one number that is linear in the normal parameters, and its coefficients."""
 
-    posterior: Mixture | Panels
-    coefficients: Array | None = None
+    posterior: Mixture
+    coefficients: Array
 
     @property
-    def is_rate(self) -> bool:
-        return isinstance(self.posterior, Mixture) and self.posterior.family is not NORMAL
+    def is_spread(self) -> Array:
+        """False where it is constant, so that `<` and `<=` differ."""
+        return np.full(len(self.posterior), self.coefficients.any(-1))
 
 
 @dataclass(frozen=True)
 class Solution:
     """A block's posteriors. `linear` and each of `rates` are independent of one another."""
 
+    form: Form
     block: Block
     linear: KnownScale | UnknownScale | None
     rates: list[Mixture]
     solved: Array
-    _forms: dict[Node, list[Variable]] = field(default_factory=dict)
+    _forms: dict[Node, list[LinearForm]] = field(default_factory=dict)
 
-    def linear_form(self, node: Node, form: Form) -> list[Variable]:
+    def linear_form(self, node: Node) -> list[LinearForm]:
         """Each element of an expression that is linear in the normal parameters."""
         assert self.linear
         if node not in self._forms:
-            parts = affine(node, form.normal, self.block)
+            parts = affine(node, self.form.normal, self.block)
             size = max(part.shape[-1] for part in parts.values())
-            table = np.zeros((size, max(map(len, parts.values())), form.coefficients + 1))
+            table = np.zeros((size, max(map(len, parts.values())), self.form.coefficients + 1))
             for slot, part in parts.items():
                 table[..., slot] = part[:, 0].T
             self._forms[node] = [
-                Variable(self.linear.marginal(each[:, :-1], each[:, CONSTANT]), each[:, :-1])
+                LinearForm(self.linear.marginal(each[:, :-1], each[:, CONSTANT]), each[:, :-1])
                 for each in table
             ]
         return self._forms[node]
@@ -89,8 +93,10 @@ class Analyst:
     def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
         """The mean, the SD and each quantile, along a leading axis."""
         if forms := self._as_linear(solution, node):
-            table = np.array([_describe_linear(each, np.array(levels)) for each in forms]).transpose(1, 2, 0)
-            return table, np.array([_is_spread(each) for each in forms]).T
+            table = np.array(
+                [_describe_linear(each.posterior, np.array(levels)) for each in forms]
+            ).transpose(1, 2, 0)
+            return table, np.array([each.is_spread for each in forms]).T
         table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
         ask = partial(_describe, levels=np.array(levels or (0.5,)))
         for element, rows, key, derived in self._derived(solution, node):
@@ -119,18 +125,22 @@ class Analyst:
         size = len(forms) if forms else self._size(solution, node)
         below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
         threshold = np.full(below.shape, threshold)
-        for element, each in enumerate(forms):
-            found = each.posterior.cdf(threshold[:, element::size])
-            below[:, element::size] = np.where(_is_spread(each)[:, None], found, np.nan)
-        for element, rows, key, derived in () if forms else self._derived(solution, node):
-            for column in range(element, below.shape[1], size):
-                below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[:, 0]
+        if forms:
+            for element, each in enumerate(forms):
+                found = each.posterior.cdf(threshold[:, element::size])
+                below[:, element::size] = np.where(each.is_spread[:, None], found, np.nan)
+        else:
+            for element, rows, key, derived in self._derived(solution, node):
+                for column in range(element, below.shape[1], size):
+                    below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[
+                        :, 0
+                    ]
         return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
 
-    def _as_linear(self, solution: Solution, node: Node) -> list[Variable]:
+    def _as_linear(self, solution: Solution, node: Node) -> list[LinearForm]:
         found = self._template(node)
         is_linear = found and isinstance(found.node, Name) and found.linear
-        return solution.linear_form(node, self.form) if is_linear else []
+        return solution.linear_form(node) if is_linear else []
 
     def _size(self, solution: Solution, node: Node) -> int:
         one = solution.block.take(slice(1))
@@ -141,44 +151,34 @@ class Analyst:
         """Each element with an exact route, for each group of solved replicates that share its constants."""
         if (found := self._template(node)) is None:
             return
-        marginals = self._marginals(solution, found)
+        forms = {name: solution.linear_form(part) for name, part in found.linear.items()}
+        marginals = _marginals(solution, found) | {x: [each.posterior for each in forms[x]] for x in forms}
         sizes = tuple((name, len(listed)) for name, listed in marginals.items())
-        known = {f"{name}[{i}]": each for name, listed in marginals.items() for i, each in enumerate(listed)}
+        known, known_forms = _by_element(marginals), _by_element(forms)
         for constants, rows in _groups(solution, found).items():
             for element, scalar in enumerate(self._elements(node, constants, sizes)):
-                if scalar and (derived := self._derive(solution, scalar, known)):
+                if scalar and (derived := self._derive(solution, scalar, known, known_forms)):
                     yield element, rows, scalar, derived.take(rows)
 
-    def _derive(self, solution: Solution, node: Node, known: dict[str, Variable]) -> Derived | None:
+    def _derive(
+        self, solution: Solution, node: Node, known: dict[str, Marginal], forms: dict[str, LinearForm]
+    ) -> Derived | None:
         """The variable with more components is x, since a density costs less than a probability."""
-        read = sorted(
-            variables(node), key=lambda name: (not known[name].is_rate, -known[name].posterior.breadth)
-        )
+        read = sorted(variables(node), key=lambda name: (not _is_rate(known[name]), -known[name].breadth))
         if len(read) not in (1, 2):
             return None
-        curve = self._curve(node, tuple((name, known[name].posterior.link) for name in read))
+        curve = self._curve(node, tuple((name, known[name].link) for name in read))
         x, y = known[read[0]], known[read[-1]]
         if len(read) == 1:
-            return Derived(curve, None, y.posterior)
-        if not isinstance(x.posterior, Mixture) or y.posterior.breadth > MOST_COMPONENTS:
+            return Derived(curve, None, y)
+        if not isinstance(x, Mixture) or y.breadth > MOST_COMPONENTS:
             return None
-        if x.is_rate:
-            return Derived(curve, x.posterior, y.posterior)
+        if _is_rate(x):
+            return Derived(curve, x, y)
         if not isinstance(solution.linear, KnownScale) or self.form.choices:
             return None
-        assert x.coefficients is not None and y.coefficients is not None
-        correlation = solution.linear.correlation(x.coefficients, y.coefficients)
-        return Derived(curve, x.posterior, y.posterior).correlated(correlation)
-
-    def _marginals(self, solution: Solution, found: Template) -> dict[str, list[Variable]]:
-        form = self.form
-        marginals = {
-            name: [Variable(solution.rates[slot]) for slot in slots] for name, slots in form.rates.items()
-        }
-        marginals |= {name: solution.linear_form(node, form) for name, node in found.linear.items()}
-        if form.scale and isinstance(solution.linear, UnknownScale):
-            marginals[form.scale.prior.name] = [Variable(solution.linear.scale)]
-        return marginals
+        correlation = solution.linear.correlation(*(forms[name].coefficients for name in read))
+        return Derived(curve, x, y).correlated(correlation)
 
     def _find_elements(
         self, node: Node, constants: Constants, sizes: tuple[tuple[str, int], ...]
@@ -192,18 +192,22 @@ class Analyst:
     ) -> Array:
         """`ask` of each row, unless its beta and gamma posteriors have been met before."""
         parts = [part for part in (derived.x, derived.y) if part is not None]
-        if not all(Variable(part).is_rate for part in parts):
+        if not all(map(_is_rate, parts)):
             return _in_chunks(ask, derived, given, np.arange(len(given)))
         columns = [p for part in parts if isinstance(part, Mixture) for p in (part.weights, *part.parameters)]
-        table = np.ascontiguousarray(np.concatenate([*columns, given], axis=1))
-        keys = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist()
+        keys = row_keys(np.concatenate([*columns, given], axis=1))
         if sum(map(len, self._memory.values())) > REMEMBERED or len(self._memory) > 1000:
             self._memory.clear()
         memory = self._memory.setdefault(question, {})
         if new := {key: row for row, key in enumerate(keys) if key not in memory}:
             answers = _in_chunks(ask, derived, given, np.array(list(new.values())))
             memory.update(zip(new, map(np.ndarray.tobytes, answers), strict=True))
-        return np.frombuffer(b"".join(map(memory.__getitem__, keys))).reshape(len(keys), -1)
+        return np.frombuffer(b"".join([memory[key] for key in keys])).reshape(len(keys), -1)
+
+
+def row_keys(table: Array) -> list[bytes]:
+    """Each row as a key for a dictionary."""
+    return list(np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist())
 
 
 def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
@@ -218,15 +222,28 @@ def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
     return {constants: np.array(rows) for constants, rows in groups.items()}
 
 
-def _is_spread(linear: Variable) -> Array:
-    """False where a linear form is constant, so that `<` and `<=` differ."""
-    assert linear.coefficients is not None
-    return np.full(len(linear.posterior), linear.coefficients.any(-1))
+def _marginals(solution: Solution, found: Template) -> dict[str, Sequence[Marginal]]:
+    """Each element of the beta and gamma parameters, and the scale if the template reads it."""
+    form = solution.form
+    marginals: dict[str, Sequence[Marginal]] = {
+        x: solution.rates[its.start : its.stop] for x, its in form.rates.items()
+    }
+    if form.scale and form.scale.prior.name in names(found.node):
+        assert isinstance(solution.linear, UnknownScale)
+        marginals[form.scale.prior.name] = [solution.linear.scale]
+    return marginals
 
 
-def _describe_linear(linear: Variable, levels: Array) -> Array:
-    mixture = linear.posterior
-    assert isinstance(mixture, Mixture)
+def _by_element[T](vectors: Mapping[str, Sequence[T]]) -> dict[str, T]:
+    return {f"{name}[{i}]": each for name, listed in vectors.items() for i, each in enumerate(listed)}
+
+
+def _is_rate(marginal: Marginal) -> bool:
+    return isinstance(marginal, Mixture) and marginal.family is not NORMAL
+
+
+def _describe_linear(mixture: Mixture, levels: Array) -> Array:
+    """A moment is blank if it takes much from the outermost values of an unknown scale."""
     table = np.concatenate([mixture.moments(), mixture.quantile(levels[None]).T])
     if mixture.outermost is not None:
         for power in (1, 2):

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 
 from calibrant.models.conjugate.curves import Curve, Formula, Ratio
-from calibrant.models.conjugate.marginals import BETA_PRIME, GAMMA, Mixture, special
+from calibrant.models.conjugate.marginals import BETA_PRIME, GAMMA, Mixture
 from calibrant.models.conjugate.quadrature import find_root, integrate
 from calibrant.models.conjugate.scale import Panels
 from calibrant.models.posterior import CELLS
@@ -117,11 +118,11 @@ class Derived:
                 rising = self.curve.rises(_NO_X, *self.y.bounds(DEPTH))
             return self.curve.value(_NO_X, self.y.quantile(np.where(rising, levels[None], 1 - levels[None])))
         rows = np.arange(len(self.y)).repeat(len(levels))
-        target = np.tile(special().ndtri(levels), len(self.y))
-        low, before, start, after, high = self._rough_quantiles(special().ndtri(levels))
+        target = np.tile(scipy.special.ndtri(levels), len(self.y))
+        low, before, start, after, high = self._rough_quantiles(scipy.special.ndtri(levels))
 
         def excess(which: Array, threshold: Array) -> Array:
-            return np.asarray(special().ndtri(self.take(rows[which]).cdf(threshold)) - target[which])
+            return np.asarray(scipy.special.ndtri(self.take(rows[which]).cdf(threshold)) - target[which])
 
         found = find_root(excess, start, 1 / (after - before), low, high, 1e-4)
         return np.where(np.abs(found) > _LARGEST / 2, found * np.inf, found).reshape(len(self.y), -1)
@@ -191,7 +192,7 @@ class Derived:
         weights = (x_roots[:, :, None] * y_roots[:, None]).reshape(len(y), -1) ** 2
         order = np.argsort(values, axis=-1)
         reached = np.take_along_axis(weights, order, -1).cumsum(-1)
-        wanted = special().ndtr(scores + np.array([-np.inf, -0.5, 0, 0.5, np.inf])[:, None])
+        wanted = scipy.special.ndtr(scores + np.array([-np.inf, -0.5, 0, 0.5, np.inf])[:, None])
         ranks = np.array([np.searchsorted(row, wanted.ravel()) for row in reached[:, :-1]])
         ranks[:, -len(scores) :] = -1
         found = np.take_along_axis(values, np.take_along_axis(order, ranks, -1), -1)

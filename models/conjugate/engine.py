@@ -7,10 +7,10 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.analytic import Analyst, Solution
-from calibrant.models.conjugate.linear import solve_linear
+from calibrant.models.conjugate.linear import KnownScale, solve_known
 from calibrant.models.conjugate.rates import draw_rate, rate_log_density, solve_rates
 from calibrant.models.conjugate.recognise import Form
-from calibrant.models.conjugate.squares import NormalEquations
+from calibrant.models.conjugate.unknown import UnknownScale
 from calibrant.models.engine import FitInfo, Seeds
 from calibrant.models.posterior import CELLS, Description, Draws
 from calibrant.study.expression import Node
@@ -24,20 +24,21 @@ class ConjugateEngine:
     """Fits a recognised model. An answer that has no exact route takes `draws` independent draws."""
 
     def __init__(self, program: Program, form: Form, draws: int = 4000) -> None:
-        self.form, self.draws = form, draws
-        self.analyst, self._equations = Analyst(program, form), NormalEquations(form)
+        self.form, self.draws, self.analyst = form, draws, Analyst(program, form)
 
     def fit(self, block: Block, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
-        form = self.form
+        form, failed = self.form, dict[int, str]()
+        linear: KnownScale | UnknownScale | None = None
         with np.errstate(all="ignore"):
-            linear, failures = (
-                solve_linear(self._equations, block) if form.normal or form.scale else (None, {})
-            )
+            if form.scale:
+                linear = UnknownScale(form, block)
+                failed = linear.failures
+            elif form.normal:
+                linear, failed = solve_known(form, block)
             rates, solved = solve_rates(form, block)
-        failures[IMPOSSIBLE] = np.flatnonzero(~solved)
-        failed = {row: reason for reason, rows in failures.items() for row in rows.tolist()}
+        failed |= dict.fromkeys(np.flatnonzero(~solved).tolist(), IMPOSSIBLE)
         solved[list(failed)] = False
-        return ConjugatePosterior(self, Solution(block, linear, rates, solved), seeds), FitInfo(failed)
+        return ConjugatePosterior(self, Solution(form, block, linear, rates, solved), seeds), FitInfo(failed)
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,24 @@ class ConjugatePosterior:
                 known[rows] = np.where(exact[rows], known[rows], drawn)
         return answer
 
-    def sample(self, count: int) -> dict[str, Array]:
-        """Independent draws of each parameter, with shape `(replicate, count, vector)`."""
-        return self._sample(count, np.arange(len(self.solution.block)))
+    def sample(self, count: int, rows: Array | None = None) -> dict[str, Array]:
+        """Independent draws of each parameter as `(replicate, count, vector)`, for all rows or some."""
+        rows = np.arange(len(self.solution.block)) if rows is None else rows
+        solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.form.rates
+        linear = np.empty((len(rows), count, sum(map(len, linear_slots.values()))))
+        rates = np.empty((len(rows), count, len(solution.rates)))
+        with np.errstate(all="ignore"):
+            for position, row in enumerate(rows.tolist()):
+                rng = self.seeds.generator(solution.block.replicates[row])
+                if solution.linear:
+                    linear[position] = solution.linear.draw(row, count, rng)
+                for slot, posterior in enumerate(solution.rates):
+                    rates[position, :, slot] = draw_rate(posterior, row, count, rng)
+        return {
+            name: drawn[..., its.start : its.stop]
+            for drawn, slots in ((linear, linear_slots), (rates, rate_slots))
+            for name, its in slots.items()
+        }
 
     def log_density(self, parameters: Mapping[str, Array]) -> Array:
         """The solved posterior's log density at draws such as `sample` gives, up to a constant."""
@@ -91,23 +107,6 @@ class ConjugatePosterior:
         scale = {form.scale.prior.name: range(form.coefficients, form.coefficients + 1)} if form.scale else {}
         return form.normal | scale
 
-    def _sample(self, count: int, rows: Array) -> dict[str, Array]:
-        solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.form.rates
-        linear = np.empty((len(rows), count, sum(map(len, linear_slots.values()))))
-        rates = np.empty((len(rows), count, len(solution.rates)))
-        with np.errstate(all="ignore"):
-            for position, row in enumerate(rows):
-                rng = self.seeds.generator(solution.block.replicates[row])
-                if solution.linear:
-                    linear[position] = solution.linear.draw(row, count, rng)
-                for slot, posterior in enumerate(solution.rates):
-                    rates[position, :, slot] = draw_rate(posterior, row, count, rng)
-        return {
-            name: drawn[..., its.start : its.stop]
-            for drawn, slots in ((linear, linear_slots), (rates, rate_slots))
-            for name, its in slots.items()
-        }
-
     def _draws(self, exact: Array) -> Iterator[tuple[Array, Draws]]:
         """Draws for the solved replicates that lack an exact answer, a few at a time to bound memory."""
         if exact.all():
@@ -117,4 +116,4 @@ class ConjugatePosterior:
         step = max(1, CELLS // (self.engine.draws * slots))
         for start in range(0, len(wanted), step):
             rows = wanted[start : start + step]
-            yield rows, Draws(self.solution.block.take(rows), self._sample(self.engine.draws, rows))
+            yield rows, Draws(self.solution.block.take(rows), self.sample(self.engine.draws, rows))

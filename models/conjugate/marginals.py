@@ -6,21 +6,15 @@ lies nearer to 0 or 1 than floating point can tell on the natural scale.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
+import scipy
 
 from calibrant.models.conjugate.quadrature import find_root
 from calibrant.study.functions import Array, expit
 
 TINY = -200.0  # a tail beyond this, on the working scale, is a pure exponential
-
-
-@cache
-def special() -> Any:
-    return import_module("scipy.special")
 
 
 def log_sum(terms: Array, axis: int = -1) -> Array:
@@ -57,10 +51,10 @@ class Normal(Family):
     link = "identity"
 
     def cdf(self, w: Array, *parameters: Array) -> Array:
-        return np.asarray(special().ndtr((w - parameters[0]) / parameters[1]))
+        return np.asarray(scipy.special.ndtr((w - parameters[0]) / parameters[1]))
 
     def ppf(self, level: Array, *parameters: Array) -> Array:
-        return np.asarray(parameters[0] + parameters[1] * special().ndtri(level))
+        return np.asarray(parameters[0] + parameters[1] * scipy.special.ndtri(level))
 
     def log_density(self, w: Array, *parameters: Array) -> Array:
         mean, sd = parameters
@@ -83,24 +77,24 @@ class Beta(Family):
     def cdf(self, w: Array, *parameters: Array) -> Array:
         upper, near = w > 0, -np.abs(w)
         a, b = np.where(upper, parameters[1], parameters[0]), np.where(upper, parameters[0], parameters[1])
-        tail = special().betainc(a, b, expit(near))
+        tail = scipy.special.betainc(a, b, expit(near))
         if (far := np.broadcast_to(near < TINY, tail.shape) & (a < 1)).any():
             a, b, near = (np.broadcast_to(part, far.shape)[far] for part in (a, b, near))
-            tail[far] = np.exp(a * near - special().betaln(a, b)) / a
+            tail[far] = np.exp(a * near - scipy.special.betaln(a, b)) / a
         return np.asarray(np.where(upper, 1 - tail, tail))
 
     def ppf(self, level: Array, *parameters: Array) -> Array:
-        upper = level > special().betainc(*parameters, 0.5)
+        upper = level > scipy.special.betainc(*parameters, 0.5)
         a, b = np.where(upper, parameters[1], parameters[0]), np.where(upper, parameters[0], parameters[1])
         tail = np.where(upper, 1 - level, level)
-        far = (np.log(tail * a) + special().betaln(a, b)) / a
-        near = np.where(far < TINY, far, special().logit(special().betaincinv(a, b, tail)))
+        far = (np.log(tail * a) + scipy.special.betaln(a, b)) / a
+        near = np.where(far < TINY, far, scipy.special.logit(scipy.special.betaincinv(a, b, tail)))
         return np.asarray(np.where(upper, -near, near))
 
     def log_density(self, w: Array, *parameters: Array) -> Array:
         a, b = parameters
         return np.asarray(
-            np.where(w < 0, a, -b) * w - (a + b) * np.log1p(np.exp(-np.abs(w))) - special().betaln(a, b)
+            np.where(w < 0, a, -b) * w - (a + b) * np.log1p(np.exp(-np.abs(w))) - scipy.special.betaln(a, b)
         )
 
     def moments(self, *parameters: Array) -> tuple[Array, Array]:
@@ -121,17 +115,19 @@ class Gamma(Family):
 
     def cdf(self, w: Array, *parameters: Array) -> Array:
         a, z = parameters[0], w + np.log(parameters[1])
-        far = np.exp(a * z - special().gammaln(a + 1))
-        return np.asarray(np.where(z < TINY, far, special().gammainc(a, np.exp(z))))
+        far = np.exp(a * z - scipy.special.gammaln(a + 1))
+        return np.asarray(np.where(z < TINY, far, scipy.special.gammainc(a, np.exp(z))))
 
     def ppf(self, level: Array, *parameters: Array) -> Array:
         a, rate = parameters
-        far = (np.log(level) + special().gammaln(a + 1)) / a
-        return np.asarray(np.where(far < TINY, far, np.log(special().gammaincinv(a, level))) - np.log(rate))
+        far = (np.log(level) + scipy.special.gammaln(a + 1)) / a
+        return np.asarray(
+            np.where(far < TINY, far, np.log(scipy.special.gammaincinv(a, level))) - np.log(rate)
+        )
 
     def log_density(self, w: Array, *parameters: Array) -> Array:
         a, z = parameters[0], w + np.log(parameters[1])
-        return np.asarray(a * z - np.exp(z) - special().gammaln(a))
+        return np.asarray(a * z - np.exp(z) - scipy.special.gammaln(a))
 
     def moments(self, *parameters: Array) -> tuple[Array, Array]:
         a, rate = parameters
@@ -209,6 +205,22 @@ class Mixture:
         outermost = None if self.outermost is None else self.outermost[rows]
         return type(self)(self.family, self.weights[rows], tuple(p[rows] for p in self.parameters), outermost)
 
+    def replaced(self, rows: Array, other: "Mixture") -> "Mixture":
+        """With `other` at `rows`. The narrower of the two repeats its last component, with no weight."""
+        breadth = max(self.breadth, other.breadth)
+
+        def merged(ours: Array, theirs: Array, mode: Literal["constant", "edge"]) -> Array:
+            ours, theirs = (np.pad(x, [(0, 0), (0, breadth - x.shape[1])], mode) for x in (ours, theirs))
+            ours[rows] = theirs
+            return ours
+
+        assert self.outermost is not None and other.outermost is not None
+        parameters = tuple(
+            merged(*pair, "edge") for pair in zip(self.parameters, other.parameters, strict=True)
+        )
+        weights = merged(self.weights, other.weights, "constant")
+        return Mixture(self.family, weights, parameters, merged(self.outermost, other.outermost, "constant"))
+
     def cdf(self, w: Array) -> Array:
         return np.asarray(
             np.einsum("rpc,rc->rp", self.family.cdf(w[..., None], *self._spread()), self.weights)
@@ -240,12 +252,12 @@ class Mixture:
         if each.shape[-1] == 1:
             return each[..., 0]
         rows = np.arange(len(self)).repeat(each.shape[1])
-        target = special().ndtri(np.broadcast_to(levels, each.shape[:2])).ravel()
+        target = scipy.special.ndtri(np.broadcast_to(levels, each.shape[:2])).ravel()
         width = np.vecdot(self.family.extent(1, 0, *self.parameters)[1], self.weights)
 
         def excess(which: Array, w: Array) -> Array:
             below = self.take(rows[which]).cdf(w[:, None])[:, 0]
-            return np.asarray(special().ndtri(below.clip(0, 1)) - target[which])
+            return np.asarray(scipy.special.ndtri(below.clip(0, 1)) - target[which])
 
         start = np.vecdot(each, self.weights[:, None]).ravel()
         found = find_root(excess, start, 1 / width[rows], each.min(-1).ravel(), each.max(-1).ravel(), 1e-7)

@@ -1,11 +1,12 @@
 """Beta and gamma parameters: the data add to each component's two parameters, and reweight a mixture."""
 
 import numpy as np
+import scipy
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.affine import CONSTANT, affine
-from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, special
-from calibrant.models.conjugate.observations import ONE, Observations, weighted
+from calibrant.models.conjugate.affine import CONSTANT, ONE, affine
+from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture
+from calibrant.models.conjugate.observations import Observations
 from calibrant.models.conjugate.recognise import Form, Rate
 from calibrant.models.posterior import CELLS
 from calibrant.study.expression import calls
@@ -55,13 +56,12 @@ def rate_log_density(posterior: Mixture, x: Array) -> Array:
 def _add_data(gains: Array, likelihood: Likelihood, form: Form, block: Block) -> Array:
     """Add one line's sufficient statistics to `gains`, and say in which replicates its data are possible."""
     density, seen = likelihood.distribution, Observations(block, likelihood.axes, likelihood.weight)
-    observed = seen.flat(block.evaluate(likelihood.observed))
+    events, exposure = block.evaluate(likelihood.observed), ONE
     if density.function == "exponential":
-        events, exposure = seen.flat(block.evaluate(likelihood.event) if likelihood.event else ONE), observed
-    else:
-        events = observed
-        exposure = seen.flat(block.evaluate(density.args[0]) if density.function == "binomial" else ONE)
-    events, exposure = weighted(events, seen.weights), weighted(exposure, seen.weights)
+        events, exposure = block.evaluate(likelihood.event) if likelihood.event else ONE, events
+    elif density.function == "binomial":
+        exposure = block.evaluate(density.args[0])
+    events, exposure = seen.weighted(events), seen.weighted(exposure)
     multiples = {slot: seen.flat(part) for slot, part in affine(density.args[-1], form.rates, block).items()}
     scaled = density.function in ("poisson", "exponential") and bool(calls(density.args[-1], "*", "/"))
     for slot in multiples.keys() - {CONSTANT}:
@@ -91,5 +91,5 @@ def _update(rate: Rate, weights: Array, prior: Array, gain: Array) -> tuple[Mixt
 
 def _log_integral(rate: Rate, first: Array, second: Array) -> Array:
     if rate.family == "beta":
-        return np.asarray(special().betaln(first, second))
-    return np.asarray(special().gammaln(first) - first * np.log(second))
+        return np.asarray(scipy.special.betaln(first, second))
+    return np.asarray(scipy.special.gammaln(first) - first * np.log(second))

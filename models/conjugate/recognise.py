@@ -21,15 +21,13 @@ _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "l
 class Statement:
     """`observed` is normal around `mean`, as a prior or a likelihood says.
 
-    The SD is `sd`, times the unknown scale if the statement is `scaled`. Unless it `varies`, it reads
-    nothing from a block.
+    The SD is `sd`, times the unknown scale if the statement is `scaled`.
     """
 
     observed: Node
     mean: Node
     sd: Node
     scaled: bool
-    varies: bool
     axes: Axes
     weight: Node | None
 
@@ -235,9 +233,7 @@ def _statement(
     scaled = bool(program.parameters_in(sd))
     if form.scale:
         sd = substitute(sd, {form.scale.prior.name: Number(0 if form.scale.logged else 1)})
-    varies = axes.rows or bool(names(observed, mean, sd, weight) - program.priors.keys())
-    varies |= any(calls(node, "count") for node in (observed, mean, sd, weight) if node)
-    return Statement(observed, mean, sd, scaled, varies, axes, weight)
+    return Statement(observed, mean, sd, scaled, axes, weight)
 
 
 def _add_likelihood(form: Form, program: Program, likelihood: Likelihood) -> None:

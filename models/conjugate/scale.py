@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.marginals import natural, special
+from calibrant.models.conjugate.diagonal import Diagonal
+from calibrant.models.conjugate.marginals import natural
 from calibrant.models.conjugate.quadrature import (
     MOST_SPLITS,
     POINTS,
@@ -37,14 +39,16 @@ LOG_DENSITIES: dict[str, Callable[..., Array]] = {
     "normal": lambda x, mean, sd: -(((x - mean) / sd) ** 2) / 2 - np.log(sd) - _HALF_LOG_2PI,
     "student_t": lambda x, df, mean, scale: (
         -(df + 1) / 2 * np.log1p(((x - mean) / scale) ** 2 / df)
-        - (np.log(scale * np.sqrt(df)) + special().betaln(df / 2, 0.5))
+        - (np.log(scale * np.sqrt(df)) + scipy.special.betaln(df / 2, 0.5))
     ),
     "half_normal": lambda x, sd: -((x / sd) ** 2) / 2 - np.log(sd / 2) - _HALF_LOG_2PI,
     "half_cauchy": lambda x, scale: -np.log1p((x / scale) ** 2) - np.log(np.pi * scale / 2),
     "lognormal": lambda x, mean, sd: LOG_DENSITIES["normal"](np.log(x), mean, sd) - np.log(x),
     "uniform": lambda x, low, high: 0 * x - np.log(high - low),
-    "beta": lambda x, a, b: (a - 1) * np.log(x) + special().xlog1py(b - 1, -x) - special().betaln(a, b),
-    "gamma": lambda x, k, rate: k * np.log(rate) - special().gammaln(k) + (k - 1) * np.log(x) - rate * x,
+    "beta": lambda x, a, b: (
+        (a - 1) * np.log(x) + scipy.special.xlog1py(b - 1, -x) - scipy.special.betaln(a, b)
+    ),
+    "gamma": lambda x, k, rate: k * np.log(rate) - scipy.special.gammaln(k) + (k - 1) * np.log(x) - rate * x,
     "inverse_gamma": lambda x, k, scale: LOG_DENSITIES["gamma"](1 / x, k, scale) - 2 * np.log(x),
     "exponential": lambda x, rate: np.log(rate) - rate * x,
     "weibull": lambda x, k, scale: np.log(k / scale) + (k - 1) * np.log(x / scale) - (x / scale) ** k,
@@ -57,6 +61,7 @@ class ScalePrior:
     def __init__(self, scale: Scale, block: Block) -> None:
         weights, parts = alternatives(scale.prior.distribution)
         self.link, self.power = "identity" if scale.logged else "log", scale.power
+        self.is_mixture = len(parts) > 1
         self._weights = block.per_replicate(weights)
         self._parts = [(part.function, [block.per_replicate(arg) for arg in part.args]) for part in parts]
         family, args = self._parts[0]
@@ -117,13 +122,15 @@ class Panels:
     def quantile(self, levels: Array) -> Array:
         levels = np.broadcast_to(levels, (len(self), levels.shape[-1]))
         rows = np.arange(len(self)).repeat(levels.shape[1])
-        target = special().ndtri(levels).ravel()
+        target = scipy.special.ndtri(levels).ravel()
         w, roots, _ = self.nodes()
         mean = np.vecdot(w, roots**2)
         sd = np.linalg.norm((w - mean[:, None]) * roots, axis=-1)[rows]
 
         def excess(which: Array, at: Array) -> Array:
-            return np.asarray(special().ndtri(self.take(rows[which]).cdf(at[:, None])[:, 0]) - target[which])
+            return np.asarray(
+                scipy.special.ndtri(self.take(rows[which]).cdf(at[:, None])[:, 0]) - target[which]
+            )
 
         found = find_root(excess, mean[rows] + sd * target, 1 / sd, w.min(-1)[rows], w.max(-1)[rows], 1e-7)
         return found.reshape(levels.shape)
@@ -132,7 +139,7 @@ class Panels:
         """As `Mixture.nodes`: the panels' own points or, for a `count` above 32, half that many in each."""
         at, weights, outermost = POINTS, self.values * WEIGHTS, self.outermost
         if count > 32:
-            at, gauss = special().roots_legendre(count // 2)
+            at, gauss = scipy.special.roots_legendre(count // 2)
             after = np.searchsorted(POINTS, at)
             # A polynomial ripples in a steep tail, where a moment would magnify it.
             ceiling = 2 * np.maximum(self.values[..., after - 1], self.values[..., after])
@@ -159,28 +166,37 @@ class Panels:
         return self.left[row, panel] + share * (self.right - self.left)[row, panel], panel
 
 
-class Conditional(Protocol):
-    """A model given its scale, at `(row, point)` values of that on the working scale."""
+@dataclass(frozen=True)
+class ScaleModel:
+    """The methods of `Diagonal` at points on the working scale, and the prior of the scale in each row."""
 
-    @property
-    def prior(self) -> ScalePrior: ...
+    diagonal: Diagonal
+    prior: ScalePrior
 
-    def log_marginal(self, rows: Array, w: Array) -> Array: ...
+    def given(self, rows: Array, w: Array) -> tuple[Array, Array]:
+        return self.diagonal.given(rows, self.prior.power * w)
 
-    def drift(self, rows: Array, w: Array) -> Array: ...
+    def drift(self, rows: Array, w: Array) -> Array:
+        return self.diagonal.drift(rows, self.prior.power * w)
+
+    def log_posterior(self, rows: Array, w: Array) -> Array:
+        """Of the scale, up to a constant."""
+        log_likelihood = self.diagonal.log_likelihood(rows, self.prior.power * w)
+        return np.asarray(self.prior.log_density(rows, w) + log_likelihood)
 
 
-def tabulate(
-    model: Conditional, anchor: Array, width: Array, low: Array, high: Array
-) -> tuple[Panels, Array]:
-    """Each row's distribution between `low` and `high`, and the logarithm of its integral (NaN if unknown).
+def tabulate(model: ScaleModel, sound: Array) -> tuple[Panels, Array]:
+    """The scale's posterior in each `sound` row, and the logarithm of its integral (NaN if unknown).
 
-    The scan is wide, since a prior in conflict with the data can put a second mode far from `anchor`.
-    It starts finest around `anchor`, where a peak of the given `width` is expected.
+    The scan is wide, since a prior in conflict with the data can put a second mode far from the residual SD.
+    It starts finest around that SD, where a peak is expected.
     """
-    count, unit = len(anchor), 1 / abs(model.prior.power)
-    anchor = np.clip(anchor, low, high)
-    width = np.minimum(width, unit)[:, None]
+    diagonal, prior = model.diagonal, model.prior
+    count, unit = len(sound), 1 / abs(prior.power)
+    low, high = np.where(sound, prior.low, np.nan), np.where(sound, prior.high, np.nan)
+    log_sd = np.nan_to_num(np.log(diagonal.residual / diagonal.count) / 2, posinf=0, neginf=0)
+    anchor = np.clip(log_sd / prior.power, low, high)
+    width = unit / np.sqrt(np.maximum(2 * diagonal.count, 1))[:, None]
     steps = np.hstack(
         [width * [3.5, 9], np.sqrt(9 * width * REACH * unit), np.full_like(width, REACH * unit)]
     )
@@ -194,13 +210,13 @@ def tabulate(
     last = np.where(last < high - 1e-9, np.minimum(last, anchor + EDGE * unit), np.inf)
     outermost = (w <= first[owner, None]) | (w >= last[owner, None])
     mass, at_edge = (np.bincount(owner, part @ WEIGHTS, count) for part in (values, values * outermost))
-    sound = at_edge < 1e-7 * mass
+    contained = at_edge < 1e-7 * mass
     columns = (owner, left, right, values / mass[owner, None], outermost)
-    panels = _pad(model.prior.link, count, *(column[sound[owner]] for column in columns))
-    return panels, np.where(sound, np.log(mass) + peak, np.nan)
+    panels = _pad(prior.link, count, *(column[contained[owner]] for column in columns))
+    return panels, np.where(contained, np.log(mass) + peak, np.nan)
 
 
-def _refine(model: Conditional, edges: Array) -> tuple[Array, ...]:
+def _refine(model: ScaleModel, edges: Array) -> tuple[Array, ...]:
     """Panels that a polynomial fits: their rows, ends and log densities. Last, each row's peak.
 
     A panel is dropped only if even a peak hidden between its points would not matter, to the mass or to the
@@ -217,7 +233,7 @@ def _refine(model: Conditional, edges: Array) -> tuple[Array, ...]:
 
     kept: list[tuple[Array, ...]] = []
     for _ in range(MOST_SPLITS):
-        heights = model.log_marginal(owner, w := points(left, right))
+        heights = model.log_posterior(owner, w := points(left, right))
         top = heights.max(-1)
         broken[owner[~(top < np.inf)]] = True
         np.fmax.at(peak, owner, top)

@@ -1,19 +1,25 @@
-"""Normal priors and likelihoods as sums of squares in the normal parameters.
+"""Normal priors and likelihoods as sums of squares, `|A x - b|^2`, in the normal parameters x.
 
-A sum of squares is kept as its root: a triangular matrix `[A, b]` that stands for `|A x - b|^2`.
+A sum is kept in one of two ways. Its root is a triangular `[A, b]`, which stays accurate with vague priors,
+large means and collinear columns. Its products, `[A, b]' [A, b]`, cost far less and can lose digits.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement, product
 
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.affine import CONSTANT, affine
+from calibrant.models.conjugate.affine import CONSTANT, ONE, ZERO, affine
 from calibrant.models.conjugate.observations import Observations
 from calibrant.models.conjugate.recognise import Form, Statement
 from calibrant.models.posterior import CELLS
 from calibrant.study.functions import Array
+
+FEW = 8  # coefficients, up to which arithmetic across the replicates beats a library call for each
+VALUES_AT_ONCE = 2**23  # in the columns of A
 
 
 @dataclass(frozen=True)
@@ -29,89 +35,119 @@ class Squares:
     constant: Array
 
 
-def sums_of_squares(form: Form, block: Block) -> Squares:
-    """The roots by QR, which keeps its accuracy with vague priors, large means and collinear columns."""
-    widest = max((each.axes.size or 1 for each in form.statements if each.axes.rows), default=1)
-    step = max(1, CELLS // ((block.n * widest + form.coefficients) * (form.coefficients + 1)))
-    parts = [_combinations(form, block.take(slice(at, at + step))) for at in range(0, len(block), step)]
+def roots(form: Form, block: Block) -> Squares:
+    """The roots of the two sums, by QR."""
+    parts = [_combinations(form, some) for some in _pieces(form, block)]
     return Squares(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class NormalEquations:
-    """`A'[A, b]` for a model with no mixture and no unknown scale, with the replicate as the last axis."""
-
-    def __init__(self, form: Form) -> None:
-        self.form = form
-        self._varying = [statement for statement in form.statements if statement.varies]
-        self._settled: Array | None = None
-
-    def __call__(self, block: Block) -> Array:
-        size = self.form.coefficients
-        if self._settled is None:
-            settled = [statement for statement in self.form.statements if not statement.varies]
-            self._settled = self._add(np.zeros((size, size + 1, 1)), settled, block)
-        return self._add(self._settled.repeat(len(block), -1), self._varying, block)
-
-    def _add(self, products: Array, statements: list[Statement], block: Block) -> Array:
-        for statement in statements:
-            columns, seen, sd = _columns(statement, self.form, block)
-            precision, common = seen.weights / sd**2, 1.0
-            if len(precision) == 1 and (precision == precision[0, 0]).all():
-                left, common = columns, precision[0, 0]
-            else:
-                left = {slot: column * precision for slot, column in columns.items()}
-            for i, j in combinations_with_replacement(sorted(columns), 2):
-                if i < len(products):
-                    products[i, j] += np.vecdot(left[i], columns[j]) * common
-        return products
+def products(form: Form, block: Block) -> tuple[Array, Array, Array]:
+    """`fixed`, `scaled` and `count` for a model with no mixture, with the replicate as the last axis."""
+    size = form.coefficients + 1
+    sums, count, start = np.zeros((2, size, size, len(block))), np.zeros(len(block)), 0
+    for some in _pieces(form, block):
+        here, start = slice(start, start + len(some)), start + len(some)
+        for statement in form.statements:
+            rows = _Rows(statement, form, some)
+            rows.add_products(sums[int(statement.scaled), ..., here])
+            if statement.scaled:
+                count[here] += rows.total_weight()
+    return sums[0], sums[1], count
 
 
-def _columns(statement: Statement, form: Form, block: Block) -> tuple[dict[int, Array], Observations, Array]:
-    """The columns of `[A, b]` before weighting, and each observation's SD, which is NaN unless positive."""
-    seen = Observations(block, statement.axes, statement.weight)
-    columns = affine(statement.mean, form.normal, block)
-    observed = affine(statement.observed, form.normal, block)
-    target = observed.pop(CONSTANT, np.zeros((1, 1, 1)))
-    columns |= {slot: -part for slot, part in observed.items()}
-    columns[form.coefficients] = target - columns.pop(CONSTANT) if CONSTANT in columns else target
-    sd = block.evaluate(statement.sd)
-    sd = seen.flat(np.where(sd > 0, sd, np.nan), blank=1)
-    return {slot: seen.flat(part) for slot, part in columns.items()}, seen, sd
+def _pieces(form: Form, block: Block) -> Iterator[Block]:
+    widest = max((each.axes.size or 1 for each in form.statements if each.axes.rows), default=1)
+    step = max(1, VALUES_AT_ONCE // ((block.n * widest + form.coefficients) * (form.coefficients + 1)))
+    return (block.take(slice(start, start + step)) for start in range(0, len(block), step))
 
 
-def _rows(statement: Statement, form: Form, block: Block) -> tuple[Array, Array, Array]:
-    """The rows of `[A, b]`, their weights and their SDs."""
-    columns, seen, sd = _columns(statement, form, block)
-    factor = np.sqrt(seen.weights) / sd
-    rows = np.zeros((len(block), form.coefficients + 1, factor.shape[1]))
-    for slot, column in columns.items():
-        np.multiply(column, factor, out=rows[:, slot])
-    return rows.mT, seen.weights, sd
-
-
-def _combinations(form: Form, block: Block) -> tuple[Array, ...]:
-    empty = np.zeros((len(block), form.coefficients + 1, form.coefficients + 1))
-    shared, count = [empty, empty], np.zeros(len(block))
+def _combinations(form: Form, block: Block) -> list[Array]:
+    """The fields of `Squares`. Each mixture adds one row to the sums that all combinations share."""
+    size = form.coefficients + 1
+    empty = np.zeros((1, size, size))
+    shared, count = {False: empty, True: empty}, np.zeros(len(block))
     for statement in form.statements:
-        rows, weights, _ = _rows(statement, form, block)
-        shared[statement.scaled] = _root(shared[statement.scaled], rows)
-        count += weights.sum(-1) * statement.scaled
+        rows, so_far = _Rows(statement, form, block), shared[statement.scaled]
+        pieces = rows.stacked(max(rows.count, len(so_far)))
+        shared[statement.scaled] = np.concatenate([_root(part, _some(so_far, some)) for some, part in pieces])
+        if statement.scaled:
+            count += rows.total_weight()
     options = []
     for choice in form.choices:
-        weights, listed = block.per_replicate(choice.weights), []
-        for weight, statement in zip(weights.T, choice.statements, strict=True):
-            rows, _, sd = _rows(statement, form, block)
-            listed.append(
-                (statement.scaled, rows[:, [choice.element]], np.log(weight / sd[:, choice.element]))
-            )
+        listed = []
+        for weight, statement in zip(block.per_replicate(choice.weights).T, choice.statements, strict=True):
+            rows = _Rows(statement, form, block)
+            row = np.concatenate([part[:, [choice.element]] for _, part in rows.stacked(rows.count)])
+            listed.append((statement.scaled, row, np.log(weight * rows.factor[:, choice.element])))
         options.append(listed)
     combined = []
     for chosen in product(*options):
-        roots = [_root(shared[kind], *(row for its, row, _ in chosen if its == kind)) for kind in (0, 1)]
-        constant = sum((part for _, _, part in chosen), np.zeros(len(block)))
-        combined.append((*roots, count + sum(scaled for scaled, _, _ in chosen), constant))
-    return tuple(np.stack(part, axis=1) for part in zip(*combined, strict=True))
+        both = [_root(*(row for its, row, _ in chosen if its == kind), root) for kind, root in shared.items()]
+        both = [np.broadcast_to(root, (len(block), size, size)) for root in both]
+        constant = sum((log_weight for _, _, log_weight in chosen), np.zeros(len(block)))
+        combined.append((*both, count + sum(scaled for scaled, _, _ in chosen), constant))
+    return [np.stack(part, axis=1) for part in zip(*combined, strict=True)]
 
 
-def _root(root: Array, *rows: Array) -> Array:
-    return np.asarray(np.linalg.qr(np.concatenate([*rows, root], axis=1), mode="r")) if rows else root
+class _Rows:
+    """One statement's rows of `[A, b]`: `columns` by slot, each times `factor`.
+
+    Both have shape `(replicate, observation)`, with one replicate where they are all alike.
+    """
+
+    def __init__(self, statement: Statement, form: Form, block: Block) -> None:
+        self._seen = seen = Observations(block, statement.axes, statement.weight)
+        columns = affine(statement.mean, form.normal, block)
+        observed = affine(statement.observed, form.normal, block)
+        target = observed.pop(CONSTANT, ZERO)
+        columns |= {slot: -part for slot, part in observed.items()}
+        columns[form.coefficients] = target - columns.pop(CONSTANT) if CONSTANT in columns else target
+        self.columns = {slot: seen.flat(part) for slot, part in columns.items()}
+        sd = block.evaluate(statement.sd)
+        self._factor = np.sqrt(seen.weight) / np.where(sd > 0, sd, np.nan)
+        self._size = form.coefficients + 1
+        self.count = max(map(len, (self._factor, *self.columns.values())))
+
+    @cached_property
+    def factor(self) -> Array:
+        """The root of each observation's precision. It is NaN unless the SD is positive."""
+        return self._seen.flat(self._factor)
+
+    def total_weight(self) -> Array:
+        return np.asarray(self._seen.weighted(ONE).sum(-1))
+
+    def stacked(self, count: int) -> Iterator[tuple[slice, Array]]:
+        """The rows of `count` replicates, a few at a time so that they stay in the cache."""
+        observations = self.factor.shape[1]
+        step = max(1, CELLS // (self._size * observations))
+        for start in range(0, count, step):
+            some = slice(start, start + step)
+            stack = np.zeros((min(step, count - start), self._size, observations))
+            for slot, column in self.columns.items():
+                np.multiply(_some(column, some), _some(self.factor, some), out=stack[:, slot])
+            yield some, stack.mT
+
+    def add_products(self, total: Array) -> None:
+        if len(self.columns) > FEW + 1:
+            total += np.moveaxis(np.concatenate([x.mT @ x for _, x in self.stacked(self.count)]), 0, -1)
+            return
+        if self._factor.shape[1:] == (1, 1):  # a factor that all observations share can wait for the sum
+            columns, precision = self.columns, self._factor[:, 0, 0] ** 2
+        else:
+            columns, precision = {slot: x * self.factor for slot, x in self.columns.items()}, np.ones(1)
+        for i, j in combinations_with_replacement(columns, 2):
+            total[i, j] += np.vecdot(columns[i], columns[j]) * precision
+            total[j, i] = total[i, j]
+
+
+def _some(value: Array, some: slice) -> Array:
+    return value if len(value) == 1 else value[some]
+
+
+def _root(*parts: Array) -> Array:
+    """Of all the rows in `parts`, the last of which is a root already."""
+    if len(parts) == 1:
+        return parts[0]
+    count = max(map(len, parts))
+    rows = np.concatenate([np.broadcast_to(part, (count, *part.shape[1:])) for part in parts], axis=1)
+    return np.asarray(np.linalg.qr(rows, mode="r"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -10,7 +11,9 @@ from calibrant.diagnostics.manifest import Record
 from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.counts import exact_table, layout_for
 from calibrant.simulate.exact.endings import decidable
-from calibrant.simulate.exact.layout import Layout, shared, signature, sole_likelihood
+from calibrant.simulate.exact.layout import Layout, sole_likelihood
+from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
@@ -26,14 +29,11 @@ def boundaries(plan: Plan, cell: Cell) -> list[Record]:
     if not likelihood or likelihood.distribution.function not in lattice.FAMILIES:
         return []
     stages = [*((look.at, look.rules) for look in cell.planned.looks), (plan.trial.n, decidable(plan, cell))]
-    return [
-        record
-        for at, rules in stages
-        for record in shared(
-            ("boundaries", at, signature(plan, cell, rules, judged=True)),
-            lambda: _at_look(plan, cell, at, rules),  # noqa: B023
-        )
-    ]
+    found = []
+    for at, rules in stages:
+        key = ("boundaries", at, signature(plan, cell, rules, judged=True))
+        found += shared(key, partial(_at_look, plan, cell, at, rules))
+    return found
 
 
 def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Record]:
@@ -43,7 +43,9 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
     most = lattice.capacity(layout)
     is_bounded = most.max() < lattice.UNBOUNDED
     shape = (layout.sizes(at) * most if is_bounded else np.full(len(most), COUNTED)).astype(int) + 1
-    if math.prod(shape.tolist()) > MOST_STATES or (not is_bounded and any(map(_predicts, rules))):
+    if math.prod(shape.tolist()) > MOST_STATES or (
+        not is_bounded and predictions(cell.planned, terms_of(rules))
+    ):
         return []
     if (table := exact_table(plan, cell, layout, (at, rules), shape[None] // 2, [])) is None:
         return []
@@ -56,10 +58,6 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
                 limit = "" if is_bounded else f" (totals up to {COUNTED:,} were examined)"
                 found.append({"at": at, "rule": label, "boundary": words + limit})
     return found
-
-
-def _predicts(rule: Rule) -> bool:
-    return any(term.function == "predictive" for term in rule.terms.values())
 
 
 def _words(layout: Layout, holds: Array) -> str:

@@ -9,7 +9,9 @@ import numpy as np
 from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.endings import Figures, at_looks, decidable, fixed_truths, of_estimand, of_rules
-from calibrant.simulate.exact.layout import Layout, layout_of, lean, shared, signature
+from calibrant.simulate.exact.layout import Layout, layout_of
+from calibrant.simulate.exact.reading import lean
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import error_column, stopping
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.expression import Call
@@ -23,6 +25,7 @@ MOST_TRIALS = 1e6  # in one group
 MOST_VALUES = 6e7  # in the data sets of all the states
 
 type Stage = tuple[int, Sequence[Rule]]
+type Totals = list[tuple[int, Array]]  # for each group, its least total and the probabilities from there on
 
 
 class _Endings(NamedTuple):
@@ -35,20 +38,16 @@ class _Endings(NamedTuple):
 
 def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
-    planned, n, decided = cell.planned, plan.trial.n, decidable(plan, cell)
-    stages: list[Stage] = [*at_looks(planned, decided).items(), (n, decided)]
+    decided = decidable(plan, cell)
+    stages: list[Stage] = [*at_looks(cell.planned, decided).items(), (plan.trial.n, decided)]
+    ats = [at for at, _ in stages]
     layout = layout_for(plan, cell, [rule for _, rules in stages for rule in rules], line)
-    if not layout or any(at % layout.period for at, _ in stages) or not _is_possible(layout, line):
+    if not layout or any(at % layout.period for at in ats) or not _is_possible(layout, line):
         return {}
-    reach = [_totals(layout, line, layout.sizes(at)) for at, _ in stages]
-    states = np.array([math.prod(len(chances) for _, chances in each) for each in reach], float)
-    largest = max(start + len(chances) for start, chances in reach[-1])
-    if (
-        states.sum() > MOST_STATES
-        or states @ [at for at, _ in stages] > MOST_VALUES
-        or largest >= lattice.MOST_TOTAL
-    ):
+    reach = [_totals(layout, line, layout.sizes(at)) for at in ats]
+    if not _is_small(reach, ats):
         return {}
+    # At each look, the likeliest totals and the largest.
     probes = [np.array([[low + x.argmax(), low + len(x) - 1] for low, x in each]).T for each in reach]
     tables = [exact_table(plan, cell, layout, *each, [], line) for each in zip(stages, probes, strict=True)]
     if None in tables:
@@ -57,9 +56,9 @@ def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
     rows, chances = lattice.joined([x.fits for x in endings]), np.concatenate([x.chances for x in endings])
     figures = of_rules(plan, cell, rows, chances, decided)
     if figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
-        wanted = [name for name, axes in planned.estimands.items() if axes.labels(name)[0] in truths]
+        wanted = [name for name, axes in cell.planned.estimands.items() if axes.labels(name)[0] in truths]
         described = []
-        for (at, _), probe, ending in zip(stages, probes, endings, strict=False):
+        for at, probe, ending in zip(ats, probes, endings, strict=False):
             table = exact_table(plan, cell, layout, (at, ()), probe, wanted, line)
             assert table
             described.append(table(ending.totals))
@@ -70,7 +69,7 @@ def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
 
 
 def layout_for(plan: Plan, cell: Cell, rules: Sequence[Rule], *also: Call) -> Layout | None:
-    key = ("lattice", signature(plan, cell, rules, False, also))
+    key = ("lattice", signature(plan, cell, rules, judged=False, also=also))
     layout = shared(key, lambda: layout_of(plan, cell, rules, also))
     return layout.under(plan) if layout and lattice.is_lattice(layout) else None
 
@@ -101,20 +100,20 @@ def exact_table(
         ]
         return lattice.Table(plan, lean(cell, kept, exact), layout, at, kept)
 
-    return shared(("table", at, *estimands, layout.columns, signature(plan, cell, rules, False, also)), make)
+    key = ("table", at, *estimands, layout.columns, signature(plan, cell, rules, judged=False, also=also))
+    return shared(key, make)
 
 
 def _endings(
     plan: Plan, cell: Cell, layout: Layout, line: Call, tables: list[lattice.Table]
 ) -> Iterator[_Endings]:
-    """Look by look, until no trial is left."""
+    """Look by look, until no trial is left. `mass` holds the running trials, by totals from `corner` on."""
     looks, constants = cell.planned.looks, plan.trial.scope.constants
     mass, corner = np.ones((1,) * len(layout.first)), np.zeros(len(layout.first), int)
     before, passed = 0, 0
     for position, table in enumerate(tables):
-        for axis, (start, gains) in enumerate(
-            _totals(layout, line, layout.sizes(table.at) - layout.sizes(before))
-        ):
+        recruited = layout.sizes(table.at) - layout.sizes(before)
+        for axis, (start, gains) in enumerate(_totals(layout, line, recruited)):
             mass = np.apply_along_axis(np.convolve, axis, mass, gains)
             corner[axis] += start
         if not len(where := np.argwhere(mass > TAIL)):
@@ -129,6 +128,12 @@ def _endings(
         corner, before, passed = corner + low, table.at, passed + len(rules)
 
 
+def _is_small(reach: list[Totals], ats: list[int]) -> bool:
+    states = np.array([math.prod(len(chances) for _, chances in each) for each in reach], float)
+    largest = max(start + len(chances) for start, chances in reach[-1])
+    return bool(states.sum() <= MOST_STATES and states @ ats <= MOST_VALUES and largest < lattice.MOST_TOTAL)
+
+
 def _is_possible(layout: Layout, line: Call) -> bool:
     """Whether the model allows every outcome that the line can generate, and they can be listed."""
     if line.function in ("poisson", "negative_binomial"):
@@ -138,8 +143,8 @@ def _is_possible(layout: Layout, line: Call) -> bool:
     return line.function in ("bernoulli", "binomial") and bool(fits.all())
 
 
-def _totals(layout: Layout, line: Call, sizes: Array) -> list[tuple[int, Array]]:
-    """For each group of this size, its least likely-enough total and the probabilities from there on."""
+def _totals(layout: Layout, line: Call, sizes: Array) -> Totals:
+    """Of groups of these sizes, without tails that are less likely than `TAIL`."""
     found = []
     arguments = (layout.by_group(layout.design.evaluate(arg)) for arg in line.args)
     for size, *given in zip(sizes, *arguments, strict=True):
@@ -148,9 +153,8 @@ def _totals(layout: Layout, line: Call, sizes: Array) -> list[tuple[int, Array]]
         elif line.function == "poisson" or not size:
             chances = lattice.poisson(size * given[0])
         else:
-            chances = lattice.negative_binomial(np.array([size * given[1]]), np.array([given[0] / given[1]]))[
-                0
-            ]
+            mean, shape = np.array(given)[:, None]
+            (chances,) = lattice.negative_binomial(size * shape, mean / shape)
         kept = lattice.bulk(chances, TAIL) if chances.sum() > 1 - 1e-9 else slice(0, None)
         found.append((kept.start, chances[kept]))
     return found

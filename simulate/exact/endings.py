@@ -7,29 +7,19 @@ import numpy as np
 
 from calibrant.simulate.columns import Columns, from_flag
 from calibrant.simulate.data.truth import integrate, varies
-from calibrant.simulate.exact.layout import (
-    brought_forward,
-    leading_to,
-    period_of,
-    reads_totals,
-    sole_likelihood,
-    term_reads,
-)
+from calibrant.simulate.exact.layout import period_of, reads_totals, sole_likelihood
+from calibrant.simulate.exact.reading import brought_forward, leading_to, term_reads
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.analysis import Planned
 from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import names
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 
 type Figures = dict[tuple[str, str], float]  # by quantity and measure
 
 NEGLIGIBLE = 1e-9  # probability that may be left out or left unknown
-QUANTILES = (
-    "median",
-    "median_absolute_error",
-    "bias_eliminated_coverage",
-)  # these jump between listed points
 
 
 def decidable(plan: Plan, cell: Cell) -> list[Rule]:
@@ -39,7 +29,7 @@ def decidable(plan: Plan, cell: Cell) -> list[Rule]:
 
     def is_plain(rule: Rule) -> bool:
         terms = rule.terms.values()
-        read = set().union(*(term_reads(planned, term) for term in terms)) - {likelihood.observed.id}  # type: ignore[union-attr]
+        read = term_reads(planned, *terms) - names(likelihood.observed)
         totals = all(reads_totals(planned, likelihood, term) for term in terms)
         return totals and period_of(plan, read - constants.keys()) is not None
 

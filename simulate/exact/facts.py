@@ -2,7 +2,7 @@
 
 from calibrant.diagnostics.manifest import Record
 from calibrant.simulate.exact.boundaries import boundaries
-from calibrant.simulate.exact.futures import check_predictive
+from calibrant.simulate.exact.outlook import check_predictive
 from calibrant.simulate.exact.priors import prior_summaries
 from calibrant.simulate.exact.values import exact_values
 from calibrant.simulate.plan import Plan

@@ -1,225 +1,174 @@
 """The rest of a trial, simulated from its posterior and from what its analyst knows at a look."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from calibrant.models.block import Block
+from calibrant.models.conjugate.engine import ConjugatePosterior
 from calibrant.models.engine import Seeds
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.allocation import allocate
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.engines import engine_for
-from calibrant.simulate.exact.layout import leading_to, lean, one_block, term_reads
+from calibrant.simulate.exact.layout import one_block
+from calibrant.simulate.exact.line import solved
+from calibrant.simulate.exact.outlook import Outlook
+from calibrant.simulate.exact.reading import lean
 from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.distributions import RANDOM
-from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, names, rewrite, text
+from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, names, rewrite
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.mistakes import placed
 from calibrant.study.program import Likelihood
 from calibrant.study.rules import Rule
 
 FEWEST, MOST = 128, 16_384  # futures of one trial; they double while a threshold is in doubt
 UNGUIDED = 2048  # where no threshold can be read from the rule
 DOUBT = 3.0  # standard errors
-VALUES_AT_ONCE = 2**20
-BLANKS = "#missing"  # stands for any missing(...)
-
-
-def check_predictive(plan: Plan, cell: Cell) -> None:
-    """Refuse a look that predicts what this analysis cannot."""
-    for term in cell.planned.terms.values():
-        if term.function == "predictive":
-            with placed("analyses", cell.name):
-                Futures(plan, cell, cell.planned.decisions[text(term.argument)])
+VALUES_PER_STREAM = 2**20  # part of the random-number design: changing it changes every prediction
+VALUES_PER_FIT = 2**18  # the futures of several trials are fitted together up to this
 
 
 class Futures:
-    """Making one refuses an analysis whose future cannot be predicted, and says why."""
+    """The simulated prediction of one decision."""
 
     def __init__(self, plan: Plan, cell: Cell, decision: Rule) -> None:
-        planned = cell.planned
-        if cell.engine != "conjugate" or not (program := planned.program):
-            hint = "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
-            raise mistake(
-                f"`predictive` needs the conjugate engine, which `{cell.name}` lacks: {cell.why}", hint
-            )
-        self.plan, self.rules = plan, leading_to(planned, decision)
-        self.cell = lean(cell, self.rules)
-        self.outcomes = _outcomes(program.likelihoods)
-        self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
-        self.generated = self.events | self.outcomes.keys()
-        read = {*program.inputs, *names(planned.spec.rows)}
-        for term in (term for rule in self.rules for term in rule.terms.values()):
-            read |= term_reads(planned, term)
-        scope = plan.trial.scope
-        self.columns = [name for name in plan.trial.columns if name in read]
-        if hidden := read - {"row", *self.columns, *scope.constants, *planned.spec.known, *program.inputs}:
-            cause = f"`predictive({decision.name})` would read `{min(hidden)}`, which is not known at a look"
-            raise mistake(cause, "predict a decision that reads only the fit and the data")
-        self.order = self._order()
-        self.conditions = {each: self._sources(each) for each in _conjuncts(planned.spec.rows)}
-        self.copied: set[str] = set()  # the allocations that `rows:` reads together with chance
-        for condition, sources in self.conditions.items():
-            self._check_condition(condition, sources)
-            if not all(map(self._allocation, sources)):
-                self.copied |= sources
+        self.plan, self.outlook = plan, Outlook(plan, cell, decision)
+        self.cell, self.decision = lean(cell, self.outlook.rules), decision
 
-    def chance(self, trial: Block) -> tuple[Array, Array]:
-        """The share of one trial's futures in which the decision holds, and its standard error."""
-        plan, limits = self.plan, self._thresholds(trial.n)
-        seeds = plan.fit_seeds(self.cell).child("predictive", trial.n, trial.replicates[0])
-        hits, done, goal = np.zeros(1), 0, FEWEST if len(limits) else UNGUIDED
-        while done < goal:
-            count = min(goal - done, max(VALUES_AT_ONCE // plan.trial.n, 1))
-            if (completed := self._complete(trial, count, seeds.child(done))) is None:
-                return np.full(1, np.nan), np.zeros(1)
-            fits = fit_once(plan, self.cell, completed, self.rules)
-            holds = final_decision(self.cell.planned, self.rules, fits, plan.trial.scope.constants)
-            hits, done = hits + np.abs(np.sign(holds)).sum(0), done + count
-            doubt = (
-                np.abs(hits[:, None] / done - limits)
-                < DOUBT * np.sqrt(limits * (1 - limits) / done) + 1 / done
-            )
-            goal = min(2 * goal, MOST) if done == goal and doubt.any() else goal
-        share = (hits + 0.5) / (done + 1)
-        return hits / done, np.nan_to_num(np.sqrt(share * (1 - share) / done))
+    def chances(self, trials: Block) -> tuple[Array, Array]:
+        """The share of each trial's futures in which the decision holds, and its standard error.
+
+        The share is NaN for a trial that has no fit, or nobody to learn from.
+        """
+        n, limits, posterior = self.plan.trial.n, self._thresholds(trials.n), solved(self.cell, trials)
+        going = np.flatnonzero(posterior.solution.solved & trials.mask.any((1, 2)))
+        hits, drawn = np.full((len(trials), self.decision.axes.size or 1), np.nan), np.ones((len(trials), 1))
+        hits[going], done, goal = 0, 0, FEWEST if len(limits) else UNGUIDED
+        while len(going) and goal <= MOST:
+            count = min(goal - done, max(VALUES_PER_STREAM // n, 1))
+            for some in np.array_split(going, min(len(going), 1 + len(going) * count * n // VALUES_PER_FIT)):
+                hits[some] += self._hits(
+                    [self._completed(posterior, each, done, count) for each in some.tolist()]
+                )
+            drawn[going] = done = done + count
+            if done == goal:
+                margin = DOUBT * np.sqrt(limits * (1 - limits) / done) + 1 / done
+                in_doubt = (np.abs(hits[going, :, None] / done - limits) < margin).any((1, 2))
+                going, goal = going[in_doubt], 2 * goal
+        share = (hits + 0.5) / (drawn + 1)
+        return hits / drawn, np.nan_to_num(np.sqrt(share * (1 - share) / drawn))
 
     def _thresholds(self, at: int) -> Array:
         """The constants that the rules of this look compare the prediction with."""
-        constants, term = self.plan.trial.scope.constants, Name(f"term.predictive({self.rules[-1].name})")
+        constants, term = self.plan.trial.scope.constants, Name(f"term.predictive({self.decision.name})")
         rules = [rule for look in self.cell.planned.looks if look.at == at for rule in look.rules]
-        pairs = [
-            call.args for rule in rules for call in calls(rule.logic, *COMPARISONS) if term.id in names(call)
-        ]
-        others = [pair[pair[0] == term] for pair in pairs]
+        pairs = [x.args for rule in rules for x in calls(rule.logic, *COMPARISONS) if term.id in names(x)]
+        others = [right if left == term else left for left, right in pairs]
         if not others or not names(*others) <= constants.keys() or not all(term in pair for pair in pairs):
             return np.empty(0)
         return np.concatenate([evaluate(node, constants).ravel() for node in others]).clip(0, 1)
 
-    def _order(self) -> list[str]:
-        """The outcomes and the columns that follow from what is in view, each after those that it reads."""
-        lines, constants = self.plan.study.lines, self.plan.trial.scope.constants
-        needs: dict[str, set[str]] = {}
-        for name, line in lines.items():
-            in_view = {"row", *constants, *self.columns, *needs, *filter(self._allocation, lines)}
-            if names(line) <= in_view and not calls(line, *RANDOM, *OVER_PARTICIPANTS):
-                needs[name] = names(line)
-        for name, likelihood in self.outcomes.items():
-            needs[name] = names(likelihood.distribution)
-            needs |= {event: {name} for event in names(likelihood.event)}
-        try:
-            return [name for name in TopologicalSorter(needs).static_order() if name in needs]
-        except CycleError as error:
-            cause = f"`predictive` cannot generate `{error.args[1][0]}`, since its likelihood depends on it"
-            raise mistake(cause, "let the outcome's distribution read other columns only") from None
+    def _hits(self, futures: Sequence[Block]) -> Array:
+        """For each trial's block of futures, in how many the decision holds. NaN if it is ever unknown."""
+        rules = self.outlook.rules
+        fits = fit_once(self.plan, self.cell, _together(futures), rules)
+        holds = final_decision(self.cell.planned, rules, fits, self.plan.trial.scope.constants)
+        return np.asarray(np.abs(np.sign(holds)).reshape(len(futures), len(futures[0]), -1).sum(1))
 
-    def _sources(self, node: Node) -> set[str]:
-        """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
-        seen = rewrite(
-            node, lambda x: Name(BLANKS) if isinstance(x, Call) and x.function == "missing" else None
-        )
-        found: set[str] = set()
-        for name in names(seen) - self.plan.trial.scope.constants.keys():
-            computed = name in self.order and name not in self.generated
-            found |= self._sources(self.plan.study.lines[name]) if computed else {name}
-        return found
-
-    def _check_condition(self, condition: Node, sources: set[str]) -> None:
-        """A condition of `rows:` must be decided by the design, or hold for any copy of an analysed row."""
-        if both := sources & self.generated:
-            cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(both)}`"
-            raise mistake(cause, "select on a baseline column, or on missing(...)")
-        start = f"`predictive` cannot follow `{text(condition)}` in `rows:`"
-        if calls(condition, *OVER_PARTICIPANTS):
-            raise mistake(f"{start}, which summarises the participants", "compare with a fixed number")
-        if "row" in sources and len(sources) > 1:
-            hint = "give what follows from `row` a condition of its own, joined to the rest by `and`"
-            raise mistake(f"{start}, which depends on both `row` and chance", hint)
-
-    def _allocation(self, name: str) -> Call | None:
-        line = self.plan.study.lines.get(name)
-        return line if isinstance(line, Call) and line.function == "allocate" else None
-
-    def _complete(self, trial: Block, count: int, seeds: Seeds) -> Block | None:
-        """The trial with `count` different endings. None if it has no fit, or nobody to learn from."""
-        plan, n, rest = self.plan, self.plan.trial.n, self.plan.trial.n - trial.n
-        posterior, info = engine_for(self.cell, "conjugate").fit(trial, seeds)
-        if info.failed or not trial.mask.any():
-            return None
-        values = dict(trial.values)
-        mask = np.broadcast_to(trial.mask, (count, trial.n, 1))
-        if rest:
+    def _completed(self, posterior: ConjugatePosterior, position: int, done: int, count: int) -> Block:
+        """One trial with `count` different endings, after the `done` that it has had already."""
+        outlook, n, trial = self.outlook, self.plan.trial.n, posterior.solution.block.take([position])
+        seeds = self.plan.fit_seeds(self.cell).child("predictive", trial.n, trial.replicates[0], done)
+        values = {name: x for name, x in trial.values.items() if name not in trial.columns - outlook.columns}
+        mask = trial.mask
+        if rest := n - trial.n:
             future, analysed = self._participants(trial, count, rest, seeds)
-            drawn = {name: x[0][:, None] for name, x in posterior.sample(count).items()}  # type: ignore[attr-defined]
-            for name in (name for name in self.order if name not in self.events):
-                if name in self.outcomes:
-                    future |= _observe(self.outcomes[name], trial, future | drawn, seeds, count, rest)
+            sample = replace(posterior, seeds=seeds).sample(count, np.array([position]))
+            drawn = {name: x[0][:, None] for name, x in sample.items()}
+            for name in (name for name in outlook.order if name not in outlook.events):
+                if name in outlook.outcomes:
+                    future |= _observe(outlook.outcomes[name], trial, future | drawn, seeds, count, rest)
                 else:
-                    future[name] = evaluate(plan.study.lines[name], future)
-            for name in trial.columns:
-                both = ((values[name], trial.n), (future[name], rest))
-                values[name] = np.concatenate(
-                    [np.broadcast_to(x, (count, m, x.shape[-1])) for x, m in both], 1
-                )
-            mask = np.concatenate([mask, analysed], axis=1)
-        first = seeds.integer("numbers", size=4)
-        return replace(trial, replicates=first + np.arange(count), n=n, values=values, mask=mask)
+                    future[name] = evaluate(self.plan.study.lines[name], future)
+            values |= {name: _followed(values[name], future[name], trial.n, n) for name in outlook.columns}
+            mask = _followed(mask, analysed, trial.n, n)
+        numbers = seeds.integer("numbers", size=4) + np.arange(count)
+        return Block(numbers, n, values, frozenset(outlook.columns), mask)
 
     def _participants(
         self, trial: Block, count: int, rest: int, seeds: Seeds
     ) -> tuple[dict[str, Array], Array]:
         """Future participants, and who is analysed. Each is a copy of an analysed one from the same arm."""
-        rng, analysed = seeds.generator("participants"), np.flatnonzero(trial.mask[0, :, 0])
-        donors = rng.choice(analysed, (count, rest))
-        planned = {"row": np.arange(trial.n, trial.n + rest, dtype=float).reshape(1, rest, 1)}
-        for name in sorted(set(trial.columns) - self.copied):
-            if (call := self._allocation(name)) and not np.isnan(so_far := trial.values[name][0, :, 0]).any():
-                planned[name] = arms = _next_arms(
-                    one_block(self.plan, call), so_far, count, rest, seeds.child(name)
-                )
-                for arm in np.unique(so_far[analysed]):
-                    joins = arms[..., 0] == arm
-                    donors[joins] = rng.choice(analysed[so_far[analysed] == arm], joins.sum())
-        future = {name: x[0][donors] if name in trial.columns else x for name, x in trial.values.items()}
-        share = len(analysed) / self._eligible(trial, planned.keys())
-        return future | planned, rng.random((count, rest, 1)) < share
+        outlook, lines = self.outlook, self.plan.study.lines
+        arms = {
+            name: _next_arms(one_block(self.plan, line), so_far, count, rest, seeds.child(name))
+            for name, line in sorted(outlook.allocations.items())
+            if not np.isnan(so_far := trial.values[name][0, :, 0]).any()
+        }
+        future = {name: x for name, x in trial.values.items() if name not in trial.columns}
+        future |= arms | {"row": np.arange(trial.n, trial.n + rest, dtype=float).reshape(1, rest, 1)}
+        read = outlook.columns | names(
+            *(lines[name] for name in outlook.order if name not in outlook.generated)
+        )
+        copied = read - future.keys() - {*outlook.order}
+        share = trial.mask.sum() / self._eligible(trial, {"row", *arms})
+        if not copied and share >= 1:
+            return future, np.ones((1, rest, 1), bool)
+        rng = seeds.generator("participants")
+        donors = _donors(trial, arms, (count, rest), rng)
+        future |= {name: trial.values[name][0][donors] for name in copied}
+        return future, rng.random((count, rest, 1)) < share
 
     def _eligible(self, trial: Block, planned: Set[str]) -> int:
         """How many so far meet the conditions that the design decides. Every fit applies those itself."""
+        outlook = self.outlook
         values = {**trial.values, "row": np.arange(trial.n, dtype=float).reshape(1, -1, 1)}
-        for name in (name for name in self.order if self._sources(Name(name)) <= planned):
+        for name in (name for name in outlook.order if outlook.sources(Name(name)) <= planned):
             values[name] = evaluate(self.plan.study.lines[name], values)
         eligible = np.ones((1, trial.n, 1), bool)
-        for condition, sources in self.conditions.items():
+        for condition, sources in outlook.conditions.items():
             if sources <= planned:
                 eligible &= np.nan_to_num(evaluate(condition, values)) != 0
         return int(eligible.sum())
 
 
-def _conjuncts(rows: Node | None) -> list[Node]:
-    if isinstance(rows, Call) and rows.function == "and":
-        return [each for part in rows.args for each in _conjuncts(part)]
-    return [] if rows is None else [rows]
+def _donors(
+    trial: Block, arms: Mapping[str, Array], shape: tuple[int, int], rng: np.random.Generator
+) -> Array:
+    """For each future participant, an analysed one to copy: from the same arm, if that has any."""
+    analysed = np.flatnonzero(trial.mask[0, :, 0])
+    donors = rng.choice(analysed, shape)
+    for name, allocated in arms.items():
+        theirs = trial.values[name][0, analysed, 0]
+        for arm in np.unique(theirs):
+            joins = np.flatnonzero(allocated == arm)
+            donors.put(joins, rng.choice(analysed[theirs == arm], len(joins)))
+    return donors
 
 
-def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:
-    found = {}
-    for each in (each for each in likelihoods if each.axes.rows):
-        column = each.observed.id if isinstance(each.observed, Name) else None
-        if column is None or column in found or not isinstance(each.event, Name | None):
-            cause = f"`predictive` cannot tell which column the likelihood `{each.name}` would generate"
-            raise mistake(
-                cause, "give each outcome and each `event=` a column of its own, with one likelihood"
-            )
-        found[column] = each
-    return found
+def _followed(past: Array, future: Array, at: int, n: int) -> Array:
+    """The first `at` participants of one trial, followed by the rest in each future."""
+    whole = np.empty((len(future), n, past.shape[-1]), np.result_type(past, future))
+    whole[:, :at], whole[:, at:] = past, future
+    return whole
+
+
+def _together(blocks: Sequence[Block]) -> Block:
+    """The replicates of blocks of one size in turn. A value that they all share is kept once."""
+
+    def joined(parts: list[Array]) -> Array:
+        if all(part is parts[0] for part in parts) and len(parts[0]) == 1:
+            return parts[0]
+        return np.concatenate([np.broadcast_to(x, (len(blocks[0]), *x.shape[1:])) for x in parts])
+
+    if len(blocks) == 1:
+        return blocks[0]
+    values = {name: joined([block.values[name] for block in blocks]) for name in blocks[0].values}
+    replicates = np.concatenate([block.replicates for block in blocks])
+    return replace(blocks[0], replicates=replicates, values=values, mask=joined([x.mask for x in blocks]))
 
 
 def _next_arms(block: Array, so_far: Array, count: int, rest: int, seeds: Seeds) -> Array:

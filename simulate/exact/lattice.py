@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
-from calibrant.models.conjugate.marginals import special
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, put, select
 from calibrant.simulate.exact.layout import Layout
@@ -80,30 +80,31 @@ def joined(parts: Sequence[Columns]) -> Columns:
 
 def binomial(trials: float, p: float) -> Array:
     """The probability of each total from 0."""
-    k, log = np.arange(trials + 1), special()
-    return np.asarray(np.exp(_ways(trials, k) + log.xlogy(k, p) + log.xlog1py(trials - k, -p)))
+    k = np.arange(trials + 1)
+    powers = scipy.special.xlogy(k, p) + scipy.special.xlog1py(trials - k, -p)
+    return np.asarray(np.exp(_ways(trials, k) + powers))
 
 
 def beta_binomial(trials: float, a: Array, b: Array) -> Array:
     """A row for each pair of shapes."""
-    k, log = np.arange(trials + 1), special()
-    a, b = a[:, None], b[:, None]
-    return np.asarray(np.exp(_ways(trials, k) + log.betaln(a + k, b + trials - k) - log.betaln(a, b)))
+    k, a, b = np.arange(trials + 1), a[:, None], b[:, None]
+    ratio = scipy.special.betaln(a + k, b + trials - k) - scipy.special.betaln(a, b)
+    return np.asarray(np.exp(_ways(trials, k) + ratio))
 
 
 def poisson(mean: float) -> Array:
     """Up to a total beyond which nothing is left, or to MOST_TOTAL."""
     k = np.arange(min(mean + 9 * math.sqrt(mean) + 30, MOST_TOTAL), dtype=float)
-    return np.asarray(np.exp(special().xlogy(k, mean) - mean - special().gammaln(k + 1)))
+    return np.asarray(np.exp(scipy.special.xlogy(k, mean) - mean - scipy.special.gammaln(k + 1)))
 
 
 def negative_binomial(shape: Array, scale: Array) -> Array:
     """A row for each gamma-distributed mean, as far as `poisson` goes."""
-    shape, scale, log = shape[:, None], scale[:, None], special()
+    shape, scale, gammaln = shape[:, None], scale[:, None], scipy.special.gammaln
     reach = shape * scale + 9 * np.sqrt(shape * scale * (1 + scale)) + 30 * (1 + scale)
     k = np.arange(min(reach.max(), MOST_TOTAL), dtype=float)
-    ways = log.gammaln(shape + k) - log.gammaln(shape) - log.gammaln(k + 1)
-    return np.asarray(np.exp(ways + log.xlogy(k, scale) - (shape + k) * np.log1p(scale)))
+    ways = gammaln(shape + k) - gammaln(shape) - gammaln(k + 1)
+    return np.asarray(np.exp(ways + scipy.special.xlogy(k, scale) - (shape + k) * np.log1p(scale)))
 
 
 def bulk(probabilities: Array, tail: float) -> slice:
@@ -113,4 +114,4 @@ def bulk(probabilities: Array, tail: float) -> slice:
 
 
 def _ways(trials: float, k: Array) -> Array:
-    return np.asarray(-np.log1p(trials) - special().betaln(k + 1, trials - k + 1))
+    return np.asarray(-np.log1p(trials) - scipy.special.betaln(k + 1, trials - k + 1))

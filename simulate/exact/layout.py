@@ -1,14 +1,11 @@
 """Designs whose groups have fixed sizes and one outcome: those that can be worked out without simulation."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import is_linear
@@ -16,14 +13,15 @@ from calibrant.models.engine import Seeds
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.data.truth import ancestors
+from calibrant.simulate.exact.reading import term_reads, terms_of
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.analysis import Planned
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, names, text
+from calibrant.study.expression import Call, Name, Node, calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.program import Likelihood
-from calibrant.study.rules import SUMMARIES, Interim, Rule, Term
+from calibrant.study.rules import Rule, Term
 
 MOST_GROUPS = 64
 MOST_PARTICIPANTS = 200_000
@@ -44,7 +42,8 @@ class Layout:
 
     @property
     def outcome(self) -> str:
-        return text(self.likelihood.observed).strip("`")
+        (name,) = names(self.likelihood.observed)
+        return name
 
     @cached_property
     def first(self) -> Array:
@@ -99,31 +98,20 @@ def layout_of(plan: Plan, cell: Cell, rules: Iterable[Rule], also: Iterable[Node
     if not (likelihood := sole_likelihood(cell)) or n > MOST_PARTICIPANTS:
         return None
     (outcome,) = names(likelihood.observed)
-    terms = [term for rule in rules for term in rule.terms.values()]
+    terms = terms_of(rules)
     if not all(reads_totals(planned, likelihood, term) for term in terms):
         return None
     read = _model_reads(planned, likelihood) | names(planned.spec.rows, *also)
     if outcome in read or outcome in plan.study.missing:
         return None
-    read = read.union(*(term_reads(planned, term) - {outcome} for term in terms)) - constants.keys()
+    read = (read | term_reads(planned, *terms)) - {outcome} - constants.keys()
     if (period := period_of(plan, read)) is None or n % period:
         return None
-    values = {**constants, "row": np.arange(n, dtype=float).reshape(1, n, 1)}
-    for name in filter(ancestors(plan, read).__contains__, plan.study.lines):
-        value = draw_line(name, plan.study.lines[name], values, Independent(Seeds(())), 1, n)
-        values[name] = np.broadcast_to(value, (1, n, value.shape[-1]))
-    design = Block(np.arange(1), n, values, frozenset(values - constants.keys()), np.ones((1, n, 1), bool))
-    analysed = design.where(planned.spec.rows).mask[0, :, 0]
-    code = np.zeros(analysed.sum(), int)
-    for column in (column for name in sorted(read) for column in values[name][0, analysed].T):
-        code = np.unique(code * n + np.unique(column, return_inverse=True)[1], return_inverse=True)[1]
-    group = np.full(n, -1)
-    group[analysed] = code
-    return (
-        Layout(likelihood, design, tuple(sorted(read)), group, period)
-        if 0 <= group.max() < MOST_GROUPS
-        else None
-    )
+    design = _design(plan, read)
+    group = _groups(design.where(planned.spec.rows), sorted(read))
+    if not 0 <= group.max() < MOST_GROUPS:
+        return None
+    return Layout(likelihood, design, tuple(sorted(read)), group, period)
 
 
 def sole_likelihood(cell: Cell) -> Likelihood | None:
@@ -172,91 +160,26 @@ def reads_totals(planned: Planned, likelihood: Likelihood, term: Term) -> bool:
     )
 
 
-def term_reads(planned: Planned, term: Term) -> set[str]:
-    """The study's names that a term reads, beyond those behind the posterior."""
-    if term.function is None:
-        return names(term.node)
-    assert planned.program
-    asked = set() if term.function == "predictive" else names(planned.expression(term.argument))
-    return asked - planned.program.priors.keys()
+def _design(plan: Plan, read: set[str]) -> Block:
+    """One trial with these columns and those that they follow from."""
+    constants, n, needed = plan.trial.scope.constants, plan.trial.n, ancestors(plan, read)
+    values = {**constants, "row": np.arange(n, dtype=float).reshape(1, n, 1)}
+    for name in (name for name in plan.study.lines if name in needed):
+        value = draw_line(name, plan.study.lines[name], values, Independent(Seeds(())), 1, n)
+        values[name] = np.broadcast_to(value, (1, n, value.shape[-1]))
+    return Block(np.arange(1), n, values, frozenset(values - constants.keys()), np.ones((1, n, 1), bool))
 
 
-def leading_to(planned: Planned, decision: Rule) -> list[Rule]:
-    """A decision, after the earlier ones that it reads."""
-    needed, earlier = {decision.name}, list(planned.decisions.values())
-    for rule in reversed(earlier[: earlier.index(decision) + 1]):
-        needed |= names(rule.logic) if rule.name in needed else set()
-    return [rule for rule in earlier[: earlier.index(decision) + 1] if rule.name in needed]
-
-
-def brought_forward(planned: Planned, look: Interim) -> list[Rule]:
-    """The decisions that a stop at this look may take on its fit, after the earlier ones that they read."""
-    concluding = planned.decisions.keys() & {rule.name for rule in look.rules}
-    others = [rule for rule in planned.decisions.values() if concluding - {rule.name}]
-    reading = [x for x in others if not all(isinstance(term.node, Name) for term in x.terms.values())]
-    needed = {earlier.name for rule in reading for earlier in leading_to(planned, rule)}
-    return [rule for rule in others if rule.name in needed]
-
-
-def with_predicted(planned: Planned, rules: Iterable[Rule]) -> list[Rule]:
-    """The rules, and the decisions that they predict."""
-    rules = list(rules)
-    predicted = [term for rule in rules for term in rule.terms.values() if term.function == "predictive"]
-    return rules + [
-        x for term in predicted for x in leading_to(planned, planned.decisions[text(term.argument)])
-    ]
-
-
-def lean(cell: Cell, rules: Iterable[Rule], estimands: Iterable[str] = ()) -> Cell:
-    """The cell with one try at each fit, and no estimands but these and the ones that `rules` read."""
-    terms = [term for rule in rules for term in rule.terms.values()]
-    wanted = {*estimands, *(text(term.argument) for term in terms if term.function in SUMMARIES)}
-    kept = {name: axes for name, axes in cell.planned.estimands.items() if name in wanted}
-    return replace(cell, planned=replace(cell.planned, estimands=kept), escalates=False)
-
-
-def signature(
-    plan: Plan, cell: Cell, rules: Sequence[Rule], judged: bool, also: Iterable[Node] = ()
-) -> Hashable:
-    """The same for scenarios in which the same data give the same terms and, if `judged`, verdicts."""
-    planned, constants = cell.planned, plan.trial.scope.constants
-    assert planned.program
-    every = with_predicted(planned, rules)
-    logic = [(rule.name, rule.logic) for rule in every[0 if judged else len(rules) :]]
-    terms = {key: term for rule in every for key, term in rule.terms.items()}
-    read = names(planned.spec.rows, *(node for _, node in logic)) | planned.program.inputs.keys()
-    read = read.union(
-        *(term_reads(planned, term) for term in terms.values()), names(*also) - constants.keys()
-    )
-    outcomes = names(*(each.observed for each in planned.program.likelihoods if each.axes.rows))
-    read = ancestors(plan, read - outcomes - constants.keys()) | read
-    lines = [(name, line) for name, line in plan.study.lines.items() if name in read - outcomes]
-    values = [(name, constants[name].tobytes()) for name in sorted(read & constants.keys())]
-    context = (
-        plan.trial.n,
-        plan.study.level,
-        *sorted(read),
-        "",
-        *plan.study.missing,
-        "",
-        *plan.supplied.axes,
-    )
-    return cell.model_key, cell.engine, context, *terms, *logic, *lines, *values
-
-
-class _Shared(threading.local):
-    def __init__(self) -> None:
-        self.kept: LRUCache[Hashable, Any] = LRUCache(128)
-
-
-_shared = _Shared()
-
-
-def shared[T](key: Hashable, make: Callable[[], T]) -> T:
-    """What `make` gives, made once for all the scenarios and blocks of a worker that have the same key."""
-    if key not in _shared.kept:
-        _shared.kept[key] = make()
-    return _shared.kept[key]  # type: ignore[no-any-return]
+def _groups(design: Block, columns: list[str]) -> Array:
+    """A number for each combination of the columns' values, in their sorted order; -1 if not analysed."""
+    analysed = design.mask[0, :, 0]
+    code = np.zeros(analysed.sum(), int)
+    for column in (column for name in columns for column in design.values[name][0, analysed].T):
+        level = np.unique(column, return_inverse=True)[1]
+        code = np.unique(code * design.n + level, return_inverse=True)[1]
+    group = np.full(design.n, -1)
+    group[analysed] = code
+    return group
 
 
 def _model_reads(planned: Planned, likelihood: Likelihood) -> set[str]:

@@ -5,17 +5,18 @@ from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
+import scipy
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.analytic import Solution
 from calibrant.models.conjugate.engine import ConjugatePosterior
 from calibrant.models.conjugate.linear import KnownScale
-from calibrant.models.conjugate.marginals import special
 from calibrant.models.conjugate.reduction import SMOOTH, on_one_subject, template
 from calibrant.models.engine import Seeds
 from calibrant.simulate.columns import Columns
 from calibrant.simulate.engines import engine_for
 from calibrant.simulate.exact.layout import Layout
+from calibrant.simulate.exact.reading import terms_of
 from calibrant.simulate.fitting import answer
 from calibrant.simulate.judge import comparisons, error_column
 from calibrant.simulate.plan import Cell, Plan
@@ -46,6 +47,11 @@ def solved(cell: Cell, block: Block) -> ConjugatePosterior:
     return posterior
 
 
+def known_scale(posterior: ConjugatePosterior) -> KnownScale:
+    assert isinstance(posterior.solution.linear, KnownScale)
+    return posterior.solution.linear
+
+
 def probed(cell: Cell, layout: Layout, at: int) -> tuple[ConjugatePosterior, Array]:
     """Fits to outcomes of 0, then with each group's in turn raised by its SD; and those SDs."""
     step = layout.by_group(layout.design.evaluate(layout.likelihood.distribution.args[1]))
@@ -55,20 +61,16 @@ def probed(cell: Cell, layout: Layout, at: int) -> tuple[ConjugatePosterior, Arr
 
 def moved(anchor: ConjugatePosterior, shifts: Array) -> ConjugatePosterior:
     """The anchor's first posterior, once for each shift of its standardised means."""
-    solution, count = anchor.solution, len(shifts)
-    linear = solution.linear
-    assert isinstance(linear, KnownScale)
+    linear, count = known_scale(anchor), len(shifts)
     weights, root, basis = (x[:1].repeat(count, 0) for x in (linear.weights, linear.root, linear.basis))
     shifted = KnownScale(weights, root, basis, linear.means[0] + shifts[:, None])
-    block = replace(solution.block.take(slice(1)), replicates=np.arange(count))
-    return replace(anchor, solution=Solution(block, shifted, [], np.ones(count, bool)))
+    block = replace(anchor.solution.block.take(slice(1)), replicates=np.arange(count))
+    return replace(anchor, solution=Solution(anchor.solution.form, block, shifted, [], np.ones(count, bool)))
 
 
 def moments(posterior: ConjugatePosterior, direction: Direction) -> tuple[Array, Array]:
     """Each replicate's posterior mean and SD of a linear form."""
-    linear = posterior.solution.linear
-    assert isinstance(linear, KnownScale)
-    mean, sd = linear.marginal(np.array([direction]), np.zeros(1)).parameters
+    mean, sd = known_scale(posterior).marginal(np.array([direction]), np.zeros(1)).parameters
     return mean[:, 0], sd[:, 0]
 
 
@@ -79,11 +81,10 @@ def column_directions(
     planned, found = cell.planned, dict[str, Direction]()
     assert planned.program
     for name, axes in planned.estimands.items():
-        for label, its in zip(
-            axes.labels(name), _directions(cell, posterior, planned.expression(name)), strict=False
-        ):
+        directions = _directions(cell, posterior, planned.expression(name))
+        for label, its in zip(axes.labels(name), directions, strict=False):
             found |= {f"{label}.{summary}": its for summary in SUMMARIES}
-    for term in (term for rule in rules for term in rule.terms.values() if term.function == "P"):
+    for term in (term for term in terms_of(rules) if term.function == "P"):
         if condition := on_one_subject(planned.expression(term.argument), set(planned.program.priors)):
             found |= dict(zip(term.columns, _directions(cell, posterior, condition.subject), strict=False))
     return found
@@ -98,11 +99,7 @@ def _directions(cell: Cell, posterior: ConjugatePosterior, node: Node) -> Iterab
     if any(isinstance(part, Call) and part.function not in SMOOTH for part in walk(found.node)):
         return ()
     (form,) = found.linear.values()
-    listed = [
-        x.coefficients[0]
-        for x in posterior.solution.linear_form(form, cell.form)
-        if x.coefficients is not None
-    ]
+    listed = [each.coefficients[0] for each in posterior.solution.linear_form(form)]
     if not all(each.any() and np.isfinite(each).all() for each in listed):
         return ()
     scaled = [each / each[(np.abs(each) / np.abs(each).max()).round(12).argmax()] for each in listed]
@@ -122,8 +119,7 @@ class Line:
         mean, sd = moments(anchor, direction)
         self.sd = float(sd[0])
         along = {name for name, its in column_directions(cell, anchor, rules).items() if its == direction}
-        terms = {key: term for rule in rules for key, term in rule.terms.items()}
-        self._terms, self._planned = list(terms.values()), cell.planned
+        self._terms, self._planned = terms_of(rules), cell.planned
         self._restrict(along)
         probe = self._answer(mean[:1])
         self.columns = {name for name in along if not probe[error_column(name)].any()}
@@ -152,8 +148,7 @@ class Line:
         self._planned = replace(self._planned, estimands=estimands)
 
     def _answer(self, means: Array) -> Columns:
-        linear = self.anchor.solution.linear
-        assert isinstance(linear, KnownScale)
+        linear = known_scale(self.anchor)
         loadings = np.array(self.direction) @ linear.basis[0, 0]
         shifts = (means - loadings @ linear.means[0, 0])[:, None] * loadings / (loadings @ loadings)
         return answer(self.plan.study, self._planned, moved(self.anchor, shifts), self._terms)
@@ -174,5 +169,5 @@ def changes(signs: Callable[[Array], Array], low: float, high: float, sd: float)
 def mass_between(edges: Array, mean: Array, sd: Array) -> Array:
     """For each normal distribution, its mass below, between and above the edges."""
     with np.errstate(all="ignore"):
-        below = special().ndtr(np.nan_to_num((edges - mean[:, None]) / sd[:, None]))
+        below = scipy.special.ndtr(np.nan_to_num((edges - mean[:, None]) / sd[:, None]))
     return np.asarray(np.diff(below, prepend=0, append=1))

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from calibrant.models.conjugate.affine import CONSTANT, affine, is_linear
+from calibrant.models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
 from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.models.conjugate.marginals import special
 from calibrant.simulate.columns import Columns, select, spread
 from calibrant.simulate.exact.endings import (
-    QUANTILES,
     Figures,
     at_looks,
     completed,
@@ -21,7 +20,7 @@ from calibrant.simulate.exact.endings import (
     of_rules,
 )
 from calibrant.simulate.exact.lattice import joined
-from calibrant.simulate.exact.layout import Layout, layout_of, shared, signature
+from calibrant.simulate.exact.layout import Layout, layout_of
 from calibrant.simulate.exact.line import (
     REACH,
     Direction,
@@ -32,14 +31,18 @@ from calibrant.simulate.exact.line import (
     moments,
     probed,
 )
-from calibrant.simulate.exact.predictive import Normal, exact_predictor
+from calibrant.simulate.exact.predictive import normal_predictors
+from calibrant.simulate.exact.reading import terms_of
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import stopping
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.distributions import RANDOM
-from calibrant.study.expression import Call, Name, Node, calls, names, substitute, text
+from calibrant.study.expression import Call, Name, Node, calls, names, substitute
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 
+# Measures that jump between the points of a quadrature rule.
+QUANTILES = ("median", "median_absolute_error", "bias_eliminated_coverage")
 MARKOV = 2e-7  # the most by which the correlations between looks may differ from a Markov chain's
 MOST_PANELS = 200
 MOST_DIRECTIONS = 12
@@ -61,12 +64,14 @@ def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
         followed = {label: truths[label] for label in labels if label in truths and planned.looks}
         if (endings := trial.endings(direction, followed)) is None:
             continue
-        figures |= (found := of_rules(plan, cell, *endings, decided))
-        for label in followed if found else ():
-            measures = of_estimand(label, truths[label], *endings)
-            figures |= {key: value for key, value in measures.items() if key[1] not in QUANTILES}
-        for label in () if planned.looks else labels:
-            figures |= trial.closed_form(label, direction, truths.get(label), linear[label])
+        rates = of_rules(plan, cell, *endings, decided)
+        figures |= rates
+        for label in labels:
+            if not planned.looks:
+                figures |= trial.closed_form(label, direction, truths.get(label), linear[label])
+            elif rates and label in followed:
+                measures = of_estimand(label, truths[label], *endings)
+                figures |= {key: value for key, value in measures.items() if key[1] not in QUANTILES}
     return figures
 
 
@@ -85,6 +90,7 @@ class _Trial:
 
     def __init__(self, plan: Plan, cell: Cell, layout: Layout, line: Call, looks: dict[int, _Look]) -> None:
         self.plan, self.cell, self.layout, self.looks = plan, cell, layout, looks
+        self._lines: dict[tuple[int, Direction], Line] = {}
         self.standard, self.slots = _standardised(plan)
         self.means = np.array([layout.by_group(x) for x in self._coefficients(line.args[0])])
         self.variances = layout.by_group(layout.design.evaluate(line.args[1])) ** 2
@@ -99,7 +105,7 @@ class _Trial:
             return None
         also = [line.args[1], *(Name(name) for name in names(mean) - slots.keys())]
         every = [rule for listed in rules.values() for rule in listed]
-        key = signature(plan, cell, every, False, also)
+        key = signature(plan, cell, every, judged=False, also=also)
         layout = shared(("line", key), lambda: layout_of(plan, cell, every, also))
         if not layout or not is_line(cell, layout) or any(at % layout.period for at in rules):
             return None
@@ -114,16 +120,9 @@ class _Trial:
         assert form
         for name, axes in planned.estimands.items():
             if is_linear(planned.expression(name), form.normal):
-                truth = self.plan.study.estimands[name].truth
-                truth = truth and substitute(truth, self.standard)
-                known = self.slots.keys() | self.plan.trial.scope.constants
-                parts = None
-                if truth and names(truth) <= known and is_linear(truth, self.slots):
-                    parts = np.array(
-                        np.broadcast_arrays(*self._coefficients(truth), np.zeros(axes.size or 1))
-                    )
+                truth = self._linear_truth(name, axes.size or 1)
                 for element, label in enumerate(axes.labels(name)):
-                    found[label] = None if parts is None else parts.reshape(len(parts), -1)[:-1, element]
+                    found[label] = None if truth is None else truth[:, element]
         return found
 
     def closed_form(
@@ -143,8 +142,8 @@ class _Trial:
         sd = math.sqrt(slope**2 * noise + ((slope * of_parameters[1:] - truth[1:]) ** 2).sum())
         if not sd > 0:
             return {}
-        ndtr, shift = special().ndtr, abs(bias) / sd
-        folded = math.sqrt(special().chndtrix(0.5, 1, shift**2)) if shift < 6 else shift
+        ndtr, shift = scipy.special.ndtr, abs(bias) / sd
+        folded = math.sqrt(scipy.special.chndtrix(0.5, 1, shift**2)) if shift < 6 else shift
         others = {
             "median": estimate[0],
             "median_absolute_error": sd * folded,
@@ -187,40 +186,40 @@ class _Trial:
     ) -> tuple[Array, Array, Columns]:
         """Standardised points and weights, on panels within which no rule and no coverage changes."""
         line = self._line(at, direction)
-        predictors = {}
-        for term in (x for rule in line.rules for x in rule.terms.values() if x.function == "predictive"):
-            found = exact_predictor(self.plan, self.cell, self.cell.planned.decisions[text(term.argument)])
-            if isinstance(found, Normal) and found.line.direction == direction:
-                predictors[term] = found
+        predictors = normal_predictors(self.plan, self.cell, terms_of(line.rules))
 
-        def fits(z: Array) -> Columns:
-            columns = line(mean + sd * z)
+        def fits(means: Array) -> Columns:
+            columns = line(means)
             for term, predictor in predictors.items():
-                columns |= spread(term.columns, predictor.chance(mean + sd * z, np.full(len(z), line.sd)))
+                if predictor.line.direction == direction:
+                    columns |= spread(term.columns, predictor.chance(means, np.full(len(means), line.sd)))
             return columns
 
-        def signs(z: Array) -> Array:
-            columns = fits(z)
+        def signs(means: Array) -> Array:
+            columns = fits(means)
             ends = [columns[f"{label}.{end}"] < truths[label] for label in truths for end in ("low", "high")]
             return np.column_stack([line.signs(columns, self.plan), *ends])
 
+        # The range is rounded outwards, so that scenarios with nearby means share one search.
+        tile = 2.0 ** math.ceil(math.log2(REACH * sd))
+        search = ((mean // tile - 1) * tile, (mean // tile + 2) * tile, min(line.sd, tile / REACH / 2))
+        rules = signature(self.plan, self.cell, line.rules, judged=True)
+        found = shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
         panels = np.linspace(-REACH, REACH, math.ceil(REACH / scale) + 1)
-        edges = np.union1d(panels, changes(signs, -REACH, REACH, min(line.sd / sd, 1.0)))
+        edges = np.union1d(panels, ((found - mean) / sd).clip(-REACH, REACH))
         halves = np.diff(edges)[:, None] / 2
         z = (edges[:-1, None] + halves * (1 + _NODES)).ravel()
-        return z, (halves * _WEIGHTS).ravel(), fits(z)
+        return z, (halves * _WEIGHTS).ravel(), fits(mean + sd * z)
 
     def _line(self, at: int, direction: Direction) -> Line:
-        look = self.looks[at]
-        key = (
-            "fits",
-            at,
-            direction,
-            signature(self.plan, self.cell, look.rules, False),
-            *(x.logic for x in look.rules),
-            *(x.name for x in look.rules),
-        )
-        return shared(key, lambda: Line(self.plan, self.cell, look.anchor, direction, look.rules))
+        if (at, direction) not in self._lines:
+            plan, cell, look = self.plan, self.cell, self.looks[at]
+            logic = tuple((rule.name, rule.logic) for rule in look.rules)
+            key = ("fits", at, direction, logic, signature(plan, cell, look.rules, judged=False))
+            self._lines[at, direction] = shared(
+                key, lambda: Line(plan, cell, look.anchor, direction, look.rules)
+            )
+        return self._lines[at, direction]
 
     def _distribution(self, direction: Direction) -> tuple[Array, Array]:
         """Of the posterior mean at each look: terms as in `means`, and the covariance from sampling."""
@@ -232,9 +231,18 @@ class _Trial:
         each = slopes / np.maximum(sizes, 1)
         return of_parameters, (each * each[:, None] * np.minimum(sizes, sizes[:, None])) @ self.variances
 
+    def _linear_truth(self, name: str, size: int) -> Array | None:
+        """An estimand's truth as `(term, element)`, with terms as in `means`, if it is linear in those."""
+        if not (stated := self.plan.study.estimands[name].truth):
+            return None
+        truth, known = substitute(stated, self.standard), self.slots.keys() | self.plan.trial.scope.constants
+        if not (names(truth) <= known and is_linear(truth, self.slots)):
+            return None
+        return np.array([np.broadcast_to(part.ravel(), size) for part in self._coefficients(truth)])
+
     def _coefficients(self, node: Node) -> Sequence[Array]:
         parts = affine(substitute(node, self.standard), self.slots, self.layout.design)
-        return [parts.get(slot, np.zeros((1, 1, 1))) for slot in (CONSTANT, *range(len(self.slots)))]
+        return [parts.get(slot, ZERO) for slot in (CONSTANT, *range(len(self.slots)))]
 
 
 def _standardised(plan: Plan) -> tuple[dict[str, Node], dict[str, range]]:

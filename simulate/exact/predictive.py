@@ -1,16 +1,18 @@
 """The posterior predictive probability of a final decision: exact if it can be, or else simulated."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, affine
+from calibrant.models.conjugate.analytic import row_keys
 from calibrant.models.conjugate.marginals import Mixture
 from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.futures import Futures
-from calibrant.simulate.exact.layout import Layout, layout_of, leading_to, lean, shared, signature
+from calibrant.simulate.exact.layout import Layout, layout_of
 from calibrant.simulate.exact.line import (
     REACH,
     Line,
@@ -22,10 +24,12 @@ from calibrant.simulate.exact.line import (
     probed,
     solved,
 )
+from calibrant.simulate.exact.reading import leading_to, lean, predictions, terms_of
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, Term
 
 TAIL = 1e-10  # of a group's future total, left out on each side
 MOST_VALUES = 2e8  # in the data sets of one trial's possible futures
@@ -39,16 +43,20 @@ def predictive(plan: Plan, cell: Cell, block: Block, decision: Rule) -> tuple[Ar
     """The probability that `decision` will hold at `n`, and the error in it, as `(replicate, vector)`."""
     probability = np.full((len(block), decision.axes.size or 1), np.nan)
     error, answered = np.zeros(probability.shape), np.zeros(len(block), bool)
-    if exact := exact_predictor(plan, cell, decision):
+    if exact := _exact_predictor(plan, cell, decision):
         probability[:], answered = exact(block)
-    if not answered.all():
-        futures = Futures(plan, cell, decision)
-        for position in np.flatnonzero(~answered).tolist():
-            probability[position], error[position] = futures.chance(block.take([position]))
+    if len(rest := np.flatnonzero(~answered)):
+        probability[rest], error[rest] = Futures(plan, cell, decision).chances(block.take(rest))
     return probability, error
 
 
-def exact_predictor(plan: Plan, cell: Cell, decision: Rule) -> Exact | None:
+def normal_predictors(plan: Plan, cell: Cell, terms: Iterable[Term]) -> dict[Term, "Normal"]:
+    """Those of the predictions among `terms` that follow from a normal posterior mean."""
+    found = {x: _exact_predictor(plan, cell, its) for x, its in predictions(cell.planned, terms).items()}
+    return {term: predictor for term, predictor in found.items() if isinstance(predictor, Normal)}
+
+
+def _exact_predictor(plan: Plan, cell: Cell, decision: Rule) -> Exact | None:
     rules = leading_to(cell.planned, decision)
 
     def make() -> Exact | None:
@@ -75,7 +83,7 @@ class Normal:
         anchor, _ = probed(cell, layout, plan.trial.n)
         if layout.likelihood.weight or not anchor.solution.solved.all():
             return None
-        read = {name for rule in rules for term in rule.terms.values() for name in term.columns}
+        read = {name for term in terms_of(rules) for name in term.columns}
         found = column_directions(cell, anchor, rules)
         if not read or not read <= found.keys():
             return None
@@ -107,6 +115,13 @@ class Normal:
         self._holds = final_decision(line.cell.planned, line.rules, inside, line.plan.trial.scope.constants)
 
 
+class _Reach(NamedTuple):
+    """The totals that a group can end with, and their probabilities."""
+
+    totals: slice
+    chances: Array
+
+
 class Enumerated:
     """Each group's future total is beta-binomial or negative binomial, and independent of the others'."""
 
@@ -114,7 +129,7 @@ class Enumerated:
         self.table, self.layout, self.slots, self.multiples = table, table.layout, slots, multiples
         self.width = table.rules[-1].axes.size or 1
         self.planned, self.capacity = self.layout.sizes(table.at), lattice.capacity(self.layout)
-        self._marginals: list[dict[tuple[int, int], tuple[slice, Array] | None]] = [{} for _ in slots]
+        self._reaches: dict[tuple[int, int, int], _Reach | None] = {}
         self._known: dict[bytes, Array | None] = {}
 
     @classmethod
@@ -133,7 +148,7 @@ class Enumerated:
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
         states = np.hstack([part[0] for part in self.layout.totals(block, [block.n])]).astype(np.int64)
-        keys = states.view(f"V{states.shape[1] * states.itemsize}")[:, 0].tolist()
+        keys = row_keys(states)
         last = dict(zip(keys, range(len(keys)), strict=True))
         if new := {key: row for key, row in last.items() if key not in self._known}:
             rows = list(new.values())
@@ -142,54 +157,47 @@ class Enumerated:
         for key, row in last.items():
             if (found := self._known[key]) is not None:
                 chances[row], answered[row] = found, True
-        alike = list(map(last.__getitem__, keys))
+        alike = [last[key] for key in keys]
         return chances[alike], answered[alike]
 
     def _solve(self, block: Block, states: Array) -> list[Array | None]:
         """None for a trial with too many futures to list, or one that has not kept to the design."""
-        rates = solved(self.table.cell, block).solution.rates
+        table, rates = self.table, solved(self.table.cell, block).solution.rates
         futures = [self._futures(rates, row, state) for row, state in enumerate(states)]
-        if not (listed := [each for each in futures if each]):
+        if not (windows := [tuple(x.totals for x in groups) for groups in futures if groups]):
             return [None] * len(states)
-        needed = np.zeros(np.max([[part.stop for part in window] for window, _ in listed], axis=0), bool)
-        for window, _ in listed:
+        needed = np.zeros(np.max([[part.stop for part in window] for window in windows], axis=0), bool)
+        for window in windows:
             needed[window] = True
-        table = self.table
         holds = np.zeros((*needed.shape, self.width))
         fits, constants = table(np.argwhere(needed)), table.plan.trial.scope.constants
         holds[needed] = final_decision(table.cell.planned, table.rules, fits, constants)
-        found: list[Array | None] = []
-        for each in futures:
-            if each:
-                joint = math.prod(np.ix_(*each[1]), start=np.ones(1))
-                found.append(_expected(joint.reshape(1, -1), holds[each[0]].reshape(-1, self.width))[0])
-            else:
-                found.append(None)
-        return found
 
-    def _futures(
-        self, rates: list[Mixture], row: int, state: Array
-    ) -> tuple[tuple[slice, ...], list[Array]] | None:
-        """The final totals within reach, and their probabilities. `state` holds sizes, then totals."""
+        def chance(groups: list[_Reach]) -> Array:
+            joint = math.prod(np.ix_(*(x.chances for x in groups)), start=np.ones(1))
+            within = holds[*(x.totals for x in groups)]
+            return np.asarray(_expected(joint.reshape(1, -1), within.reshape(-1, self.width))[0])
+
+        return [chance(groups) if groups else None for groups in futures]
+
+    def _futures(self, rates: list[Mixture], row: int, state: Array) -> list[_Reach] | None:
+        """Each group's final total. `state` holds their sizes so far, then their totals."""
         sizes, totals = state.reshape(2, -1)
         if sizes.min() < 0 or (sizes > self.planned).any():
             return None
-        window, chances = [], []
-        for group, key in enumerate(zip(sizes.tolist(), totals.tolist(), strict=True)):
-            if key not in (known := self._marginals[group]):
-                known[key] = self._marginal(rates[self.slots[group]], row, group, *key)
-            if (marginal := known[key]) is None:
+        groups = []
+        for group, (size, total) in enumerate(zip(sizes.tolist(), totals.tolist(), strict=True)):
+            if (key := (group, size, total)) not in self._reaches:
+                self._reaches[key] = self._reach(rates[self.slots[group]], row, *key)
+            if (reach := self._reaches[key]) is None:
                 return None
-            window.append(marginal[0])
-            chances.append(marginal[1])
-        count, ends = math.prod(map(len, chances)), [int(part.stop) for part in window]
+            groups.append(reach)
+        count, ends = math.prod(len(x.chances) for x in groups), [x.totals.stop for x in groups]
         too_many = count > min(MOST_STATES, MOST_VALUES / self.table.at) or math.prod(ends) > MOST_BOX
-        return None if too_many or max(ends) > lattice.MOST_TOTAL else (tuple(window), chances)
+        return None if too_many or max(ends) > lattice.MOST_TOTAL else groups
 
-    def _marginal(
-        self, posterior: Mixture, row: int, group: int, size: int, total: int
-    ) -> tuple[slice, Array] | None:
-        """The same for one group, whose posterior depends on its own size and total alone."""
+    def _reach(self, posterior: Mixture, row: int, group: int, size: int, total: int) -> _Reach | None:
+        """One group's, whose posterior depends on its own size and total alone."""
         (first, second), left = (each[row] for each in posterior.parameters), self.planned[group] - size
         if self.capacity[group] == lattice.UNBOUNDED:
             each = lattice.negative_binomial(first, left * self.multiples[group] / second)
@@ -201,7 +209,7 @@ class Enumerated:
         if not mixed.sum() > 1 - 1e-8:
             return None
         kept = lattice.bulk(mixed, TAIL)
-        return slice(total + kept.start, total + kept.stop), mixed[kept] / mixed[kept].sum()
+        return _Reach(slice(total + kept.start, total + kept.stop), mixed[kept] / mixed[kept].sum())
 
 
 def _expected(mass: Array, holds: Array) -> Array:

@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import affine
 from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, log_sum, natural
+from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, natural
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.engine import Seeds
 from calibrant.models.posterior import Draws, Posterior
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.generate import trial_run
 from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.exact.layout import shared, signature, term_reads
+from calibrant.simulate.exact.reading import term_reads
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Number, calls, names, text
+from calibrant.study.expression import Call, Name, Node, Number, calls, names, text
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.program import Program
 from calibrant.study.shapes import Axes
@@ -37,41 +39,33 @@ def prior_summaries(plan: Plan, cell: Cell) -> list[Record]:
     if not (program := planned.program):
         return []
     history = [each for each in program.likelihoods if not each.axes.rows]
-    lines = [
-        *(prior.distribution for prior in program.priors.values()),
-        *(x for each in history for x in each.nodes),
-    ]
-    if names(*lines) - program.priors.keys() - constants.keys() or any(
-        calls(x, *OVER_PARTICIPANTS) for x in lines
-    ):
+    lines: list[Node] = [prior.distribution for prior in program.priors.values()]
+    lines += [node for each in history for node in each.nodes]
+    reads_trial = names(*lines) - program.priors.keys() - constants.keys()
+    if reads_trial or any(calls(line, *OVER_PARTICIPANTS) for line in lines):
         return []
-    claims = [
-        term
-        for term in planned.terms.values()
-        if term.function == "P" and term_reads(planned, term) <= constants.keys()
-    ]
+    key = ("priors", cell.name, plan.study.seed, signature(plan, cell, [*planned.rules], judged=False))
+    return shared(key, lambda: _summaries(plan, cell, replace(program, likelihoods=history)))
 
-    def make() -> list[Record]:
-        before = replace(program, likelihoods=history)
-        block = Block(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
-        seeds = Seeds((plan.study.seed or 0, "prior", cell.name))
-        solved = _solved(before, cell.form, block, seeds) if cell.form else None
-        prior = solved or (None if history else _drawn(before, block, seeds))
-        found = list(_sample_sizes(plan, cell, solved)) if solved else []
-        for term in claims if prior else ():
-            assert prior
+
+def _summaries(plan: Plan, cell: Cell, before: Program) -> list[Record]:
+    """`before` is the model without its participants."""
+    planned, constants = cell.planned, plan.trial.scope.constants
+    block = Block(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
+    seeds = Seeds((plan.study.seed or 0, "prior", cell.name))
+    solved = _solved(before, cell.form, block, seeds) if cell.form else None
+    prior = solved or (None if before.likelihoods else _drawn(before, block, seeds))
+    found = list(_sample_sizes(plan, cell, solved)) if solved else []
+    for term in planned.terms.values():
+        if prior and term.function == "P" and term_reads(planned, term) <= constants.keys():
             values, errors = prior.probability(planned.expression(term.argument))
             labels = term.axes.labels(text(term.node))
             found += [(x, "probability", p, e) for x, p, e in zip(labels, values[0], errors[0], strict=True)]
-        return [
-            {"quantity": quantity, "measure": measure, "value": float(value), "error": float(error)}
-            for quantity, measure, value, error in found
-            if np.isfinite(value)
-        ]
-
-    return shared(
-        ("priors", cell.name, plan.study.seed, signature(plan, cell, [*planned.rules], False)), make
-    )
+    return [
+        {"quantity": quantity, "measure": measure, "value": float(value), "error": float(error)}
+        for quantity, measure, value, error in found
+        if np.isfinite(value)
+    ]
 
 
 def elir(prior: Mixture, per_event: bool = False) -> float:
@@ -96,7 +90,7 @@ def elir(prior: Mixture, per_event: bool = False) -> float:
         points, roots, _ = prior.nodes(max(4000 // prior.breadth, 64))
         w = points[0][:, None]
         joint = prior.family.log_density(w, first, second) + np.log(weights)
-        shares, x = np.exp(joint - log_sum(joint)[:, None]), natural(prior.link, w)
+        shares, x = scipy.special.softmax(joint, axis=1), natural(prior.link, w)
         if prior.family is BETA:
             scores, unit = first - (first + second) * x, x * natural(prior.link, -w)
         elif prior.family is GAMMA:
@@ -144,18 +138,20 @@ def _sample_sizes(
                 rates = [prior.solution.rates[slot] for slot in form.rates[name]]
                 sizes = [elir(each, density.function == "exponential") for each in rates]
             else:
-                means = [each.posterior for each in prior.solution.linear_form(Name(name), form)]
-                variances = _variances(plan, form, density, name)
-                sizes = [v * elir(x) for v, x in zip(variances, means, strict=True) if isinstance(x, Mixture)]
+                means = [each.posterior for each in prior.solution.linear_form(Name(name))]
+                sizes = [
+                    variance * elir(mean) if variance > 0 else np.nan
+                    for variance, mean in zip(
+                        _variances(plan, program, form, density, name), means, strict=True
+                    )
+                ]
             yield from ((x, "ess", size, 0.0) for x, size in zip(labels, sizes, strict=True) if not size < 0)
 
 
-def _variances(plan: Plan, form: Form, density: Call, name: str) -> Array:
+def _variances(plan: Plan, program: Program, form: Form, density: Call, name: str) -> Array:
     """For each element, the known variance of an outcome whose mean it is added to. NaN for a slope."""
     slots, unknown = form.normal[name], np.full(len(form.normal[name]), np.nan)
-    if names(density.args[1]) - plan.trial.scope.constants.keys() or (
-        form.scale and form.scale.prior.name in names(density)
-    ):
+    if not names(density.args[1]) <= plan.trial.scope.constants.keys() - {*program.priors}:
         return unknown
     block = trial_run(plan)
     try:

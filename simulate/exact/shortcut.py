@@ -11,12 +11,13 @@ from calibrant.models.validity import unfit
 from calibrant.simulate.analyse import Fitter, stages
 from calibrant.simulate.columns import Columns, outcomes, put, spread
 from calibrant.simulate.exact import lattice
-from calibrant.simulate.exact.layout import Layout, layout_of, shared, signature
-from calibrant.simulate.exact.line import is_line, moments, moved, probed
-from calibrant.simulate.exact.predictive import Normal, exact_predictor
+from calibrant.simulate.exact.layout import Layout, layout_of
+from calibrant.simulate.exact.line import is_line, known_scale, moments, moved, probed
+from calibrant.simulate.exact.predictive import normal_predictors
+from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.fitting import answer
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.expression import text
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 
@@ -27,14 +28,14 @@ MOST_LISTED = 2  # groups; with more, the same totals seldom recur
 
 def shortcut(plan: Plan, cell: Cell, block: Block, ordinary: Fitter) -> Fitter:
     """A quicker way to the fits that `ordinary` gives, if the design allows one; otherwise that itself."""
-    if cell.engine != "conjugate" or not (program := cell.planned.program) or cell.planned.spec.time_limit:
+    if not (program := cell.planned.program) or cell.planned.spec.time_limit:
         return ordinary
     rules, ats = [*cell.planned.rules], sorted({at for at, _ in stages(cell.planned, block.n)})
     key = ("shortcut", *ats, signature(plan, cell, rules, judged=True))
     layout, made = shared(key, lambda: (_layout(plan, cell, rules, ats), dict[object, FromTotals | None]()))
-    analysed = block.where(cell.planned.spec.rows)
     if layout is None or block.n != layout.design.n:
         return ordinary
+    analysed = block.where(cell.planned.spec.rows)
     sizes, totals = layout.totals(analysed, ats)
     is_counts = lattice.is_lattice(layout)
     if (sizes != np.array([*map(layout.sizes, ats)])[:, None]).any() or not np.isfinite(totals).all():
@@ -43,13 +44,11 @@ def shortcut(plan: Plan, cell: Cell, block: Block, ordinary: Fitter) -> Fitter:
         return ordinary
 
     def fit(own: Cell, at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        here = totals[ats.index(at), running]
-        if (
-            which := (at, *own.planned.estimands, "", *(x for rule in rules for x in rule.terms))
-        ) not in made:
+        here, asked = totals[ats.index(at), running], (at, tuple(own.planned.estimands), *terms_of(rules))
+        if asked not in made:
             found = (_listed if is_counts else _linear)(plan, own, layout, at, rules)
-            made[which] = None if found is None or _took_draws(found(here[:1])).any() else found
-        if (from_totals := made[which]) is None:
+            made[asked] = None if found is None or _took_draws(found(here[:1])).any() else found
+        if (from_totals := made[asked]) is None:
             return ordinary(own, at, running, rules)
         if len(drawn := np.flatnonzero(_took_draws(fits := from_totals(here)))):
             put(fits, len(running), drawn, ordinary(own, at, running[drawn], rules))
@@ -76,18 +75,14 @@ def _listed(plan: Plan, cell: Cell, layout: Layout, at: int, rules: Sequence[Rul
 
 def _linear(plan: Plan, cell: Cell, layout: Layout, at: int, rules: Sequence[Rule]) -> FromTotals | None:
     """The posterior mean is linear in the totals, and the posterior's spread does not depend on them."""
-    terms = list({key: term for rule in rules for key, term in rule.terms.items()}.values())
-    predictors = {}
-    for term in (term for term in terms if term.function == "predictive"):
-        if not isinstance(
-            found := exact_predictor(plan, cell, cell.planned.decisions[text(term.argument)]), Normal
-        ):
-            return None
-        predictors[term] = found
-    anchor, step = probed(cell, layout, at)
-    if not anchor.solution.solved.all() or any(term.function is None for term in terms):
+    terms = terms_of(rules)
+    predictors = normal_predictors(plan, cell, terms)
+    if predictors.keys() != predictions(cell.planned, terms).keys() or not all(x.function for x in terms):
         return None
-    means = anchor.solution.linear.means[:, 0]  # type: ignore[union-attr]
+    anchor, step = probed(cell, layout, at)
+    if not anchor.solution.solved.all():
+        return None
+    means = known_scale(anchor).means[:, 0]
     slopes = (means[1:] - means[0]) / (step * np.maximum(layout.sizes(at), 1))[:, None]
 
     def fits(totals: Array) -> Columns:

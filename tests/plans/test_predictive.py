@@ -73,10 +73,9 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     assert not error.any()
     plan = made.plan
     futures = Futures(plan, plan.cells["main"], plan.cells["main"].planned.decisions["success"])
-    for position in range(4):
-        simulated, its = futures.chance(block.take([position]))
-        assert abs(simulated - chance[position]) < 4.5 * its + 1e-3
-        assert 0 < its < 0.012
+    simulated, its = futures.chances(block)
+    assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
+    assert ((its > 0) & (its < 0.012)).all()
 
 
 def test_unknown_sd_against_a_plain_simulation(design):

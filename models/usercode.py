@@ -5,6 +5,7 @@ import builtins
 import hashlib
 import inspect
 import linecache
+import random
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from calibrant.models.digest import Digest
 from calibrant.study.errors import mistake, suggest
@@ -75,6 +78,12 @@ def user_code(reference: str | Callable[..., Any], folder: Path) -> UserCode:
                     unread.append((found, helpers[found]))
     libraries = frozenset(imported - {_dotted(found).split(".")[0] for found in helpers})
     return UserCode(PurePath(path), name.strip(), source, None, tuple(sorted(helpers.items())), libraries)
+
+
+def seed_globals(seed: int) -> None:
+    """Let code that draws from NumPy's or Python's global generator, as a bootstrap may, repeat itself."""
+    np.random.seed(seed)  # noqa: NPY002
+    random.seed(seed)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, first_replicates, large_trial, trial_run
 from calibrant.simulate.data.truth import Integral, ancestors, integrate, truths, varies
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.running.child import LOST
 from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.expression import calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
@@ -94,7 +95,7 @@ def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
             if not fit["failed"][0]:
                 return None
             reason = fit["reason"][0]
-            if reason.startswith(("time limit", "crash")) and position >= 2:
+            if reason.startswith(LOST) and position >= 2:
                 break
     return Problem(
         f"the analysis failed on every replicate that was tried: {reason}", "correct it", ("analyses", name)

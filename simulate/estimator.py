@@ -1,12 +1,13 @@
 """A `python:` analysis: the user's own estimator, called on one DataFrame per replicate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.usercode import describe_exception
+from calibrant.models.usercode import describe_exception, seed_globals
 from calibrant.simulate.columns import Columns, outcomes, spread
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
@@ -26,9 +27,8 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
         for name, axes in estimands.items()
     }
     failed = {}
-    for position, replicate in enumerate(block.replicates):
-        frame = as_frame(block, position, plan.trial.scope.names)
-        np.random.seed(seeds.integer(replicate, size=4))  # noqa: NPY002 - a bootstrap that uses it repeats
+    for position, frame in enumerate(frames(plan, block)):
+        seed_globals(seeds.integer(block.replicates[position], size=4))
         try:
             returned = function(frame)
             answers = {name: _read(returned, name, axes) for name, axes in estimands.items()}
@@ -51,14 +51,24 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
     return columns | data_means(block, plan.trial.columns)
 
 
-def as_frame(block: Block, position: int, axes: Mapping[str, Axes]) -> Any:
-    """One replicate's analysed participants as a DataFrame. A vector `x` gives `x[0]`, `x[1]` and so on."""
+def frames(plan: Plan, block: Block) -> Iterator[Any]:
+    """Each replicate's analysed participants as a DataFrame. A vector `x` gives `x[0]`, `x[1]` and so on.
+
+    They are slices of one frame, since making a DataFrame costs more than many an estimator.
+    """
     import pandas as pd
 
+    analysed = np.broadcast_to(block.mask[..., 0], (len(block), block.n))
     columns: Columns = {}
-    for name, value in block.data(position).items():
-        columns |= spread(axes[name].labels(name), value) if name != "row" else {}
-    return pd.DataFrame(columns)
+    for name, value in block.values.items():
+        if name in block.columns and name != "row":
+            rows = np.broadcast_to(value, (*analysed.shape, value.shape[-1]))[analysed]
+            columns |= spread(plan.trial.scope.names[name].labels(name), rows)
+    every = pd.DataFrame(columns)
+    for start, stop in pairwise([0, *analysed.sum(1).cumsum().tolist()]):
+        frame = every[start:stop]
+        frame.index = pd.RangeIndex(stop - start)
+        yield frame
 
 
 def data_means(block: Block, names: Sequence[str]) -> Columns:
@@ -78,12 +88,12 @@ def _read(returned: Any, name: str, axes: Axes) -> Array:
         raise TypeError(f'the estimator must return {{"{name}": {{"estimate": ..., "se": ...}}}}')
     if "estimate" not in answer or answer.keys() - set(SUMMARIES):
         raise TypeError(f"`{name}` has the keys {list(answer)}; give estimate, and any of se, low and high")
-    blank = np.full(axes.size or 1, np.nan)
-    values = [
-        blank if answer.get(key) is None else np.asarray(answer[key], float).ravel() for key in SUMMARIES
-    ]
-    if any(len(value) != len(blank) for value in values):
-        raise TypeError(f"`{name}` must have length {len(blank)}, as its truth has")
-    if (values[1] < 0).any() or (values[2] > values[3]).any():
+    values = np.full((len(SUMMARIES), size := axes.size or 1), np.nan)
+    for position, key in enumerate(SUMMARIES):
+        if answer.get(key) is not None:
+            if (value := np.asarray(answer[key], float)).size != size:
+                raise TypeError(f"`{name}` must have length {size}, as its truth has")
+            values[position] = value.ravel()
+    if ((values[1] < 0) | (values[2] > values[3])).any():
         raise ValueError(f"`{name}` has a negative `se`, or `low` above `high`")
-    return np.array(values)
+    return values

@@ -48,9 +48,7 @@ def plan_real(
         block = as_block(values, trial.scope.constants)
         for cell in plan.cells.values():
             _refuse_blanks(cell, block)
-        if _predicts(
-            study
-        ):  # an exact prediction needs columns that keep to the design
+        if _predicts(study):  # an exact prediction needs columns that keep to the design
             axes = {name: its for name, its in supplied.axes.items() if not _as_designed(plan, block, name)}
             plan = replace(plan, supplied=replace(supplied, axes=axes))
     return study, replace(plan, cells={name: _settled(cell) for name, cell in plan.cells.items()}), block

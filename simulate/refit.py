@@ -17,6 +17,7 @@ from calibrant.simulate.engines import engine_for
 from calibrant.simulate.estimator import data_means
 from calibrant.simulate.fitting import answer
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.running.child import LOST
 from calibrant.study.errors import mistake
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 type Row = Mapping[str, Any]
 
-LOST = ("time limit", "crash")  # fits that would do the same to this process
 _FIGURES = (".estimate", ".se", "max_weight", "mean_weight", "max_smd")
 
 

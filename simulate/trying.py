@@ -20,16 +20,16 @@ from calibrant.diagnostics.rows import CellRows
 from calibrant.simulate import checks
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, spread
-from calibrant.simulate.data.generate import as_observed, block_size, blocks, trial_run
+from calibrant.simulate.data.generate import as_observed, blocks, trial_run
 from calibrant.simulate.data.truth import truths
 from calibrant.simulate.exact.lattice import joined
-from calibrant.simulate.exact.layout import with_predicted
+from calibrant.simulate.exact.reading import with_predicted
 from calibrant.simulate.exact.values import exact_values
 from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import Prepared, prepare
-from calibrant.simulate.running.execute import work
+from calibrant.simulate.running.execute import smallest_job, work
 from calibrant.simulate.running.pool import Pool
 from calibrant.study.errors import mistake
 from calibrant.study.expression import names
@@ -208,7 +208,7 @@ class Trying:
     def _in_pieces[T](
         self, function: Callable[[Plan, Sequence[str], int, int], T], plan: Plan, analyses: list[str]
     ) -> list[T]:
-        unit = block_size(plan) if all(plan.cells[name].engine == "conjugate" for name in analyses) else 1
+        unit = smallest_job(plan, analyses)
         step = unit * math.ceil(self.count / (unit * JOBS_PER_WORKER * self.pool.size()))
         edges = [*range(0, self.count, step), self.count]
         done = self.pool.run((function, plan, (analyses, *each)) for each in pairwise(edges))

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Common, Independent, Noise
+from calibrant.simulate.data.streams import Common, Independent, Noise, Singly
 from calibrant.simulate.data.supplied import supplied_columns
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.propensity.weights import UNBLANKED
@@ -22,8 +22,6 @@ LARGEST_BLOCK = 4096
 
 def block_size(plan: Plan) -> int:
     """How many replicates are generated together. It depends on the scenario alone."""
-    if plan.supplied.generator:
-        return 1
     widest = max(axes.size or 1 for axes in plan.trial.scope.names.values())
     longest = max((axes.size or 1) * plan.trial.n for axes in plan.trial.scope.names.values() if axes.rows)
     return min(max(VALUES_PER_BLOCK // max(widest, longest), 1), LARGEST_BLOCK)
@@ -36,6 +34,9 @@ def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
         low, high = max(start, first), min(stop, first + size)
         if plan.study.random_numbers == "common":
             yield _generate(plan, np.arange(low, high), Common(plan.data_seeds, low))
+        elif plan.supplied.generator:
+            each = [plan.data_seeds.child(replicate) for replicate in range(low, high)]
+            yield _generate(plan, np.arange(low, high), Singly(each))
         else:
             drawn = np.arange(first, first + size if _is_stratified(plan) else high)
             block = _generate(plan, drawn, Independent(plan.data_seeds.child(first)))
@@ -108,8 +109,8 @@ def _generate(
 ) -> Block:
     count, n = len(replicates), plan.trial.n
     values = dict(parameters or draw_parameters(plan, noise, count))
-    values["row"] = np.arange(n, dtype=float).reshape(1, n, 1)
-    values |= supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
+    supplied = supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
+    values |= {"row": np.arange(n, dtype=float).reshape(1, n, 1), **supplied}
     _add_lines("generate", plan.study.lines, values, noise, count, n)
     return Block(replicates, n, values, frozenset(["row", *plan.trial.columns]), np.ones((1, n, 1), bool))
 

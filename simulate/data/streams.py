@@ -1,5 +1,6 @@
-"""The two random-number designs. Both key a stream by line name, so adding a line changes no other."""
+"""The random-number designs. Each keys a stream by line name, so adding a line changes no other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -38,6 +39,23 @@ class Independent(Noise):
         if distribution.draw is None:
             return super().draw(key, shape, distribution, parameters)
         return np.asarray(distribution.draw(self.seeds.generator(key), shape, *parameters), dtype=float)
+
+
+@dataclass(frozen=True)
+class Singly(Noise):
+    """Each replicate is drawn as a block of its own."""
+
+    seeds: Sequence[Seeds]
+
+    def uniform(self, key: str, shape: Shape) -> Array:
+        return np.concatenate([Independent(each).uniform(key, (1, *shape[1:])) for each in self.seeds])
+
+    def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
+        drawn = []
+        for position, each in enumerate(self.seeds):
+            own = [x[position % len(x), None] for x in parameters]
+            drawn.append(Independent(each).draw(key, (1, *shape[1:]), distribution, own))
+        return np.concatenate(drawn)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,12 @@ def work(
     return joined, time.perf_counter() - began
 
 
+def smallest_job(plan: Plan, names: Sequence[str]) -> int:
+    """A whole block where that is sure to be quick, or else one replicate."""
+    is_quick = not plan.supplied.generator and all(plan.cells[name].engine == "conjugate" for name in names)
+    return block_size(plan) if is_quick else 1
+
+
 def _gaps(plan: Plan, count: int, store: Store) -> Iterator[Gap]:
     missing = {name: store.missing(plan.key(cell), count) for name, cell in plan.cells.items()}
     edges = sorted({edge for ranges in missing.values() for each in ranges for edge in each})
@@ -101,7 +107,7 @@ class _Sizer:
                 min(JOB_SECONDS * count / seconds, max(share, count / seconds / 10), JOB_ROWS / len(names))
             )
         else:
-            size = block if all(plan.cells[name].engine == "conjugate" for name in names) else 1
+            size = smallest_job(plan, names)
         stop = start + max(size, 1)
         stop = min(end, stop - stop % block if size >= block else stop)
         self.left -= (stop - start) * len(names)

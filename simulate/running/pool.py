@@ -12,8 +12,8 @@ from typing import Any
 from cachetools.func import ttl_cache
 
 from calibrant.simulate.plan import Plan
-from calibrant.simulate.running import sandbox
-from calibrant.simulate.running.processes import ONE_THREAD, Packer, pack, serve, starting, unpack
+from calibrant.simulate.running.child import end_child
+from calibrant.simulate.running.processes import ENVIRONMENT, Packer, pack, serve, starting, unpack
 from calibrant.simulate.running.record import installed, relevant
 from calibrant.study.errors import InputError, mistake
 
@@ -22,7 +22,7 @@ type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its p
 MOST_DEATHS = 5  # of workers, with no job finished in between
 LOCAL_SECONDS = 2.0
 TICK = 1.0  # seconds between signs of life while waiting
-WORKERS = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak
+WORKERS = ENVIRONMENT | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def open_pool(
     if scheduler and executor:
         raise mistake("both a scheduler and an executor are given", "give one")
     with ExitStack() as stack:
-        stack.callback(sandbox.close)
+        stack.callback(end_child)
         stack.enter_context(threadpool_limits(1))
         if scheduler:
             client = stack.enter_context(_dask_client(scheduler))

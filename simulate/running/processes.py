@@ -1,6 +1,7 @@
 """How the processes that Calibrant starts behave, and how work reaches them."""
 
 import ctypes
+import gc
 import os
 import pickle
 import signal
@@ -17,9 +18,11 @@ from cachetools import LRUCache
 
 from calibrant.study.errors import mistake
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
+ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),  # so that glibc keeps one block's memory for the next
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -35,6 +38,7 @@ def serve(parent: int) -> None:
         finally:
             os._exit(1)
 
+    gc.set_threshold(100_000)  # what the libraries make as they load is not garbage
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     if sys.platform == "linux":  # this works even while compiled code keeps the thread from running

@@ -4,10 +4,10 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, put, select
-from calibrant.simulate.exact.layout import brought_forward
+from calibrant.simulate.exact.reading import brought_forward
 from calibrant.simulate.judge import borderline, data_terms
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.running.sandbox import OVERRAN
+from calibrant.simulate.running.child import OVERRAN
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from calibrant.commands.progress import show_progress
-from calibrant.simulate.data.generate import block_size
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import MOST_CHECKED, prepare
-from calibrant.simulate.running.execute import work
+from calibrant.simulate.running.execute import smallest_job, work
 from calibrant.simulate.running.pool import Pool, open_pool
 from calibrant.study.expression import names
 from calibrant.study.load import StudyLike
@@ -69,14 +68,13 @@ def _timings(plans: Sequence[Plan], pool: Pool) -> dict[tuple[str, str], dict[in
 
 
 def _seconds_per_replicate(plan: Plan, name: str) -> float:
-    """Conjugate fits cost alike, so one block tells. Of other fits, ever more are timed for a while."""
-    is_conjugate = plan.cells[name].engine == "conjugate"
-    count = block_size(plan) if is_conjugate else 1
+    """One block of quick fits tells. Of any others, ever more are timed for a while."""
+    count = fewest = smallest_job(plan, [name])
     work(plan, [name], 0, 1)  # what is imported or compiled once does not count
     began = time.perf_counter()
     while True:
         seconds = work(plan, [name], count, 2 * count)[1]
-        if is_conjugate or time.perf_counter() - began > TIMED_SECONDS:
+        if fewest > 1 or time.perf_counter() - began > TIMED_SECONDS:
             return seconds / count
         count *= 2
 

@@ -15,7 +15,7 @@ from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.diagnostics.results import Results, write_csv
 from calibrant.models.block import Block
-from calibrant.simulate.estimator import as_frame
+from calibrant.simulate.estimator import frames
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.refit import refit
 from calibrant.simulate.running.folder import claim
@@ -123,7 +123,7 @@ def _other_versions(manifest: Manifest) -> str:
 
 def _frame(plan: Plan, one: Block) -> pd.DataFrame:
     """The analysed participants, indexed by their `row` in the trial."""
-    frame: pd.DataFrame = as_frame(one, 0, plan.trial.scope.names)
+    frame: pd.DataFrame = next(frames(plan, one))
     return frame.set_axis(pd.Index(np.flatnonzero(one.mask[0, :, 0]), name="row"))
 
 

@@ -185,20 +185,22 @@ def test_a_fit_that_never_yields_ends_with_its_run(own, launch, until, tmp_path)
 
 
 GENERATOR = """
-import os
+import os, random
 import numpy as np
 
 def make(values, rng):
     arm = np.arange(values["n"]) % 2
     if values["tau"] == 9:
         os._exit(0)
-    return {"arm": arm, "y": rng.normal(10 + values["tau"] * arm, 4) + np.random.normal()}
+    noise = np.random.normal() + random.random()
+    return {"arm": arm, "y": rng.normal(values["v"][1] + values["u"] * arm, 4) + noise}
 """
 
 
 def test_a_generator_repeats_and_its_crash_is_a_clear_message(normal, run, same, tmp_path):
     (tmp_path / "make.py").write_text(GENERATOR)
-    normal |= {"generate": f"{tmp_path / 'make.py'}:make", "replicates": 20}
+    normal |= {"generate": f"{tmp_path / 'make.py'}:make", "replicates": 20, "estimands": {"effect": "u"}}
+    normal |= {"parameters": {"u": "normal(tau, 1)", "v": "uniform(u, u + 1, size=2)"}}
     run(normal, "out", replicates=10)
     same(run(normal, "out").folder, run(normal).folder)
     with pytest.raises(InputError, match=r"(?s)generate: the generator failed.*`make` ended its process"):

@@ -44,7 +44,8 @@ class UserTarget:
     def load(self, block: Block, position: int) -> Loaded | str:
         function = self._code.function
         try:
-            model = function(_columns(block, position))
+            with pytensor.config.change_flags(traceback__limit=0):  # PyTensor would note each node's origin
+                model = function(as_columns(block, position))
         except (Exception, SystemExit) as error:
             return describe_exception(error)
         recorded = self._recorded(model, block)
@@ -109,7 +110,7 @@ class UserTarget:
         return leaves, self._compiled[structure]
 
 
-def _columns(block: Block, position: int) -> dict[str, Array]:
+def as_columns(block: Block, position: int) -> dict[str, Array]:
     """The columns as arrays; one that holds only whole numbers as integers, so that it can index."""
     columns = {}
     for name, value in block.data(position).items():

@@ -24,27 +24,30 @@ MOST_TRIES = 2000
 
 
 class PriorTrials:
-    """`program` is the model to fit to these trials: it reads drawn data wherever it had observations."""
+    """`program` is the model to fit to these trials: it reads drawn data wherever it had observations.
+
+    `columns` names those of the drawn data that vary by participant.
+    """
 
     def __init__(self, program: Program, trials: Block) -> None:
         """Raise an InputError, which names the line, if the model describes no way to generate data."""
-        self._original, inputs = program, dict(program.inputs)
+        self._original = program
+        self._made: dict[str, Axes] = {}
         likelihoods = []
         for line in program.likelihoods:
-            if (
-                line.weight
-                and not np.isin(np.where(trials.mask, trials.evaluate(line.weight), 1), (0, 1)).all()
-            ):
+            weights = np.where(trials.mask, trials.evaluate(line.weight or Number(1)), 1)
+            if not np.isin(weights, (0, 1)).all():
                 raise mistake(f"`{line.name}` has a `weight=`, and a likelihood to a power generates no data")
             observed = line.observed if _column(line) else Name(f"drawn {line.name}")
             event = line.event and Name(f"drawn event of {line.name}")
-            inputs |= dict.fromkeys(names(observed, event), line.axes)
+            self._made |= dict.fromkeys(names(observed, event), line.axes)
             likelihoods.append(replace(line, observed=observed, event=event))
-        self.program = replace(program, likelihoods=likelihoods, inputs=inputs)
+        self.program = replace(program, likelihoods=likelihoods, inputs={**program.inputs, **self._made})
+        self.columns = {name for name, axes in self._made.items() if axes.rows}
         self._order = _drawing_order(program)
 
-    def draw(self, one: Block, seeds: Seeds) -> tuple[Block, dict[str, Array]]:
-        """A trial with its outcomes drawn anew, and the parameters behind them.
+    def draw(self, one: Block, seeds: Seeds) -> tuple[dict[str, Array], dict[str, Array]]:
+        """A trial's outcomes drawn anew, and the parameters behind them.
 
         The model gives no density to parameters at which a likelihood does not exist, such as a probability
         above 1 or cutpoints out of order, so those are drawn again.
@@ -55,20 +58,9 @@ class PriorTrials:
         for attempt in range(MOST_TRIES):
             try:
                 values = self._values(one, dict(known), Independent(seeds.child(attempt)))
+                return {x: values[x] for x in self._made}, {x: values[x] for x in self.program.priors}
             except ValueError as error:
                 reason = str(error).splitlines()[0]
-                continue
-            made = {
-                name: line.axes
-                for line in self.program.likelihoods
-                for name in names(line.observed, line.event)
-            }
-            block = replace(
-                one,
-                values={**one.values, **{name: values[name] for name in made}},
-                columns=one.columns | {name for name, axes in made.items() if axes.rows},
-            )
-            return block, {name: values[name] for name in self.program.priors}
         raise mistake(f"none of {MOST_TRIES:,} draws from the priors could generate data: {reason}")
 
     def _values(self, one: Block, values: dict[str, Array], noise: Independent) -> dict[str, Array]:

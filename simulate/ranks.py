@@ -7,6 +7,7 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.recognise import recognise
+from calibrant.models.engine import Seeds
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.audit import audit
 from calibrant.simulate.columns import Columns
@@ -14,12 +15,18 @@ from calibrant.simulate.data.generate import as_observed, blocks, first_replicat
 from calibrant.simulate.data.truth import ancestors
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.prior_trials import PriorTrials
+from calibrant.simulate.pymc_trials import pymc_trial
+from calibrant.simulate.running.child import DEFAULT_LIMIT, Lost, child
 from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Number, names
 from calibrant.study.functions import Array
+from calibrant.study.mistakes import placed
 from calibrant.study.rules import Rule, Term
 from calibrant.study.shapes import Axes
+
+# The cell that fits them, each trial's new values, the names of all columns, and the quantities to rank.
+type Redrawn = tuple[Cell, list[dict[str, Array]], frozenset[str], dict[str, Axes]]
 
 THINNED = 99  # a sampled posterior is ranked as this many independent draws would rank it
 TRIED = 4  # trials drawn to see whether a model can generate data
@@ -46,16 +53,6 @@ def settle(plan: Plan, name: str) -> Cell | str:
     return audit(plan, name)[0] if cell.engine == "importance" else cell
 
 
-def quantities(cell: Cell) -> dict[str, Axes]:
-    """The parameters, and the estimands that depend on any."""
-    planned, program = cell.planned, cell.planned.program
-    assert program
-    estimands = {
-        x: its for x, its in planned.estimands.items() if program.parameters_in(planned.expression(x))
-    }
-    return {name: Axes(size=prior.size) for name, prior in program.priors.items()} | estimands
-
-
 def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns:
     """For these replicates, how each fit went, and each quantity's `.truth`, `.probability` and `.rank`."""
     parts = [_ranked(plan, plan.cells[name], block) for block in blocks(plan, start, stop)]
@@ -63,16 +60,17 @@ def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns:
 
 
 def _ranked(plan: Plan, cell: Cell, trials: Block) -> Columns:
-    cell, block = _redrawn(plan, cell, _analysed(plan, cell, trials))
+    with placed("analyses", cell.name):
+        cell, block, quantities = _redrawn(plan, cell, _analysed(plan, cell, trials))
     terms = {
         f"{name} {sign}": Term(Call("P", (Call(sign, (Name(name), Name(f"true {name}"))),)), axes)
-        for name, axes in quantities(cell).items()
+        for name, axes in quantities.items()
         for sign in ("<", "<=")
     }
     fits = fit_once(plan, cell, block, [Rule("ranks", Number(1), terms, Axes())])
     blank, seeds = np.full(len(block), np.nan), plan.fit_seeds(cell).child("ranks")
     columns = {"replicate": block.replicates, **{x: fits[x] for x in ("failed", "converged", "reason")}}
-    for name, axes in quantities(cell).items():
+    for name, axes in quantities.items():
         below, up_to = terms[f"{name} <"].columns, terms[f"{name} <="].columns
         for i, label in enumerate(axes.labels(name)):
             chances = (fits.get(x, blank) for x in (below[i], up_to[i], f"{below[i]}.error"))
@@ -95,34 +93,57 @@ def _analysed(plan: Plan, cell: Cell, trials: Block) -> Block:
     return as_observed(plan, trials).where(cell.planned.spec.rows)
 
 
-def _redrawn(plan: Plan, cell: Cell, trials: Block) -> tuple[Cell, Block]:
-    """Trials from the prior, which hold `true NAME` for each quantity, and the cell that fits them."""
-    if not cell.planned.program:
-        raise mistake("a `pymc:` model does not say which columns are its outcomes, so none can be drawn")
-    source, seeds = PriorTrials(cell.planned.program, trials), plan.fit_seeds(cell).child("prior")
-    made: list[dict[str, Array]] = []
-    for position, replicate in enumerate(trials.replicates):
-        one, parameters = source.draw(trials.take([position]), seeds.child(replicate))
-        true = {
-            f"true {name}": evaluate(cell.planned.expression(name), {**one.values, **parameters}, one.mask)
-            for name in quantities(cell)
-        }
-        drawn = names(*(x for line in source.program.likelihoods for x in (line.observed, line.event)))
-        made.append(true | {name: one.values[name] for name in drawn})
+def _redrawn(plan: Plan, cell: Cell, trials: Block) -> tuple[Cell, Block, dict[str, Axes]]:
+    """The cell to fit, trials from its prior, and the quantities that those hold as `true NAME`."""
+    redraw = _from_lines if cell.planned.program else _from_function
+    cell, made, columns, quantities = redraw(cell, trials, plan.fit_seeds(cell).child("prior"))
     values = {name: np.concatenate([each[name] for each in made]) for name in made[0]}
     spec = cell.planned.spec.model_copy(update={"rows": None})  # the mask is that of the study's trial
-    cell = replace(cell, planned=replace(cell.planned, program=source.program, spec=spec))
-    if cell.form:
-        form = recognise(source.program)
-        assert not isinstance(form, str)
-        cell = replace(cell, form=form)
-    return cell, replace(trials, values={**trials.values, **values}, columns=one.columns)
+    block = replace(trials, values={**trials.values, **values}, columns=columns)
+    return replace(cell, planned=replace(cell.planned, spec=spec)), block, quantities
+
+
+def _from_lines(cell: Cell, trials: Block, seeds: Seeds) -> Redrawn:
+    """The quantities are the parameters, and the estimands that depend on any."""
+    planned, program = cell.planned, cell.planned.program
+    assert program
+    quantities = {name: Axes(size=prior.size) for name, prior in program.priors.items()}
+    quantities |= {
+        x: its for x, its in planned.estimands.items() if program.parameters_in(planned.expression(x))
+    }
+    source, made = PriorTrials(program, trials), []
+    for position, replicate in enumerate(trials.replicates):
+        one = trials.take([position])
+        outcomes, parameters = source.draw(one, seeds.child(replicate))
+        values = {**one.values, **outcomes, **parameters}
+        made.append(
+            outcomes | {f"true {x}": evaluate(planned.expression(x), values, one.mask) for x in quantities}
+        )
+    form = cell.form and recognise(source.program)
+    assert not isinstance(form, str)
+    cell = replace(cell, planned=replace(planned, program=source.program), form=form)
+    return cell, made, trials.columns | source.columns, quantities
+
+
+def _from_function(cell: Cell, trials: Block, seeds: Seeds) -> Redrawn:
+    made = []
+    for position, replicate in enumerate(trials.replicates):
+        arguments = [*cell.planned.estimands], trials.take([position]), seeds.integer(replicate)
+        if isinstance(found := child().call(pymc_trial, [cell.code], arguments, DEFAULT_LIMIT), Lost):
+            raise mistake(found.reason("drawing from the model", DEFAULT_LIMIT))
+        made.append(found)
+    shapes = [{name: x.shape for name, x in each.items()} for each in made]
+    if any(each != shapes[0] for each in shapes):
+        raise mistake("the model's parameters or outcomes are not the same in every trial")
+    sizes = {name.removeprefix("true "): x[-1] for name, x in shapes[0].items() if name not in trials.columns}
+    quantities = {name: Axes(size=size if size > 1 else None) for name, size in sizes.items()}
+    return cell, made, trials.columns, quantities
 
 
 def _design(plan: Plan, cell: Cell) -> list[object]:
     """The scenario's values that bear on the priors, the covariates, the censoring or who is analysed."""
     if not (program := cell.planned.program):
-        return []
+        return [plan.trial.n]
     nodes = [*(prior.distribution for prior in program.priors.values()), cell.planned.spec.rows]
     nodes += [cell.planned.expression(name) for name in cell.planned.estimands]
     for line in program.likelihoods:

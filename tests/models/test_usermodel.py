@@ -13,7 +13,7 @@ from pytensor.graph.traversal import graph_inputs
 import calibrant
 from calibrant.models.compiled import lowering
 from calibrant.models.compiled.leaves import Leaves
-from calibrant.models.compiled.usermodel import UserTarget, _columns
+from calibrant.models.compiled.usermodel import UserTarget, as_columns
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
@@ -143,7 +143,7 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
     target, block = UserTarget(plan.cells["own"].planned, plan.cells["own"].code), first_replicates(plan, 4)
     functions = {}
     for position, n in enumerate([30, 30, 27, 22]):
-        data = _columns(block.head(n), position)
+        data = as_columns(block.head(n), position)
         leaves, compiled = target._leaves(built(lines, data), ["effect"])
         if (key := id(compiled)) not in functions:
             graphs = compiled.kernel._graphs()
@@ -163,7 +163,7 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
 def test_the_simplified_density_and_gradient_are_pymcs(lines, monkeypatch):
     interpret = partial(pytensor.function, mode=INTERPRETED, on_unused_input="ignore")
     monkeypatch.setattr(lowering, "_jit", interpret)
-    model = built(lines, _columns(first_replicates(make_plans(study(partial(built, lines)))[1][0], 1), 0))
+    model = built(lines, as_columns(first_replicates(make_plans(study(partial(built, lines)))[1][0], 1), 0))
     leaves = Leaves(model, ["effect"], constants=True)
     lowered = lowering.lower(leaves.graphs())
     start, _, *fixed = lowered.prepare(*leaves.data())

@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,11 @@ from scipy import stats
 
 import calibrant
 from calibrant import InputError
+from calibrant.models.usercode import user_code
 from calibrant.simulate import engines
+from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.pymc_trials import pymc_trial
 
 TRIAL = {
     "arm": "allocate(1, 1)",
@@ -166,11 +172,62 @@ def test_a_model_that_generates_no_data_is_refused(change, cause):
         sbc(study(LINEAR | change))
 
 
+def own_model(data, flaw=None):
+    import pymc as pm
+
+    with pm.Model() as model:
+        scale = data["y"].std() if flaw == "scaled prior" else 1
+        means = pm.Normal(
+            "means", 0, scale, shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1]
+        )
+        pm.Deterministic("effect", means[1] - means[0])
+        y = data["y"] - data["y"].mean() if flaw == "centred outcome" else data["y"]
+        pm.Normal("outcome", means[data["arm"]], 0.5, observed=pm.Data("y", y))
+        if flaw == "potential":
+            pm.Potential("penalty", -(means**2).sum())
+    return model
+
+
+def own_trials(flaw):
+    plan = make_plans(study(LINEAR))[1][0]
+    code, trials = user_code(partial(own_model, flaw=flaw), Path()), first_replicates(plan, 12)
+    trials = replace(trials, mask=trials.values["b"] == 0)
+    return trials, [pymc_trial(code, ["effect"], trials.take([i]), i) for i in range(len(trials))]
+
+
+def test_a_pymc_model_generates_its_own_outcomes():
+    trials, made = own_trials(None)
+    y, means, effect = (
+        np.concatenate([x[name] for x in made]) for name in ("y", "true means", "true effect")
+    )
+    assert (effect > 0).all() and np.allclose(effect, np.diff(means))
+    errors = (y - means[..., :1] - effect * trials.values["arm"])[trials.mask]
+    assert stats.kstest(errors, stats.norm(0, 0.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ("scaled prior", "nothing else"),
+        ("centred outcome", "a column as it stands"),
+        ("potential", "Potential"),
+    ],
+)
+def test_a_pymc_model_that_generates_no_data_is_refused(flaw, cause):
+    with pytest.raises(InputError, match=cause):
+        own_trials(flaw)
+
+
+def test_a_pymc_model_passes():
+    analysis = {"pymc": own_model, "sampler": {"chains": 2, "draws": 100, "tune": 100}}
+    table = sbc(study(LINEAR, analyses={"own": analysis}), replicates=20)
+    assert list(table["quantity"]) == ["means[0]", "means[1]", "effect"]
+    assert set(table["verdict"]) == {"passes"} and set(table["used"]) == {20}
+
+
 def test_bad_input(tmp_path):
     with pytest.raises(InputError, match="cannot be 3 replicates"):
         sbc(study(LINEAR), replicates=3)
-    with pytest.raises(InputError, match="which columns are its outcomes"):
-        sbc(study(LINEAR, analyses={"own": {"pymc": lambda data: None}}))
     with pytest.raises(InputError, match="no Bayesian analysis"):
         sbc(study(LINEAR, analyses={"own": {"python": lambda data: None}}))
     (tmp_path / "sbc.csv").write_text("mine")

@@ -68,7 +68,7 @@ def _settle(plans: list[Plan], pool: Pool) -> dict[Place, Plan | str]:
     """For each test, the plan with its engine settled, or the reason why it cannot be made."""
     tests = list(distinct(plans))
     if not tests:
-        raise mistake("the study has no Bayesian analysis to calibrate", "add one with `model:`")
+        raise mistake("the study has no Bayesian analysis to calibrate", "add one with `model:` or `pymc:`")
     if all(plan.cells[name].engine == "conjugate" for plan, name in tests):
         pool.prefer_local()
     settled: dict[Place, Plan | str] = {(plan.label, name): "" for plan, name in tests}

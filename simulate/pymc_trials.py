@@ -1,0 +1,85 @@
+"""Trials drawn from a user's own PyMC model, for simulation-based calibration.
+
+Only the user's function knows how columns enter its model. So an observation is traced to the column that
+equals it, and the model is built again on the drawn outcomes to see that nothing else in it has moved.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from calibrant.models.block import Block
+from calibrant.models.usercode import UserCode, describe_exception
+from calibrant.simulate.prior_trials import MOST_TRIES
+from calibrant.study.errors import mistake
+from calibrant.study.functions import Array
+
+
+def pymc_trial(code: UserCode, estimands: Sequence[str], one: Block, seed: int) -> dict[str, Array]:
+    """A trial's outcome columns drawn anew, and as `true NAME` the parameters and estimands behind them."""
+    from calibrant.models.compiled.usermodel import as_columns
+
+    columns = as_columns(one, 0)
+    first = _draw(code, estimands, columns, seed)
+    expected = [*first.true.values(), *first.outcomes, *first.outcomes]
+    sources = [[name for name, x in columns.items() if np.array_equal(x, seen)] for seen in first.observed]
+    for names in product(*sources):
+        drawn = {name: _as_column(x, one) for name, x in zip(names, first.outcomes, strict=True)}
+        again = _draw(code, estimands, as_columns(replace(one, values={**one.values, **drawn}), 0), seed)
+        found = [*again.true.values(), *again.outcomes, *again.observed]
+        if len(found) == len(expected) and all(map(np.array_equal, found, expected)):
+            return drawn | {
+                f"true {name}": x.reshape(1, 1, -1).astype(float) for name, x in first.true.items()
+            }
+    raise mistake("each `observed=` must be a column as it stands, which nothing else in the model reads")
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """For each observed variable, `outcomes` has a draw and `observed` the data that the model holds."""
+
+    true: dict[str, Array]
+    outcomes: list[Array]
+    observed: list[Array]
+
+
+def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], seed: int) -> _Drawn:
+    """A transform such as `ordered` cuts a prior short, so a draw that it cannot give is made again."""
+    import pymc as pm
+
+    try:
+        model = code.function(columns)
+        true = {each.name: each for each in [*model.free_RVs, *(model[name] for name in estimands)]}
+        observed = [model.rvs_to_values[each] for each in model.observed_RVs]
+        possible = pm.math.all([_possible(model, each) for each in model.free_RVs])
+        outputs = [possible, *true.values(), *model.observed_RVs, *observed]
+        function = pm.compile([], outputs, random_seed=seed, mode="FAST_COMPILE")
+        with np.errstate(all="ignore"):
+            drawn = next((each[1:] for each in (function() for _ in range(MOST_TRIES)) if each[0]), None)
+    except (Exception, SystemExit) as error:
+        raise mistake(f"the model generates no data: {describe_exception(error).splitlines()[0]}") from None
+    if model.potentials or not observed:
+        raise mistake("a model with a `pm.Potential`, or with nothing observed, generates no data")
+    if drawn is None:
+        raise mistake(f"none of {MOST_TRIES:,} draws from the priors lies within their transforms")
+    count = len(observed)
+    return _Drawn(dict(zip(true, drawn, strict=False)), drawn[len(true) : -count], drawn[-count:])
+
+
+def _possible(model: Any, variable: Any) -> Any:
+    import pytensor.tensor as pt
+
+    if (transform := model.rvs_to_transforms[variable]) is None:
+        return pt.constant(True)
+    inputs = variable.owner.inputs
+    return pt.allclose(transform.backward(transform.forward(variable, *inputs), *inputs), variable)
+
+
+def _as_column(outcome: Array, one: Block) -> Array:
+    """The analysed participants' outcomes as a column of the whole trial."""
+    column = np.full((1, one.n, outcome.shape[1] if outcome.ndim > 1 else 1), np.nan)
+    column[one.mask[..., 0]] = outcome.reshape(-1, column.shape[-1])
+    return column

@@ -1,9 +1,12 @@
 """What a propensity candidate does in the population itself, where no sampling noise hides it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
+from threading import Lock
+from typing import cast
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
@@ -30,17 +33,38 @@ SAME_LOGIT = 1e-6
 
 
 def facts(plan: Plan, name: str) -> dict[str, list[Record]]:
-    """A candidate's tables for the manifest. It refuses a study whose weights could not mean what they say.
+    """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
+    cell = plan.cells[name]
+    skipped = [{"rule": rule, "reason": reason} for rule, reason in cell.planned.skipped.items()]
+    return _in_population(plan, cell) | {"observed": list(_observed(plan, cell)), "skipped": skipped}
+
+
+def _once_per_population[F: Callable[[Plan, Cell], object]](function: F) -> F:
+    """Scenarios share the answer if they differ only in what no weight reads, such as `n` or an effect."""
+
+    def key(plan: Plan, cell: Cell) -> Hashable:
+        study, read = plan.study, ancestors(plan, _read(plan, cell))
+        stated = repr(
+            [study.seed, study.parameters, study.lines, study.missing, cell.scheme, cell.planned.spec.rows]
+        )
+        values = plan.trial.scope.state(read | {"n"} if "row" in read else read)
+        return stated, values, plan.supplied.resampled, *plan.supplied.fingerprints.values()
+
+    return cast(F, cached(LRUCache(256), key, Lock())(function))
+
+
+@_once_per_population
+def _in_population(plan: Plan, cell: Cell) -> dict[str, list[Record]]:
+    """The candidate's balance and coefficients, and whether it is correct.
 
     Where each trial draws a population of its own, there is no one population balance, and a candidate is
     correct if it is so under several draws.
     """
-    cell = plan.cells[name]
     scheme = cell.candidate
     balances: list[dict[str, float]] = []
     gaps, coefficients = [], []
     with (
-        placed("weighting", *(() if cell.kind == "oracle" else ("candidates", name))),
+        placed("weighting", *(() if cell.kind == "oracle" else ("candidates", cell.name))),
         np.errstate(all="ignore"),
     ):
         for people in _populations(plan, cell):
@@ -65,8 +89,6 @@ def facts(plan: Plan, name: str) -> dict[str, list[Record]]:
         "unweighted": [each for each in averages if each["quantity"].startswith("smd_unweighted")],
         "candidates": [{"correct": correct, "score_error": float(typical.mean())}],
         "coefficients": _averages(coefficients) if one_population else [],
-        "observed": list(_observed(plan, cell)),
-        "skipped": [{"rule": rule, "reason": reason} for rule, reason in cell.planned.skipped.items()],
     }
 
 
@@ -83,6 +105,7 @@ def _selects_on_treatment(plan: Plan, cell: Cell) -> bool:
     return not read.isdisjoint(cell.candidate.settings.treatment)
 
 
+@_once_per_population
 def at_limit(plan: Plan, cell: Cell) -> Scheme:
     """The candidate with each score written out at the coefficients that its fit converges to."""
     scheme = cell.candidate

@@ -126,6 +126,16 @@ def test_a_constant_probability_leaves_an_smd_of_1_2():
     )
 
 
+@pytest.mark.parametrize(
+    ("x", "shares"), [("bernoulli(p)", [0.25, 0.5, 0.25, 0.5]), ("row < 10", [0.5, 0.5, 0.25, 0.25])]
+)
+def test_each_scenario_has_the_benchmarks_of_its_own_population(x, shares):
+    more = {"scenarios": {"n": [20, 40], "half": [0.125, 0.25]}, "parameters": {"p": "2*half"}}
+    plans = make_plans(study(SIMPLE | {"x": x}, more=more))[1]
+    found = [{x["quantity"]: x["value"] for x in facts(plan, "main")["population"]} for plan in plans]
+    assert [each["mean_treated[x]"] for each in found] == pytest.approx(shares)
+
+
 def test_flag_rates_have_the_errors_0_0126_and_0_0217():
     for hits, count, expected in ((200, 1000, 0.0126), (100, 400, 0.0217)):
         assert round(figure("rate", np.arange(count) < hits).mcse, 4) == expected

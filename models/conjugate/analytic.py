@@ -9,10 +9,12 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, affine
-from calibrant.models.conjugate.curves import make_curve
 from calibrant.models.conjugate.derived import EDGE_SHARE, Derived
+from calibrant.models.conjugate.families import Normal
 from calibrant.models.conjugate.linear import KnownScale
-from calibrant.models.conjugate.marginals import NORMAL, Mixture
+from calibrant.models.conjugate.marginals import Mixture
+from calibrant.models.conjugate.panels import Panels
+from calibrant.models.conjugate.ratios import make_curve
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.conjugate.reduction import (
     SUBJECT,
@@ -22,7 +24,6 @@ from calibrant.models.conjugate.reduction import (
     template,
     variables,
 )
-from calibrant.models.conjugate.scale import Panels
 from calibrant.models.conjugate.unknown import UnknownScale
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Name, Node, names
@@ -239,7 +240,7 @@ def _by_element[T](vectors: Mapping[str, Sequence[T]]) -> dict[str, T]:
 
 
 def _is_rate(marginal: Marginal) -> bool:
-    return isinstance(marginal, Mixture) and marginal.family is not NORMAL
+    return isinstance(marginal, Mixture) and marginal.family is not Normal
 
 
 def _describe_linear(mixture: Mixture, levels: Array) -> Array:

@@ -7,9 +7,10 @@ import numpy as np
 import scipy
 
 from calibrant.models.conjugate.curves import Curve, Formula, Ratio
-from calibrant.models.conjugate.marginals import BETA_PRIME, GAMMA, Mixture
-from calibrant.models.conjugate.quadrature import find_root, integrate
-from calibrant.models.conjugate.scale import Panels
+from calibrant.models.conjugate.families import BetaPrime, Gamma
+from calibrant.models.conjugate.marginals import Mixture
+from calibrant.models.conjugate.panels import Panels
+from calibrant.models.conjugate.quadrature import Nodes, Search, find_quantiles, integrate
 from calibrant.models.posterior import CELLS
 from calibrant.study.functions import Array
 
@@ -52,21 +53,18 @@ class Derived:
     def simplified(self) -> "Derived":
         """A function of the ratio of two gamma variables is one of a single beta-prime variable."""
         curve, x, y = self.curve, self.x, self.y
-        if not (isinstance(curve, Ratio) and x and isinstance(y, Mixture) and x.family is y.family is GAMMA):
+        if not (isinstance(curve, Ratio) and x and isinstance(y, Mixture) and x.family is y.family is Gamma):
             return self
         if np.diagonal(curve.top).any() or np.diagonal(curve.bottom).any():
             return self
         top, bottom = (np.array([[table[1, 0], table[0, 1]], [0, 0]]) for table in (curve.top, curve.bottom))
         x_weights, x_shape, x_rate = (p.repeat(y.breadth, 1) for p in (x.weights, *x.parameters))
         y_weights, y_shape, y_rate = (np.tile(p, x.breadth) for p in (y.weights, *y.parameters))
-        ratio = Mixture(BETA_PRIME, x_weights * y_weights, (y_shape, x_shape, np.log(x_rate / y_rate)))
+        ratio = Mixture(BetaPrime, x_weights * y_weights, (y_shape, x_shape, np.log(x_rate / y_rate)))
         return Derived(replace(curve, top=top, bottom=bottom), None, ratio)
 
     def is_monotone(self) -> Array:
-        """Where the curve is monotone in each variable, on a grid.
-
-        It may turn back over a mass of 1e-9, and be flat to rounding over one of 3e-7.
-        """
+        """Where the curve is monotone in each variable, on a grid."""
         if isinstance(self.curve, Ratio):  # its boundary is exact, unless a linear form is constant
             spans = [np.subtract(*part.bounds(DEPTH))[:, 0] for part in (self.x, self.y) if part]
             return np.asarray(np.less(spans, 0).all(0))
@@ -75,18 +73,9 @@ class Derived:
             order = np.argsort(w, axis=-1)
             axes.append((np.take_along_axis(w, order, -1), np.take_along_axis(roots, order, -1) ** 2))
         (x, x_weights), (y, y_weights) = axes
-        values = self._grid(x, y)
-        weights = x_weights[:, :, None] * y_weights[:, None]
-        monotone = np.ones(len(y), bool)
-        directions = [(y, values, weights), (x, values.mT, weights.mT)]
-        for w, along, mass in directions if self.slope is None else directions[:1]:
-            steps = np.diff(along)
-            apart = np.diff(w) > 1e-9 * np.ptp(w, axis=-1, keepdims=True)
-            mass = (mass[..., 1:] + mass[..., :-1]) * apart[:, None]
-            flat = np.abs(steps) <= 1e-15 * np.abs(along[..., 1:])
-            backward = [(mass * ~(flat | (sign * steps > 0))).sum((1, 2)) for sign in (1, -1)]
-            monotone &= (np.minimum(*backward) < 1e-9) & ((mass * flat).sum((1, 2)) < 3e-7)
-        return monotone
+        values, weights = self._grid(x, y), x_weights[:, :, None] * y_weights[:, None]
+        in_y = _is_monotone(y, values, weights)
+        return in_y & _is_monotone(x, values.mT, weights.mT) if self.slope is None else in_y
 
     def cdf(self, threshold: Array) -> Array:
         """The probability below one threshold in each row."""
@@ -94,7 +83,7 @@ class Derived:
         if self.x is None:
             return self._given(np.zeros((len(threshold), 1)), threshold)[:, 0]
         x = self.x
-        centre, width, below, above = x.family.extent(DEPTH, 0, *x.parameters)
+        centre, width, below, above = x.components.extent(DEPTH)
         low, high = x.bounds(DEPTH)
         inner = [centre - 3 * width, centre, centre + 3 * width, self.curve.kinks(threshold)]
         if x.breadth > 1:
@@ -117,15 +106,10 @@ class Derived:
             else:
                 rising = self.curve.rises(_NO_X, *self.y.bounds(DEPTH))
             return self.curve.value(_NO_X, self.y.quantile(np.where(rising, levels[None], 1 - levels[None])))
-        rows = np.arange(len(self.y)).repeat(len(levels))
-        target = np.tile(scipy.special.ndtri(levels), len(self.y))
         low, before, start, after, high = self._rough_quantiles(scipy.special.ndtri(levels))
-
-        def excess(which: Array, threshold: Array) -> Array:
-            return np.asarray(scipy.special.ndtri(self.take(rows[which]).cdf(threshold)) - target[which])
-
-        found = find_root(excess, start, 1 / (after - before), low, high, 1e-4)
-        return np.where(np.abs(found) > _LARGEST / 2, found * np.inf, found).reshape(len(self.y), -1)
+        search = Search(start, after - before, low, high)
+        found = find_quantiles(lambda rows, threshold: self.take(rows).cdf(threshold), levels, search, 1e-4)
+        return np.where(np.abs(found) > _LARGEST / 2, found * np.inf, found)
 
     def moments(self) -> Array:
         """The mean and the SD, with shape `(row, 2)`. The rule is refined until two in turn agree."""
@@ -133,15 +117,15 @@ class Derived:
         if isinstance(curve, Ratio) and curve.linear and isinstance(y, Mixture):
             constant, of_x, of_y = curve.linear
             (x_mean, x_sd), (y_mean, y_sd) = self.x.moments() if self.x else (0, 0), y.moments()
-            return np.column_stack(
-                [constant + of_x * x_mean + of_y * y_mean, np.hypot(of_x * x_sd, of_y * y_sd)]
-            )
+            mean = constant + of_x * x_mean + of_y * y_mean
+            return np.column_stack([mean, np.hypot(of_x * x_sd, of_y * y_sd)])
         found = np.full((len(y), 2), np.nan)
         if isinstance(curve, Formula) and curve.has_pole():
             return found
         rows, (last, _) = np.arange(len(y)), self._rule(32)
         for count in (64, 128, 256, 512):
             now, share = np.hstack([self.take(some)._rule(count) for some in self.chunks(rows, count)])
+            # Errors are judged against the SD or, where that does not exist, against the mean.
             size = np.where(share[:, 1:] < EDGE_SHARE, now[:, 1:], np.abs(now[:, :1]))
             settled = (np.abs(now - last) <= 1e-5 * size) & (share < EDGE_SHARE)
             found[rows] = np.where(settled, now, found[rows])
@@ -168,8 +152,8 @@ class Derived:
         shift = 0 if self.slope is None else (self.slope * x)[:, :, None]
         return self.curve.value(x[:, :, None], y[:, None] + shift)
 
-    def _nodes(self, count: int) -> list[tuple[Array, Array, Array]]:
-        alone = (_NO_X, _NO_X + 1, _NO_X > 0)
+    def _nodes(self, count: int) -> list[Nodes]:
+        alone = Nodes(_NO_X, _NO_X + 1, _NO_X > 0)
         return [alone if self.x is None else self.x.nodes(count), self.y.nodes(count)]
 
     def _rule(self, count: int) -> tuple[Array, Array]:
@@ -196,4 +180,14 @@ class Derived:
         ranks = np.array([np.searchsorted(row, wanted.ravel()) for row in reached[:, :-1]])
         ranks[:, -len(scores) :] = -1
         found = np.take_along_axis(values, np.take_along_axis(order, ranks, -1), -1)
-        return found.reshape(len(y), *wanted.shape).swapaxes(0, 1).reshape(len(wanted), -1)
+        return found.reshape(len(y), *wanted.shape).swapaxes(0, 1)
+
+
+def _is_monotone(w: Array, values: Array, weights: Array) -> Array:
+    """Along the last axis. It may turn back over a mass of 1e-9, and be flat to rounding over one of 3e-7."""
+    steps = np.diff(values)
+    apart = np.diff(w) > 1e-9 * np.ptp(w, axis=-1, keepdims=True)
+    mass = (weights[..., 1:] + weights[..., :-1]) * apart[:, None]
+    flat = np.abs(steps) <= 1e-15 * np.abs(values[..., 1:])
+    backward = [(mass * ~(flat | (sign * steps > 0))).sum((1, 2)) for sign in (1, -1)]
+    return np.asarray((np.minimum(*backward) < 1e-9) & ((mass * flat).sum((1, 2)) < 3e-7))

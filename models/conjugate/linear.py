@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.marginals import NORMAL, Mixture, log_sum
+from calibrant.models.conjugate.families import Normal
+from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.conjugate.squares import FEW, Squares, products, roots
 from calibrant.study.functions import Array
@@ -68,7 +69,7 @@ class KnownScale(Gaussians):
         """The posterior of a linear form."""
         loadings = self.loadings(coefficients)
         mean, variance = (np.einsum("rcz,rcz->rc", loadings, other) for other in (self.means, loadings))
-        return Mixture(NORMAL, self.weights, (mean + constant[:, None], np.sqrt(variance)))
+        return Mixture(Normal, self.weights, (mean + constant[:, None], np.sqrt(variance)))
 
     def correlation(self, first: Array, second: Array) -> Array:
         """Between two linear forms, under the first combination."""
@@ -84,7 +85,7 @@ class KnownScale(Gaussians):
 
     def log_density(self, x: Array) -> Array:
         """At `(replicate, draw, slot)`, up to a constant."""
-        return log_sum(self.log_components(x, self.means[..., None], np.ones(1)), 1)
+        return np.asarray(np.logaddexp.reduce(self.log_components(x, self.means[..., None], np.ones(1)), 1))
 
 
 def cholesky(products: Array) -> tuple[Array, Array, Array, Array]:
@@ -112,7 +113,7 @@ def invertible(full: Array) -> tuple[Array, Array]:
 
 
 def posterior_weights(log_prior: Array, log_evidence: Array) -> tuple[Array, Array]:
-    """Of the combinations, and which replicates have them. One that is ruled out needs no evidence."""
+    """Of a mixture's components, and which replicates have them. One of weight 0 needs no evidence."""
     joint = np.where(log_prior == -np.inf, log_prior, log_prior + log_evidence)
     weights = np.exp(joint - joint.max(-1, keepdims=True))
     solved = np.isfinite(weights).all(-1)

@@ -1,8 +1,10 @@
-"""Many integrals and many roots at once. Each is refined on its own, so none depends on the others."""
+"""Many integrals and many quantiles at once. Each is refined on its own, so none depends on the others."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
 
 from calibrant.study.functions import Array
@@ -16,6 +18,32 @@ TO_SERIES = np.linalg.inv(chebyshev.chebvander(POINTS, len(POINTS) - 1)).T
 TO_INTEGRAL = chebyshev.chebint(TO_SERIES, lbnd=-1, axis=1)
 WEIGHTS = TO_INTEGRAL.sum(1)
 MOST_SPLITS = 40
+MOST_ROUGH = 200  # panels of one integral at a time; with more it is given up
+
+
+class Nodes(NamedTuple):
+    """A rule for moments, as `(row, point)`: points, the square roots of their weights, and the outermost.
+
+    Roots of weights reach twice as far into a tail before they underflow.
+    """
+
+    w: Array
+    roots: Array
+    outermost: Array
+
+
+class Search(NamedTuple):
+    """A first guess at each quantile, how far it moves for a unit of normal score, and limits on it."""
+
+    start: Array
+    width: Array
+    low: Array
+    high: Array
+
+
+def ends(count: int) -> Array:
+    """Marks the first and the last of so many points."""
+    return np.asarray(np.arange(count) % (count - 1) == 0)
 
 
 def points(left: Array, right: Array, at: Array = POINTS) -> Array:
@@ -33,9 +61,10 @@ def between(edges: Array) -> tuple[Array, Array, Array]:
     return owner, edges[owner, panel], edges[owner, panel + 1]
 
 
-def split(owner: Array, left: Array, right: Array, parts: int) -> tuple[Array, Array, Array]:
-    edges = left[:, None] + (right - left)[:, None] * (np.arange(parts + 1) / parts)
-    return owner.repeat(parts), edges[:, :-1].ravel(), edges[:, 1:].ravel()
+def split(owner: Array, left: Array, right: Array) -> tuple[Array, Array, Array]:
+    """Each panel in three."""
+    edges = left[:, None] + (right - left)[:, None] * (np.arange(4) / 3)
+    return owner.repeat(3), edges[:, :-1].ravel(), edges[:, 1:].ravel()
 
 
 def integrate(function: Batched, edges: Array, tolerance: float) -> Array:
@@ -46,27 +75,30 @@ def integrate(function: Batched, edges: Array, tolerance: float) -> Array:
         values = function(owner, points(left, right)) * ((right - left) / 2)[:, None]
         rough = roughness(values) > tolerance
         total += np.bincount(owner[~rough], values[~rough] @ WEIGHTS, len(edges))
-        crowded = np.bincount(owner[rough], minlength=len(edges)) > 200
+        crowded = np.bincount(owner[rough], minlength=len(edges)) > MOST_ROUGH
         total[crowded] = np.nan
         if not (rough := rough & ~crowded[owner]).any():
             return total
-        owner, left, right = split(owner[rough], left[rough], right[rough], 3)
+        owner, left, right = split(owner[rough], left[rough], right[rough])
     total[owner] = np.nan
     return total
 
 
-def find_root(
-    function: Batched, start: Array, slope: Array, low: Array, high: Array, tolerance: float
-) -> Array:
-    """Where each rising function is within `tolerance` of 0, between `low` and `high`; else NaN.
+def find_quantiles(cdf: Batched, levels: Array, search: Search, tolerance: float) -> Array:
+    """As `(row, level)`, each within `tolerance` in its normal score; NaN if it is not found.
 
-    Secant steps, the first by `slope`, give way to bisection when they leave the bracket or stall.
+    On that scale a distribution function is nearly straight. Secant steps give way to bisection when they
+    leave the bracket or stall.
     """
-    root = np.full(len(start), np.nan)
+    shape = np.broadcast_shapes(levels.shape, search.start.shape)
+    scores, start, width, low, high = (
+        np.broadcast_to(part, shape).ravel() for part in (scipy.special.ndtri(levels), *search)
+    )
+    root, slope = np.full(len(start), np.nan), 1 / width
     which, x = np.arange(len(start)), np.clip(start, low, high)
     last_x, last_value = x, np.full(len(x), np.inf)
     for step in range(300):
-        value = function(which, x)
+        value = scipy.special.ndtri(cdf(which // shape[1], x).clip(0, 1)) - scores[which]
         low, high = np.where(value < 0, x, low), np.where(value < 0, high, x)
         slope = (value - last_value) / (x - last_x) if step else slope
         secant = x - value / slope
@@ -80,7 +112,7 @@ def find_root(
         which, last_x, x, last_value, low, high = (
             part[going] for part in (which, x, following, value, low, high)
         )
-    return root
+    return root.reshape(shape)
 
 
 def _middle(low: Array, high: Array, by_rank: bool) -> Array:

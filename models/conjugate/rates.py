@@ -1,11 +1,12 @@
 """Beta and gamma parameters: the data add to each component's two parameters, and reweight a mixture."""
 
 import numpy as np
-import scipy
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, ONE, affine
-from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture
+from calibrant.models.conjugate.families import Beta, Gamma
+from calibrant.models.conjugate.linear import posterior_weights
+from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.observations import Observations
 from calibrant.models.conjugate.recognise import Form, Rate
 from calibrant.models.posterior import CELLS
@@ -42,14 +43,14 @@ def draw_rate(posterior: Mixture, row: int, count: int, rng: np.random.Generator
     weights = posterior.weights[row]
     component = rng.choice(len(weights), count, p=weights) if len(weights) > 1 else 0
     first, second = (parameter[row, component] for parameter in posterior.parameters)
-    if posterior.family is BETA:
+    if posterior.family is Beta:
         return rng.beta(first, second, count).clip(np.finfo(float).tiny, np.nextafter(1, 0))
     return np.asarray(np.maximum(rng.standard_gamma(first, count) / second, np.finfo(float).tiny))
 
 
 def rate_log_density(posterior: Mixture, x: Array) -> Array:
     """The log density at `(replicate, point)` on the natural scale."""
-    log_rest = np.log1p(-x) if posterior.family is BETA else 0
+    log_rest = np.log1p(-x) if posterior.family is Beta else 0
     return np.asarray(posterior.log_density(np.log(x) - log_rest) - np.log(x) - log_rest)
 
 
@@ -78,18 +79,13 @@ def _add_data(gains: Array, likelihood: Likelihood, form: Form, block: Block) ->
 
 
 def _update(rate: Rate, weights: Array, prior: Array, gain: Array) -> tuple[Mixture, Array]:
-    posterior = prior + gain[..., None]
-    valid = ((prior > 0) & (posterior > 0) & (posterior < np.inf)).all((0, 2))
-    if weights.shape[1] > 1:
-        evidence = np.log(weights) + _log_integral(rate, *posterior) - _log_integral(rate, *prior)
-        weights = np.exp(evidence - evidence.max(-1, keepdims=True))
-    weights = weights / weights.sum(-1, keepdims=True)
-    valid &= np.isfinite(weights).all(-1)
-    posterior[:, ~valid], weights[~valid] = 1, 1 / weights.shape[1]
-    return Mixture(BETA if rate.family == "beta" else GAMMA, weights, tuple(posterior)), valid
-
-
-def _log_integral(rate: Rate, first: Array, second: Array) -> Array:
-    if rate.family == "beta":
-        return np.asarray(scipy.special.betaln(first, second))
-    return np.asarray(scipy.special.gammaln(first) - first * np.log(second))
+    """`prior` has shape `(parameter, replicate, component)`. Ones stand in for an impossible posterior."""
+    family, posterior = Beta if rate.family == "beta" else Gamma, prior + gain[..., None]
+    is_mixture = weights.shape[1] > 1
+    evidence = (
+        family(*posterior).log_integral() - family(*prior).log_integral() if is_mixture else np.zeros(1)
+    )
+    weights, valid = posterior_weights(np.log(weights), evidence)
+    valid &= ((prior > 0) & (posterior > 0) & (posterior < np.inf)).all((0, 2))
+    posterior[:, ~valid] = 1
+    return Mixture(family, weights, tuple(posterior)), valid

@@ -11,10 +11,13 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.diagonal import Diagonal, from_products, from_roots
+from calibrant.models.conjugate.families import Normal, natural
 from calibrant.models.conjugate.linear import INVALID, MOST_LOSS, Failures, Gaussians, posterior_weights
-from calibrant.models.conjugate.marginals import NORMAL, Mixture, log_sum, natural
+from calibrant.models.conjugate.marginals import Mixture
+from calibrant.models.conjugate.panels import Panels
+from calibrant.models.conjugate.quadrature import ends
 from calibrant.models.conjugate.recognise import Form
-from calibrant.models.conjugate.scale import Panels, ScaleModel, ScalePrior, tabulate
+from calibrant.models.conjugate.scale import ScaleModel, ScalePrior, tabulate
 from calibrant.models.conjugate.squares import products, roots
 from calibrant.study.functions import Array
 
@@ -89,7 +92,7 @@ class _Integrated(Gaussians):
         mean = np.einsum("rz,rzp->rp", loadings, means).reshape(shape) + constant[:, None]
         sd = np.sqrt(np.einsum("rz,rzp->rp", loadings**2, variances)).reshape(shape)
         weights = self.rule.weights * self.weights.reshape(-1, 1)
-        return Mixture(NORMAL, weights.reshape(shape), (mean, sd), self.rule.outermost.reshape(shape))
+        return Mixture(Normal, weights.reshape(shape), (mean, sd), self.rule.outermost.reshape(shape))
 
     def log_density(self, x: Array) -> Array:
         model, shape, logged = self.model, self.weights.shape, self.model.prior.link == "log"
@@ -98,7 +101,8 @@ class _Integrated(Gaussians):
         means, variances = (part.reshape(*shape, *part.shape[1:]) for part in model.given(rows, each))
         of_scale = (model.log_posterior(rows, each) - self.log_mass[:, None]).reshape(*shape, -1)
         terms = self.log_components(x[..., :-1], means, variances) + of_scale
-        return np.asarray(log_sum(np.where(self.weights[..., None] > 0, terms, -np.inf), 1) - w * logged)
+        terms = np.where(self.weights[..., None] > 0, terms, -np.inf)
+        return np.asarray(np.logaddexp.reduce(terms, 1) - w * logged)
 
     @cached_property
     def _at_points(self) -> tuple[Array, Array]:
@@ -121,14 +125,15 @@ def _by_short_rule(form: Form, block: Block) -> tuple[_Integrated | None, Array]
     total = masses.sum(-1)
     log_mass = peak + np.log(total * np.abs(w[:, 1] - w[:, 0]))
 
-    ends = w[:, [0, -1]]
-    is_smooth = ((prior.low[:, None] < ends) & (ends < prior.high[:, None])).all(-1)
-    is_smooth &= np.abs(np.diff(log_prior, 2)).max(-1) < 0.1
-    at_ends = log_likelihood[:, [0, -1]] - log_mass[:, None]
-    regular = (loss < 10 * MOST_LOSS) & is_smooth & _is_enough(diagonal, log_sd, at_ends)
+    is_smooth = (
+        (prior.low < w.min(-1)) & (w.max(-1) < prior.high) & (np.abs(np.diff(log_prior, 2)) < 0.1).all(-1)
+    )
+    regular = (
+        (loss < 10 * MOST_LOSS) & is_smooth & _is_enough(diagonal, log_sd, log_likelihood - log_mass[:, None])
+    )
     if not regular.any():
         return None, regular
-    rule = _Rule(w, masses / total[:, None], _ends(w))
+    rule = _Rule(w, masses / total[:, None], np.broadcast_to(ends(SHORT), w.shape))
     gaussians = np.ones((len(block), 1)), diagonal.root[:, None], diagonal.basis[:, None]
     return _Integrated(*gaussians, ScaleModel(diagonal, prior), rule, log_mass), regular
 
@@ -142,22 +147,21 @@ def _around_estimate(diagonal: Diagonal) -> Array:
     return np.asarray(middle[:, None] + half[:, None] * np.linspace(-1, 1, SHORT))
 
 
-def _is_enough(diagonal: Diagonal, log_sd: Array, at_ends: Array) -> Array:
+def _is_enough(diagonal: Diagonal, log_sd: Array, log_ratio: Array) -> Array:
     """Whether a rule's points are close enough, and leave out under 1e-8 of the mass and of the mean of s^2.
 
-    `at_ends` is the log likelihood at its ends, over the rule's integral. A prior has a mass of at most 1,
-    so that bounds what is left out, provided that the likelihood keeps falling beyond each end.
+    `log_ratio` is the likelihood over the rule's integral. A prior has a mass of at most 1, so its value at
+    an end bounds what is left out there, provided that the likelihood keeps falling.
     """
-    ends, step = log_sd[:, [0, -1]], log_sd[:, 1] - log_sd[:, 0]
-    residual = diagonal.residual[:, None] * np.exp(-2 * ends)
-    conflict = diagonal.conflict(np.arange(len(ends)), ends)
+    outer, step = log_sd[:, [0, -1]], log_sd[:, 1] - log_sd[:, 0]
+    residual = diagonal.residual[:, None] * np.exp(-2 * outer)
+    conflict = diagonal.conflict(np.arange(len(outer)), outer)
     # Below the rule, the residual outweighs `count * log(s)`, and every other term falls too.
     falls_below = residual[:, 0] > diagonal.count
     # Above it, the chi-squares fade no faster than 1 / s^2, and each z gives back at most one power of s.
     falls_above = residual[:, 1] + conflict[:, 1] < diagonal.count - diagonal.fixed.shape[1] - 2
-    little_left = np.maximum(
-        at_ends[:, 0], at_ends[:, 1] + 2 * (ends[:, 1] - log_sd[:, SHORT // 3])
-    ) < np.log(1e-8)
+    growth = 2 * (log_sd[:, -1] - log_sd[:, SHORT // 3])  # of s^2, from the bulk to the upper end
+    little_left = np.maximum(log_ratio[:, 0], log_ratio[:, -1] + growth) < np.log(1e-8)
     # A step is under 0.84 SDs of log(s), and moves the mean of z by under half its SD.
     is_close = (step**2 * diagonal.count < 0.35) & (step**2 * conflict[:, 0] < 0.25)
     return np.asarray(falls_below & falls_above & little_left & is_close)
@@ -217,7 +221,7 @@ def _thinned(model: ScaleModel, panels: Panels, log_mass: Array) -> _Rule:
     agrees &= ((model.drift(rows, few) < 0.5) | (masses[:, 1:] < 1e-9)).all(-1)
     for shares in (masses, squares):
         agrees &= (np.abs(shares.sum(-1) - 1) < 1e-7) & (shares[:, 0] + shares[:, -1] < 1e-8)
-    thin = _Rule(few, masses / masses.sum(-1, keepdims=True), _ends(few))
+    thin = _Rule(few, masses / masses.sum(-1, keepdims=True), np.broadcast_to(ends(few.shape[1]), few.shape))
     if agrees.all():
         return thin
     chosen, blanks = agrees[:, None], (centre, 0, False)
@@ -225,7 +229,3 @@ def _thinned(model: ScaleModel, panels: Panels, log_mass: Array) -> _Rule:
         np.hstack([np.where(chosen, short, blank), np.where(chosen, blank, long)])
         for short, long, blank in zip(thin, full, blanks, strict=True)
     )
-
-
-def _ends(w: Array) -> Array:
-    return np.broadcast_to(np.arange(w.shape[1]) % (w.shape[1] - 1) == 0, w.shape)

@@ -154,6 +154,12 @@ class Line:
         return answer(self.plan.study, self._planned, moved(self.anchor, shifts), self._terms)
 
 
+def window(mean: Array, sd: Array) -> tuple[Array, Array]:
+    """The centre and half-width of a range that holds a normal distribution. Its neighbours get the same."""
+    half = np.exp2(np.ceil(np.log2(2 * REACH * sd)))
+    return np.round(mean / half) * half, half
+
+
 def changes(signs: Callable[[Array], Array], low: float, high: float, sd: float) -> Array:
     """The points between `low` and `high` at which any column of `signs` changes, to 1e-9 of `sd`."""
     points = np.linspace(low, high, int(min(STEPS_PER_SD * (high - low) / sd + 2, MOST_STEPS)))[None]

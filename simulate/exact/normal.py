@@ -30,6 +30,7 @@ from calibrant.simulate.exact.line import (
     is_line,
     moments,
     probed,
+    window,
 )
 from calibrant.simulate.exact.predictive import normal_predictors
 from calibrant.simulate.exact.reading import terms_of
@@ -200,9 +201,8 @@ class _Trial:
             ends = [columns[f"{label}.{end}"] < truths[label] for label in truths for end in ("low", "high")]
             return np.column_stack([line.signs(columns, self.plan), *ends])
 
-        # The range is rounded outwards, so that scenarios with nearby means share one search.
-        tile = 2.0 ** math.ceil(math.log2(REACH * sd))
-        search = ((mean // tile - 1) * tile, (mean // tile + 2) * tile, min(line.sd, tile / REACH / 2))
+        centre, half = map(float, window(np.array(mean), np.array(sd)))
+        search = (centre - half, centre + half, min(line.sd, half / REACH / 4))
         rules = signature(self.plan, self.cell, line.rules, judged=True)
         found = shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
         panels = np.linspace(-REACH, REACH, math.ceil(REACH / scale) + 1)

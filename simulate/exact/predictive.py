@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.futures import Futures
 from calibrant.simulate.exact.layout import Layout, layout_of
 from calibrant.simulate.exact.line import (
-    REACH,
     Line,
     changes,
     column_directions,
@@ -23,6 +23,7 @@ from calibrant.simulate.exact.line import (
     moments,
     probed,
     solved,
+    window,
 )
 from calibrant.simulate.exact.reading import leading_to, lean, predictions, terms_of
 from calibrant.simulate.exact.sharing import shared, signature
@@ -75,8 +76,7 @@ class Normal:
 
     def __init__(self, line: Line) -> None:
         self.line, self.sd = line, line.sd
-        self._range = (math.inf, -math.inf)
-        self._edges = self._holds = np.empty(0)
+        self._stretches = lru_cache(1024)(self._find_stretches)
 
     @classmethod
     def of(cls, plan: Plan, cell: Cell, layout: Layout, rules: Sequence[Rule]) -> "Normal | None":
@@ -92,27 +92,30 @@ class Normal:
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
         posterior = solved(self.line.cell, block)
-        known = posterior.solution.solved
         mean, sd = moments(posterior, self.line.direction)
-        chance = self.chance(np.where(known, mean, 0.0), np.where(known, sd, self.sd))
-        return np.where(known[:, None], chance, np.nan), np.ones(len(block), bool)
+        return self.chance(np.where(posterior.solution.solved, mean, np.nan), sd), np.ones(len(block), bool)
 
     def chance(self, mean: Array, sd: Array) -> Array:
         """From the linear form's posterior mean and SD at a look."""
         spread = np.sqrt(np.maximum(sd**2 - self.sd**2, 0))
-        low, high = (mean - REACH * spread).min(), (mean + REACH * spread).max()
-        if low < self._range[0] or high > self._range[1]:
-            spare = (high - low) / 2 + self.sd
-            self._map(min(low - spare, self._range[0]), max(high + spare, self._range[1]))
-        return _expected(mass_between(self._edges, mean, spread), self._holds)
+        centre, half = window(mean, np.maximum(spread, 4 * self.sd))
+        found = np.full((len(mean), self.line.rules[-1].axes.size or 1), np.nan)
+        waiting = np.isfinite(centre)
+        while waiting.any():
+            first = waiting.argmax()
+            alike = (centre == centre[first]) & (half == half[first])
+            edges, holds = self._stretches(centre[first] - half[first], centre[first] + half[first])
+            found[alike] = _expected(mass_between(edges, mean[alike], spread[alike]), holds)
+            waiting &= ~alike
+        return found
 
-    def _map(self, low: float, high: float) -> None:
+    def _find_stretches(self, low: float, high: float) -> tuple[Array, Array]:
+        """The final means at which the decision can change, and whether it holds in each stretch."""
         line = self.line
-        self._range = low, high
-        self._edges = changes(lambda means: line.signs(line(means), line.plan), low, high, self.sd)
-        ends = np.concatenate([[low], self._edges, [high]])
+        edges = changes(lambda means: line.signs(line(means), line.plan), low, high, self.sd)
+        ends = np.concatenate([[low], edges, [high]])
         inside = line(ends[:-1] / 2 + ends[1:] / 2)
-        self._holds = final_decision(line.cell.planned, line.rules, inside, line.plan.trial.scope.constants)
+        return edges, final_decision(line.cell.planned, line.rules, inside, line.plan.trial.scope.constants)
 
 
 class _Reach(NamedTuple):
@@ -164,11 +167,11 @@ class Enumerated:
         """None for a trial with too many futures to list, or one that has not kept to the design."""
         table, rates = self.table, solved(self.table.cell, block).solution.rates
         futures = [self._futures(rates, row, state) for row, state in enumerate(states)]
-        if not (windows := [tuple(x.totals for x in groups) for groups in futures if groups]):
+        if not (boxes := [tuple(x.totals for x in groups) for groups in futures if groups]):
             return [None] * len(states)
-        needed = np.zeros(np.max([[part.stop for part in window] for window in windows], axis=0), bool)
-        for window in windows:
-            needed[window] = True
+        needed = np.zeros(np.max([[part.stop for part in box] for box in boxes], axis=0), bool)
+        for box in boxes:
+            needed[box] = True
         holds = np.zeros((*needed.shape, self.width))
         fits, constants = table(np.argwhere(needed)), table.plan.trial.scope.constants
         holds[needed] = final_decision(table.cell.planned, table.rules, fits, constants)

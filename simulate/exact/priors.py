@@ -13,7 +13,8 @@ from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import affine
 from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from calibrant.models.conjugate.marginals import BETA, GAMMA, Mixture, natural
+from calibrant.models.conjugate.families import Beta, Gamma, natural
+from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.engine import Seeds
 from calibrant.models.posterior import Draws, Posterior
@@ -76,11 +77,11 @@ def elir(prior: Mixture, per_event: bool = False) -> float:
     their scores. With a shape under 1 it exists only for the log odds or the log rate, and is that.
     """
     weights, (first, second) = prior.weights[0], (each[0] for each in prior.parameters)
-    shapes = np.array([first, second] if prior.family is BETA else [first])
+    shapes = np.array([first, second] if prior.family is Beta else [first])
     informs = (shapes != 1) | (logged := (shapes[:, weights > 0] < 1).any())
-    if prior.family is BETA:
+    if prior.family is Beta:
         own = second * informs[0] + first * informs[1]
-    elif prior.family is GAMMA:
+    elif prior.family is Gamma:
         own = first - (not logged) if per_event else second * informs[0]
     else:
         own = second**-2.0
@@ -89,11 +90,11 @@ def elir(prior: Mixture, per_event: bool = False) -> float:
     with np.errstate(all="ignore"):
         points, roots, _ = prior.nodes(max(4000 // prior.breadth, 64))
         w = points[0][:, None]
-        joint = prior.family.log_density(w, first, second) + np.log(weights)
+        joint = prior.components.log_density(w) + np.log(weights)
         shares, x = scipy.special.softmax(joint, axis=1), natural(prior.link, w)
-        if prior.family is BETA:
+        if prior.family is Beta:
             scores, unit = first - (first + second) * x, x * natural(prior.link, -w)
-        elif prior.family is GAMMA:
+        elif prior.family is Gamma:
             scores, unit = first - second * x, x ** (not per_event)
         else:
             scores, unit = (first - x) / second**2, np.ones(x.shape)

@@ -110,6 +110,8 @@ MODELS = {
     "vectors": {"m": "normal(0, 3)", "u": "normal(m, [1, 2, 3], size=3)", "b": "normal(hyper, 1, size=2)",
                 "y": "normal(u[g] + total(b * [x, t]), 2)"},
     "many": {"u": "normal(0, 2, size=12)", "y": "normal(cumulative(u)[g + 4*arm], 1)"},
+    "many, unknown SD": {"s": "half_normal(2)", "u": "normal(0, 2, size=12)",
+                         "y": "normal(u[g] + u[11]*x + u[0], s, weight=9*w)"},
     "total of a scalar": LINE | {"y": "normal(total(a + [x, t, b]), 1)"},
     "history": LINE | {"y": "normal(where(arm, a, b), 1)",
                        "old": "normal(a, 0.5, observed=[1, 2, 0], weight=0.3)"},
@@ -324,6 +326,47 @@ def test_the_exponential_of_a_student_t_has_no_mean_unless_its_tail_is_out_of_re
     mean, _, *quantiles = fitted.summary("exp(m)")
     assert quantiles == pytest.approx(np.exp(exact.ppf(LEVELS)))
     assert mean == pytest.approx(exact.expect(np.exp, lb=-9, ub=9) if n >= 30 else np.nan, nan_ok=True)
+
+
+SCALE_PRIORS = {  # each with its log density of log(s)
+    "half_normal(2)": lambda w: w - np.exp(2 * w) / 8,
+    "uniform(0, 1.3)": lambda w: np.where(w <= np.log(1.3), w, -np.inf),
+    "lognormal(0.1, 0.01)": lambda w: -(((w - 0.1) / 0.01) ** 2) / 2,
+    "lognormal(1.5, 0.2)": lambda w: -(((w - 1.5) / 0.2) ** 2) / 2,
+}
+
+
+@pytest.mark.parametrize("n", [18, 60, 900])
+@pytest.mark.parametrize("prior", SCALE_PRIORS)
+def test_ordinary_and_awkward_trials_in_one_block(prior, n):
+    """Narrow and bounded priors, conflict and a large mean must each turn the short rule down."""
+    centres, spreads = np.array([[0.3, 0.3, 4, 12, 60, 3e5], [1, 0.2, 1, 1, 1, 1]])
+    y = stats.zscore(np.arange(n)) * spreads[:, None] + centres[:, None]
+    origin = np.where(centres > 1e5, 3e5, 0)
+    model = {"s": prior, "m": "normal(origin, 1)", "y": "normal(m, s)"}
+    found = Fitted(model, per_trial={"origin": origin}, y=y).describe("m - origin")
+    edges = np.union1d(np.linspace(-4, 6, 40_001), np.log(1.3) - np.geomspace(1e-9, 0.1, 9001).clip(max=0.1))
+    edges = np.union1d(edges, np.log(1.3))
+    w = edges[1:] / 2 + edges[:-1] / 2
+    v = np.exp(2 * w) / n
+    for row, (centre, spread) in enumerate(zip(centres - origin, spreads, strict=True)):
+        heights = SCALE_PRIORS[prior](w) + (1 - n) * w - spread**2 / (2 * v)
+        weights = special.softmax(
+            heights + stats.norm.logpdf(centre, 0, np.sqrt(1 + v)) + np.log(np.diff(edges))
+        )
+        means, sds = centre / (1 + v), np.sqrt(v / (1 + v))
+        below = [weights @ special.ndtr((q - means) / sds) for q in found.quantiles[:, row, 0]]
+        assert below == pytest.approx(LEVELS, abs=1e-6)
+        assert found.mean[row, 0] == pytest.approx(weights @ means, abs=2e-6 * found.sd[row, 0])
+
+
+def test_a_scale_that_cannot_be_tabulated_gives_no_draws():
+    y = stats.zscore(np.arange(200)) / 5
+    fitted = Fitted({"s": "beta(0.5, 0.5)", "m": "normal(0, 9)", "y": "normal(m, s)"}, y=y)
+    assert fitted.summary("m")[1] == pytest.approx(stats.sem(y), rel=0.01)
+    assert np.isnan(fitted.describe("s").quantiles).all()
+    assert np.isnan(fitted.describe("m / s").quantiles).all()
+    assert np.isnan(fitted.posterior.probability(parse("s > 0.2"))[0]).all()
 
 
 def test_a_steep_function_of_the_scale():

@@ -11,6 +11,7 @@ from calibrant.simulate.planning import make_plans
 from calibrant.simulate.required import check_requirements
 
 STOPS = [{"at": [10, 20, 30], "success": "P(effect > 0.1) > 0.98", "futility": "predictive(success) < 0.1"}]
+UNKNOWN_SD = {"model": {"s": "half_normal(3)", "y": "normal(a + effect*arm, s)"}}
 THREE_ARMS = {"n": 42, "generate": {"arm": "allocate(1, 1, 1)"}, "spec": {"rows": "arm < 2"}}
 
 
@@ -22,6 +23,7 @@ THREE_ARMS = {"n": 42, "generate": {"arm": "allocate(1, 1, 1)"}, "spec": {"rows"
         ("binary", THREE_ARMS | {"looks": [STOPS[0] | {"at": [12, 42]}]}),
         ("counts", {}),
         ("normal", {"model": {"a": "normal(2, 0.5)"}}),
+        ("normal", UNKNOWN_SD | {"looks": [{"at": [10, 20, 30], "success": "P(effect > 0) > 0.9"}]}),
         ("normal", THREE_ARMS | {"looks": [STOPS[0] | {"at": [12, 42]}]}),
     ],
 )

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
@@ -76,6 +76,25 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     simulated, its = futures.chances(block)
     assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
     assert ((its > 0) & (its < 0.012)).all()
+
+
+def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
+    made = design(
+        "normal", model={"effect": "normal(0, 1e6)"}, decisions={"success": "P(0 < effect < 1) > 0.7"}
+    )
+    predicted(made, at=1)
+    block, chance, _ = predicted(made, at=20)
+    y, arm = block.values["y"][..., 0], block.values["arm"][..., 0]
+    now = stats.norm((y * (2 * arm - 1)).sum(1) / 10, 0.1**0.5)
+    edge = optimize.brentq(lambda mean: np.diff(stats.norm.cdf([0, 1], mean, 0.1**0.5))[0] - 0.7, 0, 0.5)
+    assert chance[:, 0] == pytest.approx(now.cdf(1 - edge) - now.cdf(edge), abs=1e-6)
+
+
+def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monkeypatch):
+    monkeypatch.setattr("calibrant.simulate.exact.futures.MOST", 128)
+    rows = design("binary", generate={"arm": "bernoulli(0.5)"}, looks=LOOK, n=24).rows(60)
+    assert rows["fit.borderline"].any()
+    assert (rows["fit.attempts"] == 1).all()
 
 
 def test_unknown_sd_against_a_plain_simulation(design):

@@ -47,21 +47,38 @@ def by_auto(name: str) -> Callable[[], dict]:
 
 JOBS = {
     "nuts": Job("NUTS, logistic", lambda: logistic(sampler=SAMPLER), 40, ("logistic", "nutpie", 10)),
-    "looks": Job("NUTS, logistic, two interim looks", lambda: studies.with_looks(logistic(sampler=SAMPLER)), 20, ("logistic", "looks", 5)),
-    "mixture": Job("NUTS, logistic, mixture prior", lambda: studies.borrowing(sampler=SAMPLER), 30, ("borrowing", "nutpie", 8)),
-    "wide": Job("NUTS, 50 covariates, n = 1,000", lambda: logistic(1000, 50, sampler=SAMPLER), 6, ("wide", "nutpie", 2)),
+    "looks": Job(
+        "NUTS, logistic, two interim looks",
+        lambda: studies.with_looks(logistic(sampler=SAMPLER)),
+        20,
+        ("logistic", "looks", 5),
+    ),
+    "mixture": Job(
+        "NUTS, logistic, mixture prior",
+        lambda: studies.borrowing(sampler=SAMPLER),
+        30,
+        ("borrowing", "nutpie", 8),
+    ),
+    "wide": Job(
+        "NUTS, 50 covariates, n = 1,000",
+        lambda: logistic(1000, 50, sampler=SAMPLER),
+        6,
+        ("wide", "nutpie", 2),
+    ),
     "multilevel": Job("NUTS, 20 sites, n = 1,000", studies.multilevel, 8, ("multilevel", "nutpie", 2)),
     "basket": Job("NUTS, five baskets", studies.basket, 50, ("basket", "nutpie", 15)),
     "cluster": Job("NUTS, cluster example", by_nuts("cluster"), 30, ("cluster", "nutpie", 10)),
     "emax": Job("NUTS, Emax example", by_nuts("emax"), 50, ("emax", "nutpie", 15)),
     "auto": Job("`auto`, logistic", logistic, 5000, ("logistic", "nutpie", 10), 75),
-    "auto-wide": Job("`auto`, 50 covariates, n = 1,000", lambda: logistic(1000, 50), 200, ("wide", "nutpie", 2)),
+    "auto-wide": Job(
+        "`auto`, 50 covariates, n = 1,000", lambda: logistic(1000, 50), 200, ("wide", "nutpie", 2)
+    ),
     "auto-large": Job("`auto`, n = 20,000", lambda: logistic(20_000, audit=0), 200, ("large", "nutpie", 1)),
     "counts": Job("`auto`, counts example", by_auto("counts"), 1000, ("counts", "nutpie", 5), 25),
     "survival": Job("`auto`, survival example", by_auto("survival"), 2000, ("survival", "nutpie", 10), 25),
     "ordinal": Job("`auto`, ordinal example", by_auto("ordinal"), 1000, ("ordinal", "nutpie", 4), 25),
     "own-model": Job("`auto`, the `pymc:` example", by_auto("own-model"), 400, ("own-model", "nutpie", 10)),
-}  # fmt: skip
+}
 
 
 def measure(names: Iterable[str] = JOBS) -> Iterator[dict]:

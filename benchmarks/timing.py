@@ -1,35 +1,58 @@
 """What the benchmarks share: a peer's process on one core, our own run, and the form of a result."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
 import psutil
 
 import calibrant
+from calibrant.cli import NOT_SHOWN
 
+CALIBRANT = Path(sys.executable).with_name("calibrant")
 PEERS = Path(__file__).parent / "peers"
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
 
 
-def printed(*command: object, **environment: str) -> list[float]:
-    """The numbers on the last line that a command prints, when run in a fresh process and folder."""
+def printed(*command: object, one_thread: bool = True, **environment: str) -> list[float]:
+    """The numbers on the last line that a command prints."""
+    output = _output(command, (ONE_THREAD if one_thread else {}) | environment)
+    return [float(word) for word in output.strip().splitlines()[-1].split()]
+
+
+def wall(*command: object, repeats: int = 1, **environment: str) -> float:
+    """The median seconds that a command takes."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        _output(command, environment)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def _output(command: tuple, environment: dict[str, str]) -> str:
+    """In a fresh process and folder."""
+    words = [str(part) for part in command]
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(
-            [str(part) for part in command],
-            env=os.environ | ONE_THREAD | environment,
-            cwd=folder,
-            capture_output=True,
-            text=True,
-        )
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
-    return [float(word) for word in done.stdout.strip().splitlines()[-1].split()]
+        done = subprocess.run(words, env=os.environ | environment, cwd=folder, capture_output=True, text=True)
+    if done.returncode not in (0, NOT_SHOWN):
+        sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+@contextmanager
+def empty_caches() -> Iterator[dict[str, str]]:
+    """The environment of a machine on which nothing has been compiled."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
 
 
 def example(name: str) -> Path:
@@ -63,7 +86,7 @@ def spelt(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def show(rows: list[dict]) -> None:
+def show(rows: Iterable[dict]) -> None:
     """The rows of a Markdown table."""
     for row in rows:
         cells = [row["path"], spelt(row["ours"]), row["peer"], spelt(row["theirs"])]

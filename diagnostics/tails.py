@@ -12,7 +12,8 @@ FEWEST = 50  # below this a tail cannot be fitted
 # Samples without such a value are passed without fitting a tail.
 SUSPECT_SHARE = 0.05
 # So are tails whose mean excess is within this factor of the square of their mean root, which spares the
-# second that ArviZ takes to load. It is 1.27 for an exponential tail, and over 1.4 where k is above 0.7.
+# second that ArviZ takes to load. It is 1.27 for an exponential tail; simulated tails with k above 0.7
+# have 1.4 or more.
 SUSPECT_SKEW = 4 / 3
 
 

@@ -13,7 +13,7 @@ import time
 
 import calibrant
 
-SIZES = {"replicates": 10_000_000, "participants": 1_000_000, "scenarios": 2_000, "nuts": 20_000}
+SIZES = {"replicates": 10_000_000, "participants": 1_000_000, "scenarios": 2_000, "nuts": 3_000}
 NORMAL = {
     "seed": 1,
     "generate": {"arm": "allocate(1, 1)", "y": "normal(10 + tau*arm, 4)"},

@@ -73,7 +73,7 @@ def _judged(
     constants = unstopped(planned, plan.trial.scope.constants)
     rules = [*look.rules] if look else []
     stop = {"fit.stop": stopping(rules, columns, constants)}
-    here = replace(planned, looks=[look] if look else [], subsets={})
+    here = replace(planned, looks=(look,) if look else (), subsets={})
     every = verdicts(here, columns | stop, constants, plan.trial.n)
     flags = {rule.name: every[f"{rule.name}@{look.at}"] for rule in rules if look}
     if not is_interim or any(flags[name][0] == 1 for name in flags.keys() & planned.decisions.keys()):

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -29,18 +30,22 @@ def execute(
 ) -> None:
     """Bring each scenario to its count of replicates. `advance` hears of the fits done and of all to do."""
     gaps = [gap for plan in plans for gap in _gaps(plan, counts[plan.label], store)]
-    sizer = _Sizer(sum((stop - start) * len(names) for _, names, start, stop in gaps), pool)
-    done, total = 0, sizer.left
+    lacking = Counter[tuple[str, str]]()
+    for plan, names, start, stop in gaps:
+        lacking.update({(plan.label, name): stop - start for name in names})
+    done, total = 0, lacking.total()
     advance(done, total)
-    for (_, plan, (names, start, stop, _)), (tables, seconds) in pool.run(
-        _jobs(gaps, sizer, store), store.flush_if_due
-    ):
+    sizer = _Sizer(total, pool)
+    for job, (tables, seconds) in pool.run(_jobs(gaps, sizer, store), store.flush_if_due):
+        _, plan, (names, start, stop, _) = job
         for name, rows in tables.items():
-            store.add(plan.key(plan.cells[name]), start, rows)
+            store.add(key := plan.key(plan.cells[name]), start, rows)
+            lacking[plan.label, name] -= stop - start
+            if not lacking[plan.label, name]:  # now, while the workers have work, and not with many others
+                store.write(key)
         sizer.record(plan, names, stop - start, seconds)
         done += (stop - start) * len(names)
         advance(done, total)
-    store.flush()
 
 
 def work(
@@ -79,12 +84,9 @@ def _jobs(gaps: list[Gap], sizer: "_Sizer", store: Store) -> Iterator[Job]:
     for plan, names, start, end in gaps:
         while start < end:
             stop = sizer.cut(plan, names, start, end)
-            found = {name: store.earlier_fits(plan.key(plan.cells[name]), start, stop) for name in names}
-            yield (
-                work,
-                plan,
-                (names, start, stop, {name: rows for name, rows in found.items() if rows is not None}),
-            )
+            stored = {name: store.earlier_fits(plan.key(plan.cells[name]), start, stop) for name in names}
+            earlier = {name: rows for name, rows in stored.items() if rows is not None}
+            yield work, plan, (names, start, stop, earlier)
             start = stop
 
 
@@ -93,19 +95,16 @@ class _Sizer:
 
     def __init__(self, fits: int, pool: Pool) -> None:
         self.left, self.pool = fits, pool
-        self.timed: dict[object, tuple[int, float]] = {}
+        self.rates: dict[object, float] = {}  # replicates per second
 
     def record(self, plan: Plan, names: Sequence[str], count: int, seconds: float) -> None:
-        self.timed[self._like(plan, names)] = count, seconds
+        self.rates[self._like(plan, names)] = count / seconds
 
     def cut(self, plan: Plan, names: Sequence[str], start: int, end: int) -> int:
         block = block_size(plan)
-        if timed := self.timed.get(self._like(plan, names)):
-            count, seconds = timed
+        if per_second := self.rates.get(self._like(plan, names)):
             share = self.left / len(names) / (2 * self.pool.size())
-            size = int(
-                min(JOB_SECONDS * count / seconds, max(share, count / seconds / 10), JOB_ROWS / len(names))
-            )
+            size = int(min(JOB_SECONDS * per_second, max(share, per_second / 10), JOB_ROWS / len(names)))
         else:
             size = smallest_job(plan, names)
         stop = start + max(size, 1)

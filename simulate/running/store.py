@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -75,25 +76,16 @@ class Store:
             self._write_manifest(f"{SET_ASIDE}/{EARLIER}", dropped)
         self._write_manifest(UNFINISHED, manifest)
         self._rules = rules
-        current, aside = self.folder / "replicates", self.folder / SET_ASIDE / "replicates"
         with writing(self.folder):
-            current.mkdir(exist_ok=True)
+            (current := self.folder / "replicates").mkdir(exist_ok=True)
             for path in current.glob(".*.partial"):
                 path.unlink()
-            for source, listed in [(each, list_parts(each.parent)) for each in (current, aside)]:
-                for part in (part for parts in listed.values() for part in parts):
-                    kept = self._parts[part.key]
-                    overlaps = any(part.start < other.stop and other.start < part.stop for other in kept)
-                    wanted = rules.get(part.key) == part.rules and not overlaps and _is_whole(source, part)
-                    (kept if wanted else self._aside[part.key]).append(part)
-                    if (target := current if wanted else aside) != source:
-                        (self.folder / "manifest.json").unlink(missing_ok=True)  # its rows are moving
-                        target.mkdir(parents=True, exist_ok=True)
-                        (source / part.name).replace(target / part.name)
-            schemas = [
-                pq.read_schema(current / part.name) for parts in self._parts.values() for part in parts
-            ]
-        self._widen(schemas)
+            for source, listed in [
+                (each, list_parts(each)) for each in (self.folder, self.folder / SET_ASIDE)
+            ]:
+                for part in chain(*listed.values()):
+                    self._file(source / "replicates", part)
+            self._widen([pq.read_schema(current / part.name) for part in chain(*self._parts.values())])
 
     def missing(self, key: str, count: int) -> list[tuple[int, int]]:
         """The ranges of a cell's first `count` replicates that are not stored."""
@@ -127,23 +119,26 @@ class Store:
             self.flush()
 
     def flush(self) -> None:
-        """Write what is waiting, with neighbouring ranges joined."""
-        self._widen([rows.schema for waiting in self._waiting.values() for _, rows in waiting])
-        while self._waiting:
-            key, waiting = self._waiting.popitem()
-            runs: list[tuple[int, list[pa.Table]]] = []
-            reached = None
-            for start, rows in sorted(waiting, key=lambda each: each[0]):
-                if start != reached:
-                    runs.append((start, []))
-                runs[-1][1].append(rows)
-                reached = start + rows.num_rows
-            for start, tables in runs:
-                rows = pa.concat_tables(tables, promote_options="default")
-                part = Part(key, self._rules[key], start, start + rows.num_rows)
-                self._write_rows(part.name, rows)
-                self._parts[key].append(part)
-        self._waiting_rows, self._flushed = 0, time.monotonic()
+        for key in list(self._waiting):
+            self.write(key)
+        self._flushed = time.monotonic()
+
+    def write(self, key: str) -> None:
+        """Write the rows of a cell that are waiting, with neighbouring ranges joined."""
+        runs: list[tuple[int, list[pa.Table]]] = []
+        reached = None
+        for start, rows in sorted(self._waiting.pop(key, []), key=lambda each: each[0]):
+            if start != reached:
+                runs.append((start, []))
+            runs[-1][1].append(rows)
+            reached = start + rows.num_rows
+            self._waiting_rows -= rows.num_rows
+        for start, tables in runs:
+            rows = pa.concat_tables(tables, promote_options="default")
+            part = Part(key, self._rules[key], start, start + rows.num_rows)
+            self._widen([rows.schema])
+            self._write_rows(part.name, rows)
+            self._parts[key].append(part)
 
     def withdraw(self, manifest: Manifest, rewrites_appendix: bool) -> None:
         """Unless the last results are those of `manifest`, let nothing of them stand beside its summaries."""
@@ -164,6 +159,17 @@ class Store:
         self._write_manifest("manifest.json", manifest)
         with writing(self.folder):
             (self.folder / UNFINISHED).unlink(missing_ok=True)
+
+    def _file(self, source: Path, part: Part) -> None:
+        """Put a part that lies in `source` where it now belongs: among the run's rows, or aside."""
+        kept = self._parts[part.key]
+        overlaps = any(part.start < other.stop and other.start < part.stop for other in kept)
+        wanted = self._rules.get(part.key) == part.rules and not overlaps and _is_whole(source, part)
+        (kept if wanted else self._aside[part.key]).append(part)
+        if (target := (self.folder if wanted else self.folder / SET_ASIDE) / "replicates") != source:
+            (self.folder / "manifest.json").unlink(missing_ok=True)  # its rows are moving
+            target.mkdir(parents=True, exist_ok=True)
+            (source / part.name).replace(target / part.name)
 
     def _widen(self, schemas: list[pa.Schema]) -> None:
         """Keep every column in the first file, which is where pandas looks for them."""

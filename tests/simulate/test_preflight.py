@@ -1,6 +1,7 @@
 import pytest
 
 import calibrant
+from calibrant.simulate import density
 
 MODEL = {"a": "normal(0, 100)", "effect": "normal(0, 100)", "y": "normal(a + effect*arm, 4)"}
 
@@ -64,3 +65,28 @@ def test_check_names_the_columns_the_engine_and_the_time():
     found = calibrant.check(study(), workers=1, progress=False)
     assert found[["columns", "engine"]].drop_duplicates().to_numpy().tolist() == [["arm, y", "conjugate"]]
     assert found["why"].str.contains("known SD").all() and (found["seconds"] > 0).all()
+
+
+def test_a_later_run_compares_only_new_analyses_with_pymc(tmp_path, monkeypatch):
+    def run(given):
+        return calibrant.run(given, tmp_path, workers=1, report=False, progress=False).table("densities")
+
+    first = run(study())
+    monkeypatch.setattr(density, "POINTS", 5)
+    assert run(study(replicates=30)).equals(first)
+    both = run(study(analyses={"main": {"model": MODEL}, "second": {"model": MODEL}}))
+    assert (
+        sorted(zip(both["analysis"], both["points"], strict=True)) == [("main", 8)] * 2 + [("second", 5)] * 2
+    )
+
+
+def test_solve_gives_no_answer_if_the_conjugate_density_is_wrong(tmp_path, monkeypatch):
+    monkeypatch.setattr(density, "TOLERANCE", -1)
+    given = study(
+        scenarios={"n": 50, "tau": 0, "bar": 0.9},
+        decisions={"go": "P(effect > 0) > bar"},
+        require=[{"quantity": "go", "measure": "rate", "at_most": 0.05}],
+    )
+    with pytest.raises(calibrant.InputError, match="differs from the PyMC model"):
+        calibrant.solve(given, "bar", (0.5, 0.99), tmp_path, workers=1, progress=False)
+    assert not (tmp_path / "solution.csv").exists()

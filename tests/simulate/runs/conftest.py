@@ -15,13 +15,13 @@ import calibrant
 from calibrant.simulate import analyse
 
 ESTIMATOR = """
-import os, time
+import os, random, time
 import numpy as np
 
 def difference(data):
     time.sleep(float(os.environ.get("PAUSE", 0)))
     y, arm = data.y.to_numpy(), data.arm.to_numpy()
-    estimate = y[arm == 1].mean() - y[arm == 0].mean() + np.random.normal(0, 0.01)
+    estimate = y[arm == 1].mean() - y[arm == 0].mean() + np.random.normal(0, 0.01) + random.gauss(0, 0.01)
     return {"effect": {"estimate": estimate, "se": 8 / len(y) ** 0.5}}
 """
 

@@ -15,6 +15,7 @@ from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.shape_utils import change_dist_size
 
 from calibrant.models.block import Block
+from calibrant.models.settings import own_settings
 from calibrant.models.slots import Slots
 from calibrant.study.distributions import DISTRIBUTIONS, REAL, UNIT, components
 from calibrant.study.evaluate import interpret
@@ -48,12 +49,13 @@ def log_density(program: Program, block: Block, points: Mapping[str, Array]) -> 
     slots = Slots(program)
     data = [slots.data(block, position) for position in range(len(block))]
     if (key := repr(program)) not in _interpreted:
-        model = build_model(slots, data[0], transformed=False)
-        mode = pytensor.compile.Mode(linker="py", optimizer=None)
-        _interpreted[key] = model, pytensor.function(model.value_vars, model.logp(), mode=mode)
+        with own_settings():
+            model = build_model(slots, data[0], transformed=False)
+            mode = pytensor.compile.Mode(linker="py", optimizer=None)
+            _interpreted[key] = model, pytensor.function(model.value_vars, model.logp(), mode=mode)
     model, function = _interpreted[key]
     found = np.empty(next(iter(points.values())).shape[:2])
-    with np.errstate(all="ignore"):
+    with own_settings(), np.errstate(all="ignore"):
         for position, each in enumerate(data):
             pm.set_data(each, model=model)
             for point in range(found.shape[1]):

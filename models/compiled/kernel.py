@@ -23,6 +23,7 @@ from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_s
 
 from calibrant.models.compiled.lowering import Graphs, Lowered, lower
 from calibrant.models.compiled.vectorised import long_loops_inlined
+from calibrant.models.settings import own_settings
 from calibrant.study.functions import Array
 
 _DOUBLES = types.CPointer(types.double)
@@ -106,6 +107,7 @@ class Kernel:
         with (
             FileLock(NUMBA_CACHE_PATH / f"calibrant-{self._key}.lock"),
             warnings.catch_warnings(),
+            own_settings(),
             long_loops_inlined(),
         ):
             warnings.simplefilter("ignore")
@@ -144,7 +146,7 @@ def _pointer(_: Any, address: Any) -> Any:
 @cache
 def _toolchain() -> str:
     """All that turns a model into code: if any of it changes, what is on disk is not used."""
-    modules = ("models.graph", "models.slots", "study.distributions", "study.functions")
+    modules = ("models.graph", "models.settings", "models.slots", "study.distributions", "study.functions")
     files = [
         *sorted(Path(__file__).parent.glob("*.py")),
         *(Path(inspect.getfile(import_module(f"calibrant.{x}"))) for x in modules),

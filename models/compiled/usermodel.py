@@ -22,6 +22,7 @@ from calibrant.models.block import Block
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Kernel, Loaded
 from calibrant.models.compiled.leaves import Leaves, hidden_state
+from calibrant.models.settings import own_settings
 from calibrant.models.usercode import UserCode, describe_exception
 from calibrant.study.analysis import Planned
 from calibrant.study.errors import mistake, suggest
@@ -42,10 +43,13 @@ class UserTarget:
         self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
 
     def load(self, block: Block, position: int) -> Loaded | str:
+        with own_settings():
+            return self._load(block, position)
+
+    def _load(self, block: Block, position: int) -> Loaded | str:
         function = self._code.function
         try:
-            with pytensor.config.change_flags(traceback__limit=0):  # PyTensor would note each node's origin
-                model = function(as_columns(block, position))
+            model = function(as_columns(block, position))
         except (Exception, SystemExit) as error:
             return describe_exception(error)
         recorded = self._recorded(model, block)

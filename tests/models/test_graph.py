@@ -295,6 +295,12 @@ def test_data_that_the_model_cannot_describe_fail_alone(line, bad, reason):
     assert not unfit(program, without_unanalysed(program, block.where(parse("y == 1"))))
 
 
+def test_a_users_single_precision_setting_changes_nothing():
+    with pytensor.config.change_flags(floatX="float32"):
+        found = likelihood("normal(t/7, 0.3)", [0.1, 1e4 / 3])
+    np.testing.assert_allclose(found, stats.norm(1.5 / 7, 0.3).logpdf([0.1, 1e4 / 3]), rtol=1e-13)
+
+
 def test_a_blank_is_refused():
     with pytest.raises(InputError, match="rows: not missing"):
         unfit(*prepared({"t": "normal(0, 1)", "y": "normal(t*x, 1)"}, y=[[1, 2]], x=[[1, np.nan]]))

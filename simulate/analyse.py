@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import is_linear
 from calibrant.models.conjugate.recognise import Form
-from calibrant.simulate.columns import Columns, put, select, spread
+from calibrant.simulate.columns import Columns, put, select, truth_columns
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
 from calibrant.simulate.exact.reading import brought_forward, lean, terms_of
@@ -48,9 +48,7 @@ def analyse(
     observed = as_observed(plan, block)
     rows = {}
     for cell in cells:
-        columns: Columns = {}
-        for name, axes in cell.planned.estimands.items():
-            columns |= spread(axes.labels(name), true[name], ".truth")
+        columns = truth_columns(cell.planned, true)
         if earlier and cell.name in earlier:
             kept, fits = still_valid(plan, cell, observed, earlier[cell.name])
             put(columns, len(block), kept, fits)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 
 type Columns = dict[str, Array]
@@ -34,6 +35,13 @@ def spread(labels: Iterable[str], value: Array, suffix: str = "") -> Columns:
     if value.shape[1] != len(labels):
         value = value.repeat(len(labels), axis=1)  # one blank stands for all
     return {f"{label}{suffix}": column for label, column in zip(labels, value.T, strict=True)}
+
+
+def truth_columns(planned: Planned, true: Mapping[str, Array]) -> Columns:
+    columns: Columns = {}
+    for name, axes in planned.estimands.items():
+        columns |= spread(axes.labels(name), true[name], ".truth")
+    return columns
 
 
 def outcomes(count: int, failed: Mapping[int, str], unconverged: Mapping[int, str] | None = None) -> Columns:

@@ -10,7 +10,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.data.cohort import as_block
 from calibrant.simulate.data.supplied import Supplied
 from calibrant.simulate.exact.layout import one_block
-from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.plan import Cell, Plan, with_followers
 from calibrant.simulate.planning import plans_for
 from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
@@ -116,9 +116,7 @@ def _scenario(study: Study, label: str | None) -> Scenario:
     varying = {
         x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
     }
-    varying -= set() if study.looks else {"n"}
-    for name, line in study.parameters.items():
-        varying |= {name} if names(line) & varying else set()
+    varying = with_followers(study, varying if study.looks else varying - {"n"})
     read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))
     read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
     for name, line in reversed(study.lines.items()) if _predicts(study) else ():

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.models.block import Block
 from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.analyse import analyse, fit_once, stages
-from calibrant.simulate.columns import Columns, spread
+from calibrant.simulate.columns import Columns, truth_columns
 from calibrant.simulate.data.generate import as_observed, blocks
 from calibrant.simulate.data.truth import truths
 from calibrant.simulate.engines import engine_for
@@ -79,8 +79,7 @@ def refit(plan: Plan, cell: Cell, row: Row, at: int | None) -> Refit:
 def _checkable(plan: Plan, cell: Cell, row: Row, complete: Block, analysed: Block) -> Columns:
     """What a row holds that depends on its data alone: truths, column means, and any exact answer."""
     columns = data_means(analysed, plan.trial.columns)
-    for name, truth in truths(plan, complete, cell.planned.estimands).items():
-        columns |= spread(cell.planned.estimands[name].labels(name), truth, ".truth")
+    columns |= truth_columns(cell.planned, truths(plan, complete, cell.planned.estimands))
     if cell.engine == "conjugate" or cell.scheme:
         fits = analyse(plan, [cell.name], complete)[cell.name]
         if not _differing(row, fits, "fit.attempts"):  # under earlier rules, it may have taken more draws

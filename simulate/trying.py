@@ -19,14 +19,14 @@ from calibrant.diagnostics.requirements import Verdict, applies, binds, judge
 from calibrant.diagnostics.rows import CellRows
 from calibrant.simulate import checks
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
-from calibrant.simulate.columns import Columns, as_table, select, spread
+from calibrant.simulate.columns import Columns, as_table, select, truth_columns
 from calibrant.simulate.data.generate import as_observed, blocks, trial_run
 from calibrant.simulate.data.truth import truths
 from calibrant.simulate.exact.lattice import joined
 from calibrant.simulate.exact.reading import with_predicted
 from calibrant.simulate.exact.values import exact_values
 from calibrant.simulate.judge import verdicts
-from calibrant.simulate.plan import Plan
+from calibrant.simulate.plan import Plan, with_followers
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import Prepared, prepare
 from calibrant.simulate.running.execute import smallest_job, work
@@ -225,10 +225,8 @@ def fit_throughout(plan: Plan, analyses: Sequence[str], start: int, stop: int) -
             for at, rules in reversed(stages(cell.planned, block.n)):  # the end, before any look at n
                 by_size.setdefault(at, []).extend(rules)
             kept |= {(cell.name, at): fit_once(plan, cell, observed.head(at), x) for at, x in by_size.items()}
-            known = parameter_terms(cell.planned, block)
-            for name, value in truths(plan, block, cell.planned.estimands).items():
-                known |= spread(cell.planned.estimands[name].labels(name), value, ".truth")
-            kept[cell.name, TRUTHS] = known
+            true = truths(plan, block, cell.planned.estimands)
+            kept[cell.name, TRUTHS] = parameter_terms(cell.planned, block) | truth_columns(cell.planned, true)
         found.append(kept)
     return found
 
@@ -241,9 +239,7 @@ def _is_threshold(study: Study, plans: Sequence[Plan], name: str) -> bool:
     """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit."""
     if name == "n" or study.weighting or not isinstance(study.generate, dict):
         return False
-    follows = {name}
-    for parameter, line in study.parameters.items():
-        follows |= {parameter} if names(line) & follows else set()
+    follows = with_followers(study, [name])
     if any(not follows <= {name, *plan.trial.scope.constants} for plan in plans):
         return False
     nodes = [*study.lines.values(), *study.missing.values(), *(at for look in study.looks for at in look.at)]

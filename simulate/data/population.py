@@ -12,7 +12,7 @@ import numpy as np
 from calibrant.models.points import BITS, sobol_cells
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.simulate.plan import Plan
+from calibrant.simulate.plan import Plan, with_followers
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
@@ -52,9 +52,7 @@ def population(
     """
     if plan.supplied.generator:
         raise mistake("population means are not known when Python makes the data", "state the `truth`")
-    redrawn = set(over)
-    for name, line in plan.study.parameters.items():
-        redrawn |= {name} if names(line) & redrawn else set()
+    redrawn = with_followers(plan.study, over)
     lines = {name: line for name, line in plan.study.parameters.items() if name in redrawn}
     if plan.supplied.resampled or not plan.supplied.rows:
         lines["row"] = Call("floor", (Call("uniform", (Number(0), Name("n"))),))

@@ -184,7 +184,7 @@ class Candidate(Section):
     probability: Expression | None = Field(None, description="A stated probability of treatment.")
     numerator: Words | dict[str, Words] | None = Field(None, description="Terms of a stabilising model.")
     truncate: tuple[float, float] | None = Field(None, description="Quantiles at which weights are cut.")
-    rows: Expression | None = None
+    rows: Expression | None = Field(None, description="Who is analysed, in place of the weighting's rows.")
     se: Annotated[Literal["estimated", "fixed"], AnyCase] | None = None
 
 

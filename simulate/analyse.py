@@ -24,9 +24,8 @@ from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 from calibrant.study.rules import Rule
 
-type Fit = Callable[
-    [int, Array, Sequence[Rule]], Columns
-]  # from the participants so far, the trials, the rules
+# From the participants so far, the positions of the trials that are still running, and the rules.
+type Fit = Callable[[int, Array, Sequence[Rule]], Columns]
 type Fitter = Callable[[Cell, int, Array, Sequence[Rule]], Columns]
 
 # For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
@@ -74,26 +73,13 @@ def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
         so_far = block.head(at)
         return fit_once(plan, own, so_far.take(running) if len(running) < len(block) else so_far, rules)
 
-    if not planned.looks or not cell.form or cell.engine != "conjugate":
-        return course(planned, constants, len(block), block.n, partial(ordinary, cell))
-    from calibrant.simulate.exact.shortcut import shortcut
+    fit: Fit = partial(ordinary, cell)
+    if planned.looks and cell.form and cell.engine == "conjugate":
+        from calibrant.simulate.exact.shortcut import shortcut
 
-    fitter = shortcut(plan, cell, block, ordinary)
-    if not _has_costly_intervals(planned, cell.form):
-        return course(planned, constants, len(block), block.n, partial(fitter, cell))
-
-    def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        """At a look, only a trial that ends there has its estimands described."""
-        if at == block.n:
-            return fitter(cell, at, running, rules)
-        fits = fitter(replace(lean(cell, rules), escalates=cell.escalates), at, running, rules)
-        look = next(look for look in planned.looks if look.at == at)
-        if len(ending := np.flatnonzero(stopping(look.rules, fits, constants) != len(look.rules))):
-            described = fitter(cell, at, running[ending], ())
-            kept = fits.keys() - {"reason", "failed", "converged"}
-            put(fits, len(running), ending, {x: described[x] for x in described if x not in kept})
-        return fits
-
+        fitter = shortcut(plan, cell, block, ordinary)
+        costly = _has_costly_intervals(planned, cell.form)
+        fit = partial(_rules_first, plan, fitter, block.n, cell) if costly else partial(fitter, cell)
     return course(planned, constants, len(block), block.n, fit)
 
 
@@ -103,10 +89,24 @@ def _has_costly_intervals(planned: Planned, form: Form) -> bool:
         return sum(map(len, form.rates.values())) > 1
     assert planned.program
     estimands = [planned.expression(name) for name in planned.estimands]
-    are_exact = planned.program.parameters_in(*estimands) <= form.normal.keys()
-    return (
-        bool(form.scale or form.choices) and are_exact and all(is_linear(x, form.normal) for x in estimands)
-    )
+    if planned.program.parameters_in(*estimands) - form.normal.keys():
+        return False
+    return bool(form.scale or form.choices) and all(is_linear(each, form.normal) for each in estimands)
+
+
+def _rules_first(
+    plan: Plan, fitter: Fitter, n: int, cell: Cell, at: int, running: Array, rules: Sequence[Rule]
+) -> Columns:
+    """The fits at a look, in which only a trial that ends there has its estimands described."""
+    if at == n:
+        return fitter(cell, at, running, rules)
+    fits = fitter(replace(lean(cell, rules), escalates=cell.escalates), at, running, rules)
+    stops = next(look.rules for look in cell.planned.looks if look.at == at)
+    if len(ending := np.flatnonzero(stopping(stops, fits, plan.trial.scope.constants) != len(stops))):
+        described = fitter(cell, at, running[ending], ())
+        kept = fits.keys() - {"reason", "failed", "converged"}
+        put(fits, len(running), ending, {x: described[x] for x in described if x not in kept})
+    return fits
 
 
 def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:

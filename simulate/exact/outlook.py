@@ -33,9 +33,8 @@ class Outlook:
         planned, scope = cell.planned, plan.trial.scope
         if cell.engine != "conjugate" or not (program := planned.program):
             cause = f"`predictive` needs the conjugate engine, which `{cell.name}` lacks: {cell.why}"
-            raise mistake(
-                cause, "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
-            )
+            hint = "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
+            raise mistake(cause, hint)
         self.plan, self.rules = plan, leading_to(planned, decision)
         self.outcomes = _outcomes(program.likelihoods)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
@@ -60,11 +59,9 @@ class Outlook:
 
     def sources(self, node: Node) -> set[str]:
         """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
-        seen = rewrite(
-            node, lambda x: Name(BLANKS) if isinstance(x, Call) and x.function == "missing" else None
-        )
+        blanks: dict[Node, Node] = dict.fromkeys(calls(node, "missing"), Name(BLANKS))
         found: set[str] = set()
-        for name in names(seen) - self.plan.trial.scope.constants.keys():
+        for name in names(rewrite(node, blanks.get)) - self.plan.trial.scope.constants.keys():
             computed = name in self.order and name not in self.generated
             found |= self.sources(self.plan.study.lines[name]) if computed else {name}
         return found
@@ -109,8 +106,7 @@ def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:
         column = each.observed.id if isinstance(each.observed, Name) else None
         if column is None or column in found or not isinstance(each.event, Name | None):
             cause = f"`predictive` cannot tell which column the likelihood `{each.name}` would generate"
-            raise mistake(
-                cause, "give each outcome and each `event=` a column of its own, with one likelihood"
-            )
+            hint = "give each outcome and each `event=` a column of its own, with one likelihood"
+            raise mistake(cause, hint)
         found[column] = each
     return found

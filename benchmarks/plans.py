@@ -8,17 +8,19 @@ import sys
 import tempfile
 import time
 
+import conjugate
 from timing import PEERS, RSCRIPT, compared, example, printed, show
 
 import calibrant
 
 REPLICATES = 100_000
 PEER_REPLICATES = 20_000  # its time is in proportion
+WITH_UNKNOWN_SD = {"unknown SD": 0, "unknown SD and 3 covariates": 3}
 
 
 def measure() -> list[dict]:
     found = []
-    for design in ("normal", "two-arm binary", "vaccine"):
+    for design in ("normal", "two-arm binary", "vaccine", *WITH_UNKNOWN_SD):
         ours, theirs = (printed(sys.executable, __file__, design, job)[0] for job in ("run", "no looks"))
         path = f"five looks, {design}"
         found.append(compared(path, "no looks", ours, theirs, 0.5))
@@ -33,6 +35,9 @@ def measure() -> list[dict]:
 
 
 def study(design: str) -> dict:
+    if design in WITH_UNKNOWN_SD:
+        found = conjugate.normal(250, "sigma", WITH_UNKNOWN_SD[design])
+        return found | {"replicates": REPLICATES // 4, "looks": conjugate.FIVE_LOOKS}
     found = calibrant.load(example("vaccine" if design == "vaccine" else "group-sequential")).as_data()
     found |= {"replicates": REPLICATES, "require": found["require"][:1]}
     if design == "vaccine":
@@ -58,7 +63,8 @@ def our_job(design: str, job: str) -> tuple[float, float]:
             answer = solve(planned | precision, "threshold", (0.95, 0.999), folder, **quiet).value[0]
         else:
             looks = {"looks": []} if job == "no looks" else {}
-            answer = calibrant.run(planned | looks, folder, report=False, **quiet).requirements.value[0]
+            results = calibrant.run(planned | looks, folder, report=False, **quiet)
+            answer = results.summary.query("quantity == 'success'").value.iloc[0]
         return time.process_time() - began, answer
 
 

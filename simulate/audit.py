@@ -13,6 +13,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.judge import ERROR_RATIO
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
@@ -32,7 +33,7 @@ def audit(plan: Plan, name: str) -> tuple[Cell, dict[str, list[Record]]]:
     """The cell with its final engine, and the comparisons that decided it."""
     cell = plan.cells[name]
     wanted = AUDIT if cell.planned.spec.audit is None else cell.planned.spec.audit
-    pilot = PILOT if cell.engine == "importance" else 0
+    pilot = PILOT if is_on_trial(cell.engine) else 0
     block = as_observed(plan, first_replicates(plan, max(SCREENED if wanted else 0, pilot + wanted)))
     sizes = [block.n, *(look.at for look in cell.planned.looks[:1])]
     records: list[Record] = []

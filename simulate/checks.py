@@ -11,6 +11,7 @@ from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, first_replicates, large_trial, trial_run
 from calibrant.simulate.data.truth import Integral, ancestors, integrate, truths, varies
+from calibrant.simulate.engines import ENGINES, is_compiled
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.child import LOST
 from calibrant.study.errors import InputError, Problem, mistake
@@ -24,7 +25,7 @@ type Integrals = dict[str, Integral]
 
 ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
-LARGE_N = {"conjugate": 100_000, "python": 5_000, "importance": 20_000, "nuts": 5_000}
+LARGE_N_OF_CODE, LARGE_N_OF_WEIGHTS = 5_000, 100_000  # an engine states its own
 
 
 def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
@@ -105,7 +106,8 @@ def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
 def large_sample_limit(plan: Plan, name: str) -> Tables:
     """The estimate from one very large trial: where it is not the truth, no sample size removes the bias."""
     cell = plan.cells[name]
-    block = large_trial(plan, LARGE_N.get(cell.engine, LARGE_N["conjugate"]))
+    otherwise = LARGE_N_OF_CODE if cell.code else LARGE_N_OF_WEIGHTS
+    block = large_trial(plan, ENGINES[cell.engine].large_n if cell.engine in ENGINES else otherwise)
     true = truths(plan, block, cell.planned.estimands)
     try:
         fit = fit_once(plan, _quick(cell), as_observed(plan, block), [])
@@ -180,7 +182,7 @@ def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral
 
 def _quick(cell: Cell) -> Cell:
     """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
-    if cell.engine not in ("importance", "nuts"):
+    if not is_compiled(cell.engine):
         return cell
     spec = cell.planned.spec.model_copy(
         update={"sampler": Sampler(chains=2, draws=100, tune=200, target_accept=0.8)}

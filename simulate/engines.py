@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EngineKind:
-    """`efforts` are the multiples of the usual draws that a doubtful decision gets in turn.
-
-    `at_once` bounds the replicates whose draws are held in memory together.
-    """
+    """All that the rest of a run needs to know of an engine."""
 
     build: Callable[[Cell, int], Engine]
-    efforts: tuple[int, ...]
-    at_once: int
+    efforts: tuple[int, ...]  # the multiples of the usual draws that a doubtful decision gets in turn
+    at_once: int  # replicates whose draws are held in memory together
+    large_n: int  # participants in the pre-flight's one very large trial
+    compiled: bool = True  # it works on the compiled PyMC model
+    on_trial: bool = False  # it must agree with NUTS in a pilot, and NUTS takes over any fit that it doubts
 
 
 def _conjugate(cell: Cell, effort: int) -> Engine:
@@ -46,10 +46,19 @@ def _nuts(cell: Cell, effort: int) -> Engine:
 
 
 ENGINES = {
-    "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096),
-    "importance": EngineKind(_importance, (1, 4, 16), 64),
-    "nuts": EngineKind(_nuts, (1, 8), 8),
+    "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096, 100_000, compiled=False),
+    "importance": EngineKind(_importance, (1, 4, 16), 64, 20_000, on_trial=True),
+    "nuts": EngineKind(_nuts, (1, 8), 8, 5_000),
 }
+
+
+def is_compiled(engine: str) -> bool:
+    """Not so for a propensity candidate or a user's estimator, whose `engine` is not in the table."""
+    return engine in ENGINES and ENGINES[engine].compiled
+
+
+def is_on_trial(engine: str) -> bool:
+    return engine in ENGINES and ENGINES[engine].on_trial
 
 
 class _Built(threading.local):

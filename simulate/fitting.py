@@ -63,7 +63,7 @@ def _climb(
     sound, fitted = columns["converged"] == 1, columns["failed"] == 0
     if cell.escalates and effort + 1 < len(ENGINES[engine].efforts) and not planned.spec.sampler:
         again(doubtful & sound, engine, effort + 1)
-    if cell.escalates and engine == "importance":
+    if cell.escalates and ENGINES[engine].on_trial:
         again(fitted & ~sound, "nuts", 0)
     return columns
 

@@ -10,6 +10,7 @@ from calibrant.diagnostics.manifest import Manifest, Record
 from calibrant.simulate import checks
 from calibrant.simulate.audit import audit
 from calibrant.simulate.density import check_densities
+from calibrant.simulate.engines import is_compiled, is_on_trial
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.record import KEPT_TABLES
@@ -49,7 +50,7 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
     from calibrant.simulate.required import check_requirements  # it loads pandas, while that check loads PyMC
 
     check_requirements(study, plans)
-    if all(cell.engine not in ("importance", "nuts") for cell in plans[0].cells.values()):
+    if not any(is_compiled(cell.engine) for cell in plans[0].cells.values()):
         pool.prefer_local()
 
     integrals: checks.Integrals = {}
@@ -117,7 +118,7 @@ def _facts(plan: Plan, name: str) -> checks.Tables:
 
 
 def _is_audited(cell: Cell) -> bool:
-    return cell.engine == "importance" or (cell.engine == "conjugate" and bool(cell.planned.spec.audit))
+    return is_on_trial(cell.engine) or (cell.engine == "conjugate" and bool(cell.planned.spec.audit))
 
 
 def _restore(prepared: Prepared, previous: Manifest) -> set[tuple[str, str]]:

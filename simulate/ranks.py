@@ -13,6 +13,7 @@ from calibrant.simulate.audit import audit
 from calibrant.simulate.columns import Columns
 from calibrant.simulate.data.generate import as_observed, blocks, first_replicates
 from calibrant.simulate.data.truth import ancestors
+from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.prior_trials import PriorTrials
 from calibrant.simulate.pymc_trials import pymc_trial
@@ -50,7 +51,7 @@ def settle(plan: Plan, name: str) -> Cell | str:
         _redrawn(plan, cell, first)
     except InputError as error:
         return error.problems[0].cause
-    return audit(plan, name)[0] if cell.engine == "importance" else cell
+    return audit(plan, name)[0] if is_on_trial(cell.engine) else cell
 
 
 def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns:

@@ -9,6 +9,7 @@ import pandas as pd
 from calibrant.models.block import Block
 from calibrant.simulate.data.cohort import as_block
 from calibrant.simulate.data.supplied import Supplied
+from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Cell, Plan, with_followers
 from calibrant.simulate.planning import plans_for
@@ -155,5 +156,5 @@ def _refuse_blanks(cell: Cell, block: Block) -> None:
 
 def _settled(cell: Cell) -> Cell:
     """One data set is cheap to sample, and gives no pilot that could vouch for importance sampling."""
-    is_trial = cell.engine == "importance" and cell.planned.spec.engine == "auto"
-    return replace(cell, engine="nuts") if is_trial else cell
+    unvouched = is_on_trial(cell.engine) and cell.planned.spec.engine == "auto"
+    return replace(cell, engine="nuts") if unvouched else cell

@@ -13,6 +13,7 @@ from platform import python_version
 from calibrant.diagnostics.files import write_whole
 from calibrant.diagnostics.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
 from calibrant.models.usercode import UserCode
+from calibrant.simulate.engines import is_compiled
 from calibrant.simulate.plan import Cell, Plan, fingerprint
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Candidate, Study
@@ -23,7 +24,7 @@ KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a cell, whic
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 _FOR_SAMPLING = ("pymc", "pytensor", "numba", "nutpie", "arviz-stats")
 _FOR_WEIGHTING = ("scikit-learn", "formulaic")
-_FOR_ENGINE = {"conjugate": (), "python": ("pandas",), "importance": _FOR_SAMPLING, "nuts": _FOR_SAMPLING}
+_FOR_OTHERS = {"conjugate": (), "python": ("pandas",)}
 
 
 def write_record(path: Path, **fields: object) -> None:
@@ -122,7 +123,8 @@ def _version(library: str) -> str | None:
 
 
 def _used_by(engines: Iterable[str]) -> set[str]:
-    return {*_FOR_ALL, *(x for engine in engines for x in _FOR_ENGINE.get(engine, _FOR_WEIGHTING))}
+    used = (_FOR_SAMPLING if is_compiled(x) else _FOR_OTHERS.get(x, _FOR_WEIGHTING) for x in engines)
+    return set(_FOR_ALL).union(*used)
 
 
 def _imported_by(plan: Plan, analyses: Iterable[str]) -> set[str]:

@@ -5,7 +5,11 @@ import pytest
 from scipy import special, stats
 
 import calibrant
-from calibrant.simulate import engines
+from calibrant.models.compiled.calls import expand
+from calibrant.models.compiled.modes import find_modes
+from calibrant.models.engine import FitInfo
+from calibrant.models.posterior import Draws
+from calibrant.simulate import engines, planning
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
@@ -198,6 +202,28 @@ def test_an_audit_that_disagrees_moves_the_scenario_to_nuts(quick_run, monkeypat
     results = quick_run(logistic(200, -1, 0.5), replicates=3)
     assert results.manifest.cells[0].engine == "nuts" and "disagreed" in results.manifest.cells[0].why
     assert (rows(results, "main")["fit.engine"] == "nuts").all()
+
+
+def test_a_new_engine_is_one_class_and_one_row_and_is_audited(quick_run, monkeypatch):
+    class Laplace:
+        def __init__(self, cell, effort):
+            self.target = engines.target_for(cell)
+
+        def fit(self, block, seeds):
+            drawn = []
+            for position, replicate in enumerate(block.replicates):
+                loaded, rng = self.target.load(block, position), seeds.generator(replicate)
+                (mode,) = find_modes(loaded, rng)
+                drawn.append(expand(loaded, mode.point + rng.normal(size=(2000, 2)) @ mode.root.T))
+            return Draws(block, loaded.split(np.stack(drawn))), FitInfo()
+
+    monkeypatch.setitem(
+        engines.ENGINES, "laplace", engines.EngineKind(Laplace, (1,), 64, 5000, on_trial=True)
+    )
+    monkeypatch.setattr(planning, "_sampling_engine", lambda *_: ("laplace", "it is new"))
+    large = quick_run(logistic(20_000, -1, 0.5, audit=0), replicates=3, report=True)
+    assert (rows(large, "main")["fit.engine"] == "laplace").all() and large.table("audits")["agrees"].all()
+    assert quick_run(logistic(24, -1, 5, audit=0), replicates=1).manifest.cells[0].engine == "nuts"
 
 
 def test_two_modes_are_never_passed_off_as_one(quick_run):

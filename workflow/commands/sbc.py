@@ -14,6 +14,7 @@ from calibrant.commands.progress import Progress, show_progress
 from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.manifest import Record
 from calibrant.diagnostics.results import write_csv
+from calibrant.simulate.engines import ENGINES
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.ranks import distinct, ranks, settle
@@ -29,7 +30,7 @@ type Place = tuple[str, str]  # a scenario and an analysis
 REPLICATES, FEWEST, MOST = 500, 20, 100_000
 ALPHA = 0.01  # the chance that any quantity of a right study fails
 MOST_FAILED = 0.1
-PER_JOB = {"conjugate": 500, "importance": 50, "nuts": 10}
+MOST_PER_JOB = 500
 COUNTS = ["used", "attempted", "failed", "not_converged"]
 COLUMNS = ["scenario", "analysis", "engine", "quantity", "p_value", "adjusted_p", "verdict", *COUNTS, "note"]
 FILES = ("sbc.csv", "sbc-ranks.csv", "sbc-*.png")
@@ -83,7 +84,7 @@ def _settle(plans: list[Plan], pool: Pool) -> dict[Place, Plan | str]:
 def _simulate(plans: dict[Place, Plan], count: int, pool: Pool, shown: Progress) -> dict[Place, pd.DataFrame]:
     def jobs() -> Iterator[Job]:
         for (_, name), plan in plans.items():
-            step = PER_JOB[plan.cells[name].engine]
+            step = min(ENGINES[plan.cells[name].engine].at_once, MOST_PER_JOB)
             yield from ((ranks, plan, (name, x, min(x + step, count))) for x in range(0, count, step))
 
     parts: dict[Place, list[pd.DataFrame]] = {place: [] for place in plans}

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
+import scipy
 
 from calibrant.study.errors import mistake
 from calibrant.study.expression import Call, Node
@@ -64,14 +64,14 @@ class Distribution:
 
     def frozen(self, *parameters: Array) -> Any:
         assert self.scipy
-        return self.scipy(import_module("scipy.stats"), *parameters)
+        return self.scipy(scipy.stats, *parameters)
 
     def quantile(self, u: Array, *parameters: Array) -> Array:
         if self.ppf:
             return self.ppf(u, *parameters)
         if self.probabilities:
-            edges = self.probabilities(*parameters).cumsum(-1)[..., None, :-1]
-            return np.asarray((u[..., None] >= edges).sum(-1), dtype=float)
+            edges = self.probabilities(*parameters).cumsum(-1)
+            return sum((u >= edges[..., i, None] for i in range(edges.shape[-1] - 1)), np.zeros(u.shape))
         return np.asarray(self.frozen(*parameters).ppf(u))
 
     def check(self, name: str, *parameters: Array) -> None:
@@ -85,10 +85,6 @@ class Distribution:
                 )
         if self.requires and not self.requires(*parameters).all():
             raise mistake(f"the parameters of {name} are in the wrong order", "the lower comes first")
-
-
-def _special() -> Any:
-    return import_module("scipy.special")
 
 
 def _t_log_survival(pt: Any, x: Any, df: Any, mean: Any, scale: Any) -> Any:
@@ -124,7 +120,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, mean, sd: stats.norm(mean, sd),
         mean=lambda mean, sd: mean,
         draw=lambda rng, shape, mean, sd: rng.standard_normal(shape) * sd + mean,
-        ppf=lambda u, mean, sd: _special().ndtri(u) * sd + mean,
+        ppf=lambda u, mean, sd: scipy.special.ndtri(u) * sd + mean,
     ),
     "student_t": Distribution(
         "Student-t",
@@ -160,7 +156,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, mean, sd: stats.lognorm(sd, 0, np.exp(mean)),
         mean=lambda mean, sd: np.exp(mean + sd**2 / 2),
         draw=lambda rng, shape, mean, sd: np.exp(rng.standard_normal(shape) * sd + mean),
-        ppf=lambda u, mean, sd: np.exp(_special().ndtri(u) * sd + mean),
+        ppf=lambda u, mean, sd: np.exp(scipy.special.ndtri(u) * sd + mean),
     ),
     "uniform": Distribution(
         "Uniform",

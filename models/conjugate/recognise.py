@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from calibrant.models.conjugate.affine import is_linear
-from calibrant.study.distributions import components
+from calibrant.study.distributions import REAL, components, support
 from calibrant.study.expression import Call, Name, Node, Number, calls, names, substitute, text
 from calibrant.study.program import Likelihood, Prior, Program
 from calibrant.study.shapes import Axes
@@ -12,7 +12,6 @@ from calibrant.study.shapes import Axes
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
 MOST_PARAMETERS = 200
 PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
-SIGNED = ("normal", "student_t", "uniform")  # the priors that can hold negative values
 LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson"}
 _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "list", "*", "/")}
 
@@ -170,9 +169,9 @@ def _check_scale_prior(program: Program, prior: Prior, logged: bool) -> None:
     for part in parts:
         if len(parts) > 1 and (_truncated(part) or part.function in ("uniform", "beta")):
             raise _NotConjugateError(f"the prior of `{prior.name}` mixes bounded distributions")
-        if logged and part.function not in SIGNED:
+        if logged and support(part) is not REAL:
             raise _NotConjugateError(f"the logarithm of the SD, `{prior.name}`, has a {part.function} prior")
-        if not logged and part.function in SIGNED:
+        if not logged and support(part) is REAL:
             lower = part.keyword("lower") or (part.args[0] if part.function == "uniform" else None)
             if lower is None or (isinstance(lower, Number) and lower.value < 0):
                 raise _NotConjugateError(f"the prior of `{prior.name}` allows a negative SD")

@@ -20,7 +20,8 @@ from calibrant.models.conjugate.quadrature import (
     roughness,
     split,
 )
-from calibrant.models.conjugate.recognise import SIGNED, Scale, alternatives
+from calibrant.models.conjugate.recognise import Scale, alternatives
+from calibrant.study.distributions import DISTRIBUTIONS, REAL, UNIT, support
 from calibrant.study.functions import Array
 
 REACH = 36.0  # the scan covers this far on each side, in the logarithm of the SD
@@ -28,7 +29,7 @@ EDGE = 27.0  # mass or a moment from beyond this means that the scan was not wid
 NEGLIGIBLE = 24.0  # a fall in log density
 MOST_PANELS = 300  # of one row, that still need splitting
 
-# Log densities in plain NumPy: scipy.stats takes a second to import, and is slow on large arrays.
+# Quicker ways to what the table of distributions gives: scipy.stats takes a second to import.
 LOG_DENSITIES: dict[str, Callable[..., Array]] = {
     "normal": lambda x, mean, sd: Normal(mean, sd).log_density(x),
     "student_t": lambda x, df, mean, scale: (
@@ -59,8 +60,8 @@ class ScalePrior:
         self._weights = block.per_replicate(weights)
         self._parts = [(part.function, [block.per_replicate(arg) for arg in part.args]) for part in parts]
         # A mixture has no bounded part, so the first one tells the support.
-        (family, args), one = self._parts[0], np.ones((len(block), 1))
-        low, high = one * (-np.inf if family in SIGNED else 0), one * (1 if family == "beta" else np.inf)
+        (family, args), domain, one = self._parts[0], support(parts[0]), np.ones((len(block), 1))
+        low, high = one * (-np.inf if domain is REAL else 0), one * (1 if domain is UNIT else np.inf)
         if family == "uniform":
             low, high = args
         if lower := parts[0].keyword("lower"):
@@ -72,10 +73,16 @@ class ScalePrior:
     def log_density(self, rows: Array, w: Array) -> Array:
         x = natural(self.link, w)
         terms = [
-            LOG_DENSITIES[family](x, *(arg[rows] for arg in args)) + np.log(weights[rows, None])
+            _log_density(family, x, *(arg[rows] for arg in args)) + np.log(weights[rows, None])
             for (family, args), weights in zip(self._parts, self._weights.T, strict=True)
         ]
         return np.asarray(reduce(np.logaddexp, terms) + (w if self.link == "log" else 0))
+
+
+def _log_density(family: str, x: Array, *parameters: Array) -> Array:
+    if family in LOG_DENSITIES:
+        return LOG_DENSITIES[family](x, *parameters)
+    return np.asarray(DISTRIBUTIONS[family].frozen(*parameters).logpdf(x))
 
 
 @dataclass(frozen=True)

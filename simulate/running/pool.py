@@ -13,7 +13,15 @@ from cachetools.func import ttl_cache
 
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.running.child import end_child
-from calibrant.simulate.running.processes import ENVIRONMENT, Packer, pack, serve, starting, unpack
+from calibrant.simulate.running.processes import (
+    ENVIRONMENT,
+    Packer,
+    keep_memory,
+    pack,
+    serve,
+    starting,
+    unpack,
+)
 from calibrant.simulate.running.record import installed, relevant
 from calibrant.study.errors import InputError, mistake
 
@@ -36,6 +44,7 @@ def open_pool(
         raise mistake(f"there cannot be {workers} workers", "give 1 or more")
     if scheduler and executor:
         raise mistake("both a scheduler and an executor are given", "give one")
+    keep_memory()
     with ExitStack() as stack:
         stack.callback(end_child)
         stack.enter_context(threadpool_limits(1))
@@ -163,15 +172,16 @@ def _perform(plan: bytes, call: bytes, versions: dict[str, str]) -> bytes:
         if own.get(library) != version:
             cause = f"a worker has {library} {own.get(library, 'missing')}, and this machine has {version}"
             raise mistake(cause, "start the workers from the same environment")
-    _use_one_thread()
+    _settle_in()
     function, arguments = pickle.loads(call)
     return pack(function(unpack(plan), *arguments))
 
 
 @cache
-def _use_one_thread() -> None:
+def _settle_in() -> None:
     from threadpoolctl import threadpool_limits
 
+    keep_memory()
     if os.environ.get("OMP_NUM_THREADS") != "1":
         threadpool_limits(1)
 

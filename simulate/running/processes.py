@@ -14,15 +14,12 @@ from functools import lru_cache
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from cachetools import LRUCache
 
 from calibrant.study.errors import mistake
 
-ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),  # so that glibc keeps one block's memory for the next
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-}
+ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -43,6 +40,11 @@ def serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     if sys.platform == "linux":  # this works even while compiled code keeps the thread from running
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def keep_memory() -> None:
+    """Once glibc has freed one large array, it keeps a block's memory for the next rather than return it."""
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 @contextmanager

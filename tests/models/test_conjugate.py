@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 from calibrant.models.block import Block
+from calibrant.models.conjugate import scale
 from calibrant.models.conjugate.engine import ConjugateEngine
 from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.engine import Seeds
@@ -271,6 +272,15 @@ def test_an_unknown_sd_under_conflict(n, centre, upper):
     weights = on_grid(log_posterior, w, centre / (1 + v), np.sqrt(v / (1 + v)), fitted, "m")
     if n in (10, 400):
         assert 1e-3 < weights[w < 1].sum() < 0.999, "the case should have two modes"
+
+
+def test_the_prior_of_an_sd_needs_only_its_row_in_the_table_of_distributions(monkeypatch):
+    def described():
+        return Fitted(MODELS["mixed SD"], y=np.arange(5.0)).posterior.describe(parse("s"), [0.1]).quantiles
+
+    quick = described()
+    monkeypatch.setattr(scale, "LOG_DENSITIES", {})
+    np.testing.assert_allclose(described(), quick, rtol=1e-9)
 
 
 @pytest.mark.parametrize("spread", [0.5, 1, 2])

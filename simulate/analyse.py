@@ -13,7 +13,7 @@ from calibrant.models.conjugate.recognise import Form
 from calibrant.simulate.columns import Columns, put, select, truth_columns
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.exact.reading import brought_forward, lean, terms_of
+from calibrant.simulate.exact.reading import brought_forward, lean
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.reuse import still_valid
@@ -22,7 +22,7 @@ from calibrant.study.analysis import Planned
 from calibrant.study.expression import Name
 from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 # From the participants so far, the positions of the trials that are still running, and the rules.
 type Fit = Callable[[int, Array, Sequence[Rule]], Columns]
@@ -157,7 +157,7 @@ def fit_once(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Col
             for label in axes.labels(name):
                 columns.setdefault(f"{label}.estimate", np.full(len(block), np.nan))
         columns["sample_size"] = np.full(len(block), float(block.n))
-        return columns | data_terms(terms_of(rules), analysed)
+        return columns | data_terms(terms_in(rules), analysed)
 
 
 def _fail_undecided(fits: Columns, unknown: Array) -> None:

@@ -10,12 +10,12 @@ from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.columns import Columns, as_flag, outcomes, put, select, spread
 from calibrant.simulate.engines import ENGINES, engine_for
 from calibrant.simulate.estimator import data_means
-from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.exact.reading import predictions
 from calibrant.simulate.judge import borderline, data_terms, error_column
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule, Term
+from calibrant.study.rules import Rule, Term, terms_in
 from calibrant.study.schema import Study
 
 
@@ -54,10 +54,10 @@ def _climb(
             put(columns, len(block), positions, after)
 
     planned = cell.planned
-    known, constants = columns | data_terms(terms_of(rules), block), plan.trial.scope.constants
+    known, constants = columns | data_terms(terms_in(rules), block), plan.trial.scope.constants
     doubtful = borderline(planned, rules, known, constants)
     columns["fit.borderline"] = as_flag(doubtful)
-    if predicted := predictions(planned, terms_of(rules)):  # these have had all the futures that they get
+    if predicted := predictions(planned, terms_in(rules)):  # these have had all the futures that they get
         settled = {error_column(name): np.zeros(len(block)) for term in predicted for name in term.columns}
         doubtful = borderline(planned, rules, known | settled, constants)
     sound, fitted = columns["converged"] == 1, columns["failed"] == 0
@@ -72,7 +72,7 @@ def attempt(
     plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], engine: str, effort: int = 0
 ) -> Columns:
     """One engine's answers at one effort, with no second try."""
-    terms = terms_of(rules)
+    terms = terms_in(rules)
     seeds = plan.fit_seeds(cell).child(block.n, engine, effort)
     at_once = max(ENGINES[engine].at_once // ENGINES[engine].efforts[effort], 1)
     columns: Columns = {}

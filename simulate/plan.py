@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -12,7 +12,6 @@ from calibrant.models.engine import Seeds
 from calibrant.models.usercode import UserCode
 from calibrant.simulate.data.supplied import Supplied
 from calibrant.study.analysis import Planned
-from calibrant.study.expression import names
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study
 from calibrant.study.trial import Trial
@@ -93,15 +92,6 @@ class Plan:
         course = [repr(planned.looks), repr(planned.decisions) if predicts else ""]
         judging = [cell.scheme.settings.model_dump(mode="json", include=JUDGING)] if cell.scheme else []
         return fingerprint(course, 6) + fingerprint([repr([*planned.rules]), self.label, *judging], 6)
-
-
-def with_followers(study: Study, given: Iterable[str]) -> set[str]:
-    """These names, and the parameters that depend on any of them."""
-    found = set(given)
-    for name, line in study.parameters.items():
-        if names(line) & found:
-            found.add(name)
-    return found
 
 
 def fingerprint(value: Any, length: int = 16) -> str:

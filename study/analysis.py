@@ -51,7 +51,7 @@ class Planned:
     @cached_property
     def terms(self) -> dict[str, Term]:
         """Everything that the rules need from a fit or its data."""
-        return terms_in(self.rules)
+        return {term.key: term for term in terms_in(self.rules)}
 
 
 def plan_analysis(

@@ -5,6 +5,7 @@ A rule's terms are stored with each fit, so a changed threshold needs no new fit
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from calibrant.study.errors import InputError, mistake, suggest
 from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, is_call, rewrite, text
@@ -33,12 +34,17 @@ class Term:
         assert isinstance(self.node, Call)
         return self.node.args[0]
 
-    @property
+    @cached_property
+    def key(self) -> str:
+        """The name that stands for the term in a rule's logic."""
+        return f"term.{text(self.node)}"
+
+    @cached_property
     def columns(self) -> list[str]:
         """Where the term's elements stand in a stored row."""
         if self.function in SUMMARIES:
             return [f"{label}.{self.function}" for label in self.axes.labels(text(self.argument))]
-        return self.axes.labels(f"term.{text(self.node)}")
+        return self.axes.labels(self.key)
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,9 @@ class Interim:
     rules: tuple[Rule, ...]
 
 
-def terms_in(rules: Iterable[Rule]) -> dict[str, Term]:
+def terms_in(rules: Iterable[Rule]) -> list[Term]:
     """What these rules read, each term once."""
-    return {key: term for rule in rules for key, term in rule.terms.items()}
+    return list({key: term for rule in rules for key, term in rule.terms.items()}.values())
 
 
 def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes]) -> Scope:
@@ -127,8 +133,9 @@ def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, Axes]) 
         varying = isinstance(part, Name) and part.id not in scope.constants and part.id not in earlier
         if not (varying or is_call(part, *OF_THE_FIT, *OVER_PARTICIPANTS)):
             return None
-        terms[key := f"term.{text(part)}"] = Term(part, scope.axes(part))
-        return Name(key)
+        term = Term(part, scope.axes(part))
+        terms[term.key] = term
+        return Name(term.key)
 
     return Rule(name, rewrite(node, as_term), terms, axes)
 

@@ -12,11 +12,11 @@ import numpy as np
 from calibrant.models.points import BITS, sobol_cells
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.simulate.plan import Plan, with_followers
+from calibrant.simulate.plan import Plan
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite
+from calibrant.study.expression import Call, Name, Node, Number, calls, downstream, is_call, names, rewrite
 from calibrant.study.functions import Array
 
 MOST_CELLS = 32  # of an exact enumeration, for each Sobol point that it saves
@@ -52,7 +52,7 @@ def population(
     """
     if plan.supplied.generator:
         raise mistake("population means are not known when Python makes the data", "state the `truth`")
-    redrawn = with_followers(plan.study, over)
+    redrawn = downstream(plan.study.parameters, over)
     lines = {name: line for name, line in plan.study.parameters.items() if name in redrawn}
     if plan.supplied.resampled or not plan.supplied.rows:
         lines["row"] = Call("floor", (Call("uniform", (Number(0), Name("n"))),))
@@ -86,7 +86,7 @@ class _World:
 
 def _unblocked(node: Node) -> Node | None:
     """To one participant, allocation in blocks is a draw with the ratio's probabilities."""
-    if not (isinstance(node, Call) and node.function == "allocate"):
+    if not is_call(node, "allocate"):
         return None
     ratio = Call("list", node.args)
     return Call("categorical", (Call("/", (ratio, Call("total", (ratio,)))),))

@@ -12,7 +12,7 @@ from calibrant.simulate.plan import Plan
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, names, text
+from calibrant.study.expression import Call, Name, Node, calls, names, text, upstream
 from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 
@@ -87,9 +87,7 @@ def _outside_means(node: Node) -> list[Node]:
 
 
 def ancestors(plan: Plan, read: set[str]) -> set[str]:
-    for name, line in reversed((plan.study.parameters | plan.study.lines).items()):
-        read = read | names(line) if name in read else read
-    return read
+    return upstream(plan.study.parameters | plan.study.lines, read)
 
 
 def _averaged(call: Call) -> frozenset[str]:

@@ -12,12 +12,12 @@ from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.counts import exact_table, layout_for
 from calibrant.simulate.exact.endings import decidable
 from calibrant.simulate.exact.layout import Layout, sole_likelihood
-from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.exact.reading import predictions
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 from calibrant.study.scenarios import spell
 
 MOST_STATES = 4000  # at one look
@@ -44,7 +44,7 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
     is_bounded = most.max() < lattice.UNBOUNDED
     shape = (layout.sizes(at) * most if is_bounded else np.full(len(most), COUNTED)).astype(int) + 1
     if math.prod(shape.tolist()) > MOST_STATES or (
-        not is_bounded and predictions(cell.planned, terms_of(rules))
+        not is_bounded and predictions(cell.planned, terms_in(rules))
     ):
         return []
     if (table := exact_table(plan, cell, layout, (at, rules), shape[None] // 2, [])) is None:

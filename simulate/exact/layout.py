@@ -13,7 +13,7 @@ from calibrant.models.engine import Seeds
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.data.truth import ancestors
-from calibrant.simulate.exact.reading import term_reads, terms_of
+from calibrant.simulate.exact.reading import term_reads
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.analysis import Planned
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
@@ -21,7 +21,7 @@ from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.program import Likelihood
-from calibrant.study.rules import Rule, Term
+from calibrant.study.rules import Rule, Term, terms_in
 
 MOST_GROUPS = 64
 MOST_PARTICIPANTS = 200_000
@@ -98,7 +98,7 @@ def layout_of(plan: Plan, cell: Cell, rules: Iterable[Rule], also: Iterable[Node
     if not (likelihood := sole_likelihood(cell)) or n > MOST_PARTICIPANTS:
         return None
     (outcome,) = names(likelihood.observed)
-    terms = terms_of(rules)
+    terms = terms_in(rules)
     if not all(reads_totals(planned, likelihood, term) for term in terms):
         return None
     read = _model_reads(planned, likelihood) | names(planned.spec.rows, *also)

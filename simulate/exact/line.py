@@ -16,13 +16,12 @@ from calibrant.models.engine import Seeds
 from calibrant.simulate.columns import Columns
 from calibrant.simulate.engines import engine_for
 from calibrant.simulate.exact.layout import Layout
-from calibrant.simulate.exact.reading import terms_of
 from calibrant.simulate.fitting import answer
 from calibrant.simulate.judge import comparisons, error_column
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.expression import Call, Node, walk
 from calibrant.study.functions import Array
-from calibrant.study.rules import SUMMARIES, Rule
+from calibrant.study.rules import SUMMARIES, Rule, terms_in
 
 type Direction = tuple[float, ...]  # the coefficients of a linear form, scaled so that the largest is 1
 
@@ -84,7 +83,7 @@ def column_directions(
         directions = _directions(cell, posterior, planned.expression(name))
         for label, its in zip(axes.labels(name), directions, strict=False):
             found |= {f"{label}.{summary}": its for summary in SUMMARIES}
-    for term in (term for term in terms_of(rules) if term.function == "P"):
+    for term in (term for term in terms_in(rules) if term.function == "P"):
         if condition := on_one_subject(planned.expression(term.argument), set(planned.program.priors)):
             found |= dict(zip(term.columns, _directions(cell, posterior, condition.subject), strict=False))
     return found
@@ -119,7 +118,7 @@ class Line:
         mean, sd = moments(anchor, direction)
         self.sd = float(sd[0])
         along = {name for name, its in column_directions(cell, anchor, rules).items() if its == direction}
-        self._terms, self._planned = terms_of(rules), cell.planned
+        self._terms, self._planned = terms_in(rules), cell.planned
         self._restrict(along)
         probe = self._answer(mean[:1])
         self.columns = {name for name in along if not probe[error_column(name)].any()}

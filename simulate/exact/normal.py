@@ -33,14 +33,13 @@ from calibrant.simulate.exact.line import (
     window,
 )
 from calibrant.simulate.exact.predictive import normal_predictors
-from calibrant.simulate.exact.reading import terms_of
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import stopping
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.distributions import RANDOM
-from calibrant.study.expression import Call, Name, Node, calls, names, substitute
+from calibrant.study.expression import Call, Name, Node, calls, is_call, names, substitute
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 # Measures that jump between the points of a quadrature rule.
 QUANTILES = ("median", "median_absolute_error", "bias_eliminated_coverage")
@@ -187,7 +186,7 @@ class _Trial:
     ) -> tuple[Array, Array, Columns]:
         """Standardised points and weights, on panels within which no rule and no coverage changes."""
         line = self._line(at, direction)
-        predictors = normal_predictors(self.plan, self.cell, terms_of(line.rules))
+        predictors = normal_predictors(self.plan, self.cell, terms_in(line.rules))
 
         def fits(means: Array) -> Columns:
             columns = line(means)
@@ -255,7 +254,7 @@ def _standardised(plan: Plan) -> tuple[dict[str, Node], dict[str, range]]:
             continue
         if not calls(line, *RANDOM):
             standard[name] = substitute(line, standard)
-        elif isinstance(line, Call) and line.function == "normal" and not line.keywords:
+        elif is_call(line, "normal") and not line.keywords:
             slots[f"#{name}"] = range(len(slots), len(slots) + 1)
             mean, sd = (substitute(arg, standard) for arg in line.args)
             standard[name] = Call("+", (mean, Call("*", (sd, Name(f"#{name}")))))

@@ -2,15 +2,15 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from calibrant.simulate.exact.reading import leading_to, predictions, term_reads, terms_of
+from calibrant.simulate.exact.reading import leading_to, predictions, term_reads
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Call, Name, Node, calls, names, rewrite, text
+from calibrant.study.expression import Name, Node, calls, is_call, names, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS
 from calibrant.study.mistakes import placed
 from calibrant.study.program import Likelihood
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 BLANKS = "#missing"  # stands for any missing(...)
 
@@ -39,16 +39,12 @@ class Outlook:
         self.outcomes = _outcomes(program.likelihoods)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
-        read = {*program.inputs, *names(planned.spec.rows), *term_reads(planned, *terms_of(self.rules))}
+        read = {*program.inputs, *names(planned.spec.rows), *term_reads(planned, *terms_in(self.rules))}
         self.columns = {name for name in ("row", *plan.trial.columns) if name in read}
         if hidden := read - {*self.columns, *scope.constants, *planned.spec.known, *program.inputs}:
             cause = f"`predictive({decision.name})` would read `{min(hidden)}`, which is not known at a look"
             raise mistake(cause, "predict a decision that reads only the fit and the data")
-        allocations = {
-            name: line
-            for name, line in plan.study.lines.items()
-            if isinstance(line, Call) and line.function == "allocate"
-        }
+        allocations = {name: line for name, line in plan.study.lines.items() if is_call(line, "allocate")}
         self.order = self._order({"row", *scope.constants, *self.columns, *allocations})
         self.conditions = {each: self.sources(each) for each in _conjuncts(planned.spec.rows)}
         for condition, sources in self.conditions.items():
@@ -95,7 +91,7 @@ class Outlook:
 
 
 def _conjuncts(rows: Node | None) -> list[Node]:
-    if isinstance(rows, Call) and rows.function == "and":
+    if is_call(rows, "and"):
         return [each for part in rows.args for each in _conjuncts(part)]
     return [] if rows is None else [rows]
 

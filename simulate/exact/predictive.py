@@ -25,12 +25,12 @@ from calibrant.simulate.exact.line import (
     solved,
     window,
 )
-from calibrant.simulate.exact.reading import leading_to, lean, predictions, terms_of
+from calibrant.simulate.exact.reading import leading_to, lean, predictions
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule, Term
+from calibrant.study.rules import Rule, Term, terms_in
 
 TAIL = 1e-10  # of a group's future total, left out on each side
 MOST_VALUES = 2e8  # in the data sets of one trial's possible futures
@@ -83,7 +83,7 @@ class Normal:
         anchor, _ = probed(cell, layout, plan.trial.n)
         if layout.likelihood.weight or not anchor.solution.solved.all():
             return None
-        read = {name for term in terms_of(rules) for name in term.columns}
+        read = {name for term in terms_in(rules) for name in term.columns}
         found = column_directions(cell, anchor, rules)
         if not read or not read <= found.keys():
             return None

@@ -6,12 +6,7 @@ from dataclasses import replace
 from calibrant.simulate.plan import Cell
 from calibrant.study.analysis import Planned
 from calibrant.study.expression import Name, names, text
-from calibrant.study.rules import SUMMARIES, Interim, Rule, Term
-
-
-def terms_of(rules: Iterable[Rule]) -> list[Term]:
-    """Each once, in order of appearance."""
-    return list({key: term for rule in rules for key, term in rule.terms.items()}.values())
+from calibrant.study.rules import SUMMARIES, Interim, Rule, Term, terms_in
 
 
 def term_reads(planned: Planned, *terms: Term) -> set[str]:
@@ -41,7 +36,7 @@ def leading_to(planned: Planned, decision: Rule) -> list[Rule]:
 def with_predicted(planned: Planned, rules: Iterable[Rule]) -> list[Rule]:
     """The rules, and the decisions that they predict."""
     rules = list(rules)
-    predicted = predictions(planned, terms_of(rules)).values()
+    predicted = predictions(planned, terms_in(rules)).values()
     return rules + [rule for decision in predicted for rule in leading_to(planned, decision)]
 
 
@@ -56,6 +51,6 @@ def brought_forward(planned: Planned, look: Interim) -> list[Rule]:
 
 def lean(cell: Cell, rules: Iterable[Rule], estimands: Iterable[str] = ()) -> Cell:
     """The cell with one try at each fit, and no estimands but these and the ones that `rules` read."""
-    wanted = {*estimands, *(text(term.argument) for term in terms_of(rules) if term.function in SUMMARIES)}
+    wanted = {*estimands, *(text(term.argument) for term in terms_in(rules) if term.function in SUMMARIES)}
     kept = {name: axes for name, axes in cell.planned.estimands.items() if name in wanted}
     return replace(cell, planned=replace(cell.planned, estimands=kept), escalates=False)

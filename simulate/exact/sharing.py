@@ -7,10 +7,10 @@ from typing import Any, cast
 from cachetools import LRUCache
 
 from calibrant.simulate.data.truth import ancestors
-from calibrant.simulate.exact.reading import term_reads, terms_of, with_predicted
+from calibrant.simulate.exact.reading import term_reads, with_predicted
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.expression import Node, names
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 
 class _Shared(threading.local):
@@ -39,7 +39,7 @@ def signature(
     assert planned.program
     every = with_predicted(planned, rules)
     logic = tuple((rule.name, rule.logic) for rule in (every if judged else every[len(rules) :]))
-    terms = terms_of(every)
+    terms = terms_in(every)
     read = names(planned.spec.rows, *(node for _, node in logic)) | planned.program.inputs.keys()
     read |= term_reads(planned, *terms) | (names(*also) - constants.keys())
     outcomes = names(*(each.observed for each in planned.program.likelihoods if each.axes.rows))

@@ -14,12 +14,12 @@ from calibrant.simulate.exact import lattice
 from calibrant.simulate.exact.layout import Layout, layout_of
 from calibrant.simulate.exact.line import is_line, known_scale, moments, moved, probed
 from calibrant.simulate.exact.predictive import normal_predictors
-from calibrant.simulate.exact.reading import predictions, terms_of
+from calibrant.simulate.exact.reading import predictions
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.fitting import answer
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 type FromTotals = Callable[[Array], Columns]
 
@@ -44,7 +44,7 @@ def shortcut(plan: Plan, cell: Cell, block: Block, ordinary: Fitter) -> Fitter:
         return ordinary
 
     def fit(own: Cell, at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        here, asked = totals[ats.index(at), running], (at, tuple(own.planned.estimands), *terms_of(rules))
+        here, asked = totals[ats.index(at), running], (at, tuple(own.planned.estimands), *terms_in(rules))
         if asked not in made:
             found = (_listed if is_counts else _linear)(plan, own, layout, at, rules)
             made[asked] = None if found is None or _took_draws(found(here[:1])).any() else found
@@ -75,7 +75,7 @@ def _listed(plan: Plan, cell: Cell, layout: Layout, at: int, rules: Sequence[Rul
 
 def _linear(plan: Plan, cell: Cell, layout: Layout, at: int, rules: Sequence[Rule]) -> FromTotals | None:
     """The posterior mean is linear in the totals, and the posterior's spread does not depend on them."""
-    terms = terms_of(rules)
+    terms = terms_in(rules)
     predictors = normal_predictors(plan, cell, terms)
     if predictors.keys() != predictions(cell.planned, terms).keys() or not all(x.function for x in terms):
         return None

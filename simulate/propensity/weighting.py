@@ -37,7 +37,7 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
     for name in scheme.flags if scheme.means else ():
         columns[f"subset.{FLAGGED}{name}"] = as_flag(own[name])
         columns[f"subset.{UNFLAGGED}{name}"] = as_flag(1 - np.abs(np.sign(own[name])))
-    for term in terms_in(rules).values():
+    for term in terms_in(rules):
         if isinstance(term, Reported):
             columns[term.columns[0]] = own[text(term.node)]
     columns["separated"] = as_flag(weighted.separated & ~failed)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from calibrant.simulate.analyse import analyse
 from calibrant.simulate.columns import as_table, from_table
 from calibrant.simulate.data.generate import block_size, blocks
+from calibrant.simulate.engines import is_compiled
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.store import Store
@@ -68,8 +69,9 @@ def work(
 
 def smallest_job(plan: Plan, names: Sequence[str]) -> int:
     """A whole block where that is sure to be quick, or else one replicate."""
-    is_quick = not plan.supplied.generator and all(plan.cells[name].engine == "conjugate" for name in names)
-    return block_size(plan) if is_quick else 1
+    cells = (plan.cells[name] for name in names)
+    is_slow = plan.supplied.generator or any(cell.code or is_compiled(cell.engine) for cell in cells)
+    return 1 if is_slow else block_size(plan)
 
 
 def _gaps(plan: Plan, count: int, store: Store) -> Iterator[Gap]:
@@ -106,8 +108,8 @@ class _Sizer:
             share = self.left / len(names) / (2 * self.pool.size())
             size = int(min(JOB_SECONDS * per_second, max(share, per_second / 10), JOB_ROWS / len(names)))
         else:
-            size = smallest_job(plan, names)
-        stop = start + max(size, 1)
+            size = 0
+        stop = start + max(size, smallest_job(plan, names))
         stop = min(end, stop - stop % block if size >= block else stop)
         self.left -= (stop - start) * len(names)
         return stop

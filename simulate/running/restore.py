@@ -7,9 +7,9 @@ from typing import Any
 
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.models.usercode import user_code
-from calibrant.simulate.checks import settle_truths
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.preflight.checks import settle_truths
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.load import StudyLike, load
 from calibrant.study.schema import Study

@@ -9,7 +9,7 @@ from calibrant.simulate.judge import borderline, data_terms
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.child import OVERRAN
 from calibrant.study.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, terms_in
 
 
 def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[Array, Columns]:
@@ -30,7 +30,7 @@ def still_valid(plan: Plan, cell: Cell, block: Block, stored: Columns) -> tuple[
     for size, rules in rules_by_size.items():
         if not len(here := np.flatnonzero(sizes == size)):
             continue
-        terms = [term for rule in (*rules, *planned.subsets.values()) for term in rule.terms.values()]
+        terms = terms_in([*rules, *planned.subsets.values()])
         data = block.head(size).take(positions[here]).where(planned.spec.rows)
         put(fits, len(positions), here, data_terms(terms, data))
         for name in (name for term in terms if term.function == "P" for name in term.columns):

@@ -8,7 +8,7 @@ from calibrant import InputError
 from calibrant.simulate.analyse import course, fit_once, follow
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.required import check_requirements
+from calibrant.simulate.preflight.required import check_requirements
 
 STOPS = [{"at": [10, 20, 30], "success": "P(effect > 0.1) > 0.98", "futility": "predictive(success) < 0.1"}]
 UNKNOWN_SD = {"model": {"s": "half_normal(3)", "y": "normal(a + effect*arm, s)"}}

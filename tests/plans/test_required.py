@@ -5,7 +5,7 @@ import pytest
 import calibrant
 from calibrant import InputError
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.required import check_requirements
+from calibrant.simulate.preflight.required import check_requirements
 from calibrant.study.load import load
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))

@@ -9,7 +9,7 @@ from scipy import stats
 import calibrant
 from calibrant import InputError
 from calibrant.diagnostics.agreement import exact_disagreements
-from calibrant.simulate import trying
+from calibrant.simulate.solving import trying
 
 EXAMPLES = files("calibrant.examples")
 ALPHA = {"quantity": "success", "measure": "rate", "where": "tau == 0", "at_most": 0.025}

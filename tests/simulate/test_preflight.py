@@ -1,7 +1,7 @@
 import pytest
 
 import calibrant
-from calibrant.simulate import density
+from calibrant.simulate.preflight import density
 
 MODEL = {"a": "normal(0, 100)", "effect": "normal(0, 100)", "y": "normal(a + effect*arm, 4)"}
 

@@ -9,7 +9,7 @@ import pandas as pd
 from calibrant.commands.progress import show_progress
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight import MOST_CHECKED, prepare
+from calibrant.simulate.preflight.prepare import MOST_CHECKED, prepare
 from calibrant.simulate.running.execute import smallest_job, work
 from calibrant.simulate.running.pool import Pool, open_pool
 from calibrant.study.expression import names

@@ -8,8 +8,8 @@ import pandas as pd
 
 from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.results import write_csv
-from calibrant.simulate.real import fit_real
-from calibrant.simulate.realplan import plan_real
+from calibrant.simulate.real.analysis import fit_real
+from calibrant.simulate.real.planning import plan_real
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import write_record
 from calibrant.study.load import StudyLike

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from calibrant.commands.progress import Progress, show_progress
 from calibrant.diagnostics.manifest import Manifest
 from calibrant.simulate.planning import make_plans, with_replicates
-from calibrant.simulate.preflight import Prepared, prepare
+from calibrant.simulate.preflight.prepare import Prepared, prepare
 from calibrant.simulate.running.pool import Pool, open_pool
 from calibrant.simulate.running.record import describe_run, refuse_changes, rules_by_key
 from calibrant.simulate.running.store import Store, open_store

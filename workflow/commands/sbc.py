@@ -17,10 +17,10 @@ from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.engines import ENGINES
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.ranks import distinct, ranks, settle
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import Job, Pool, open_pool
 from calibrant.simulate.running.record import write_record
+from calibrant.simulate.sbc.ranks import distinct, ranks, settle
 from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.load import StudyLike
 from calibrant.study.schema import Study

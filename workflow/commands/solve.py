@@ -14,12 +14,12 @@ from calibrant.diagnostics.results import write_csv
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans, with_replicates
-from calibrant.simulate.required import check_requirements
+from calibrant.simulate.preflight.required import check_requirements
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.pool import open_pool
 from calibrant.simulate.running.record import write_record
-from calibrant.simulate.search import search, values_between
-from calibrant.simulate.trying import Finding, Trying
+from calibrant.simulate.solving.search import search, values_between
+from calibrant.simulate.solving.trying import Finding, Trying
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.expression import names
 from calibrant.study.load import StudyLike

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 
 from calibrant.diagnostics.manifest import Manifest, Record
-from calibrant.simulate import checks
-from calibrant.simulate.audit import audit
-from calibrant.simulate.density import check_densities
 from calibrant.simulate.engines import is_compiled, is_on_trial
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.preflight import checks
+from calibrant.simulate.preflight.audit import audit
+from calibrant.simulate.preflight.density import check_densities
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.record import KEPT_TABLES
 from calibrant.study.errors import Problem
@@ -47,7 +47,9 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
     settled = _restore(prepared, previous) if previous else set()
     if unchecked := _unchecked(prepared):
         prepared.densities = pool.start((check_densities, plans[0], (unchecked,)))
-    from calibrant.simulate.required import check_requirements  # it loads pandas, while that check loads PyMC
+    from calibrant.simulate.preflight.required import (
+        check_requirements,  # it loads pandas, while that check loads PyMC
+    )
 
     check_requirements(study, plans)
     if not any(is_compiled(cell.engine) for cell in plans[0].cells.values()):

@@ -13,7 +13,7 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.usercode import UserCode, describe_exception
-from calibrant.simulate.prior_trials import MOST_TRIES
+from calibrant.simulate.sbc.prior_trials import MOST_TRIES
 from calibrant.study.errors import mistake
 from calibrant.study.functions import Array
 

@@ -9,15 +9,15 @@ from calibrant.models.block import Block
 from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.engine import Seeds
 from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.audit import audit
 from calibrant.simulate.columns import Columns
 from calibrant.simulate.data.generate import as_observed, blocks, first_replicates
 from calibrant.simulate.data.truth import ancestors
 from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.prior_trials import PriorTrials
-from calibrant.simulate.pymc_trials import pymc_trial
+from calibrant.simulate.preflight.audit import audit
 from calibrant.simulate.running.child import DEFAULT_LIMIT, Lost, child
+from calibrant.simulate.sbc.prior_trials import PriorTrials
+from calibrant.simulate.sbc.pymc_trials import pymc_trial
 from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Number, names

@@ -15,7 +15,7 @@ from calibrant.simulate.propensity.weighting import people_of
 from calibrant.simulate.propensity.weights import weigh
 from calibrant.study.analysis import Planned
 from calibrant.study.expression import Call
-from calibrant.study.rules import SUMMARIES, Interim, Rule
+from calibrant.study.rules import SUMMARIES, Interim, Rule, terms_in
 
 type Row = tuple[str, str, float]  # quantity, measure, value
 
@@ -92,7 +92,7 @@ def _estimates(cell: Cell, columns: Columns) -> Iterator[Row]:
 
 
 def _terms(rules: list[Rule], columns: Columns) -> Iterator[Row]:
-    for term in {key: term for rule in rules for key, term in rule.terms.items()}.values():
+    for term in terms_in(rules):
         if isinstance(term.node, Call) and term.function not in SUMMARIES:
             for label, column in zip(term.axes.labels(term.node.written), term.columns, strict=True):
                 if column in columns or columns["failed"][0]:  # a stop needs none of its own decision's

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Plan
-from calibrant.simulate.trying import Finding, Trying
+from calibrant.simulate.solving.trying import Finding, Trying
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import evaluate

@@ -11,13 +11,13 @@ from calibrant.simulate.data.cohort import as_block
 from calibrant.simulate.data.supplied import Supplied
 from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.exact.layout import one_block
-from calibrant.simulate.plan import Cell, Plan, with_followers
+from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import plans_for
 from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.expression import Call, Node, calls, names, text
+from calibrant.study.expression import Call, Node, calls, downstream, is_call, names, text
 from calibrant.study.load import StudyLike, load
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.scenarios import Scenario, scenarios
@@ -62,7 +62,7 @@ def _predicts(study: Study) -> bool:
 def _as_designed(plan: Plan, block: Block, name: str) -> bool:
     """Whether a column has the counts that its `allocate` allows so far, or is what its line computes."""
     line, column = plan.study.lines.get(name), block.values[name]
-    if isinstance(line, Call) and line.function == "allocate":
+    if is_call(line, "allocate"):
         ratio = np.bincount(one_block(plan, line))
         counts = (column[0] == np.arange(len(ratio))).sum(0)
         in_open_block = counts - block.n // ratio.sum() * ratio
@@ -117,7 +117,7 @@ def _scenario(study: Study, label: str | None) -> Scenario:
     varying = {
         x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
     }
-    varying = with_followers(study, varying if study.looks else varying - {"n"})
+    varying = downstream(study.parameters, varying if study.looks else varying - {"n"})
     read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))
     read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
     for name, line in reversed(study.lines.items()) if _predicts(study) else ():

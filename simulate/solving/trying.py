@@ -17,7 +17,6 @@ from calibrant.diagnostics.montecarlo import Figure
 from calibrant.diagnostics.performance import both
 from calibrant.diagnostics.requirements import Verdict, applies, binds, judge
 from calibrant.diagnostics.rows import CellRows
-from calibrant.simulate import checks
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, truth_columns
 from calibrant.simulate.data.generate import as_observed, blocks, trial_run
@@ -26,13 +25,14 @@ from calibrant.simulate.exact.lattice import joined
 from calibrant.simulate.exact.reading import with_predicted
 from calibrant.simulate.exact.values import exact_values
 from calibrant.simulate.judge import verdicts
-from calibrant.simulate.plan import Plan, with_followers
+from calibrant.simulate.plan import Plan
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight import Prepared, prepare
+from calibrant.simulate.preflight import checks
+from calibrant.simulate.preflight.prepare import Prepared, prepare
 from calibrant.simulate.running.execute import smallest_job, work
 from calibrant.simulate.running.pool import Pool
 from calibrant.study.errors import mistake
-from calibrant.study.expression import names
+from calibrant.study.expression import downstream, names
 from calibrant.study.functions import Array
 from calibrant.study.rules import Rule
 from calibrant.study.scenarios import spell
@@ -239,7 +239,7 @@ def _is_threshold(study: Study, plans: Sequence[Plan], name: str) -> bool:
     """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit."""
     if name == "n" or study.weighting or not isinstance(study.generate, dict):
         return False
-    follows = with_followers(study, [name])
+    follows = downstream(study.parameters, [name])
     if any(not follows <= {name, *plan.trial.scope.constants} for plan in plans):
         return False
     nodes = [*study.lines.values(), *study.missing.values(), *(at for look in study.looks for at in look.at)]

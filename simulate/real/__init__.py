@@ -1,0 +1,1 @@
+"""The planned analyses of one real data set."""

@@ -103,6 +103,8 @@ def _shows_decimals(column: pd.Series, mark: str) -> bool:
 
 def _typed(column: pd.Series, name: str, marks: set[str], label: bool) -> pd.Series:
     filled = column.dropna()
+    if marks == {"."} and filled.str.fullmatch(_number(".")).all():  # as most columns are
+        return _floats(filled).reindex(column.index)
     cells = filled[~filled.str.fullmatch(_BLANK_NUMBER)].str.replace("\u2212", "-")
     spaced = cells.str.fullmatch(_grouped(_SPACES, "[.,]"))
     cells = cells.mask(spaced, cells[spaced].str.replace(_SPACES, "", regex=True))
@@ -151,7 +153,8 @@ def _numbers(cells: pd.Series, name: str, marks: set[str]) -> pd.Series:
 
 
 def _floats(cells: pd.Series) -> pd.Series:
-    return pd.Series(cells.to_numpy(object).astype(float), cells.index)
+    """Arrow is far the quicker, but knows only Western digits."""
+    return cells.astype("float64[pyarrow]" if cells.str.isascii().all() else object).astype(float)
 
 
 def _refuse(cells: pd.Series, wrong: pd.Series, name: str, why: str, hint: str) -> None:

@@ -6,12 +6,13 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
 from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
 
 from calibrant.study import limits
@@ -116,7 +117,8 @@ def _workbook(path: Path, needed: Collection[str]) -> Sheet:
         )
     table = [row for title in best for row in rows(title)]
     width = max((len(cells) for _, cells in table), default=0)
-    return _under_header([(line, cells + [""] * (width - len(cells))) for line, cells in table], needed, "")
+    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in table)
+    return _under_header(padded, needed, "", row_names=False)
 
 
 def _shown(saved: Any, typed: Any) -> str:
@@ -137,10 +139,9 @@ def _delimited(text: str, needed: Collection[str]) -> Sheet:
     if stated := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         text = text[stated.end() :]
     delimiter = stated[1] if stated else max("\t;,| ", key=evidence)
-    rows = list(_rows(text, delimiter))
     # Where commas part the cells, an extra one may be a decimal comma, unless R has quoted it as a row name.
     row_names = delimiter != "," or text.rstrip().rpartition("\n")[2].startswith('"')
-    return _under_header(rows, needed, delimiter, row_names)
+    return _under_header(_rows(text, delimiter), needed, delimiter, row_names)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -176,24 +177,29 @@ def _header(head: list[Row], needed: Collection[str]) -> int:
     return max(range(len(head)), key=likeness)
 
 
-def _under_header(rows: list[Row], needed: Collection[str], delimiter: str, row_names: bool = False) -> Sheet:
-    if not rows:
+def _under_header(rows: Iterator[Row], needed: Collection[str], delimiter: str, row_names: bool) -> Sheet:
+    if not (head := list(islice(rows, _HEAD))):
         raise mistake("the file is empty", "it needs a row of column names, and the data beneath")
-    start = _header(rows[:_HEAD], needed)
-    (header_line, names), body = rows[start], rows[start + 1 :]
-    _check_size(len(body), len(names))
-    one_more = all(len(cells) == len(names) + 1 for _, cells in body) and any(row[-1] for _, row in body)
-    if row_names and one_more and len({cells[0] for _, cells in body}) == len(body):
+    header_line, names = head[start := _header(head, needed)]
+    lines, flat, edges = [], [], [0]  # a list for each of a million rows would take several times as long
+    for line, cells in chain(head[start + 1 :], rows):
+        flat += cells
+        lines.append(line)
+        edges.append(len(flat))
+    _check_size(len(lines), len(names))
+    every, firsts, widths = pd.array(flat, "str"), np.array(edges[:-1], int), np.diff(edges)
+    one_more = (widths == len(names) + 1).all() and (every[firsts + len(names)] != "").any()
+    if row_names and one_more and len(every[firsts].unique()) == len(lines):
         names = ["", *names]
     named = max(position for position, name in enumerate(names, 1) if name.strip())
-    for line, cells in body:
-        if len(cells) != len(names) and (len(cells) < named or _filled(cells[len(names) :])):
+    for row in np.flatnonzero(widths != len(names)).tolist():
+        if len(cells := flat[edges[row] : edges[row + 1]]) < named or _filled(cells[len(names) :]):
             cause = f"this line has {len(cells)} cells, but the header on line {header_line} has {len(names)}"
             hint = (
                 "give each line one cell per column, quote a value that holds the separator, and remove notes"
             )
-            raise InputError(Problem(f"{cause}: {delimiter.join(cells)[:60]}", hint, line=line))
+            raise InputError(Problem(f"{cause}: {delimiter.join(cells)[:60]}", hint, line=lines[row]))
     table = pd.DataFrame(
-        [cells[:named] for _, cells in body], [line for line, _ in body], range(named), "str"
+        {position: every[firsts + position] for position in range(named)}, np.array(lines, int)
     )
     return Sheet(names[:named], table, header_line, delimiter)

@@ -65,8 +65,11 @@ def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
             scope.single(rows, "`rows`", rows=True)
     people = People(block.values, block.where(rows).mask[..., 0].astype(float))
     note_blanks(blanks := dict[int, str](), people, [(treatment, Name(treatment)), *columns.items()])
+    if not blanks and not calls(study.lines[line], "where"):  # which may give the others a probability
+        note_blanks(blanks, People(block.values, np.ones((1, block.n))), list(columns.items()))
     if blanks:
-        raise mistake(f"the cohort has {blanks[0]}", "fill them, or remove those rows from the file")
+        hint = "fill them, or remove those rows from the file: even those outside `rows:` get a treatment"
+        raise mistake(f"the cohort has {blanks[0]}", hint)
     if set(people.column(Name(treatment))[people.present].tolist()) != {0, 1}:
         raise mistake(
             f"the cohort's `{treatment}` is not 0 for some and 1 for the rest", "recode it in the file"

@@ -174,9 +174,9 @@ def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral
     if (key := repr([name, values])) not in known or (read & first.columns and varies(plan, definition)):
         known[key] = integrate(plan, definition, first.values)
     if not np.isfinite(known[key].value).all():
-        raise mistake(
-            f"the definition is not a finite number (in scenario {plan.label})", "check what it divides by"
-        )
+        hint = "check what it divides by"
+        hint += ", and remove the cohort's rows in which what it reads is blank" * bool(plan.study.cohort)
+        raise mistake(f"the definition is not a finite number (in scenario {plan.label})", hint)
     return known[key]
 
 

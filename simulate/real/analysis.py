@@ -61,7 +61,8 @@ def fit_real(plan: Plan, cell: Cell, block: Block) -> Fit:
     if columns["converged"][0] != 1:
         notes.append(f"{'failed' if columns['failed'][0] else 'take care'}: {reason}")
     if planned.looks and not look and block.n != plan.trial.n:
-        notes.append(f"{block.n:,} rows are neither a look nor the planned n, and get the final decisions")
+        note = f"{block.n:,} rows are neither a look nor the planned n, and get the final decisions"
+        notes.append(note + f". If this is a look, set its `at` to {block.n}" * (block.n < plan.trial.n))
     engine = columns["fit.engine"][0] if "fit.engine" in columns else cell.engine
     return Fit(cell.name, engine, reason, [(*row[:2], float(row[2])) for row in rows], notes, per_row)
 

@@ -17,7 +17,7 @@ from calibrant.study.columns import columns_read, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.expression import Call, Node, calls, downstream, is_call, names, text
+from calibrant.study.expression import Call, Name, Node, calls, downstream, is_call, names, text
 from calibrant.study.load import StudyLike, load
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.scenarios import Scenario, scenarios
@@ -136,7 +136,7 @@ def _refuse_blanks(cell: Cell, block: Block) -> None:
     where = ("weighting",) if scheme else ("analyses", cell.name)
     if rows and (count := int(np.isnan(block.evaluate(rows)).sum())):
         name = min(names(rows), key=lambda name: not (block.values[name] != block.values[name]).any())
-        hint = f"say what to do with them, as in `rows: not missing({name}) and ({text(rows)})`"
+        hint = f"say what to do with them, as in: rows: not missing({text(Name(name))}) and ({text(rows)})"
         raise mistake(
             f"`rows` cannot tell for {count:,} of the rows, in which `{name}` is blank", hint, where
         )
@@ -149,8 +149,8 @@ def _refuse_blanks(cell: Cell, block: Block) -> None:
             blanks[name] = count
     if blanks:
         listed = ", ".join(f"`{name}` in {blanks[name]:,}" for name in sorted(blanks))
-        complete = " and ".join(f"not missing({name})" for name in sorted(blanks))
-        hint = f"fill them, or analyse complete cases with `rows: {complete}`"
+        complete = " and ".join(f"not missing({text(Name(name))})" for name in sorted(blanks))
+        hint = f"fill them, or analyse complete cases with the line: rows: {complete}"
         raise mistake(f"of the {int(analysed.sum()):,} rows, some are blank: {listed}", hint, where)
 
 

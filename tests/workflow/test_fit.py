@@ -11,7 +11,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from calibrant import InputError, fit
+from calibrant import InputError, check, fit
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
@@ -233,6 +233,8 @@ def test_at_a_look_its_own_rules_are_judged():
     assert "success" not in interim
     with pytest.warns(UserWarning, match="neither a look nor the planned n"):
         assert values(fit(study, pd.DataFrame({"y": [0] * 41})))["success"] == 0
+    with pytest.warns(UserWarning, match="set its `at` to 19"):
+        fit(study, pd.DataFrame({"y": [0] * 19}))
 
 
 TWO_ARMS = {
@@ -338,3 +340,26 @@ def test_an_unrelated_column_never_changes_the_validated_model():
 def test_a_column_that_would_be_misread_is_refused(study, frame, words):
     with pytest.raises(InputError, match=words):
         fit(study, frame)
+
+
+def test_the_hint_for_blanks_can_be_pasted(data):
+    data = data.assign(**{"body mass": data["x"].mask(data.index < 2)})
+    with pytest.raises(InputError) as refused:
+        fit(weighting({"fit": "`body mass`"}), data)
+    rows = str(refused.value).rpartition("rows: ")[2]
+    assert values(fit(weighting({"fit": "`body mass`"}, rows=rows), data))["rows_excluded"] == 2
+
+
+def test_blanks_in_a_cohort_are_named_even_outside_its_rows(data, tmp_path):
+    data.assign(x=data["x"].mask(data.index < 2)).to_csv(tmp_path / "cohort.csv", index=False)
+    study = weighting(rows="not missing(x)") | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
+    with pytest.raises(InputError, match=r"(?s)`x` is blank or not finite in 2 .*remove those rows"):
+        make_plans(study | {"generate": {"a": "bernoulli(fitted(main))"}})
+    make_plans(study | {"generate": {"a": "bernoulli(where(missing(x), 0.5, fitted(main)))"}})
+
+
+def test_a_blank_outcome_in_a_cohort_is_pointed_to(data, tmp_path):
+    data.assign(y=data["y"].mask(data.index < 2)).to_csv(tmp_path / "cohort.csv", index=False)
+    study = weighting(rows="not missing(y)") | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
+    with pytest.raises(InputError, match="remove the cohort's rows"):
+        check(study | {"generate": {"a": "bernoulli(fitted(main))"}}, workers=1)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from calibrant.reports.document import Document, Table
 
-SHOWN = ("requirements", "bias", "rates", "flags", "failures")
+SHOWN = ("requirements", "bias", "coverage", "rates", "flags", "failures", "causes")
 MOST_ROWS = 20
 
 

@@ -11,7 +11,7 @@ from calibrant.diagnostics.untaken import NOT_TAKEN
 from calibrant.reports.comparisons import comparisons
 from calibrant.reports.curves import Point, across_grid, draw_curves
 from calibrant.reports.document import Block, Chart, Math, Paragraph, Ref, section, table, whole
-from calibrant.reports.readings import claim_of, reading
+from calibrant.reports.readings import POWER, TYPE_I_ERROR, claim_of, reading
 from calibrant.reports.tables import measures_table, notes
 from calibrant.reports.view import Columns, Row, View, exact, grouped, shown
 from calibrant.reports.words import capital
@@ -58,6 +58,12 @@ def operating_characteristics(view: View) -> Iterator[Block]:
         limits = sorted({x for each in required for x in (each.at_most, each.at_least) if x is not None})
         what = f"Rate of “{rule}”" + " (required limits are dashed)" * bool(limits)
         yield from across_grid(view, f"rates-{number}-figure", what, found, "Rate", False, limits)
+        by_reading = grouped(found, partial(reading, view))
+        if POWER in by_reading and len({row.scenario for row in by_reading.get(TYPE_I_ERROR, [])}) > 2:
+            limits = sorted({each.at_most for each in required if each.at_most is not None})
+            what = f"Type I error of “{rule}”" + " (required limits are dashed)" * bool(limits)
+            nulls, key = by_reading[TYPE_I_ERROR], f"type-i-error-{number}-figure"
+            yield from across_grid(view, key, what, nulls, capital(TYPE_I_ERROR), False, limits)
     if view.study.looks:
         yield from section("Stopping and sample size", _stopping(view))
     yield from section("Within subsets of the replicates", _subsets(view))

@@ -85,7 +85,8 @@ def design(view: View) -> Iterator[Block]:
                 "final analysis, ignoring later looks."
             )
     yield from section("Decisions at the final analysis", _decisions(view))
-    yield from alike(view, "boundaries", "Where each rule holds, in terms of the observed data.", _boundary)
+    caption = "Where each rule holds, in terms of the observed data."
+    yield from alike(view, "boundaries", caption, _boundary, _unlisted(view))
 
 
 def scenarios_and_models(view: View) -> Iterator[Block]:
@@ -127,6 +128,19 @@ def alike(
         for row in columns(record)
     ]
     return [*table(key, caption, records, note)]
+
+
+def _unlisted(view: View) -> str:
+    """A table that ends before the final analysis must not pass for the whole design."""
+    records = view.records("boundaries")
+    final = {(x["scenario"], x["analysis"]) for x in records if x["at"] == view.scenarios[x["scenario"]].n}
+    is_short = any(
+        (x["scenario"], x["analysis"]) not in final and view.decisions(x["analysis"]) for x in records
+    )
+    return (
+        is_short
+        * "The final analysis is left out if it has too many possible totals, or they do not settle it."
+    )
 
 
 def _boundary(record: Record) -> list[Columns]:
@@ -191,6 +205,11 @@ def _generation(view: View) -> Iterator[Block]:
     if study.cohort:
         how = "resampled with replacement" if "n" in view.levels else "as they stand"
         yield Paragraph(["Participants are the rows of ", Code(study.cohort), f", {how}."])
+        if study.weighting and view.estimands:
+            yield Paragraph(
+                "An outcome that is taken from that file does not respond to the treatment drawn here. Its "
+                "true effect is then 0, which says nothing of the effect in the real cohort."
+            )
     if study.parameters:
         roles = _parameter_roles(view)
         yield Paragraph(

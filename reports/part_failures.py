@@ -9,7 +9,7 @@ from calibrant.reports.figures import sampler_plot
 from calibrant.reports.numbers import count, percent
 from calibrant.reports.tables import MCSE_NOTE, notes
 from calibrant.reports.view import Cell, Columns, Row, View, grouped, shown
-from calibrant.reports.words import capital, figure_name, prose
+from calibrant.reports.words import capital, figure_name, joined, prose
 
 EVENTS = {
     "failed": "Failed",
@@ -142,6 +142,12 @@ def depends(view: View, row: Any) -> bool:
 
 
 def _sensitivity(view: View) -> Iterator[Block]:
+    lost = [cell for cell in view.cells if view.get(cell, "converged", "rate").value == 0]
+    if lost and not view.imported:
+        places = joined([view.place(*cell).strip() for cell in lost])
+        yield Paragraph(
+            f"No fit converged {places}".strip() + ", so nothing shows how far those figures are off."
+        )
     bounds = {(row.scenario, row.analysis, row.quantity, row.measure): row for row in view.audit["bound"]}
     has_common = any(row.used for row in view.rows if row.subset == "common")
     subsets, extremes = [], []

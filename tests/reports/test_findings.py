@@ -9,7 +9,7 @@ import pytest
 from calibrant.diagnostics import measures, montecarlo
 from calibrant.reports.appendix import build
 from calibrant.reports.as_parts import as_frame
-from calibrant.reports.document import Bullets, Equations, Heading, Table
+from calibrant.reports.document import Bullets, Equations, Heading, Paragraph, Table
 from calibrant.reports.layout import plain_text
 from calibrant.reports.render import write_appendix
 from calibrant.simulate.exact.boundaries import boundaries
@@ -350,3 +350,34 @@ def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):
         ["1", "3 or more"],
         ["2 to 3", "none"],
     ]
+
+
+def paragraphs(results):
+    document = build(results)
+    said = " ".join(plain_text(x.content, document.labels) for x in document.every(Paragraph))
+    return said.replace("\u00a0", " ")
+
+
+def test_a_scenario_in_which_nothing_converged_is_named(planted):
+    def trouble(columns, values, *_):
+        if values == {"n": 100, "tau": 0}:
+            columns["status"], columns["reason"] = "not_converged", "divergences: 3 divergent"
+
+    said = paragraphs(planted({"replicates": 20}, alter=trouble, engine="nuts"))
+    assert "No fit converged at n = 100, τ = 0, so" in said
+    assert "No fit converged" not in paragraphs(planted({"replicates": 20}))
+
+
+@pytest.mark.parametrize(("at", "noted"), [(50, True), (100, False)])
+def test_boundaries_that_lack_the_final_analysis_say_so(planted, at, noted):
+    stored = [
+        {"scenario": "n=100, tau=0", "analysis": "main", "at": at, "rule": "success", "boundary": "never"}
+    ]
+    document = build(planted({"replicates": 5}, tables={"boundaries": stored}))
+    assert bool(next(x for x in document.every(Table) if x.key == "boundaries").note) == noted
+
+
+def test_type_i_error_under_drift_is_drawn_on_its_own_scale(planted):
+    grid = {"n": 100, "tau": [0, 3], "drift": [-1, 0, 1]}
+    figure = planted({"scenarios": grid}).figures()["type-i-error-1"]
+    assert [axes.get_ylim()[1] < 0.06 for axes in figure.axes] == [True]

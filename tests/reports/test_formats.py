@@ -124,7 +124,7 @@ def test_an_unknown_format_and_an_unwritable_file_are_refused(planted):
 def test_in_a_notebook(results):
     assert "Not converged" in repr(results)
     shown = lxml.html.fromstring(results._repr_html_())
-    assert len(shown.xpath("//table")) == 3
+    assert len(shown.xpath("//table")) == 4
     assert not shown.xpath("//script")
     figures = results.figures()
     assert set(figures) == {"bias-1", "coverage", "rates-1"}

@@ -87,7 +87,18 @@ def test_a_requirement_that_is_not_shown_to_hold_exits_3(command, limit, status)
     command("init shrinkage")
     with Path("shrinkage.yaml").open("a") as file:
         file.write(f"require: [{{quantity: success, measure: rate, where: tau == 0, at_most: {limit}}}]\n")
-    assert command("run shrinkage.yaml --replicates 100 --workers 1 --no-report")[0] == status
+    found, printed = command("run shrinkage.yaml --replicates 100 --workers 1 --no-report")
+    assert found == status and ("not met" in printed.splitlines()[-2]) == bool(status)
+
+
+def test_fit_prints_each_terms_balance_on_one_line(command):
+    command("init propensity-cohort")
+    status, printed = command("fit propensity-cohort.yaml propensity-cohort.csv")
+    stored = pd.read_csv("results/fit.csv").set_index("quantity")["value"]
+    header, age = (line.replace("\N{MINUS SIGN}", "-").split() for line in printed.strip().splitlines()[:2])
+    assert status == 0 and age[:2] == ["planned", "age"]
+    assert set(header[2:]) == {"smd_unweighted", "smd", "variance_ratio", "ks"}
+    assert list(map(float, age[2:])) == pytest.approx([stored[f"{x}[age]"] for x in header[2:]], rel=1e-3)
 
 
 def test_a_simulated_figure_that_contradicts_the_exact_one_is_an_error(command, monkeypatch):

@@ -8,6 +8,10 @@ if TYPE_CHECKING:
 
     from calibrant.reports.notebook import Results
 
+_BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
+_ONLY_IN_FILE = r"(?:mean_(?:treated|control)|sd_\w+|coefficient)\["
+_VERDICTS = {"fails": "not met", "inconclusive": "inconclusive", "holds": "met"}
+
 
 def listing(entries: Mapping[str, str]) -> None:
     _print(None, [list(entry) for entry in entries.items()])
@@ -45,6 +49,10 @@ def checked(frame: "pd.DataFrame") -> None:
 
 def finished(results: "Results") -> None:
     print(results.as_text(), end="\n\n")
+    if len(results.requirements):
+        found = results.requirements["verdict"].value_counts()
+        tally = ", ".join(f"{found[x]:,} {words}" for x, words in _VERDICTS.items() if x in found)
+        print(f"Requirements, counted in each scenario and analysis: {tally}.")
     if len(results.convergence):
         print(f"Each fit that failed or needed attention is in {results.folder / 'convergence.csv'}")
     appendix = results.folder / "appendix.html"
@@ -52,15 +60,17 @@ def finished(results: "Results") -> None:
 
 
 def fitted(frame: "pd.DataFrame") -> None:
-    estimands = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
-    wide = frame[estimands].pivot_table("value", ["analysis", "quantity"], "measure", sort=False)
-    for part in (
-        wide.reset_index(),
-        frame[~estimands & ~frame["quantity"].str.contains(r"^(?:mean_|ks|sd|var).*\[")],
-    ):
-        if len(part):
-            print()
-            table(part)
+    """The estimates, the balance of each term, and the rest with a column for each analysis."""
+    is_estimand = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
+    parts = frame["quantity"].str.extract(r"^(?P<measure>\w+)\[(?P<term>.*)](?P<time>@.+)?$")
+    balance = frame.assign(measure=parts["measure"], term=parts["term"] + parts["time"].fillna(""))
+    rest = frame[
+        ~is_estimand & ~parts["measure"].isin(_BALANCE) & ~frame["quantity"].str.match(_ONLY_IN_FILE)
+    ]
+    rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"] == "mcse", rest["quantity"] + ": mcse"))
+    _spread(frame[is_estimand], ["analysis", "quantity"], "measure")
+    _spread(balance[~is_estimand & parts["measure"].isin(_BALANCE)], ["analysis", "term"], "measure")
+    _spread(rest, ["quantity"], "analysis")
 
 
 def solved(frame: "pd.DataFrame") -> None:
@@ -69,6 +79,14 @@ def solved(frame: "pd.DataFrame") -> None:
     print(f"On fresh replicates the requirements' verdict is: {row['confirmation']}")
     if row["note"]:
         print(f"Note: {row['note']}")
+
+
+def _spread(frame: "pd.DataFrame", rows: list[str], columns: str) -> None:
+    """A value that is unknown keeps its row."""
+    wide = frame.pivot_table("value", rows, columns, "first", sort=False)
+    if len(wide):
+        print()
+        table(wide.reindex(frame.set_index(rows).index.unique()).reset_index(allow_duplicates=True))
 
 
 def _some(labels: Any) -> str:

@@ -139,9 +139,12 @@ def fit(
     *,
     out: Out = Path("results"),
     scenario: Annotated[str | None, Parameter(help="Whose values to use, if an analysis reads any.")] = None,
+    at: Annotated[
+        int | None, Parameter(help="The planned size of this look, or n, if the rows differ.")
+    ] = None,
 ) -> None:
     """Apply the planned analyses and weighting to one real data set."""
-    terminal.fitted(calibrant.fit(study, data, out, scenario=scenario))
+    terminal.fitted(calibrant.fit(study, data, out, scenario=scenario, at=at))
     print(f"\nWrote {out / 'fit.csv'}")
 
 

@@ -35,14 +35,15 @@ class Fit:
     per_row: Columns
 
 
-def fit_real(plan: Plan, cell: Cell, block: Block) -> Fit:
-    """All the rows are analysed, as a simulated trial would be that had come this far without a stop."""
+def fit_real(plan: Plan, cell: Cell, block: Block, at: int) -> Fit:
+    """All the rows are analysed, by the rules that the plan has for `at` participants."""
     planned = cell.planned
-    look = next((look for look in planned.looks if look.at == block.n), None)
-    is_interim = bool(look) and block.n < plan.trial.n
+    look = next((look for look in planned.looks if look.at == at), None)
+    is_interim = bool(look) and at < plan.trial.n
     rules = [] if is_interim else [*planned.decisions.values()]
     rules += [*look.rules, *brought_forward(planned, look)] if look else []
-    columns = fit_once(plan, cell, block, rules)
+    as_it_came = replace(planned, looks=(replace(look, at=block.n),) if look else ())
+    columns = fit_once(plan, replace(cell, planned=as_it_came), block, rules)
     judged, flags = _judged(plan, planned, look, columns, is_interim)
 
     analysed = block.where(planned.spec.rows)
@@ -60,9 +61,10 @@ def fit_real(plan: Plan, cell: Cell, block: Block) -> Fit:
     reason, notes = columns["reason"][0], []
     if columns["converged"][0] != 1:
         notes.append(f"{'failed' if columns['failed'][0] else 'take care'}: {reason}")
-    if planned.looks and not look and block.n != plan.trial.n:
-        note = f"{block.n:,} rows are neither a look nor the planned n, and get the final decisions"
-        notes.append(note + f". If this is a look, set its `at` to {block.n}" * (block.n < plan.trial.n))
+    if planned.looks and block.n != at:
+        notes.append(
+            f"{block.n:,} rows get the rules planned for {at:,}, whose error rates may differ a little"
+        )
     engine = columns["fit.engine"][0] if "fit.engine" in columns else cell.engine
     return Fit(cell.name, engine, reason, [(*row[:2], float(row[2])) for row in rows], notes, per_row)
 

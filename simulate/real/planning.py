@@ -55,6 +55,22 @@ def plan_real(
     return study, replace(plan, cells={name: _settled(cell) for name, cell in plan.cells.items()}), block
 
 
+def planned_size(plan: Plan, rows: int, at: int | None) -> int:
+    """The look, or the end, whose rules apply. Too few rows could be either, so it is never guessed."""
+    n = plan.trial.n
+    sizes = sorted({n, *(look.at for cell in plan.cells.values() for look in cell.planned.looks)})
+    if at is None and (rows in sizes or rows > n):
+        return min(rows, n)
+    choices = " or ".join(f"`--at {size}`" for size in sizes)
+    if at is None:
+        raise mistake(f"{rows:,} rows are neither a look nor the planned n", f"say which they are: {choices}")
+    if at not in sizes:
+        raise mistake(f"no analysis is planned at {at:,} participants", f"give {choices}")
+    if at < n <= rows:
+        raise mistake(f"{rows:,} rows are the whole trial, not its look at {at:,}", "give that look's rows")
+    return at
+
+
 def _predicts(study: Study) -> bool:
     return any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values())
 

@@ -231,10 +231,22 @@ def test_at_a_look_its_own_rules_are_judged():
     interim = values(fit(study, pd.DataFrame({"y": [0] * 20})))
     assert interim["futility"] == 1
     assert "success" not in interim
-    with pytest.warns(UserWarning, match="neither a look nor the planned n"):
+    with pytest.warns(UserWarning, match="41 rows get the rules planned for 40"):
         assert values(fit(study, pd.DataFrame({"y": [0] * 41})))["success"] == 0
-    with pytest.warns(UserWarning, match="set its `at` to 19"):
-        fit(study, pd.DataFrame({"y": [0] * 19}))
+
+
+@pytest.mark.filterwarnings("ignore:.*rows get the rules planned")
+def test_rows_that_miss_a_look_never_get_the_final_threshold_unasked():
+    rules = {"success": "P(p > 0.2) > 0.9999", "futility": "predictive(success) < 0.1"}
+    study, data = BAYESIAN | {"looks": {"at": 20, **rules}}, pd.DataFrame({"y": [1] * 9 + [0] * 10})
+    with pytest.raises(InputError, match="`--at 20` or `--at 40`"):
+        fit(study, data)
+    at_look = values(fit(study, data, at=20))
+    assert at_look == values(fit(BAYESIAN | {"looks": {"at": 19, **rules}}, data))
+    assert (at_look["success"], values(fit(study, data, at=40))["success"]) == (0, 1)
+    for rows, at, cause in ((19, 19, "no analysis is planned"), (40, 20, "the whole trial")):
+        with pytest.raises(InputError, match=cause):
+            fit(study, pd.DataFrame({"y": [0] * rows}), at=at)
 
 
 TWO_ARMS = {

@@ -9,7 +9,7 @@ import pandas as pd
 from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.real.analysis import fit_real
-from calibrant.simulate.real.planning import plan_real
+from calibrant.simulate.real.planning import plan_real, planned_size
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import write_record
 from calibrant.study.load import StudyLike
@@ -23,15 +23,18 @@ def fit(
     out: str | PathLike[str] | None = None,
     *,
     scenario: str | None = None,
+    at: int | None = None,
 ) -> pd.DataFrame:
     """Apply each analysis and candidate to a data file or DataFrame, and return the table of `fit.csv`.
 
     The folder `out` also gets each row's weights. `scenario` is needed only if an analysis reads a value
-    that differs between scenarios. A fit that fails or does not converge gives a warning with its reason.
+    that differs between scenarios, and `at` only if the rows fall short of `n` and are not exactly a look's:
+    it names the look, or `n`. A fit that fails or does not converge gives a warning with its reason.
     """
     loaded, plan, block = plan_real(study, data, scenario)
     with loaded.source.locating():
-        fits = [fit_real(plan, cell, block) for cell in plan.cells.values()]
+        at = planned_size(plan, block.n, at)
+        fits = [fit_real(plan, cell, block, at) for cell in plan.cells.values()]
     notes = [f"`{each.name}`: {note}" for each in fits for note in each.notes]
     for name in loaded.weighting.candidates if loaded.weighting else ():
         if name not in plan.cells:
@@ -49,6 +52,7 @@ def fit(
                 data="DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
                 data_fingerprint=plan.supplied.fingerprints["cohort"],
                 rows=block.n,
+                at=at,
                 scenario=scenario,
                 analyses={each.name: {"engine": each.engine, "reason": each.reason} for each in fits},
                 notes=notes,

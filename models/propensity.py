@@ -18,6 +18,7 @@ RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
 WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values
 SCREEN_STEPS = 12
 SETTLED = 1e-6  # the largest relative change in an inverse probability that one more Newton step may make
+CLEAR = 1e-6  # a margin that is beyond the tolerance of a linear programme
 STACK_VALUES = 2**19
 MOST_STACKED_ROWS = 8000  # a longer data set is fitted faster alone, as a dense matrix
 
@@ -180,21 +181,25 @@ def _perfectly_predicted(x: Array, data: _Regressions, doubtful: Array) -> Array
         present, y = data.counts[one] > 0, data.y[one]
         key = x[one][:, present].tobytes() + y[present].tobytes()
         if key not in known:
-            known[key] = _separated((data.basis[one] * (2 * y - 1)).T[present])
+            rounding = 1e-12 * (np.abs(data.transform[one]) @ np.abs(x[one][:, present])).max(initial=0)
+            known[key] = _separated((data.basis[one] * (2 * y - 1)).T[present], rounding)
         apart[one, present] = known[key]
     return apart
 
 
-def _separated(signed: Array) -> Array:
-    """Which rows some direction predicts perfectly, while it errs on none. Controls' rows are negated."""
+def _separated(signed: Array, rounding: float) -> Array:
+    """Which rows some direction predicts perfectly, while it errs on none. Controls' rows are negated.
+
+    Any margin counts that stands clear of the errors: beside a spline's knot it is the cube of a small gap.
+    """
     from scipy.optimize import linprog
 
     apart = np.zeros(len(signed), bool)
     while len(rest := signed[~apart]):
         best = linprog(-rest.mean(0), A_ub=-rest, b_ub=np.zeros(len(rest)), bounds=(-1, 1))
-        if not best.success or not (found := rest @ best.x > 1e-6).any():
+        if not best.success or (margins := rest @ best.x).max() <= CLEAR:
             break
-        apart[~apart] = found
+        apart[~apart] = margins > min(max(rounding, -100 * margins.min()), CLEAR)
     return apart
 
 

@@ -43,8 +43,8 @@ def design(formula: str, scope: Scope, levels: Levels, for_fit: bool) -> Design:
     for term in terms:
         parts, categories = [], 0
         for written in term:
-            found, is_category = _factor(written, scope, levels, for_fit)
             has_margin = any(set(other) == set(term) - {written} for other in terms)
+            found, is_category = _factor(written, scope, levels, for_fit, has_margin)
             parts.append(list(found.items())[for_fit and is_category and has_margin :])
             categories += is_category and not has_margin
         products = list(itertools.islice(itertools.product(*parts), MOST_COLUMNS + 2))
@@ -118,7 +118,9 @@ def _with_placeholders(formula: str) -> tuple[str, list[str]]:
     return algebra + formula[position:], list(factors.values())
 
 
-def _factor(written: str, scope: Scope, levels: Levels, for_fit: bool) -> tuple[Design, bool]:
+def _factor(
+    written: str, scope: Scope, levels: Levels, for_fit: bool, has_margin: bool
+) -> tuple[Design, bool]:
     """A factor's columns, and whether they are the levels of a category."""
     node = parse(written)
     outer = node if is_call(node, *_OUTERMOST) else Call("I", (node,))
@@ -139,7 +141,7 @@ def _factor(written: str, scope: Scope, levels: Levels, for_fit: bool) -> tuple[
     if outer.function in OF_THE_SAMPLE and not for_fit:
         raise mistake(f"`{written}` is not a term to balance", "list plain terms, such as x + x^2")
     if outer.function in ("poly", "bs"):
-        return {f"{label}[{i}]": each for i, each in enumerate(_curve(outer, scope), 1)}, False
+        return {f"{label}[{i}]": each for i, each in enumerate(_curve(outer, scope, has_margin), 1)}, False
     if outer.keywords or len(outer.args) > 1:
         raise mistake(f"`{written}` has too many arguments", f"write {outer.function}(x)")
     if outer.function in OF_THE_SAMPLE:  # a column's scale changes no fitted probability
@@ -162,8 +164,12 @@ def _indicators(label: str, node: Node, levels: Sequence[float | str]) -> Design
     return columns
 
 
-def _curve(call: Call, scope: Scope) -> list[Node]:
-    """Columns that span the same curves as R's `poly(x, degree)` or cubic `bs(x, df)`."""
+def _curve(call: Call, scope: Scope, has_margin: bool) -> list[Node]:
+    """Columns that span the same curves as R's `poly(x, degree)` or cubic `bs(x, df)`.
+
+    A knot's column faces the nearer end, so that it separates a tail of one arm with no rounding error. To
+    face left it needs the constant that a margin gives.
+    """
     keyword = "degree" if call.function == "poly" else "df"
     only_keywords(call, [keyword])
     if len(call.children) != 2:
@@ -175,5 +181,7 @@ def _curve(call: Call, scope: Scope) -> list[Node]:
         raise mistake("a cubic spline has at least 3 degrees of freedom", "write bs(x, df=4)")
     else:
         spelt = [f"(x - min(x))^{k}" for k in (1, 2, 3)]
-        spelt += [f"maximum(x - quantile(x, {k / (count - 2)}), 0)^3" for k in range(1, count - 2)]
+        for level in (k / (count - 2) for k in range(1, count - 2)):
+            side = "minimum" if has_margin and level <= 0.5 else "maximum"
+            spelt.append(f"{side}(x - quantile(x, {level}), 0)^3")
     return [substitute(parse(each), {"x": call.args[0]}) for each in spelt]

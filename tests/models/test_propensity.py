@@ -64,6 +64,19 @@ def test_separation_is_found_row_by_row_weightit_31_61(discrete):
         assert design.T @ (y[at] - expit(fit.logit[at])) == pytest.approx(0, abs=1e-8)
 
 
+@pytest.mark.parametrize("gap", [4e-3, 7e-3])
+def test_a_row_beside_the_knot_of_a_separated_spline_is_separated_too(gap):
+    rng = np.random.default_rng(5)
+    x = np.r_[rng.uniform(-2, -1.1, (15, 20)), np.full((1, 20), -1 - gap), rng.uniform(-1, 2, (84, 20))].T
+    y = rng.binomial(1, 0.5, x.shape) * (x > -1.0) * 1.0
+    cubic = [(x + 2) ** k for k in range(4)]
+    fit = fit_logistic([*cubic, np.maximum(x + 1, 0) ** 3], y, np.ones(x.shape))
+    for at in range(20):  # to the right of the knot the spline is a plain cubic
+        design = np.stack(cubic, -1)[at, 16:]
+        expected = np.r_[np.zeros(16), alone(design, y[at, 16:]).predict_proba(design)[:, 1]]
+        assert expit(fit.logit[at]) == pytest.approx(expected, abs=1e-7)
+
+
 def test_one_arm_without_an_intercept_raises_nothing():
     x = np.array([[-1.0, 0.5, 2.0, 0.3]])
     fit = fit_logistic([x], np.zeros((1, 4)), np.ones((1, 4)))

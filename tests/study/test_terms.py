@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulaic import model_matrix
+from scipy.special import expit
 
+from calibrant.models.propensity import fit_logistic
 from calibrant.simulate.data.cohort import levels_in
 from calibrant.study.datafile import as_values
 from calibrant.study.errors import InputError
@@ -36,12 +38,26 @@ def columns(formula, for_fit=True):
     "formula",
     ["x * z", "x + g", "g * x", "g:x", "g:C(k)", "g * C(k)", "g + g:C(k)", "0 + g", "(x + z):g - 1", "1",
      "x * z - z", "log(x) + I(x*z > 0)", "poly(x, 3)", "poly(x, degree=2):z", "bs(x, df=6)", "bs(x, df=4):z",
-     "scale(x):center(z)"],
+     "scale(x):center(z)", "bs(x, df=5) - 1", "bs(x, df=5) * z", "g + g:bs(x, df=5)"],
 )  # fmt: skip
 def test_a_design_spans_what_formulaic_gives(formula):
     ours, theirs = columns(formula).to_numpy(), model_matrix(formula, FRAME).to_numpy(float)
     rank = np.linalg.matrix_rank
     assert ours.shape[1] == rank(ours) == rank(theirs) == rank(np.c_[ours, theirs], rtol=1e-10)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_spline_separates_all_of_a_tail_of_controls_however_near_the_knot(side):
+    x = np.sort(FRAME["z"].to_numpy())
+    x[49] = x[50] - 1e-4
+    treated = np.r_[np.zeros(50), np.arange(1, 151) % 2][None]
+    found = design("bs(x, df=6)", Scope({"x": Axes(rows=True)}), lambda *_: None, True)
+    basis = [evaluate(node, {"x": side * x.reshape(1, -1, 1)})[..., 0] for node in found.values()]
+    fit = fit_logistic(basis, treated, np.ones(treated.shape))
+    rest = [x[None, 50:] ** k for k in range(4)]
+    rest += [np.maximum(x[None, 50:] - knot, 0) ** 3 for knot in np.quantile(x, [0.5, 0.75])]
+    expected = np.r_[np.zeros(50), expit(fit_logistic(rest, treated[:, 50:], np.ones((1, 150))).logit[0])]
+    assert fit.converged[0] and expit(fit.logit[0]) == pytest.approx(expected, abs=1e-7)
 
 
 def test_a_power_is_a_power_and_balance_keeps_every_level():

@@ -132,7 +132,7 @@ class Balance:
             sums[1, :, at] = np.vecdot(np.square(deviations, out=deviations), groups)
         shift, around_centre = sums / groups.sum(2)[:, None]
         means, binary = self.centre + shift, self.binary[..., None]
-        means = np.where(binary & (np.abs(means - means.round()) < 1e-13), means.round(), means)
+        means = np.where(binary & (np.abs(means - means.round()) < 1e-13), np.abs(means.round()), means)
         spread = around_centre - shift**2
         spread[spread <= 1e-13 * around_centre + (1e-13 * self.centre) ** 2] = 0
         spread *= (sizes / (sizes - 1))[:, None] if self.sample else 1

@@ -36,3 +36,13 @@ def test_quantiles_count_each_row_as_often_as_it_occurs(most):
     values, counts, levels = rng.normal(size=SHAPE), rng.integers(most + 1, size=SHAPE), [0, 0.3, 0.99, 1]
     expected = [np.quantile(x.repeat(times), levels) for x, times in zip(values, counts, strict=True)]
     assert pytest.approx(np.array(expected)) == quantiles(values, counts * 1.0, levels).T
+
+
+def test_a_binary_term_that_no_control_has_gives_no_negative_variance_ratio():
+    rng = np.random.default_rng(4)
+    treated = np.tile([0.0, 1.0], (200, 20))
+    x = treated * rng.integers(2, size=treated.shape)
+    with np.errstate(all="ignore"):
+        balance = Balance({"x": x}, treated, np.ones(x.shape), "control", True)
+        found = balance.weighted(rng.uniform(1, 3, x.shape))
+    assert (found["variance_ratio[x]"] == np.inf).all() and (found["smd[x]"] == np.inf).all()

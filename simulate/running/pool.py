@@ -14,15 +14,14 @@ from cachetools.func import ttl_cache
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.running.child import end_child
 from calibrant.simulate.running.processes import (
-    ENVIRONMENT,
     Packer,
     keep_memory,
     pack,
-    serve,
     starting,
     unpack,
 )
 from calibrant.simulate.running.record import installed, relevant
+from calibrant.simulate.running.workers import end_workers, keep_workers, start_workers
 from calibrant.study.errors import InputError, mistake
 
 type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its plan, its other arguments
@@ -30,7 +29,6 @@ type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its p
 MOST_DEATHS = 5  # of workers, with no job finished in between
 LOCAL_SECONDS = 2.0
 TICK = 1.0  # seconds between signs of life while waiting
-WORKERS = ENVIRONMENT | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak
 
 
 @contextmanager
@@ -59,6 +57,7 @@ def open_pool(
             pool = Pool(executor, lambda: size)
         stack.callback(pool.close)
         yield pool
+        pool.release()
 
 
 class Pool:
@@ -71,6 +70,8 @@ class Pool:
         self._local_until = float("inf") if self.is_own and size() == 1 else 0.0
         self._pack = Packer()
         self._deaths = 0
+        self._may_keep = False
+        self._unfinished: set[Future[Any]] = set()
 
     def prefer_local(self) -> None:
         """Run jobs in this process for a while: for quick work, that beats waiting for workers to start."""
@@ -116,23 +117,26 @@ class Pool:
             for future in () if self.is_own else running:  # `close` ends our own at once
                 future.cancel()
 
+    def release(self) -> None:
+        """Leave our workers for the next call, if they are idle."""
+        if self._may_keep and self._executor and all(each.done() for each in [*self._unfinished]):
+            keep_workers(self._executor, self.size())
+            self._executor = None
+
     def close(self) -> None:
         if self.is_own and self._executor:
-            self._executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+            end_workers(self._executor)
             self._executor = None
 
     def _submit(self, job: Job) -> Future[Any]:
         function, plan, arguments = job
         if self._executor is None:
-            from loky import ProcessPoolExecutor
-
-            self._executor = ProcessPoolExecutor(
-                self.size(), initializer=serve, initargs=[os.getpid()], env=WORKERS
-            )
+            self._may_keep = not _has_code(plan)
+            self._executor = start_workers(self.size(), reuse=self._may_keep)
         versions = {} if self.is_own else installed(relevant([plan]))
         try:
             with starting() if self.is_own else nullcontext():
-                return self._executor.submit(
+                future = self._executor.submit(
                     _perform, self._pack(plan), pack((function, arguments)), versions
                 )
         except BrokenExecutor as error:
@@ -141,6 +145,14 @@ class Pool:
                 raise _dying(error) from None
             self.close()
             return self._submit(job)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
+
+
+def _has_code(plan: Plan) -> bool:
+    """A user's code needs new workers: it may read the current folder, or a module that has been edited."""
+    return bool(plan.supplied.generator) or any(x.pymc or x.python for x in plan.study.analyses.values())
 
 
 def _is_lost(future: Future[Any]) -> bool:

@@ -1,5 +1,6 @@
 """How the processes that Calibrant starts behave, and how work reaches them."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -36,6 +37,7 @@ def serve(parent: int) -> None:
             os._exit(1)
 
     gc.set_threshold(100_000)  # what the libraries make as they load is not garbage
+    atexit.register(gc.freeze)  # nor need it be searched on the way out
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     if sys.platform == "linux":  # this works even while compiled code keeps the thread from running

@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -132,3 +133,21 @@ def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(
     scheduler.terminate()
     said = process.communicate()[1]
     assert (process.returncode, "has gone away" in said) == (2, True), said
+
+
+def test_workers_serve_the_next_call_unless_it_has_code_of_its_own(normal, own, quick_run, monkeypatch):
+    monkeypatch.setattr(pool, "LOCAL_SECONDS", 0)
+
+    def workers():
+        children = psutil.Process().children()
+        return {
+            each.pid for each in children if each.is_running() and "LokyProcess" in " ".join(each.cmdline())
+        }
+
+    quick_run(normal, workers=2)
+    first = workers()
+    again = quick_run(normal | {"level": 0.8}, workers=2)
+    assert len(first) == 2 and workers() == first
+    pd.testing.assert_frame_equal(again.summary, quick_run(normal | {"level": 0.8}).summary)
+    quick_run(own, workers=2)
+    assert not workers()

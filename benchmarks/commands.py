@@ -60,7 +60,7 @@ def measure(folder: Path) -> Iterator[str]:
             ["solve", search, "--for", "n", "--between", 100, 1000],
             lambda: calibrant.solve(search, "n", (100, 1000), out(), **QUIET),
         ),
-        "`sbc`, logistic": (["sbc", sampled], lambda: calibrant.sbc(sampled, out(), **QUIET)),
+        "`sbc`, conjugate": (["sbc", conjugate], lambda: calibrant.sbc(conjugate, out(), **QUIET)),
     }
     for label, (arguments, call) in jobs.items():
         call()

@@ -14,6 +14,12 @@ import time
 import calibrant
 
 SIZES = {"replicates": 10_000_000, "participants": 1_000_000, "scenarios": 2_000, "nuts": 3_000}
+LABELS = {
+    "replicates": "replicates, at n = 100",
+    "participants": "n, with 200 replicates",
+    "scenarios": "scenarios, with 1,000 replicates each",
+    "nuts": "short NUTS fits in one process",
+}
 NORMAL = {
     "seed": 1,
     "generate": {"arm": "allocate(1, 1)", "y": "normal(10 + tau*arm, 4)"},
@@ -97,7 +103,7 @@ def sample(fits: int) -> None:
 
 def show(rows: list[dict]) -> None:
     for row in rows:
-        print("| {case} | {size:,} | {seconds:.1f} | {peak_mb} |".format(**row))
+        print(f"| {LABELS[row['case']]} | {row['size']:,} | {row['seconds']:.1f} | {row['peak_mb']} |")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from calibrant.diagnostics.manifest import CellEntry, Manifest, ScenarioEntry
 from calibrant.diagnostics.rows import Part
 from calibrant.diagnostics.summary import write_summaries
 
-PLAIN_R = "plain R, with rsimsum's formulas"
+PLAIN_R = "plain R"
 FILES = {"10,000 rows": (2, 2500), "1,000,000 rows": (2, 250_000), "500 groups of 400 rows": (500, 200)}
 RUNS = {"2,000 scenarios of 1,000": (2000, 1000), "10 million replicates": (1, 10_000_000)}
 IMPORTS = "import pandas, pyarrow.parquet, pydantic, scipy.special, matplotlib.figure"
@@ -48,7 +48,7 @@ def of_file(job: str, path: Path) -> list[dict]:
     np.testing.assert_allclose([x for row in firsts for x in (row.value, row.mcse)], answers, rtol=1e-6)
     floor = timed(lambda: pd.read_csv(path))[0]
     name = f"`summarize`, {job}"
-    return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "`pandas.read_csv`", ours, floor, 0.1)]
+    return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "`pandas.read_csv`", ours, floor)]
 
 
 def of_run(job: str, folder: Path, scenarios: int, replicates: int) -> list[dict]:
@@ -59,7 +59,7 @@ def of_run(job: str, folder: Path, scenarios: int, replicates: int) -> list[dict
     parts = list(folder.glob("replicates/*"))
     floor = timed(lambda: [len(pq.ParquetFile(path).read(use_threads=False)) for path in parts])[0]
     name = f"summaries of {job}"
-    return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "reading its rows", ours, floor, 0.2)]
+    return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "reading its rows", ours, floor)]
 
 
 def of_appendix(folder: Path, scenarios: int) -> list[dict]:
@@ -69,7 +69,7 @@ def of_appendix(folder: Path, scenarios: int) -> list[dict]:
     for format, imports in FORMATS.items():
         ours = process("-m", "calibrant", "report", folder, "--format", format)
         floor = process("-c", imports)
-        rows.append(compared(f"`report`, {scenarios} scenarios, {format}", "its imports", ours, floor, 0.4))
+        rows.append(compared(f"`report`, {scenarios} scenarios, {format}", "its imports", ours, floor))
     return rows
 
 

@@ -77,7 +77,8 @@ def our_run(study: object, replicates: int, warm_up: int = 10) -> tuple[float, c
     return seconds / replicates / len(results.manifest.scenarios), results
 
 
-def compared(path: str, peer: str, ours: float, theirs: float, target: float) -> dict:
+def compared(path: str, peer: str, ours: float, theirs: float, target: float | None = None) -> dict:
+    """A floor, which cannot be beaten, has no target."""
     return {"path": path, "peer": peer, "ours": ours, "theirs": theirs, "target": target}
 
 
@@ -90,6 +91,5 @@ def show(rows: Iterable[dict]) -> None:
     """The rows of a Markdown table."""
     for row in rows:
         cells = [row["path"], spelt(row["ours"]), row["peer"], spelt(row["theirs"])]
-        print(
-            f"| {' | '.join(cells)} | {row['theirs'] / row['ours']:.3g} | {row['target']:.3g} |", flush=True
-        )
+        cells += [f"{row['theirs'] / row['ours']:.3g}", f"{row['target']:.3g}" if row["target"] else ""]
+        print(f"| {' | '.join(cells)} |", flush=True)

@@ -120,7 +120,7 @@ def _by_short_rule(form: Form, block: Block) -> tuple[_Integrated | None, Array]
     rows, w = np.arange(len(block)), log_sd / prior.power
     log_prior, log_likelihood = prior.log_density(rows, w), diagonal.log_likelihood(rows, log_sd)
     heights = log_prior + log_likelihood
-    peak = heights[:, SHORT // 2]
+    peak = heights.max(-1)
     masses = np.exp(heights - peak[:, None])
     total = masses.sum(-1)
     log_mass = peak + np.log(total * np.abs(w[:, 1] - w[:, 0]))

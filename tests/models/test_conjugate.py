@@ -370,6 +370,15 @@ def test_ordinary_and_awkward_trials_in_one_block(prior, n):
         assert found.mean[row, 0] == pytest.approx(weights @ means, abs=2e-6 * found.sd[row, 0])
 
 
+def test_a_prior_that_rises_steeply_across_the_short_rule_turns_it_down():
+    n = 20_000
+    model = {"s": "lognormal(3, 0.012)", "m": "normal(0, 1000)", "y": "normal(m, s)"}
+    w = np.linspace(0, 3, 30_001)
+    weights = special.softmax((1 - n) * w - n / 2 * np.exp(-2 * w) - ((w - 3) / 0.012) ** 2 / 2)
+    found = Fitted(model, y=stats.zscore(np.arange(n))).summary("m")[1]
+    assert found == pytest.approx(np.sqrt(weights @ np.exp(2 * w) / n), rel=1e-6)
+
+
 def test_a_scale_that_cannot_be_tabulated_gives_no_draws():
     y = stats.zscore(np.arange(200)) / 5
     fitted = Fitted({"s": "beta(0.5, 0.5)", "m": "normal(0, 9)", "y": "normal(m, s)"}, y=y)

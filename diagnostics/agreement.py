@@ -52,9 +52,21 @@ def disagrees(cell: Cell, key: Key, exact: float, compared: int, n: object) -> b
         return not figure.extremes[0].low - slack <= exact <= figure.extremes[1].high + slack
     if figure.unknown:  # the simulated figure describes only the fits that gave an answer
         return False
-    size = n if key.quantity == "sample_size" and isinstance(n, int | float) else 0.0
+    size = _unseen_size(cell, key, n if isinstance(n, int | float) else 0.0)
     low, high = _allowing_rare_outcomes(quantity, key.measure, figure, tail, size)
     return exact < low - slack or exact > high + slack
+
+
+def _unseen_size(cell: Cell, key: Key, n: float) -> float:
+    """How large an outcome that no replicate met could be: at an early stop, errors are far larger."""
+    quantity = cell.quantities[key.quantity]
+    if quantity.kind != "estimand":
+        return n if key.quantity == "sample_size" else 0.0
+    looks = [int(at) for name in cell.types if (at := name.partition("@")[2]).isdigit()]
+    if not looks and key.measure not in ("width", "model_se"):
+        return 0.0
+    se = float(np.nan_to_num(quantity.figure("model_se").value))
+    return 4 * se * math.sqrt(max(n / min(looks, default=math.inf), 1.0))
 
 
 def _rate_disagrees(figure: Figure, exact: float, slack: float, tail: float) -> bool:
@@ -70,7 +82,7 @@ def _allowing_rare_outcomes(
     """The interval, widened as in Bernstein's inequality for outcomes that are rare or were never drawn.
 
     An outcome with probability log(1 / tail) / R may well be absent. It is taken to lie as far out as the
-    farthest seen, or anywhere in the sample size's range, or, if all were alike, as far as their own size.
+    farthest seen and then by `size`; or, if all were alike, as far as their own size.
     """
     if measure in ("median", "q05", "q95", "median_absolute_error"):  # order statistics need no allowance
         return figure.low, figure.high

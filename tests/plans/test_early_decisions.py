@@ -77,3 +77,19 @@ def test_doubt_about_a_decision_counts_only_in_a_trial_that_takes_it(design):
     fits |= {"term.P(effect > 0.2)": np.full(3, 0.991), "term.P(effect > 0.2).error": np.full(3, 0.002)}
     look, end = (borderline(planned, rules, fits, {}).tolist() for _, rules in stages(planned, 40))
     assert (look, end) == ([True, False, False], [True] * 3)
+
+
+@pytest.mark.parametrize("replicates", [2, 5, 30])
+def test_a_short_run_that_saw_no_early_stop_does_not_contradict_the_exact_width(
+    quick_run, figure_of, replicates
+):
+    model = {"effect": "normal(0, 100)", "y": "normal(effect, 1)"}
+    study = {
+        "seed": 2,
+        "scenarios": {"n": 400},
+        "generate": {"y": "normal(0, 1)"},
+        "estimands": {"effect": 0},
+    }
+    study |= {"analyses": {"flat": {"model": model}}, "looks": {"at": 4, "success": "P(effect > 0) > 0.98"}}
+    width = figure_of(quick_run(study, replicates=replicates), "effect", "width")
+    assert width["mcse"] == 0 and width["exact"] == pytest.approx(3.92 * (0.02 / 2 + 0.98 / 20), rel=1e-3)

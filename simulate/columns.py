@@ -86,10 +86,10 @@ def as_table(scenario: str, analysis: str, replicates: Array, columns: Columns) 
     separated = columns["separated"] == 1 if "separated" in columns else False
     codes = np.where(columns["failed"] == 1, 3, np.where(separated, 2, columns["converged"] != 1))
     arrays = {
-        "scenario": pa.repeat(scenario, count),
-        "analysis": pa.repeat(analysis, count),
+        "scenario": pa.repeat(pa.scalar(scenario, pa.string()), count),
+        "analysis": pa.repeat(pa.scalar(analysis, pa.string()), count),
         "replicate": pa.array(replicates, pa.int64()),
-        "status": pa.array(["ok", "not_converged", "separated", "failed"]).take(codes),
+        "status": pa.array(["ok", "not_converged", "separated", "failed"], pa.string()).take(codes),
         "reason": None,
     }
     for name, column in columns.items():

@@ -87,6 +87,13 @@ class Distribution:
             raise mistake(f"the parameters of {name} are in the wrong order", "the lower comes first")
 
 
+def _normal(rng: np.random.Generator, shape: tuple[int, ...], mean: Array, sd: Array) -> Array:
+    drawn = rng.standard_normal(shape)
+    drawn *= sd
+    drawn += mean
+    return drawn
+
+
 def _t_log_survival(pt: Any, x: Any, df: Any, mean: Any, scale: Any) -> Any:
     t = (x - mean) / scale
     return pt.log(pt.betainc(df / 2, df / 2, pt.sigmoid(-2 * pt.arcsinh(t / pt.sqrt(df)))))
@@ -119,7 +126,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, mean, sd: (pm.Normal, {"mu": mean, "sigma": sd}),
         lambda stats, mean, sd: stats.norm(mean, sd),
         mean=lambda mean, sd: mean,
-        draw=lambda rng, shape, mean, sd: rng.standard_normal(shape) * sd + mean,
+        draw=_normal,
         ppf=lambda u, mean, sd: scipy.special.ndtri(u) * sd + mean,
     ),
     "student_t": Distribution(
@@ -155,7 +162,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, mean, sd: (pm.LogNormal, {"mu": mean, "sigma": sd}),
         lambda stats, mean, sd: stats.lognorm(sd, 0, np.exp(mean)),
         mean=lambda mean, sd: np.exp(mean + sd**2 / 2),
-        draw=lambda rng, shape, mean, sd: np.exp(rng.standard_normal(shape) * sd + mean),
+        draw=lambda rng, shape, mean, sd: np.exp(_normal(rng, shape, mean, sd)),
         ppf=lambda u, mean, sd: np.exp(scipy.special.ndtri(u) * sd + mean),
     ),
     "uniform": Distribution(

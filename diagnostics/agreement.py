@@ -35,6 +35,7 @@ def exact_disagreements(results: Results) -> pd.DataFrame:
             key = Key(row.quantity, row.measure)
             if disagrees(opened[row.analysis], key, row.exact, len(compared), sizes[label]):
                 found.append(row.Index)
+            opened[row.analysis].release()
     return results.summary.loc[found]
 
 

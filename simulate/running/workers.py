@@ -1,5 +1,6 @@
 """Our own worker processes. They outlive a call by a minute, so that the next need not wait for imports."""
 
+import atexit
 import os
 import threading
 from concurrent.futures import Executor
@@ -53,3 +54,6 @@ def _take_idle(setting: object) -> Executor | None:
 
 def _setting(size: int) -> object:
     return size, Path().stat().st_ino, dict(os.environ)
+
+
+atexit.register(_take_idle, None)  # loky complains of an executor that outlives its modules

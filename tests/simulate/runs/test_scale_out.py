@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pandas as pd
@@ -151,3 +152,9 @@ def test_workers_serve_the_next_call_unless_it_has_code_of_its_own(normal, own, 
     pd.testing.assert_frame_equal(again.summary, quick_run(normal | {"level": 0.8}).summary)
     quick_run(own, workers=2)
     assert not workers()
+
+
+def test_a_script_that_leaves_idle_workers_ends_quietly(normal, tmp_path):
+    script = f"import calibrant; calibrant.run({normal!r}, 'out', workers=2, report=False, progress=False)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=50)
+    assert (done.returncode, done.stderr) == (0, b"")

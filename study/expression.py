@@ -5,9 +5,9 @@ Operators, lists and indexing are calls like any other, so a tree has only four 
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import islice
 from typing import TypeGuard
 
@@ -177,6 +177,13 @@ def element(vector: Node, position: int) -> Node:
     if is_call(vector, "list") and position < len(vector.args):
         return vector.args[position]
     return Call("index", (vector, Number(position)))
+
+
+def joined(operator: str, nodes: Sequence[Node]) -> Node:
+    """The sum or the product of one or more trees."""
+    if len(nodes) > 16:  # in halves, so that the tree stays shallow
+        nodes = [joined(operator, half) for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :])]
+    return reduce(lambda left, right: Call(operator, (left, right)), nodes)
 
 
 def upstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:

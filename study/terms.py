@@ -6,7 +6,7 @@ formulaic does the algebra of terms, but sees only placeholders: it would run an
 import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.expression import (
@@ -17,6 +17,7 @@ from calibrant.study.expression import (
     Number,
     Text,
     is_call,
+    joined,
     parse,
     substitute,
     walk,
@@ -51,7 +52,7 @@ def design(formula: str, scope: Scope, levels: Levels, for_fit: bool) -> Design:
         spans_intercept = for_fit and () in terms and 0 < categories == len(term)
         for product in products[spans_intercept:]:
             label = ":".join(label for label, _ in product) or INTERCEPT
-            columns[label] = _joined("*", [node for _, node in product]) if product else Number(1)
+            columns[label] = joined("*", [node for _, node in product]) if product else Number(1)
         if len(columns) > MOST_COLUMNS:
             raise mistake(f"the formula has more than {MOST_COLUMNS} columns", "is an identifier among them?")
     if not for_fit:
@@ -92,13 +93,7 @@ def formula_nodes(formula: str) -> list[Node]:
 def linear(columns: Design, coefficients: Iterable[float]) -> Node:
     """The linear predictor with these coefficients."""
     pairs = zip(coefficients, columns.values(), strict=True)
-    return _joined("+", [Call("*", (Number(float(f"{b:.13g}")), node)) for b, node in pairs])
-
-
-def _joined(operator: str, nodes: Sequence[Node]) -> Node:
-    if len(nodes) > 16:  # in halves, so that the tree stays shallow
-        nodes = [_joined(operator, half) for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :])]
-    return reduce(lambda left, right: Call(operator, (left, right)), nodes)
+    return joined("+", [Call("*", (Number(float(f"{b:.13g}")), node)) for b, node in pairs])
 
 
 def _with_placeholders(formula: str) -> tuple[str, list[str]]:
@@ -160,7 +155,7 @@ def _indicators(label: str, node: Node, levels: Sequence[float | str]) -> Design
         columns[f"{label}[{spelt}]"] = Call("==", (node, value))
     if levels and not isinstance(levels[0], str):  # 0/0 blanks a level too rare to have been foreseen
         last = next(reversed(columns))
-        columns[last] = Call("/", (columns[last], _joined("+", list(columns.values()))))
+        columns[last] = Call("/", (columns[last], joined("+", list(columns.values()))))
     return columns
 
 

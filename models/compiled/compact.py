@@ -6,10 +6,9 @@ The parameters keep their order, so a point of one model is the same point of th
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
 from itertools import groupby
 
-from calibrant.study.expression import Call, Name, Node, Number, rewrite
+from calibrant.study.expression import Call, Name, Node, Number, element, joined, rewrite
 from calibrant.study.program import Prior, Program
 from calibrant.study.shapes import Axes, Scope
 
@@ -24,7 +23,7 @@ def compact(program: Program) -> Program:
         run = [prior.name for prior in group]
         if size is None and len(run) >= FEWEST:
             priors[run[0]] = Prior(run[0], distribution, len(run))
-            elements |= {Name(name): Call("index", (Name(run[0]), Number(i))) for i, name in enumerate(run)}
+            elements |= {Name(name): element(Name(run[0]), i) for i, name in enumerate(run)}
         else:
             priors |= {name: program.priors[name] for name in run}
     merged = _rewritten(replace(program, priors=priors), elements.get)
@@ -52,7 +51,7 @@ def _as_products(node: Node, program: Program) -> Node | None:
     by_vector: dict[Node, list[tuple[Node, Node, Node]]] = defaultdict(list)
     for term in terms:
         factors = list(_factors(term))
-        column = _joined("*", [x for x in factors if not program.parameters_in(x)])
+        column = joined("*", [x for x in factors if not program.parameters_in(x)] or [Number(1)])
         match [x for x in factors if program.parameters_in(x)]:
             case [Call("index", (Name() as vector, Number() as position))] if scope.axes(column) == Axes(
                 True
@@ -63,7 +62,7 @@ def _as_products(node: Node, program: Program) -> Node | None:
         taken, positions, columns = zip(*products, strict=True)
         product = Call("*", (Call("index", (source, Call("list", positions))), Call("list", columns)))
         terms = [*(term for term in terms if term not in taken), Call("total", (product,))]
-    return _joined("+", terms) if long else None
+    return joined("+", terms) if long else None
 
 
 def _terms(node: Node) -> Iterator[Node]:
@@ -86,7 +85,3 @@ def _factors(node: Node) -> Iterator[Node]:
             yield from (*_factors(inner), Number(-1))
         case _:
             yield node
-
-
-def _joined(operator: str, parts: list[Node]) -> Node:
-    return reduce(lambda a, b: Call(operator, (a, b)), parts) if parts else Number(1)

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Name, Node, calls, downstream, names, text, upstream
+from calibrant.study.expression import Name, Node, calls, names, text
 from calibrant.study.mistakes import Mistakes
+from calibrant.study.model_checks import check_reach, check_reads
 from calibrant.study.program import Program
 from calibrant.study.readers import Reader
 from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, terms_in, with_predictive
@@ -80,9 +81,9 @@ def plan_analysis(
                 estimands[each] = _estimand_axes(each, spec, model, truths.get(each))
         model.broken |= set(wanted) - spec.model.keys()
         if sound and len(mistakes) == before:
-            _check_reach(program, wanted, mistakes, where)
+            check_reach(program, wanted, mistakes, where)
         if not real:
-            _check_reads(study, spec, program, scope, mistakes, where)
+            check_reads(study, spec, program, scope, mistakes, where)
     elif spec.pymc:  # its variables are not known until it is built; any name in a P(...) may be one
         model = scope.copy()
         in_rules = names(*(call for node in _rule_nodes(study, spec) for call in calls(node, "P")))
@@ -221,35 +222,3 @@ def _estimand_axes(name: str, spec: Analysis, model: Scope, truth: Axes | None) 
             f"`{name}` is {lengths[0]} in the model, but its truth is {lengths[1]}", "make them agree"
         )
     return axes
-
-
-def _check_reach(program: Program, estimands: list[str], mistakes: Mistakes, where: tuple[str, str]) -> None:
-    densities = [likelihood.distribution for likelihood in program.likelihoods]
-    if not program.reached_from(*densities):
-        hint = "name a line after a data column and let it read a parameter, as in `y: normal(mu, 1)`"
-        mistakes.add("the model has no likelihood", hint, *where, "model")
-        return
-    reached = program.reached_from(*densities, *(program.inline(Name(name)) for name in estimands))
-    for name in [name for name in program.priors if name not in reached]:
-        cause = f"the prior `{name}` reaches neither a likelihood nor an estimand"
-        mistakes.add(cause, "use it, or remove it", *where, "model", name)
-
-
-def _check_reads(
-    study: Study, spec: Analysis, program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
-) -> None:
-    """Refuse a model that reads the truth without saying so, or a column that has blanks."""
-    truths = [node for each in study.estimands.values() for node in (each.truth, each.definition)]
-    feeding = upstream(study.parameters, names(*study.lines.values(), *study.missing.values(), *truths))
-    unknown = {name: line for name, line in study.parameters.items() if name not in spec.known}
-    secret = downstream(unknown, feeding - {"n", *spec.known})
-    for line_name, line in (spec.model or {}).items():
-        place = (*where, "model", line_name)
-        for name in sorted(({line_name} | names(line)) & program.inputs.keys()):
-            if name in secret and not scope.names[name].rows:
-                hint = f"a real analysis would not know it; if this one does, add `known: [{name}]`"
-                mistakes.add(f"the model reads `{name}`, which generates the data or the truth", hint, *place)
-            if name in study.missing and spec.rows is None and not calls(line, "missing"):
-                mistakes.add(
-                    f"the model reads `{name}`, which has blanks", f"add `rows: not missing({name})`", *place
-                )

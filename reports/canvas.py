@@ -25,8 +25,9 @@ CHARACTER, _LINE = 0.068, 0.14  # inches, at the type size below
 
 
 def series_style(position: int) -> Style:
-    """A colour and a marker, so that colour is never the only cue."""
-    colour, marker = COLOURS[position % len(COLOURS)], MARKERS[position % len(MARKERS)]
+    """A colour and a marker, so that colour is never the only cue. The first 64 pairs all differ."""
+    cycle, place = divmod(position, len(COLOURS))
+    colour, marker = COLOURS[place], MARKERS[(place + cycle) % len(MARKERS)]
     return {"color": colour, "marker": marker, "linestyle": ""}
 
 

@@ -1,12 +1,13 @@
 """One measure across the scenario grid, drawn in the way that suits the grid's size and shape."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibrant.diagnostics.rows import stem
 from calibrant.reports.canvas import (
     CHARACTER,
     COLOURS,
@@ -22,7 +23,7 @@ from calibrant.reports.document import Chart, Rich
 from calibrant.reports.view import Row, View, grouped, letters, spell
 from calibrant.study.functions import Array
 
-MOST_PANELS, MOST_ROWS = 20, 30
+MOST_PANELS, MOST_ROWS, MOST_SORTINGS = 20, 30, 8  # what a page can show
 LONG_TITLE = 60  # characters
 
 
@@ -51,9 +52,14 @@ def across_grid(
         how = ". Bars are 95% Monte Carlo intervals"
         how += ", and upright ticks are exact values." if has_exact else "."
         draw = partial(_draw_list, view, rows, y, guides)
+    elif _is_vector(rows) and len({row.scenario for row in rows}) <= MOST_PANELS:
+        how = " for each element. Bars are 95% Monte Carlo intervals"
+        how += ", and level ticks are exact values." if has_exact else "."
+        draw = partial(_draw_elements, view, rows, y, guides)
     else:
-        how = " in every scenario, with 95% Monte Carlo intervals. Each panel sorts the same figures by one "
-        how += "scenario value, and spreads them sideways so that they can be told apart."
+        sorter = "the element or by one scenario value" if _is_vector(rows) else "one scenario value"
+        how = " in every scenario, with 95% Monte Carlo intervals. Each panel sorts the same figures by "
+        how += f"{sorter}, and spreads them sideways so that they can be told apart."
         draw = partial(_draw_overview, view, rows, y, guides)
     return [Chart(key, [what, how], draw)]
 
@@ -127,21 +133,69 @@ def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float])
     return figure
 
 
+def _is_vector(rows: Sequence[Row]) -> bool:
+    return len({row.quantity for row in rows}) > 1
+
+
+def _element(row: Row) -> int:
+    """The position of a row's quantity in its vector: 3 for `p[3]`, and 0 for a scalar."""
+    return int(row.quantity.partition("[")[2].removesuffix("]") or 0)
+
+
+def _draw_elements(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
+    """A panel for each scenario, with the elements of a long vector side by side."""
+    by_scenario = grouped(rows, lambda row: row.scenario)
+    titles = [view.title((scenario, "")) for scenario in by_scenario]
+    series = list(dict.fromkeys(row.analysis for row in rows))
+    length = 1 + max(map(_element, rows))
+    across = 1 if len(titles) <= 3 else 2 if len(titles) <= 10 else 4
+    x = f"Element of {stem(rows[0].quantity)}"
+    figure, plots = panels(titles, x, y, _legend(series), across=across)
+    marker_size = 4 if length * len(series) * across <= 80 else 2
+    for axes, in_scenario in zip(plots, by_scenario.values(), strict=True):
+        for analysis, drawn in grouped(in_scenario, lambda row: row.analysis).items():
+            at = np.array([_element(row) for row in drawn]) + 0.7 * _dodge(series, analysis)
+            style = series_style(series.index(analysis)) | {"markersize": marker_size}
+            _mark(axes, at, drawn, style, bar=marker_size / 4)
+            axes.plot(at, [row.exact for row in drawn], "_", color="black", markersize=1.5 * marker_size)
+        for guide in guides:
+            axes.axhline(guide, **GUIDE)
+        axes.locator_params(axis="x", integer=True)
+        axes.set_xlim(-0.5 - 0.01 * length, 1.01 * length - 0.5)
+    return figure
+
+
+def _sortings(view: View, rows: Sequence[Row]) -> dict[str, tuple[list[Any], Callable[[Row], Any]]]:
+    """The panels of an overview, by title: the levels along each, and the level that a row has."""
+    sortings: dict[str, tuple[list[Any], Callable[[Row], Any]]] = {}
+    if _is_vector(rows):
+        sortings[f"Element of {stem(rows[0].quantity)}"] = (sorted(set(map(_element, rows))), _element)
+    if not view.varying:
+        sortings["Scenario"] = (list(view.scenarios), lambda row: row.scenario)
+
+    def level_of(name: str, row: Row) -> Any:
+        return view.level(row.scenario, name)
+
+    for name in sorted(view.varying, key=lambda name: -len(view.levels[name]))[:MOST_SORTINGS]:
+        is_numeric = all(isinstance(level, float) for level in view.levels[name])
+        levels = sorted(view.levels[name]) if is_numeric else view.levels[name]
+        sortings[letters(name)] = (levels, partial(level_of, name))
+    return sortings
+
+
 def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
-    names = sorted(view.varying, key=lambda name: -len(view.levels[name]))[:8]
+    """Every figure of a large grid, once in each panel, sorted by a different value in each."""
+    sortings = _sortings(view, rows)
     by_analysis = grouped(rows, lambda row: row.analysis)
     series = list(by_analysis)
-    figure, found = panels(
-        list(map(letters, names)), "Level of the scenario value", y, _legend(series), across=2
-    )
-    for axes, name in zip(found, names, strict=True):
-        numeric = all(isinstance(level, float) for level in view.levels[name])
-        levels = sorted(view.levels[name]) if numeric else view.levels[name]
+    figure, plots = panels(list(sortings), "Level", y, _legend(series), across=2)
+    for axes, (levels, level_of) in zip(plots, sortings.values(), strict=True):
         rank = {level: position for position, level in enumerate(levels)}
-        for position, (analysis, its) in enumerate(by_analysis.items()):
-            spread = (np.arange(len(its)) * 0.618 % 1 - 0.5) / len(series) + _dodge(series, analysis)
-            at = np.array([rank[view.level(row.scenario, name)] for row in its]) + 0.7 * spread
-            _mark(axes, at, its, series_style(position) | {"markersize": 2}, bar=0.4)
+        for position, (analysis, drawn) in enumerate(by_analysis.items()):
+            # Multiples of the golden ratio spread evenly, however many there are.
+            spread = (np.arange(len(drawn)) * 0.618 % 1 - 0.5) / len(series) + _dodge(series, analysis)
+            at = np.array([rank[level_of(row)] for row in drawn]) + 0.7 * spread
+            _mark(axes, at, drawn, series_style(position) | {"markersize": 2}, bar=0.4)
         for guide in guides:
             axes.axhline(guide, **GUIDE)
         words = [label(spell(level), 1) for level in levels]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Node, calls, names
+from calibrant.study.expression import Call, Name, Node, calls, is_call, names
 from calibrant.study.schema import Study, Weighting
 from calibrant.study.terms import formula_nodes
 from calibrant.study.weighting import BUILT_IN
@@ -18,6 +18,13 @@ def columns_read(study: Study) -> set[str]:
             read |= names(call) | {key for key, _ in call.keywords} - {"given", "over"}
     read -= names(*(call for line in study.lines.values() for call in calls(line, "fitted")))
     return read - {*study.parameters, *(name for grid in study.grids.values() for name in grid), "n", "row"}
+
+
+def factor_columns(study: Study) -> set[str]:
+    """The columns that some formula of the weighting calls a factor, as in `C(smoker)`."""
+    nodes = _weighting_nodes(study.weighting) if study.weighting else ()
+    arguments = [node.args[0] for node in nodes if is_call(node, "C") and node.args]
+    return {argument.id for argument in arguments if isinstance(argument, Name)}
 
 
 def names_analysed(study: Study) -> set[str]:

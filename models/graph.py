@@ -52,7 +52,8 @@ def log_density(program: Program, block: Block, points: Mapping[str, Array]) -> 
         with own_settings():
             model = build_model(slots, data[0], transformed=False)
             mode = pytensor.compile.Mode(linker="py", optimizer=None)
-            _interpreted[key] = model, pytensor.function(model.value_vars, model.logp(), mode=mode)
+            # The terms are added in NumPy, since PyTensor's interpreter cannot add more than 32 at once.
+            _interpreted[key] = model, pytensor.function(model.value_vars, model.logp(sum=False), mode=mode)
     model, function = _interpreted[key]
     found = np.empty(next(iter(points.values())).shape[:2])
     with own_settings(), np.errstate(all="ignore"):
@@ -60,7 +61,7 @@ def log_density(program: Program, block: Block, points: Mapping[str, Array]) -> 
             pm.set_data(each, model=model)
             for point in range(found.shape[1]):
                 values = (points[v.name][position, point].reshape((-1,) * v.ndim) for v in model.value_vars)
-                found[position, point] = function(*values)
+                found[position, point] = sum(term.sum() for term in function(*values))
     return found
 
 

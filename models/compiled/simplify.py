@@ -1,6 +1,6 @@
 """Algebra on a log density, before its gradient is taken, that PyTensor does not do by itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,15 @@ def rebuild(outputs: Sequence[Tensor], change: Callable[[Any, list[Tensor]], Ten
                 lost = [axis for axis in units if not made.broadcastable[axis]]  # only these may broadcast
                 new[old] = pt.specify_broadcastable(made, *lost) if lost else made
     return [new.get(each, each) for each in outputs]
+
+
+def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """The graph with some of its inputs replaced."""
+
+    def on_replacements(node: Any, inputs: list[Tensor]) -> None:
+        inputs[:] = [replacements.get(variable, variable) for variable in inputs]
+
+    return [replacements.get(variable, variable) for variable in rebuild(outputs, on_replacements)]
 
 
 def _operands(variable: Tensor, operation: type) -> list[Tensor]:

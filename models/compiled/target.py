@@ -10,6 +10,7 @@ from calibrant.models.compiled.compact import compact
 from calibrant.models.compiled.kernel import Kernel, Loaded
 from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.compiled.lowering import Graphs
+from calibrant.models.compiled.simplify import Tensor, substitute
 from calibrant.models.compiled.usermodel import UserTarget
 from calibrant.models.graph import build_model
 from calibrant.models.slots import Slots
@@ -50,7 +51,18 @@ class ProgramTarget:
         return replace(self._kernel.load(list(data.values())), sizes=self._sizes)
 
     def _graphs(self, data: dict[str, Array]) -> Graphs:
+        """The model's graphs, with one input for each slot.
+
+        PyMC derives the starting point from a copy of the priors, so a slot that a prior reads is at
+        two leaves of one name.
+        """
         leaves = Leaves(build_model(self._slots, data), list(self._slots.program.priors), constants=False)
         graphs = leaves.graphs()
-        inputs = {leaf.name: each for leaf, each in zip(leaves.variables, graphs.data, strict=True)}
-        return replace(graphs, data=[inputs.get(name, pt.matrix()) for name in data])
+        inputs: dict[str, Tensor] = {}
+        merged = {
+            variable: inputs.setdefault(leaf.name, variable)
+            for leaf, variable in zip(leaves.variables, graphs.data, strict=True)
+        }
+        logp, *rest = substitute([graphs.logp, *graphs.start, *graphs.outputs], merged)
+        start, outputs = rest[: len(graphs.start)], rest[len(graphs.start) :]
+        return Graphs(graphs.values, [inputs.get(name, pt.matrix()) for name in data], logp, start, outputs)

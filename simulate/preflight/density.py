@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibrant.diagnostics.manifest import Record
+from calibrant.models.block import Block
 from calibrant.models.conjugate.engine import ConjugateEngine
 from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.data.generate import as_observed, first_replicates
@@ -12,49 +13,61 @@ from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.errors import mistake
 from calibrant.study.mistakes import placed
 
-REPLICATES = 3
-POINTS = 8
-TOLERANCE = 1e-6
+REPLICATES = 3  # of each of the first scenarios; the later ones have one, so that a large grid stays quick
+FIRST_SCENARIOS = 4
+POINTS = 8  # posterior draws at which the densities are compared
+TOLERANCE = 1e-6  # the accuracy that the manual promises for a conjugate posterior
 ROUNDING = 1e-9  # of a log density, relative to its size
 
 
 def check_densities(_: Plan, plans: Sequence[Plan]) -> list[Record]:
-    """The two log densities must differ by a constant, over draws from a few replicates' posteriors."""
+    """Compare every conjugate analysis of these scenarios with its PyMC model, and stop if one differs."""
     records = []
-    for plan in plans:
+    for position, plan in enumerate(plans):
+        block = as_observed(plan, first_replicates(plan, REPLICATES if position < FIRST_SCENARIOS else 1))
         for cell in plan.cells.values():
             with placed("analyses", cell.name):
-                if cell.engine == "conjugate" and (found := _discrepancies(plan, cell)):
-                    place = {"scenario": plan.label, "analysis": cell.name}
+                if cell.engine == "conjugate" and (discrepancies := _discrepancies(plan, cell, block)):
                     records.append(
-                        place | {"replicates": len(found), "points": POINTS, "discrepancy": max(found)}
+                        {
+                            "scenario": plan.label,
+                            "analysis": cell.name,
+                            "replicates": len(discrepancies),
+                            "points": POINTS,
+                            "discrepancy": max(discrepancies),
+                        }
                     )
     return records
 
 
-def _discrepancies(plan: Plan, cell: Cell) -> list[float]:
+def _discrepancies(plan: Plan, cell: Cell, block: Block) -> list[float]:
+    """For each replicate that can be fitted, the range of log p(draw | data) - log p(draw, data).
+
+    The first is the conjugate solution and the second is PyMC's joint density. By Bayes' theorem they
+    differ by the log of the marginal likelihood, which is the same at every draw, so the range is 0.
+    """
     from calibrant.models.graph import log_density
 
     program = cell.planned.program
     assert program and cell.form
-    block = as_observed(plan, first_replicates(plan, REPLICATES)).where(cell.planned.spec.rows)
-    block = without_unanalysed(program, block)
-    if not len(block := block.take(sorted(set(range(len(block))) - unfit(program, block).keys()))):
+    block = without_unanalysed(program, block.where(cell.planned.spec.rows))
+    block = block.take(sorted(set(range(len(block))) - unfit(program, block).keys()))
+    if not len(block):
         return []
     posterior, info = ConjugateEngine(program, cell.form).fit(block, plan.fit_seeds(cell).child("density"))
     points = posterior.sample(POINTS)
-    found = []
-    for position, pair in enumerate(
-        zip(posterior.log_density(points), log_density(program, block, points), strict=True)
-    ):
-        ours, theirs = (
-            each[np.isfinite(pair[0])] for each in pair
-        )  # a draw can underflow to its support's edge
-        if position not in info.failed and len(ours):
-            found.append(float(np.ptp(ours - theirs)))
-            if not (np.isfinite(theirs).all() and found[-1] <= TOLERANCE + ROUNDING * np.abs(theirs).max()):
-                cause = (
-                    f"the conjugate solution differs from the PyMC model (in log density by {found[-1]:.2g})"
-                )
-                raise mistake(cause, "this is a fault in Calibrant; add `engine: nuts` and use a new folder")
-    return found
+    conjugate_densities, pymc_densities = posterior.log_density(points), log_density(program, block, points)
+    discrepancies = []
+    for position in range(len(block)):
+        inside = np.isfinite(conjugate_densities[position])  # a draw can underflow to its support's edge
+        if position in info.failed or not inside.any():
+            continue
+        conjugate, pymc = conjugate_densities[position, inside], pymc_densities[position, inside]
+        discrepancy = float(np.ptp(conjugate - pymc))
+        if not (np.isfinite(pymc).all() and discrepancy <= TOLERANCE + ROUNDING * np.abs(pymc).max()):
+            raise mistake(
+                f"the conjugate solution differs from the PyMC model (in log density by {discrepancy:.2g})",
+                "this is a fault in Calibrant; add `engine: nuts` and use a new folder",
+            )
+        discrepancies.append(discrepancy)
+    return discrepancies

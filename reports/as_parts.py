@@ -1,7 +1,6 @@
 """Each table as CSV and LaTeX, and each figure as SVG, for use in another document."""
 
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,11 +20,8 @@ _TO_LATEX = str.maketrans(ESCAPES | _SIGNS | _LETTERS | {"*": "{*}"})
 
 
 def write_parts(document: Document, folder: Path) -> None:
-    """Fill `folder`. Parts of an earlier appendix are removed, since their numbers may have changed."""
-    folder.mkdir(exist_ok=True)
-    for old in folder.iterdir():
-        if re.fullmatch(r"(table|figure)-\d\d+-[a-z\d-]+\.(csv|tex|svg)", old.name):
-            old.unlink()
+    """Make `folder`, and fill it."""
+    folder.mkdir()
     for number, table in enumerate(document.every(Table), 1):
         stem = f"table-{number:02d}-{table.key}"
         write_csv(as_frame(table, document.labels), folder / f"{stem}.csv")

@@ -1,39 +1,53 @@
-"""An output folder: one writer at a time, and no harm to what is not ours."""
+"""An output folder: one writer at a time, and an early refusal if the user's files are in the way."""
 
-from collections.abc import Iterable, Iterator
+import errno
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from calibrant.diagnostics.files import writing
+from calibrant.diagnostics.ownership import Ledger, files_matching, is_record
 from calibrant.study.errors import InputError, Problem
+
+LOCK, MARKER = ".calibrant.lock", ".calibrant.busy"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on NFS without a lock daemon, or Lustre
 
 
 @contextmanager
-def claim(folder: Path, records: Iterable[str], patterns: Iterable[str]) -> Iterator[None]:
-    """Hold the folder while a command writes the files that `patterns` match.
+def claim(
+    folder: Path, records: Sequence[str], patterns: Iterable[str], *, repair: bool = False
+) -> Iterator[None]:
+    """Hold the folder while a command works, having checked that it may write what `patterns` match.
 
-    Such files are replaced only if one of `records`, the command's own JSON files, shows that it made them.
+    `records` are the command's own JSON files. A command that can `repair` its folder accepts any files
+    there, provided that a record shows the folder to be its own.
     """
-    records = list(records)
-    lock = FileLock(folder / ".calibrant.lock", timeout=0)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if not any(_is_ours(folder / name) for name in records):
-            for path in (path for pattern in [*records, *patterns] for path in folder.glob(pattern)):
-                cause = f"holds `{path.name}`, which this command did not write and would replace"
-                raise InputError(Problem(cause, "choose another `--out` folder", file=str(folder)))
-        try:
-            lock.acquire()
-        except Timeout:
-            hint = "wait for it to end, or choose another `--out` folder"
-            raise InputError(Problem("another run is writing here", hint, file=str(folder))) from None
+        if not (repair and any(is_record(folder / name) for name in records)):
+            Ledger(folder).refuse_foreign(records[0], files_matching(folder, [*records, *patterns]))
+        lock = _acquire(folder)
     try:
         yield
     finally:
         lock.release()
 
 
-def _is_ours(path: Path) -> bool:
-    return path.is_file() and b'"format_version"' in path.read_bytes()[:100]
+def _acquire(folder: Path) -> BaseFileLock:
+    """Take the operating system's lock, or where the file system has none, make a marker file."""
+    lock: BaseFileLock = FileLock(folder / LOCK, timeout=0)
+    hint = "wait for it to end, or choose another `--out` folder"
+    try:
+        try:
+            lock.acquire()
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            hint += f"; if that run was killed, delete {folder / MARKER}"
+            lock = SoftFileLock(folder / MARKER, timeout=0)
+            lock.acquire()
+    except Timeout:
+        raise InputError(Problem("another run is writing here", hint, file=str(folder))) from None
+    return lock

@@ -36,7 +36,7 @@ def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
     """The folder's store, locked. However the block ends, the rows that were added are written."""
     folder = Path(folder)
     ours = ["replicates", SET_ASIDE, *APPENDICES, *(f"{name}.csv" for name in COLUMNS)]
-    with claim(folder, ["manifest.json", UNFINISHED], ours):
+    with claim(folder, ["manifest.json", UNFINISHED], ours, repair=True):
         store = Store(folder)
         try:
             yield store

@@ -14,6 +14,8 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from calibrant.diagnostics.files import checksum
+from calibrant.diagnostics.ownership import Ledger
 from calibrant.reports.appendix import build
 from calibrant.reports.as_docx import as_docx
 from calibrant.reports.as_pdf import as_pdf
@@ -92,6 +94,7 @@ def test_wide_tables_share_a_landscape_section_with_their_heading():
 def test_parts_hold_full_numbers_and_replace_only_their_own_files(results):
     folder = write_appendix(results, "parts")
     (folder / "table-99-stale.csv").touch()
+    Ledger(results.folder).add({"appendix-parts/table-99-stale.csv": checksum(folder / "table-99-stale.csv")})
     (folder / "notes.txt").touch()
     write_appendix(results, "parts")
     assert (folder / "notes.txt").exists()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.diagnostics.files import writing
+from calibrant.diagnostics.ownership import replacing
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.real.analysis import fit_real
 from calibrant.simulate.real.planning import plan_real, planned_size
@@ -14,6 +14,7 @@ from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import write_record
 from calibrant.study.load import StudyLike
 
+RECORD = "fit.json"
 COLUMNS = ["analysis", "quantity", "measure", "value"]
 
 
@@ -45,9 +46,9 @@ def fit(
         warnings.warn(note, stacklevel=2)
     table = pd.DataFrame([(each.name, *row) for each in fits for row in each.rows], columns=COLUMNS)
     if out is not None:
-        with claim(folder := Path(out), ["fit.json"], ["fit.csv", "weights.csv"]), writing(folder):
+        with claim(Path(out), [RECORD], []), replacing(Path(out), RECORD, ["weights.csv"]) as staging:
             write_record(
-                folder / "fit.json",
+                staging / RECORD,
                 study=loaded.as_data(),
                 data="DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
                 data_fingerprint=plan.supplied.fingerprints["cohort"],
@@ -57,8 +58,7 @@ def fit(
                 analyses={each.name: {"engine": each.engine, "reason": each.reason} for each in fits},
                 notes=notes,
             )
-            (folder / "weights.csv").unlink(missing_ok=True)
-            write_csv(table, folder / "fit.csv")
+            write_csv(table, staging / "fit.csv")
             if weights := [pd.DataFrame({"analysis": x.name, **x.per_row}) for x in fits if x.per_row]:
-                write_csv(pd.concat(weights), folder / "weights.csv")
+                write_csv(pd.concat(weights), staging / "weights.csv")
     return table

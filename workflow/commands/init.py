@@ -1,11 +1,13 @@
 """`calibrant init`: the shipped examples."""
 
 import re
+from functools import partial
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calibrant.diagnostics.files import write_whole, writing
 from calibrant.study.errors import InputError, Problem, mistake, suggest
 
 if TYPE_CHECKING:
@@ -44,15 +46,14 @@ def copy_example(example: str, folder: Path) -> list[Path]:
     study = shipped[f"{name}.yaml"].read_text("utf-8")
     named = [file for file in shipped if re.search(rf"^[^#]*: {re.escape(file)}\b", study, re.MULTILINE)]
     contents = {folder / file: shipped[file].read_bytes() for file in [f"{name}.yaml", *named]}
-    try:
+    with writing(folder):
         for path, content in contents.items():
             if path.exists() and path.read_bytes() != content:
                 raise InputError(
                     Problem("already exists", "rename it, or use another folder", file=str(path))
                 )
         folder.mkdir(parents=True, exist_ok=True)
-        for path, content in contents.items():
-            path.write_bytes(content)
-    except OSError as error:
-        raise InputError(Problem(f"cannot be written ({error.strerror})", file=str(folder))) from None
+    for path, content in contents.items():
+        if not path.exists():
+            write_whole(path, partial(Path.write_bytes, data=content))
     return list(contents)

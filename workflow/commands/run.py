@@ -89,7 +89,7 @@ def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Res
     store.finish(final)
     results = Results(store.folder)
     if report:
-        write_appendix(results)
+        write_appendix(results, repair=True)
     return results
 
 

@@ -2,6 +2,7 @@
 
 Every value has shape `(..., participant, vector)`. Truth values are 0.0 and 1.0, and NaN is "unknown":
 it passes through comparisons, and through `and` and `or` unless the other side settles the answer.
+Values that are equal but for rounding are equal: see `rounding`.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from calibrant.study import rounding
 from calibrant.study.errors import mistake
 
 type Array = NDArray[Any]
@@ -69,7 +71,12 @@ def _index(vector: Array, position: Array) -> Array:
     known = np.where(blank, 0, position) if blank.any() else position
     with np.errstate(invalid="ignore"):
         whole = known.astype(np.intp)
-    if (wrong := (whole != known) | (whole < 0) | (whole >= length)).any():
+        wrong = whole != known
+        if wrong.any():  # 0.3/0.1 is the index 3
+            whole = np.rint(known).astype(np.intp)
+            wrong = ~rounding.tied(known, whole)
+    wrong |= (whole < 0) | (whole >= length)
+    if wrong.any():
         raise mistake(
             f"index {known[wrong][0]:g} is outside a vector of length {length}",
             f"indices are whole numbers from 0 to {length - 1}",
@@ -116,15 +123,15 @@ FUNCTIONS: dict[str, Function] = {
     "*": Function(2, np.multiply, "mul"),
     "/": Function(2, np.divide, "true_div"),
     "**": Function(2, np.power, "pow"),
-    "%": Function(2, np.mod, "mod"),
-    "//": Function(2, np.floor_divide, "floor_div"),
+    "%": Function(2, rounding.remainder, "mod"),
+    "//": Function(2, rounding.floor_divide, "floor_div"),
     "neg": Function(1, np.negative, "neg"),
-    "<": _comparison(np.less, "lt"),
-    "<=": _comparison(np.less_equal, "le"),
-    ">": _comparison(np.greater, "gt"),
-    ">=": _comparison(np.greater_equal, "ge"),
-    "==": _comparison(np.equal, "eq"),
-    "!=": _comparison(np.not_equal, "neq"),
+    "<": _comparison(rounding.less, "lt"),
+    "<=": _comparison(rounding.less_or_tied, "le"),
+    ">": _comparison(lambda a, b: rounding.less(b, a), "gt"),
+    ">=": _comparison(lambda a, b: rounding.less_or_tied(b, a), "ge"),
+    "==": _comparison(rounding.tied, "eq"),
+    "!=": _comparison(lambda a, b: ~rounding.tied(a, b), "neq"),
     "not": Function(1, _not, lambda pt, a: pt.eq(a, 0).astype("float64")),
     "and": Function(2, _and, lambda pt, a, b: (pt.neq(a, 0) & pt.neq(b, 0)).astype("float64")),
     "or": Function(
@@ -143,7 +150,7 @@ FUNCTIONS: dict[str, Function] = {
     "log": Function(1, np.log, "log"),
     "sqrt": Function(1, np.sqrt, "sqrt"),
     "abs": Function(1, np.abs, "abs"),
-    "floor": Function(1, np.floor, "floor"),
+    "floor": Function(1, rounding.floor, "floor"),
     "expit": Function(1, expit, "sigmoid"),
     "logit": Function(1, lambda p: np.log(p) - np.log1p(-p), lambda pt, p: pt.log(p) - pt.log1p(-p)),
     "minimum": Function(2, np.minimum, "minimum"),

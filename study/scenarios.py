@@ -109,7 +109,7 @@ def _number(given: Any) -> float:
         elif isinstance(given, str):
             node = parse(given)
             if Scope().axes(node).size is None and Scope().is_constant(node):
-                value = float(evaluate(node, {}).item())
+                value = float(evaluate(node, {}, clean=True).item())
     if value < 0 and re.fullmatch(r"[\d.]+ ?- ?[\d.]+", str(given)):
         raise mistake(f"`{given}` could be a range or a difference", "list the levels, as in [0, 0.5, 1]")
     if not math.isfinite(value):

@@ -19,7 +19,7 @@ def per_scenario(node: Node, values: Values) -> float:
     scope.single(node, "it")
     if calls(node, "count"):
         raise mistake("`count()` cannot be used here", "use scenario values")
-    if isinstance(value := evaluate(node, scope.constants).item(), str):
+    if isinstance(value := evaluate(node, scope.constants, clean=True).item(), str):
         raise mistake(f"`{text(node)}` is text", "compare it with ==")
     return float(value)
 
@@ -81,7 +81,7 @@ def _across(node: Node, grid: Sequence[Values]) -> list[float]:
         name, level = sorted(call.args, key=lambda arg: not isinstance(arg, Name))
         if isinstance(name, Name) and isinstance(level, Number | Text):
             levels = [values[name.id] for values in grid]
-            if level.value not in levels and not isinstance(levels[0], tuple | list):
+            if not isinstance(levels[0], tuple | list) and not any(per_scenario(call, x) for x in grid):
                 hint = f"`{name.id}` is one of: {', '.join(list(dict.fromkeys(map(str, levels)))[:20])}"
                 raise mistake(f"`{text(call)}` matches no scenario", hint)
     return found

@@ -123,7 +123,7 @@ def _add_line(
                 "the column is too large", f"the limit is {limits.VALUES_PER_COLUMN:,} values a trial"
             )
         if not per_participant and scope.is_constant(line):
-            scope.constants[name] = value = evaluate(line, scope.constants)
+            scope.constants[name] = value = evaluate(line, scope.constants, clean=True)
             if value.dtype != object and np.isnan(value).any():
                 raise mistake(f"`{name}` is not a number", "look for 0/0, or the log or root of a negative")
 

@@ -11,7 +11,7 @@ from calibrant.simulate.data.streams import Noise, Shape
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Node
+from calibrant.study.expression import Call, Node, calls
 from calibrant.study.functions import Array
 
 
@@ -29,6 +29,8 @@ def draw_line(
     Summaries such as `mean` run over those whom `mask` marks: by default, all.
     """
     mask = np.ones((1, n, 1), bool) if mask is None else mask
+    if not calls(line, *RANDOM):
+        return evaluate(line, values, mask, clean=True)
     return _Line(name, values, noise, count, n, mask).value(line)
 
 

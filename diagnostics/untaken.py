@@ -3,6 +3,7 @@
 from calibrant.diagnostics.cells import Cell
 from calibrant.study.expression import calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.study.looks import stop_concludes
 from calibrant.study.rules import OF_THE_FIT
 from calibrant.study.schema import Study
 
@@ -18,12 +19,16 @@ def untaken(study: Study, cell: Cell) -> dict[str, str]:
     for name, node in decisions.items():
         if name not in stops and (calls(node, *OF_THE_FIT, *OVER_PARTICIPANTS) or names(node) & reading):
             reading.add(name)
-    n = max((int(x.partition("@")[2]) for x in cell.types if x.startswith("stopped@")), default=0)
-    concluding = [name for name in decisions if f"{name}@{n}" in cell.types]  # an analysis may skip one
+    abandons = {
+        name
+        for look in study.looks
+        for name, stop in look.stops.items()
+        if not stop_concludes(name, stop, decisions)
+    }
     abandoning = [
         f"`{name}`"
         for name in (stops if reading else ())
-        if name not in concluding and (cell.column(name) == 1).any()
+        if name in abandons and (cell.column(name) == 1).any()
     ]
     note = f"{NOT_TAKEN}{' or '.join(abandoning)}, which count as no"
     return {label: note for label in cell.quantities if abandoning and label.partition("[")[0] in reading}

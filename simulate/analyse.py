@@ -1,19 +1,16 @@
 """From a block of trials to their rows. Every command analyses through here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.affine import is_linear
-from calibrant.models.conjugate.recognise import Form
 from calibrant.simulate.columns import Columns, put, select, truth_columns
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.exact.reading import brought_forward, lean
+from calibrant.simulate.exact.reading import brought_forward
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.reuse import still_valid
@@ -26,7 +23,6 @@ from calibrant.study.rules import Rule, terms_in
 
 # From the participants so far, the positions of the trials that are still running, and the rules.
 type Fit = Callable[[int, Array, Sequence[Rule]], Columns]
-type Fitter = Callable[[Cell, int, Array, Sequence[Rule]], Columns]
 
 # For each kind of analysis, the module whose `fit(plan, cell, block, rules)` gives a block's columns.
 FITTERS = {"model": "fitting", "pymc": "fitting", "python": "estimator"} | dict.fromkeys(
@@ -67,46 +63,12 @@ def parameter_terms(planned: Planned, block: Block) -> Columns:
 
 def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
     """Take each trial through its looks to its last fit."""
-    planned, constants = cell.planned, plan.trial.scope.constants
 
-    def ordinary(own: Cell, at: int, running: Array, rules: Sequence[Rule]) -> Columns:
+    def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
         so_far = block.head(at)
-        return fit_once(plan, own, so_far.take(running) if len(running) < len(block) else so_far, rules)
+        return fit_once(plan, cell, so_far.take(running) if len(running) < len(block) else so_far, rules)
 
-    fit: Fit = partial(ordinary, cell)
-    if planned.looks and cell.form and cell.engine == "conjugate":
-        from calibrant.simulate.exact.shortcut import shortcut
-
-        fitter = shortcut(plan, cell, block, ordinary)
-        costly = _has_costly_intervals(planned, cell.form)
-        fit = partial(_rules_first, plan, fitter, block.n, cell) if costly else partial(fitter, cell)
-    return course(planned, constants, len(block), block.n, fit)
-
-
-def _has_costly_intervals(planned: Planned, form: Form) -> bool:
-    """Whether an interval takes a search, and so costs more than a second fit of the trials that need one."""
-    if not form.normal:
-        return sum(map(len, form.rates.values())) > 1
-    assert planned.program
-    estimands = [planned.expression(name) for name in planned.estimands]
-    if planned.program.parameters_in(*estimands) - form.normal.keys():
-        return False
-    return bool(form.scale or form.choices) and all(is_linear(each, form.normal) for each in estimands)
-
-
-def _rules_first(
-    plan: Plan, fitter: Fitter, n: int, cell: Cell, at: int, running: Array, rules: Sequence[Rule]
-) -> Columns:
-    """The fits at a look, in which only a trial that ends there has its estimands described."""
-    if at == n:
-        return fitter(cell, at, running, rules)
-    fits = fitter(replace(lean(cell, rules), escalates=cell.escalates), at, running, rules)
-    stops = next(look.rules for look in cell.planned.looks if look.at == at)
-    if len(ending := np.flatnonzero(stopping(stops, fits, plan.trial.scope.constants) != len(stops))):
-        described = fitter(cell, at, running[ending], ())
-        kept = fits.keys() - {"reason", "failed", "converged"}
-        put(fits, len(running), ending, {x: described[x] for x in described if x not in kept})
-    return fits
+    return course(cell.planned, plan.trial.scope.constants, len(block), block.n, fit)
 
 
 def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:

@@ -94,7 +94,7 @@ def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, consta
             for sign in (-1, 1) if error.any() else ():
                 moved = _outcome(rule, values | {key: values[key] + sign * MARGIN * error}, columns)
                 doubtful |= counts & (np.abs(moved - outcome) > 0).any(axis=(1, 2))
-        if not is_decision and rule.name in planned.decisions:
+        if rule.concludes:
             concluded = (outcome[:, 0, 0] != 0) | (False if concluded is None else concluded)
         values[rule.name] = _or_stopped(planned, rule, outcome, values)
     return doubtful
@@ -103,7 +103,7 @@ def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, consta
 def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> Columns:
     """The flag of every rule and subset, overall and by look. An unknown course is unknown throughout."""
     if not planned.looks:
-        return _conclude(planned, columns, constants, {})
+        return _conclude(planned, columns, constants, {}, np.zeros(len(columns["failed"])))
     stop = columns["fit.stop"]
     none = stop * 0  # 0 where the course is known
     pairs = [(rule.name, look.at) for look in planned.looks for rule in look.rules]
@@ -116,7 +116,9 @@ def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> C
         by_look[at] = by_look.get(at, none) + stopped
     by_look[n] = by_look.get(n, none) + completed
 
-    flags = _conclude(planned, columns, constants, stops)
+    concluding = {(rule.name, look.at) for look in planned.looks for rule in look.rules if rule.concludes}
+    abandoned = sum((stopped_at[pair] for pair in pairs if pair not in concluding), none)
+    flags = _conclude(planned, columns, constants, stops, abandoned)
     flags |= {f"{name}@{at}": as_flag(stopped) for (name, at), stopped in stopped_at.items()}
     for name in [name for name in stops if name in planned.decisions]:
         flags[f"{name}@{n}"] = np.where(by_look[n] == 0, np.int8(0), flags[name])
@@ -125,17 +127,17 @@ def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> C
     return flags | {"subset.completed": as_flag(completed)}
 
 
-def _conclude(planned: Planned, columns: Columns, constants: Values, stops: Mapping[str, Array]) -> Columns:
+def _conclude(
+    planned: Planned, columns: Columns, constants: Values, stops: Mapping[str, Array], abandoned: Array
+) -> Columns:
     """The flags of the decisions and subsets, from the terms of each trial's last fit.
 
-    `stops` says for each stopping rule whether it stopped the trial. One that shares a decision's name
-    brings the end forward: that decision holds, and the others are taken there. Any other abandons the
-    trial, and no decision is taken unless it follows from the stopping rules and the parameters alone.
+    `stops` says for each stopping rule whether it stopped the trial; a decision of its name then holds. In
+    an `abandoned` trial no other is taken, unless it follows from the stopping rules and the parameters
+    alone.
     """
-    count = len(columns["failed"])
     values = {**constants, **{name: stopped[:, None, None] for name, stopped in stops.items()}}
-    others = (stopped * (name not in planned.decisions) for name, stopped in stops.items())
-    abandoned = sum(others, np.zeros(count))[:, None, None]  # NaN where the course is unknown
+    abandoned = abandoned[:, None, None]  # NaN where the course is unknown
     for rule in planned.decisions.values():
         terms = term_values(rule, columns)
         for key in (key for key, term in rule.terms.items() if stops and not isinstance(term.node, Name)):

@@ -7,6 +7,7 @@ from functools import cached_property
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake, suggest
 from calibrant.study.expression import Name, Node, calls, names, text
+from calibrant.study.looks import check_censoring, check_planned_size, concludes
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.model_checks import check_reach, check_reads
 from calibrant.study.program import Program
@@ -90,7 +91,11 @@ def plan_analysis(
         model.names |= dict.fromkeys(in_rules - scope.names.keys(), Axes()) | estimands
     elif not spec.python:  # already reported
         return Planned(name, spec, None, estimands)
-    return with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
+    planned = with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
+    if any(look.at < n for look in planned.looks):
+        check_planned_size(study, name, program, mistakes)
+        check_censoring(study, name, program, mistakes, real)
+    return planned
 
 
 def names_in(study: Study, spec: Analysis) -> set[str]:
@@ -148,8 +153,9 @@ def with_rules(
                     hint = "every analysis follows the looks; use estimate(), se(), low() or high()"
                     raise mistake(f"analysis `{planned.name}` cannot follow this rule: {reason}", hint)
                 was_broken = rules.broken & {name}  # the final decision of the same name
-                made.append(checked(name, node, with_predictive(rules, decisions, stated), earlier, True))
+                rule = checked(name, node, with_predictive(rules, decisions, stated), earlier, True)
                 rules.broken |= was_broken
+                made.append(replace(rule, concludes=concludes(study, planned.spec, name, look.stops[name])))
         with mistakes.at("looks", position, "at"):
             if not look.rules:
                 raise mistake("the look has no rule", "add one, as in `success: P(effect > 0) > 0.99`")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, Problem, Where, mistake, nearest, suggest
-from calibrant.study.schema import Convergence, Sampler, Study
+from calibrant.study.schema import Convergence, Look, Sampler, Stop, Study
 from calibrant.study.shapes import BROKEN
 from calibrant.study.slips import empty_keys, slips
 from calibrant.study.source import Source, read_source
@@ -117,7 +117,9 @@ def _keys_at(where: Where) -> list[str]:
     for part in where:
         if part in model.model_fields:
             model = section(model.model_fields[str(part)].annotation) or model
-    return list(model.model_fields)
+        elif model is Look and isinstance(part, str):
+            model = Stop
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _mend(data: Any, source: Source, where: Where, error: Any) -> bool:

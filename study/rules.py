@@ -49,12 +49,17 @@ class Term:
 
 @dataclass(frozen=True)
 class Rule:
-    """`logic` reads constants, earlier rules, and each of `terms` by its key."""
+    """`logic` reads constants, earlier rules, and each of `terms` by its key.
+
+    A stopping rule either `concludes` the trial, whose decisions are then taken on the fit at its look, or
+    abandons it.
+    """
 
     name: str
     logic: Node
     terms: dict[str, Term]
     axes: Axes
+    concludes: bool = False
 
     @property
     def needs_fit(self) -> bool:

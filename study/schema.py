@@ -146,11 +146,27 @@ class Analysis(Section):
     time_limit: float | None = Field(None, gt=0, description="Seconds after which a fit counts as failed.")
 
 
+class Stop(Section):
+    """A stopping rule: its condition, and what a stop does to the decisions."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+    condition: Expression = Field(alias="if")
+    then: Annotated[Literal["conclude", "abandon"], AnyCase] | None = Field(
+        None, description="`conclude` takes the decisions on the look's fit; `abandon` takes none."
+    )
+
+
+def _as_stop(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"if": value}
+
+
 class Look(Section):
     """Interim analyses: where they fall, and any number of named stopping rules."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Expression]
+    __pydantic_extra__: dict[
+        str, Annotated[Stop, BeforeValidator(_as_stop, json_schema_input_type=Stop | Expression)]
+    ]
     at: Annotated[
         list[Expression],
         BeforeValidator(_as_list, json_schema_input_type=Expression | list[Expression]),
@@ -158,8 +174,22 @@ class Look(Section):
     ]
 
     @property
-    def rules(self) -> dict[str, Node]:
+    def stops(self) -> dict[str, Stop]:
+        """The stopping rules by name, in the order in which they are judged."""
         return self.__pydantic_extra__
+
+    @property
+    def rules(self) -> dict[str, Node]:
+        """The condition of each stopping rule."""
+        return {name: stop.condition for name, stop in self.stops.items()}
+
+
+class Timing(Section):
+    """When a participant's values become known."""
+
+    delay: dict[str, Literal[0]] = Field(
+        {}, description="0 says that a column is complete for everyone whom a look counts."
+    )
 
 
 class Requirement(Section):
@@ -232,6 +262,7 @@ class Study(Section):
     parameters: Lines = Field({}, description="Evaluated once per trial.")
     generate: Lines | Code = Field({}, description="Evaluated once per participant, top to bottom.")
     missing: Lines = Field({}, description="For a column, where analyses see a blank.")
+    timing: Timing | None = None
     estimands: dict[
         Identifier,
         Annotated[

@@ -6,7 +6,7 @@ from calibrant.simulate.exact.reading import leading_to, predictions, term_reads
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Name, Node, calls, is_call, names, rewrite, text
+from calibrant.study.expression import Name, Node, calls, is_call, names, rewrite, text, upstream
 from calibrant.study.functions import OVER_PARTICIPANTS
 from calibrant.study.mistakes import placed
 from calibrant.study.program import Likelihood
@@ -38,6 +38,7 @@ class Outlook:
         self.plan, self.rules = plan, leading_to(planned, decision)
         self.outcomes = _outcomes(program.likelihoods)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
+        self._check_follow_up()
         self.generated = self.events | self.outcomes.keys()
         read = {*program.inputs, *names(planned.spec.rows), *term_reads(planned, *terms_in(self.rules))}
         self.columns = {name for name in ("row", *plan.trial.columns) if name in read}
@@ -61,6 +62,18 @@ class Outlook:
             computed = name in self.order and name not in self.generated
             found |= self.sources(self.plan.study.lines[name]) if computed else {name}
         return found
+
+    def _check_follow_up(self) -> None:
+        """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
+        for name, likelihood in self.outcomes.items():
+            if likelihood.event and "row" in upstream(
+                self.plan.study.lines, names(likelihood.event) | {name}
+            ):
+                cause = (
+                    f"`predictive` cannot tell how long future participants are followed: `{name}` depends "
+                    "on `row`"
+                )
+                raise mistake(cause, "give everyone the same follow-up, or stop on P(...) in its place")
 
     def _order(self, in_view: set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""

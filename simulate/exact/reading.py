@@ -42,7 +42,7 @@ def with_predicted(planned: Planned, rules: Iterable[Rule]) -> list[Rule]:
 
 def brought_forward(planned: Planned, look: Interim) -> list[Rule]:
     """The decisions that a stop at this look may take on its fit, after the earlier ones that they read."""
-    concluding = planned.decisions.keys() & {rule.name for rule in look.rules}
+    concluding = {rule.name for rule in look.rules if rule.concludes}
     others = [rule for rule in planned.decisions.values() if concluding - {rule.name}]
     reading = [x for x in others if not all(isinstance(term.node, Name) for term in x.terms.values())]
     needed = {earlier.name for rule in reading for earlier in leading_to(planned, rule)}

@@ -79,7 +79,7 @@ def _judged(
     here = replace(planned, looks=(look,) if look else (), subsets={})
     every = verdicts(here, columns | stop, constants, plan.trial.n)
     flags = {rule.name: every[f"{rule.name}@{look.at}"] for rule in rules if look}
-    if not is_interim or any(flags[name][0] == 1 for name in flags.keys() & planned.decisions.keys()):
+    if not is_interim or any(flags[rule.name][0] == 1 for rule in rules if rule.concludes):
         rules += planned.decisions.values()
         flags |= {x: every[x] for rule in planned.decisions.values() for x in rule.axes.labels(rule.name)}
     return rules, flags

@@ -48,6 +48,8 @@ def plan_real(
         (plan,) = plans_for(study, [trial], supplied, mistakes, real=True)
         block = as_block(values, trial.scope.constants)
         for cell in plan.cells.values():
+            if _predicts(study) and block.n < n:
+                _refuse_pending(study, cell, block)
             _refuse_blanks(cell, block)
         if _predicts(study):  # an exact prediction needs columns that keep to the design
             axes = {name: its for name, its in supplied.axes.items() if not _as_designed(plan, block, name)}
@@ -144,6 +146,30 @@ def _scenario(study: Study, label: str | None) -> Scenario:
         hint = f'say which to use, as in --scenario "{first.label}"'
         raise mistake(f"the analysis depends on `{min(unsettled)}`, which differs between scenarios", hint)
     return first
+
+
+def _refuse_pending(study: Study, cell: Cell, block: Block) -> None:
+    """Refuse a blank outcome at a look unless the plan expects losses.
+
+    A pending outcome will count at the end and a lost one will not, so the two give different predictions.
+    """
+    program = cell.planned.program
+    outcomes = names(*(line.observed for line in program.likelihoods if line.axes.rows)) if program else set()
+    for name in sorted((outcomes & block.columns) - downstream(study.lines, study.missing)):
+        blanks = int((block.values[name] != block.values[name]).sum())
+        if blanks:
+            cause = (
+                f"`{name}` is blank in {blanks:,} rows, and a prediction depends on whether it is pending "
+                "or lost"
+            )
+            hint = (
+                "if it is pending, leave those rows out of the file and give the look with `--at`: they "
+                "are then "
+                "predicted with those yet to enrol. If it is lost, say how the plan loses it, with "
+                f"`missing: {{{name}: "
+                f"...}}`, and add `rows: not missing({text(Name(name))})`"
+            )
+            raise mistake(cause, hint, ("analyses", cell.name))
 
 
 def _refuse_blanks(cell: Cell, block: Block) -> None:

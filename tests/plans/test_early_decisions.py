@@ -9,7 +9,11 @@ from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.judge import borderline
 
 DECISIONS = {"success": "sum(y) > 14", "sure": "P(effect > 0.2) > 0.99", "both": "success and sure"}
-LOOKS = [{"at": 20, "success": "sum(y) >= 8", "futility": "sum(y) <= 3"}]
+LOOKS = [{"at": 20, "success": {"if": "sum(y) >= 8", "then": "conclude"}, "futility": "sum(y) <= 3"}]
+
+
+def concluding(condition):
+    return {"if": condition, "then": "conclude"}
 
 
 def is_sure(total, size):
@@ -32,7 +36,7 @@ def test_a_stop_with_a_decisions_name_takes_the_others_and_any_other_stop_takes_
 
 
 def test_two_decisions_that_each_have_a_stop(design):
-    looks = [{"at": 20, "success": "sum(y) >= 8", "sure": "sum(y) >= 19"}]
+    looks = [{"at": 20, "success": concluding("sum(y) >= 8"), "sure": concluding("sum(y) >= 19")}]
     made = design("one arm", looks=looks, decisions=DECISIONS)
     rows, early = made.rows(300), first_replicates(made.plan, 300).values["y"][:, :20, 0].sum(1)
     assert (rows["sure"] == is_sure(early, 20))[early >= 8].all()
@@ -40,7 +44,9 @@ def test_two_decisions_that_each_have_a_stop(design):
 
 def test_the_integrated_rate_counts_early_claims(design, assert_rate):
     decisions = {"success": "P(effect > 0) > 0.9", "claim": "P(effect > 0) > 0.99"}
-    made = design("normal", tau=0, looks=[{"at": 20, "success": "P(effect > 0) > 0.9"}], decisions=decisions)
+    made = design(
+        "normal", tau=0, looks=[{"at": 20, "success": concluding("P(effect > 0) > 0.9")}], decisions=decisions
+    )
     stop, claim = stats.norm.ppf([0.9, 0.99])
     joint = stats.multivariate_normal(cov=[[1, 0.5**0.5], [0.5**0.5, 1]])
     expected = 0.01 + 0.9 - joint.cdf([stop, claim])

@@ -1,0 +1,125 @@
+"""What a stop does, and the checks that an analysis at a look means what its author takes it to mean."""
+
+from collections.abc import Iterator, Mapping
+
+from calibrant.study.errors import Where, mistake
+from calibrant.study.expression import Call, Name, Node, calls, downstream, is_call, names, text
+from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.study.mistakes import Mistakes
+from calibrant.study.program import Program
+from calibrant.study.rules import OF_THE_FIT, SUMMARIES
+from calibrant.study.schema import Analysis, Stop, Study
+
+ORDERINGS = ("<", "<=", ">", ">=")
+
+
+def stop_concludes(name: str, stop: Stop, decisions: Mapping[str, Node]) -> bool:
+    """Whether a stop takes the decisions on its look's fit, as a bare one named after a decision does."""
+    if stop.then is not None:
+        return stop.then == "conclude"
+    return name in decisions and name != "futility"
+
+
+def concludes(study: Study, analysis: Analysis, name: str, stop: Stop) -> bool:
+    """Whether a stop concludes the trial or abandons it. A bare condition is refused unless that is plain."""
+    decisions = study.decisions | analysis.decisions
+    if stop.then is None and name != "futility":
+        spelt = f'`{name}: {{if: "{text(stop.condition)}", then: conclude}}`'
+        hint = (
+            f"write {spelt} to take the decisions on the fit at that look, "
+            "or `then: abandon` to count them as no"
+        )
+        if name not in decisions:
+            if decisions:
+                hint += f"; if the stop itself is the claim `{next(iter(decisions))}`, give it that name"
+            raise mistake(f"it is not plain what a stop by `{name}` does to the trial", hint)
+        following = downstream(decisions, [name])
+        for other, condition in decisions.items():
+            if other not in following and calls(condition, *OF_THE_FIT, *OVER_PARTICIPANTS):
+                raise mistake(f"it is not plain whether a trial stopped by `{name}` can have `{other}`", hint)
+    return stop_concludes(name, stop, decisions)
+
+
+def check_planned_size(study: Study, name: str, program: Program | None, mistakes: Mistakes) -> None:
+    """Refuse `n` beside a summary of the data at a look, where it is easily taken for the size so far.
+
+    An expression that also reads `count()` tells the two apart, and `known: [n]` says that the plan's is
+    meant.
+    """
+    analysis = study.analyses[name]
+    sizes = downstream(study.parameters, ["n"]) - {*analysis.known, *(analysis.model or ())}
+    if "n" in analysis.known:
+        return
+    for where, nodes in _evaluated_at_looks(study, name, program):
+        summaries = [call for node in nodes for call in calls(node, *OVER_PARTICIPANTS, *SUMMARIES)]
+        read = names(*nodes) & sizes
+        if read and summaries and Call("count", ()) not in summaries:
+            cause = (
+                f"`{min(read)}` is about the trial's final size, but `{text(summaries[0])}` is about a look"
+            )
+            hint = f"write count() for those so far; if the final size is meant, add `known: [n]` to `{name}`"
+            mistakes.add(cause, hint, *where)
+            return
+
+
+def _evaluated_at_looks(
+    study: Study, name: str, program: Program | None
+) -> Iterator[tuple[Where, list[Node]]]:
+    """Each line of the model, and each comparison in a rule that a look can judge, with its place."""
+    analysis = study.analyses[name]
+    if program:
+        for likelihood in program.likelihoods:
+            yield ("analyses", name, "model", likelihood.name), likelihood.nodes
+        for line, node in program.derived.items():
+            yield ("analyses", name, "model", line), [node]
+    decisions = study.decisions | analysis.decisions
+    rules: dict[Where, Node] = {("subsets", subset): node for subset, node in study.subsets.items()}
+    for position, look in enumerate(study.looks):
+        for rule, stop in look.stops.items():
+            rules["looks", position, rule] = stop.condition
+            for other in (
+                other for other in decisions if other != rule and stop_concludes(rule, stop, decisions)
+            ):
+                owner = ("analyses", name) if other in analysis.decisions else ()
+                rules[(*owner, "decisions", other)] = decisions[other]
+    for where, condition in rules.items():
+        for comparison in calls(condition, *ORDERINGS, "==", "!="):
+            yield where, [comparison]
+
+
+def check_censoring(study: Study, name: str, program: Program | None, mistakes: Mistakes, real: bool) -> None:
+    """Refuse a look at a censored outcome unless `timing:` says when it is seen.
+
+    A look takes whole participants, so it would otherwise see events that happen long after its day. A real
+    file holds the data of that day, and is refused only where the rest of the follow-up must be predicted.
+    """
+    conditions = [condition for look in study.looks for condition in look.rules.values()]
+    if real and not any(calls(condition, "predictive") for condition in conditions):
+        return
+    censored = _censored_columns(study)
+    if program:
+        censored &= program.inputs.keys() | names(*conditions)
+        for likelihood in program.likelihoods:
+            if likelihood.event and likelihood.axes.rows:
+                read = names(likelihood.observed, likelihood.event)
+                censored |= {column for column in read if program.inputs[column].rows}
+    untimed = sorted(censored - (study.timing.delay.keys() if study.timing else set()))
+    if untimed:
+        delays = ", ".join(f"{text(Name(column))}: 0" for column in sorted(censored))
+        cause = f"a look would see all the follow-up of `{untimed[0]}`, even what happens after its day"
+        hint = (
+            f"if each look waits until its participants' follow-up is over, add `timing: {{delay: "
+            f"{{{delays}}}}}`"
+        )
+        mistakes.add(cause, f"{hint}; otherwise remove the looks", "looks")
+
+
+def _censored_columns(study: Study) -> set[str]:
+    """The pairs of generated columns `minimum(a, b)` and `a <= b`: a censored time, and its indicator."""
+    columns = set()
+    for time, earlier in study.lines.items():
+        for indicator, comparison in study.lines.items() if is_call(earlier, "minimum") else ():
+            assert isinstance(earlier, Call)
+            if is_call(comparison, *ORDERINGS) and set(comparison.args) == set(earlier.args):
+                columns |= {time, indicator}
+    return columns

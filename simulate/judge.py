@@ -10,6 +10,7 @@ from calibrant.study.analysis import Planned
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import COMPARISONS, Name, calls
 from calibrant.study.functions import Array
+from calibrant.study.rounding import ERROR_OF, estimate_error, probability_error
 from calibrant.study.rules import Rule, Term
 
 type Values = Mapping[str, Array]
@@ -68,12 +69,25 @@ def comparisons(planned: Planned, rules: Iterable[Rule], fits: Columns, constant
 
 
 def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
-    """The rule's terms, unknown where a fit failed or never supplied them."""
+    """The rule's terms, unknown where a fit failed or never supplied them.
+
+    A probability or an estimate comes with the numerical error within which it ties with a threshold.
+    """
     blank = np.full(len(columns["failed"]), np.nan)
-    return {
-        key: np.stack([columns.get(name, blank) for name in term.columns], axis=-1)[:, None]
-        for key, term in rule.terms.items()
-    }
+
+    def stacked(labels: Iterable[str]) -> Array:
+        return np.stack([columns.get(label, blank) for label in labels], axis=-1)[:, None]
+
+    values = {}
+    for key, term in rule.terms.items():
+        values[key] = stacked(term.columns)
+        if term.function in ("P", "predictive"):
+            values[ERROR_OF + key] = probability_error(values[key])
+        elif term.function == "estimate":
+            stems = [label.removesuffix("estimate") for label in term.columns]
+            se, low, high = (stacked(stem + part for stem in stems) for part in ("se", "low", "high"))
+            values[ERROR_OF + key] = estimate_error(values[key], se, low, high)
+    return values
 
 
 def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, constants: Values) -> Array:

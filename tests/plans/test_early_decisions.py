@@ -96,6 +96,9 @@ def test_a_short_run_that_saw_no_early_stop_does_not_contradict_the_exact_width(
         "generate": {"y": "normal(0, 1)"},
         "estimands": {"effect": 0},
     }
-    study |= {"analyses": {"flat": {"model": model}}, "looks": {"at": 4, "success": "P(effect > 0) > 0.98"}}
+    study |= {
+        "analyses": {"flat": {"model": model}},
+        "looks": {"at": 4, "success": concluding("P(effect > 0) > 0.98")},
+    }
     width = figure_of(quick_run(study, replicates=replicates), "effect", "width")
     assert width["mcse"] == 0 and width["exact"] == pytest.approx(3.92 * (0.02 / 2 + 0.98 / 20), rel=1e-3)

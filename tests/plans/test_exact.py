@@ -190,9 +190,17 @@ UNRECOGNISED = {
     "a trend": {"generate": {"y": "bernoulli(0.2 + row/100)"}},
     "a drawn rate": {"parameters": {"p": "beta(2, 8)"}, "generate": {"y": "bernoulli(p)"}},
     "a derived outcome": {"generate": {"y": "normal(0, 1) > 0"}},
-    "a stop on another column": {"generate": X, "looks": [{"at": 20, "harm": "count(x) > 12"}]},
+    "a stop on another column": {
+        "generate": X,
+        "looks": [{"at": 20, "harm": {"if": "count(x) > 12", "then": "abandon"}}],
+    },
     "a stop that takes draws": {
-        "looks": [{"at": 20, "go": "P(effect > 0 and effect * effect > 0.1 * effect) > 0.9"}]
+        "looks": [
+            {
+                "at": 20,
+                "go": {"if": "P(effect > 0 and effect * effect > 0.1 * effect) > 0.9", "then": "abandon"},
+            }
+        ]
     },
     "a sampler": {"spec": {"engine": "nuts"}},
 }
@@ -215,7 +223,11 @@ def test_only_the_rules_that_can_be_followed_are_exact(design):
         "lucky": "success and u > 0",
         "joint": "P(p1 > 0.3 and p0 < 0.3) > 0.5",
     }
-    keys = {"generate": X, "parameters": {"u": "normal(0, 1)"}, "looks": [{"at": 20, **STOPS}]}
+    keys = {
+        "generate": X,
+        "parameters": {"u": "normal(0, 1)"},
+        "looks": [{"at": 20, **STOPS, "success": {"if": STOPS["success"], "then": "conclude"}}],
+    }
     exact = design("binary", decisions=decisions, **keys).exact()
     assert {name for name in decisions if (name, "rate") in exact} == {"success"}
     assert ("success", "rate") not in design("counts", decisions={"success": "max(y) > 2"}).exact()
@@ -240,7 +252,9 @@ def test_a_huge_design_is_left_to_simulation(design):
 def test_studies_that_share_fits_keep_their_own_rules(design):
     for kind in ("one arm", "normal"):
         rates = [
-            design(kind, looks=[{"at": 20, name: f"P(effect > 0.2) > {limit}"}]).exact()[name, "rate"]
+            design(
+                kind, looks=[{"at": 20, name: {"if": f"P(effect > 0.2) > {limit}", "then": "abandon"}}]
+            ).exact()[name, "rate"]
             for name, limit in (("stop", 0.9), ("stop", 0.5), ("halt", 0.9))
         ]
         assert rates[0] == rates[2] < rates[1]

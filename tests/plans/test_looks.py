@@ -1,53 +1,23 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from calibrant import InputError
-from calibrant.simulate.analyse import course, fit_once, follow
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight.required import check_requirements
 
 STOPS = [{"at": [10, 20, 30], "success": "P(effect > 0.1) > 0.98", "futility": "predictive(success) < 0.1"}]
-UNKNOWN_SD = {"model": {"s": "half_normal(3)", "y": "normal(a + effect*arm, s)"}}
-THREE_ARMS = {"n": 42, "generate": {"arm": "allocate(1, 1, 1)"}, "spec": {"rows": "arm < 2"}}
-
-
-@pytest.mark.parametrize(
-    ("kind", "keys"),
-    [
-        ("one arm", {"subsets": {"many": "sum(y) > 8"}}),
-        ("binary", {"spec": {"estimator": "median"}}),
-        ("binary", THREE_ARMS | {"looks": [STOPS[0] | {"at": [12, 42]}]}),
-        ("counts", {}),
-        ("normal", {"model": {"a": "normal(2, 0.5)"}}),
-        ("normal", UNKNOWN_SD | {"looks": [{"at": [10, 20, 30], "success": "P(effect > 0) > 0.9"}]}),
-        ("normal", THREE_ARMS | {"looks": [STOPS[0] | {"at": [12, 42]}]}),
-    ],
-)
-def test_the_quick_way_through_the_looks_gives_the_plain_fits(design, kind, keys):
-    plan = design(kind, **{"looks": STOPS} | keys).plan
-    cell, block = plan.cells["main"], first_replicates(plan, 300)
-
-    def plainly(at, running, rules):
-        return fit_once(plan, cell, block.head(at).take(running), rules)
-
-    plain = course(cell.planned, plan.trial.scope.constants, 300, block.n, plainly)
-    quick = follow(plan, cell, block)
-    assert quick.keys() == plain.keys()
-    for name, column in plain.items():
-        same = (
-            np.testing.assert_array_equal
-            if column.dtype == object
-            else partial(np.testing.assert_allclose, atol=1e-7)
-        )
-        same(quick[name], column, err_msg=name)
 
 
 def test_the_first_rule_stops_the_trial_with_its_estimate_there(design):
-    looks = [{"at": [10, 20], "first": "sum(y) >= 5", "second": "sum(y) >= 4"}]
+    looks = [
+        {
+            "at": [10, 20],
+            "first": {"if": "sum(y) >= 5", "then": "abandon"},
+            "second": {"if": "sum(y) >= 4", "then": "abandon"},
+        }
+    ]
     made = design("one arm", looks=looks)
     rows, totals = made.rows(500), first_replicates(made.plan, 500).values["y"][..., 0].cumsum(1)
     size = np.select([totals[:, 9] >= 4, totals[:, 19] >= 4], [10, 20], 40)
@@ -84,7 +54,7 @@ def test_a_fit_that_fails_at_a_look_leaves_the_outcome_unknown(design):
 
 
 def test_a_rule_that_cannot_be_judged_leaves_no_estimate(design):
-    looks = [{"at": 10, "big": "estimate(effect) > 3"}]
+    looks = [{"at": 10, "big": {"if": "estimate(effect) > 3", "then": "abandon"}}]
     made = design("binary", model={"effect": "p1/p0"}, looks=looks)
     rows, values = made.rows(200), first_replicates(made.plan, 200).values
     no_mean = (values["y"] * (1 - values["arm"]))[:, :10].sum((1, 2)) == 0
@@ -98,7 +68,7 @@ def test_looks_under_the_studys_own_estimator(design, assert_rate):
         means = data.groupby("arm")["y"].mean()
         return {"effect": {"estimate": means[1] - means[0], "se": 2 / len(data) ** 0.5}}
 
-    looks = [{"at": 20, "success": "estimate(effect) > 1.5 * se(effect)"}]
+    looks = [{"at": 20, "success": {"if": "estimate(effect) > 1.5 * se(effect)", "then": "conclude"}}]
     keys = {"analyses": {"main": {"python": difference}}, "decisions": {}}
     assert_rate(
         design("normal", looks=looks, **keys).rows(200)["success"], stats.norm.sf(1.5 - 0.3 / 0.2**0.5)

@@ -153,12 +153,13 @@ def test_under_its_own_prior_a_prediction_is_calibrated(design, case):
             "generate": {"t": "exponential(rate)", "died": "t <= 0.7", "y": "minimum(t, 0.7)"},
             "model": {"effect": "gamma(4, 4)", "y": "exponential(effect, event=died)"},
             "decisions": {"success": "P(effect > 0.8) > 0.8 and count(died) < 24"},
+            "timing": {"delay": {"y": 0, "died": 0}},
         }
         made = design("one arm", **keys)
     else:
         keys = {"parameters": {"p": "beta(1, 1, size=2)"}, "generate": {"y": "bernoulli(p[arm])"}}
         made = design("binary", n=41, **keys)
-    made.study["looks"] = [{"at": 20, "never": "predictive(success) < 0"}]
+    made.study["looks"] = [{"at": 20, "never": {"if": "predictive(success) < 0", "then": "abandon"}}]
     chance = predicted(made, count=80)[1][:, 0]
     del made.study["looks"]
     gap = chance - made.rows(80)["success"]
@@ -192,7 +193,13 @@ def test_what_cannot_be_predicted_is_refused(design, keys, words):
 
 
 def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
-    looks = [{"at": [10, 20], "early": "predictive(success) > 0.8", "futility": "predictive(success) < 0.05"}]
+    looks = [
+        {
+            "at": [10, 20],
+            "early": {"if": "predictive(success) > 0.8", "then": "abandon"},
+            "futility": "predictive(success) < 0.05",
+        }
+    ]
     for rates, wins in (("[0.2, 0.9]", "early"), ("[0.9, 0.2]", "futility"), ("[0, 1]", "early")):
         made = design("binary", generate={"y": f"bernoulli({rates}[arm])"}, looks=looks)
         assert made.exact()[wins, "rate"] > 0.95
@@ -213,7 +220,7 @@ def test_rows_thin_the_future_once(design, site, rows, shift):
         "model": {"effect": "normal(0, 1000)", "y": f"normal(effect{shift}, 1)"},
         "spec": {"rows": rows},
     }
-    looks = [{"at": 100, "halt": "abs(predictive(success)) >= 0"}]
+    looks = [{"at": 100, "halt": {"if": "abs(predictive(success)) >= 0", "then": "abandon"}}]
     made = design("one arm", n=200, missing={"y": "drop"}, looks=looks, **keys)
     if "row" in site and " or " in rows:
         with pytest.raises(InputError, match="both `row` and chance"):

@@ -232,7 +232,7 @@ def test_yaml_does_not_reinterpret_what_was_typed(tmp_path):
         "analyses:\r\n  null: &first {model: {y: normal(mu, sd=2, lower=0)}, estimator: Median}\r\n"
         "  off:\xa0{<<: *first, engine: nuts}\r\n"
         "estimands:\r\n  effect: {definition: E(y, a=1) - E(y, a=0), units: mm}\r\n"
-        "looks: {at: [minimum(n, 5), n], stop: count(y) > 3}\r\n",
+        "looks: {at: [minimum(n, 5), n], futility: count(y) > 3}\r\n",
     )
     assert scenarios(study)[0].values == {"n": 10, "no": 100, "k": 2, "tiny": 0.001}
     assert study.analyses["null"].model == study.analyses["off"].model == {"y": parse("normal(mu,2,lower=0)")}
@@ -353,7 +353,7 @@ generate: {g: "allocate(1, 1)", y: "normal(tau*g, 1)"}
 analyses:
   main:
     model: {m: "normal(0, spread, size=arms)", y: "normal(m[g], 1)"}
-looks: {at: 50, stop: "P(m[1] > 0) > 0.99"}
+looks: {at: 50, futility: "P(m[1] > 0) > 0.99"}
 """
     trials = checked(text)
     assert len({id(trial.analyses["main"]) for trial in trials}) == 8

@@ -259,7 +259,7 @@ TWO_ARMS = {
     },
     "looks": [
         {"at": 18, "success": "P(effect > 0) > 0.95", "futility": "predictive(success) < 0.3"},
-        {"at": 40, "harm": "sum(y) > 19"},
+        {"at": 40, "harm": {"if": "sum(y) > 19", "then": "abandon"}},
     ],
     "decisions": {"success": "P(effect > 0) > 0.9", "large": "success and P(effect > 0.3) > 0.6"},
 }
@@ -282,7 +282,9 @@ def test_real_data_get_the_verdicts_that_a_simulated_trial_gets(quick_run):
 
 
 def test_only_the_first_rule_that_holds_stops_a_real_trial():
-    study = BAYESIAN | {"looks": {"at": 20, "harm": "sum(y) > 15", "success": "P(p > 0.2) > 0.99"}}
+    study = BAYESIAN | {
+        "looks": {"at": 20, "harm": {"if": "sum(y) > 15", "then": "abandon"}, "success": "P(p > 0.2) > 0.99"}
+    }
     found = values(fit(study, pd.DataFrame({"y": [1] * 20})))
     assert (found["harm"], found["success"]) == (1, 0)
 

@@ -82,7 +82,13 @@ def test_new_rules_and_names_reuse_the_fits(request, run, same, fitted, kind, lo
     ],
 )
 def test_rules_that_need_new_fits_get_them(normal, run, same, change):
-    normal["looks"] = [{"at": 20, "success": "P(effect > 0) > 0.95", "stop": "predictive(success) < 0.1"}]
+    normal["looks"] = [
+        {
+            "at": 20,
+            "success": "P(effect > 0) > 0.95",
+            "stop": {"if": "predictive(success) < 0.1", "then": "abandon"},
+        }
+    ]
     run(normal, "out")
     same(run(normal | change, "out").folder, run(normal | change).folder)
 

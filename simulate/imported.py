@@ -18,6 +18,7 @@ from calibrant.study.datafile import read_lines, require_columns
 from calibrant.study.errors import InputError, Problem, mistake
 from calibrant.study.functions import Array
 from calibrant.study.scenarios import TAKEN
+from calibrant.study.sheet import Uses
 
 QUANTITY = "effect"
 _FIGURES = ("truth", "estimate", "se", "low", "high")
@@ -106,7 +107,9 @@ def _read(source: str | PathLike[str] | pd.DataFrame, layout: Layout) -> tuple[p
     figures, labels = layout.columns(*_FIGURES), layout.columns(*_LABELS)
     named = [*labels.values(), *layout.by]
     needed = [*figures.values(), *named]
-    table = read_lines(source, needed, set(named) - set(figures.values()), infinite=True)
+    # A study file selects scenarios by their codes, so only the other labelled columns take their labels.
+    shown = set(named) - set(figures.values())
+    table = read_lines(source, Uses(needed, shown, shown, by_label=shown - set(layout.by), infinite=True))
     require_columns(table, needed)
     file, lines = table.attrs["file"], table.index.to_numpy()
 

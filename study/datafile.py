@@ -16,32 +16,35 @@ from calibrant.study.functions import Array
 if TYPE_CHECKING:
     import pandas as pd
 
+    from calibrant.study.sheet import Uses
 
-def read_table(source: str | PathLike[str] | pd.DataFrame, needed: Collection[str] = ()) -> pd.DataFrame:
+
+def read_table(
+    source: str | PathLike[str] | pd.DataFrame, needed: Collection[str] = (), factors: Collection[str] = ()
+) -> pd.DataFrame:
     """The table in a file or DataFrame: numbers and yes/no as float64, the rest as text, blanks as NaN.
 
     `needed` names the columns that will be used. They locate the header, take the spelling given here,
     and alone raise errors about their content. One that is absent is left to `require_columns`.
+    Those among `factors` are categories: they are text if they hold anything but numbers, or yes and no.
     """
-    return read_lines(source, needed).reset_index(drop=True)
+    from calibrant.study.sheet import Uses
+
+    return read_lines(source, Uses(needed, factors)).reset_index(drop=True)
 
 
-def read_lines(
-    source: str | PathLike[str] | pd.DataFrame,
-    needed: Collection[str],
-    labels: Collection[str] = (),
-    infinite: bool = False,
-) -> pd.DataFrame:
-    """As `read_table`, indexed by line. Columns in `labels` may mix numbers and text."""
+def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.DataFrame:
+    """As `read_table`, indexed by line."""
     import pandas as pd
 
     from calibrant.study.datacells import typed_columns
-    from calibrant.study.formats import Sheet, read_sheet
+    from calibrant.study.formats import read_sheet
+    from calibrant.study.sheet import Sheet
 
     file = None if isinstance(source, pd.DataFrame) else str(source)
     try:
-        sheet = read_sheet(Path(file), needed) if file is not None else Sheet.of_frame(source)
-        frame = typed_columns(sheet, needed, labels, infinite)
+        sheet = read_sheet(Path(file), uses.needed) if file is not None else Sheet.of_frame(source)
+        frame = typed_columns(sheet, uses)
     except InputError as error:
         raise InputError(*(replace(each, file=file or "data") for each in error.problems)) from None
     frame.attrs = {"file": file or "data"}

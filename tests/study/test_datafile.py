@@ -214,3 +214,18 @@ def test_any_text_gives_a_table_or_an_input_error(read):
         except InputError as error:
             assert error.problems[0].file
     assert tables > 20
+
+
+def test_lines_are_counted_through_quoted_breaks_and_empty_lines(read):
+    with pytest.raises(InputError, match=r":7: `y` holds `x`"):
+        read('Title\ny,site\n1,"a\n\nb"\n\nx,c\n')
+
+
+def test_a_wide_line_far_down_the_file_is_found(read):
+    with pytest.raises(InputError, match=r":3002: this line has 3 cells"):
+        read("arm,y\n" + "0,1\n" * 3000 + "0,1,5\n")
+
+
+def test_columns_may_be_aligned_by_spaces(read):
+    frame = read('  arm    y  site\n    0  1.5  "a  b"\n    1 12.0  5"\n')
+    assert frame.to_dict("list") == {"arm": [0, 1], "y": [1.5, 12], "site": ["a  b", '5"']}

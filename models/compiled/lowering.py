@@ -1,7 +1,7 @@
 """From a PyMC model's graphs to three PyTensor functions that are quick to call many times."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,8 @@ type Tensor = Any
 class Graphs:
     """A model in terms of its unconstrained `values` and its `data`, with no random variable left.
 
-    `start` holds a starting point for each of `values`, and `outputs` the variables to record.
+    `start` holds a starting point for each of `values`, and `outputs` the variables to record. Each row
+    of `landmarks` is another starting point, joined. `logp` is PyMC's sum, with the priors' terms first.
     """
 
     values: list[Tensor]
@@ -32,6 +33,7 @@ class Graphs:
     logp: Tensor
     start: list[Tensor]
     outputs: list[Tensor]
+    landmarks: Tensor = field(default_factory=lambda: pt.zeros((0, 0)))
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ class ProgramTarget:
             variable: inputs.setdefault(leaf.name, variable)
             for leaf, variable in zip(leaves.variables, graphs.data, strict=True)
         }
-        logp, *rest = substitute([graphs.logp, *graphs.start, *graphs.outputs], merged)
+        logp, landmarks, *rest = substitute(
+            [graphs.logp, graphs.landmarks, *graphs.start, *graphs.outputs], merged
+        )
         start, outputs = rest[: len(graphs.start)], rest[len(graphs.start) :]
-        return Graphs(graphs.values, [inputs.get(name, pt.matrix()) for name in data], logp, start, outputs)
+        return Graphs(
+            graphs.values, [inputs.get(name, pt.matrix()) for name in data], logp, start, outputs, landmarks
+        )

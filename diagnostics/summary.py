@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,8 +28,8 @@ from calibrant.diagnostics.untaken import untaken
 from calibrant.study.scenarios import spell
 
 
-def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
-    """Read the rows, a scenario at a time, and write the CSV files."""
+def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:
+    """Read the rows, a scenario at a time, and write the CSV files: to `into`, or else to `folder`."""
     results = Results(folder, manifest)
     study, cells, types = results.study, Cells(results), scenario_types(manifest)
     flags = study.weighting.flags if study.weighting else {}
@@ -57,12 +58,12 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest) -> Results:
     rows["contrasts"] += [(name, *places[label], *row) for name, label, row in differences]
     rows["requirements"].sort(key=lambda row: row[0])
 
-    (results.folder / "requirements.csv").unlink(missing_ok=True)  # old verdicts never stand by new figures
-    write_csv(_log_frame([log for log in logs if log is not None]), results.folder / "convergence.csv")
+    target = into or results.folder
+    write_csv(_log_frame([log for log in logs if log is not None]), target / "convergence.csv")
     for name, table in rows.items():
         if name == "requirements":
             _check_matched(results, {row[0] for row in table if row[-1] != ABSENT}, list(kept.values()))
-        write_csv(_frame(name, table, list(types)), results.folder / f"{name}.csv")
+        write_csv(_frame(name, table, list(types)), target / f"{name}.csv")
     return results
 
 

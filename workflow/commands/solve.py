@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from calibrant.commands.progress import show_progress
+from calibrant.diagnostics.ownership import replacing
 from calibrant.diagnostics.results import write_csv
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.plan import Plan
@@ -70,9 +71,10 @@ def solve(
             solution = pd.DataFrame([row])
             if out is not None:
                 asked = {"between": [*map(float, between)], "replicates": count, "study": study.as_data()}
-                write_record(Path(out, RECORD), **row, **asked)
-                for frame, file in zip((solution, confirmation), FILES, strict=True):
-                    write_csv(frame, Path(out, file))
+                with replacing(Path(out), RECORD) as staging:
+                    write_record(staging / RECORD, **row, **asked)
+                    for frame, file in zip((solution, confirmation), FILES, strict=True):
+                        write_csv(frame, staging / file)
     return solution
 
 

@@ -8,32 +8,39 @@ import numpy as np
 import scipy
 
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Call, Node
+from calibrant.study.expression import Call, Node, calls, chain, unchained
 from calibrant.study.functions import Array, expit, tensor_index
 
 
 @dataclass(frozen=True)
 class Domain:
-    """A set of values. One that is a `vector` constrains a whole vector at a time."""
+    """A set of values. One that is a `vector` constrains a whole vector at a time.
+
+    No value lies beyond its `ends`.
+    """
 
     description: str
     holds: Callable[[Array], Array]
     vector: bool = False
     discrete: bool = False
+    ends: tuple[float, float] = (-np.inf, np.inf)
 
 
 REAL = Domain("a finite number", np.isfinite)
-POSITIVE = Domain("above 0", lambda x: (x > 0) & (x < np.inf))
-NON_NEGATIVE = Domain("0 or more", lambda x: (x >= 0) & (x < np.inf))
-UNIT = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
-BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1), discrete=True)
-COUNT = Domain("a whole number, 0 or more", lambda x: (x >= 0) & (x % 1 == 0), discrete=True)
-TRIALS = Domain("a whole number from 0 to 1e15", lambda x: COUNT.holds(x) & (x <= 1e15))
-MEAN_COUNT = Domain("from 0 to 1e15", lambda x: (x >= 0) & (x <= 1e15))
+POSITIVE = Domain("above 0", lambda x: (x > 0) & (x < np.inf), ends=(0, np.inf))
+NON_NEGATIVE = Domain("0 or more", lambda x: (x >= 0) & (x < np.inf), ends=(0, np.inf))
+UNIT = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1), ends=(0, 1))
+BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1), discrete=True, ends=(0, 1))
+COUNT = Domain(
+    "a whole number, 0 or more", lambda x: (x >= 0) & (x % 1 == 0), discrete=True, ends=(0, np.inf)
+)
+TRIALS = Domain("a whole number from 0 to 1e15", lambda x: COUNT.holds(x) & (x <= 1e15), ends=(0, np.inf))
+MEAN_COUNT = Domain("from 0 to 1e15", lambda x: (x >= 0) & (x <= 1e15), ends=(0, np.inf))
 SIMPLEX = Domain(
     "probabilities that sum to 1",
     lambda p: (p >= 0) & (abs(p.sum(-1, keepdims=True) - 1) < 1e-6),
     vector=True,
+    ends=(0, 1),
 )
 ASCENDING = Domain("in ascending order", lambda c: np.diff(c, prepend=-np.inf) > 0, vector=True)
 
@@ -298,9 +305,15 @@ def support(call: Call) -> Domain:
 
 
 def by_position(node: Node) -> Node:
-    """The tree with named parameters, as in `normal(0, sd=2)`, put in their places."""
+    """The tree with named parameters, as in `normal(0, sd=2)`, put in their places.
+
+    A chain of comparisons stays one only if it draws. Any other is the same as its links joined by `and`.
+    """
     if not isinstance(node, Call):
         return node
+    if node.chained and calls(node, *RANDOM):
+        operands, operators = unchained(node)
+        return chain([by_position(operand) for operand in operands], operators)
     args = [by_position(arg) for arg in node.args]
     keywords = {key: by_position(value) for key, value in node.keywords}
     if node.function in DISTRIBUTIONS:

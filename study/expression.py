@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TypeGuard
 
 from calibrant.study import limits
@@ -32,10 +32,13 @@ class Name:
 
 @dataclass(frozen=True)
 class Call:
+    """`chained` marks the `and` of `a < b < c`, whose two links share one value of `b`."""
+
     function: str
     args: tuple["Node", ...]
     keywords: tuple[tuple[str, "Node"], ...] = ()
     written: str = field(default="", compare=False, repr=False)
+    chained: bool = field(default=False, compare=False, repr=False)
     depth: int = field(init=False, compare=False, repr=False)
     size: int = field(init=False, compare=False, repr=False)
 
@@ -134,7 +137,13 @@ def text(node: Node, within: int = 0) -> str:
         inner = ", ".join([*map(text, node.args), *(f"{key}={text(value)}" for key, value in node.keywords)])
         return f"[{inner}]" if node.function == "list" else f"{node.function}({inner})"
     level, first = PRECEDENCE[node.function], node.args[0]
-    if node.function == "index":
+    if node.chained:
+        operands, operators = unchained(node)
+        shown = [text(operand, PRECEDENCE["<"] + 1) for operand in operands]
+        spelt = shown[0] + "".join(
+            f" {sign} {right}" for sign, right in zip(operators, shown[1:], strict=True)
+        )
+    elif node.function == "index":
         spelt = f"{text(first, level)}[{text(node.args[1])}]"
     elif node.function in _BINARY:
         left = level + (node.function in ("**", *COMPARISONS))
@@ -186,6 +195,23 @@ def joined(operator: str, nodes: Sequence[Node]) -> Node:
     return reduce(lambda left, right: Call(operator, (left, right)), nodes)
 
 
+def chain(operands: Sequence[Node], operators: Sequence[str]) -> Node:
+    """The tree of `a < b <= c`, from its operands and the comparisons between them."""
+    links = [Call(sign, pair) for sign, pair in zip(operators, pairwise(operands), strict=True)]
+    return reduce(lambda left, right: Call("and", (left, right), chained=True), links)
+
+
+def unchained(node: Call) -> tuple[list[Node], list[str]]:
+    """The operands of a chain of comparisons, each once, and the comparisons between them."""
+    if not node.chained:
+        return list(node.args), [node.function]
+    earlier, last = node.args
+    assert isinstance(earlier, Call)
+    assert isinstance(last, Call)
+    operands, operators = unchained(earlier)
+    return [*operands, last.args[1]], [*operators, last.function]
+
+
 def upstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
     """These names, and all that their lines read, directly or not. A line reads only those above it."""
     found = set(start)
@@ -212,7 +238,7 @@ def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
         return node
     args = tuple([rewrite(arg, change) for arg in node.args])
     keywords = tuple([(key, rewrite(value, change)) for key, value in node.keywords])
-    return Call(node.function, args, keywords, node.written)
+    return Call(node.function, args, keywords, node.written, node.chained)
 
 
 def substitute(node: Node, definitions: Mapping[str, Node]) -> Node:
@@ -279,7 +305,7 @@ class _Parser:
             self.position += 1
             right = self.expression(PRECEDENCE["neg"] if operator == "**" else PRECEDENCE[operator] + 1)
             if operator in COMPARISONS and compared is not None:  # a < b < c
-                left = Call("and", (left, Call(operator, (compared, right))))
+                left = Call("and", (left, Call(operator, (compared, right))), chained=True)
             else:
                 left = Call(operator, (left, right))
             compared = right if operator in COMPARISONS else None

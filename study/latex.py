@@ -16,6 +16,7 @@ from calibrant.study.expression import (
     Text,
     element,
     is_call,
+    unchained,
 )
 
 ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -46,7 +47,12 @@ def condition(node: Node, within: int = 0) -> str:
         return _number(node, within)
     level = PRECEDENCE[node.function]
     side = _number if node.function in COMPARISONS else condition
-    if node.function == "not":
+    if node.chained:
+        operands, operators = unchained(node)
+        shown = _number(operands[0], PRECEDENCE["<"] + 1)
+        for sign, operand in zip(operators, operands[1:], strict=True):
+            shown += f" {_INFIX.get(sign, sign)} {_number(operand, PRECEDENCE['<'] + 1)}"
+    elif node.function == "not":
         shown = r"\text{not}\;" + condition(node.args[0], level + 2)
     else:
         operator = _INFIX.get(node.function, node.function)

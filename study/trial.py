@@ -1,33 +1,46 @@
 """A study resolved for one scenario: every name found, every axis known, every mistake collected."""
 
 from collections.abc import Hashable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from calibrant.study import limits
 from calibrant.study.analysis import Planned, names_in, plan_analysis
+from calibrant.study.averaging import over_draws
+from calibrant.study.blanks import Blanks
+from calibrant.study.columns import names_analysed
 from calibrant.study.errors import InputError, Problem, mistake, suggest
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, is_call, names, text, upstream
 from calibrant.study.functions import OVER_PARTICIPANTS
-from calibrant.study.mistakes import Mistakes
+from calibrant.study.mistakes import Mistakes, placed
+from calibrant.study.model_checks import check_latent, check_prior_ranges
 from calibrant.study.scenarios import Scenario
 from calibrant.study.schema import Estimand, Study
-from calibrant.study.shapes import Axes, Scope
+from calibrant.study.shapes import BROKEN, Axes, Scope
 
 type Checked = dict[Hashable, tuple[Planned, list[Problem]]]  # analyses, by all that decided their checking
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`scope` holds every name of the study, and `estimands` the axes of each truth that is stated."""
+    """`scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
+
+    `written_out` holds the sections of the study in which `missing(...)` or `over=` had to be made explicit.
+    """
 
     scenario: Scenario
     n: int
     scope: Scope
     estimands: dict[str, Axes]
     analyses: dict[str, Planned]
+    written_out: Mapping[str, Any] = field(default_factory=dict)
+
+    def as_simulated(self, study: Study) -> Study:
+        """The study in the form that generates this scenario's data and truths."""
+        return study.model_copy(update=self.written_out) if self.written_out else study
 
     @property
     def columns(self) -> list[str]:
@@ -63,35 +76,70 @@ def resolve(
         scope.names = {
             name: axes for name, axes in scope.names.items() if name in scope.constants or axes.rows
         }
-    _check_roles(study, (supplied or {}).keys() - study.lines.keys(), mistakes)
+    from_file = (supplied or {}).keys() - study.lines.keys() if isinstance(study.generate, dict) else set()
+    _check_roles(study, from_file, mistakes)
     for name in sorted((supplied or {}).keys() & scope.names.keys() - {"row"}):
         mistakes.add(
             f"`{name}` is both a data column and a scenario value or parameter", "rename one", "scenarios"
         )
     scope.names |= supplied or {}
     estimands: dict[str, Axes] = {}
+    written_out: dict[str, Any] = {}
     if not real:
+        mistakes_before = len(mistakes)
         for name, line in study.lines.items():
             _add_line(scope, mistakes, "generate", name, line, int(size), name in (supplied or {}))
         _check_missing(study, scope, mistakes)
         for name, estimand in study.estimands.items():
             with mistakes.at("estimands", name):
                 estimands[name] = _truth_axes(study, name, estimand, scope, mistakes)
+        if len(mistakes) == mistakes_before and scope.broken == {BROKEN}:
+            with mistakes.at():
+                written_out = _written_out(study, scope, supplied or {})
 
     analyses, checked = {}, {} if checked is None else checked
     for name, spec in study.analyses.items():
         key = (name, scope.state(names_in(study, spec)), *estimands.items(), size if study.looks else None)
         if key not in checked:
-            its = Mistakes()
-            checked[key] = plan_analysis(study, name, scope, estimands, int(size), its, real), its
+            found = Mistakes()
+            planned = plan_analysis(study, name, scope, estimands, int(size), found, real)
+            if planned.program and not found:
+                check_latent(spec, planned.program, from_file, found, ("analyses", name))
+                check_prior_ranges(planned.program, scope, found, ("analyses", name))
+            checked[key] = planned, found
         analyses[name], problems = checked[key]
         mistakes += problems
-    return Trial(scenario, int(size), scope, estimands, analyses)
+    return Trial(scenario, int(size), scope, estimands, analyses, written_out)
+
+
+def _written_out(study: Study, scope: Scope, supplied: Mapping[str, Axes]) -> dict[str, Any]:
+    """The sections that change when blanks, and the draws that `over=` averages, are stated in full."""
+    sections: dict[str, Any] = {}
+    blanks = Blanks(study, scope, supplied) if study.missing else None
+    if blanks:
+        modelled = {name for spec in study.analyses.values() for name in spec.model or ()}
+        blanks.check_summaries(names_analysed(study) | modelled)
+        sections["missing"] = blanks.conditions()
+        if study.lines:
+            sections["generate"] = blanks.lines()
+    sections["estimands"] = dict(study.estimands)
+    for name, estimand in study.estimands.items():
+        truth, definition = estimand.truth, estimand.definition
+        with placed("estimands", name):
+            if definition is not None:
+                definition = over_draws(study, blanks.written_out(definition) if blanks else definition)
+            if truth is not None and blanks:
+                truth = blanks.written_out(truth)
+        if (truth, definition) != (estimand.truth, estimand.definition):
+            sections["estimands"][name] = estimand.model_copy(
+                update={"truth": truth, "definition": definition}
+            )
+    return {key: section for key, section in sections.items() if section != getattr(study, key)}
 
 
 def _check_roles(study: Study, from_file: Set[str], mistakes: Mistakes) -> None:
     """A file has columns that the study's author never thought of; one must not turn a prior into data."""
-    for analysis, spec in study.analyses.items() if isinstance(study.generate, dict) else ():
+    for analysis, spec in study.analyses.items():
         lines = spec.model or {}
         for name in sorted(from_file & lines.keys() & names(*lines.values())):
             if isinstance(line := lines[name], Call) and not line.keyword("observed"):

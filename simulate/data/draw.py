@@ -11,7 +11,7 @@ from calibrant.simulate.data.streams import Noise, Shape
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Node, calls
+from calibrant.study.expression import Call, Name, Node, calls, chain, unchained
 from calibrant.study.functions import Array
 
 
@@ -46,10 +46,12 @@ class _Line:
     mask: Array
     draws: int = 0
 
-    def value(self, node: Node) -> Array:
-        return evaluate(node, self.values, self.mask, self.drawn)
+    def value(self, node: Node, clean: bool = False) -> Array:
+        return evaluate(node, self.values, self.mask, self.drawn, clean)
 
     def drawn(self, call: Call) -> Array | None:
+        if call.chained:
+            return self.compared(call)
         if call.function not in RANDOM:
             return None
         key, self.draws = f"{self.name}.{self.draws}", self.draws + 1
@@ -61,6 +63,14 @@ class _Line:
         return allocate(
             self.noise, key, self.count, self.n, ratio, size, self.value(strata) if strata else None
         )
+
+    def compared(self, comparisons: Call) -> Array:
+        """The value of `a < b < c`, in which `b` is drawn once."""
+        operands, operators = unchained(comparisons)
+        values = {
+            f"operand {place}": self.value(operand, clean=True) for place, operand in enumerate(operands)
+        }
+        return evaluate(chain([Name(name) for name in values], operators), values)
 
 
 def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, shape: Shape) -> Array:

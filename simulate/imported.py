@@ -53,10 +53,14 @@ class Imported:
 
     label: str
     values: dict[str, float | str]
-    replicates: int
+    identifiers: Array  # of its data sets, numbered over the whole table
     rows: dict[str, pa.Table]
     analysis_value: str | None = None
     reference: str | None = None
+
+    @property
+    def replicates(self) -> int:
+        return len(self.identifiers)
 
 
 def import_estimates(
@@ -91,6 +95,24 @@ def import_estimates(
         for its, rows in zip(levels, positions, strict=True)
     ]
     return _with_references(found, apart, analyses) if apart else found
+
+
+def pairs_by_identifier(scenarios: list[Imported], layout: Layout) -> bool:
+    """Whether to pair scenarios by `--replicate`, when it is not stated whether they share random numbers.
+
+    The variance of paired differences or sums estimates their Monte Carlo error whether or not the scenarios
+    are independent. Adding the scenarios' variances does so only if they are.
+    """
+    identifiers = [scenario.identifiers for scenario in scenarios]
+    is_shared = len(np.unique(np.concatenate(identifiers))) < sum(map(len, identifiers))
+    if layout.replicate is None or not is_shared:
+        return False
+    if layout.cluster is None and all(np.array_equal(numbers, identifiers[0]) for numbers in identifiers):
+        return True
+    raise mistake(
+        f"scenarios share values of `{layout.replicate}`, so `combine` needs to know if they share seeds",
+        "add `random_numbers: common` to the study file if they do, and else `random_numbers: independent`",
+    )
 
 
 def as_truth(truth: float | str) -> float | str:
@@ -190,7 +212,7 @@ def _arrange(values: dict[str, Any], fits: Columns, analyses: list[str], common:
         aligned: Columns = {}
         put(aligned, len(first), places[its], {x: fits[x][its].astype(float) for x in ("line", *_FIGURES)})
         rows[analyses[code]] = _rows(label, analyses[code], aligned | data_sets)
-    return Imported(label, values, len(first), rows)
+    return Imported(label, values, replicates, rows)
 
 
 def _rows(scenario: str, analysis: str, fits: Columns) -> pa.Table:

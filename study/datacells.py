@@ -84,6 +84,8 @@ def _tidy(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biuf" and not has_long_integers:
         return column.astype(float)
     text = column.astype("str").str.strip()
+    if not text.dropna().str.isascii().all():  # a category must equal what is typed in a study file
+        text = text.str.normalize("NFC").str.replace("\u00a0", " ")
     return text.mask(text.isin(_BLANKS))
 
 

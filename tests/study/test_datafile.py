@@ -226,6 +226,10 @@ def test_a_wide_line_far_down_the_file_is_found(read):
         read("arm,y\n" + "0,1\n" * 3000 + "0,1,5\n")
 
 
+def test_a_category_equals_its_typed_spelling(read):
+    assert read("y,site\n1,Zu\u0308rich\n2,St\u00a0Gallen\n")["site"].tolist() == ["Z\u00fcrich", "St Gallen"]
+
+
 def test_columns_may_be_aligned_by_spaces(read):
     frame = read('  arm    y  site\n    0  1.5  "a  b"\n    1 12.0  5"\n')
     assert frame.to_dict("list") == {"arm": [0, 1], "y": [1.5, 12], "site": ["a  b", '5"']}

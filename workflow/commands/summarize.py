@@ -15,7 +15,14 @@ from calibrant.commands.run import finish
 from calibrant.diagnostics.manifest import CellEntry, Manifest, Record, ScenarioEntry
 from calibrant.diagnostics.performance import extent
 from calibrant.reports.notebook import Results
-from calibrant.simulate.imported import QUANTITY, Imported, Layout, as_truth, import_estimates
+from calibrant.simulate.imported import (
+    QUANTITY,
+    Imported,
+    Layout,
+    as_truth,
+    import_estimates,
+    pairs_by_identifier,
+)
 from calibrant.simulate.running.record import new_manifest
 from calibrant.simulate.running.store import open_store
 from calibrant.study.errors import InputError, Problem, mistake
@@ -55,6 +62,9 @@ def summarize(
     study = _settings({} if study is None else study, level)
     scenarios = import_estimates(file, layout, level, study.random_numbers == "common")
     study = _fitted_to(study, scenarios)
+    is_stated = "random_numbers" in study.model_fields_set
+    if study.combine and not is_stated and pairs_by_identifier(scenarios, layout):
+        study = study.model_copy(update={"random_numbers": "common"})
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
     manifest = _describe(study, scenarios, _command(file, folder, layout, study))
 

@@ -5,7 +5,7 @@ import pytest
 
 import calibrant
 
-SHARED = Path(__file__).parents[2] / "shared"
+STUDIES = Path(__file__).parent / "studies"
 
 
 @pytest.fixture
@@ -37,11 +37,5 @@ def figure_of():
 
 @pytest.fixture
 def reference_study():
-    """A study from the folder of reference material beside the checkout."""
-
-    def find(name):
-        if not (path := SHARED / "studies" / f"{name}.yaml").exists():
-            pytest.skip("the reference studies are not beside this checkout")
-        return path
-
-    return find
+    """The path of a study in `tests/studies`, by its name."""
+    return lambda name: STUDIES / f"{name}.yaml"

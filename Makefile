@@ -3,13 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := study diagnostics models simulate reports examples
 
-.PHONY: demo test lint types benchmarks
+.PHONY: demo test stress lint types benchmarks
 
 demo: .venv/ready
 	$(BIN)/calibrant run examples/demo.yaml --out demo-results
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Random studies, on one core: make stress MINUTES=5 SEED=7 ONLY=density, or REPEAT=stress-findings/NAME.
+MINUTES ?= 30
+stress: .venv/ready
+	PYTHONPATH=tests OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m stress --minutes $(MINUTES) \
+	$(if $(SEED),--seed $(SEED)) $(if $(ONLY),--only '$(ONLY)') $(if $(REPEAT),--repeat '$(REPEAT)')
 
 lint: .venv/ready types
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Valid studies: Hypothesis draws a `Design`, and `study_of` writes it out."""

@@ -1,0 +1,1 @@
+"""Answers by routes that share no code with Calibrant. Nothing here may import it."""

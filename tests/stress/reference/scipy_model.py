@@ -1,0 +1,87 @@
+"""The log density of a model's lines, from SciPy's distributions."""
+
+import numpy as np
+from scipy import special, stats
+
+from stress.reference.expressions import Law, evaluate
+
+DISTRIBUTIONS = {
+    "normal": stats.norm,
+    "student_t": stats.t,
+    "uniform": lambda low, high: stats.uniform(low, high - low),
+    "half_normal": lambda sd: stats.halfnorm(scale=sd),
+    "half_cauchy": lambda scale: stats.halfcauchy(scale=scale),
+    "lognormal": lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean)),
+    "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
+    "inverse_gamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
+    "exponential": lambda rate: stats.expon(scale=1 / rate),
+    "weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    "beta": stats.beta,
+    "bernoulli": stats.bernoulli,
+    "binomial": stats.binom,
+    "poisson": stats.poisson,
+    "negative_binomial": lambda mean, shape: stats.nbinom(shape, shape / (shape + mean)),
+}
+
+
+def value_of(text, values):
+    return evaluate(text, values, np, special.expit)
+
+
+def log_density(law, x):
+    """The log density at `x`; where `event=` is 0, the log probability of exceeding it."""
+    if law.name == "mixture":
+        weights, components = law.arguments
+        terms = [np.log(weights[0, i]) + log_density(part, x) for i, part in enumerate(components)]
+        return special.logsumexp(np.broadcast_arrays(*terms), axis=0)
+    if law.name in ("categorical", "ordered_logistic"):
+        probabilities = _category_probabilities(law)
+        chosen = np.arange(probabilities.shape[-1]) == x
+        return np.log((probabilities * chosen).sum(axis=-1, keepdims=True))
+
+    distribution = DISTRIBUTIONS[law.name](*law.arguments)
+    is_count = hasattr(distribution.dist, "pmf")
+    terms = distribution.logpmf(x) if is_count else distribution.logpdf(x)
+    lower, upper = law.keywords.get("lower"), law.keywords.get("upper")
+    if "event" in law.keywords:
+        beyond = distribution.sf(x) - (0 if upper is None else distribution.sf(upper))
+        terms = np.where(law.keywords["event"] == 1, terms, np.log(beyond))
+    if lower is not None:
+        terms = terms - distribution.logsf(lower - 1 if is_count else lower)
+    if upper is not None:  # the generator never gives both limits
+        terms = terms - distribution.logcdf(upper)
+    return terms
+
+
+def _category_probabilities(law):
+    if law.name == "categorical":
+        return law.arguments[0]
+    eta, cutpoints = law.arguments
+    return np.diff(special.expit(cutpoints - eta), prepend=0, append=1, axis=-1)
+
+
+def priors_of(model, data):
+    """The law of each parameter, for a model in which no prior reads another parameter."""
+    values, priors = dict(data), {}
+    for name, text in model.items():
+        line = value_of(text, values)
+        if not isinstance(line, Law):
+            values[name] = line
+        elif name not in data and "observed" not in line.keywords:
+            priors[name] = line
+            values[name] = np.full((1, line.size), 0.5)
+    return priors
+
+
+def log_posterior(model, data, parameters):
+    """The unnormalised log posterior at each point, and the value of every line there."""
+    values, total = data | parameters, 0.0
+    for name, text in model.items():
+        line = value_of(text, values)
+        if isinstance(line, Law):
+            x = line.keywords["observed"] if "observed" in line.keywords else values[name]
+            weight = line.keywords.get("weight", 1.0)
+            total = total + np.where(weight > 0, weight * log_density(line, x), 0).sum(axis=(-2, -1))
+        else:
+            values[name] = line
+    return total, values

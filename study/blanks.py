@@ -100,7 +100,9 @@ class Blanks:
         return rewrite(node, replacement) if calls(node, "missing") else node
 
     def check_summaries(self, read: Collection[str]) -> None:
-        """Refuse `y - mean(y)` behind the columns that analyses `read`: one blank would blank it for everybody."""
+        """Refuse `y - mean(y)` behind the columns that analyses `read`: one blank would blank it for
+        everybody.
+        """
         analysed = upstream(self._computed, read)
         for name, line in self._computed.items():
             if name not in analysed or self._study.missing.get(name) == NEVER:

@@ -18,6 +18,7 @@ from calibrant.study.mistakes import placed
 
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
 LARGEST_BLOCK = 4096
+VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at once: 134 MB
 
 
 def block_size(plan: Plan) -> int:
@@ -45,7 +46,7 @@ def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
 
 def first_replicates(plan: Plan, count: int) -> Block:
     """The first replicates as one block: `count` of them, or fewer if they would not fit in memory."""
-    count = min(count, max(8 * VALUES_PER_BLOCK // plan.trial.n, 1))
+    count = min(count, max(8 * VALUES_PER_BLOCK // plan.trial.n, 1), _most_trials(plan))
     parts = list(blocks(plan, 0, count))
     if len(parts) == 1:
         return parts[0]
@@ -63,8 +64,11 @@ def trial_run(plan: Plan) -> Block:
 
 
 def large_trial(plan: Plan, n: int) -> Block:
-    """About `n` participants under one draw of the parameters: many trials of the planned size, joined."""
-    count = max(n // plan.trial.n, 1)
+    """About `n` participants under one draw of the parameters: many trials of the planned size, joined.
+
+    There are fewer where each has so many values that they would not fit in memory.
+    """
+    count = min(max(n // plan.trial.n, 1), _most_trials(plan))
     noise = Independent(plan.data_seeds.child("large"))
     block = _generate(plan, np.arange(count), noise, draw_parameters(plan, noise, 1))
     values = {
@@ -93,6 +97,14 @@ def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values
+
+
+def _most_trials(plan: Plan) -> int:
+    """How many trials a check may hold in memory at once."""
+    scope = plan.trial.scope
+    drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
+    values = sum((axes.size or 1) * (plan.trial.n if axes.rows else 1) for axes in drawn)
+    return max(VALUES_PER_CHECK // values, 1)
 
 
 def _is_stratified(plan: Plan) -> bool:

@@ -4,7 +4,7 @@ Lines with a few categories are enumerated, so discrete covariates give exact an
 randomised Sobol points, and the spread over independent randomisations is the error.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +21,7 @@ from calibrant.study.functions import Array
 
 MOST_CELLS = 32  # of an exact enumeration, for each Sobol point that it saves
 MOST_BRANCHES = 8  # into which each Sobol point is split by enumeration
+MOST_DIMENSIONS = 21_201  # for which SciPy has Sobol points
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ def population(
         return _Builder(plan, parameters, worlds, generators, points).build(lines, enumerated)
 
 
+def dimensions(plan: Plan, lines: Iterable[Node]) -> int:
+    """How many random numbers these lines draw for one participant."""
+    draws = (call for line in lines for call in calls(line, *RANDOM))
+    return sum(plan.trial.scope.random_axes(call, rows=True).size or 1 for call in draws)
+
+
 class _NotEnumerableError(Exception):
     pass
 
@@ -123,8 +130,7 @@ class _Builder(Noise):
     def build(self, lines: dict[str, Node], enumerated: Collection[str]) -> Population:
         lines = {name: line for name, line in lines.items() if any(name in w.needed for w in self.worlds)}
         if self.generators:
-            sizes = [axes.size or 1 for axes in self.plan.trial.scope.names.values()]
-            self.randomise(max(sizes) * sum(len(calls(line, *RANDOM)) for line in lines.values()))
+            self.randomise(dimensions(self.plan, lines.values()))
         for world in self.worlds:
             for name in world.set_to.keys() & world.needed - lines.keys():
                 world.values[name] = evaluate(world.set_to[name], self.worlds[0].values)
@@ -173,6 +179,9 @@ class _Builder(Noise):
 
     def randomise(self, dimensions: int) -> None:
         """Sobol points, and each generator's digital shift. Only the dimensions that are used get shifted."""
+        if dimensions > MOST_DIMENSIONS:
+            cause = f"the population mean depends on more than {MOST_DIMENSIONS:,} draws for each participant"
+            raise mistake(cause, "state the `truth` in place of the `definition`")
         self.digits = sobol_cells(self.points, np.zeros(dimensions), 2**BITS)
         self.shifts = np.array([rng.random(dimensions) * 2**BITS for rng in self.generators], np.int32)
 
@@ -181,7 +190,7 @@ class _Builder(Noise):
             if not self.generators:
                 raise _NotEnumerableError
             own, self.used = slice(self.used, self.used + size), self.used + size
-            if self.used > self.shifts.shape[1]:  # a vector inside a line may be longer than any named one
+            if self.used > self.shifts.shape[1]:  # a mixture's component is drawn at the mixture's length
                 self.randomise(self.used)
             shifted = self.digits[self.origin, own] ^ self.shifts[:, None, own]
             self.uniforms[key, size] = (shifted + 0.5) / 2**BITS

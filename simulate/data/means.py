@@ -1,0 +1,140 @@
+"""The population means `E(...)` of an estimand's definition, by enumeration or on Sobol points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.simulate.data.population import Population, dimensions, population
+from calibrant.simulate.plan import Plan
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.study.errors import mistake
+from calibrant.study.evaluate import evaluate
+from calibrant.study.expression import Call, Name, Node, calls, names, text, upstream
+from calibrant.study.functions import Array
+
+# What is held in memory at once, over all the randomisations of a batch.
+POINTS_AT_ONCE = 2**17
+VALUES_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True)
+class Means:
+    """A value for each `E(...)`, with shape `(randomisation, 1, vector)`. Exact ones need only one."""
+
+    values: dict[Call, Array]
+    exact: bool
+
+
+def population_means(
+    plan: Plan,
+    definition: Node,
+    values: Mapping[str, Array],
+    generators: Sequence[np.random.Generator],
+    points: int,
+    variances: bool = False,
+) -> Means:
+    """The means of a definition, on `points` points that they share, once for each generator.
+
+    `values` are those of one trial, or of one trial for each generator. With `variances`, each is instead
+    n times the variance of the corresponding mean in a sample of n.
+    """
+    parameters = {name: x for name, x in values.items() if not plan.trial.scope.names[name].rows}
+    is_one_trial = all(len(x) == 1 for x in parameters.values())
+    step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // width(plan, definition)) // points, 1)
+    batches = []
+    for start in range(0, len(generators), step):
+        batch = slice(start, start + step)
+        own = {name: x if len(x) == 1 else x[batch] for name, x in parameters.items()}
+        means = _in_one_batch(plan, definition, own, generators[batch], points, variances)
+        if means.exact and is_one_trial:
+            return means
+        count = len(generators[batch])
+        batches.append({call: np.broadcast_to(x, (count, *x.shape[1:])) for call, x in means.values.items()})
+    return Means(
+        {call: np.concatenate([part[call] for part in batches]) for call in means.values}, means.exact
+    )
+
+
+def width(plan: Plan, definition: Node) -> int:
+    """About how many values the definition needs at each point."""
+    read = upstream(plan.study.parameters | plan.study.lines, names(definition))
+    averaged = names(*(call.keyword("over") for call in calls(definition, "E")))
+    lines = [line for name, line in plan.study.lines.items() if name in read]
+    lines += [plan.study.parameters[name] for name in averaged]
+    columns = sum(
+        axes.size or 1 for name, axes in plan.trial.scope.names.items() if axes.rows and name in read
+    )
+    return max(columns, dimensions(plan, lines), 1)
+
+
+def _in_one_batch(
+    plan: Plan,
+    definition: Node,
+    parameters: Mapping[str, Array],
+    generators: Sequence[np.random.Generator],
+    points: int,
+    variances: bool,
+) -> Means:
+    """Means that average `over` the same parameters are taken in one population."""
+    groups: dict[frozenset[str], list[Call]] = {}
+    for call in dict.fromkeys(calls(definition, "E")):
+        groups.setdefault(frozenset(names(call.keyword("over"))), []).append(call)
+    means: dict[Call, Array] = {}
+    exact = True
+    for over, group in groups.items():
+        settings = [dict(call.without("given", "over").keywords) for call in group]
+        targets = [
+            call.args[0] if variances else _target(plan, call, set_to)
+            for call, set_to in zip(group, settings, strict=True)
+        ]
+        needed = [names(*(call.keyword("given") for call in group)), *map(names, targets)]
+        people = population(plan, parameters, needed, generators, settings, over, points)
+        exact &= people.exact
+        for call, target, world in zip(group, targets, people.worlds[1:], strict=True):
+            means[call] = _moment(people, world, target, call, variances)
+    return Means(means, exact)
+
+
+def _target(plan: Plan, call: Call, set_to: Mapping[str, Node]) -> Node:
+    """What to average: the argument or, for a column that is drawn, its distribution, whose mean is known."""
+    argument = call.args[0]
+    from_file = plan.supplied.cohort.keys() - plan.study.lines.keys()
+    if set_to.keys() & from_file and names(argument) & from_file - set_to.keys():
+        raise mistake(f"`{text(call)}` is not known for a column of the cohort", "generate the outcome")
+    if not isinstance(argument, Name) or argument.id in {
+        *set_to,
+        *upstream(plan.study.lines, names(call.keyword("given"))),
+    }:
+        return argument
+    line = plan.study.lines.get(argument.id)
+    if isinstance(line, Call) and calls(line, *RANDOM) == [line] and not line.keywords:
+        row = DISTRIBUTIONS.get(line.function)
+        return line if row and (row.mean or row.scipy) else argument
+    return argument
+
+
+def _moment(
+    people: Population, world: Mapping[str, Array], target: Node, call: Call, variance: bool
+) -> Array:
+    """The mean m = E(g y) / E(g) with weights g from `given=`, or its variance E(g^2 (y - m)^2) / E(g)^2."""
+
+    def conditional_mean(part: Call) -> Array | None:
+        if (row := DISTRIBUTIONS.get(part.function)) is None:
+            return None
+        parameters = [evaluate(arg, world) for arg in part.args]
+        row.check(part.function, *parameters)
+        return row.mean(*parameters) if row.mean else np.asarray(row.frozen(*parameters).mean())
+
+    weights, selection = people.weights, np.ones(1)
+    if given := call.keyword("given"):
+        selection = evaluate(given, people.worlds[0])
+        weights = weights * selection
+        if not ((weights >= 0).all() and (weights.sum(1) > 0).all()):
+            raise mistake(f"`given=` in `{text(call)}` selects nobody, or is negative", "check the condition")
+    values = np.where(weights > 0, evaluate(target, world, special=conditional_mean), 0.0)
+    total_weight = weights.sum(1, keepdims=True)
+    mean = (weights * values).sum(1, keepdims=True) / total_weight
+    if not variance:
+        return np.asarray(mean)
+    return np.asarray((weights * selection * (values - mean) ** 2).sum(1, keepdims=True) / total_weight**2)

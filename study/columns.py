@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Node, calls, is_call, names
+from calibrant.study.expression import Call, Name, Node, Text, calls, is_call, names
 from calibrant.study.schema import Study, Weighting
 from calibrant.study.terms import formula_nodes
 from calibrant.study.weighting import BUILT_IN
@@ -21,10 +21,29 @@ def columns_read(study: Study) -> set[str]:
 
 
 def factor_columns(study: Study) -> set[str]:
-    """The columns that some formula of the weighting calls a factor, as in `C(smoker)`."""
-    nodes = _weighting_nodes(study.weighting) if study.weighting else ()
-    arguments = [node.args[0] for node in nodes if is_call(node, "C") and node.args]
-    return {argument.id for argument in arguments if isinstance(argument, Name)}
+    """The columns that the study calls factors, by `C(smoker)` in a formula or by `smoker == "Yes"`."""
+    factors: list[Node] = []
+    for expression in _expressions(study):
+        if is_call(expression, "C"):
+            factors += expression.args[:1]
+        for comparison in calls(expression, "==", "!="):
+            if any(isinstance(side, Text) for side in comparison.args):
+                factors += comparison.args
+    return {factor.id for factor in factors if isinstance(factor, Name)}
+
+
+def _expressions(study: Study) -> list[Node]:
+    """Every expression of the study that can read a column."""
+    nodes: list[Node | None] = [*study.lines.values(), *study.missing.values()]
+    nodes += [estimand.definition for estimand in study.estimands.values()]
+    for rules in study.rule_sections(*study.analyses.values()):
+        nodes += rules.values()
+    for analysis in study.analyses.values():
+        nodes += [*(analysis.model or {}).values(), analysis.rows]
+    if study.weighting:
+        nodes += [*study.weighting.diagnostics.values(), *study.weighting.flags.values()]
+        nodes += _weighting_nodes(study.weighting)
+    return [node for node in nodes if node is not None]
 
 
 def names_analysed(study: Study) -> set[str]:
@@ -42,20 +61,21 @@ def names_analysed(study: Study) -> set[str]:
             if isinstance(line, Call) and not line.keyword("observed"):
                 read |= {name} - in_lines - study.estimands.keys()
     if weighting := study.weighting:
-        own = names(*weighting.diagnostics.values(), *weighting.flags.values()) | in_rules
-        own -= {*weighting.diagnostics, *weighting.flags}
-        in_rules = {name for name in own if name.partition("@")[0].partition("[")[0] not in BUILT_IN}
+        in_rules |= names(*weighting.diagnostics.values(), *weighting.flags.values())
+        in_rules -= {*weighting.diagnostics, *weighting.flags}
+        in_rules = {name for name in in_rules if name.partition("@")[0].partition("[")[0] not in BUILT_IN}
         read |= names(*_weighting_nodes(weighting))
     return read | in_rules
 
 
 def _weighting_nodes(weighting: Weighting) -> Iterator[Node | None]:
+    """The treatments, the conditions on rows, the stated probabilities and each factor of each formula."""
     yield from (*map(Name, weighting.treatment), weighting.rows)
     formulas = [weighting.balance]
     for candidate in weighting.candidates.values():
         yield from (candidate.probability, candidate.rows)
         formulas += [candidate.fit, candidate.numerator]
-    for its in formulas:
-        for formula in [its] if isinstance(its, str) else (its or {}).values():
+    for stated in formulas:
+        for formula in [stated] if isinstance(stated, str) else (stated or {}).values():
             with suppress(InputError):  # it is reported with the study's other mistakes
                 yield from formula_nodes(formula)

@@ -13,13 +13,14 @@ from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.planning import plans_for
-from calibrant.study.columns import columns_read, names_analysed
+from calibrant.study.columns import columns_read, factor_columns, names_analysed
 from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.expression import Call, Name, Node, calls, downstream, is_call, names, text
 from calibrant.study.load import StudyLike, load
 from calibrant.study.mistakes import Mistakes
+from calibrant.study.model_checks import blanks_hint
 from calibrant.study.scenarios import Scenario, scenarios
 from calibrant.study.schema import Study
 from calibrant.study.shapes import Axes
@@ -34,7 +35,7 @@ def plan_real(
     with study.source.locating():
         if not study.analyses and not study.weighting:
             raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
-        frame = read_table(data, columns_read(study) - study.estimands.keys())
+        frame = read_table(data, columns_read(study) - study.estimands.keys(), factor_columns(study))
         frame = frame.drop(columns=_unrelated(study, frame), errors="ignore")
         require_columns(frame, sorted(names_analysed(study) & study.lines.keys()))
         for treatment in study.weighting.treatment if study.weighting else ():
@@ -193,6 +194,8 @@ def _refuse_blanks(cell: Cell, block: Block) -> None:
         listed = ", ".join(f"`{name}` in {blanks[name]:,}" for name in sorted(blanks))
         complete = " and ".join(f"not missing({text(Name(name))})" for name in sorted(blanks))
         hint = f"fill them, or analyse complete cases with the line: rows: {complete}"
+        if program and len(program.likelihoods) > 1:
+            hint = blanks_hint(program, min(blanks))
         raise mistake(f"of the {int(analysed.sum()):,} rows, some are blank: {listed}", hint, where)
 
 

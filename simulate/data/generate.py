@@ -12,7 +12,7 @@ from calibrant.simulate.data.supplied import supplied_columns
 from calibrant.simulate.plan import Plan
 from calibrant.simulate.propensity.weights import UNBLANKED
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Node, calls
+from calibrant.study.expression import Node, calls, names
 from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 
@@ -81,11 +81,15 @@ def large_trial(plan: Plan, n: int) -> Block:
 
 
 def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -> Block:
-    """The block as analyses see it, with the blanks that `missing` calls for, or `only` those columns'."""
+    """The block as analyses see it, with the blanks that `missing` calls for, or `only` those columns'.
+
+    A block with `only` some columns may hold one just to decide another's blanks, and not what decides its
+    own.
+    """
     blanked = {
         name: np.where(block.evaluate(condition) != 0, np.nan, block.values[name])
         for name, condition in plan.study.missing.items()
-        if only is None or name in only
+        if only is None or (name in only and names(condition) <= block.values.keys())
     }
     if plan.study.weighting:  # the oracle knows the true probabilities whatever is blank
         blanked |= {UNBLANKED + name: block.values[name] for name in blanked}

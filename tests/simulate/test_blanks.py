@@ -125,7 +125,9 @@ def visits(first="", second=""):
         "missing": {"y2": "row >= 10"},
         "estimands": {"m": 0},
         "analyses": {
-            "main": {"model": {"m": "normal(0, 1000)", "y1": f"normal(m, 1{first})", "y2": f"normal(m, 1{second})"}}
+            "main": {
+                "model": {"m": "normal(0, 1000)", "y1": f"normal(m, 1{first})", "y2": f"normal(m, 1{second})"}
+            }
         },
     }
 

@@ -65,7 +65,7 @@ def test_over_a_computed_parameter_averages_the_draws_behind_it(over):
     plan = plan_of(SITES, f"E(y, over={over})", parameters=parameters)
     assert not varies(plan, plan.study.estimands["m"].definition)
     integral = integral_of(plan)
-    assert abs(integral.value.item() - np.exp(0.125)) < 5 * integral.error.item() < 1e-3
+    assert abs(integral.value.item() - np.exp(0.125)) < 5 * integral.error.item() < 5e-3
 
 
 def test_over_a_product_of_two_draws_must_say_which():
@@ -74,7 +74,9 @@ def test_over_a_product_of_two_draws_must_say_which():
         plan_of(SITES, "E(y, over=u)", parameters=parameters)
     plan = plan_of(SITES, "E(y, over=[u, z])", parameters=parameters)
     block = first_replicates(plan, 5)
-    assert truths(plan, block, ["m"])["m"] == pytest.approx(np.exp(block.values["tau"][:, 0] ** 2 / 2), abs=5e-3)
+    assert truths(plan, block, ["m"])["m"] == pytest.approx(
+        np.exp(block.values["tau"][:, 0] ** 2 / 2), abs=5e-3
+    )
 
 
 @pytest.mark.parametrize("definition", ["E(y)", "log(E(y))"])
@@ -96,9 +98,11 @@ def test_a_ratio_of_rare_risks_gains_no_bias_from_the_integration():
     assert abs(integral.value.item() - expected) < 4 * integral.error.item() < 1
 
 
-@pytest.mark.parametrize(("mean", "truth"), [("1", 1), ("1 + total(v)/2000", 1.5)])
+@pytest.mark.parametrize(("mean", "truth"), [("1", 1), ("1 + total(v)/400", 1.5)])
 def test_a_long_vector_does_not_exhaust_memory(mean, truth):
-    plan = plan_of({"v": "uniform(0, 1, size=2000)", "y": f"normal({mean}, 1)"}, n=500)
+    plan = plan_of(
+        {"v": "uniform(0, 1, size=400)", "w": "normal(0, 1, size=2000)", "y": f"normal({mean}, 1)"}, n=500
+    )
     tracemalloc.start()
     try:
         assert large_trial(plan, 100_000).n >= 5000

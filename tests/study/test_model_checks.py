@@ -8,7 +8,12 @@ from calibrant.study.errors import InputError
 
 def plan(lines):
     model = {"m": "normal(0, 5)"} | dict(line.split(": ") for line in lines.split("; "))
-    generate = {"arm": "allocate(1, 1)", "frailty": "normal(0, 1)", "t": "uniform(1, 2)", "y": "bernoulli(0.5)"}
+    generate = {
+        "arm": "allocate(1, 1)",
+        "frailty": "normal(0, 1)",
+        "t": "uniform(1, 2)",
+        "y": "bernoulli(0.5)",
+    }
     study = {"seed": 1, "scenarios": {"n": 20, "least": 0.1}, "generate": generate, "estimands": {"m": 0}}
     return make_plans(study | {"analyses": {"main": {"model": model}}})[1][0]
 
@@ -16,7 +21,7 @@ def plan(lines):
 @pytest.mark.parametrize(
     "lines",
     [
-        "frailty: normal(m, 1); y: bernoulli(expit(frailty))",
+        "frailty: normal(m, 1); y: bernoulli(expit(m + frailty))",
         "s: half_normal(1); frailty: student_t(4, 0, s); eta: m + frailty; y: bernoulli(expit(eta))",
     ],
 )

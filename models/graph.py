@@ -13,6 +13,8 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.traversal import toposort
 
 from calibrant.models.block import Block
 from calibrant.models.settings import own_settings
@@ -227,7 +229,10 @@ def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, e
 
     terms, mass = _logp(whole, observed), pt.zeros((1, 1))
     if event:
+        checks = [node for node in toposort([terms]) if isinstance(node.op, CheckParameterValue)]
         terms = pt.switch(_tensor(event, values), terms, up_to_limit(survival(observed)))
+        for check in checks:  # the parameters must be valid for a censored time too
+            terms = check.op(terms, *check.inputs[1:])
     if "upper" in limits:
         terms = pt.switch(observed > limits["upper"], -np.inf, terms)
     if "lower" in limits:

@@ -19,6 +19,7 @@ from calibrant.study.analysis import Planned
 from calibrant.study.functions import Array
 
 BATCHES = 8
+MOST_PARAMETERS = 60
 CELLS = 2**16  # of equal probability, into which each coordinate of the proposal is cut
 
 
@@ -82,7 +83,10 @@ class ImportanceEngine:
         return Stacked(len(block), parts), info
 
     def _fit(self, loaded: Loaded, one: Block, rng: np.random.Generator) -> _Fit:
-        if len(modes := find_modes(loaded, rng)) != 1:
+        if len(loaded.start) > MOST_PARAMETERS:
+            return _Fit({}, np.zeros(0), {}, f"too many parameters: over {MOST_PARAMETERS}")
+        modes = find_modes(loaded, rng)
+        if len(modes) != 1:
             trouble = f"several modes: {len(modes)} found" if modes else "no mode: none was found"
             return _Fit({}, np.zeros(0), {}, trouble)
         centre, root = _match(loaded, modes[0])

@@ -13,6 +13,8 @@ from calibrant.study.functions import Array
 
 _jit: Any = numba.njit(cache=True, error_model="numpy")
 MOST_STEPS = 200
+MOST_ROUNDS = 6
+SETTLED = 1e-5  # twice the rise that a Newton step would bring, below which a climb has arrived
 
 
 def densities(loaded: Loaded, points: Array) -> tuple[Array, Array]:
@@ -34,6 +36,22 @@ def climb(loaded: Loaded, starts: Array, inverse: Array) -> tuple[Array, Array, 
     """
     points, inverses = starts.copy(), np.repeat(inverse[None], len(starts), axis=0)
     return points, _climb(loaded.density.address, loaded.table, points, inverses), inverses
+
+
+def settle(loaded: Loaded, start: Array) -> tuple[Array, float, Array]:
+    """Climb to a mode, whatever the units of the parameters: BFGS, restarted from the Hessian until it stays.
+
+    Gives the point reached, its log density (-inf unless it is a mode) and the inverse of minus the Hessian.
+    """
+    points, inverses = start[None].copy(), np.empty((1, len(start), len(start)))
+    steps = 1e-4 * (1 + np.abs(start))
+    for _ in range(MOST_ROUNDS):
+        before = points[0].copy()
+        is_concave = _curvature(loaded.density.address, loaded.table, before, steps, inverses[0])
+        height = _climb(loaded.density.address, loaded.table, points, inverses)[0]
+        if (points[0] == before).all():
+            return points[0], height if is_concave else -np.inf, inverses[0]
+    return points[0], -np.inf, inverses[0]
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -102,7 +120,7 @@ def _climb(address: int, table: Array, points: Array, inverses: Array) -> Array:
         height = _density(address, table, x, gradient, scratch)
         for _ in range(MOST_STEPS if height > -np.inf else 0):
             rise = _times(inverse, gradient, step)
-            if rise < 1e-5:
+            if rise < SETTLED:
                 heights[start] = height
                 break
             length, reached = min(1.0, (3 + np.abs(x).max()) / np.abs(step).max()), -np.inf
@@ -130,3 +148,67 @@ def _climb(address: int, table: Array, points: Array, inverses: Array) -> Array:
                             factor * step[i] * step[j] - image[i] * step[j] - step[i] * image[j]
                         ) / curvature
     return heights
+
+
+@_jit  # type: ignore[untyped-decorator]
+def _curvature(address: int, table: Array, x: Array, steps: Array, inverse: Array) -> bool:
+    """Put the inverse of minus the Hessian in `inverse`, and say whether the density is concave at `x`.
+
+    The Hessian is a forward difference of gradients. Each of `steps` is adjusted until it is near a
+    thousandth of its parameter's conditional SD. Where the density is not concave, the diagonal is raised
+    until the matrix is positive definite (Levenberg and Marquardt), so that a Newton step still leads uphill.
+    """
+    size = len(x)
+    gradient, moved, trial, scratch = np.empty(size), np.empty(size), x.copy(), np.empty(1)
+    precision = np.zeros((size, size))
+    is_valid = _density(address, table, x, gradient, scratch) > -np.inf
+    for i in range(size if is_valid else 0):
+        step, least, most = steps[i], 1e-12 * abs(x[i]) + 1e-30, 1e6 * (1 + abs(x[i]))
+        for _ in range(12):
+            trial[i] = x[i] + step
+            if _density(address, table, trial, moved, scratch) == -np.inf:
+                most = step = step / 30
+                continue
+            for j in range(size):
+                precision[i, j] = (gradient[j] - moved[j]) / step
+            steps[i], in_sds = step, step * np.sqrt(abs(precision[i, i]))
+            step = min(max(step * min(max(1e-3 / in_sds, 1e-3), 1e3), least), most)
+            if 1e-5 < in_sds < 2e-2 or step == steps[i]:
+                break
+        trial[i] = x[i]
+    for i in range(size):  # each parameter's scale; where the density is flat, its own size serves
+        moved[i] = 1 / np.sqrt(abs(precision[i, i])) if precision[i, i] != 0 else 1 + abs(x[i])
+    damping = 0.0
+    while True:
+        for i in range(size):
+            for j in range(size):
+                inverse[i, j] = (precision[i, j] + precision[j, i]) / 2 * moved[i] * moved[j]
+                if damping > 1e6:
+                    inverse[i, j] = 0.0
+            inverse[i, i] += damping
+        if _invert(inverse):
+            break
+        damping = max(8 * damping, 1e-3)
+    for i in range(size):
+        for j in range(size):
+            inverse[i, j] *= moved[i] * moved[j]
+    return damping == 0
+
+
+@_jit  # type: ignore[untyped-decorator]
+def _invert(matrix: Array) -> bool:
+    """Invert a symmetric matrix in place by Gauss-Jordan elimination; False unless it is positive definite."""
+    size = len(matrix)
+    for k in range(size):
+        pivot = matrix[k, k]
+        if not 1e-10 < pivot < np.inf:
+            return False
+        matrix[k, k] = 1.0
+        for j in range(size):
+            matrix[k, j] /= pivot
+        for i in range(size):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0.0
+                for j in range(size):
+                    matrix[i, j] -= factor * matrix[k, j]
+    return True

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import import_module
 from importlib.metadata import version
@@ -22,6 +22,7 @@ from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
 from calibrant.models.compiled.lowering import Graphs, Lowered, lower
+from calibrant.models.compiled.plain import plain_density
 from calibrant.models.compiled.vectorised import long_loops_inlined
 from calibrant.models.settings import own_settings
 from calibrant.study.functions import Array
@@ -64,14 +65,29 @@ def expand(size, expanded, x, out, address):
 
 @dataclass(frozen=True)
 class Loaded:
-    """A kernel with one data set. `sizes` gives the length of each output, in the order they are joined."""
+    """A kernel with one data set. `sizes` gives the length of each output, in the order they are joined.
+
+    `start` is PyMC's starting point, at which the density need not be finite, and each row of `landmarks`
+    is that point with the mixture priors at one of their components. `plain` gives the log density and its
+    gradient at a point as PyMC defines them, with nothing compiled.
+    """
 
     density: Any
     expand: Any
-    table: Array
     start: Array
+    landmarks: Array
     sizes: dict[str, int]
-    arrays: tuple[Array, ...]  # what the table points to
+    arrays: tuple[Array, ...]
+    plain: Callable[[Array], tuple[Array, Array]]
+
+    @cached_property
+    def table(self) -> Array:
+        """The address and the shape of each of `arrays`."""
+        return np.array([entry for x in self.arrays for entry in (x.ctypes.data, *x.shape)], np.int64)
+
+    def without_priors(self) -> "Loaded":
+        """The same, but with the log likelihood as its density."""
+        return replace(self, arrays=(*self.arrays[:-1], np.zeros(1)))
 
     def split(self, expanded: Array) -> dict[str, Array]:
         """Joined outputs, along the last axis, by name."""
@@ -83,7 +99,7 @@ class Loaded:
 
 
 class Kernel:
-    """`identity` must differ for any two models that differ. `graphs` is called only if it is new."""
+    """`identity` must differ for any two models that differ. `graphs` is called only when needed."""
 
     def __init__(self, identity: str, names: Sequence[str], graphs: Callable[[], Graphs]) -> None:
         self._key = hashlib.sha256(f"{_toolchain()} {identity}".encode()).hexdigest()
@@ -92,16 +108,25 @@ class Kernel:
 
     def load(self, data: Sequence[Array]) -> Loaded:
         prepare, density, expand = self._functions = self._functions or self._compile(data)
-        start, sizes, *fixed = prepare(*data)
-        arrays = tuple(map(np.ascontiguousarray, fixed))
-        table = np.array([entry for x in arrays for entry in (x.ctypes.data, *x.shape)] or [0], np.int64)
+        start, landmarks, sizes, *fixed = prepare(*data)
         return Loaded(
-            density, expand, table, start, dict(zip(self._names, sizes.tolist(), strict=True)), arrays
+            density,
+            expand,
+            np.where(np.isfinite(start), start, 0),
+            landmarks,
+            dict(zip(self._names, sizes.tolist(), strict=True)),
+            tuple(map(np.ascontiguousarray, fixed)),
+            lambda point: self._plain(point, *data),
         )
 
     @cached_property
     def _lowered(self) -> Lowered:
         return lower(self._graphs())
+
+    @cached_property
+    def _plain(self) -> Callable[..., tuple[Array, Array]]:
+        with own_settings():
+            return plain_density(self._graphs())
 
     def _compile(self, data: Sequence[Array]) -> tuple[Any, Any, Any]:
         with (
@@ -114,7 +139,7 @@ class Kernel:
             arguments = ", ".join(f"data{i}" for i in range(len(data)))
             prepare = numba.njit(cache=True)(self._function("prepare", _PREPARE.format(data=arguments)))
             arrays, entries = "", 0
-            for array in prepare(*data)[2:]:
+            for array in prepare(*data)[3:]:
                 shape = "".join(f"table[{entries + axis + 1}], " for axis in range(array.ndim))
                 kind = array.dtype.name.replace("bool", "bool_")
                 arrays += f"carray(pointer(table[{entries}]), ({shape}), np.{kind}), "

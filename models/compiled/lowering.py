@@ -38,9 +38,10 @@ class Graphs:
 
 @dataclass(frozen=True)
 class Lowered:
-    """Functions for Numba. `prepare(*data)` gives the start, the outputs' sizes and then the `fixed` arrays:
-    all that reads no parameter. `density(x, *fixed)` gives the log density and its gradient, and
-    `expand(x, *fixed)` the outputs, joined."""
+    """Functions for Numba. `prepare(*data)` gives the start, the landmarks, the outputs' sizes and then the
+    `fixed` arrays: all that reads no parameter. The last of them holds the weight of the priors, which is 1.
+    `density(x, *fixed)` gives the log density and its gradient, and `expand(x, *fixed)` the outputs, joined.
+    """
 
     prepare: Any
     density: Any
@@ -48,35 +49,44 @@ class Lowered:
 
 
 def lower(graphs: Graphs) -> Lowered:
-    sizes = [int(np.prod(value.type.shape)) for value in graphs.values]
-    x = pt.vector("x", shape=(sum(sizes),))
-    pieces = {
-        value: x[start] if value.ndim == 0 else x[start : start + size].reshape(value.type.shape)
-        for value, size, start in zip(graphs.values, sizes, np.cumsum([0, *sizes]).tolist(), strict=False)
-    }
-    logp = simplify(graphs.logp)
-    gradient = _joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
-    varying = clone_replace([logp, gradient, _joined(graphs.outputs)], pieces)
+    x, pieces = as_one_vector(graphs.values)
+    prior_weight = pt.vector("prior weight")
+    terms, count = graphs.logp.owner.inputs, len(graphs.values)
+    logp = simplify(prior_weight[0] * pt.add(0, *terms[:count]) + pt.add(0, *terms[count:]))
+    gradient = joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
+    varying = clone_replace([logp, gradient, joined(graphs.outputs)], pieces)
     varying = rewrite_graph(varying, include=["canonicalize", "stabilize", "specialize"], clone=True)
-    varying, fixed = _hoist(varying, x)
+    varying, fixed = _hoist(varying, {x, prior_weight})
     varying = rebuild(varying, lambda node, inputs: vectorise(node, inputs, x))
 
     lengths = pt.stack([output.size for output in graphs.outputs])
     lengths = clone_replace(lengths, {value: pt.zeros(value.type.shape) for value in graphs.values})
-    prepared, inputs = [_joined(graphs.start), lengths, *fixed], [x, *fixed.values()]
+    prepared = [joined(graphs.start), graphs.landmarks, lengths, *fixed, pt.ones(1)]
+    inputs = [x, *fixed.values(), prior_weight]
     return Lowered(_jit(graphs.data, prepared), _jit(inputs, varying[:2]), _jit(inputs, varying[2:]))
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
+def as_one_vector(values: Sequence[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:
+    """A vector of all the parameters, and the piece of it that stands for each of `values`."""
+    sizes = [int(np.prod(value.type.shape)) for value in values]
+    x = pt.vector("x", shape=(sum(sizes),))
+    pieces = {
+        value: x[start] if value.ndim == 0 else x[start : start + size].reshape(value.type.shape)
+        for value, size, start in zip(values, sizes, np.cumsum([0, *sizes]).tolist(), strict=False)
+    }
+    return x, pieces
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
     return pt.concatenate([part.ravel() for part in parts]).astype("float64")
 
 
-def _hoist(outputs: list[Tensor], x: Tensor) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-    """The graph with an input for each largest part that does not depend on `x`; and those parts.
+def _hoist(outputs: list[Tensor], moving: set[Tensor]) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+    """The graph with an input for each largest part that depends on none of `moving`; and those parts.
 
     Inputs have no axes of length 1: dropping one later would hide from LLVM that the array is contiguous.
     """
-    moving = {x}
+    moving = set(moving)
     fixed: dict[Tensor, Tensor] = {}
 
     @cache

@@ -1,74 +1,223 @@
-"""A search for a posterior's modes. A sampler that starts in one of two may never learn of the other."""
+"""A search for a posterior's modes. A sampler that starts in one of two may never learn of the other.
 
-from dataclasses import dataclass
+Modes arise where a prior and the data conflict and one of them has a heavy tail, at the components of a
+mixture, and from symmetries. So climbs start at PyMC's starting point, where the likelihood peaks, at each
+component, and wherever the density rises again on the way out from a mode that is already known.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from calibrant.models.compiled.calls import climb, densities
+from calibrant.models.compiled.calls import climb, densities, settle
 from calibrant.models.compiled.kernel import Loaded
 from calibrant.study.functions import Array
 
-MOST_PARAMETERS = 60
-NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count
-REACHES = np.array(
-    [[-40], [-6], [6], [40]]
-)  # posterior SDs from the first mode, at which the search restarts
+MOST_PARAMETERS = 300  # each climb inverts a Hessian, which beyond this costs more than the sampling
+MOST_MODES = 12
+NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count...
+VARIANCE_SHARE = 0.01  # ...unless it is so distant that it would add this share to a variance
+HOPELESS = 100  # a drop in log density beyond which a ridge is followed no further
+JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[:, None]  # of the starts that are tried until one finds a mode
+REACHES = np.array([-40, -6, 6, 40])[:, None]  # posterior SDs from a mode, at which climbs restart
 
 
 @dataclass(frozen=True)
 class Mode:
-    """`root @ root.T` is roughly the covariance near the mode, on the unconstrained scale."""
+    """A peak of the density on the unconstrained scale, or a distant shoulder that holds as much mass.
+
+    `root @ root.T` is roughly the covariance near it, and `share` is roughly its share of the posterior.
+    """
 
     point: Array
     root: Array
+    height: float
+    share: float = 1.0
+
+    @cached_property
+    def whitening(self) -> Array:
+        return np.linalg.inv(self.root)
+
+    @cached_property
+    def log_volume(self) -> float:
+        return float(np.log(np.diag(self.root)).sum())
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation, up to a constant."""
+        return self.height + self.log_volume
+
+    def distance(self, points: Array) -> Array:
+        """The Mahalanobis distance of each point from the mode, in SDs."""
+        return np.asarray(np.linalg.norm((points - self.point) @ self.whitening.T, axis=-1))
+
+    def ridges(self) -> Array:
+        """Row j moves parameter j by one SD, and the others to their conditional means."""
+        covariance = self.root @ self.root.T
+        return np.asarray(covariance / np.sqrt(np.diag(covariance))[:, None])
+
+
+@dataclass(frozen=True)
+class Search:
+    """`modes` holds those that matter, largest first, and `valid_point` is a start where the density is finite.
+
+    It `has_traps` if it met more than one mode, however small, and `is_complete` unless it met too many.
+    """
+
+    modes: list[Mode]
+    valid_point: Array
+    has_traps: bool = False
+    is_complete: bool = True
 
 
 def find_modes(loaded: Loaded, rng: np.random.Generator) -> list[Mode]:
     """The modes that matter, largest first; none if no climb ends at one, or the model is too large."""
+    return search_modes(loaded, rng).modes
+
+
+def search_modes(loaded: Loaded, rng: np.random.Generator) -> Search:
+    with np.errstate(all="ignore"):
+        starts = _valid_starts(loaded, rng)
+        if len(loaded.start) > MOST_PARAMETERS:
+            return Search([], starts[0])
+        first = next(filter(None, (_mode_from(loaded, start) for start in starts)), None)
+        if first is None:
+            return Search([], starts[0])
+        direction = rng.standard_normal(len(loaded.start))
+        likelihood_peak = settle(loaded.without_priors(), first.point)[0]
+        far_starts = [
+            *(first.point + REACHES * (first.root @ direction) / np.abs(direction).max()),
+            2 * loaded.start - first.point,
+            starts[min(1, len(starts) - 1)],
+            likelihood_peak,
+        ]
+        modes, shoulders = [first], []
+        _add_modes(loaded, modes, _unexplained(loaded, first, np.array(far_starts)))
+        for mode in modes:  # the list grows as modes are found
+            if len(modes) > MOST_MODES:
+                break
+            rises, shoulder = _follow_ridges(loaded, mode)
+            surprises = _surprises(loaded, mode, np.array([loaded.start, likelihood_peak]))
+            _add_modes(loaded, modes, [*_unexplained(loaded, mode, rises), *surprises])
+            _add_modes(loaded, modes, _at_components(loaded, mode))
+            shoulders += shoulder
+        candidates = modes if len(modes) > 1 else modes + shoulders
+        return Search(_that_matter(candidates), starts[0], len(modes) > 1, len(modes) <= MOST_MODES)
+
+
+def _valid_starts(loaded: Loaded, rng: np.random.Generator) -> Array:
+    """Points about PyMC's start at which the density is finite. If there are none, the best from far wider."""
     size = len(loaded.start)
-    if size > MOST_PARAMETERS:
-        return []
-    starts = loaded.start + rng.uniform(-1, 1, (8, size)) * np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[:, None]
-    for start in starts:
-        points, heights, inverses = climb(loaded, start[None], np.eye(size))
-        if not np.isfinite(heights[0]):  # a steep start can spoil the curvature that the climb learns
-            points, heights, inverses = climb(loaded, points, np.eye(size))
-        if np.isfinite(heights[0]) and (root := _root(inverses[0])) is not None:
-            break
-    else:
-        return []
-    direction = rng.standard_normal(size)
-    restarts = [
-        points[0] + REACHES * (root @ direction) / np.abs(direction).max(),
-        [2 * loaded.start - points[0], starts[1]],
-    ]
-    more = climb(loaded, np.concatenate(restarts), inverses[0])
-    points, heights, inverses = (
-        np.concatenate(pair) for pair in zip((points, heights, inverses), more, strict=True)
-    )
-    if not (
-        np.isfinite(heights) & (np.abs(np.linalg.solve(root, (points - points[0]).T)).max(0) > 0.5)
-    ).any():
-        return [Mode(points[0], root)]
-
-    masses = np.where(np.isfinite(heights), heights + np.linalg.slogdet(inverses)[1] / 2, -np.inf)
-    kept: list[int] = []
-    for each in np.argsort(-masses):
-        if masses[each] > masses.max() - NEGLIGIBLE and all(
-            _apart(loaded, points[each], points[x]) for x in kept
-        ):
-            kept.append(each)
-    return [Mode(points[each], root) for each in kept if (root := _root(inverses[each])) is not None]
+    starts = loaded.start + rng.uniform(-1, 1, (len(JITTERS), size)) * JITTERS
+    is_valid = densities(loaded, starts)[0] > -np.inf
+    if is_valid.any():
+        return np.asarray(starts[is_valid])
+    starts = loaded.start + rng.uniform(-1, 1, (1024, size)) * np.geomspace(1, 1e6, 1024)[:, None]
+    return np.asarray(starts[np.argsort(-densities(loaded, starts)[0], kind="stable")[: len(JITTERS)]])
 
 
-def _apart(loaded: Loaded, one: Array, other: Array) -> bool:
-    """Whether the density dips between two points."""
-    along = densities(loaded, np.linspace(one, other, 17))[0]
-    return bool(along.min() < min(along[0], along[-1]) - 0.05)
-
-
-def _root(covariance: Array) -> Array | None:
+def _mode_from(loaded: Loaded, start: Array) -> Mode | None:
+    point, height, covariance = settle(loaded, start)
+    if height == -np.inf:
+        return None
     try:
-        return np.linalg.cholesky(covariance)
+        return Mode(point, np.linalg.cholesky(covariance), height)
     except np.linalg.LinAlgError:
         return None
+
+
+def _unexplained(loaded: Loaded, mode: Mode, starts: Array) -> Array:
+    """Where quick climbs from `starts`, guided by the mode's curvature, end away from that mode."""
+    ends = climb(loaded, starts, mode.root @ mode.root.T)[0]
+    return np.asarray(ends[mode.distance(ends) > 0.5])
+
+
+def _add_modes(loaded: Loaded, modes: list[Mode], starts: Array | list[Array]) -> None:
+    for start in starts:
+        if len(modes) > MOST_MODES:
+            return
+        mode = _mode_from(loaded, start)
+        if mode and not any(_are_one(loaded, mode, known) for known in modes):
+            modes.append(mode)
+
+
+def _are_one(loaded: Loaded, one: Mode, other: Mode) -> bool:
+    """Whether two peaks are of like width with no dip between them. A spike on a slope is its own mode."""
+    if max(one.distance(other.point), other.distance(one.point)) < 0.5:
+        return True
+    along = densities(loaded, np.linspace(one.point, other.point, 17))[0]
+    return bool(along.min() > min(along[0], along[-1]) - 0.05 and abs(one.log_volume - other.log_volume) < 1)
+
+
+def _follow_ridges(loaded: Loaded, mode: Mode) -> tuple[Array, list[Mode]]:
+    """Go out both ways along each ridge, doubling the distance, for as long as the density is not hopeless.
+
+    Gives the points at which the density rises outwards, and the shoulders. At t SDs, the stretch of ridge
+    adds about t^3 f(t) / f(0) of the mode's variance. A shoulder is where that is largest, if it is at 32 SDs
+    or more and is over 2, which the tail of a Student t with 3 df does not reach.
+    """
+    ridges = np.concatenate([mode.ridges(), -mode.ridges()])
+    followed, rises = np.arange(len(ridges)), []
+    largest, shoulders = np.full(len(ridges), np.log(2)), {}
+    for distance in 2.0 ** np.arange(2, 40):
+        points = mode.point + distance * ridges[followed]
+        heights, gradients = densities(loaded, points)
+        hopeful = heights > mode.height - HOPELESS
+        rising = hopeful & ((gradients * ridges[followed]).sum(axis=1) > 0)
+        rises.append(points[rising])
+        added = heights - mode.height + 3 * np.log(distance)
+        for i in np.flatnonzero(added > largest[followed]) if distance >= 32 else ():
+            largest[followed[i]], shoulders[followed[i]] = added[i], (points[i], heights[i])
+        followed = followed[hopeful & ~rising]
+        if not len(followed):
+            break
+    return np.concatenate(rises), [
+        Mode(point, stretched(mode.root, (point - mode.point) / 2), height)
+        for point, height in shoulders.values()
+    ]
+
+
+def stretched(root: Array, direction: Array) -> Array:
+    """The Cholesky factor of `root @ root.T + outer(direction, direction)`, without forming that sum."""
+    upper = np.linalg.qr(np.vstack([root.T, direction]), mode="r")
+    return np.asarray(upper.T * np.sign(np.diag(upper)))
+
+
+def _moved_to(mode: Mode, targets: Array) -> Array:
+    """For each target and parameter, the point on that parameter's ridge at which it has the target's value."""
+    ridges = mode.ridges()
+    distances = (targets - mode.point) / np.diag(ridges)
+    return np.asarray(mode.point + distances[:, :, None] * ridges)
+
+
+def _surprises(loaded: Loaded, mode: Mode, targets: Array) -> Array:
+    """With one parameter at a target's value, the points that are far higher than a normal would have them."""
+    points = _moved_to(mode, targets).reshape(-1, len(mode.point))
+    distances = mode.distance(points)
+    points, distances = points[distances > 3], distances[distances > 3]
+    drops = mode.height - densities(loaded, points)[0]
+    return np.asarray(points[drops < np.minimum(distances**2 / 4, HOPELESS)])
+
+
+def _at_components(loaded: Loaded, mode: Mode) -> Array:
+    """The mode, with each parameter that has a mixture prior moved in turn to each component's centre."""
+    landmarks = loaded.landmarks
+    if not len(landmarks):
+        return landmarks
+    # Components of one centre leave no trace of which parameters are theirs, so each is tried.
+    points = _moved_to(mode, landmarks)[np.isfinite(landmarks)]
+    points = np.unique(points, axis=0)
+    return np.asarray(points[densities(loaded, points)[0] > mode.height - HOPELESS])
+
+
+def _that_matter(modes: list[Mode]) -> list[Mode]:
+    largest, *others = sorted(modes, key=lambda mode: -mode.log_mass)
+    kept = [largest]
+    for mode in others:
+        log_ratio = mode.log_mass - largest.log_mass
+        added_variance = np.exp(log_ratio) * largest.distance(mode.point) ** 2
+        if log_ratio > -NEGLIGIBLE or added_variance > VARIANCE_SHARE:
+            kept.append(mode)
+    ratios = np.exp([mode.log_mass - largest.log_mass for mode in kept])
+    return [replace(mode, share=share) for mode, share in zip(kept, ratios / ratios.sum(), strict=True)]

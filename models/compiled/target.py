@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import Protocol
+from weakref import WeakSet
 
 import pytensor.tensor as pt
 
@@ -12,6 +13,7 @@ from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.compiled.lowering import Graphs
 from calibrant.models.compiled.simplify import Tensor, substitute
 from calibrant.models.compiled.usermodel import UserTarget
+from calibrant.models.compiled.verify import check_density
 from calibrant.models.graph import build_model
 from calibrant.models.slots import Slots
 from calibrant.models.usercode import UserCode
@@ -28,13 +30,28 @@ class Target(Protocol):
 
 def make_target(planned: Planned, code: UserCode | None) -> Target:
     if planned.program:
-        return ProgramTarget(planned.program)
+        return CheckedTarget(ProgramTarget(planned.program))
     assert code
-    return UserTarget(planned, code)
+    return CheckedTarget(UserTarget(planned, code))
+
+
+class CheckedTarget:
+    """A target that compares each of its compiled densities with PyMC's own, on the first data set it gets."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._checked: WeakSet[object] = WeakSet()
+
+    def load(self, block: Block, position: int) -> Loaded | str:
+        loaded = self._target.load(block, position)
+        if isinstance(loaded, Loaded) and loaded.density not in self._checked:
+            check_density(loaded)
+            self._checked.add(loaded.density)
+        return loaded
 
 
 class ProgramTarget:
-    """A `model:` of the study language. Its PyMC model is built only if its code is not yet on disk."""
+    """A `model:` of the study language."""
 
     def __init__(self, program: Program) -> None:
         self._slots = Slots(compact(program))

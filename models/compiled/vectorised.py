@@ -1,7 +1,7 @@
 """`exp`, `log` and their relatives as branch-free arithmetic, which LLVM can vectorise.
 
 A compiled likelihood spends most of its time in these, and calls to the C library go one row at a time.
-Each is accurate to 1e-13 or better; the gamma functions are defined for positive arguments only.
+Each is accurate to 1e-13 or better.
 """
 
 import hashlib
@@ -20,6 +20,8 @@ from pytensor.graph import ancestors
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
+from calibrant.models.compiled.simplify import signed_power
+
 type Tensor = Any
 
 _compiled: Any = numba.njit(
@@ -27,6 +29,7 @@ _compiled: Any = numba.njit(
 )
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13))
 _LOG_SERIES = tuple(2 / (2 * k + 1) for k in range(11))
+_SINE_SERIES = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(10))
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUND = 1.5 * 2.0**52  # added to a float, it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
@@ -37,7 +40,8 @@ def vectorise(node: Any, inputs: list[Tensor], parameters: Tensor) -> Tensor | N
     if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
         return None
     if isinstance(node.op.scalar_op, ps.Pow) and parameters in ancestors([inputs[1]]):
-        return pt.switch(pt.eq(inputs[1], 0), 1.0, exp(inputs[1] * log(inputs[0].astype("float64"))))
+        base, power = inputs[0].astype("float64"), inputs[1]
+        return pt.switch(pt.eq(power, 0), 1.0, signed_power(base, power, exp(power * log(abs(base)))))
     rule = _RULES.get(type(node.op.scalar_op))
     return rule(inputs[0].astype("float64")) if rule else None
 
@@ -152,24 +156,39 @@ def _expm1(x: Tensor) -> Tensor:
 
 
 def _raised(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """x, raised by 8 if it is too small for Stirling's series; and the steps' product and its slope."""
+    """A positive x, raised by 8 if it is too small for Stirling's series; the product x (x + 1) ... (x + 7)
+    of the steps taken; and that product's derivative."""
     small = x < 8
     pair = x * (x + 7)
     a, b = pair * (pair + 6), (pair + 10) * (pair + 12)
     slope = (2 * x + 7) * ((2 * pair + 6) * b + a * (2 * pair + 22))
-    return pt.switch(small, x + 8, x), pt.switch(small, pt.switch(x < 0, np.nan, a * b), 1.0), slope * small
+    return pt.switch(small, x + 8, x), pt.switch(small, a * b, 1.0), pt.switch(small, slope, 0.0)
+
+
+def _sine(r: Tensor) -> Tensor:
+    """sin(pi r) / pi by its Taylor series, for r from -1/2 to 1/2."""
+    return r * _horner(r * r, *_SINE_SERIES)
 
 
 def _gammaln(x: Tensor) -> Tensor:
-    z, product, _ = _raised(x)
+    """Stirling's series; and below 0 the reflection gamma(x) gamma(1 - x) = pi / sin(pi x)."""
+    negative = x < 0
+    z, product, _ = _raised(pt.switch(negative, 1 - x, x))
     series = _horner(1 / z**2, 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156) / z
-    return (z - 0.5) * log(z) - z + 0.5 * math.log(2 * math.pi) + series - log(product)
+    stirling = (z - 0.5) * (log(z) - 1) + 0.5 * (math.log(2 * math.pi) - 1) + series
+    sine = abs(_sine(x - pt.floor(x + 0.5)))
+    logged = log(pt.switch(negative, product / sine, product))
+    return pt.switch(negative, logged - stirling, stirling - logged)
 
 
 def _digamma(x: Tensor) -> Tensor:
-    z, product, slope = _raised(x)
+    """The asymptotic series; and below 0 the reflection psi(x) = psi(1 - x) - pi cot(pi x)."""
+    negative = x < 0
+    z, product, slope = _raised(pt.switch(negative, 1 - x, x))
     series = _horner(1 / z**2, 0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
-    return log(z) - 0.5 / z - series - pt.switch(x < 8, slope / product, 0.0)
+    r = x - pt.floor(x + 0.5)
+    cotangent = math.pi * _sine(0.5 - abs(r)) / _sine(r)
+    return log(z) - 0.5 / z - series - slope / product - pt.switch(negative, cotangent, 0.0)
 
 
 def _horner(x: Tensor, *coefficients: float) -> Tensor:

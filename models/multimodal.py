@@ -1,0 +1,141 @@
+"""A posterior with several modes, by adaptive importance sampling from a mixture of Student t's.
+
+The proposal q is a mixture with a component at each mode, and stretched ones that cover the ground between
+modes. A draw x has weight p(x) / q(x), where q is the whole mixture, so each mode gets its own mass whichever
+component drew it. The components are refitted to the weighted draws by EM (population Monte Carlo), and the
+answer comes from fresh draws alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from calibrant.diagnostics.tails import pareto_k
+from calibrant.models.compiled.calls import densities
+from calibrant.models.compiled.kernel import Loaded
+from calibrant.models.compiled.modes import Mode, stretched
+from calibrant.study.functions import Array
+
+ROUNDS, ROUND_DRAWS = 3, 4096
+DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000
+DEFENSIVE = 0.3  # the share of draws that the first components keep, however little mass they seem to cover
+LEAST_ESS = 1000
+LARGEST_WEIGHT = 0.01  # of the total
+LEAST_RETURNS = 10  # to each mode by each chain; with 4 chains, its weight is then known to about 15% at worst
+
+
+@dataclass(frozen=True)
+class WeightedSample:
+    """Independent draws on the unconstrained scale, with weights that sum to 1."""
+
+    points: Array
+    weights: Array
+    ess: float
+    pareto_k: float
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """Multivariate t's, each given as a `Mode`'s point and root, in the proportions `shares`."""
+
+    components: list[Mode]
+    shares: Array
+
+    @property
+    def df(self) -> int:
+        """With a fixed df, in many dimensions the t alone would make the weights uneven."""
+        return max(4, len(self.components[0].point))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        chosen = rng.choice(len(self.shares), count, p=self.shares)
+        points = rng.standard_normal((count, len(self.components[0].point)))
+        points *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
+        for k, component in enumerate(self.components):
+            points[chosen == k] = component.point + points[chosen == k] @ component.root.T
+        return points
+
+    def log_parts(self, points: Array) -> Array:
+        """The log of each component's share times its density, up to one constant, as `(component, point)`."""
+        power = (self.df + points.shape[-1]) / 2
+        parts = [-t.log_volume - power * np.log1p(t.distance(points) ** 2 / self.df) for t in self.components]
+        return np.asarray(np.array(parts) + np.log(self.shares)[:, None])
+
+
+def poorly_visited(modes: list[Mode], points: Array) -> list[Mode]:
+    """The modes that some chain seldom enters. `points` has shape `(chain, draw, parameter)`."""
+    mixture = _Mixture(modes, np.array([mode.share for mode in modes]))
+    nearest = np.array([mixture.log_parts(chain).argmax(axis=0) for chain in points])
+    moved = nearest[:, 1:] != nearest[:, :-1]
+    entries = [(moved & (nearest[:, 1:] == k)).sum(axis=1).min() for k in range(len(modes))]
+    return [mode for mode, count in zip(modes, entries, strict=True) if count < LEAST_RETURNS]
+
+
+def sample_across(
+    loaded: Loaded, modes: list[Mode], chain_points: Array, rng: np.random.Generator
+) -> WeightedSample | None:
+    """Weighted draws from the whole posterior; None if they cannot be trusted.
+
+    `chain_points`, from NUTS, test the proposal: a chain that spends time where the weight would be larger
+    than any drawn has found mass that the proposal misses.
+    """
+    with np.errstate(all="ignore"):
+        mixture = _adapted(loaded, _covering(modes), rng)
+        points = mixture.draw(max(DRAWS_PER_CHAIN_DRAW * len(chain_points), FEWEST_DRAWS), rng)
+        log_weights = _log_weights(loaded, mixture, points)
+        uncovered = np.mean(_log_weights(loaded, mixture, chain_points) > log_weights.max())
+        weights = softmax(log_weights)
+        ess = float(1 / (weights @ weights))
+        if not (ess >= LEAST_ESS and weights.max() <= LARGEST_WEIGHT and uncovered <= LARGEST_WEIGHT):
+            return None
+        points[weights == 0] = points[weights.argmax()]  # an invalid point has no value to record
+        return WeightedSample(points, weights, ess, pareto_k(weights))
+
+
+def _log_weights(loaded: Loaded, mixture: _Mixture, points: Array) -> Array:
+    return np.asarray(densities(loaded, points)[0] - logsumexp(mixture.log_parts(points), axis=0))
+
+
+def _covering(modes: list[Mode]) -> list[Mode]:
+    """The modes, and each stretched towards its nearest neighbour: to 1/2 of the way, 1/8, 1/32 and so on."""
+    components = list(modes)
+    for mode in modes:
+        neighbour = min((x.point for x in modes if x is not mode), key=lambda x: float(mode.distance(x)))
+        fraction = 0.5
+        while fraction * mode.distance(neighbour) > 2:
+            root = stretched(mode.root, fraction * (neighbour - mode.point))
+            components.append(Mode(mode.point, root, mode.height))
+            fraction /= 4
+    return components
+
+
+def _adapted(loaded: Loaded, first: list[Mode], rng: np.random.Generator) -> _Mixture:
+    """The `first` components in equal shares, beside copies of them that are fitted to the posterior."""
+    count = len(first)
+    equal = np.full(count, 1 / count)
+    mixture = _Mixture(first + first, np.concatenate([equal, equal]) / 2)
+    for _ in range(ROUNDS):
+        points = mixture.draw(ROUND_DRAWS, rng)
+        weights = softmax(_log_weights(loaded, mixture, points))
+        memberships = weights * softmax(mixture.log_parts(points)[count:], axis=0)
+        fitted = [
+            _refitted(component, points, membership, mixture.df)
+            for component, membership in zip(mixture.components[count:], memberships, strict=True)
+        ]
+        masses = memberships.sum(axis=1) + 1e-9
+        mixture = _Mixture(
+            first + fitted, np.concatenate([DEFENSIVE * equal, (1 - DEFENSIVE) * masses / masses.sum()])
+        )
+    return mixture
+
+
+def _refitted(component: Mode, points: Array, weights: Array, df: int) -> Mode:
+    """One EM step for the centre and scale of a t; no step if too few draws bear on them."""
+    size = points.shape[1]
+    weights = weights / weights.sum()
+    if not 1 / (weights @ weights) > 10 * size:
+        return component
+    scaled = weights * (df + size) / (df + component.distance(points) ** 2)
+    centre = scaled @ points / scaled.sum()
+    deviations = (points - centre) * np.sqrt(scaled)[:, None]
+    return Mode(centre, stretched(deviations.T, np.zeros(size)), component.height)

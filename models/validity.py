@@ -11,6 +11,7 @@ from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Node, calls, names, text
 from calibrant.study.functions import Array
+from calibrant.study.model_checks import blanks_hint
 from calibrant.study.program import Likelihood, Program
 
 
@@ -33,9 +34,7 @@ def unfit(program: Program, block: Block) -> dict[int, str]:
         wrong = ~valid & block.mask if valid.shape[1] == block.n and names(node) & block.columns else ~valid
         for name in sorted(names(node) & block.columns) if wrong.any() else ():
             if (wrong & (block.values[name] != block.values[name])).any():
-                raise mistake(
-                    f"the model reads `{name}`, which has blanks", f"add `rows: not missing({name})`"
-                )
+                raise mistake(f"the model reads `{name}`, which has blanks", blanks_hint(program, name))
         for position in np.flatnonzero(np.broadcast_to(wrong.any(axis=(1, 2)), len(block))):
             reasons.setdefault(int(position), reason)
         if len(reasons) == len(block) or (reasons and reason.startswith("index")):

@@ -71,7 +71,9 @@ def plans_for(
                 elif ("analyses", name) not in troubled:
                     cells[name] = known[name] = _cell(study, planned)
         resampled = not real and "n" in trial.scenario.values
-        plans.append(Plan(travelling, trial, cells, replace(supplied, resampled=resampled)))
+        plans.append(
+            Plan(trial.as_simulated(travelling), trial, cells, replace(supplied, resampled=resampled))
+        )
     if study.weighting:
         plans = with_candidates(plans, mistakes, real)
     if mistakes:

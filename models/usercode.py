@@ -89,6 +89,8 @@ def seed_globals(seed: int) -> None:
 def describe_exception(error: BaseException) -> str:
     """A failure's reason: the exception, then its traceback from the user's code on."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
+    if frames and frames.tb_frame.f_globals.get("__name__") == "calibrant.models.user_build":
+        frames = frames.tb_next
     return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(frames))}".rstrip()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.models.block import Block
+from calibrant.models.column_types import COLUMN_TYPES, types_in, with_type
 from calibrant.models.usercode import describe_exception, seed_globals
 from calibrant.simulate.columns import Columns, outcomes, spread
 from calibrant.simulate.plan import Cell, Plan
@@ -54,10 +55,14 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
 def frames(plan: Plan, block: Block) -> Iterator[Any]:
     """Each replicate's analysed participants as a DataFrame. A vector `x` gives `x[0]`, `x[1]` and so on.
 
-    They are slices of one frame, since making a DataFrame costs more than many an estimator.
+    A Python generator's columns have the types that it gave them. Other frames are slices of one frame,
+    since making a DataFrame costs more than many an estimator.
     """
     import pandas as pd
 
+    if COLUMN_TYPES in block.values:
+        yield from (_typed_frame(plan, block, position) for position in range(len(block)))
+        return
     analysed = np.broadcast_to(block.mask[..., 0], (len(block), block.n))
     columns: Columns = {}
     for name, value in block.values.items():
@@ -69,6 +74,22 @@ def frames(plan: Plan, block: Block) -> Iterator[Any]:
         frame = every[start:stop]
         frame.index = pd.RangeIndex(stop - start)
         yield frame
+
+
+def _typed_frame(plan: Plan, block: Block, position: int) -> Any:
+    """A Boolean column with blanks takes pandas' nullable Boolean type, so that it still selects rows."""
+    import pandas as pd
+
+    types, columns = types_in(block, position), {}
+    for name, values in block.data(position).items():
+        if name == "row":
+            continue
+        dtype = types.get(name, values.dtype)
+        if dtype.kind == "b" and (values != values).any():
+            dtype = pd.BooleanDtype()
+        for label, column in spread(plan.trial.scope.names[name].labels(name), values).items():
+            columns[label] = with_type(column, dtype)
+    return pd.DataFrame(columns, copy=False)
 
 
 def data_means(block: Block, names: Sequence[str]) -> Columns:

@@ -1,12 +1,14 @@
 """A PyMC model's graphs as a structure, which decides the compiled code, and the data at its leaves."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
+from pytensor import sparse
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
@@ -16,6 +18,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
+from calibrant.models.compiled.landmarks import component_starts
 from calibrant.models.compiled.lowering import Graphs
 from calibrant.models.compiled.simplify import rebuild
 from calibrant.models.digest import Digest
@@ -24,14 +27,22 @@ from calibrant.study.functions import Array
 type Tensor = Any
 type Place = tuple[Any, int]  # a node, and the position of one of its inputs
 
+INTERPRETED = pytensor.compile.Mode(linker="py", optimizer=None).including(
+    "local_check_parameter_to_ninf_switch"
+)
 PLAIN = (0, 1, -1, 2, -2, 0.5, -0.5, np.inf, -np.inf)  # PyTensor's stabilising rewrites look for these
 SHAPE_LENGTH = 4  # whole numbers in an array up to this long may be a shape, and stay in the structure
 
 
 class Leaves:
-    """Each `pm.Data` is a leaf. With `constants`, so is any number that a user's code put in the graph."""
+    """Each `pm.Data` is a leaf. With `constants`, so is any number that a user's code put in the graph.
 
-    def __init__(self, model: Any, names: Sequence[str], constants: bool) -> None:
+    `names` are the variables to record, and `converted` holds what stands in for any of them.
+    """
+
+    def __init__(
+        self, model: Any, names: Sequence[str], constants: bool, converted: Mapping[str, Tensor] | None = None
+    ) -> None:
         self._values = model.value_vars
         start = make_initial_point_expression(
             free_rvs=model.free_RVs,
@@ -40,11 +51,20 @@ class Leaves:
             return_transformed=True,
         )
         self._shapes = [value.type.shape for value in self._values]
+        self._evaluate_shapes: Callable[[], list[Array]] | None = None
         if any(None in shape for shape in self._shapes):
-            shapes = model.eval_rv_shapes()
-            self._shapes = [tuple(shapes[value.name]) for value in self._values]
+            lengths = [point.shape for point in start]
+            self._evaluate_shapes = pytensor.function([], lengths, mode=INTERPRETED)
+            self._shapes = self._current_shapes()
         start = [*map(_usable_start, start, self._shapes)]
-        self._outputs = [model.logp(), *start, *model.replace_rvs_by_values([model[name] for name in names])]
+        recorded = [(converted or {}).get(name, model[name]) for name in names]
+        self._outputs = [
+            model.logp(),
+            *start,
+            *model.replace_rvs_by_values(recorded),
+            component_starts(model),
+        ]
+        self._outputs = _with_dense_leaves(self._outputs)
         self._places: dict[Place, Tensor] = {
             (node, position): each
             for node in toposort(self._outputs)
@@ -53,6 +73,16 @@ class Leaves:
             and (isinstance(each, SharedVariable) or (constants and _may_be_data(each, node.op)))
         }
         self.variables = list(dict.fromkeys(self._places.values()))
+
+    def shapes_hold(self) -> bool:
+        """Whether the parameters keep their shapes, which a `pm.Data` or a dimension's length may decide."""
+        return self._current_shapes() == self._shapes
+
+    def _current_shapes(self) -> list[tuple[int, ...]]:
+        if self._evaluate_shapes is None:
+            return self._shapes
+        with np.errstate(all="ignore"):
+            return [tuple(shape.tolist()) for shape in self._evaluate_shapes()]
 
     def data(self) -> list[Array]:
         return [
@@ -79,8 +109,28 @@ class Leaves:
                 data[x] if (node, i) in self._places else values.get(x, x) for i, x in enumerate(inputs)
             ]
 
-        logp, *rest = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
-        return Graphs([*values.values()], [*data.values()], logp, rest[: len(values)], rest[len(values) :])
+        logp, *rest, landmarks = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
+        start, recorded = rest[: len(values)], rest[len(values) :]
+        return Graphs([*values.values()], [*data.values()], logp, start, recorded, landmarks)
+
+
+def _with_dense_leaves(outputs: list[Tensor]) -> list[Tensor]:
+    """The graph with each sparse matrix made from arrays, which can be leaves like any other data."""
+    assembled = {}
+    for leaf in graph_inputs(outputs):
+        if is_sparse(leaf):
+            matrix = leaf.data if isinstance(leaf, Constant) else leaf.get_value()
+            parts = matrix.data, matrix.indices, matrix.indptr, np.array(matrix.shape)
+            assembled[leaf] = sparse.CSM(matrix.format)(*map(pytensor.shared, parts))
+
+    def on_assembled(_: Any, inputs: list[Tensor]) -> None:
+        inputs[:] = [assembled.get(x, x) for x in inputs]
+
+    return rebuild(outputs, on_assembled) if assembled else outputs
+
+
+def is_sparse(variable: Tensor) -> bool:
+    return isinstance(variable.type, sparse.SparseTensorType)
 
 
 def _shape(leaf: Tensor) -> tuple[int | None, ...]:

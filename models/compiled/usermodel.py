@@ -5,7 +5,7 @@ array outside `pm.Data`. So it is always called. What is saved is the compilatio
 share their code, and the numbers in them are swapped.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,17 +15,20 @@ import pytensor
 from cachetools import LRUCache
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.type import TensorType
 
 from calibrant.models.block import Block
+from calibrant.models.column_types import LARGEST_EXACT_INTEGER, types_in, with_type
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Kernel, Loaded
-from calibrant.models.compiled.leaves import Leaves, hidden_state
+from calibrant.models.compiled.leaves import INTERPRETED, Leaves, hidden_state, is_sparse
+from calibrant.models.compiled.lowering import Graphs
 from calibrant.models.settings import own_settings
+from calibrant.models.user_build import build
 from calibrant.models.usercode import UserCode, describe_exception
 from calibrant.study.analysis import Planned
-from calibrant.study.errors import mistake, suggest
+from calibrant.study.errors import InputError, mistake, suggest
 from calibrant.study.expression import names
 from calibrant.study.functions import Array
 
@@ -47,14 +50,15 @@ class UserTarget:
             return self._load(block, position)
 
     def _load(self, block: Block, position: int) -> Loaded | str:
-        function = self._code.function
         try:
-            model = function(as_columns(block, position))
+            built = build(self._code, as_columns(block, position))
+        except InputError:
+            raise
         except (Exception, SystemExit) as error:
             return describe_exception(error)
-        recorded = self._recorded(model, block)
+        recorded = self._recorded(built.model, block)
         try:
-            leaves, compiled = self._leaves(model, recorded)
+            leaves, compiled = self._leaves(built.model, recorded, built.converted)
             data = leaves.data()
             with np.errstate(all="ignore"):
                 expected = float(compiled.interpreted(*data))
@@ -92,51 +96,84 @@ class UserTarget:
                 raise mistake(f"the PyMC model has no variable `{name}`", suggest(name, variables))
         return list(dict.fromkeys([*(each.name for each in model.free_RVs), *wanted]))
 
-    def _leaves(self, model: Any, recorded: list[str]) -> tuple[Leaves, _Compiled]:
+    def _leaves(
+        self, model: Any, recorded: list[str], converted: Mapping[str, Any] | None = None
+    ) -> tuple[Leaves, _Compiled]:
         """Deriving the log density is the slow step, and is skipped if only `pm.Data` changed."""
-        outline, shared = _outline(model)
+        outline, shared = _outline(model, [*(converted or {}).values()])
         if self._last and self._last[0] == outline:
-            for old, new in zip(self._last[2], shared, strict=True):
+            _, leaves, last_shared, compiled = self._last
+            for old, new in zip(last_shared, shared, strict=True):
                 old.set_value(new.get_value())
-            return self._last[1], self._last[3]
-        leaves = Leaves(model, recorded, constants=True)
+            if leaves.shapes_hold():
+                return leaves, compiled
+        leaves = Leaves(model, recorded, constants=True, converted=converted)
         if (structure := f"{self._code.fingerprint} {leaves.structure()}") not in self._compiled:
             graphs = leaves.graphs()
-            at_start = pytensor.graph.clone_replace(
-                graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
-            )
-            mode = pytensor.compile.Mode(linker="py", optimizer=None).including(
-                "local_check_parameter_to_ninf_switch"
-            )
-            interpreted = pytensor.function(graphs.data, at_start, mode=mode, on_unused_input="ignore")
+            at_start = _density_at_start(graphs)
+            interpreted = pytensor.function(graphs.data, at_start, mode=INTERPRETED, on_unused_input="ignore")
             self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), interpreted)
         self._last = outline, leaves, shared, self._compiled[structure]
         return leaves, self._compiled[structure]
 
 
-def as_columns(block: Block, position: int) -> dict[str, Array]:
-    """The columns as arrays; one that holds only whole numbers as integers, so that it can index."""
-    columns = {}
-    for name, value in block.data(position).items():
-        whole = value.dtype != object and bool(
-            (np.abs(value) < 2**53).all() and (value == value.round()).all()
-        )
-        column = value.astype(np.int64) if whole else value.copy()
-        columns[name] = column[:, 0] if column.shape[1] == 1 else column
+def largest_array(code: UserCode, one: Block) -> float:
+    """The number of values in the largest array behind the log density; NaN if there is no such model."""
+    with own_settings(), np.errstate(all="ignore"):
+        try:
+            leaves = Leaves(build(code, as_columns(one, 0)).model, [], constants=True)
+            graphs = leaves.graphs()
+            variables = ancestors([_density_at_start(graphs)])
+            sizes = [
+                x.size for x in variables if isinstance(x.type, TensorType) and not is_sparse(x) and x.ndim
+            ]
+            evaluate = pytensor.function(graphs.data, sizes, mode=INTERPRETED, on_unused_input="ignore")
+            return float(max(evaluate(*leaves.data())))
+        except (Exception, SystemExit):
+            return np.nan
+
+
+def _density_at_start(graphs: Graphs) -> Any:
+    return pytensor.graph.clone_replace(graphs.logp, dict(zip(graphs.values, graphs.start, strict=True)))
+
+
+def as_columns(block: Block, position: int) -> dict[str, Any]:
+    """One replicate's columns as arrays, with the types that a Python generator gave them.
+
+    Any other column that holds only whole numbers comes as integers, so that it can index.
+    """
+    types, columns = types_in(block, position), {}
+    for name, values in block.data(position).items():
+        column = values[:, 0] if values.shape[1] == 1 else values
+        if name in types:
+            columns[name] = with_type(column, _array_type(types[name]))
+        elif column.dtype != object and (np.abs(column) < LARGEST_EXACT_INTEGER).all():
+            columns[name] = with_type(column, np.dtype(np.int64))
+        else:
+            columns[name] = column.copy()
     del columns["row"]
     return columns
 
 
-def _outline(model: Any) -> tuple[Hashable, list[Any]]:
+def _array_type(dtype: Any) -> Any:
+    """The NumPy type that stands for one of pandas', which PyMC cannot read. A categorical has none."""
+    if isinstance(dtype, np.dtype) or hasattr(dtype, "categories"):
+        return dtype
+    return getattr(dtype, "numpy_dtype", np.dtype(object))
+
+
+def _outline(model: Any, converted: list[Any]) -> tuple[Hashable, list[Any]]:
     """Everything in a model but the values of its `pm.Data`, and those variables.
 
     Operations and transforms are compared as objects, so one that is made anew, and may hold data, differs.
     """
-    outputs = [*model.basic_RVs, *model.potentials, *model.deterministics]
+    outputs = [*model.basic_RVs, *model.potentials, *model.deterministics, *converted]
     outputs += [model.rvs_to_values[each] for each in model.observed_RVs]
     numbers: dict[Any, int] = {}
 
     def describe(variable: Any) -> Hashable:
+        if is_sparse(variable) and variable.owner is None:
+            return variable  # it equals no other, so a sparse matrix is read again for each data set
         if isinstance(variable, Constant):
             return variable.type, variable.signature()
         return variable.type, numbers.setdefault(variable, len(numbers))

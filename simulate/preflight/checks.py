@@ -9,12 +9,19 @@ from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.models.validity import unfit, without_unanalysed
 from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.data.generate import as_observed, first_replicates, large_trial, trial_run
+from calibrant.simulate.data.generate import (
+    as_observed,
+    draw_parameters,
+    first_replicates,
+    trial_run,
+)
+from calibrant.simulate.data.streams import Independent
+from calibrant.simulate.data.supplied import check_randomness
 from calibrant.simulate.data.truth import Integral, ancestors, integrate, truths, varies
-from calibrant.simulate.engines import ENGINES, is_compiled
+from calibrant.simulate.engines import is_compiled
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.running.child import LOST
-from calibrant.study.errors import InputError, Problem, mistake
+from calibrant.study.errors import Problem, mistake
 from calibrant.study.expression import calls, names
 from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.mistakes import placed
@@ -25,7 +32,19 @@ type Integrals = dict[str, Integral]
 
 ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
-LARGE_N_OF_CODE, LARGE_N_OF_WEIGHTS = 5_000, 100_000  # an engine states its own
+
+
+def check_generator(plan: Plan) -> None:
+    """Refuse a Python generator that ignores its random numbers.
+
+    It need draw nothing itself if it is handed a draw for each participant, or stands beside a cohort.
+    """
+    if not plan.supplied.generator:
+        return
+    parameters = draw_parameters(plan, Independent(plan.data_seeds.child("trial run")), 1)
+    draws = sum(x.size for name, x in parameters.items() if name not in plan.trial.scope.constants)
+    needs_noise = draws < plan.trial.n and not plan.supplied.cohort
+    check_randomness(plan.supplied.generator, parameters, plan.trial.n, needs_noise)
 
 
 def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
@@ -51,7 +70,7 @@ def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], T
                 of_sample = names(stated) & block.columns or calls(stated, *OVER_PARTICIPANTS)
                 apart = np.abs(found.value - value) > 6 * found.error + ROUNDING * np.abs(value) + 1e-9
                 verdicts = np.where(apart, "unavailable" if of_sample else "differs", "agrees")
-                tables["preflight"] += _records(
+                tables["preflight"] += check_records(
                     "definition", labels, found.value, found.error, value, verdicts
                 )
         else:
@@ -92,7 +111,7 @@ def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
             reason = reasons[0]
             continue
         for position in range(len(block)):
-            fit = fit_once(plan, _quick(cell), block.take([position]), [])
+            fit = fit_once(plan, quick_cell(cell), block.take([position]), [])
             if not fit["failed"][0]:
                 return None
             reason = fit["reason"][0]
@@ -101,53 +120,6 @@ def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
     return Problem(
         f"the analysis failed on every replicate that was tried: {reason}", "correct it", ("analyses", name)
     )
-
-
-def large_sample_limit(plan: Plan, name: str) -> Tables:
-    """The estimate from one very large trial: where it is not the truth, no sample size removes the bias."""
-    cell = plan.cells[name]
-    otherwise = LARGE_N_OF_CODE if cell.code else LARGE_N_OF_WEIGHTS
-    block = large_trial(plan, ENGINES[cell.engine].large_n if cell.engine in ENGINES else otherwise)
-    true = truths(plan, block, cell.planned.estimands)
-    try:
-        fit = fit_once(plan, _quick(cell), as_observed(plan, block), [])
-    except InputError:  # a model that is tied to the planned size
-        fit = {}
-    records = []
-    for estimand, axes in cell.planned.estimands.items():
-        labels, truth = axes.labels(estimand), true[estimand][0]
-        value, se = (
-            np.array([fit.get(f"{x}.{part}", [np.nan])[0] for x in labels]) for part in ("estimate", "se")
-        )
-        noise = np.where(np.isnan(se), 0.05 * np.abs(truth), se)
-        opposite = (np.abs(value + truth) <= 4 * noise + 0.05 * np.abs(truth)) & (np.abs(truth) > 4 * noise)
-        opposite &= cell.kind not in ("fitted", "limit", "stated")  # confounding can take these anywhere
-        verdicts = np.select(
-            [
-                np.isnan(value),
-                opposite & (np.abs(value - truth) > 6 * noise),
-                np.abs(value - truth) > 4 * se,
-                se >= 0,
-            ],
-            ["unavailable", "reversed", "differs", "agrees"],
-            "unavailable",
-        )
-        if _has_random_effects(plan, estimand):
-            verdicts[verdicts == "differs"] = "unavailable"
-        records += _records("limit", labels, value, se, truth, verdicts)
-    return {"preflight": records}
-
-
-def _has_random_effects(plan: Plan, name: str) -> bool:
-    """Whether each trial draws something, such as a site's effect, that the truth does not follow."""
-    estimand, drawn = (
-        plan.study.estimands[name],
-        plan.study.parameters.keys() - plan.trial.scope.constants.keys(),
-    )
-    node = estimand.truth or estimand.definition
-    assert node
-    averaged = names(*(call.keyword("over") for call in calls(node, "E")))
-    return bool(drawn - (ancestors(plan, names(node)) - averaged))
 
 
 def reversals(records: Iterable[Record]) -> Iterator[Problem]:
@@ -180,7 +152,7 @@ def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral
     return known[key]
 
 
-def _quick(cell: Cell) -> Cell:
+def quick_cell(cell: Cell) -> Cell:
     """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
     if not is_compiled(cell.engine):
         return cell
@@ -190,9 +162,10 @@ def _quick(cell: Cell) -> Cell:
     return replace(cell, planned=replace(cell.planned, spec=spec))
 
 
-def _records(
+def check_records(
     check: str, labels: list[str], values: Array, errors: Array, truth: Array, verdicts: Array
 ) -> list[Record]:
+    """The rows of the table `preflight` for one check."""
     fields = ("quantity", "value", "error", "truth", "verdict")
     rows = zip(labels, values.tolist(), errors.tolist(), truth.tolist(), verdicts.tolist(), strict=True)
     return [{"check": check} | dict(zip(fields, row, strict=True)) for row in rows]

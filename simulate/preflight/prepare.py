@@ -12,13 +12,13 @@ from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.preflight import checks
 from calibrant.simulate.preflight.audit import audit
 from calibrant.simulate.preflight.density import check_densities
+from calibrant.simulate.preflight.limit import large_sample_limit
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.record import KEPT_TABLES
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Study
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
-MOST_COMPARED = 4  # of those, with PyMC's density
 
 
 @dataclass
@@ -57,6 +57,7 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
 
     integrals: checks.Integrals = {}
     for position, plan in enumerate(prepared.plans):
+        checks.check_generator(plan)
         truths, tables = checks.settle_truths(plan, integrals)
         prepared.plans[position] = replace(plan, truths=truths)
         prepared.record(plan, None, tables)
@@ -92,10 +93,10 @@ def spread_over(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _unchecked(prepared: Prepared) -> list[Plan]:
-    """A few scenarios, each with just the conjugate analyses that are yet to be compared with PyMC."""
+    """Each scenario, with just the conjugate analyses that are yet to be compared with PyMC."""
     checked = {(each["scenario"], each["analysis"]) for each in prepared.tables["densities"]}
     found = []
-    for plan in spread_over(prepared.plans)[:MOST_COMPARED]:
+    for plan in prepared.plans:
         conjugate = (cell for cell in plan.cells.values() if cell.engine == "conjugate")
         if cells := {cell.name: cell for cell in conjugate if (plan.label, cell.name) not in checked}:
             found.append(replace(plan, cells=cells))
@@ -110,7 +111,7 @@ def _jobs(plans: Sequence[Plan], sample: Sequence[Plan], settled: set[tuple[str,
                 if _is_audited(cell):
                     yield audit, plan, (name,)
                 if plan.label in sampled and cell.planned.estimands:
-                    yield checks.large_sample_limit, plan, (name,)
+                    yield large_sample_limit, plan, (name,)
             yield _facts, plan, (name,)
 
 

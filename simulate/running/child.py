@@ -22,7 +22,9 @@ OVERRAN, CRASHED = LOST = ("time limit", "crash")  # how the reason for a lost c
 
 
 def child() -> "Child":
-    """This thread's child. It starts on first use, and again after a loss."""
+    """This thread's child. It starts on first use, and again after a loss or if it died while idle."""
+    if _thread.own and _thread.own.has_ended:
+        end_child()
     _thread.own = _thread.own or Child()
     return _thread.own
 
@@ -60,11 +62,16 @@ class Child:
         self.born = time.monotonic()
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def call(self, function: Any, lasting: Sequence[object], others: Sequence[object], seconds: float) -> Any:
         """The function's result, or `Lost`. Its first arguments are those that the next call may repeat."""
         request = pickle.dumps((function, [self._pack(each) for each in lasting], others))
         try:
-            with suppress(BrokenPipeError):
+            # If the process has just died, the pipe is broken or closed, and the reply is `Lost`.
+            with suppress(OSError, ValueError):
                 pickle.dump(request, self._requests)
                 self._requests.flush()
             reply = self._replies.get(timeout=seconds)
@@ -82,6 +89,8 @@ class Child:
     def end(self) -> None:
         import psutil
 
+        if self.has_ended:  # its id may by now be that of another process
+            return
         with suppress(psutil.NoSuchProcess):
             for started in psutil.Process(self._process.pid).children(recursive=True):
                 started.kill()

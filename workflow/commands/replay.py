@@ -1,7 +1,6 @@
 """`calibrant replay`: one simulated trial of a stored run, with its fit and ArviZ's plots."""
 
 import re
-import shutil
 import warnings
 from dataclasses import dataclass
 from os import PathLike
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.manifest import Manifest
+from calibrant.diagnostics.ownership import replacing
 from calibrant.diagnostics.results import Results, write_csv
 from calibrant.models.block import Block
 from calibrant.simulate.estimator import frames
@@ -148,17 +147,15 @@ def _as_tree(chains: "Chains") -> Any:
 def _write(replayed: Replay, estimands: list[str]) -> None:
     folder, fit = replayed.folder, replayed.fit
     which = {key: replayed.row[key] for key in ("scenario", "analysis", "replicate")}
-    with claim(folder, ["replay.json"], FILES), writing(folder):
-        write_record(folder / "replay.json", **which, notes=replayed.notes)
-        for path in (folder / name for name in FILES):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        write_csv(replayed.data.reset_index(), folder / "data.csv")
-        write_csv(replayed.complete.reset_index(), folder / "complete.csv")
-        write_csv(replayed.row.to_frame().T, folder / "row.csv")
+    with claim(folder, ["replay.json"], []), replacing(folder, "replay.json", FILES) as staging:
+        write_record(staging / "replay.json", **which, notes=replayed.notes)
+        write_csv(replayed.data.reset_index(), staging / "data.csv")
+        write_csv(replayed.complete.reset_index(), staging / "complete.csv")
+        write_csv(replayed.row.to_frame().T, staging / "row.csv")
         if fit is not None:
             from calibrant.reports.chains import chain_plots
 
             with warnings.catch_warnings(action="ignore"):  # that consolidated metadata is an extension
-                fit.to_zarr(folder / "fit.zarr")
+                fit.to_zarr(staging / "fit.zarr")
             for name, picture in chain_plots(fit, estimands).items():
-                (folder / f"{name}.png").write_bytes(picture)
+                (staging / f"{name}.png").write_bytes(picture)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from calibrant.commands.progress import Progress, show_progress
-from calibrant.diagnostics.files import writing
 from calibrant.diagnostics.manifest import Record
+from calibrant.diagnostics.ownership import replacing
 from calibrant.diagnostics.results import write_csv
 from calibrant.simulate.engines import ENGINES
 from calibrant.simulate.plan import Plan
@@ -33,7 +33,8 @@ MOST_FAILED = 0.1
 MOST_PER_JOB = 500
 COUNTS = ["used", "attempted", "failed", "not_converged"]
 COLUMNS = ["scenario", "analysis", "engine", "quantity", "p_value", "adjusted_p", "verdict", *COUNTS, "note"]
-FILES = ("sbc.csv", "sbc-ranks.csv", "sbc-*.png")
+TABLES = ("sbc.csv", "sbc-ranks.csv")
+FILES = (*TABLES, "sbc-*.png")
 
 
 def sbc(
@@ -53,7 +54,7 @@ def sbc(
     if not FEWEST <= count <= MOST:
         raise mistake(f"there cannot be {count:,} replicates", f"give from {FEWEST} to {MOST:,}")
     study, plans = make_plans(study)
-    with study.source.locating(), nullcontext() if out is None else claim(Path(out), ["sbc.json"], FILES):
+    with study.source.locating(), nullcontext() if out is None else claim(Path(out), ["sbc.json"], TABLES):
         with show_progress(progress) as shown, open_pool(workers) as pool:
             shown.stage("Choosing engines")
             settled = _settle(plans, pool)
@@ -143,13 +144,11 @@ def _ranks(fits: pd.DataFrame) -> pd.DataFrame:
 def _write(folder: Path, study: Study, table: pd.DataFrame, fits: dict[Place, pd.DataFrame]) -> None:
     from calibrant.reports.chains import MOST_PANELS, rank_plot
 
-    with writing(folder):
-        write_record(folder / "sbc.json", study=study.as_data(), alpha=ALPHA)
-        for path in [path for pattern in FILES for path in folder.glob(pattern)]:
-            path.unlink()
-        write_csv(table, folder / "sbc.csv")
+    with replacing(folder, "sbc.json", FILES) as staging:
+        write_record(staging / "sbc.json", study=study.as_data(), alpha=ALPHA)
+        write_csv(table, staging / "sbc.csv")
         every = pd.concat(fits, names=["scenario", "analysis", None]).reset_index(["scenario", "analysis"])
-        write_csv(every, folder / "sbc-ranks.csv")
+        write_csv(every, staging / "sbc-ranks.csv")
         for number, ((scenario, name), each) in enumerate(fits.items(), 1):
             own = table[(table["scenario"] == scenario) & (table["analysis"] == name)]
             worst = own.dropna(subset="p_value").nsmallest(MOST_PANELS, "p_value").sort_index()
@@ -160,4 +159,4 @@ def _write(folder: Path, study: Study, table: pd.DataFrame, fits: dict[Place, pd
                     ALPHA / table["p_value"].count(),
                     f"{name}; {scenario}{some}",
                 )
-                (folder / f"sbc-{number}-{re.sub(r'\W+', '-', name)[:60]}.png").write_bytes(picture)
+                (staging / f"sbc-{number}-{re.sub(r'\W+', '-', name)[:60]}.png").write_bytes(picture)

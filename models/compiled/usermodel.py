@@ -173,7 +173,7 @@ def _outline(model: Any, converted: list[Any]) -> tuple[Hashable, list[Any]]:
 
     def describe(variable: Any) -> Hashable:
         if is_sparse(variable) and variable.owner is None:
-            return variable  # it equals no other, so a sparse matrix is read again for each data set
+            return object()  # it equals nothing, so a sparse matrix is read again for each data set
         if isinstance(variable, Constant):
             return variable.type, variable.signature()
         return variable.type, numbers.setdefault(variable, len(numbers))

@@ -2,6 +2,8 @@
 
 Only the user's function knows how columns enter its model. So an observation is traced to the column that
 equals it, and the model is built again on the drawn outcomes to see that nothing else in it has moved.
+Equal draws do not show that: a censoring limit that is read from the outcome moves with it, and gives the
+same draw again. The two models must also give the drawn parameters and outcomes the same joint density.
 """
 
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.models.block import Block
+from calibrant.models.user_build import build
 from calibrant.models.usercode import UserCode, describe_exception
 from calibrant.simulate.sbc.prior_trials import MOST_TRIES
 from calibrant.study.errors import mistake
@@ -30,20 +33,28 @@ def pymc_trial(code: UserCode, estimands: Sequence[str], one: Block, seed: int) 
         drawn = {name: _as_column(x, one) for name, x in zip(names, first.outcomes, strict=True)}
         again = _draw(code, estimands, as_columns(replace(one, values={**one.values, **drawn}), 0), seed)
         found = [*again.true.values(), *again.outcomes, *again.observed]
-        if len(found) == len(expected) and all(map(np.array_equal, found, expected)):
+        draws_agree = len(found) == len(expected) and all(map(np.array_equal, found, expected))
+        if draws_agree and np.isclose(again.log_density, first.log_density, rtol=1e-10, equal_nan=True):
             return drawn | {
                 f"true {name}": x.reshape(1, 1, -1).astype(float) for name, x in first.true.items()
             }
-    raise mistake("each `observed=` must be a column as it stands, which nothing else in the model reads")
+    raise mistake(
+        "each `observed=` must be a column as it stands, which nothing else in the model reads, "
+        "not even a limit of censoring or truncation"
+    )
 
 
 @dataclass(frozen=True)
 class _Drawn:
-    """For each observed variable, `outcomes` has a draw and `observed` the data that the model holds."""
+    """For each observed variable, `outcomes` has a draw and `observed` the data that the model holds.
+
+    `log_density` is the model's joint density of the drawn parameters and outcomes.
+    """
 
     true: dict[str, Array]
     outcomes: list[Array]
     observed: list[Array]
+    log_density: float
 
 
 def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], seed: int) -> _Drawn:
@@ -51,11 +62,12 @@ def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], s
     import pymc as pm
 
     try:
-        model = code.function(columns)
-        true = {each.name: each for each in [*model.free_RVs, *(model[name] for name in estimands)]}
+        built = build(code, columns)
+        model = built.model
+        true = {name: built.variable(name) for name in [*(x.name for x in model.free_RVs), *estimands]}
         observed = [model.rvs_to_values[each] for each in model.observed_RVs]
         possible = pm.math.all([_possible(model, each) for each in model.free_RVs])
-        outputs = [possible, *true.values(), *model.observed_RVs, *observed]
+        outputs = [possible, _joint_log_density(model), *true.values(), *model.observed_RVs, *observed]
         function = pm.compile([], outputs, random_seed=seed, mode="FAST_COMPILE")
         with np.errstate(all="ignore"):
             drawn = next((each[1:] for each in (function() for _ in range(MOST_TRIES)) if each[0]), None)
@@ -65,8 +77,17 @@ def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], s
         raise mistake("a model with a `pm.Potential`, or with nothing observed, generates no data")
     if drawn is None:
         raise mistake(f"none of {MOST_TRIES:,} draws from the priors lies within their transforms")
+    log_density, *values = drawn
     count = len(observed)
-    return _Drawn(dict(zip(true, drawn, strict=False)), drawn[len(true) : -count], drawn[-count:])
+    parameters = dict(zip(true, values, strict=False))
+    return _Drawn(parameters, values[len(true) : -count], values[-count:], float(log_density))
+
+
+def _joint_log_density(model: Any) -> Any:
+    """The sum of each random variable's log density at its own draw, given the draws of its parents."""
+    import pymc as pm
+
+    return sum(pm.logp(variable, variable, warn_rvs=False).sum() for variable in model.basic_RVs)
 
 
 def _possible(model: Any, variable: Any) -> Any:

@@ -22,7 +22,6 @@ from calibrant.study.errors import InputError, mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Number, names
 from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
 from calibrant.study.rules import Rule, Term
 from calibrant.study.shapes import Axes
 
@@ -54,15 +53,24 @@ def settle(plan: Plan, name: str) -> Cell | str:
     return audit(plan, name)[0] if is_on_trial(cell.engine) else cell
 
 
-def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns:
-    """For these replicates, how each fit went, and each quantity's `.truth`, `.probability` and `.rank`."""
-    parts = [_ranked(plan, plan.cells[name], block) for block in blocks(plan, start, stop)]
+def ranks(plan: Plan, name: str, start: int, stop: int) -> Columns | str:
+    """For these replicates, how each fit went, and each quantity's `.truth`, `.probability` and `.rank`.
+
+    The answer is a reason instead if one of them shows that the model cannot generate its data.
+    """
+    parts = []
+    for trials in blocks(plan, start, stop):
+        cell = plan.cells[name]
+        analysed = _analysed(plan, cell, trials)
+        try:
+            cell, block, quantities = _redrawn(plan, cell, analysed)
+        except InputError as error:
+            return error.problems[0].cause
+        parts.append(_ranked(plan, cell, block, quantities))
     return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
 
 
-def _ranked(plan: Plan, cell: Cell, trials: Block) -> Columns:
-    with placed("analyses", cell.name):
-        cell, block, quantities = _redrawn(plan, cell, _analysed(plan, cell, trials))
+def _ranked(plan: Plan, cell: Cell, block: Block, quantities: dict[str, Axes]) -> Columns:
     terms = {
         f"{name} {sign}": Term(Call("P", (Call(sign, (Name(name), Name(f"true {name}"))),)), axes)
         for name, axes in quantities.items()

@@ -59,7 +59,10 @@ def sbc(
             shown.stage("Choosing engines")
             settled = _settle(plans, pool)
             shown.stage("Simulating from the priors")
-            fits = _simulate({at: x for at, x in settled.items() if isinstance(x, Plan)}, count, pool, shown)
+            testable = {place: plan for place, plan in settled.items() if isinstance(plan, Plan)}
+            fits, untestable = _simulate(testable, count, pool, shown)
+            settled |= untestable
+            _require_a_test(settled)
         table = _table(settled, fits)
         if out is not None:
             _write(Path(out), study, table, fits)
@@ -76,24 +79,36 @@ def _settle(plans: list[Plan], pool: Pool) -> dict[Place, Plan | str]:
     settled: dict[Place, Plan | str] = {(plan.label, name): "" for plan, name in tests}
     for (_, plan, (name,)), cell in pool.run((settle, plan, (name,)) for plan, name in tests):
         settled[plan.label, name] = cell if isinstance(cell, str) else replace(plan, cells={name: cell})
-    if all(isinstance(each, str) for each in settled.values()):
-        hint = "see docs/replay-and-sbc.md for the models that can be simulated"
-        raise InputError(*(Problem(str(why), hint, ("analyses", name)) for (_, name), why in settled.items()))
     return settled
 
 
-def _simulate(plans: dict[Place, Plan], count: int, pool: Pool, shown: Progress) -> dict[Place, pd.DataFrame]:
+def _require_a_test(settled: dict[Place, Plan | str]) -> None:
+    if all(isinstance(each, str) for each in settled.values()):
+        hint = "see docs/replay-and-sbc.md for the models that can be simulated"
+        raise InputError(*(Problem(str(why), hint, ("analyses", name)) for (_, name), why in settled.items()))
+
+
+def _simulate(
+    plans: dict[Place, Plan], count: int, pool: Pool, shown: Progress
+) -> tuple[dict[Place, pd.DataFrame], dict[Place, str]]:
+    """Each test's fits, and the reasons of the models that turn out to generate no data."""
+
     def jobs() -> Iterator[Job]:
         for (_, name), plan in plans.items():
             step = min(ENGINES[plan.cells[name].engine].at_once, MOST_PER_JOB)
             yield from ((ranks, plan, (name, x, min(x + step, count))) for x in range(0, count, step))
 
     parts: dict[Place, list[pd.DataFrame]] = {place: [] for place in plans}
+    untestable: dict[Place, str] = {}
     done = 0
     for (_, plan, (name, start, stop)), columns in pool.run(jobs()):
-        parts[plan.label, name].append(pd.DataFrame(columns))
+        if isinstance(columns, str):
+            untestable[plan.label, name] = columns
+        else:
+            parts[plan.label, name].append(pd.DataFrame(columns))
         shown.advance(done := done + stop - start, count * len(plans))
-    return {place: pd.concat(each).sort_values("replicate") for place, each in parts.items()}
+    tested = {place: frames for place, frames in parts.items() if place not in untestable}
+    return {place: pd.concat(frames).sort_values("replicate") for place, frames in tested.items()}, untestable
 
 
 def _table(settled: dict[Place, Plan | str], fits: dict[Place, pd.DataFrame]) -> pd.DataFrame:

@@ -98,3 +98,18 @@ def test_a_hundred_covariates_give_the_ridge_posterior(as_vector):
 
 def test_a_model_of_many_lines_is_compared_with_pymc(quick_run):
     assert quick_run(adjusted_study(35, as_vector=False)).table("densities")["discrepancy"].item() < 1e-6
+
+
+def test_sixty_groups_are_compared_with_pymc_in_every_scenario(quick_run):
+    study = {
+        "seed": 9,
+        "replicates": 4,
+        "scenarios": {"n": 120, "risk": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]},
+        "generate": {"centre": "row % 60", "y": "bernoulli(risk)"},
+        "estimands": {"last": "risk"},
+        "analyses": {
+            "apart": {"model": {"p": "beta(2, 2, size=60)", "last": "p[59]", "y": "bernoulli(p[centre])"}}
+        },
+    }
+    compared = quick_run(study).table("densities")
+    assert compared["scenario"].nunique() == 6 and (compared["discrepancy"] < 1e-6).all()

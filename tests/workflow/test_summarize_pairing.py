@@ -7,7 +7,7 @@ from scipy import stats
 
 import calibrant
 
-STUDY = {"combine": {"gap": {"contrast": "dose == 2"}}}
+STUDY = {"combine": {"gap": {"contrast": "where(dose == 2, 1, -1)"}}}
 
 
 def summarize(fits, folder):

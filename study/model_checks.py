@@ -147,7 +147,8 @@ def _without_data_only(node: Node) -> Node | None:
 
 def check_prior_ranges(program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]) -> None:
     """Refuse a prior that gives weight to values at which the distribution that it feeds does not exist."""
-    densities = [line.distribution for line in (*program.priors.values(), *program.likelihoods)]
+    densities = [prior.distribution for prior in program.priors.values()]
+    densities += [likelihood.distribution for likelihood in program.likelihoods]
     constants = replace(
         scope, constants={x: v for x, v in scope.constants.items() if x not in program.priors}
     )

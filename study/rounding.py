@@ -77,19 +77,19 @@ def clean_sum(total: Array, term: Array) -> Array:
     """A sum of two terms, of which `term` is either, without the rounding error that cancellation exposes.
 
     A total within the terms' own error of a short decimal is that decimal: 100000.1 - 100000 is 0.1, and
-    0.1 + 0.2 - 0.3 is 0. Any other total stays as it is.
+    0.1 + 0.2 - 0.3 is 0. Any other total stays as it is. `total` is changed in place.
     """
-    size = np.abs(term)
-    cancelled = np.abs(total) < CANCELLED * size
-    if not cancelled.any():
+    share = total / term
+    cancelled = np.flatnonzero(np.abs(share, out=share) < CANCELLED)
+    if not len(cancelled):
         return total
-    rough, size = total[cancelled], np.broadcast_to(size, total.shape)[cancelled]
+    places = np.unravel_index(cancelled, total.shape)
+    rough, size = total[places], np.abs(np.broadcast_to(term, total.shape)[places])
     scale = 10.0 ** (DIGITS - np.ceil(np.log10(size)))
     decimal = np.rint(rough * scale) / scale + 0.0  # adding 0 turns -0 into 0
     is_decimal = np.abs(rough - decimal) <= _margin(size, ERROR_OF_TERMS)
-    cleaned = total.copy()
-    cleaned[cancelled] = np.where(is_decimal, decimal, rough)
-    return cleaned
+    total[places] = np.where(is_decimal, decimal, rough)
+    return total
 
 
 def probability_error(probability: Array) -> Array:

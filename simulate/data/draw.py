@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.simulate.data.allocation import allocate
 from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components
+from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components, support
 from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, chain, unchained
@@ -29,9 +29,15 @@ def draw_line(
     Summaries such as `mean` run over those whom `mask` marks: by default, all.
     """
     mask = np.ones((1, n, 1), bool) if mask is None else mask
-    if not calls(line, *RANDOM):
-        return evaluate(line, values, mask, clean=True)
-    return _Line(name, values, noise, count, n, mask).value(line)
+    return _Line(name, values, noise, count, n, mask).value(line, clean=_can_tie(line))
+
+
+def _can_tie(line: Node) -> bool:
+    """Whether a later comparison could find the line's value tied. A continuous draw never is, unless
+    rounded.
+    """
+    is_continuous = any(not support(call).discrete for call in calls(line, *DISTRIBUTIONS))
+    return not is_continuous or bool(calls(line, "floor", "//"))
 
 
 @dataclass

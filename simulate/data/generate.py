@@ -59,8 +59,10 @@ def first_replicates(plan: Plan, count: int) -> Block:
 
 
 def trial_run(plan: Plan) -> Block:
-    """Two trials outside the run's own, which show at once whether the scenario can be generated."""
-    return _generate(plan, np.arange(2), Independent(plan.data_seeds.child("trial run")))
+    """Two trials outside the run's own, or one if it is huge, which show whether they can be generated."""
+    return _generate(
+        plan, np.arange(min(2, _most_trials(plan))), Independent(plan.data_seeds.child("trial run"))
+    )
 
 
 def large_trial(plan: Plan, n: int) -> Block:

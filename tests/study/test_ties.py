@@ -74,7 +74,8 @@ def two_arms(**changes):
 def test_a_line_keeps_its_tie_for_later_lines():
     lines = {"before": "(900000 + row)/10", "after": "(900003 + row)/10", "gain": "after - before"}
     study = two_arms(parameters={"excess": "0.55 - 0.65 + 0.1"})
-    study["generate"] |= lines | {"enough": "gain >= 0.3 and gain <= 0.3 and excess == 0"}
+    lines["left"] = "0.1*binomial(3, 1) - 0.3"
+    study["generate"] |= lines | {"enough": "gain >= 0.3 and gain <= 0.3 and excess == 0 and left == 0"}
     assert first_replicates(make_plans(study)[1][0], 1).values["enough"].all()
 
 

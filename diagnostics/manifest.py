@@ -38,7 +38,10 @@ class CellEntry(Entry):
 
 
 class Manifest(Entry):
-    """`tables` holds named lists of records, such as the truths and the pre-flight checks."""
+    """`tables` holds named lists of records, such as the truths and the pre-flight checks.
+
+    `files` holds the SHA-256 checksum of each table and each file of rows, once the run has ended.
+    """
 
     format_version: int = FORMAT_VERSION
     command: str
@@ -52,6 +55,7 @@ class Manifest(Entry):
     scenarios: list[ScenarioEntry]
     cells: list[CellEntry]
     tables: dict[str, list[Record]] = {}
+    files: dict[str, str] = {}
 
 
 def read_manifest(folder: Path, name: str = "manifest.json") -> Manifest:
@@ -63,8 +67,11 @@ def read_manifest(folder: Path, name: str = "manifest.json") -> Manifest:
     try:
         manifest = Manifest.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
-        cause = "is not a manifest that Calibrant can read" if path.exists() else "does not exist"
-        raise InputError(Problem(cause, "name the `--out` folder of a run", file=str(path))) from None
+        cause, hint = "does not exist", "name the `--out` folder of a run"
+        if path.exists():
+            cause = "is not a manifest that Calibrant can read"
+            hint += "; if this is one, restore the file from a copy or run the study into a new folder"
+        raise InputError(Problem(cause, hint, file=str(path))) from None
     if manifest.format_version > FORMAT_VERSION:
         cause = f"has format version {manifest.format_version}, which is newer than this Calibrant"
         raise InputError(Problem(cause, "upgrade Calibrant", file=str(path)))

@@ -58,11 +58,11 @@ class Ledger:
                 continue
             if self.checksums[name]:
                 cause = "has been changed since Calibrant wrote it, and would be replaced"
-            elif predates_ledger:
+            elif predates_ledger and (self.folder / name).is_file():
                 continue
             else:
                 cause = "is a file that Calibrant did not write, and would be replaced"
-            hint = "rename it, move it or delete it, and run the same command again"
+            hint = "rename, move or delete it, or use another folder"
             problems.append(Problem(cause, hint, file=str(self.folder / name)))
         if problems:
             raise InputError(*problems)

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from calibrant.diagnostics.files import write_whole
+from calibrant.diagnostics.integrity import check_files
 from calibrant.diagnostics.manifest import Manifest, read_manifest
 from calibrant.diagnostics.rows import CellRows, Part, list_parts
 from calibrant.diagnostics.tables import COLUMNS
@@ -31,11 +32,17 @@ _UNGUARDED, _GUARDED = re.compile(rf"\A{_FORMULA}"), re.compile(rf"\A'{_FORMULA}
 
 
 class Results:
-    """The tables of a finished run. Each is read when it is first used."""
+    """The tables of a finished run. Each is read when it is first used.
+
+    Opening a folder checks its files against its manifest. A run that is still being written passes its own
+    `manifest`, and nothing is checked.
+    """
 
     def __init__(self, folder: str | PathLike[str], manifest: Manifest | None = None) -> None:
         self.folder = Path(folder)
         self.manifest = manifest or read_manifest(self.folder)
+        if manifest is None:
+            check_files(self.folder, self.manifest)
 
     def __repr__(self) -> str:
         return f"Results({str(self.folder)!r})"

@@ -27,6 +27,21 @@ class Part:
     def name(self) -> str:
         return f"{self.key}-{self.rules}-{self.start:09d}-{self.stop:09d}.parquet"
 
+    @property
+    def path(self) -> str:
+        """Its name within the run's folder."""
+        return f"replicates/{self.name}"
+
+
+def is_readable(path: Path, count: int) -> bool:
+    """Whether a file can be read to its end, and has `count` rows."""
+    try:
+        with pq.ParquetFile(path) as file:
+            rows = sum(batch.num_rows for batch in file.iter_batches(use_threads=False))
+    except (OSError, ValueError, pa.ArrowException):
+        return False
+    return bool(rows == count)
+
 
 def stem(quantity: str) -> str:
     """`claim` for `claim[1]`, and `success` for `success@20`."""

@@ -1,9 +1,12 @@
 """`Results` as users get it: one that shows its tables and draws its figures."""
 
 from html import escape
+from os import PathLike
 from typing import TYPE_CHECKING
 
 from calibrant.diagnostics import results
+from calibrant.diagnostics.manifest import Manifest
+from calibrant.diagnostics.recount import check_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,7 +18,12 @@ MOST_ROWS = 20
 
 
 class Results(results.Results):
-    """A finished run. `Results(folder)` opens one."""
+    """A finished run. `Results(folder)` opens one, and refuses it if its files are damaged."""
+
+    def __init__(self, folder: str | PathLike[str], manifest: Manifest | None = None) -> None:
+        super().__init__(folder, manifest)
+        if manifest is None:
+            check_tables(self)
 
     def figures(self) -> dict[str, "Figure"]:
         """The appendix's figures, by name."""
@@ -27,9 +35,10 @@ class Results(results.Results):
     def as_text(self) -> str:
         """The main tables, for a terminal."""
         from calibrant.reports.layout import as_text
+        from calibrant.reports.numbers import for_terminal
 
         document = self._document()
-        return "\n\n".join(as_text(table, document.labels) for table in _shortened(document))
+        return for_terminal("\n\n".join(as_text(table, document.labels) for table in _shortened(document)))
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}: {self.study.title}\n\n{self.as_text()}"

@@ -52,3 +52,8 @@ def _exponent(value: float) -> int:
 
 def signed(number: str) -> str:
     return number.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
+
+
+def for_terminal(text: str) -> str:
+    """Text with the minus sign of ASCII, which every encoding has and every program reads as a number's."""
+    return text.replace("−", "-")

@@ -55,7 +55,8 @@ def requirements(view: View) -> Iterator[Block]:
         return
     yield Paragraph(
         "A requirement is met only if its exact value meets the limit or, where there is none, its whole 95% "
-        "Monte Carlo interval does, with every unknown outcome counted against it."
+        "Monte Carlo interval does, with every fit that failed or did not converge counted against "
+        "it."
     )
     records = (
         {"Requirement": f"{capital(_subject(view, row))} {_limits(row)}"}

@@ -25,11 +25,12 @@ from calibrant.reports.document import (
 )
 from calibrant.reports.numbers import count, plain
 from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, grouped, spell
-from calibrant.reports.words import as_mathematics, authored, capital, estimator, prose
+from calibrant.reports.words import as_mathematics, authored, capital, estimator, joined, prose
 from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import Call, Name, Node, calls, names
 from calibrant.study.latex import condition, latex, line, symbol
-from calibrant.study.schema import Analysis
+from calibrant.study.looks import stop_concludes
+from calibrant.study.schema import Analysis, Look
 
 
 def questions(view: View) -> Iterator[Block]:
@@ -78,7 +79,7 @@ def design(view: View) -> Iterator[Block]:
         yield Paragraph("At each look, the first rule that holds stops the trial.")
         for look in study.looks:
             yield Paragraph(["After ", listed(Math(latex(at)) for at in look.at), " participants:"])
-            yield _rules(look.rules)
+            yield _stops(view, look)
         if any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values()):
             yield Paragraph(
                 "A predictive probability is the posterior predictive probability of that decision at the "
@@ -100,8 +101,9 @@ def scenarios_and_models(view: View) -> Iterator[Block]:
         yield from analyses
     caption = "The analysis priors, before any data of the trial are seen."
     note = (
-        "An effective sample size is the expected local information ratio, which is 0 for a uniform prior."
-        * any(record["measure"] == "ess" for record in view.records("priors"))
+        "An effective sample size is the expected local information ratio, on the scale of the log odds for "
+        "a probability and of the logarithm for a rate. A uniform component of a mixture adds no information "
+        "of its own." * any(record["measure"] == "ess" for record in view.records("priors"))
     )
     yield from section("What the priors imply", alike(view, "priors", caption, _prior_summary, note))
 
@@ -162,6 +164,32 @@ def _prior_summary(record: Record) -> list[Columns]:
 
 def _rules(rules: Mapping[str, Node]) -> Bullets:
     return Bullets([[Strong(name), " if ", Math(condition(node))] for name, node in rules.items()])
+
+
+def _stops(view: View, look: Look) -> Bullets:
+    """Each stopping rule, and what a stop by it does to the decisions of the final analysis."""
+    items = []
+    for name, stop in look.stops.items():
+        effects = {}
+        for analysis in view.analyses:
+            decisions = view.decisions(analysis)
+            if not stop_concludes(name, stop, decisions):
+                effect = "abandoned, and its decisions count as no" if decisions else "abandoned"
+            elif decisions.keys() - {name}:
+                effect = f"concluded, and its {'other ' if name in decisions else ''}decisions are taken "
+                effect += "on the fit at that look"
+            else:
+                effect = "concluded"
+            effects[analysis] = effect
+        by_effect = grouped(effects, effects.__getitem__)
+        sentences = [
+            f" Under {joined([f'“{analysis}”' for analysis in analyses])}, the trial is then {effect}."
+            if len(by_effect) > 1
+            else f" The trial is then {effect}."
+            for effect, analyses in by_effect.items()
+        ]
+        items.append([Strong(name), " if ", Math(condition(stop.condition)), ".", sentences])
+    return Bullets(items)
 
 
 def _decisions(view: View) -> Iterator[Block]:

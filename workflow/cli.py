@@ -57,8 +57,9 @@ def _tune_process() -> None:
     gc.set_threshold(100_000)  # the libraries make a million objects as they load, and none is garbage
     atexit.register(gc.freeze)  # nor need they be searched on the way out
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows would write a redirected one in its code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 @app.command(sort_key=1)

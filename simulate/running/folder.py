@@ -26,8 +26,10 @@ def claim(
     """
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if not (repair and any(is_record(folder / name) for name in records)):
-            Ledger(folder).refuse_foreign(records[0], files_matching(folder, [*records, *patterns]))
+        ledger = Ledger(folder)
+        is_own_folder = any(is_record(folder / name) or ledger.checksums[name] for name in records)
+        if not (repair and is_own_folder):
+            ledger.refuse_foreign(records[0], files_matching(folder, [*records, *patterns]))
         lock = _acquire(folder)
     try:
         yield

@@ -4,11 +4,11 @@ A part's name says which replicates of which cell it holds, so the files alone s
 Rows that the study no longer asks for move to `set-aside/`, and come back if it asks again.
 """
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -16,14 +16,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from calibrant.diagnostics.files import write_whole, writing
+from calibrant.diagnostics.files import checksum, write_whole, writing
 from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
-from calibrant.diagnostics.rows import SCHEMA_FILE, Part, list_parts
+from calibrant.diagnostics.ownership import SET_ASIDE, Ledger, replacing, set_aside
+from calibrant.diagnostics.rows import SCHEMA_FILE, Part, is_readable, list_parts
 from calibrant.diagnostics.tables import COLUMNS
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import KEPT_TABLES
 
-SET_ASIDE = "set-aside"
+MANIFEST = "manifest.json"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped
 APPENDICES = ("appendix.html", "appendix.pdf", "appendix.docx", "appendix-parts")
 FLUSH_SECONDS = 15
@@ -36,8 +37,9 @@ def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
     """The folder's store, locked. However the block ends, the rows that were added are written."""
     folder = Path(folder)
     ours = ["replicates", SET_ASIDE, *APPENDICES, *(f"{name}.csv" for name in COLUMNS)]
-    with claim(folder, ["manifest.json", UNFINISHED], ours, repair=True):
+    with claim(folder, [MANIFEST, UNFINISHED], ours, repair=True):
         store = Store(folder)
+        store.set_aside_broken_manifest()
         try:
             yield store
         finally:
@@ -45,7 +47,7 @@ def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
 
 
 class Store:
-    """Call `begin`, then `add` the rows that are `missing`, then `withdraw` and `finish`."""
+    """Call `begin`, then `add` the rows that are `missing`, then write the tables while `finishing`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -56,10 +58,23 @@ class Store:
         self._waiting_rows = 0
         self._flushed = time.monotonic()
         self._schema = pa.schema([])
+        with writing(folder):
+            self._ledger = Ledger(folder)
+        self._checksums: dict[str, str] = {}  # of the files of rows that were written, or found whole
+        self._superseded_page: Path | None = None
+
+    def set_aside_broken_manifest(self) -> None:
+        """Clear the way for a repair, if the manifest that Calibrant wrote here is no longer JSON."""
+        if self._ledger.checksums[MANIFEST] and (self.folder / MANIFEST).exists():
+            with writing(self.folder):
+                try:
+                    json.loads((self.folder / MANIFEST).read_bytes())
+                except ValueError:
+                    set_aside(self.folder, MANIFEST)
 
     def previous(self) -> Manifest | None:
         """The last run here, finished or not, with every cell that has rows, set aside or not."""
-        name = next((name for name in (UNFINISHED, "manifest.json") if (self.folder / name).exists()), None)
+        name = next((name for name in (UNFINISHED, MANIFEST) if (self.folder / name).exists()), None)
         if name is None:
             return None
         manifests = [read_manifest(self.folder, name)]
@@ -70,12 +85,15 @@ class Store:
     def begin(self, manifest: Manifest, rules: Mapping[str, str]) -> None:
         """Record the run, and keep in `replicates/` just the parts with these `rules`, by cell key."""
         previous = self.previous()
+        if (self.folder / MANIFEST).exists():  # a copy of the folder may have left the hidden ledger behind
+            self._ledger.add(read_manifest(self.folder).files)
         if previous and (dropped := _with_cells([previous], {x.key for x in previous.cells} - rules.keys())):
             with writing(self.folder):
                 (self.folder / SET_ASIDE).mkdir(exist_ok=True)
             self._write_manifest(f"{SET_ASIDE}/{EARLIER}", dropped)
         self._write_manifest(UNFINISHED, manifest)
         self._rules = rules
+        described = {cell.key for cell in previous.cells} if previous else set()
         with writing(self.folder):
             (current := self.folder / "replicates").mkdir(exist_ok=True)
             for path in current.glob(".*.partial"):
@@ -84,7 +102,7 @@ class Store:
                 (each, list_parts(each)) for each in (self.folder, self.folder / SET_ASIDE)
             ]:
                 for part in chain(*listed.values()):
-                    self._file(source / "replicates", part)
+                    self._file(source / "replicates", part, part.key in described)
             self._widen([pq.read_schema(current / part.name) for part in chain(*self._parts.values())])
 
     def missing(self, key: str, count: int) -> list[tuple[int, int]]:
@@ -102,7 +120,7 @@ class Store:
         tables = []
         for part in sorted(self._aside[key], key=lambda part: part.start):
             same_course = part.rules[:COURSE] == self._rules[key][:COURSE]
-            if same_course and part.start < stop and start < part.stop and _is_whole(source, part):
+            if same_course and part.start < stop and start < part.stop and self._is_whole(source, part):
                 first, start = max(start, part.start), min(stop, part.stop)
                 tables.append(pq.read_table(source / part.name).slice(first - part.start, start - first))
         return pa.concat_tables(tables, promote_options="default") if tables else None
@@ -140,36 +158,75 @@ class Store:
             self._write_rows(part.name, rows)
             self._parts[key].append(part)
 
-    def withdraw(self, manifest: Manifest, rewrites_appendix: bool) -> None:
-        """Unless the last results are those of `manifest`, let nothing of them stand beside its summaries."""
-        last = self.folder / "manifest.json"
-        if last.exists() and _substance(read_manifest(self.folder)) == _substance(manifest):
-            return
-        with writing(self.folder):
-            last.unlink(missing_ok=True)
-            if rewrites_appendix:
-                (self.folder / "appendix.html").unlink(missing_ok=True)
-            for path in (self.folder / name for name in APPENDICES if (self.folder / name).exists()):
-                stamp = datetime.fromtimestamp(path.stat().st_mtime, UTC).strftime("%Y%m%d-%H%M%S.%f")
-                (self.folder / SET_ASIDE).mkdir(exist_ok=True)
-                path.replace(self.folder / SET_ASIDE / f"{stamp}-{path.name}")
-
-    def finish(self, manifest: Manifest) -> None:
-        """Make `manifest` the folder's own."""
-        self._write_manifest("manifest.json", manifest)
+    @contextmanager
+    def finishing(self, manifest: Manifest) -> Iterator[Path]:
+        """Give a folder to write the tables in. They then replace the last results, with their manifest."""
+        with replacing(self.folder, MANIFEST, repair=True) as staging:
+            yield staging
+            files = {path.name: checksum(path) for path in sorted(staging.iterdir())}
+            counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
+            for cell in manifest.cells:
+                read = [part for part in self._parts[cell.key] if part.start < counts[cell.scenario]]
+                files |= {part.path: self._checksums[part.path] for part in sorted(read, key=str)}
+            finished = manifest.model_copy(update={"files": files})
+            (staging / MANIFEST).write_text(finished.model_dump_json(indent=1), "utf-8")
+            self._withdraw_appendices(manifest)
         with writing(self.folder):
             (self.folder / UNFINISHED).unlink(missing_ok=True)
 
-    def _file(self, source: Path, part: Part) -> None:
-        """Put a part that lies in `source` where it now belongs: among the run's rows, or aside."""
+    def drop_superseded_page(self) -> None:
+        """Once there is a new `appendix.html`, delete the one that was set aside, unless it was edited."""
+        if self._superseded_page:
+            with writing(self.folder):
+                self._superseded_page.unlink()
+                if not any((self.folder / SET_ASIDE).iterdir()):
+                    (self.folder / SET_ASIDE).rmdir()
+
+    def _withdraw_appendices(self, manifest: Manifest) -> None:
+        """Set the appendices aside, unless the last results are those of `manifest`."""
+        has_results = (self.folder / MANIFEST).exists()
+        if has_results and _substance(read_manifest(self.folder)) == _substance(manifest):
+            return
+        for name in (name for name in APPENDICES if (self.folder / name).exists()):
+            is_own_page = name == "appendix.html" and self._ledger.owns(name)
+            kept = set_aside(self.folder, name)
+            if is_own_page:
+                self._superseded_page = kept
+
+    def _withdraw_manifest(self) -> None:
+        """Let the folder no longer pass for a finished run, since the rows behind its tables are moving."""
+        if self._ledger.owns(MANIFEST):
+            (self.folder / MANIFEST).unlink()
+        elif (self.folder / MANIFEST).exists():
+            set_aside(self.folder, MANIFEST)
+
+    def _file(self, source: Path, part: Part, is_described: bool) -> None:
+        """Put a part that lies in `source` where it now belongs: among the run's rows, or aside.
+
+        It is never used again if it is damaged, or if no manifest describes how it was made.
+        """
         kept = self._parts[part.key]
         overlaps = any(part.start < other.stop and other.start < part.stop for other in kept)
-        wanted = self._rules.get(part.key) == part.rules and not overlaps and _is_whole(source, part)
+        wanted = self._rules.get(part.key) == part.rules and not overlaps
+        target = (self.folder if wanted else self.folder / SET_ASIDE) / "replicates"
+        is_blocked = target != source and (target / part.name).exists()
+        if is_blocked or not is_described or (wanted and not self._is_whole(source, part)):
+            self._withdraw_manifest()
+            set_aside(self.folder, (source / part.name).relative_to(self.folder).as_posix())
+            return
         (kept if wanted else self._aside[part.key]).append(part)
-        if (target := (self.folder if wanted else self.folder / SET_ASIDE) / "replicates") != source:
-            (self.folder / "manifest.json").unlink(missing_ok=True)  # its rows are moving
+        if target != source:
+            self._withdraw_manifest()
             target.mkdir(parents=True, exist_ok=True)
             (source / part.name).replace(target / part.name)
+
+    def _is_whole(self, source: Path, part: Part) -> bool:
+        """Whether a part has a checksum that it was written with or, if none is known, can be read."""
+        digest, known = checksum(source / part.name), self._ledger.checksums[part.path]
+        is_whole = digest in known if known else is_readable(source / part.name, part.stop - part.start)
+        if is_whole:
+            self._checksums.setdefault(part.path, digest)
+        return is_whole
 
     def _widen(self, schemas: list[pa.Schema]) -> None:
         """Keep every column in the first file, which is where pandas looks for them."""
@@ -179,10 +236,14 @@ class Store:
 
     def _write_rows(self, name: str, rows: pa.Table) -> None:
         text = [field.name for field in rows.schema if pa.types.is_string(field.type)]
-        write_whole(
-            self.folder / "replicates" / name,
-            lambda path: pq.write_table(rows, path, use_dictionary=text, write_statistics=False),
-        )
+        name = f"replicates/{name}"
+
+        def write(path: Path) -> None:
+            pq.write_table(rows, path, use_dictionary=text, write_statistics=False)
+            self._checksums[name] = checksum(path)
+            self._ledger.add({name: self._checksums[name]})
+
+        write_whole(self.folder / name, write)
 
     def _write_manifest(self, name: str, manifest: Manifest) -> None:
         write_whole(
@@ -211,10 +272,3 @@ def _with_cells(manifests: Sequence[Manifest], keys: Collection[str]) -> Manifes
 
 def _substance(manifest: Manifest) -> str:
     return manifest.model_dump_json(include={"study", "study_text", "scenarios", "cells", "versions"})
-
-
-def _is_whole(source: Path, part: Part) -> bool:
-    try:
-        return bool(pq.read_metadata(source / part.name).num_rows == part.stop - part.start)
-    except (OSError, pa.ArrowInvalid):
-        return False

@@ -120,7 +120,7 @@ def test_an_unknown_format_and_an_unwritable_file_are_refused(planted):
     with pytest.raises(InputError, match="did you mean `docx`"):
         write_appendix(results, "doc")
     (results.folder / "appendix.html").mkdir()
-    with pytest.raises(InputError, match="cannot be written"):
+    with pytest.raises(InputError, match="did not write"):
         write_appendix(results)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calibrant.commands.progress import Progress, show_progress
-from calibrant.diagnostics.manifest import Manifest
+from calibrant.diagnostics.manifest import Manifest, read_manifest
 from calibrant.simulate.planning import make_plans, with_replicates
 from calibrant.simulate.preflight.prepare import Prepared, prepare
 from calibrant.simulate.running.pool import Pool, open_pool
@@ -76,20 +76,18 @@ def _refuse_disagreement(results: "Results") -> None:
 
 def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
     """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
-    from calibrant.diagnostics.files import writing
     from calibrant.diagnostics.summary import write_summaries
     from calibrant.reports.notebook import Results
 
     if report:
         from calibrant.reports.render import write_appendix
     final = manifest()
-    store.withdraw(final, report)
-    with writing(store.folder):
-        write_summaries(store.folder, final)
-    store.finish(final)
-    results = Results(store.folder)
+    with store.finishing(final) as staging:
+        write_summaries(store.folder, final, into=staging)
+    results = Results(store.folder, read_manifest(store.folder))
     if report:
         write_appendix(results, repair=True)
+        store.drop_superseded_page()
     return results
 
 

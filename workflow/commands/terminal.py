@@ -105,6 +105,8 @@ def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] 
     from rich.table import Table
     from rich.text import Text
 
+    from calibrant.reports.numbers import for_terminal
+
     grid = Table(box=None, pad_edge=False, show_header=header is not None)
     for position in range(len(rows[0]) if rows else 0):
         right = bool(numeric and numeric[position])
@@ -117,4 +119,4 @@ def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] 
     console.width = console.width if console.is_terminal else 160
     with console.capture() as captured:
         console.print(grid)
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+    print(*(line.rstrip() for line in for_terminal(captured.get()).splitlines()), sep="\n")

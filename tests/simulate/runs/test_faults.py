@@ -98,7 +98,7 @@ def test_a_truncated_or_lost_part_is_computed_again(normal, run, same, fitted):
 def test_a_file_of_the_user_is_never_replaced(normal, run, tmp_path, name):
     (folder := tmp_path / "out").mkdir()
     (folder / name).write_text("mine")
-    with pytest.raises(InputError, match=f"holds `{name}`"):
+    with pytest.raises(InputError, match=f"{name}: is a file that Calibrant did not write"):
         run(normal, "out")
     assert [path.name for path in folder.iterdir()] == [name]
     (folder / name).rename(folder / "notes.csv")

@@ -76,10 +76,13 @@ def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float]
     ends = place(levels)[[0, -1]]
     span = ends[1] - ends[0] or 1
     ticks = _spaced(found[0], list(map(spell, levels)), list(place(levels)), 1.2 * span)
+    # The series at one level spread wider the more there are, but stay clear of the next level.
+    nearest = min(np.diff(place(levels)), default=span)
+    spread = max(0.06 * span, min(0.015 * len(series) * span, 0.18 * span, 0.7 * nearest))
     for axes, inside in zip(found, by_panel.values(), strict=True):
         for name, line in grouped(sorted(inside, key=lambda p: p.x), lambda point: point.series).items():
             style, rows = series_style(series.index(name)), [point.row for point in line]
-            at = place([point.x for point in line]) + _dodge(series, name) * span * 0.06
+            at = place([point.x for point in line]) + _dodge(series, name) * spread
             exact = np.array([row.exact for row in rows])
             if np.isfinite(exact).any():
                 axes.plot(at, exact, color=style["color"], linewidth=0.9)

@@ -14,7 +14,7 @@ from calibrant.reports.part_methods import precision_figures
 from calibrant.reports.part_verification import agreement
 from calibrant.reports.readings import POWER, TYPE_I_ERROR, reading
 from calibrant.reports.reversals import reversals
-from calibrant.reports.view import Row, View, best_known, grouped, is_unreliable, shown
+from calibrant.reports.view import Row, View, best_known, grouped, is_rounding, is_unreliable, shown
 from calibrant.reports.words import capital, estimator, figure_name, joined, prose
 from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import calls
@@ -32,7 +32,7 @@ def stated(row: Any, with_count: bool = False, digits: int = 4) -> str:
     if not math.isfinite(row.exact):
         return f"{value} ({details})" if math.isfinite(row.value) else value
     simulated = f"; simulated {value}, {details}" * math.isfinite(row.value)
-    return f"{plain(0 if abs(row.exact) < 1e-12 else row.exact, digits)} (exact{simulated})"
+    return f"{plain(0 if is_rounding(row) else row.exact, digits)} (exact{simulated})"
 
 
 def _errors(view: View) -> Iterator[Rich]:
@@ -44,7 +44,7 @@ def _bias(view: View) -> Iterator[Rich]:
     every = _reliable_biases(view)
     allowing = f", allowing for the {len(every):,} biases examined" * (len(every) > 1)
     for lead, rows in _by_analysis(view, "Bias", every):
-        real = [row for row in rows if view.beyond_noise(row, len(every)) or abs(row.exact) > 1e-6]
+        real = [row for row in rows if view.beyond_noise(row, len(every)) or _has_exact_bias(view, row)]
         noticed = sum(view.beyond_noise(row, len(every)) for row in rows)
         largest, top = (max(its, key=lambda row: abs(best_known(row))) for its in (rows, real or rows))
         which = "" if len(rows) == 1 else "largest " if top is largest else "largest clear "
@@ -54,7 +54,7 @@ def _bias(view: View) -> Iterator[Rich]:
             ratio = abs(best_known(top)) / spread
             words += f", or {plain(ratio, 2) if ratio >= 0.01 else 'less than 0.01'} times the empirical SE"
         if len(rows) > 1 and all(_is_negligible(view, row) for row in rows):
-            size = "0" if abs(largest.exact) < 1e-12 else "under 0.001 times the empirical SE"
+            size = "0" if is_rounding(largest) else "under 0.001 times the empirical SE"
             words = f"The exact bias is {size} in {view.out_of(len(rows), rows)}"
         judged = [row for row in rows if math.isfinite(row.mcse)]
         if not judged:
@@ -70,6 +70,12 @@ def _bias(view: View) -> Iterator[Rich]:
             words += f" A bias of up to {plain(max(ends), 2)} in size cannot be ruled out."
         heavy = any(map(is_unreliable, view.each(list({row.quantity for row in rows}), "bias")))
         yield [lead, words, " Unreliable means are left aside." * heavy, _see("bias")]
+
+
+def _has_exact_bias(view: View, row: Row) -> bool:
+    """Whether the exact bias exceeds the error of computing it, judged in empirical SEs so in any units."""
+    spread = best_known(view.get(row.cell, row.quantity, "empirical_se"))
+    return abs(row.exact) > 1e-6 * (spread if spread > 0 else 1)
 
 
 def _is_negligible(view: View, row: Row) -> bool:

@@ -219,6 +219,9 @@ def _grid(view: View) -> Iterator[Block]:
     opening = "There is one scenario: " if total == 1 else f"There are {total:,} scenarios"
     opening += "" if total == 1 else ", a full grid: " if full and len(view.varying) > 1 else ": "
     yield Paragraph([opening, _joined(map(takes, view.levels)), "."])
+    for name, vectors in view.long_vectors.items():
+        yield Paragraph(["The vectors of ", Math(symbol(name)), " are:"])
+        yield Bullets([[Strong(short), f" is {spell(vector)}."] for vector, short in vectors.items()])
     if total > 1 and (view.named or len(view.varying) > MOST_VALUE_COLUMNS):
         records = (view.where(label) | view.values(label, view.varying) for label in view.scenarios)
         yield from table("scenarios", "The scenarios, as the other tables name them.", records)

@@ -124,7 +124,11 @@ def _random(view: View) -> str:
         f"The seed is {view.manifest.seed}. " * (view.manifest.seed is not None)
         + f"{_units(view)} are {'taken to be ' * view.imported}independent."
     )
-    if len(view.scenarios) > 1 and view.manifest.random_numbers == "common":
+    is_paired = len(view.scenarios) > 1 and view.manifest.random_numbers == "common"
+    if is_paired and view.imported:
+        words += " Replicates with the same identifier are paired across scenarios, so comparisons between "
+        words += "them use paired differences."
+    elif is_paired:
         words += " Scenarios share their random numbers, so comparisons between them use paired differences."
     elif len(view.scenarios) > 1:
         words += " So are scenarios, whose Monte Carlo variances add in a comparison."

@@ -25,6 +25,7 @@ type Cell = tuple[str, str]  # a scenario and an analysis
 type Columns = dict[str | Math | tuple[str], Rich]
 
 MOST_VALUE_COLUMNS = 5  # with more varying values, a table names a scenario by its number
+LONG_VECTOR = 48  # characters: what two lines of a table's column hold
 UNRELIABLE = "†"
 
 
@@ -136,7 +137,11 @@ class View:
         frame, found = self.results.contrasts, []
         for row in frame[frame["subset"] == "all"].to_dict("records"):
             by = () if row["scenario"] else self.study.combine[row["name"]].by
-            levels = tuple((name, row[name]) for name in self.levels if name in by and pd.notna(row[name]))
+            levels = tuple(
+                (name, self._shortened(name, row[name]))
+                for name in self.levels
+                if name in by and pd.notna(row[name])
+            )
             found.append(SimpleNamespace(**row | {"levels": levels}))
         return found
 
@@ -183,8 +188,40 @@ class View:
         return [name for name, levels in self.levels.items() if len(levels) > 1]
 
     def level(self, scenario: str, name: str) -> Any:
-        found = self.scenarios[scenario].values.get(name)
-        return tuple(found) if isinstance(found, list) else found
+        """A scenario's value of `name`. A long vector goes by its short name."""
+        level = self.scenarios[scenario].values.get(name)
+        if not isinstance(level, list):
+            return level
+        return self.long_vectors.get(name, {}).get(tuple(level), tuple(level))
+
+    @cached_property
+    def long_vectors(self) -> dict[str, dict[tuple[float, ...], str]]:
+        """For each scenario value with a vector too long to repeat, the short name of each of its vectors."""
+        vectors: dict[str, dict[tuple[float, ...], None]] = defaultdict(dict)
+        for entry in self.scenarios.values():
+            for name, level in entry.values.items():
+                if isinstance(level, list):
+                    vectors[name][tuple(level)] = None
+        return {
+            name: {vector: f"vector\u00a0{number}" for number, vector in enumerate(distinct, 1)}
+            for name, distinct in vectors.items()
+            if len(distinct) > 1 and max(len(spell(vector)) for vector in distinct) > LONG_VECTOR
+        }
+
+    def _shortened(self, name: str, text: Any) -> Any:
+        """A value as a CSV file spells it, or the short name of that vector."""
+        short_names = self.long_vectors.get(name, {})
+        return next((short for vector, short in short_names.items() if scenarios.spell(vector) == text), text)
+
+    def _label(self, scenario: str) -> str:
+        """A scenario's label, with the short name of any long vector in it."""
+        label = scenario
+        for name in self.long_vectors:
+            level = self.scenarios[scenario].values.get(name)
+            if isinstance(level, list):
+                written = f"{name}={scenarios.spell(tuple(level))}"
+                label = label.replace(written, f"{name}={self.level(scenario, name)}")
+        return label
 
     @cached_property
     def named(self) -> bool:
@@ -196,7 +233,7 @@ class View:
         """The columns that say which scenario and analysis a row is about, where there is a choice."""
         columns: Columns = {}
         if self.named and len(self.scenarios) > 1:
-            columns["Scenario"] = scenario
+            columns["Scenario"] = self._label(scenario)
         elif len(self.varying) > MOST_VALUE_COLUMNS:
             columns["Scenario"] = whole(self.numbers[scenario])
         else:
@@ -219,7 +256,7 @@ class View:
     def setting(self, scenario: str, names: Sequence[str] | None = None) -> str:
         """A scenario in words, or only these of its values."""
         if names is None and self.named:
-            return scenario
+            return self._label(scenario)
         return self.in_words({x: self.level(scenario, x) for x in (self.varying if names is None else names)})
 
     def in_words(self, levels: Mapping[str, Any]) -> str:
@@ -313,4 +350,9 @@ def shown(row: Any) -> Value:
 
 def exact(row: Any) -> Value:
     """The exact value, to the digits of the simulated one beside it."""
-    return known(0.0 if abs(row.exact) < 1e-12 else row.exact, row.mcse)
+    return known(0.0 if is_rounding(row) else row.exact, row.mcse)
+
+
+def is_rounding(row: Any) -> bool:
+    """Whether an exact value is 0 but for rounding. In small units, 1e-12 may be a real MSE."""
+    return bool(abs(row.exact) < 1e-12 and not abs(row.exact) > 1e-3 * row.mcse > 0)

@@ -60,7 +60,8 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_an_edited_file_is_refused_and_an_unedited_one_replaced(tmp_path, name):
+def test_an_edited_file_is_refused_and_an_unedited_one_replaced(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("calibrant.simulate.refit._sample", lambda *_: None)  # chains would need compiling
     out = tmp_path / "out"
     COMMANDS[name](out)
     (edited,) = out.glob(name)

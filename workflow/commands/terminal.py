@@ -1,5 +1,6 @@
 """What the command line prints when a command ends."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,8 @@ def fitted(frame: "pd.DataFrame") -> None:
 
 def solved(frame: "pd.DataFrame") -> None:
     row = frame.iloc[0]
-    print("{name} = {value:.6g} (interval {low:.6g} to {high:.6g}; {method})".format(**row))
+    low, high = ("none found" if math.isnan(row[end]) else f"{row[end]:.6g}" for end in ("low", "high"))
+    print(f"{row['name']} = {row['value']:.6g} (interval {low} to {high}; {row['method']})")
     print(f"On fresh replicates the requirements' verdict is: {row['confirmation']}")
     if row["note"]:
         print(f"Note: {row['note']}")

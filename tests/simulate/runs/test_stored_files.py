@@ -93,7 +93,9 @@ def release(request, tmp_path):
 
 
 @pytest.mark.parametrize("study", ["looks", "priors"])
-def test_an_earlier_release_opens_whole_reports_and_replays(release, study):
+def test_an_earlier_release_opens_whole_reports_and_replays(release, study, monkeypatch):
+    # A replay checks its trial against the stored row before it draws chains, which would need compiling.
+    monkeypatch.setattr("calibrant.simulate.refit._sample", lambda *_: None)
     results = calibrant.Results(release / study / "results")
     assert results.manifest.versions["calibrant"] == release.name
     assert results.manifest.study_text == (release / study / "study.yaml").read_text("utf-8")

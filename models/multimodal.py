@@ -22,7 +22,9 @@ DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000
 DEFENSIVE = 0.3  # the share of draws that the first components keep, however little mass they seem to cover
 LEAST_ESS = 1000
 LARGEST_WEIGHT = 0.01  # of the total
-LEAST_RETURNS = 10  # to each mode by each chain; with 4 chains, its weight is then known to about 15% at worst
+LEAST_RETURNS = (
+    10  # to each mode by each chain; with 4 chains, its weight is then known to about 15% at worst
+)
 
 
 @dataclass(frozen=True)

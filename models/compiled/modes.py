@@ -19,7 +19,9 @@ MOST_MODES = 12
 NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count...
 VARIANCE_SHARE = 0.01  # ...unless it is so distant that it would add this share to a variance
 HOPELESS = 100  # a drop in log density beyond which a ridge is followed no further
-JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[:, None]  # of the starts that are tried until one finds a mode
+JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[
+    :, None
+]  # of the starts that are tried until one finds a mode
 REACHES = np.array([-40, -6, 6, 40])[:, None]  # posterior SDs from a mode, at which climbs restart
 
 
@@ -60,7 +62,8 @@ class Mode:
 
 @dataclass(frozen=True)
 class Search:
-    """`modes` holds those that matter, largest first, and `valid_point` is a start where the density is finite.
+    """`modes` holds those that matter, largest first, and `valid_point` is a start where the density is
+    finite.
 
     It `has_traps` if it met more than one mode, however small, and `is_complete` unless it met too many.
     """

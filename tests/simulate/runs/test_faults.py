@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant import InputError
+from calibrant.diagnostics.files import STAGING
 from calibrant.simulate.running import sandbox, store
 
 
@@ -64,12 +65,13 @@ def test_a_dead_worker_and_a_killed_fit_are_made_good(own, run, same, launch, un
     same(tmp_path / "out", run(own).folder)
 
 
-@pytest.mark.parametrize("writes", (0, 1, 3, 4, 8, 11))
+@pytest.mark.parametrize("writes", (0, 1, 3, 4, 8, 11, 18))
 def test_a_full_disk_at_any_write(normal, run, same, monkeypatch, tmp_path, writes):
     room, replace = iter(range(writes)), os.replace
 
     def until_full(source, target):
-        if str(source).endswith(".partial") and next(room, None) is None:
+        is_new = str(source).endswith(".partial") or f"{STAGING}files" in str(source)
+        if is_new and next(room, None) is None:
             raise OSError(errno.ENOSPC, "full")
         replace(source, target)
 

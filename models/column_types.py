@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.models.block import Block
+from calibrant.study.errors import InputError, mistake
 from calibrant.study.functions import Array
 
 type ColumnTypes = Mapping[str, Any]  # the NumPy or pandas dtype of each column
@@ -81,3 +82,14 @@ def with_type(values: Array, dtype: Any) -> Any:
     if len(unknown):
         raise ValueError(f"{unknown[0]} is not one of the categories {', '.join(map(str, code_of))}")
     return pd.Categorical.from_codes(codes, dtype=dtype)
+
+
+def ambiguous_column(function: str, column: str) -> InputError:
+    """The refusal of a function whose answer depends on whether a column of 0 and 1 is Boolean."""
+    cause = (
+        f"`{column}` comes as the numbers 0 and 1, and `{function}` would give another answer for Booleans"
+    )
+    hint = (
+        f'to select rows or negate, write data["{column}"] == 1; for a number, write data["{column}"] * 1.0'
+    )
+    return mistake(cause, hint)

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.column_types import COLUMN_TYPES, types_in, with_type
+from calibrant.models.column_types import COLUMN_TYPES, ambiguous_column, types_in, with_type
 from calibrant.models.usercode import describe_exception, seed_globals
 from calibrant.simulate.columns import Columns, outcomes, spread
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.study.expression import Call
 from calibrant.study.functions import Array
 from calibrant.study.rules import SUMMARIES, Rule
 from calibrant.study.shapes import Axes
+
+CONDITIONS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing")
 
 
 def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
@@ -28,6 +31,8 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
         for name, axes in estimands.items()
     }
     failed = {}
+    if block.replicates[0] == 0:
+        _refuse_two_readings(plan, cell, block.take([0]))
     for position, frame in enumerate(frames(plan, block)):
         seed_globals(seeds.integer(block.replicates[position], size=4))
         try:
@@ -50,6 +55,47 @@ def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
         for summary, array in zip(SUMMARIES, (value, se, low, high), strict=True):
             columns |= spread(estimands[name].labels(name), array, f".{summary}")
     return columns | data_means(block, plan.trial.columns)
+
+
+def _refuse_two_readings(plan: Plan, cell: Cell, one: Block) -> None:
+    """Refuse an estimator whose answer changes when a column that a condition generates is given as Boolean.
+
+    With numbers, `data.y[data.censored]` is no selection: it repeats the first two rows, and raises nothing.
+    """
+    assert cell.code
+    code, estimands = cell.code, cell.planned.estimands
+    conditions = [
+        x for x, line in plan.study.lines.items() if isinstance(line, Call) and line.function in CONDITIONS
+    ]
+    if not conditions:
+        return
+    frame = next(frames(plan, one))
+
+    def answer(data: Any) -> Array | None:
+        seed_globals(0)
+        try:
+            returned = code.function(data)
+            return np.concatenate([_read(returned, name, axes) for name, axes in estimands.items()], axis=1)
+        except (Exception, SystemExit):
+            return None
+
+    def differ(first: Array | None, second: Array | None) -> bool:
+        return (
+            first is not None
+            and second is not None
+            and not np.allclose(first, second, 1e-4, 1e-12, equal_nan=True)
+        )
+
+    as_numbers = answer(frame.copy())
+    for name in conditions:
+        if (
+            name in frame
+            and frame[name].notna().all()
+            and differ(as_numbers, answer(frame.astype({name: bool})))
+        ):
+            is_random = differ(as_numbers, answer(frame.copy()))
+            if not is_random:
+                raise ambiguous_column(code.name, name)
 
 
 def frames(plan: Plan, block: Block) -> Iterator[Any]:

@@ -15,7 +15,7 @@ import pytensor
 from cachetools import LRUCache
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
 from calibrant.models.block import Block
@@ -23,7 +23,7 @@ from calibrant.models.column_types import LARGEST_EXACT_INTEGER, types_in, with_
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Kernel, Loaded
 from calibrant.models.compiled.leaves import INTERPRETED, Leaves, hidden_state, is_sparse
-from calibrant.models.compiled.lowering import Graphs
+from calibrant.models.compiled.userchecks import refuse_two_readings
 from calibrant.models.settings import own_settings
 from calibrant.models.user_build import build
 from calibrant.models.usercode import UserCode, describe_exception
@@ -57,6 +57,10 @@ class UserTarget:
         except (Exception, SystemExit) as error:
             return describe_exception(error)
         recorded = self._recorded(built.model, block)
+        if self._last is None:
+            columns = as_columns(block, position)
+            untyped = [name for name in columns if name not in types_in(block, position)]
+            refuse_two_readings(self._code, columns, untyped)
         try:
             leaves, compiled = self._leaves(built.model, recorded, built.converted)
             data = leaves.data()
@@ -110,31 +114,13 @@ class UserTarget:
         leaves = Leaves(model, recorded, constants=True, converted=converted)
         if (structure := f"{self._code.fingerprint} {leaves.structure()}") not in self._compiled:
             graphs = leaves.graphs()
-            at_start = _density_at_start(graphs)
+            at_start = pytensor.graph.clone_replace(
+                graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
+            )
             interpreted = pytensor.function(graphs.data, at_start, mode=INTERPRETED, on_unused_input="ignore")
             self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), interpreted)
         self._last = outline, leaves, shared, self._compiled[structure]
         return leaves, self._compiled[structure]
-
-
-def largest_array(code: UserCode, one: Block) -> float:
-    """The number of values in the largest array behind the log density; NaN if there is no such model."""
-    with own_settings(), np.errstate(all="ignore"):
-        try:
-            leaves = Leaves(build(code, as_columns(one, 0)).model, [], constants=True)
-            graphs = leaves.graphs()
-            variables = ancestors([_density_at_start(graphs)])
-            sizes = [
-                x.size for x in variables if isinstance(x.type, TensorType) and not is_sparse(x) and x.ndim
-            ]
-            evaluate = pytensor.function(graphs.data, sizes, mode=INTERPRETED, on_unused_input="ignore")
-            return float(max(evaluate(*leaves.data())))
-        except (Exception, SystemExit):
-            return np.nan
-
-
-def _density_at_start(graphs: Graphs) -> Any:
-    return pytensor.graph.clone_replace(graphs.logp, dict(zip(graphs.values, graphs.start, strict=True)))
 
 
 def as_columns(block: Block, position: int) -> dict[str, Any]:

@@ -137,9 +137,10 @@ def _is_quadratic(cell: Cell, block: Block) -> bool:
 
 def _growth(code: UserCode, smaller: Block, larger: Block) -> float:
     """The ratio of the largest arrays in the two data sets' densities; NaN if either has no model."""
-    from calibrant.models.compiled.usermodel import largest_array
+    from calibrant.models.compiled.userchecks import largest_array
+    from calibrant.models.compiled.usermodel import as_columns
 
-    return largest_array(code, larger) / largest_array(code, smaller)
+    return largest_array(code, as_columns(larger, 0)) / largest_array(code, as_columns(smaller, 0))
 
 
 def _is_minus_the_truth(fit: LargeFit) -> Array:

@@ -1,11 +1,13 @@
 """`calibrant sbc`: simulation-based calibration of each model under its own prior."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -29,10 +31,26 @@ type Place = tuple[str, str]  # a scenario and an analysis
 
 REPLICATES, FEWEST, MOST = 500, 20, 100_000
 ALPHA = 0.01  # the chance that any quantity of a right study fails
+POWER = 0.8
+# The test of uniformity needs this many times the shift that a z test would. Found by simulating normal
+# shifts, for 20 to 2,000 replicates and levels from 0.01 to 0.0001.
+SHIFT_OVER_Z_TEST = 1.15
+WEAK_BEYOND = 0.25  # posterior SDs; a pass that could miss a larger shift says so in its note
 MOST_FAILED = 0.1
 MOST_PER_JOB = 500
 COUNTS = ["used", "attempted", "failed", "not_converged"]
-COLUMNS = ["scenario", "analysis", "engine", "quantity", "p_value", "adjusted_p", "verdict", *COUNTS, "note"]
+COLUMNS = [
+    "scenario",
+    "analysis",
+    "engine",
+    "quantity",
+    "p_value",
+    "adjusted_p",
+    "verdict",
+    "detectable_shift",
+    *COUNTS,
+    "note",
+]
 TABLES = ("sbc.csv", "sbc-ranks.csv")
 FILES = (*TABLES, "sbc-*.png")
 
@@ -47,8 +65,10 @@ def sbc(
 ) -> pd.DataFrame:
     """Test whether each model's posterior is computed rightly, and return the table of `sbc.csv`.
 
-    A `verdict` is `passes`, `fails`, `inconclusive` or `not tested`. The folder `out` also gets each
-    replicate's ranks and ArviZ's plots of them. `replicates` is 500 by default, whatever the study's own.
+    A `verdict` is `passes`, `fails`, `inconclusive` or `not tested`, and `detectable_shift` is the
+    error, in posterior SDs, that the test would catch four times in five. The folder `out` also gets
+    each replicate's ranks and ArviZ's plots of them. `replicates` is 500 by default, whatever the study's
+    own.
     """
     count = REPLICATES if replicates is None else replicates
     if not FEWEST <= count <= MOST:
@@ -130,7 +150,25 @@ def _table(settled: dict[Place, Plan | str], fits: dict[Place, pd.DataFrame]) ->
         ["not tested", "inconclusive", "fails"],
         "passes",
     )
+    tested = table["p_value"].notna()
+    table["detectable_shift"] = _shift_at_one_replicate(tested.sum()) / np.sqrt(table["used"].where(tested))
+    needed = math.ceil((_shift_at_one_replicate(tested.sum()) / WEAK_BEYOND) ** 2)
+    for row in table.index[(table["verdict"] == "passes") & (table["detectable_shift"] > WEAK_BEYOND)]:
+        caution = (
+            f"low power: a posterior off by less than {table.at[row, 'detectable_shift']:.2f} SD may pass, "
+            f"and {WEAK_BEYOND} SD needs {needed:,} replicates"
+        )
+        table.at[row, "note"] = "; ".join(filter(None, [caution, table.at[row, "note"]]))
     return table
+
+
+def _shift_at_one_replicate(tests: int) -> float:
+    """The shift of a posterior, in its SDs, that is caught with probability `POWER`, times sqrt(replicates).
+
+    For a z test it is z(1 - level/2) + z(power), where the level is `ALPHA` over the number of tests.
+    """
+    quantile = NormalDist().inv_cdf
+    return SHIFT_OVER_Z_TEST * (quantile(1 - ALPHA / max(tests, 1) / 2) + quantile(POWER))
 
 
 def _tests(fits: pd.DataFrame) -> Iterator[Record]:

@@ -119,5 +119,7 @@ def _sample(plan: Plan, cell: Cell, row: Row, found: Refit) -> None:
         found.notes.append("These chains are the very fit that the run made.")
     if chains.earlier:
         found.notes.append(f"They are a retry. The first attempt did not converge: {chains.earlier}")
+    if chains.weighted:
+        found.notes.append(f"The row's figures are not from these chains' own draws ({chains.weighted}).")
     if chains.trouble and engine != "nuts":
         found.notes.append(f"They did not converge: {chains.trouble}")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from calibrant.models.block import Block
 from calibrant.simulate.data.cohort import as_block
-from calibrant.simulate.data.supplied import Supplied
+from calibrant.simulate.data.supplied import Supplied, with_generated_types
 from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Cell, Plan
@@ -47,7 +47,7 @@ def plan_real(
         supplied = Supplied(values := as_values(frame), axes=dict.fromkeys(values, Axes(rows=True)))
         trial = resolve(study, scenario, mistakes := Mistakes(), supplied.axes, n, real=True)
         (plan,) = plans_for(study, [trial], supplied, mistakes, real=True)
-        block = as_block(values, trial.scope.constants)
+        block = with_generated_types(study, scenario, as_block(values, trial.scope.constants))
         for cell in plan.cells.values():
             if _predicts(study) and block.n < n:
                 _refuse_pending(study, cell, block)

@@ -331,8 +331,8 @@ def test_any_text_gives_a_study_or_a_located_error(checked):
 
 
 def test_the_examples_in_the_reference_are_sound(checked):
-    whole, grid = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-file.md").read_text("utf-8"), re.S)
-    assert (len(checked(whole)), len(checked(grid))) == (4, 5)
+    whole, grid, blanks = re.findall(r"```yaml\n(.*?)```", (DOCS / "study-file.md").read_text("utf-8"), re.S)
+    assert (len(checked(whole)), len(checked(grid)), len(checked(blanks))) == (4, 5, 1)
 
 
 def test_the_reference_names_every_key_function_and_distribution():

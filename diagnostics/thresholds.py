@@ -11,6 +11,7 @@ from calibrant.diagnostics.tables import Row
 from calibrant.study.expression import Call, Name, Node, Number, calls, names
 from calibrant.study.functions import Array
 from calibrant.study.schema import Study, Weighting
+from calibrant.study.terms import stored_spelling
 
 FALSE_ALARMS = 0.05
 GRID = 40  # thresholds, at evenly spaced quantiles of all the candidates' values
@@ -30,7 +31,8 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
     calibrated = [cell for cell in cells if cell.entry.kind == "fitted" and _correct(cell)]
     for (quantity, direction), stated in watched(study.weighting).items():
         sign = 1.0 if direction == "above" else -1.0  # so that a flag is always a value above its threshold
-        values = {cell: sign * cell.column(_stored(quantity, cell)).round(10) for cell in cells}
+        stored = {cell: stored_spelling(quantity, cell.types) for cell in cells}
+        values = {cell: sign * cell.column(stored[cell]).round(10) for cell in cells}
         pooled = np.concatenate([x[np.isfinite(x)] for x in values.values()])
         if not len(pooled):
             continue
@@ -48,7 +50,7 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
                 figures.append(("calibrated_rate", reference, *_calibrated_rate(its, null)))
                 if its is not null:
                     figures.append(("auc", reference, math.nan, _auc(its, null)))
-            place = (cell.entry.scenario, cell.entry.analysis, _stored(quantity, cell), direction)
+            place = (cell.entry.scenario, cell.entry.analysis, stored[cell], direction)
             reading = READINGS[_correct(cell)]
             for measure, reference, threshold, figure in figures:
                 yield (*place, measure, reading, reference, sign * threshold + 0.0, *figure[:5], cell.count)
@@ -89,11 +91,6 @@ def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
 
 def _named(node: Node) -> Node:
     return _SAME.get(node, node) if isinstance(node, Call) else node
-
-
-def _stored(quantity: str, cell: Cell) -> str:
-    bare = quantity.replace(" ", "")
-    return next((name for name in cell.types if name.replace(" ", "") == bare), quantity)
 
 
 def _correct(cell: Cell) -> bool | None:

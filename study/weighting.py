@@ -1,5 +1,6 @@
 """The `weighting:` section resolved for one scenario: how each candidate weights, and what it reports."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -7,13 +8,13 @@ from typing import Literal
 from calibrant.study.analysis import TAKEN, Planned, with_rules
 from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Call, Name, Node, calls, element, is_call, names, rewrite, text
+from calibrant.study.expression import Call, Name, Node, calls, element, is_call, names, parse, rewrite, text
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.rules import Rule, Term, make_rule
 from calibrant.study.schema import Analysis, Candidate, Study, Weighting
 from calibrant.study.shapes import Axes, Scope
 from calibrant.study.targets import Mean, weighted_means
-from calibrant.study.terms import Design, Levels, design
+from calibrant.study.terms import Design, Levels, design, factors_of, stored_spelling, terms_of
 
 type Kind = Literal["oracle", "fitted", "limit", "stated"]
 
@@ -223,26 +224,76 @@ def _steps(
 
 def _balance(
     weighting: Weighting,
-    at: int,
-    own: Mapping[str, list[Step]],
+    position: int,
+    steps_by_candidate: Mapping[str, list[Step]],
     scope: Scope,
     levels: Levels,
     mistakes: Mistakes,
 ) -> Design:
-    """The terms to balance at one treatment: by default, each column that a candidate's score reads."""
+    """The terms to balance at one treatment; none if there is a mistake in them.
+
+    By default they are the columns that the candidates' scores read, or the true score if there is no
+    candidate. What any candidate calls a factor is balanced by level: the mean of its codes can be balanced
+    while every level is not.
+    """
+    treatment = weighting.treatment[position]
+    candidates = [name for name in steps_by_candidate if name != ORACLE]
     with mistakes.at("weighting", "balance"):
+        factors = _factors(weighting, candidates, levels)
         if weighting.balance is not None:
-            formula = formula_for(weighting.balance, weighting.treatment[at], weighting.treatment)
-        else:
-            steps = [its[at] for name, its in own.items() if name != ORACLE or len(own) == 1]
-            read = names(*(x for step in steps for x in (step.logit, *(step.design or {}).values())))
-            formula = " + ".join(f"`{x}`" for x, axes in scope.names.items() if axes.rows and x in read)
-            if not formula and len(own) <= len(weighting.candidates) and mistakes:
-                raise InputError  # a candidate's own mistake is the cause
-            if not formula:
-                raise mistake("there is nothing to balance", "list terms, as in `balance: age + sex`")
-        return design(formula, scope, levels, False)
+            formula = formula_for(weighting.balance, treatment, weighting.treatment)
+            _refuse_mean_of_codes(formula, factors, levels)
+            return design(formula, scope, levels, False)
+
+        steps = [steps_by_candidate[name][position] for name in candidates or steps_by_candidate]
+        read = names(*(node for step in steps for node in (step.logit, *(step.design or {}).values())))
+        columns = [name for name, axes in scope.names.items() if axes.rows and name in read]
+        terms = [factors.get(Name(name), f"`{name}`") for name in columns]
+        terms += [term for node, term in factors.items() if isinstance(node, Call) and names(node) <= read]
+        if not terms and len(steps_by_candidate) <= len(weighting.candidates) and mistakes:
+            raise InputError  # a candidate's own mistake is the cause
+        if not terms:
+            raise mistake("there is nothing to balance", "list terms, as in `balance: age + sex`")
+        return design(" + ".join(terms), scope, levels, False)
     return {}
+
+
+def _factors(weighting: Weighting, candidates: list[str], levels: Levels) -> dict[Node, str]:
+    """What these candidates call a factor, each with its term as it is first written.
+
+    Text is left out, since it is a factor anyway, and so is a column of 0 and 1, which is its own indicator.
+    """
+    factors: dict[Node, str] = {}
+    for name, treatment in itertools.product(candidates, weighting.treatment):
+        candidate = weighting.candidates[name]
+        for formulas in filter(None, (candidate.fit, candidate.numerator)):
+            for node, term in factors_of(formula_for(formulas, treatment, weighting.treatment)).items():
+                factors.setdefault(node, term)
+
+    def needs_indicators(node: Node) -> bool:
+        if not isinstance(node, Name):
+            return True
+        return levels(node, False) is None and not set(levels(node, True) or ()) <= {0, 1}
+
+    return {node: term for node, term in factors.items() if needs_indicators(node)}
+
+
+def _refuse_mean_of_codes(formula: str, factors: Mapping[Node, str], levels: Levels) -> None:
+    """Refuse a stated `balance` that lists a factor by its bare name, which could mean levels or codes.
+
+    With two levels the readings differ only in their labels.
+    """
+    by_level = factors_of(formula)
+    for term in terms_of(formula):
+        for written in term:
+            node = parse(written)
+            is_bare_factor = isinstance(node, Name) and node in factors and node not in by_level
+            if is_bare_factor and len(levels(node, True) or ()) > 2:
+                raise mistake(
+                    f"a candidate calls `{text(node).strip('`')}` a factor, but `balance` lists it as a "
+                    "number",
+                    f"write C({written}) to balance each level, or I({written}) for the mean of its codes",
+                )
 
 
 def _reports(
@@ -254,7 +305,10 @@ def _reports(
         built_in |= {f"{name}{step.suffix}": Axes() for name in PER_TREATMENT}
         built_in |= {f"{name}{step.suffix}": Axes(rows=True) for name in PER_PARTICIPANT}
         built_in |= {f"{name}[{term}]{step.suffix}": Axes() for term in step.balance for name in PER_TERM}
-    spellings = {_bare(name): Name(name) for name in built_in if "[" in name}
+
+    def as_stored(node: Node) -> Node | None:
+        return Name(stored_spelling(node.id, built_in)) if isinstance(node, Name) else None
+
     within = scope.copy()
     within.names |= built_in
     for name in PER_PARTICIPANT + PER_TREATMENT:
@@ -267,7 +321,7 @@ def _reports(
             with mistakes.at("weighting", key, name):
                 if name in taken or name in within.names:
                     raise mistake(f"`{name}` already names something else", "choose another name")
-                node = rewrite(line, lambda x: spellings.get(_bare(x.id)) if isinstance(x, Name) else None)
+                node = rewrite(line, as_stored)
                 within.broken.add(name)
                 if both := names(node) & built_in.keys() & scope.names.keys():
                     raise mistake(
@@ -280,10 +334,6 @@ def _reports(
                 within.broken.discard(name)
                 within.names[name], found[key][name] = Axes(), node
     return found["diagnostics"], found["flags"]
-
-
-def _bare(name: str) -> str:
-    return name.replace(" ", "").replace("**", "^")
 
 
 def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, real: bool) -> None:

@@ -1,25 +1,26 @@
 """Unpenalised logistic regressions of many data sets at once, by scikit-learn.
 
-One fit by scikit-learn is mostly overhead, so data sets are stacked block-diagonally and identical rows are
-counted. A separated data set has no optimum and would spoil its stack, so separation is settled first.
+One fit by scikit-learn is mostly overhead, so data sets are stacked block-diagonally. A separated data set
+has no optimum and would spoil its stack, so separation is settled first.
 """
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from calibrant.models.kinds import Kinds, kinds_of
+from calibrant.models.kinds import Kinds
+from calibrant.models.separation import facing_outwards, maximise, separated_rows
 from calibrant.study.functions import Array, expit
 
 RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
 WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values
-SCREEN_STEPS = 12
+SCREEN_STEPS = 12  # an ordinary data set needs about 5 Newton steps; a separated one never settles
 SETTLED = 1e-6  # the largest relative change in an inverse probability that one more Newton step may make
-CLEAR = 1e-6  # a margin that is beyond the tolerance of a linear programme
-STACK_VALUES = 2**19
+STACK_VALUES = 2**19  # 4 MB of design in a stack, which stays in the processor's cache
 MOST_STACKED_ROWS = 8000  # a longer data set is fitted faster alone, as a dense matrix
 
 
@@ -46,25 +47,45 @@ class Logistic:
         totals = self.kinds.totals(values) if self.kinds else values
         sums = np.stack([np.vecdot(column, totals) for column in self.columns], axis=1)
         slopes = _predict(self.transform, _divide(self.information, _apply(self.transform, sums)))
-        found = np.zeros(totals.shape)
+        projected = np.zeros(totals.shape)
         for column, slope in zip(self.columns, slopes.T, strict=True):
-            found += column * slope[:, None]
-        return self.kinds.spread(found) if self.kinds else found
+            projected += column * slope[:, None]
+        return self.kinds.spread(projected) if self.kinds else projected
 
 
-def fit_logistic(columns: list[Array], treated: Array, counts: Array) -> Logistic:
-    """Regress `treated` on `columns`. `counts`, of shape `(replicate, row)`, says how often each row occurs.
+def fit_logistic(
+    columns: list[Array],
+    treated: Array,
+    counts: Array,
+    kinds: Kinds | None = None,
+    continued: Mapping[int, Array] | None = None,
+) -> Logistic:
+    """Maximise the likelihood of logit P(treated) = X b, where X has these `columns`.
+
+    `counts`, of shape `(replicate, row)`, says how often each row occurs. Rows that are alike are fitted as
+    one if their `kinds` are given. `continued` holds truncated powers without their truncation, by position
+    among the columns, which lets separation be decided however near to a knot a row is.
 
     A singular design still has unique probabilities, and a separated one has limiting probabilities.
     """
-    if kinds := kinds_of([*columns, treated], counts.shape):
+    continued = continued or {}
+    if kinds:
         columns, treated, counts = [*map(kinds.of, columns)], kinds.of(treated), kinds.totals(counts)
-    *x, y = np.broadcast_arrays(*columns, treated, counts)[:-1]
-    count, rows = counts.shape
-    stacks = count if rows > MOST_STACKED_ROWS else math.ceil(counts.size * len(x) / STACK_VALUES)
-    size = math.ceil(count / stacks)
-    parts = [slice(first, first + size) for first in range(0, count, size)]
-    fits = [_fit(np.stack([column[at] for column in x], axis=1), y[at], counts[at]) for at in parts]
+        continued = {position: kinds.of(column) for position, column in continued.items()}
+    replicates, rows = counts.shape
+    if rows > MOST_STACKED_ROWS:
+        stack_size = 1
+    else:
+        stack_size = math.ceil(replicates / math.ceil(counts.size * len(columns) / STACK_VALUES))
+
+    def fit_stack(stack: slice) -> tuple[Array, ...]:
+        def part(values: Array) -> Array:
+            return np.broadcast_to(values, counts.shape)[stack]
+
+        x = np.stack([part(column) for column in columns], axis=1)
+        return _fit(x, part(treated), counts[stack], {at: part(column) for at, column in continued.items()})
+
+    fits = [fit_stack(slice(first, first + stack_size)) for first in range(0, replicates, stack_size)]
     logit, *others = map(np.concatenate, zip(*fits, strict=True))
     return Logistic(columns, kinds, kinds.spread(logit) if kinds else logit, *others)
 
@@ -83,10 +104,13 @@ class _Regressions:
     counts: Array
 
     def __getitem__(self, which: Array) -> "_Regressions":
-        return self if which.all() else _Regressions(*(each[which] for each in vars(self).values()))
+        return self if which.all() else _Regressions(*(array[which] for array in vars(self).values()))
 
     def newton(self, logit: Array) -> tuple[Array, Array]:
-        """The Newton step from `logit`, and the information there, kept invertible in void directions."""
+        """The Newton step I^-1 X'(y - p) from `logit`, and the information I = X' diag(p (1 - p)) X there.
+
+        Rows are weighted by their counts. A ridge keeps I invertible in void directions.
+        """
         chance = expit(logit)
         scaled = self.basis * np.sqrt(self.counts * chance * (1 - chance))[:, None]
         information = scaled @ scaled.swapaxes(1, 2)
@@ -95,47 +119,72 @@ class _Regressions:
         return _divide(information, _apply(self.basis, self.counts * (self.y - chance))), information
 
 
-def _fit(x: Array, y: Array, counts: Array) -> tuple[Array, ...]:
-    """One stack's part of `Logistic`, from `logit` on. `x` has shape `(replicate, column, row)`."""
+def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> tuple[Array, ...]:
+    """One stack's part of `Logistic`, from `logit` on. `x` has shape `(replicate, column, row)`.
+
+    Separated rows are set aside, since their limiting probabilities are 0 and 1 whatever the others' fit.
+    """
     data = _orthonormal(x, y, counts)
     singular = ~data.used.all(1)
     start, information, exists = _screen(data)
-    apart = _perfectly_predicted(x, data, ~exists)
-    if (separated := apart.any(1)).any():
-        data = _orthonormal(x, y, counts * ~apart)
+    mixings = {}
+    for replicate in np.flatnonzero(~exists) if continued else ():
+        untruncated = {position: column[replicate] for position, column in continued.items()}
+        outwards, mixings[replicate] = facing_outwards(x[replicate].T, untruncated)
+        x[replicate] = outwards.T
+    separated_row = _perfectly_predicted(x, data, ~exists)
+    separated = separated_row.any(1)
+    if separated.any():
+        data = _orthonormal(x, y, counts * ~separated_row)
         start[separated], information[separated], exists[separated] = _screen(data[separated])
 
-    solved = np.zeros(start.shape)
-    if (stacked := exists & data.used.any(1) & (len(x) > 1)).any():
-        solved[stacked] = _solve_stack(data[stacked], start[stacked], information[stacked])
-    for one in np.flatnonzero(~stacked & data.used.any(1)):
-        used = data.used[one]
-        design = data.basis[one, used].T
-        solved[one, used] = _solve(design, y[one], data.counts[one], start[one, used], "newton-cholesky")
+    solution = np.zeros(start.shape)
+    regular = exists & data.used.any(1)
+    if len(x) > 1 and regular.any():
+        solution[regular] = _solve_stack(data[regular], start[regular], information[regular])
+    elif regular.any():
+        used = data.used[0]
+        design = data.basis[0, used].T
+        solution[0, used] = _solve(design, y[0], data.counts[0], start[0, used], "newton-cholesky")
 
     # One Newton step shows each fit's own error, and removes the trace that its stack left in it.
-    logit = _predict(data.basis, solved)
+    logit = _predict(data.basis, solution)
     step, information = data.newton(logit)
     change = _predict(data.basis, step)
-    converged = np.abs(change * (data.counts > 0)).max(1) <= SETTLED
-    if (unsure := ~converged).any():  # a change matters less in a row that is all but certain
-        moved = change[unsure] * (y[unsure] - expit(logit[unsure])) * (data.counts[unsure] > 0)
-        converged[unsure] = np.abs(moved).max(1) <= SETTLED
-    logit += change * converged[:, None]
-    logit[apart] = np.where(y[apart] == 1, np.inf, -np.inf)
-    coefficients = _predict(data.transform, solved + step * converged[:, None])
-    return logit, coefficients, singular, separated, converged, data.transform, information
+    converged = np.abs(np.where(data.counts > 0, change, 0.0)).max(1) <= SETTLED
+    logit += change
+    coefficients = _predict(data.transform, solution + step)
+
+    transform = data.transform.copy()
+    for replicate in np.flatnonzero((~exists | ~converged) & data.used.any(1)):
+        present = data.counts[replicate] > 0
+        design, rank = x[replicate].T, int(data.used[replicate].sum())
+        maximum = maximise(design[present], y[replicate, present], data.counts[replicate, present], rank)
+        logit[replicate] = design @ maximum.coefficients
+        logit[replicate, present] = maximum.logit
+        coefficients[replicate], converged[replicate] = maximum.coefficients, maximum.converged
+        transform[replicate], information[replicate] = maximum.whitening.T, np.eye(x.shape[1])
+    for replicate, mixing in mixings.items():  # back to the columns as they were given
+        coefficients[replicate] = mixing @ coefficients[replicate]
+        transform[replicate] = transform[replicate] @ mixing.T
+    logit[separated_row] = np.where(y[separated_row] == 1, np.inf, -np.inf)
+    return logit, coefficients, singular, separated, converged, transform, information
 
 
 def _orthonormal(x: Array, y: Array, counts: Array) -> _Regressions:
-    """The data sets with unit, uncorrelated columns in place of `x`."""
+    """The data sets with unit, uncorrelated columns in place of `x`.
+
+    With the columns scaled to unit length and X = U S V', the new columns are X V / S. S and V come from the
+    eigenvalues of X'X, or from a QR decomposition where squaring would lose the small singular values.
+    """
     weighted = x * np.sqrt(counts / _sizes(counts))[:, None]
     products = weighted @ weighted.swapaxes(1, 2)
     lengths = np.sqrt(products.diagonal(axis1=1, axis2=2))[:, None]
     lengths[lengths == 0] = np.inf
     squares, directions = np.linalg.eigh(products / lengths / lengths.swapaxes(1, 2))
     spread, directions = np.sqrt(np.abs(squares)), directions.swapaxes(1, 2)
-    if (poor := spread[:, 0] <= WELL_CONDITIONED * spread[:, -1]).any():
+    poor = spread[:, 0] <= WELL_CONDITIONED * spread[:, -1]
+    if poor.any():
         padded = np.pad(weighted[poor], ((0, 0), (0, 0), (0, max(x.shape[1] - x.shape[2], 0))))
         triangle = np.linalg.qr(padded.swapaxes(1, 2), mode="r")
         _, spread[poor], directions[poor] = np.linalg.svd(triangle / lengths[poor])
@@ -151,56 +200,43 @@ def _screen(data: _Regressions) -> tuple[Array, Array, Array]:
     solve the score equations. No direction can then separate the arms (Stiemke's lemma).
     """
     count, width = data.used.shape
-    start, near, exists = np.zeros((count, width)), np.zeros((count, width, width)), np.zeros(count, bool)
-    at: Array = np.arange(count)
+    start, start_information = np.zeros((count, width)), np.zeros((count, width, width))
+    exists = np.zeros(count, bool)
+    unsettled: Array = np.arange(count)
     coefficients = 4 * _apply(data.basis, data.counts * (data.y - 0.5)) / _sizes(data.counts)  # a step from 0
-    logit = _predict(data.basis, coefficients) * (data.counts > 0)
+    logit = np.where(data.counts > 0, _predict(data.basis, coefficients), 0.0)
     for _ in range(SCREEN_STEPS - 1):
         step, information = data.newton(logit)
-        change = _predict(data.basis, step) * (data.counts > 0)
+        change = np.where(data.counts > 0, _predict(data.basis, step), 0.0)
         logit += change
         coefficients += step
-        if (small := np.abs(change).max(1) < 0.01).any():
-            sound = small & (np.linalg.eigvalsh(information)[:, 0] > 1e-9 * data.counts.sum(1))
-            start[at[sound]], near[at[sound]], exists[at[sound]] = (
-                coefficients[sound],
-                information[sound],
-                True,
-            )
-            if small.all():
-                break
-            at, data, logit, coefficients = at[~small], data[~small], logit[~small], coefficients[~small]
-    return start, near, exists
+        settled = np.abs(change).max(1) < 0.01
+        if not settled.any():
+            continue
+        # A step is also small where every row that informs some direction has a probability of 0 or 1.
+        proved = settled & (np.linalg.eigvalsh(information)[:, 0] > 1e-9 * data.counts.sum(1))
+        start[unsettled[proved]] = coefficients[proved]
+        start_information[unsettled[proved]] = information[proved]
+        exists[unsettled[proved]] = True
+        if settled.all():
+            break
+        unsettled, data = unsettled[~settled], data[~settled]
+        logit, coefficients = logit[~settled], coefficients[~settled]
+    return start, start_information, exists
 
 
 def _perfectly_predicted(x: Array, data: _Regressions, doubtful: Array) -> Array:
     """The separated rows. Data sets that differ only in how often their rows occur share the answer."""
-    apart = np.zeros(data.counts.shape, bool)
-    known: dict[bytes, Array] = {}
-    for one in np.flatnonzero(doubtful):
-        present, y = data.counts[one] > 0, data.y[one]
-        key = x[one][:, present].tobytes() + y[present].tobytes()
-        if key not in known:
-            rounding = 1e-12 * (np.abs(data.transform[one]) @ np.abs(x[one][:, present])).max(initial=0)
-            known[key] = _separated((data.basis[one] * (2 * y - 1)).T[present], rounding)
-        apart[one, present] = known[key]
-    return apart
-
-
-def _separated(signed: Array, rounding: float) -> Array:
-    """Which rows some direction predicts perfectly, while it errs on none. Controls' rows are negated.
-
-    Any margin counts that stands clear of the errors: beside a spline's knot it is the cube of a small gap.
-    """
-    from scipy.optimize import linprog
-
-    apart = np.zeros(len(signed), bool)
-    while len(rest := signed[~apart]):
-        best = linprog(-rest.mean(0), A_ub=-rest, b_ub=np.zeros(len(rest)), bounds=(-1, 1))
-        if not best.success or (margins := rest @ best.x).max() <= CLEAR:
-            break
-        apart[~apart] = margins > min(max(rounding, -100 * margins.min()), CLEAR)
-    return apart
+    separated = np.zeros(data.counts.shape, bool)
+    by_pattern: dict[bytes, Array] = {}
+    for replicate in np.flatnonzero(doubtful):
+        present = data.counts[replicate] > 0
+        design, treated = x[replicate].T[present], data.y[replicate, present]
+        pattern = design.tobytes() + treated.tobytes()
+        if pattern not in by_pattern:
+            by_pattern[pattern] = separated_rows(design, treated, int(data.used[replicate].sum()))
+        separated[replicate, present] = by_pattern[pattern]
+    return separated
 
 
 def _solve_stack(data: _Regressions, start: Array, information: Array) -> Array:
@@ -219,19 +255,18 @@ def _solve_stack(data: _Regressions, start: Array, information: Array) -> Array:
         ((whitening @ data.basis).ravel(), places.ravel(), pointers), (count * rows, count * width)
     )
     shares = data.counts / _sizes(data.counts)
-    found = _solve(stack, data.y.ravel(), shares.ravel(), _predict(root, start).ravel(), "newton-cd")
-    return _predict(whitening, found.reshape(count, width))
+    solution = _solve(stack, data.y.ravel(), shares.ravel(), _predict(root, start).ravel(), "newton-cd")
+    return _predict(whitening, solution.reshape(count, width))
 
 
 def _solve(design: Any, y: Array, weights: Array, start: Array, solver: str) -> Array:
+    """The coefficients that scikit-learn's unpenalised logistic regression reaches from `start`."""
     from sklearn import config_context
     from sklearn.linear_model import LogisticRegression
 
     if y.min() == y.max():  # scikit-learn refuses one class, and so will the caller
         return start
-    # A fit without a start may be all but separated, where the likelihood is nearly flat.
-    tolerance = 1e-10 if start.any() else 1e-14
-    model = LogisticRegression(alpha=0, solver=solver, fit_intercept=False, tol=tolerance, warm_start=True)
+    model = LogisticRegression(alpha=0, solver=solver, fit_intercept=False, tol=1e-10, warm_start=True)
     model.coef_ = start[None]
     with warnings.catch_warnings(), config_context(assume_finite=True, skip_parameter_validation=True):
         warnings.simplefilter("ignore")  # convergence is judged for each data set, not for the stack
@@ -245,12 +280,15 @@ def _sizes(counts: Array) -> Array:
 
 
 def _divide(matrices: Array, vectors: Array) -> Array:
+    """M^-1 v for each replicate."""
     return np.linalg.solve(matrices, vectors[..., None])[..., 0]
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:
+    """M v for each replicate."""
     return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
 def _predict(matrices: Array, vectors: Array) -> Array:
+    """M'v for each replicate."""
     return np.asarray((vectors[:, None] @ matrices)[:, 0])

@@ -14,7 +14,7 @@ from calibrant.study.errors import mistake
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Name, Node, Number, calls, is_call, names, rewrite, text
 from calibrant.study.functions import OVER_PARTICIPANTS, Array, expit
-from calibrant.study.terms import Design
+from calibrant.study.terms import INTERCEPT, Design, untruncated
 from calibrant.study.weighting import Scheme, Step
 
 UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
@@ -96,9 +96,23 @@ class People:
         return self.kept(("blanks", node), make)
 
     def fit(self, design: Design, treatment: str) -> Logistic:
-        nodes = (*design.values(), Name(treatment))
-        *columns, treated = map(self.column, nodes)
-        return self.kept(nodes, lambda: fit_logistic(columns, treated, self.counts))
+        """The logistic regression of a treatment on a design.
+
+        Rows are grouped once. If they are not grouped yet, the design alone may still make many alike.
+        """
+
+        def make() -> Logistic:
+            columns, treated = [self.column(node) for node in design.values()], self.column(Name(treatment))
+            kinds = None if self.kinds else kinds_of([*columns, treated], self.counts.shape)
+            continued = {
+                position: self.column(untruncated(node))
+                for position, node in enumerate(design.values())
+                # With an intercept, the columns of bs() face outwards as they are.
+                if untruncated(node) != node and not (INTERCEPT in design and calls(node, "quantile"))
+            }
+            return fit_logistic(columns, treated, self.counts, kinds, continued)
+
+        return self.kept((*design.values(), Name(treatment)), make)
 
     def balance(self, step: Step, rule: str) -> Balance:
         terms = {label: self.column(node) for label, node in step.balance.items()}

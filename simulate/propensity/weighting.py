@@ -93,28 +93,22 @@ def _true_score(people: People, truth: Node) -> Array:
 
 
 def _estimates(plan: Plan, cell: Cell, people: People, weighted: Weighted) -> Columns:
-    from scipy.special import ndtri
-
+    """The estimate, standard error and interval of each estimand that has a definition."""
     scheme = cell.candidate
     note_blanks(weighted.failed, people, ((text(node), node) for node in scheme.outcomes))
-    z = ndtri(0.5 + plan.study.level / 2)
     columns: Columns = {}
-    for name, means in scheme.means.items():
+    for name in scheme.means:
         definition = plan.study.estimands[name].definition
         assert definition
-        value, se = estimate(people, weighted, definition, means, scheme.settings.target, scheme.fixed_se)
-        known = np.isfinite(value)
+        effect = estimate(people, weighted, scheme, name, definition, plan.study.level)
+        known = np.isfinite(effect.estimate)
         reason = f"no estimate: nobody took the treatments that `{name}` sets, or it is not a finite number"
         note(weighted.troubled, ~known.all(1), reason)
-        for summary, x in {
-            "estimate": value,
-            "se": se,
-            "low": value - z * se,
-            "high": value + z * se,
-        }.items():
-            columns |= spread(
-                cell.planned.estimands[name].labels(name), np.where(known, x, np.nan), f".{summary}"
-            )
+        reason = f"no interval: the ratio in `{name}` is 0, as it is when an arm has no events"
+        note(weighted.troubled, np.isnan(effect.low).any(1), reason)
+        labels = cell.planned.estimands[name].labels(name)
+        for summary, value in effect._asdict().items():
+            columns |= spread(labels, np.where(known, value, np.nan), f".{summary}")
     return columns
 
 

@@ -58,7 +58,7 @@ class _Mixture:
         return points
 
     def log_parts(self, points: Array) -> Array:
-        """The log of each component's share times its density, up to one constant, as `(component, point)`."""
+        """The log of each component's share times its density, up to a constant, as `(component, point)`."""
         power = (self.df + points.shape[-1]) / 2
         parts = [-t.log_volume - power * np.log1p(t.distance(points) ** 2 / self.df) for t in self.components]
         return np.asarray(np.array(parts) + np.log(self.shares)[:, None])

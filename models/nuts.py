@@ -141,7 +141,8 @@ def _starts(loaded: Loaded, search: Search, is_retry: bool) -> Callable[[int], A
     """The function that gives each chain its starting point, from a seed.
 
     Chains start as PyMC's do, unless that is far from the posterior or a lesser mode could trap them there.
-    They then start about the modes in turn, as they do in a retry.
+    They then start about the modes in turn, as they do in a retry. If no mode is known, every other chain
+    starts where the likelihood peaks, so that R-hat can see a conflict with the prior.
     """
     turns = itertools.count()
 
@@ -151,6 +152,8 @@ def _starts(loaded: Loaded, search: Search, is_retry: bool) -> Callable[[int], A
         height = densities(loaded, usual[None])[0][0]
         shrinkage = 0.9**turn  # nutpie asks again for as long as a point is invalid
         if not search.modes:
+            if turn % 2 and turn < 20:  # the later turns follow invalid points
+                return np.asarray(search.likelihood_peak + 1e-4 * jitter)
             return np.asarray(usual if height > -np.inf else search.valid_point + shrinkage * jitter)
         if is_retry or search.has_traps or height < search.modes[0].height - FAR_BELOW:
             mode = search.modes[turn % len(search.modes)]

@@ -197,7 +197,7 @@ def _curvature(address: int, table: Array, x: Array, steps: Array, inverse: Arra
 
 @_jit  # type: ignore[untyped-decorator]
 def _invert(matrix: Array) -> bool:
-    """Invert a symmetric matrix in place by Gauss-Jordan elimination; False unless it is positive definite."""
+    """Invert a symmetric matrix in place, by Gauss-Jordan steps; False unless it is positive definite."""
     size = len(matrix)
     for k in range(size):
         pivot = matrix[k, k]

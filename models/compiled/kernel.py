@@ -21,12 +21,14 @@ from numba import types
 from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
+from calibrant.models.compiled.linking import SelfContainedCompiler
 from calibrant.models.compiled.lowering import Graphs, Lowered, lower
 from calibrant.models.compiled.plain import plain_density
 from calibrant.models.compiled.vectorised import long_loops_inlined
 from calibrant.models.settings import own_settings
 from calibrant.study.functions import Array
 
+_OPTIONS: dict[str, Any] = {"cache": True, "pipeline_class": SelfContainedCompiler}
 _DOUBLES = types.CPointer(types.double)
 DENSITY = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
 EXPAND = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
@@ -137,7 +139,7 @@ class Kernel:
         ):
             warnings.simplefilter("ignore")
             arguments = ", ".join(f"data{i}" for i in range(len(data)))
-            prepare = numba.njit(cache=True)(self._function("prepare", _PREPARE.format(data=arguments)))
+            prepare = numba.njit(**_OPTIONS)(self._function("prepare", _PREPARE.format(data=arguments)))
             arrays, entries = "", 0
             for array in prepare(*data)[3:]:
                 shape = "".join(f"table[{entries + axis + 1}], " for axis in range(array.ndim))
@@ -146,7 +148,7 @@ class Kernel:
                 entries += 1 + array.ndim
             density = self._function("density", _DENSITY.format(arrays=arrays, entries=entries))
             expand = self._function("expand", _EXPAND.format(arrays=arrays, entries=entries))
-            return prepare, numba.cfunc(DENSITY, cache=True)(density), numba.cfunc(EXPAND, cache=True)(expand)
+            return prepare, numba.cfunc(DENSITY, **_OPTIONS)(density), numba.cfunc(EXPAND, **_OPTIONS)(expand)
 
     def _function(self, name: str, source: str) -> Any:
         """A wrapper whose `inner` is built only when Numba, finding nothing on disk, asks for its type."""

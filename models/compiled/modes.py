@@ -15,6 +15,7 @@ from calibrant.models.compiled.kernel import Loaded
 from calibrant.study.functions import Array
 
 MOST_PARAMETERS = 300  # each climb inverts a Hessian, which beyond this costs more than the sampling
+MOST_CLIMBED = 2000
 MOST_MODES = 12
 NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count...
 VARIANCE_SHARE = 0.01  # ...unless it is so distant that it would add this share to a variance
@@ -62,14 +63,15 @@ class Mode:
 
 @dataclass(frozen=True)
 class Search:
-    """`modes` holds those that matter, largest first, and `valid_point` is a start where the density is
-    finite.
+    """`modes` holds those that matter, largest first. The density is finite at `valid_point`, and
+    `likelihood_peak` is where a climb of the likelihood alone ended.
 
     It `has_traps` if it met more than one mode, however small, and `is_complete` unless it met too many.
     """
 
     modes: list[Mode]
     valid_point: Array
+    likelihood_peak: Array
     has_traps: bool = False
     is_complete: bool = True
 
@@ -83,12 +85,13 @@ def search_modes(loaded: Loaded, rng: np.random.Generator) -> Search:
     with np.errstate(all="ignore"):
         starts = _valid_starts(loaded, rng)
         if len(loaded.start) > MOST_PARAMETERS:
-            return Search([], starts[0])
+            return Search([], starts[0], _rough_likelihood_peak(loaded, starts[0]))
         first = next(filter(None, (_mode_from(loaded, start) for start in starts)), None)
+        likelihood_peak = settle(loaded.without_priors(), first.point if first else starts[0])[0]
+        first = first or _mode_from(loaded, likelihood_peak)
         if first is None:
-            return Search([], starts[0])
+            return Search([], starts[0], likelihood_peak)
         direction = rng.standard_normal(len(loaded.start))
-        likelihood_peak = settle(loaded.without_priors(), first.point)[0]
         far_starts = [
             *(first.point + REACHES * (first.root @ direction) / np.abs(direction).max()),
             2 * loaded.start - first.point,
@@ -106,11 +109,19 @@ def search_modes(loaded: Loaded, rng: np.random.Generator) -> Search:
             _add_modes(loaded, modes, _at_components(loaded, mode))
             shoulders += shoulder
         candidates = modes if len(modes) > 1 else modes + shoulders
-        return Search(_that_matter(candidates), starts[0], len(modes) > 1, len(modes) <= MOST_MODES)
+        has_traps, is_complete = len(modes) > 1, len(modes) <= MOST_MODES
+        return Search(_that_matter(candidates), starts[0], likelihood_peak, has_traps, is_complete)
+
+
+def _rough_likelihood_peak(loaded: Loaded, start: Array) -> Array:
+    """One run of BFGS, which needs no Hessian. Its own matrix is too large beyond `MOST_CLIMBED`."""
+    if len(start) > MOST_CLIMBED:
+        return start
+    return np.asarray(climb(loaded.without_priors(), start[None], np.diag(1 + start**2))[0][0])
 
 
 def _valid_starts(loaded: Loaded, rng: np.random.Generator) -> Array:
-    """Points about PyMC's start at which the density is finite. If there are none, the best from far wider."""
+    """Points about PyMC's start at which the density is finite. Failing that, the best from far wider."""
     size = len(loaded.start)
     starts = loaded.start + rng.uniform(-1, 1, (len(JITTERS), size)) * JITTERS
     is_valid = densities(loaded, starts)[0] > -np.inf
@@ -188,14 +199,14 @@ def stretched(root: Array, direction: Array) -> Array:
 
 
 def _moved_to(mode: Mode, targets: Array) -> Array:
-    """For each target and parameter, the point on that parameter's ridge at which it has the target's value."""
+    """For each target and parameter, the point on that parameter's ridge where it has the target's value."""
     ridges = mode.ridges()
     distances = (targets - mode.point) / np.diag(ridges)
     return np.asarray(mode.point + distances[:, :, None] * ridges)
 
 
 def _surprises(loaded: Loaded, mode: Mode, targets: Array) -> Array:
-    """With one parameter at a target's value, the points that are far higher than a normal would have them."""
+    """The points, with one parameter at a target's value, that are far higher than under a normal."""
     points = _moved_to(mode, targets).reshape(-1, len(mode.point))
     distances = mode.distance(points)
     points, distances = points[distances > 3], distances[distances > 3]

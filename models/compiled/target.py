@@ -36,7 +36,7 @@ def make_target(planned: Planned, code: UserCode | None) -> Target:
 
 
 class CheckedTarget:
-    """A target that compares each of its compiled densities with PyMC's own, on the first data set it gets."""
+    """A target that compares each of its compiled densities with PyMC's own, on its first data set."""
 
     def __init__(self, target: Target) -> None:
         self._target = target

@@ -12,6 +12,7 @@ from calibrant.models.posterior import Draws
 from calibrant.simulate import engines, planning
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.preflight import audit
 
 ARM = {"arm": "allocate(1, 1)"}
 # Independent parts share a model, which is then compiled once.
@@ -148,25 +149,28 @@ def on_a_grid(block, position):
 
 
 @pytest.mark.parametrize(
-    ("case", "n", "intercept", "effect"),
+    ("case", "n", "intercept", "effect", "least_accepted"),
     [
-        ("ordinary", 200, -1, 0.5),
-        ("small", 20, 0, 0.5),
-        ("rare events", 200, -4, 0.5),
-        ("separation", 24, -1, 5),
+        ("ordinary", 200, -1, 0.5, 24),
+        ("small", 20, 0, 0.5, 12),
+        ("rare events", 200, -4, 0.5, 8),
+        ("separation", 24, -1, 5, 4),
     ],
 )
-def test_auto_is_as_close_to_the_exact_posterior_as_a_default_nuts_fit(quick_run, case, n, intercept, effect):
+def test_auto_is_as_close_to_the_exact_posterior_as_a_default_nuts_fit(
+    quick_run, monkeypatch, case, n, intercept, effect, least_accepted
+):
+    monkeypatch.setattr(audit, "PILOT", 0)  # or a hard scenario would go to NUTS whole, and test nothing
     planned = logistic(n, intercept, effect, audit=0)
     found = rows(quick_run(planned, replicates=24), "main")
     block = first_replicates(make_plans(planned)[1][0], 24)
     mean, sd, low, high, _ = np.array([on_a_grid(block, position) for position in range(24)]).T
     fast = (found["fit.engine"] == "importance").to_numpy()
-    assert fast.all() or case in ("rare events", "separation", "small")
+    assert fast.sum() >= least_accepted
     assert (found["fit.rhat"][~fast].notna().all()) if not fast.all() else found["fit.pareto_k"].notna().all()
     for name, exact, nuts_error in (("estimate", mean, 0.02), ("low", low, 0.07), ("high", high, 0.07)):
         off = ((found[f"effect.{name}"] - exact) / sd)[fast]
-        assert np.sqrt(np.mean(np.square([0, *off]))) < nuts_error * (1.6 if case == "separation" else 1)
+        assert np.sqrt(np.mean(np.square(off))) < nuts_error * (1.6 if case == "separation" else 1)
     assert case != "ordinary" or abs(((found["effect.estimate"] - mean) / sd).mean()) < 0.005
 
 
@@ -226,11 +230,18 @@ def test_a_new_engine_is_one_class_and_one_row_and_is_audited(quick_run, monkeyp
     assert quick_run(logistic(24, -1, 5, audit=0), replicates=1).manifest.cells[0].engine == "nuts"
 
 
-def test_two_modes_are_never_passed_off_as_one(quick_run):
+def test_two_mirrored_modes_get_the_weights_that_the_prior_gives_them(quick_run):
     model = {"effect": "normal(0.3, 2)", "y": "normal(effect^2, 1)"}
     results = quick_run(study(20, {"y": "normal(4, 1)"}, {"effect": 2}, main={"model": model}), replicates=6)
     assert results.manifest.cells[0].engine == "nuts"
-    assert results.convergence["reason"].str.startswith("R-hat").tolist() == [True] * 6
+    assert results.convergence["reason"].str.startswith("several modes").tolist() == [True] * 6
+    found = rows(results, "main")
+    root = np.hypot(found["effect.estimate"], found["effect.se"])  # the modes are at plus and minus this
+    expected = root * np.tanh(0.3 * root / 4)
+    assert (found["status"] == "ok").all()
+    assert (
+        abs(found["effect.estimate"] - expected) < 4.5 * found["effect.se"] / np.sqrt(found["fit.ess"])
+    ).all()
 
 
 def test_one_compilation_serves_every_scenario_and_later_runs(quick_run, monkeypatch):

@@ -11,6 +11,7 @@ rng = np.random.default_rng(2)
 SIZES = np.exp(rng.uniform(-40, 6.5, 3000))
 REAL = np.concatenate([SIZES, -SIZES, [0, 709.7, -745, 800, -800, np.inf, -np.inf, np.nan]])
 POSITIVE = np.concatenate([SIZES, np.exp(rng.uniform(-740, 700, 3000)), [0, 1, -1, np.inf, np.nan]])
+NEGATIVE = -rng.uniform(0, 40, 500)
 FUNCTIONS = {
     "exp": (pt.exp, np.exp, REAL),
     "log": (pt.log, np.log, POSITIVE),
@@ -19,8 +20,9 @@ FUNCTIONS = {
     "sigmoid": (pt.sigmoid, special.expit, REAL),
     "softplus": (pt.softplus, lambda x: np.logaddexp(0, x), REAL),
     "log1mexp": (pt.log1mexp, lambda x: np.where(x < -1, np.log1p(-np.exp(x)), np.log(-np.expm1(x))), -SIZES),
-    "gammaln": (pt.gammaln, special.gammaln, np.concatenate([SIZES, [1e12]])),
-    "digamma": (pt.psi, special.psi, np.concatenate([SIZES, [1e12]])),
+    "gammaln": (pt.gammaln, special.gammaln, np.concatenate([SIZES, NEGATIVE, [1e12, 0, -3]])),
+    "digamma": (pt.psi, special.psi, np.concatenate([SIZES, NEGATIVE, [1e12]])),
+    "whole power": (lambda x: x ** pt.floor(x / 8), lambda x: x ** np.floor(x / 8), NEGATIVE),
     "power": (lambda x: 1.7**x + x**x, lambda x: 1.7**x + x**x, np.append(SIZES[SIZES < 50], 0)),
 }
 

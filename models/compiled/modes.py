@@ -20,9 +20,8 @@ MOST_MODES = 12
 NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count...
 VARIANCE_SHARE = 0.01  # ...unless it is so distant that it would add this share to a variance
 HOPELESS = 100  # a drop in log density beyond which a ridge is followed no further
-JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[
-    :, None
-]  # of the starts that are tried until one finds a mode
+# The reach of each start about PyMC's; they are tried in turn until one leads to a mode.
+JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[:, None]
 REACHES = np.array([-40, -6, 6, 40])[:, None]  # posterior SDs from a mode, at which climbs restart
 
 
@@ -53,8 +52,9 @@ class Mode:
 
     def distance(self, points: Array) -> Array:
         """The Mahalanobis distance of each point from the mode, in SDs."""
-        return np.asarray(np.linalg.norm((points - self.point) @ self.whitening.T, axis=-1))
+        return np.asarray(np.sqrt((((points - self.point) @ self.whitening.T) ** 2).sum(axis=-1)))
 
+    @cached_property
     def ridges(self) -> Array:
         """Row j moves parameter j by one SD, and the others to their conditional means."""
         covariance = self.root @ self.root.T
@@ -143,6 +143,8 @@ def _mode_from(loaded: Loaded, start: Array) -> Mode | None:
 
 def _unexplained(loaded: Loaded, mode: Mode, starts: Array) -> Array:
     """Where quick climbs from `starts`, guided by the mode's curvature, end away from that mode."""
+    if not len(starts):
+        return starts
     ends = climb(loaded, starts, mode.root @ mode.root.T)[0]
     return np.asarray(ends[mode.distance(ends) > 0.5])
 
@@ -171,21 +173,22 @@ def _follow_ridges(loaded: Loaded, mode: Mode) -> tuple[Array, list[Mode]]:
     adds about t^3 f(t) / f(0) of the mode's variance. A shoulder is where that is largest, if it is at 32 SDs
     or more and is over 2, which the tail of a Student t with 3 df does not reach.
     """
-    ridges = np.concatenate([mode.ridges(), -mode.ridges()])
-    followed, rises = np.arange(len(ridges)), []
+    ridges = np.concatenate([mode.ridges, -mode.ridges])
+    followed, rises = np.arange(len(ridges)), [ridges[:0]]
     largest, shoulders = np.full(len(ridges), np.log(2)), {}
     for distance in 2.0 ** np.arange(2, 40):
         points = mode.point + distance * ridges[followed]
         heights, gradients = densities(loaded, points)
         hopeful = heights > mode.height - HOPELESS
+        if not hopeful.any():
+            break
         rising = hopeful & ((gradients * ridges[followed]).sum(axis=1) > 0)
         rises.append(points[rising])
-        added = heights - mode.height + 3 * np.log(distance)
-        for i in np.flatnonzero(added > largest[followed]) if distance >= 32 else ():
-            largest[followed[i]], shoulders[followed[i]] = added[i], (points[i], heights[i])
+        if distance >= 32:
+            log_added = heights - mode.height + 3 * np.log(distance)
+            for i in np.flatnonzero(log_added > largest[followed]):
+                largest[followed[i]], shoulders[followed[i]] = log_added[i], (points[i], heights[i])
         followed = followed[hopeful & ~rising]
-        if not len(followed):
-            break
     return np.concatenate(rises), [
         Mode(point, stretched(mode.root, (point - mode.point) / 2), height)
         for point, height in shoulders.values()
@@ -200,7 +203,7 @@ def stretched(root: Array, direction: Array) -> Array:
 
 def _moved_to(mode: Mode, targets: Array) -> Array:
     """For each target and parameter, the point on that parameter's ridge where it has the target's value."""
-    ridges = mode.ridges()
+    ridges = mode.ridges
     distances = (targets - mode.point) / np.diag(ridges)
     return np.asarray(mode.point + distances[:, :, None] * ridges)
 
@@ -226,6 +229,8 @@ def _at_components(loaded: Loaded, mode: Mode) -> Array:
 
 
 def _that_matter(modes: list[Mode]) -> list[Mode]:
+    if len(modes) == 1:
+        return modes
     largest, *others = sorted(modes, key=lambda mode: -mode.log_mass)
     kept = [largest]
     for mode in others:

@@ -1,12 +1,14 @@
 """A model's log density as PyMC defines it, run in NumPy, with none of Calibrant's rewrites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import clone_replace, rewrite_graph
 
 from calibrant.models.compiled.lowering import Graphs, as_one_vector, joined
@@ -24,20 +26,27 @@ def plain_density(graphs: Graphs) -> Callable[..., tuple[Array, Array]]:
     """
     x, pieces = as_one_vector(graphs.values)
     stable = ["canonicalize", "stabilize"]
-    checks = "local_check_parameter_to_ninf_switch"
-    logp = rewrite_graph(graphs.logp, include=[*stable, checks], clone=True)
+    logp = rewrite_graph(interpretable([graphs.logp])[0], include=stable, clone=True)
     gradient = joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
     outputs = rewrite_graph(clone_replace([logp, gradient], pieces), include=stable)
     function: Callable[..., tuple[Array, Array]] = pytensor.function(
         [x, *graphs.data],
-        rebuild(outputs, _in_pairs),
+        interpretable(outputs),
         mode=pytensor.compile.Mode(linker="py", optimizer=None),
         on_unused_input="ignore",
     )
     return function
 
 
-def _in_pairs(node: Any, inputs: list[Tensor]) -> Tensor | None:
-    """A very long sum or product, two operands at a time."""
-    is_long = len(inputs) > MOST_OPERANDS and isinstance(getattr(node.op, "scalar_op", None), ps.Add | ps.Mul)
-    return reduce(node.op, inputs) if is_long else None
+def interpretable(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The graph as PyTensor's interpreter can run it: a failed check on a parameter gives -inf in place of
+    an exception, and a very long sum or product is taken two operands at a time."""
+
+    def change(node: Any, inputs: list[Tensor]) -> Tensor | None:
+        if isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
+            return pt.switch(pt.all(inputs[1:]), inputs[0], -np.inf)
+        if len(inputs) > MOST_OPERANDS and isinstance(getattr(node.op, "scalar_op", None), ps.Add | ps.Mul):
+            return reduce(node.op, inputs)
+        return None
+
+    return rebuild(outputs, change)

@@ -54,7 +54,7 @@ class Leaves:
         self._evaluate_shapes: Callable[[], list[Array]] | None = None
         if any(None in shape for shape in self._shapes):
             lengths = [point.shape for point in start]
-            self._evaluate_shapes = pytensor.function([], lengths, mode=INTERPRETED)
+            self._evaluate_shapes = interpreted([], lengths)
             self._shapes = self._current_shapes()
         start = [*map(_usable_start, start, self._shapes)]
         recorded = [(converted or {}).get(name, model[name]) for name in names]
@@ -112,6 +112,15 @@ class Leaves:
         logp, *rest, landmarks = (values.get(x, x) for x in rebuild(self._outputs, on_inputs))
         start, recorded = rest[: len(values)], rest[len(values) :]
         return Graphs([*values.values()], [*data.values()], logp, start, recorded, landmarks)
+
+
+def interpreted(inputs: Sequence[Tensor], outputs: Any) -> Callable[..., Any]:
+    """A graph as a NumPy function. With a C++ compiler at hand, PyTensor would compile its inner graphs."""
+    with pytensor.config.change_flags(cxx=""):
+        function: Callable[..., Any] = pytensor.function(
+            inputs, outputs, mode=INTERPRETED, on_unused_input="ignore"
+        )
+    return function
 
 
 def _with_dense_leaves(outputs: list[Tensor]) -> list[Tensor]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pytensor
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import DenseTensorType
 
 from calibrant.models.column_types import ambiguous_column
-from calibrant.models.compiled.leaves import INTERPRETED, Leaves, is_sparse
+from calibrant.models.compiled.leaves import Leaves, interpreted
 from calibrant.models.settings import own_settings
 from calibrant.models.user_build import build
 from calibrant.models.usercode import UserCode, seed_globals
@@ -37,7 +37,7 @@ def largest_array(code: UserCode, columns: Mapping[str, Any]) -> float:
     """The number of values in the largest array behind the log density; NaN if there is no such model."""
 
     def sizes(logp: Any) -> list[Any]:
-        dense = (x for x in ancestors([logp]) if isinstance(x.type, TensorType) and not is_sparse(x))
+        dense = (x for x in ancestors([logp]) if isinstance(x.type, DenseTensorType))
         return [x.size for x in dense]
 
     return max(_interpret(code, columns, sizes))
@@ -59,9 +59,7 @@ def _interpret(
             graphs = leaves.graphs()
             point = {value: start + OFFSET for value, start in zip(graphs.values, graphs.start, strict=True)}
             logp = pytensor.graph.clone_replace(graphs.logp, point)
-            function = pytensor.function(
-                graphs.data, outputs(logp), mode=INTERPRETED, on_unused_input="ignore"
-            )
+            function = interpreted(graphs.data, outputs(logp))
             return [float(value) for value in function(*leaves.data())]
         except (Exception, SystemExit):
             return [np.nan]

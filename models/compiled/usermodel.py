@@ -22,7 +22,7 @@ from calibrant.models.block import Block
 from calibrant.models.column_types import LARGEST_EXACT_INTEGER, types_in, with_type
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Kernel, Loaded
-from calibrant.models.compiled.leaves import INTERPRETED, Leaves, hidden_state, is_sparse
+from calibrant.models.compiled.leaves import Leaves, hidden_state, interpreted, is_sparse
 from calibrant.models.compiled.userchecks import refuse_two_readings
 from calibrant.models.settings import own_settings
 from calibrant.models.user_build import build
@@ -117,8 +117,8 @@ class UserTarget:
             at_start = pytensor.graph.clone_replace(
                 graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
             )
-            interpreted = pytensor.function(graphs.data, at_start, mode=INTERPRETED, on_unused_input="ignore")
-            self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), interpreted)
+            in_numpy = interpreted(graphs.data, at_start)
+            self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), in_numpy)
         self._last = outline, leaves, shared, self._compiled[structure]
         return leaves, self._compiled[structure]
 

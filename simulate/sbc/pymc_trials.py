@@ -67,27 +67,33 @@ def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], s
         true = {name: built.variable(name) for name in [*(x.name for x in model.free_RVs), *estimands]}
         observed = [model.rvs_to_values[each] for each in model.observed_RVs]
         possible = pm.math.all([_possible(model, each) for each in model.free_RVs])
-        outputs = [possible, _joint_log_density(model), *true.values(), *model.observed_RVs, *observed]
+        outputs = [possible, *true.values(), *model.observed_RVs, *observed, *model.basic_RVs]
         function = pm.compile([], outputs, random_seed=seed, mode="FAST_COMPILE")
         with np.errstate(all="ignore"):
             drawn = next((each[1:] for each in (function() for _ in range(MOST_TRIES)) if each[0]), None)
+            every = len(model.basic_RVs)
+            log_density = _joint_log_density(model, drawn[-every:]) if drawn else np.nan
     except (Exception, SystemExit) as error:
         raise mistake(f"the model generates no data: {describe_exception(error).splitlines()[0]}") from None
     if model.potentials or not observed:
         raise mistake("a model with a `pm.Potential`, or with nothing observed, generates no data")
     if drawn is None:
         raise mistake(f"none of {MOST_TRIES:,} draws from the priors lies within their transforms")
-    log_density, *values = drawn
+    values = drawn[:-every]
     count = len(observed)
     parameters = dict(zip(true, values, strict=False))
-    return _Drawn(parameters, values[len(true) : -count], values[-count:], float(log_density))
+    return _Drawn(parameters, values[len(true) : -count], values[-count:], log_density)
 
 
-def _joint_log_density(model: Any) -> Any:
-    """The sum of each random variable's log density at its own draw, given the draws of its parents."""
+def _joint_log_density(model: Any, draws: Sequence[Array]) -> float:
+    """The model's log density, with no transforms, at a draw of each of its random variables."""
     import pymc as pm
+    from pymc.logprob.basic import conditional_logp
 
-    return sum(pm.logp(variable, variable, warn_rvs=False).sum() for variable in model.basic_RVs)
+    values = {variable: variable.type() for variable in model.basic_RVs}
+    total = sum(term.sum() for term in conditional_logp(values).values())
+    function = pm.compile([*values.values()], total, mode="FAST_COMPILE", on_unused_input="ignore")
+    return float(function(*draws))
 
 
 def _possible(model: Any, variable: Any) -> Any:

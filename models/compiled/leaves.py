@@ -14,12 +14,14 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
 from calibrant.models.compiled.landmarks import component_starts
 from calibrant.models.compiled.lowering import Graphs
+from calibrant.models.compiled.plain import interpretable
 from calibrant.models.compiled.simplify import rebuild
 from calibrant.models.digest import Digest
 from calibrant.study.functions import Array
@@ -27,9 +29,7 @@ from calibrant.study.functions import Array
 type Tensor = Any
 type Place = tuple[Any, int]  # a node, and the position of one of its inputs
 
-INTERPRETED = pytensor.compile.Mode(linker="py", optimizer=None).including(
-    "local_check_parameter_to_ninf_switch"
-)
+INTERPRETED = pytensor.compile.Mode(linker="py", optimizer=None)
 PLAIN = (0, 1, -1, 2, -2, 0.5, -0.5, np.inf, -np.inf)  # PyTensor's stabilising rewrites look for these
 SHAPE_LENGTH = 4  # whole numbers in an array up to this long may be a shape, and stay in the structure
 
@@ -114,11 +114,19 @@ class Leaves:
         return Graphs([*values.values()], [*data.values()], logp, start, recorded, landmarks)
 
 
-def interpreted(inputs: Sequence[Tensor], outputs: Any) -> Callable[..., Any]:
+def interpreted(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
     """A graph as a NumPy function. With a C++ compiler at hand, PyTensor would compile its inner graphs."""
+
+    def without_empty_sums(node: Any, operands: list[Tensor]) -> Tensor | None:
+        """PyMC's CAR density sums a scalar along an axis, which NumPy refuses."""
+        if isinstance(node.op, Sum) and operands[0].ndim == 0:
+            return operands[0].astype(node.outputs[0].dtype)
+        return None
+
+    runnable = rebuild(interpretable(outputs), without_empty_sums)
     with pytensor.config.change_flags(cxx=""):
-        function: Callable[..., Any] = pytensor.function(
-            inputs, outputs, mode=INTERPRETED, on_unused_input="ignore"
+        function: Callable[..., list[Array]] = pytensor.function(
+            inputs, runnable, mode=INTERPRETED, on_unused_input="ignore"
         )
     return function
 

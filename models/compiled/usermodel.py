@@ -36,7 +36,7 @@ from calibrant.study.functions import Array
 @dataclass(frozen=True)
 class _Compiled:
     kernel: Kernel
-    interpreted: Callable[..., Array]  # the log density at the start, in NumPy, which checks every index
+    interpreted: Callable[..., list[Array]]  # the log density at the start, in NumPy, which checks indices
 
 
 class UserTarget:
@@ -65,7 +65,7 @@ class UserTarget:
             leaves, compiled = self._leaves(built.model, recorded, built.converted)
             data = leaves.data()
             with np.errstate(all="ignore"):
-                expected = float(compiled.interpreted(*data))
+                expected = float(compiled.interpreted(*data)[0])
             loaded = compiled.kernel.load(data)
         except Exception as error:
             return describe_exception(error)
@@ -117,7 +117,7 @@ class UserTarget:
             at_start = pytensor.graph.clone_replace(
                 graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
             )
-            in_numpy = interpreted(graphs.data, at_start)
+            in_numpy = interpreted(graphs.data, [at_start])
             self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), in_numpy)
         self._last = outline, leaves, shared, self._compiled[structure]
         return leaves, self._compiled[structure]

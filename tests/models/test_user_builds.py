@@ -60,7 +60,7 @@ def test_the_number_of_groups_may_vary(sized_by):
         codes, wards = pd.factorize(data["ward"])
         leaves, compiled = target._leaves(model_of(lines, data), ["effect"])
         at_zero = len(wards) * stats.norm.logpdf(0) + stats.norm.logpdf(data["t"]).sum()
-        assert compiled.interpreted(*leaves.data()) == pytest.approx(at_zero)
+        assert compiled.interpreted(*leaves.data())[0] == pytest.approx(at_zero)
         counts.add(codes.max())
     assert len(counts) > 1
 

@@ -4,10 +4,11 @@ import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from calibrant.reports.layout import printable, width_of
-from calibrant.reports.numbers import plain
+from calibrant.reports.numbers import plain, signed
 
 if TYPE_CHECKING:  # the tables for a terminal come from the same document, and need no matplotlib
     import matplotlib.axes
@@ -45,6 +46,17 @@ def label(text: str, inches: float = WIDTH, lines: int = 1) -> str:
         rest = " ".join(wrapped[lines - 1 :])
         wrapped[lines - 1 :] = [f"{rest[: (room - 1) // 2]}…{rest[-(room // 2) :]}"]
     return "\n".join(wrapped).replace("$", r"\$")
+
+
+def _tick_label(axis: Any, value: float, _: int) -> str:
+    """A tick's number. An axis in very large or small units has powers of ten, so that its labels fit."""
+    low, high = axis.get_view_interval()
+    if abs(value) < 1e-9 * abs(high - low):
+        return "0"
+    if 1e-3 <= max(abs(low), abs(high)) < 1e5:
+        return plain(value, 6)
+    mantissa, exponent = f"{value:.5e}".split("e")
+    return signed(f"{float(mantissa):g}e{exponent}")
 
 
 def panels(
@@ -88,7 +100,7 @@ def panels(
             axis.set_label_coords(0, 0)  # or matplotlib measures every tick label to place it
             steps = [1, 2, 5, 10] if bins > 4 else [1, 2, 3, 4, 5, 10]
             axis.set_major_locator(MaxNLocator(bins, steps=steps))
-            axis.set_major_formatter(lambda value, _: plain(float(f"{value:.15f}"), 6))
+            axis.set_major_formatter(partial(_tick_label, axis))
         axes.yaxis.set_visible(column == 0)
         found.append(axes)
     if names:

@@ -12,7 +12,7 @@ from pytensor.graph import clone_replace, rewrite_graph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import DenseTensorType
 
 from calibrant.models.compiled.simplify import rebuild, simplify
 from calibrant.models.compiled.vectorised import vectorise
@@ -93,7 +93,7 @@ def _hoist(outputs: list[Tensor], moving: set[Tensor]) -> tuple[list[Tensor], di
     def stand_in(variable: Tensor) -> Tensor:
         if variable in moving or all(isinstance(each, Constant) for each in graph_inputs([variable])):
             return variable
-        if not isinstance(variable.type, TensorType) or isinstance(
+        if not isinstance(variable.type, DenseTensorType) or isinstance(
             getattr(variable.owner, "op", None), DimShuffle
         ):
             return variable.owner.op.make_node(*map(stand_in, variable.owner.inputs)).outputs[variable.index]

@@ -68,6 +68,11 @@ class Figure(NamedTuple):
     binomial: bool = False
     stepped: bool = False
     influence: Influence | None = None
+    # With no `extremes`: how far it would move if the unknowns were all like the lowest, or the highest,
+    # seen.
+    leeway: Interval = (0.0, 0.0)
+    trusted: "Figure | None" = None  # the same figure with the fits that did not converge as unknowns
+    unconverged: int = 0  # of the `unknown`, those that gave a value from a fit that did not converge
 
 
 def assess(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.diagnostics.measures import ERROR, TABLE, Measure, Sample
-from calibrant.diagnostics.montecarlo import ROUNDING, TAIL, Figure, Influence, Statistic, assess
+from calibrant.diagnostics.montecarlo import ROUNDING, TAIL, Figure, Influence, Interval, Statistic, assess
 from calibrant.diagnostics.tails import heavy_tailed
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.functions import Array
@@ -126,6 +126,7 @@ class Quantity:
         statistic = measure.function(Sample(self.read, used))
         if used is None:
             return assess(statistic, self.clusters, shift, tail)
+        leeway = _leeway(statistic, padding)
         if self.clusters is None:
             found, spread = assess(statistic, None, shift, tail), np.zeros(self.count)
             assert found.influence
@@ -134,7 +135,7 @@ class Quantity:
         else:
             found = assess(statistic, self.clusters[used], shift, tail)
             clusters = np.append(self.clusters[used], self.clusters[both(subset.possible, ~used)])
-        return found._replace(extremes=_extremes(statistic, padding, clusters, shift))
+        return found._replace(extremes=_extremes(statistic, padding, clusters, shift), leeway=leeway)
 
     def _inspect(self, name: str) -> tuple[Array | None, float | None]:
         """Where a column is known (None for everywhere), and its one value if it has only one."""
@@ -194,6 +195,19 @@ def _of_constants(measure: Measure, constants: tuple[float, ...], count: int, ta
     found = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
     assert found.influence
     return found._replace(influence=Influence(np.broadcast_to(found.influence.values[0], count)))
+
+
+def _leeway(statistic: Statistic, unknown: int) -> Interval:
+    """How far a statistic would fall and rise if `unknown` more replicates were like the most extreme seen.
+
+    To first order, k more replicates of influence u among R move it by k u R/(R + k). For a mean that is
+    exact.
+    """
+    if not unknown or statistic.padded:
+        return 0.0, 0.0
+    used = len(statistic.influence)
+    weight = unknown * used / (used + unknown)
+    return weight * float(statistic.influence.min()), weight * float(statistic.influence.max())
 
 
 def _extremes(

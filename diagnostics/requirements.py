@@ -1,4 +1,9 @@
-"""Whether a figure is shown to meet a requirement, and how many replicates would settle it if not."""
+"""Whether a figure is shown to meet a requirement, and how many replicates would settle it if not.
+
+A verdict is a pair of one-sided tests at 2.5%, made by comparing the figure's 95% Monte Carlo interval with
+the limits. Replicates with no trustworthy value are bounded, not imputed: they count against the requirement
+when asking whether it holds, and in its favour when asking whether it fails. An exact value needs no test.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,23 +11,54 @@ from typing import Literal, NamedTuple
 
 from calibrant.diagnostics.cells import Cell, Key
 from calibrant.diagnostics.manifest import ScenarioEntry
-from calibrant.diagnostics.montecarlo import ROUNDING, Figure, multiplier
+from calibrant.diagnostics.montecarlo import Figure, multiplier
 from calibrant.diagnostics.rows import stem
 from calibrant.diagnostics.tables import Row
+from calibrant.diagnostics.trust import figure_to_judge
 from calibrant.study.analysis import TAKEN
 from calibrant.study.errors import Problem, suggest
 from calibrant.study.expression import names
+from calibrant.study.rounding import POSTERIOR_TOLERANCE, TOLERANCE
 from calibrant.study.schema import Requirement, Study
 from calibrant.study.summaries import Values, per_scenario
 from calibrant.study.weighting import FLAGGED, UNFLAGGED
 
 ABSENT = "this analysis has no such figure in this scenario; add `analysis:` or `where:` to leave it out"
+CONVERGED_ALONE = "to judge the converged fits alone, add `subset: converged`"
+# A rule takes a posterior probability within POSTERIOR_TOLERANCE of its threshold as tied with it, which
+# moves
+# an exact rate by about the same share. Twice that leaves room for the error of integration.
+EXACT_TOLERANCE = 2 * POSTERIOR_TOLERANCE
+# An exact value that should be 0, such as a bias under symmetry, is a sum of terms that cancel to this.
+NOUGHT = 1e-12
+# The interval of a 5th or 95th percentile has an outer end once 0.95^R is under 0.025.
+FEWEST_FOR_A_PERCENTILE = 72
 
 
 class Verdict(NamedTuple):
     verdict: Literal["holds", "fails", "inconclusive"]
     replicates_needed: float = math.nan  # in all, if the figure stays where it is
     note: str = ""
+
+
+class Limits(NamedTuple):
+    """The range that a requirement allows. An end that it does not state is infinite."""
+
+    floor: float
+    ceiling: float
+
+    @classmethod
+    def of(cls, at_least: float | None, at_most: float | None, tolerance: float = TOLERANCE) -> "Limits":
+        """The stated limits, each widened by `tolerance` times its size, so that a tie meets it."""
+        floor = -math.inf if at_least is None else at_least - tolerance * abs(at_least)
+        ceiling = math.inf if at_most is None else at_most + tolerance * abs(at_most)
+        return cls(floor, ceiling)
+
+    def contain(self, low: float, high: float) -> bool:
+        return self.floor <= low and high <= self.ceiling
+
+    def exclude(self, low: float, high: float) -> bool:
+        return high < self.floor or low > self.ceiling
 
 
 def judge(
@@ -32,60 +68,100 @@ def judge(
     exact: float = math.nan,
     attempted: int | None = None,
 ) -> Verdict:
-    """It holds if its exact value, or else its whole interval with unknowns against it, meets the limits."""
-    floor = -math.inf if at_least is None else at_least - ROUNDING * abs(at_least)
-    ceiling = math.inf if at_most is None else at_most + ROUNDING * abs(at_most)
-    if exact < floor - ROUNDING or exact > ceiling + ROUNDING:
+    """The verdict on a figure: from its exact value if it has one, and otherwise from its interval."""
+    figure = figure.trusted or figure
+    is_exact = not math.isnan(exact)
+    if is_exact and Limits.of(at_least, at_most, EXACT_TOLERANCE).exclude(exact - NOUGHT, exact + NOUGHT):
         return Verdict("fails")
     if figure.note:
         return Verdict("inconclusive", note=figure.note)
-    if not math.isnan(exact):
+    if is_exact:
         return Verdict("holds")
+    limits, attempted = Limits.of(at_least, at_most), attempted or figure.used + figure.unknown
     if math.isnan(figure.low) or math.isnan(figure.high):
-        return Verdict("inconclusive", note="too few replicates gave a value")
+        cause = f": {unknowns(figure)}" if figure.unknown else ""
+        return Verdict("inconclusive", note=f"too few replicates gave a value{cause}")
+    if figure.unknown and not figure.extremes:
+        return _without_a_worst_case(figure, limits)
+    return _from_the_interval(figure, limits, attempted)
+
+
+def unknowns(figure: Figure) -> str:
+    """In words, how many of a figure's replicates are unknown and why."""
+    blank = figure.unknown - figure.unconverged
+    if not figure.unconverged:
+        return f"{blank:,} of the replicates gave no value"
+    words = f"{figure.unconverged:,} of the fits did not converge"
+    return f"{words} and {blank:,} more gave no value" if blank else words
+
+
+def _without_a_worst_case(figure: Figure, limits: Limits) -> Verdict:
+    """One unknown value could move a mean anywhere, so the requirement cannot be shown to hold.
+
+    It fails if it would do so even with every unknown as favourable as the most favourable value seen.
+    """
+    fall, rise = figure.leeway
+    if limits.exclude(figure.low + fall, figure.high + rise):
+        return Verdict("fails")
+    note = f"{unknowns(figure)}, and this measure has no worst case; {CONVERGED_ALONE}"
+    return Verdict("inconclusive", note=note)
+
+
+def _from_the_interval(figure: Figure, limits: Limits, attempted: int) -> Verdict:
+    """The interval runs from the low end with every unknown counted down to the high end with all up."""
     down, up = figure.extremes or (figure, figure)
     low, high = min(figure.low, down.low), max(figure.high, up.high)
-    if high < floor or low > ceiling:
+    if limits.exclude(low, high):
         return Verdict("fails")
-    unknown = f"{figure.unknown:,} of the replicates gave no value"
-    if figure.unknown and not figure.extremes:
-        hint = "to judge the converged fits alone, add `subset: converged`"
-        return Verdict("inconclusive", note=f"{unknown}, and this measure has no worst case; {hint}")
-    note = f"{unknown}, and count against it" if figure.unknown else ""
-    if floor <= low and high <= ceiling:
+    note = f"{unknowns(figure)}, and count against it" if figure.unknown else ""
+    if limits.contain(low, high):
         return Verdict("holds", note=note)
-    if up.value < floor or down.value > ceiling:  # more replicates would show that it fails
-        growth = _growth(up, floor) if up.value < floor else _growth(down, ceiling)
-    elif floor <= down.value and up.value <= ceiling:
-        growth = max(_growth(down, floor), _growth(up, ceiling))
+
+    if up.value < limits.floor:  # more replicates would show that it fails
+        growth = _growth(up, limits.floor)
+    elif down.value > limits.ceiling:  # likewise
+        growth = _growth(down, limits.ceiling)
+    elif limits.contain(down.value, up.value):  # more replicates would show that it holds
+        growth = max(_growth(down, limits.floor), _growth(up, limits.ceiling))
     else:
-        return Verdict("inconclusive", note=f"{unknown}, and the verdict turns on them")
+        return Verdict("inconclusive", note=f"{unknowns(figure)}, and the verdict turns on them")
     if not math.isfinite(growth):
-        return Verdict(
-            "inconclusive", note="more replicates are unlikely to settle it: it is too near the limit"
-        )
-    attempted = attempted or figure.used + figure.unknown
+        note = "more replicates are unlikely to settle it: it is too near the limit"
+        return Verdict("inconclusive", note=note)
     return Verdict("inconclusive", max(math.ceil(attempted * growth), attempted + 1), note)
 
 
 def _growth(figure: Figure, limit: float) -> float:
-    """By what factor the replicates must grow for the interval to clear `limit`."""
+    """The factor g by which the replicates must grow for the interval to just clear `limit`.
+
+    The squared half-width is h²/g + (z t)², where h is today's half-width from simulation alone, z is 1.96
+    and t is the truth's integration error, which does not shrink. Setting that to (value - limit)² gives
+
+        g = h² / ((value - limit)² - (z t)²).
+
+    Wilson's interval ends at a limit L when h² = z² D L (1 - L)/R, where D is the design effect of clusters.
+    """
     if math.isinf(limit):
         return 0.0
     z = multiplier(math.inf)
-    gap = (figure.value - limit) ** 2 - (z * figure.truth_shift) ** 2
-    if not gap > (2 * ROUNDING * limit) ** 2:
+    from_truth = (z * figure.truth_shift) ** 2
+    room = (figure.value - limit) ** 2 - from_truth
+    if not room > (2 * TOLERANCE * limit) ** 2:  # the value is tied with the limit
         return math.inf
-    if figure.binomial:  # Wilson's interval ends where the limit's own standard error says
-        binomial = figure.value * (1 - figure.value) / figure.used
-        dependence = figure.used / (figure.freedom + 1)
-        if binomial:
-            dependence = (figure.mcse**2 - figure.truth_shift**2) / binomial
-        return dependence * z**2 * limit * (1 - limit) / gap / figure.used
-    reach = (figure.high if limit > figure.value else figure.low) - figure.value
-    if math.isinf(reach):  # a quantile with too few replicates beyond it; the outermost measures need 72
-        return max(72 / figure.used, 2.0)
-    return (reach**2 - (z * figure.truth_shift) ** 2) / gap
+    if figure.binomial:
+        return z**2 * _design_effect(figure) * limit * (1 - limit) / figure.used / room
+    half_width = (figure.high if limit > figure.value else figure.low) - figure.value
+    if math.isinf(half_width):  # a quantile with too few replicates beyond it: at least double them
+        return max(FEWEST_FOR_A_PERCENTILE / figure.used, 2.0)
+    return (half_width**2 - from_truth) / room
+
+
+def _design_effect(rate: Figure) -> float:
+    """A rate's variance over the binomial one. For a rate of 0 or 1 it is the mean size of a cluster."""
+    binomial_variance = rate.value * (1 - rate.value) / rate.used
+    if binomial_variance == 0:
+        return rate.used / (rate.freedom + 1)
+    return (rate.mcse**2 - rate.truth_shift**2) / binomial_variance
 
 
 def verdicts(
@@ -94,17 +170,17 @@ def verdicts(
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
     analysis = cell.entry.analysis
     estimands = [name for name, quantity in cell.quantities.items() if quantity.kind == "estimand"]
-    for number, each in enumerate(study.require, 1):
-        key = Key(each.quantity, each.measure, each.subset)
-        if each.analysis not in (None, analysis) or not applies(each, scenario.values):
+    for number, requirement in enumerate(study.require, 1):
+        if requirement.analysis not in (None, analysis) or not applies(requirement, scenario.values):
             continue
-        place = (number, scenario.label, analysis, *key, each.at_least, each.at_most)
+        key = Key(requirement.quantity, requirement.measure, requirement.subset)
+        place = (number, scenario.label, analysis, *key, requirement.at_least, requirement.at_most)
         if key in keys:
-            figure, exact = cell.figure(key, extremes=True), cell.exact.get(key, math.nan)
-            verdict = judge(figure, each.at_least, each.at_most, exact, cell.count)
+            figure, exact = figure_to_judge(study, cell, key), cell.exact.get(key, math.nan)
+            verdict = judge(figure, requirement.at_least, requirement.at_most, exact, cell.count)
             verdict = verdict._replace(note="; ".join(filter(None, (verdict.note, notes.get(key.quantity)))))
             yield (*place, *figure[:4], exact, figure.used, cell.count, *verdict)
-        elif binds(study, each, analysis, estimands):
+        elif binds(study, requirement, analysis, estimands):
             yield (*place, *Figure()[:4], math.nan, 0, cell.count, *Verdict("inconclusive", note=ABSENT))
 
 
@@ -124,7 +200,8 @@ def is_about_weights(study: Study, requirement: Requirement) -> bool:
         return False
     reports = {*study.weighting.flags, *study.weighting.diagnostics}
     for name, node in (*study.decisions.items(), *study.subsets.items()):
-        reports |= {name} if names(node) & reports else set()
+        if names(node) & reports:
+            reports.add(name)
     general = {*TAKEN, *study.estimands, *study.decisions} - {"separated"}
     general = general.union(*(x.rules for x in study.looks), *(x.decisions for x in study.analyses.values()))
     return (
@@ -142,11 +219,11 @@ def unmatched(position: int, requirement: Requirement, shown: Iterable[tuple[str
     for index, field in enumerate(("analysis", "quantity", "measure", "subset")):
         if (wanted := getattr(requirement, field)) is None:
             continue
-        known = dict.fromkeys(each[index] for each in choices)
+        known = dict.fromkeys(choice[index] for choice in choices)
         if wanted not in known:
             cause = f"{title}: there is no {field} `{wanted}` for it"
             return Problem(cause, suggest(wanted, known), ("require", position, field))
-        choices = [each for each in choices if each[index] == wanted]
+        choices = [choice for choice in choices if choice[index] == wanted]
     return Problem(title, "check `where:` against the scenarios that have this figure", ("require", position))
 
 

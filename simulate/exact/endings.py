@@ -50,7 +50,7 @@ def fixed_truths(plan: Plan, cell: Cell) -> dict[str, float]:
     for name, axes in cell.planned.estimands.items():
         truth, definition = plan.study.estimands[name].truth, plan.study.estimands[name].definition
         if truth and scope.is_constant(truth):
-            value = evaluate(truth, scope.constants).ravel()
+            value = evaluate(truth, scope.constants, clean=True).ravel()
         elif not truth and definition and not varies(plan, definition):
             if not (integral := integrate(plan, definition, scope.constants)).exact:
                 continue

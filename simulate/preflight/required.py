@@ -73,7 +73,7 @@ def figures_of(plan: Plan, cell: Cell) -> Iterator[Key]:
     for name, axes in planned.estimands.items():
         truth, is_zero = plan.study.estimands[name].truth, np.zeros(axes.size or 1, bool)
         if truth and scope.is_constant(truth):
-            is_zero |= evaluate(truth, scope.constants).ravel() == 0
+            is_zero |= evaluate(truth, scope.constants, clean=True).ravel() == 0
         for label, zero in zip(axes.labels(name), is_zero, strict=True):
             measures[label] = [each for each in TABLE["estimand"] if not (zero and each == "relative_bias")]
     for subset in ("all", "converged", "common", *subsets):

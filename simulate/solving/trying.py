@@ -17,6 +17,7 @@ from calibrant.diagnostics.montecarlo import Figure
 from calibrant.diagnostics.performance import both
 from calibrant.diagnostics.requirements import Verdict, applies, binds, judge
 from calibrant.diagnostics.rows import CellRows
+from calibrant.diagnostics.trust import figure_to_judge
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, truth_columns
 from calibrant.simulate.data.generate import as_observed, blocks, trial_run
@@ -75,12 +76,25 @@ class Finding:
         return judge(self.figure, self.requirement.at_least, self.requirement.at_most, self.exact)
 
     @property
+    def is_exact(self) -> bool:
+        return not math.isnan(self.exact)
+
+    @property
+    def worst(self) -> float:
+        """For a finding with one limit: the figure itself, with the unknown replicates against it."""
+        if self.is_exact:
+            return self.exact
+        figure = self.figure.trusted or self.figure
+        down, up = figure.extremes or (figure, figure)
+        if not figure.used and self.requirement.measure in ("rate", "coverage"):
+            return 1.0 if self.requirement.at_least is None else 0.0
+        return up.value if self.requirement.at_least is None else down.value
+
+    @property
     def meets(self) -> bool:
-        """Whether the figure itself, with the unknown replicates against it, is within the limits."""
-        limits = self.requirement.at_least, self.requirement.at_most
-        extremes = self.figure.extremes if math.isnan(self.exact) else None
-        values = [each.value for each in extremes] if extremes else [self.value]
-        return all(judge(Figure(), *limits, value).verdict == "holds" for value in values)
+        """Whether `worst` is within the limit, whatever its Monte Carlo error."""
+        verdict = judge(Figure(), self.requirement.at_least, self.requirement.at_most, self.worst)
+        return verdict.verdict == "holds"
 
 
 class Trying:
@@ -170,7 +184,9 @@ class Trying:
         analyses = [*plan.cells] if every else [*dict.fromkeys(each.analysis for each in wanted)]
         fixed, tables = checks.settle_truths(plan, self._integrals)
         made = rows(replace(plan, truths=fixed), analyses)
-        opened = {name: _as_cell(plan, name, made[name], tables) for name in analyses}
+        compared = {each.analysis for each in wanted if each.is_exact}
+        exact = {name: exact_values(plan, plan.cells[name]) if name in compared else [] for name in analyses}
+        opened = {x: _as_cell(plan, x, made[x], {**tables, "exact": exact[x]}) for x in analyses}
         for cell in opened.values():
             cell.common = both(*(other.converged for other in opened.values()))
         for each in wanted:
@@ -184,7 +200,7 @@ class Trying:
                 cause = f"`{each.analysis}` has no `{key.quantity}` `{key.measure}` at {plan.label}"
                 hint = "require a figure that every value has, or add `analysis:` or `where:`"
                 raise mistake(cause, hint, ("require", each.number - 1))
-            yield replace(each, figure=cell.figure(key, extremes=True)._replace(influence=None))
+            yield replace(each, figure=figure_to_judge(self.study, cell, key))
 
     def _simulated(self, plan: Plan, analyses: list[str]) -> dict[str, pa.Table]:
         parts = [tables for tables, _ in self._in_pieces(work, plan, analyses)]

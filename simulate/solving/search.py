@@ -1,13 +1,24 @@
-"""The search for the value of one scenario name at which a study's requirements are just met."""
+"""The search for the value of one scenario name at which a study's requirements are just met.
+
+The values are put in order from the end of the bracket where some requirement is not met. A coarse pass and
+bisection (path.py) then find where those requirements come to be met. If the name is a size and the figures
+are saw-toothed, the sizes around that point are tried one by one (teeth.py).
+
+The interval inverts the verdict: it runs from the first value at which no requirement is shown to fail to
+the first at which all are shown to hold. That *safe end* is NaN if the search finds no such value.
+"""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from calibrant.diagnostics.requirements import CONVERGED_ALONE, unknowns
 from calibrant.simulate.exact.layout import one_block
 from calibrant.simulate.plan import Plan
+from calibrant.simulate.solving import teeth
+from calibrant.simulate.solving.path import Identities, Path, holds, may_hold, meets
 from calibrant.simulate.solving.trying import Finding, Trying
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake
@@ -16,12 +27,7 @@ from calibrant.study.expression import Name, calls, names
 from calibrant.study.functions import Array
 from calibrant.study.scenarios import spell
 
-type Test = Callable[[Finding], bool]
-
 DIGITS = 4  # decimals searched, beyond the first digit of the bracket's width
-TEETH = 12  # sizes in a row that must agree before the saw-tooth of a discrete design is taken to be over
-MOST_SCANNED = 100
-RESOLVED = 0.1  # of a Monte Carlo error: figures closer than this are not told apart
 
 
 @dataclass
@@ -35,108 +41,126 @@ class Solution:
 
 def search(trying: Trying, values: Array, is_whole: bool) -> Solution:
     """The first of the ascending `values` at which all is met; the last, if it is met at the low end."""
-    name = trying.name
-    ends = trying(values[0]), trying(values[-1])
-    if all(each.meets for end in ends for each in end):
-        raise _no_solution(name, values, "the requirements are met at both ends", ends[0])
-    if all(each.meets for each in ends[0]):
-        values, ends = values[::-1], ends[::-1]
-    binding = {x.identity for x in ends[0] if not x.meets} - {x.identity for x in ends[1] if not x.meets}
-    if not binding:
-        raise _no_solution(name, values, "a requirement is not met at either end", ends[0])
-    path = _Path(trying, values, binding)
-    position, notes = path.first(lambda each: each.meets), []
-    is_exact = path.is_exact(position) and path.is_exact(position - 1)
-    if is_whole and is_exact:
-        position = path.earliest(position)
-    crossing = position
-    for position in range(
-        crossing, min(crossing + (MOST_SCANNED if is_whole and is_exact else 1), len(values))
-    ):
-        if all(each.meets for each in trying(values[position])):
-            break
+    path = Path(trying, values, is_whole)
+    if path.passes(0, meets):
+        if path.passes(path.last, meets):
+            raise _no_solution(path, "the requirements are met at both ends", 0)
+        path = Path(trying, values[::-1], is_whole)
+    binding = path.unmet(0)
+    crossing = path.first(meets, binding)
+
+    if crossing is None:
+        anchor = teeth.nearest_miss(path)
+        is_toothed = is_whole and path.is_exact(anchor, binding)
     else:
-        cause = f"at {spell(values[crossing])}, where some requirements are first met, another is not"
-        raise _no_solution(name, values, cause, trying(values[crossing]))
-
-    if not is_exact:
-        doubtful = path.first(lambda each: each.verdict.verdict != "fails")
-        shown = path.first(lambda each: each.verdict.verdict == "holds")
-        span = [min(doubtful, position), max(min(shown, len(values) - 1), position)]
-        if shown < len(values):
-            notes.append(f"to be safe from Monte Carlo error, take {spell(values[span[1]])}")
-        if doubtful == 0 or shown == len(values):
-            notes.append("the interval is cut off by the bracket; widen that, or add replicates")
-    elif is_whole:
-        span = [position, path.steady(position)]
-        if span[1] > position:
-            notes.append(
-                f"the design is discrete, and not every {name} up to {spell(values[span[1]])} meets them"
-            )
+        anchor = crossing
+        is_toothed = is_whole and teeth.has_teeth(path, crossing, binding)
+    if is_toothed:
+        answer = teeth.first_size(path, anchor, meets)
     else:
-        span = [position - 1, position]
-        if (last := path.last_alike(position)) > position + 1:
-            notes.append(
-                f"the design is discrete: every value from this to {spell(values[last])} gives the same"
-            )
-    if any(not each.meets for each in ends[1]):
-        notes.append(f"a requirement is not met at {spell(values[-1])}, so there is a limit on that side too")
-    low, high = sorted(values[span].tolist())
-    return Solution(float(values[position]), low, high, "exact" if is_exact else "simulation", notes)
+        answer = None if crossing is None else path.first(meets, start=crossing)
+    if answer is None:
+        raise _never_met(path, crossing)
+    _refuse_if_unsound(path, answer)
+
+    # The figures that decide the answer are those that are not met just before it.
+    before = max(position for position in path.tried if position < answer)
+    deciding = path.unmet(before)
+    is_exact = path.is_exact(answer, deciding) and path.is_exact(before, deciding)
+    if is_toothed:
+        return _with_teeth(path, answer, is_exact)
+    solution = _exact_threshold(path, answer) if is_exact else _simulated(path, answer, deciding)
+    if not path.passes(path.last, meets):
+        far_end = spell(path.values[-1])
+        solution.notes.append(f"a requirement is not met at {far_end}, so there is a limit on that side too")
+    return solution
 
 
-class _Path:
-    """The figures that decide the answer, along values from where they fail towards where they are met."""
+def _with_teeth(path: Path, answer: int, is_exact: bool) -> Solution:
+    """A size, with the one from which every requirement holds for the rest of the bracket."""
+    name, values = path.trying.name, path.values
+    doubtful = answer if is_exact else teeth.first_size(path, answer, may_hold)
+    safe = teeth.safe_size(path, answer)
+    notes = []
+    if safe is None:
+        broken = [
+            position for position in path.tried if position >= answer and not path.passes(position, holds)
+        ]
+        example = f", as at {spell(values[min(broken)])}" if broken else ""
+        notes.append(
+            f"no size was found from which every {name} up to the bracket's end holds; some requirement "
+            f"does not or may not{example}"
+        )
+    elif safe > answer:
+        notes.append(
+            f"the design is discrete: the requirements are not shown to hold at {spell(values[safe - 1])}; "
+            f"to be safe, take {spell(values[safe])}"
+        )
+    return _solution(path, answer, answer if doubtful is None else doubtful, safe, is_exact, notes)
 
-    def __init__(self, trying: Trying, values: Array, binding: Container[object]) -> None:
-        self.trying, self.values, self.binding = trying, values, binding
 
-    def __getitem__(self, position: int) -> list[Finding]:
-        found = [each for each in self.trying(self.values[position]) if each.identity in self.binding]
-        return sorted(found, key=lambda each: each.identity)
+def _exact_threshold(path: Path, answer: int) -> Solution:
+    """The interval is the answer and its neighbour that fails. A discrete design moves in steps."""
+    figures = [finding.value for finding in path.findings(answer)]
+    alike, unlike, trial = answer, path.last + 1, answer + 1
+    while unlike - alike > 1:  # bisection for the far end of the step, trying the neighbour first
+        if np.allclose([finding.value for finding in path.findings(trial)], figures, rtol=1e-12, atol=0):
+            alike = trial
+        else:
+            unlike = trial
+        trial = (alike + unlike) // 2
+    notes = []
+    if alike > answer + 1:
+        end = spell(path.values[alike])
+        notes.append(f"the design is discrete: every value from this to {end} gives the same")
+    return _solution(path, answer, answer - 1, answer, True, notes)
 
-    def is_exact(self, position: int) -> bool:
-        return not any(math.isnan(each.exact) for each in self[position])
 
-    def first(self, test: Test) -> int:
-        """By bisection, the first position at which every figure passes; one past the end if none does."""
-        low, high = 0, len(self.values) - 1
-        if all(map(test, self[low])) or not all(map(test, self[high])):
-            return low if all(map(test, self[low])) else high + 1
-        while high - low > 1 and not self._alike(low, high):
-            middle = (low + high) // 2
-            low, high = (low, middle) if all(map(test, self[middle])) else (middle, high)
-        return high
+def _simulated(path: Path, answer: int, deciding: Identities) -> Solution:
+    """The safe end must hold for the figures that decide the answer, and for all the others too."""
+    doubtful = path.first(may_hold, deciding) or 0
+    safe = path.first(holds, deciding, start=answer)
+    if safe is not None:
+        safe = path.first(holds, start=safe)
+    if safe is None:
+        notes = [
+            "no value was found at which every requirement is shown to hold; add replicates or widen the "
+            "bracket"
+        ]
+    else:
+        notes = [f"to be safe from Monte Carlo error, take {spell(path.values[safe])}"]
+    if doubtful == 0:
+        notes.append("the interval is cut off by the bracket; widen that, or add replicates")
+    return _solution(path, answer, min(doubtful, answer), safe, False, notes)
 
-    def earliest(self, position: int) -> int:
-        """An earlier tooth may reach the limit too."""
-        at = position
-        while (at := at - 1) > max(position - 1 - TEETH, 0) and self.is_exact(at):
-            position = at if all(each.meets for each in self[at]) else position
-        return position
 
-    def steady(self, position: int) -> int:
-        """The first position from which these figures stay within their limits."""
-        at, last = position, min(position + MOST_SCANNED, len(self.values) - 1)
-        while (at := at + 1) <= min(position + TEETH, last) and self.is_exact(at):
-            position = position if all(each.meets for each in self[at]) else min(at + 1, last)
-        return position
+def _solution(
+    path: Path, answer: int, doubtful: int, safe: int | None, is_exact: bool, notes: list[str]
+) -> Solution:
+    """From the positions of the answer and of its interval's two ends."""
+    values = path.values
+    ends = [float(values[doubtful]), math.nan if safe is None else float(values[safe])]
+    low, high = ends if values[0] < values[-1] else reversed(ends)
+    return Solution(float(values[answer]), low, high, "exact" if is_exact else "simulation", notes)
 
-    def last_alike(self, position: int) -> int:
-        """The far end of a step, over which the exact figures do not change."""
-        low, high, same = position, len(self.values), [each.exact for each in self[position]]
-        middle = position + 1
-        while high - low > 1:
-            alike = np.allclose([each.exact for each in self[middle]], same, rtol=1e-12, atol=0)
-            low, high = (middle, high) if alike else (low, middle)
-            middle = (low + high) // 2
-        return low
 
-    def _alike(self, low: int, high: int) -> bool:
-        if self.trying.is_threshold:  # then another value costs little
-            return False
-        pairs = zip(self[low], self[high], strict=False)
-        return all(abs(a.value - b.value) < RESOLVED * b.figure.mcse for a, b in pairs)
+def _refuse_if_unsound(path: Path, answer: int) -> None:
+    """A mean that is unreliable, or that lacks some replicates, could be anything: it places no answer."""
+    for finding in path.findings(answer):
+        figure = finding.figure.trusted or finding.figure
+        if finding.is_exact:
+            continue
+        if figure.note:
+            cause, hint = figure.note, "require a measure that this quantity can support"
+        elif figure.unknown and not figure.extremes:
+            cause, hint = f"{unknowns(figure)}, and this measure has no worst case", CONVERGED_ALONE
+        else:
+            continue
+        raise mistake(
+            f"{_subject(finding)} cannot be judged at {finding.scenario}: {cause}",
+            hint,
+            ("require", finding.number - 1),
+        )
 
 
 def values_between(plans: Sequence[Plan], name: str, low: float, high: float) -> tuple[Array, bool]:
@@ -147,27 +171,17 @@ def values_between(plans: Sequence[Plan], name: str, low: float, high: float) ->
         scale = 10.0 ** (DIGITS - math.floor(math.log10(high - low) + 1e-9))
         inner = np.arange(math.floor(low * scale), math.ceil(high * scale)) / scale
         return np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]]), False
-    is_size = name == "n" or any(at == Name(name) for at in looks)
-    if not is_size:
-        raise mistake(
-            f"`{name}` moves a look without being its size", "solve for a name that is a look's `at:`"
-        )
+    if name != "n" and Name(name) not in looks:
+        hint = "solve for a name that is a look's `at:`"
+        raise mistake(f"`{name}` moves a look without being its size", hint)
     sizes = np.arange(max(math.ceil(low), 1), min(math.floor(high), limits.PARTICIPANTS) + 1, dtype=float)
     possible, balanced = np.ones(len(sizes), bool), np.ones(len(sizes), bool)
     for plan in plans:
-        blocks = [
-            len(one_block(plan, call)) for line in study.lines.values() for call in calls(line, "allocate")
-        ]
-        values = {**plan.trial.scope.constants, name: sizes[:, None, None]}
-        for parameter, line in study.parameters.items():
-            values |= {parameter: evaluate(line, values)} if parameter in values else {}
-        ats = [evaluate(node, values)[:, 0, 0] for node in (*looks, Name("n"))]
-        for position, at in enumerate(ats):
-            earlier = ats[position - 1] if position else 0
-            whole = np.abs(at - at.round()) < 1e-9
-            possible &= whole & (at >= earlier if position == len(looks) else at > earlier)
-            balanced &= (at.round() % math.lcm(*blocks) == 0) | (len(at) == 1)
-    sizes = sizes[possible & balanced if (possible & balanced).sum() > 1 else possible]
+        in_order, whole_blocks = _fit_the_design(plan, name, sizes)
+        possible &= in_order
+        balanced &= whole_blocks
+    preferred = possible & balanced
+    sizes = sizes[preferred if np.count_nonzero(preferred) > 1 else possible]
     if len(sizes) < 2:
         hint = "widen `--between`; each look must be a whole number, after the one before and not past n"
         raise mistake(
@@ -176,15 +190,60 @@ def values_between(plans: Sequence[Plan], name: str, low: float, high: float) ->
     return sizes, True
 
 
-def _no_solution(name: str, values: Array, cause: str, findings: Sequence[Finding]) -> InputError:
-    shown = next((each for each in findings if not each.meets), findings[0])
-    its = shown.requirement
-    stated = {"at least": its.at_least, "at most": its.at_most}
+def _fit_the_design(plan: Plan, name: str, sizes: Array) -> tuple[Array, Array]:
+    """Which sizes keep the looks whole numbers and in order; and which end each on an allocation block."""
+    study = plan.study
+    allocations = [call for line in study.lines.values() for call in calls(line, "allocate")]
+    block = math.lcm(*(len(one_block(plan, call)) for call in allocations))
+    values = {**plan.trial.scope.constants, name: sizes[:, None, None]}
+    for parameter, line in study.parameters.items():
+        if parameter in values:
+            values[parameter] = evaluate(line, values)
+    looks = [evaluate(at, values)[:, 0, 0] for look in study.looks for at in look.at]
+    end = evaluate(Name("n"), values)[:, 0, 0]
+
+    in_order, whole_blocks = np.ones(len(sizes), bool), np.ones(len(sizes), bool)
+    previous = np.zeros(1)
+    for at in looks:
+        in_order &= at > previous
+        previous = at
+    in_order &= end >= previous
+    for at in (*looks, end):
+        in_order &= np.abs(at - at.round()) < 1e-9
+        if len(at) > 1:  # a look that the name does not move is the same at every size
+            whole_blocks &= at.round() % block == 0
+    return in_order, whole_blocks
+
+
+def _never_met(path: Path, crossing: int | None) -> InputError:
+    if crossing is not None:
+        cause = f"at {spell(path.values[crossing])}, where some requirements are first met, another is not"
+        return _no_solution(path, cause, crossing)
+    if path.unmet(0) & path.unmet(path.last):
+        cause = "a requirement is not met at either end, and no value tried between them meets all"
+        return _no_solution(path, cause, path.last, path.unmet(0))
+    return _no_solution(path, "no value tried meets all the requirements", path.last)
+
+
+def _no_solution(path: Path, cause: str, position: int, among: Identities = None) -> InputError:
+    """The refusal of a bracket. It quotes a figure at `position`: one that is not met, if there is any."""
+    findings = path.findings(position, among)
+    shown = next((finding for finding in findings if not finding.meets), findings[0])
+    stated = {"at least": shown.requirement.at_least, "at most": shown.requirement.at_most}
     wanted = " and ".join(f"{words} {limit:g}" for words, limit in stated.items() if limit is not None)
+    value, hint = f"{shown.worst:.4g} at {shown.scenario}", "move or widen `--between`, or change the design"
+    figure = shown.figure.trusted or shown.figure
+    if figure.unknown and not shown.meets:
+        value += f", where {unknowns(figure)} and count against it"
+        hint += f"; {CONVERGED_ALONE}"
+    bracket = f"{spell(path.values.min())} and {spell(path.values.max())}"
     return mistake(
-        f"no solution for `{name}` lies between {spell(values.min())} and {spell(values.max())}: {cause} "
-        f"(`{its.quantity}` `{its.measure}` of `{shown.analysis}` is {shown.value:.4g} at {shown.scenario}, "
-        f"and must be {wanted})",
-        "move or widen `--between`, or change the design",
+        f"no solution for `{path.trying.name}` lies between {bracket}: {cause} "
+        f"({_subject(shown)} is {value}, and must be {wanted})",
+        hint,
         ("require", shown.number - 1),
     )
+
+
+def _subject(finding: Finding) -> str:
+    return f"`{finding.requirement.quantity}` `{finding.requirement.measure}` of `{finding.analysis}`"

@@ -44,7 +44,8 @@ def solve(
     """The value of the scenario name, `between` two limits, at which `require` is just met.
 
     The one row has `name`, `value`, its interval `low` and `high`, the `method`, the verdict of a
-    `confirmation` on fresh replicates, and a `note`. With `out`, it is written there as `solution.csv`.
+    `confirmation` on fresh replicates, and a `note`. An end of the interval is NaN if no value was found
+    that is safe for all the requirements. With `out`, the row is written there as `solution.csv`.
     """
     study, plans = make_plans(study)
     study = with_replicates(study, replicates)
@@ -72,7 +73,8 @@ def solve(
             if out is not None:
                 asked = {"between": [*map(float, between)], "replicates": count, "study": study.as_data()}
                 with replacing(Path(out), RECORD) as staging:
-                    write_record(staging / RECORD, **row, **asked)
+                    blank = {end: None for end in ("low", "high") if math.isnan(getattr(found, end))}
+                    write_record(staging / RECORD, **(row | blank), **asked)
                     for frame, file in zip((solution, confirmation), FILES, strict=True):
                         write_csv(frame, staging / file)
     return solution

@@ -7,20 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import scipy
 
 from calibrant.diagnostics.manifest import Record
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import affine
 from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from calibrant.models.conjugate.families import Beta, Gamma, natural
-from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.recognise import Form
 from calibrant.models.engine import Seeds
 from calibrant.models.posterior import Draws, Posterior
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.generate import trial_run
 from calibrant.simulate.data.streams import Independent
+from calibrant.simulate.exact.elir import elir
 from calibrant.simulate.exact.reading import term_reads
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.plan import Cell, Plan
@@ -67,39 +65,6 @@ def _summaries(plan: Plan, cell: Cell, before: Program) -> list[Record]:
         for quantity, measure, value, error in found
         if np.isfinite(value)
     ]
-
-
-def elir(prior: Mixture, per_event: bool = False) -> float:
-    """The expected local information ratio (Neuenschwander et al. 2020) of one distribution.
-
-    The unit is a trial for a probability; a unit of exposure for a rate, or an event if `per_event`; and
-    an observation of variance 1 for a mean. It is the components' own information, less the variance of
-    their scores. With a shape under 1 it exists only for the log odds or the log rate, and is that.
-    """
-    weights, (first, second) = prior.weights[0], (each[0] for each in prior.parameters)
-    shapes = np.array([first, second] if prior.family is Beta else [first])
-    informs = (shapes != 1) | (logged := (shapes[:, weights > 0] < 1).any())
-    if prior.family is Beta:
-        own = second * informs[0] + first * informs[1]
-    elif prior.family is Gamma:
-        own = first - (not logged) if per_event else second * informs[0]
-    else:
-        own = second**-2.0
-    if np.count_nonzero(weights) == 1:
-        return float(weights @ own)
-    with np.errstate(all="ignore"):
-        points, roots, _ = prior.nodes(max(4000 // prior.breadth, 64))
-        w = points[0][:, None]
-        joint = prior.components.log_density(w) + np.log(weights)
-        shares, x = scipy.special.softmax(joint, axis=1), natural(prior.link, w)
-        if prior.family is Beta:
-            scores, unit = first - (first + second) * x, x * natural(prior.link, -w)
-        elif prior.family is Gamma:
-            scores, unit = first - second * x, x ** (not per_event)
-        else:
-            scores, unit = (first - x) / second**2, np.ones(x.shape)
-        lost = (shares * (scores - (shares * scores).sum(1, keepdims=True)) ** 2).sum(1) / unit[:, 0]
-        return float(weights @ own - np.where(roots[0] > 0, roots[0] ** 2 * lost, 0).sum())
 
 
 def _solved(program: Program, form: Form, block: Block, seeds: Seeds) -> ConjugatePosterior | None:

@@ -1,7 +1,5 @@
 """Whether a sample's tail is too heavy for its mean to be trusted."""
 
-import math
-
 import numpy as np
 
 from calibrant.study.functions import Array
@@ -11,10 +9,6 @@ FEWEST = 50  # below this a tail cannot be fitted
 # A Pareto tail with k = 0.7 has no variance: one value holds a large share of the sum of squares.
 # Samples without such a value are passed without fitting a tail.
 SUSPECT_SHARE = 0.05
-# So are tails whose mean excess is within this factor of the square of their mean root, which spares the
-# second that ArviZ takes to load. It is 1.27 for an exponential tail; simulated tails with k above 0.7
-# have 1.4 or more.
-SUSPECT_SKEW = 4 / 3
 
 
 def heavy_tailed(values: Array) -> Array:
@@ -38,10 +32,6 @@ def _heavy_on_the_right(values: Array) -> bool:
     ordered, count = np.sort(values), len(values)
     middle, third, largest = ordered[[count // 2, -3, -1]]
     if not largest - third > 0.05 * (largest - middle):  # a rare jump of one size also has a large k
-        return False
-    tail = int(min(count / 5, 3 * math.sqrt(count)))  # as ArviZ takes it
-    excesses = ordered[-tail:] - ordered[-tail - 1]
-    if excesses.mean() < SUSPECT_SKEW * np.sqrt(excesses).mean() ** 2:
         return False
     return pareto_k(values) > PARETO_K_LIMIT
 

@@ -1,6 +1,5 @@
 """Binary and count outcomes, where a fit depends on each group's total alone and all totals can be listed."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -79,32 +78,24 @@ def joined(parts: Sequence[Columns]) -> Columns:
 
 
 def binomial(trials: float, p: float) -> Array:
-    """The probability of each total from 0."""
-    k = np.arange(trials + 1)
-    powers = scipy.special.xlogy(k, p) + scipy.special.xlog1py(trials - k, -p)
-    return np.asarray(np.exp(_ways(trials, k) + powers))
+    """The binomial probability of each total from 0."""
+    return np.asarray(scipy.stats.binom.pmf(np.arange(trials + 1), trials, p))
 
 
 def beta_binomial(trials: float, a: Array, b: Array) -> Array:
-    """A row for each pair of shapes."""
-    k, a, b = np.arange(trials + 1), a[:, None], b[:, None]
-    ratio = scipy.special.betaln(a + k, b + trials - k) - scipy.special.betaln(a, b)
-    return np.asarray(np.exp(_ways(trials, k) + ratio))
+    """The beta-binomial probability of each total from 0, with a row for each pair of shapes."""
+    return np.asarray(scipy.stats.betabinom.pmf(np.arange(trials + 1), trials, a[:, None], b[:, None]))
 
 
 def poisson(mean: float) -> Array:
-    """Up to a total beyond which nothing is left, or to MOST_TOTAL."""
-    k = np.arange(min(mean + 9 * math.sqrt(mean) + 30, MOST_TOTAL), dtype=float)
-    return np.asarray(np.exp(scipy.special.xlogy(k, mean) - mean - scipy.special.gammaln(k + 1)))
+    """The Poisson probability of each total from 0, as far as any is left or up to `MOST_TOTAL`."""
+    return np.asarray(scipy.stats.poisson.pmf(_counts(np.array(mean), np.array(0.0)), mean))
 
 
 def negative_binomial(shape: Array, scale: Array) -> Array:
-    """A row for each gamma-distributed mean, as far as `poisson` goes."""
-    shape, scale, gammaln = shape[:, None], scale[:, None], scipy.special.gammaln
-    reach = shape * scale + 9 * np.sqrt(shape * scale * (1 + scale)) + 30 * (1 + scale)
-    k = np.arange(min(reach.max(), MOST_TOTAL), dtype=float)
-    ways = gammaln(shape + k) - gammaln(shape) - gammaln(k + 1)
-    return np.asarray(np.exp(ways + scipy.special.xlogy(k, scale) - (shape + k) * np.log1p(scale)))
+    """The same for a Poisson total whose mean is gamma-distributed, with a row for each shape and scale."""
+    totals = _counts(shape * scale, scale)
+    return np.asarray(scipy.stats.nbinom.pmf(totals, shape[:, None], 1 / (1 + scale[:, None])))
 
 
 def bulk(probabilities: Array, tail: float) -> slice:
@@ -113,5 +104,11 @@ def bulk(probabilities: Array, tail: float) -> slice:
     return slice(low, len(probabilities) - high)
 
 
-def _ways(trials: float, k: Array) -> Array:
-    return np.asarray(-np.log1p(trials) - scipy.special.betaln(k + 1, trials - k + 1))
+def _counts(mean: Array, overdispersion: Array) -> Array:
+    """The totals that a count can reach, if its variance is its mean times 1 + `overdispersion`.
+
+    They go 9 SDs beyond the mean, where a normal tail is 1e-19. For a small mean the tail is at worst
+    geometric, and 30 (1 + overdispersion) further totals take it below exp(-30), or 1e-13.
+    """
+    reach = mean + 9 * np.sqrt(mean * (1 + overdispersion)) + 30 * (1 + overdispersion)
+    return np.arange(min(reach.max(), MOST_TOTAL), dtype=float)

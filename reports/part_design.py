@@ -168,7 +168,7 @@ def _rules(rules: Mapping[str, Node]) -> Bullets:
 
 def _stops(view: View, look: Look) -> Bullets:
     """Each stopping rule, and what a stop by it does to the decisions of the final analysis."""
-    items = []
+    items: list[Rich] = []
     for name, stop in look.stops.items():
         effects = {}
         for analysis in view.analyses:

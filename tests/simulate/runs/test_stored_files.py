@@ -103,7 +103,8 @@ def test_an_earlier_release_opens_whole_reports_and_replays(release, study, monk
         assert len(getattr(results, name)) == len(pd.read_csv(results.folder / f"{name}.csv"))
     page = calibrant.report(results).read_text("utf-8")
     assert results.study.title in page
-    assert ("the total of y" in page) == (study == "looks")
+    for words in ("the total of y", "The trial is then concluded.", "The trial is then abandoned"):
+        assert (words in page) == (study == "looks")
     cell, estimand = results.manifest.cells[-1], next(iter(results.study.estimands))
     stored = results.rows(cell.scenario, cell.analysis).iloc[3]
     replayed = calibrant.replay(results.folder, cell.scenario, 3, analysis=cell.analysis)

@@ -16,14 +16,16 @@ from typing import Any
 
 import numba
 import numpy as np
+import pytensor
 from filelock import FileLock
 from numba import types
 from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
+from calibrant.models.compiled.leaves import interpreted
 from calibrant.models.compiled.linking import SelfContainedCompiler
 from calibrant.models.compiled.lowering import Graphs, Lowered, lower
-from calibrant.models.compiled.plain import plain_density
+from calibrant.models.compiled.plain import plain_graph
 from calibrant.models.compiled.vectorised import long_loops_inlined
 from calibrant.models.settings import own_settings
 from calibrant.study.functions import Array
@@ -80,7 +82,7 @@ class Loaded:
     landmarks: Array
     sizes: dict[str, int]
     arrays: tuple[Array, ...]
-    plain: Callable[[Array], tuple[Array, Array]]
+    plain: Callable[[Array], Sequence[Array]]
 
     @cached_property
     def table(self) -> Array:
@@ -126,9 +128,9 @@ class Kernel:
         return lower(self._graphs())
 
     @cached_property
-    def _plain(self) -> Callable[..., tuple[Array, Array]]:
-        with own_settings():
-            return plain_density(self._graphs())
+    def _plain(self) -> Callable[..., Sequence[Array]]:
+        with own_settings(), pytensor.config.change_flags(cxx=""):  # or folding a constant may run C++
+            return interpreted(*plain_graph(self._graphs()))
 
     def _compile(self, data: Sequence[Array]) -> tuple[Any, Any, Any]:
         with (

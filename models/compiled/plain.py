@@ -1,11 +1,10 @@
-"""A model's log density as PyMC defines it, run in NumPy, with none of Calibrant's rewrites."""
+"""A model's log density as PyMC defines it, with none of Calibrant's rewrites."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
@@ -13,13 +12,12 @@ from pytensor.graph import clone_replace, rewrite_graph
 
 from calibrant.models.compiled.lowering import Graphs, as_one_vector, joined
 from calibrant.models.compiled.simplify import Tensor, rebuild
-from calibrant.study.functions import Array
 
 MOST_OPERANDS = 31  # PyTensor's interpreter takes no more in one operation
 
 
-def plain_density(graphs: Graphs) -> Callable[..., tuple[Array, Array]]:
-    """A function of a point and the data, which gives the log density and its gradient.
+def plain_graph(graphs: Graphs) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs, a point and the data; and the outputs, the log density and its gradient.
 
     As in PyMC, a failed check on a parameter gives -inf, and PyTensor's stabilising rewrites are applied
     before and after the gradient is taken.
@@ -29,13 +27,7 @@ def plain_density(graphs: Graphs) -> Callable[..., tuple[Array, Array]]:
     logp = rewrite_graph(interpretable([graphs.logp])[0], include=stable, clone=True)
     gradient = joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
     outputs = rewrite_graph(clone_replace([logp, gradient], pieces), include=stable)
-    function: Callable[..., tuple[Array, Array]] = pytensor.function(
-        [x, *graphs.data],
-        interpretable(outputs),
-        mode=pytensor.compile.Mode(linker="py", optimizer=None),
-        on_unused_input="ignore",
-    )
-    return function
+    return [x, *graphs.data], outputs
 
 
 def interpretable(outputs: Sequence[Tensor]) -> list[Tensor]:

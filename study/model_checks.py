@@ -1,16 +1,19 @@
-"""Checks of a whole `model:`: that every prior is used and fits its use, and that it reads only what an
-analyst would have.
+"""Checks of a whole `model:`.
+
+Every prior must be used and must fit its use, and the model may read only what an analyst would have.
 """
 
 from collections.abc import Iterator, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.study.blanks import NEVER
-from calibrant.study.distributions import DISTRIBUTIONS, UNIT, components, support
+from calibrant.study.distributions import DISTRIBUTIONS, Domain, components, support
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import (
+    PRECEDENCE,
     Call,
     Name,
     Node,
@@ -23,6 +26,7 @@ from calibrant.study.expression import (
     text,
     upstream,
 )
+from calibrant.study.functions import OVER_PARTICIPANTS
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.program import LIKELIHOOD_KEYWORDS, Program
 from calibrant.study.schema import Analysis, Study
@@ -30,6 +34,7 @@ from calibrant.study.shapes import Scope
 
 
 def check_reach(program: Program, estimands: list[str], mistakes: Mistakes, where: tuple[str, str]) -> None:
+    """Refuse a model with no likelihood, and a prior that neither a likelihood nor an estimand reads."""
     densities = [likelihood.distribution for likelihood in program.likelihoods]
     if not program.reached_from(*densities):
         hint = "name a line after a data column and let it read a parameter, as in `y: normal(mu, 1)`"
@@ -45,7 +50,7 @@ def check_reads(
     study: Study, spec: Analysis, program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
 ) -> None:
     """Refuse a model that reads the truth without saying so, or a column that has blanks."""
-    truths = [node for each in study.estimands.values() for node in (each.truth, each.definition)]
+    truths = [node for estimand in study.estimands.values() for node in (estimand.truth, estimand.definition)]
     feeding = upstream(study.parameters, names(*study.lines.values(), *study.missing.values(), *truths))
     unknown = {name: line for name, line in study.parameters.items() if name not in spec.known}
     secret = downstream(unknown, feeding - {"n", *spec.known})
@@ -55,53 +60,59 @@ def check_reads(
             if name in secret and not scope.names[name].rows:
                 hint = f"a real analysis would not know it; if this one does, add `known: [{name}]`"
                 mistakes.add(f"the model reads `{name}`, which generates the data or the truth", hint, *place)
-            if study.missing.get(name, NEVER) != NEVER and spec.rows is None and not calls(line, "missing"):
+            has_blanks = study.missing.get(name, NEVER) != NEVER and spec.rows is None
+            if has_blanks and not _deals_with_blanks(program, line_name, line, name):
                 mistakes.add(
                     f"the model reads `{name}`, which has blanks", blanks_hint(program, name), *place
                 )
 
 
-def blanks_hint(program: Program, column: str) -> str:
-    """The ways to deal with the blanks of a column that a model reads, and what analysis each one is."""
-    name = text(Name(column))
-    complete_cases = f"`rows: not missing({name})`"
-    per_participant = [likelihood for likelihood in program.likelihoods if likelihood.axes.rows]
-    is_vector = any(x.axes.size and column in names(x.observed) for x in per_participant)
-    if len(per_participant) < 2 and not is_vector:
-        return f"add {complete_cases} to leave those participants out, which is a complete-case analysis"
-    if is_vector:
-        complete_cases = f"`rows: not any(missing({name}))`"
-    completers = (
-        f"{complete_cases} leaves those participants out of every likelihood, which analyses completers only"
-    )
+def _deals_with_blanks(program: Program, line_name: str, line: Node, column: str) -> bool:
+    """Whether a line of the model says what to do about a column's blanks, or leaves it to a `rows=`.
 
-    kept = []
-    for likelihood in per_participant:
-        if column not in names(*likelihood.nodes):
-            continue
-        if likelihood.observed != Name(column) or names(likelihood.distribution, likelihood.weight) & {
-            column
-        }:
-            return (
-                f"{completers}; to keep their other outcomes, give each likelihood that reads `{name}` the "
-                "argument "
-                f"`weight=not missing({name})`, and there read `where(missing({name}), 0, {name})` in its "
-                "place"
-            )
-        domain = support(likelihood.distribution)
-        filler = 0.5 if domain is UNIT else 1 if domain.ends[0] == 0 and not domain.discrete else 0
-        weight = f"not missing({name})"
-        if likelihood.weight:
-            weight = f"where(missing({name}), 0, {text(likelihood.weight)})"
-        kept.append(
-            f"`observed=where(missing({name}), {filler}, {name}), weight={weight}` to the line "
-            f"`{likelihood.name}`"
-        )
-    if not kept:
-        return completers
-    return (
-        f"{completers}; to keep their other outcomes and pass over the blanks alone, add {' and '.join(kept)}"
+    A blank that is still met, within a likelihood's rows, is refused when the data are fitted.
+    """
+    if calls(line, "missing"):
+        return True
+    if _is_summarised(program, column):
+        return False
+    if isinstance(line, Call) and line.keyword("rows"):
+        return True
+    readers = [likelihood for likelihood in program.likelihoods if column in names(*likelihood.nodes)]
+    return line_name in program.derived and bool(readers) and all(reader.rows for reader in readers)
+
+
+def _is_summarised(program: Program, column: str) -> bool:
+    """Whether the model takes a summary such as `mean(x)` that a blank in this column would make unknown."""
+    nodes = [*program.derived.values(), *(prior.distribution for prior in program.priors.values())]
+    nodes += [node for likelihood in program.likelihoods for node in likelihood.nodes]
+    summaries = [summary for node in nodes for summary in calls(node, *OVER_PARTICIPANTS)]
+    return any(column in names(summary) and not calls(summary, "missing") for summary in summaries)
+
+
+def blanks_hint(program: Program, column: str) -> str:
+    """Return the ways to deal with the blanks of a column that a model reads, and name each analysis."""
+    name = text(Name(column))
+    is_vector = column in program.inputs and program.inputs[column].size is not None
+    is_seen = f"not any(missing({name}))" if is_vector else f"not missing({name})"
+    per_participant = [likelihood for likelihood in program.likelihoods if likelihood.axes.rows]
+    if len(per_participant) < 2:
+        return f"add `rows: {is_seen}` to leave those participants out, which is a complete-case analysis"
+
+    completers = (
+        f"`rows: {is_seen}` leaves those participants out of every likelihood, which analyses completers only"
     )
+    changes = []
+    for likelihood in per_participant:
+        if column not in names(*likelihood.as_written.nodes):
+            continue
+        condition = is_seen
+        if likelihood.rows:
+            condition = f"{text(likelihood.rows, PRECEDENCE['and'])} and {is_seen}"
+        changes.append(f"`rows={condition}` in the line `{likelihood.name}`")
+    if not changes or _is_summarised(program, column):
+        return completers
+    return f"{completers}; to keep their other outcomes, write {' and '.join(changes)}"
 
 
 def check_latent(
@@ -129,15 +140,14 @@ def check_latent(
             )
             hint = (
                 f"if the analysis does observe it, add `observed={name}`; if it is a random effect, rename "
-                "it and "
-                f"give it a size, as in `{name}_effect: {text(line).removesuffix(')')}, size=n)` and "
-                f"`{name}_effect[row]`"
+                f"it and give it a size, as in `{name}_effect: {text(line).removesuffix(')')}, size=n)` "
+                f"and `{name}_effect[row]`"
             )
             mistakes.add(cause, hint, *where, "model", name)
 
 
 def _without_data_only(node: Node) -> Node | None:
-    """A call without the parts in which only data can stand."""
+    """Strip a call of the parts in which only data can stand, such as `missing(...)` and `weight=`."""
     if is_call(node, "missing"):
         return Number(0)
     if is_call(node, *DISTRIBUTIONS, "mixture") and node != node.without(*LIKELIHOOD_KEYWORDS):
@@ -145,62 +155,87 @@ def _without_data_only(node: Node) -> Node | None:
     return None
 
 
+class _Feed(NamedTuple):
+    """A parameter that an argument equals or, if `is_scaled`, only shares its sign with."""
+
+    parameter: str
+    is_scaled: bool
+
+
 def check_prior_ranges(program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]) -> None:
     """Refuse a prior that gives weight to values at which the distribution that it feeds does not exist."""
     densities = [prior.distribution for prior in program.priors.values()]
     densities += [likelihood.distribution for likelihood in program.likelihoods]
-    constants = replace(
-        scope, constants={x: v for x, v in scope.constants.items() if x not in program.priors}
-    )
+    constants = {name: value for name, value in scope.constants.items() if name not in program.priors}
+    model_scope = replace(scope, constants=constants)
     reported = set()
     for call in (call for density in densities for call in calls(density, *DISTRIBUTIONS)):
-        parameters = DISTRIBUTIONS[call.function].parameters
-        for (role, domain), argument in zip(parameters.items(), call.args, strict=True):
+        domains = DISTRIBUTIONS[call.function].parameters
+        for (role, domain), argument in zip(domains.items(), call.args, strict=True):
             for name, is_scaled in _feeding(program, argument):
-                low, high = _range(program.priors[name].distribution, constants)
-                least, most = domain.ends
-                needed = []
-                if low < least and not (is_scaled and high <= least):
-                    needed.append(f"lower={least:g}")
-                if high > most and not is_scaled:
-                    needed.append(f"upper={most:g}")
-                if needed and name not in reported:
-                    reported.add(name)
-                    cause = f"the prior `{name}` allows values that `{role}` of {call.function} cannot take"
-                    place = (
-                        "each of its components"
-                        if calls(program.priors[name].distribution, "mixture")
-                        else "it"
-                    )
-                    hint = f"`{role}` must be {domain.description}: add `{', '.join(needed)}` to {place}"
-                    mistakes.add(cause, hint, *where, "model", name)
+                prior = program.priors[name].distribution
+                limits = _limits_needed(_range(prior, model_scope), domain, is_scaled)
+                if not limits or name in reported:
+                    continue
+                reported.add(name)
+                cause = f"the prior `{name}` allows values that `{role}` of {call.function} cannot take"
+                place = "each of its components" if calls(prior, "mixture") else "it"
+                hint = f"`{role}` must be {domain.description}: add `{', '.join(limits)}` to {place}"
+                mistakes.add(cause, hint, *where, "model", name)
 
 
-def _feeding(program: Program, argument: Node, is_scaled: bool = False) -> Iterator[tuple[str, bool]]:
-    """Each parameter that an argument is, or has the sign of, as `rate*time` has; and whether it only has its
-    sign.
+def _limits_needed(prior_range: tuple[float, float], domain: Domain, is_scaled: bool) -> list[str]:
+    """Return the `lower=` and `upper=` that would keep a prior within a domain.
+
+    A scaled parameter needs only to keep one sign, since the factor beside it may be negative or small.
     """
-    match argument:
-        case Name(name) if name in program.priors:
-            yield name, is_scaled
-        case Call("index", (vector, _)):
-            yield from _feeding(program, vector, is_scaled)
-        case Call("list", choices):
-            for choice in choices:
-                yield from _feeding(program, choice, is_scaled)
-        case Call("where", (test, *branches)) if not program.parameters_in(test):
-            for branch in branches:
-                yield from _feeding(program, branch, is_scaled)
-        case Call("sqrt", (variance,)):
-            yield from _feeding(program, variance, is_scaled=True)
-        case Call("*" | "/", (left, right)):
-            for factor, other in ((left, right), (right, left)):
-                if is_call(other, "exp", "expit") or not program.parameters_in(other):
-                    yield from _feeding(program, factor, is_scaled=True)
+    low, high = prior_range
+    least, most = domain.ends
+    limits = []
+    if low < least and not (is_scaled and high <= least):
+        limits.append(f"lower={least:g}")
+    if high > most and not is_scaled:
+        limits.append(f"upper={most:g}")
+    return limits
+
+
+def _feeding(program: Program, argument: Node, is_scaled: bool = False) -> Iterator[_Feed]:
+    """Yield each parameter that an argument equals, or takes its sign from as `rate*time` does."""
+    if isinstance(argument, Name) and argument.id in program.priors:
+        yield _Feed(argument.id, is_scaled)
+    for choice in _choices(program, argument):
+        yield from _feeding(program, choice, is_scaled)
+    for factor in _signed_factors(program, argument):
+        yield from _feeding(program, factor, is_scaled=True)
+
+
+def _choices(program: Program, node: Node) -> tuple[Node, ...]:
+    """Return the expressions among which an index, a list or a `where` on the data picks its value."""
+    if is_call(node, "index"):
+        return node.args[:1]
+    if is_call(node, "list"):
+        return node.args
+    if is_call(node, "where") and not program.parameters_in(node.args[0]):
+        return node.args[1:]
+    return ()
+
+
+def _signed_factors(program: Program, node: Node) -> list[Node]:
+    """Return the parts of a root, product or ratio whose sign no other parameter can make up for."""
+    if is_call(node, "sqrt"):
+        return [node.args[0]]
+    if not is_call(node, "*", "/"):
+        return []
+    left, right = node.args
+    return [
+        factor
+        for factor, other in ((left, right), (right, left))
+        if is_call(other, "exp", "expit") or not program.parameters_in(other)
+    ]
 
 
 def _range(prior: Call, scope: Scope) -> tuple[float, float]:
-    """The least and the greatest value of a prior. An end that depends on another parameter is NaN."""
+    """Return a prior's least and greatest value. An end that depends on another parameter is NaN."""
     if prior.function == "mixture":
         lows, highs = zip(*(_range(part, scope) for part in components(prior)), strict=True)
         return float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))

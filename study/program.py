@@ -1,19 +1,22 @@
 """A `model:` sorted into priors, likelihoods and derived lines."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, support
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, is_call, names, substitute, text, upstream
 from calibrant.study.functions import FUNCTIONS
+from calibrant.study.restriction import Restriction
 from calibrant.study.shapes import Axes, Scope, join
 
-LIKELIHOOD_KEYWORDS = ("observed", "event", "weight")
+LIKELIHOOD_KEYWORDS = ("observed", "event", "weight", "rows")
 
 
 @dataclass(frozen=True)
 class Prior:
+    """A parameter and its prior distribution. `size` is its length if it is a vector."""
+
     name: str
     distribution: Call
     size: int | None
@@ -21,7 +24,11 @@ class Prior:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Observations and their distribution. With `axes.rows` there is one per analysed participant."""
+    """Observations and their distribution. With `axes.rows` there is one per analysed participant.
+
+    A line with `rows=` is held rewritten, as `restriction` describes, so engines need know nothing of it.
+    `rows` is then its condition, and `unrestricted` the same line without it.
+    """
 
     name: str
     distribution: Call
@@ -29,9 +36,17 @@ class Likelihood:
     event: Node | None
     weight: Node | None
     axes: Axes
+    rows: Node | None = None
+    unrestricted: "Likelihood | None" = None
+
+    @property
+    def as_written(self) -> "Likelihood":
+        """The likelihood with its plain columns, before `rows=` gave them weights and fillers."""
+        return self.unrestricted or self
 
     @property
     def nodes(self) -> list[Node]:
+        """Every expression that an engine evaluates for this likelihood."""
         return [node for node in (self.distribution, self.observed, self.event, self.weight) if node]
 
 
@@ -45,13 +60,15 @@ class Program:
     inputs: dict[str, Axes] = field(default_factory=dict)
 
     def inline(self, node: Node) -> Node:
+        """Return the expression with each derived line that it reads written out."""
         return substitute(node, self.derived)
 
     def parameters_in(self, *nodes: Node | None) -> set[str]:
+        """Return the parameters that the expressions read directly."""
         return names(*nodes) & self.priors.keys()
 
     def reached_from(self, *nodes: Node) -> set[str]:
-        """The parameters that the trees depend on, directly or through other priors."""
+        """Return the parameters that the expressions depend on, directly or through other priors."""
         densities = {name: prior.distribution for name, prior in self.priors.items()}
         return upstream(densities, names(*nodes)) & self.priors.keys()
 
@@ -88,11 +105,9 @@ class Program:
 
     def _add_likelihood(self, name: str, line: Call, scope: Scope) -> None:
         distribution = line.without(*LIKELIHOOD_KEYWORDS)
-        data = {"observed": Name(name), **{k: v for k, v in line.keywords if k in LIKELIHOOD_KEYWORDS}}
-        of_distribution, axes = scope.distribution(distribution), scope.axes(data["observed"])
-        if join([of_distribution, *map(scope.axes, data.values())], line) != axes:
-            hint = "give fixed data fixed arguments, and pick each participant's element, as in p[arm]"
-            raise mistake(f"`{text(line)}` has more values than `{text(data['observed'])}`", hint)
+        data: dict[str, Node] = {"observed": Name(name)}
+        data |= {key: node for key, node in line.keywords if key in LIKELIHOOD_KEYWORDS}
+        axes = _likelihood_axes(line, data, scope)
         for key, node in data.items():
             self._read(node, scope)
             if self.parameters_in(self.inline(node)):
@@ -103,11 +118,29 @@ class Program:
         if not self.parameters_in(self.inline(distribution)):
             hint = f"a line named after a data column is a likelihood; if `{name}` is a prior, rename it"
             raise mistake(f"the likelihood `{name}` reads no parameter", hint)
-        observed, event, weight = (self.inline(data[k]) if k in data else None for k in LIKELIHOOD_KEYWORDS)
-        assert observed
-        self.likelihoods.append(Likelihood(name, self._density(distribution), observed, event, weight, axes))
+
+        data = {key: self.inline(node) for key, node in data.items()}
+        density = self._density(distribution)
+        likelihood = Likelihood(name, density, data["observed"], data.get("event"), data.get("weight"), axes)
+        if "rows" in data:
+            likelihood = self._restricted(likelihood, data["rows"], scope)
+        self.likelihoods.append(likelihood)
+
+    def _restricted(self, likelihood: Likelihood, rows: Node, scope: Scope) -> Likelihood:
+        """Return the likelihood with a weight of 0, and harmless data, outside `rows`."""
+        restriction = Restriction(rows, self.priors.keys(), scope)
+        return replace(
+            likelihood,
+            distribution=restriction.distribution(likelihood.distribution),
+            observed=restriction.observed(likelihood.observed, likelihood.distribution),
+            event=restriction.event(likelihood.event) if likelihood.event else None,
+            weight=restriction.weight(likelihood.weight),
+            rows=rows,
+            unrestricted=likelihood,
+        )
 
     def _density(self, line: Call) -> Call:
+        """Return a distribution with derived lines written out, if PyTensor can evaluate all of it."""
         inlined = self.inline(line.without("size"))
         assert isinstance(inlined, Call)
         for call in calls(inlined, *(name for name, row in FUNCTIONS.items() if row.tensor is None)):
@@ -118,12 +151,30 @@ class Program:
         return inlined
 
     def _read(self, node: Node, scope: Scope) -> None:
+        """Record as inputs the columns and values of the study that an expression reads."""
         for name in sorted(names(node) - self.priors.keys() - self.derived.keys()):
             self.inputs[name] = scope.names[name]
 
     def _hide(self, name: str, axes: Axes, scope: Scope) -> None:
+        """Put a line's name in scope, where it hides any name of the study that is spelt the same."""
         if name in self.inputs:
             raise mistake(f"the model reads the study's `{name}` and then defines its own", "rename one")
         scope.names[name] = axes
         scope.constants.pop(name, None)
         scope.broken.discard(name)
+
+
+def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> Axes:
+    """Return the axes of the observations, and refuse an argument that has more values than they do."""
+    distribution_axes = scope.distribution(line.without(*LIKELIHOOD_KEYWORDS))
+    axes = scope.axes(data["observed"])
+    if "rows" in data:
+        if not axes.rows:
+            cause = f"`rows=` picks participants, but `{text(data['observed'])}` is not a data column"
+            raise mistake(cause, "remove it, or use `weight=`")
+        scope.single(data["rows"], "`rows=`", rows=True)
+        scope.condition(data["rows"])
+    if join([distribution_axes, *map(scope.axes, data.values())], line) != axes:
+        hint = "give fixed data fixed arguments, and pick each participant's element, as in p[arm]"
+        raise mistake(f"`{text(line)}` has more values than `{text(data['observed'])}`", hint)
+    return axes

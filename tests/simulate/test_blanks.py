@@ -135,7 +135,7 @@ def visits(first="", second=""):
 def test_the_hint_for_several_visits_gives_a_line_that_keeps_everyone(quick_run, figure_of):
     with pytest.raises(InputError, match="completers only") as refusal:
         make_plans(visits())
-    arguments = str(refusal.value).split("add `")[-1].split("`")[0]
+    arguments = str(refusal.value).split("write `")[-1].split("`")[0]
     results = quick_run(visits(second=f", {arguments}"))
     assert figure_of(results, "m", "model_se").value == pytest.approx(60**-0.5)
 

@@ -40,6 +40,7 @@ class Layout:
     by: tuple[str, ...] = ()
 
     def columns(self, *roles: str) -> dict[str, str]:
+        """Return the column of each of these roles that has one."""
         return {role: name for role in roles if isinstance(name := getattr(self, role), str)}
 
 
@@ -66,7 +67,11 @@ class Imported:
 def import_estimates(
     source: str | PathLike[str] | pd.DataFrame, layout: Layout, level: float, common: bool
 ) -> list[Imported]:
-    """The scenarios of a table, in its order. With `common`, an identifier is one seed in all of them."""
+    """Return a table's scenarios in its order. With `common`, an identifier is one seed in all of them.
+
+    Without columns for an interval, it is Wald's: the estimate plus or minus z((1 + level)/2) standard
+    errors.
+    """
     if (layout.low is None) != (layout.high is None):
         raise mistake("an interval has two ends", "give both `--low` and `--high`, or neither")
     if common and layout.replicate is None:
@@ -90,11 +95,11 @@ def import_estimates(
         raise mistake("a column is given twice among `--by` and `--analysis`", "give each once")
     positions = _positions(fits["scenario"])
     levels = values.iloc[[rows[0] for rows in positions]].to_numpy(object)
-    found = [
-        _arrange(dict(zip(values, its, strict=True)), select(fits, rows), analyses, common, file)
-        for its, rows in zip(levels, positions, strict=True)
+    scenarios = [
+        _arrange(dict(zip(values, scenario_levels, strict=True)), select(fits, rows), analyses, common, file)
+        for scenario_levels, rows in zip(levels, positions, strict=True)
     ]
-    return _with_references(found, apart, analyses) if apart else found
+    return _with_references(scenarios, apart, analyses) if apart else scenarios
 
 
 def pairs_by_identifier(scenarios: list[Imported], layout: Layout) -> bool:
@@ -116,7 +121,7 @@ def pairs_by_identifier(scenarios: list[Imported], layout: Layout) -> bool:
 
 
 def as_truth(truth: float | str) -> float | str:
-    """A number, if it is written as one, and otherwise the name of a column."""
+    """Return the truth as a number if it is written as one, and otherwise as the name of a column."""
     with suppress(ValueError):
         truth = float(truth)
     if isinstance(truth, float) and not math.isfinite(truth):
@@ -125,7 +130,7 @@ def as_truth(truth: float | str) -> float | str:
 
 
 def _read(source: str | PathLike[str] | pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The fits by role, and their scenario values. Both are indexed by line."""
+    """Read the fits by role, and their scenario values. Both tables are indexed by line."""
     figures, labels = layout.columns(*_FIGURES), layout.columns(*_LABELS)
     named = [*labels.values(), *layout.by]
     needed = [*figures.values(), *named]
@@ -154,7 +159,7 @@ def _read(source: str | PathLike[str] | pd.DataFrame, layout: Layout) -> tuple[p
 
 
 def _numbered(values: pd.DataFrame) -> Array:
-    """Each row's scenario, numbered in order of appearance."""
+    """Return each row's scenario, numbered in order of appearance."""
     if values.empty:
         return np.zeros(len(values), int)
     groups = values.groupby([column for _, column in values.items()], sort=False)
@@ -165,26 +170,28 @@ def _numbered(values: pd.DataFrame) -> Array:
 
 
 def _positions(numbers: Array) -> list[Array]:
-    """The rows that have each number from 0, in their order."""
+    """Return, for each number from 0, the positions of the rows that have it."""
     return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
 
 
 def _identifiers(table: pd.DataFrame, fits: Columns, layout: Layout) -> Columns:
-    """The `replicate` and `cluster` of each fit, numbered in order of identifier, and its `id` as written."""
-    found = {"cluster": pd.factorize(table["cluster"], sort=True)[0]} if layout.cluster is not None else {}
+    """Return each fit's `replicate` and `cluster`, numbered in sorted order, and its `id` as written."""
+    identifiers = (
+        {"cluster": pd.factorize(table["cluster"], sort=True)[0]} if layout.cluster is not None else {}
+    )
     cells = pd.DataFrame({role: fits[role] for role in ("scenario", "analysis")})
     if layout.replicate is None:
         counted = cells.groupby(list(cells)).cumcount().to_numpy()
-        return found | {"replicate": counted, "id": counted}
-    found |= {
+        return identifiers | {"replicate": counted, "id": counted}
+    identifiers |= {
         "replicate": pd.factorize(table["replicate"], sort=True)[0],
         "id": table["replicate"].to_numpy(),
     }
-    again = cells.assign(replicate=found["replicate"]).duplicated().to_numpy()
-    cause = f"`{layout.replicate}` {spelt(found['id'][again.argmax()])} comes a second time"
+    is_repeated = cells.assign(replicate=identifiers["replicate"]).duplicated().to_numpy()
+    cause = f"`{layout.replicate}` {spelt(identifiers['id'][is_repeated.argmax()])} comes a second time"
     hint = "name the columns that tell such rows apart, with `--by` or `--analysis`"
-    _refuse(table.attrs["file"], fits["line"], again, cause, hint)
-    return found
+    _refuse(table.attrs["file"], fits["line"], is_repeated, cause, hint)
+    return identifiers
 
 
 def _is_paired(fits: Columns, layout: Layout) -> bool:
@@ -196,6 +203,7 @@ def _is_paired(fits: Columns, layout: Layout) -> bool:
 
 
 def _arrange(values: dict[str, Any], fits: Columns, analyses: list[str], common: bool, file: str) -> Imported:
+    """Arrange one scenario's fits so that every analysis has a row for each of its data sets."""
     label = ", ".join(f"{name}={spelt(level)}" for name, level in values.items()) or "base"
     replicates, first, places = np.unique(fits["replicate"], return_index=True, return_inverse=True)
     data_sets = {role: fits[role][first] for role in ("id", "cluster") if role in fits}
@@ -203,49 +211,59 @@ def _arrange(values: dict[str, Any], fits: Columns, analyses: list[str], common:
         cause = f"`{label}` lacks replicates that other scenarios have, so it cannot be paired with them"
         raise mistake(cause, "add a row with a blank estimate for each, or drop `random_numbers: common`")
     if "cluster" in fits:
-        moved = fits["cluster"] != data_sets["cluster"][places]
+        changes_cluster = fits["cluster"] != data_sets["cluster"][places]
         cause = "this replicate is in another cluster above"
-        _refuse(file, fits["line"], moved, cause, "give each data set one cluster")
+        _refuse(file, fits["line"], changes_cluster, cause, "give each data set one cluster")
     rows = {}
     for code in np.unique(fits["analysis"]):
-        its = np.flatnonzero(fits["analysis"] == code)
+        of_analysis = np.flatnonzero(fits["analysis"] == code)
         aligned: Columns = {}
-        put(aligned, len(first), places[its], {x: fits[x][its].astype(float) for x in ("line", *_FIGURES)})
+        put(
+            aligned,
+            len(first),
+            places[of_analysis],
+            {x: fits[x][of_analysis].astype(float) for x in ("line", *_FIGURES)},
+        )
         rows[analyses[code]] = _rows(label, analyses[code], aligned | data_sets)
     return Imported(label, values, replicates, rows)
 
 
 def _rows(scenario: str, analysis: str, fits: Columns) -> pa.Table:
-    """One row for each of the scenario's replicates. One with no finite estimate has failed."""
+    """Return one analysis's stored rows. A replicate with no finite estimate has failed."""
     lines, failed = fits["line"], ~np.isfinite(fits["estimate"])
     reasons = {
-        at: f"no estimate: line {lines[at]:.0f}"
-        if lines[at] > 0
-        else f"no row: for data set {spelt(fits['id'][at])}"
-        for at in np.flatnonzero(failed).tolist()
+        position: f"no estimate: line {lines[position]:.0f}"
+        if lines[position] > 0
+        else f"no row: for data set {spelt(fits['id'][position])}"
+        for position in np.flatnonzero(failed).tolist()
     }
     columns = outcomes(len(lines), reasons)
     columns[f"{QUANTITY}.truth"] = fits["truth"]
-    columns |= {f"{QUANTITY}.{each}": np.where(failed, np.nan, fits[each]) for each in _FIGURES[1:]}
+    columns |= {f"{QUANTITY}.{figure}": np.where(failed, np.nan, fits[figure]) for figure in _FIGURES[1:]}
     if "cluster" in fits:
         columns["fit.cluster"] = fits["cluster"].astype(np.int64)
     return as_table(scenario, analysis, np.arange(len(lines)), columns)
 
 
 def _with_references(scenarios: list[Imported], apart: str, analyses: list[str]) -> list[Imported]:
-    """Among scenarios that differ only in the value `apart`, the first analysis is the others' reference."""
+    """Make the first analysis the reference among scenarios that differ only in the value `apart`."""
     firsts: dict[str, str] = {}
     references = {}
-    for each in sorted(scenarios, key=lambda each: analyses.index(str(each.values[apart]))):
-        first = firsts.setdefault(repr(each.values | {apart: ""}), each.label)
-        references[each.label] = None if first == each.label else first
-    return [replace(each, analysis_value=apart, reference=references[each.label]) for each in scenarios]
+    for scenario in sorted(scenarios, key=lambda scenario: analyses.index(str(scenario.values[apart]))):
+        first = firsts.setdefault(repr(scenario.values | {apart: ""}), scenario.label)
+        references[scenario.label] = None if first == scenario.label else first
+    return [
+        replace(scenario, analysis_value=apart, reference=references[scenario.label])
+        for scenario in scenarios
+    ]
 
 
 def _value_name(column: str) -> str:
+    """Return a column's name as a scenario value, with `_` added if the results use that name."""
     return f"{column}_" if column in (*TAKEN, "name") else column
 
 
 def _refuse(file: str, lines: Array, wrong: Array, cause: str, hint: str) -> None:
+    """Raise a mistake at the first line that is `wrong`, if there is one."""
     if wrong.any():
         raise InputError(Problem(cause, hint, file=file, line=int(lines[wrong.argmax()])))

@@ -7,7 +7,7 @@ from calibrant.study.schema import Study
 
 
 def over_draws(study: Study, definition: Node) -> Node:
-    """The definition with the draws behind each computed parameter added to the `over=` that names it.
+    """Add the draws behind each computed parameter to the `over=` that names it.
 
     With `u: 1.5*z`, to average over `u` is to draw `z` anew. With `u: tau*z` and both drawn, the study must
     say whether `tau` stays the trial's own.
@@ -27,14 +27,14 @@ def over_draws(study: Study, definition: Node) -> Node:
 
 
 def _draws_behind(study: Study, name: str, listed: set[str]) -> set[str]:
-    """The drawn parameters that must be averaged too, if `name` is to vary at all."""
+    """Return the drawn parameters that must be averaged too, if `name` is to vary at all."""
     computed = {other: line for other, line in study.parameters.items() if not calls(line, *RANDOM)}
     sources = (upstream(computed, [name]) & study.parameters.keys()) - computed.keys()
     if upstream(study.parameters, [name]) & listed - computed.keys():
         return set()
     if len(sources) > 1:
         every = text(Call("list", tuple(map(Name, sorted(sources)))))
-        each = " or ".join(f"`over={source}`" for source in sorted(sources))
+        singly = " or ".join(f"`over={source}`" for source in sorted(sources))
         cause = f"`over={name}` does not say which draws to average, since `{name}` is computed from several"
-        raise mistake(cause, f"write {each} to keep the rest as they are in each trial, or `over={every}`")
+        raise mistake(cause, f"write {singly} to keep the rest as they are in each trial, or `over={every}`")
     return sources

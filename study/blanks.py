@@ -39,8 +39,9 @@ _SELECTIVE = ("missing", "where", "and", "or", "list", "index", "cumulative")
 
 
 class Blanks:
-    """The blanks of one scenario. `supplied` names the columns from a file or Python, which may have their
-    own.
+    """The blanks of one scenario.
+
+    `supplied` names the columns from a file or from Python, which may come with blanks of their own.
     """
 
     def __init__(self, study: Study, scope: Scope, supplied: Collection[str]) -> None:
@@ -55,7 +56,7 @@ class Blanks:
         self._computed = {name: line for name, line in self._lines.items() if not calls(line, *RANDOM)}
 
     def conditions(self) -> dict[str, Node]:
-        """The study's `missing:`, with an entry for every column that can be blank."""
+        """Return the study's `missing:`, with an entry for every column that can be blank."""
         conditions = {}
         for name in dict.fromkeys([*self._study.missing, *self._computed]):
             with placed("missing" if name in self._study.missing else "generate", name):
@@ -65,7 +66,7 @@ class Blanks:
         return conditions
 
     def lines(self) -> dict[str, Node]:
-        """The lines of `generate`, with each `missing(...)` written out."""
+        """Return the lines of `generate`, with each `missing(...)` written out."""
         lines: dict[str, Node] = {}
         for name, line in self._lines.items():
             with placed("generate", name):
@@ -82,7 +83,7 @@ class Blanks:
         return lines
 
     def written_out(self, node: Node) -> Node:
-        """The tree with each `missing(...)` replaced by its condition on the complete data."""
+        """Replace each `missing(...)` in a tree by its condition on the complete data."""
 
         def replacement(part: Node) -> Node | None:
             if not is_call(part, "missing"):
@@ -100,9 +101,7 @@ class Blanks:
         return rewrite(node, replacement) if calls(node, "missing") else node
 
     def check_summaries(self, read: Collection[str]) -> None:
-        """Refuse `y - mean(y)` behind the columns that analyses `read`: one blank would blank it for
-        everybody.
-        """
+        """Refuse `y - mean(y)` behind a column that analyses `read`, since one blank would blank it all."""
         analysed = upstream(self._computed, read)
         for name, line in self._computed.items():
             if name not in analysed or self._study.missing.get(name) == NEVER:
@@ -117,7 +116,7 @@ class Blanks:
                     raise mistake(cause, hint, ("generate", name))
 
     def _condition(self, name: str) -> Node | None:
-        """Where a column is blank: by its own entry, or through what it is computed from. None if nowhere."""
+        """Return where a column is blank, by its own entry or by what it reads, or None if nowhere."""
         if name in self._conditions:
             return self._conditions[name]
         if self._in_progress[-1:] == [name]:  # in its own entry, `missing(y)` is the blanks that it came with
@@ -130,20 +129,21 @@ class Blanks:
             return None
         self._in_progress.append(name)
         try:
-            own = None if stated is None else self.written_out(stated)
+            by_entry = None if stated is None else self.written_out(stated)
             inherits = name in self._computed and not self._is_reason(name)
             inherited = self._blank_where(self._computed[name]) if inherits else None
         finally:
             self._in_progress.pop()
-        if own is not None and inherited is not None:
-            self._conditions[name] = _either([self._as_flag(own), inherited])
+        if by_entry is not None and inherited is not None:
+            self._conditions[name] = _either([self._as_flag(by_entry), inherited])
         else:
-            self._conditions[name] = inherited if own is None else own
+            self._conditions[name] = inherited if by_entry is None else by_entry
         return self._conditions[name]
 
     def _is_reason(self, name: str) -> bool:
-        """Whether a column is the recorded reason for the blanks that it reads, as `low: y < 1` is for `y:
-        low`.
+        """Whether a column records the reason for the blanks that it reads.
+
+        `low: y < 1` does so where `missing` has the entry `y: low`.
         """
         line = self._computed[name]
         sources = upstream(self._computed, names(line)) & self._study.missing.keys()
@@ -152,7 +152,7 @@ class Blanks:
         return is_call(line, *CONDITIONS) and bool(entries) and is_named
 
     def _blank_where(self, node: Node) -> Node | None:
-        """The condition, which is 0 or 1, under which blanked columns leave an expression unknown."""
+        """Return the 0/1 condition under which blanked columns leave an expression unknown."""
         if isinstance(node, Name):
             condition = self._condition(node.id)
             return None if condition is None else self._as_flag(condition)
@@ -164,14 +164,14 @@ class Blanks:
         return Call("missing", (self._as_observed(node),))
 
     def _as_observed(self, node: Node) -> Node:
-        """An expression as an analysis would compute it, blanks included."""
+        """Rewrite an expression as an analysis would compute it, blanks included."""
         if isinstance(node, Call) and node.function != "missing" and not _passes_blanks_on(node):
             return Call(node.function, tuple(map(self._as_observed, node.args)))
         condition, complete = self._blank_where(node), self.written_out(node)
         return complete if condition is None else Call("where", (condition, _BLANK, complete))
 
     def _as_flag(self, condition: Node) -> Node:
-        """A condition as 0 or 1. One that is unknown, through a blank in a file, blanks."""
+        """Rewrite a condition as 0 or 1. One that is unknown, through a blank in a file, becomes 1."""
         if names(condition) & self._supplied and not _is_known(condition):
             return Call("or", (Call("missing", (condition,)), condition))
         return condition if is_call(condition, *CONDITIONS) else Call("!=", (condition, Number(0)))

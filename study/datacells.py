@@ -31,7 +31,7 @@ def _grouped(separator: str, mark: str) -> str:
 
 
 def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
-    """The sheet's named columns, each as float64 or text. All mistakes are reported together."""
+    """Return the sheet's named columns, each as float64 or text. All mistakes are reported together."""
     positions = _positions(sheet, uses.needed)
     cells = {name: _tidy(sheet.cells.iloc[:, position]) for name, position in positions.items()}
     frame = pd.DataFrame(cells)
@@ -39,9 +39,7 @@ def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
         raise mistake("there are no rows of data", "the table needs a row of column names, and data beneath")
     if sheet.header_line:
         _refuse_footer(frame)
-    marks = {mark for mark in ".," if any(_shows_decimals(column, mark) for column in cells.values())}
-    if not marks and sheet.delimiter != ";":
-        marks = {"."}
+    marks = _decimal_marks(cells.values(), sheet.delimiter)
     problems: list[Problem] = []
     for name, column in cells.items():
         try:
@@ -61,20 +59,32 @@ def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
     return frame
 
 
+def _decimal_marks(columns: Collection[pd.Series], delimiter: str | None) -> set[str]:
+    """Return the decimal marks that a table shows. With none, a point is assumed unless `;` delimits."""
+    marks = {mark for mark in ".," if any(_shows_decimals(column, mark) for column in columns)}
+    if not marks and delimiter != ";":
+        return {"."}
+    return marks
+
+
 def _positions(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
-    """Where each named column is. A needed one goes by the name that the caller uses."""
-    names = [name.strip() for name in sheet.names]
+    """Return where each named column is. A needed one goes by the name that the caller uses."""
+    headers = [name.strip() for name in sheet.names]
     for name in dict.fromkeys(needed):
-        found = [at for at, each in enumerate(names) if each == name] or [
-            at for at, each in enumerate(names) if spelling(each) == spelling(name) and each not in needed
-        ]
-        if len(found) > 1:
-            cause = f"columns {found[0] + 1} and {found[1] + 1} could both be `{name}`"
+        matches = [position for position, header in enumerate(headers) if header == name]
+        if not matches:
+            matches = [
+                position
+                for position, header in enumerate(headers)
+                if spelling(header) == spelling(name) and header not in needed
+            ]
+        if len(matches) > 1:
+            cause = f"columns {matches[0] + 1} and {matches[1] + 1} could both be `{name}`"
             raise InputError(Problem(cause, "rename or remove one", line=sheet.header_line))
-        rivals = {each for each in needed if spelling(each) == spelling(name) and each not in names}
-        if found and len(rivals) == 1:
-            names[found[0]] = name
-    return {name: at for at, name in enumerate(names) if name and names.count(name) == 1}
+        rivals = {other for other in needed if spelling(other) == spelling(name) and other not in headers}
+        if matches and len(rivals) == 1:
+            headers[matches[0]] = name
+    return {name: position for position, name in enumerate(headers) if name and headers.count(name) == 1}
 
 
 def _tidy(column: pd.Series) -> pd.Series:
@@ -90,7 +100,7 @@ def _tidy(column: pd.Series) -> pd.Series:
 
 
 def _refuse_footer(frame: pd.DataFrame) -> None:
-    """A total or a note beneath the table would pass for one more participant."""
+    """Refuse a total or a note beneath the table, which would pass for one more participant."""
     last, above = frame.iloc[-1].dropna(), frame.iloc[:-1]
     if last.empty or above.empty or (above[last.index[0]] == last.iloc[0]).any():
         return
@@ -112,7 +122,7 @@ def _shows_decimals(column: pd.Series, mark: str) -> bool:
 
 
 def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Series:
-    """A column of text as numbers, as 1 and 0 for yes and no, or else as categories."""
+    """Read a column of text as numbers, as 1 and 0 for yes and no, or else as categories."""
     filled = column.dropna()
     if marks == {"."} and filled.str.fullmatch(_number(".")).all():  # as most columns are
         return _floats(filled).reindex(column.index)
@@ -144,7 +154,7 @@ def _truths(words: Collection[str]) -> dict[str, float]:
 
 
 def _refuse_stray_cells(cells: pd.Series, name: str, numeric: pd.Series, is_truth: pd.Series) -> None:
-    """One stray cell must not turn a column of numbers, or of yes and no, into categories."""
+    """Refuse stray cells that would turn a column of numbers, or of yes and no, into categories."""
     as_factor = f'if these are categories, write C({name}) in a formula, or compare it as in {name} == "{{}}"'
     words = set(map(spelling, cells[is_truth].unique()))
     if words >= {"yes", "no"} or words >= {"true", "false"}:
@@ -238,7 +248,7 @@ def _misleads(code: float | str, label: str, codes: Collection[float | str]) -> 
 
 
 def _numbers(cells: pd.Series, name: str, marks: set[str]) -> pd.Series:
-    """`marks` are the decimal marks that the file is known to use."""
+    """Read cells as numbers. `marks` are the decimal marks that the file is known to use."""
     for mark in ".,":
         if cells.str.fullmatch(_number(mark)).all():
             if marks != {mark} and not _shows_decimals(cells, mark):
@@ -257,7 +267,7 @@ def _numbers(cells: pd.Series, name: str, marks: set[str]) -> pd.Series:
 
 
 def _floats(cells: pd.Series) -> pd.Series:
-    """Arrow is far the quicker, but knows only Western digits."""
+    """Convert plain numerals to floats. Arrow is far the quicker, but knows only Western digits."""
     return cells.astype("float64[pyarrow]" if cells.str.isascii().all() else object).astype(float)
 
 

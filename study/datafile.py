@@ -34,7 +34,7 @@ def read_table(
 
 
 def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.DataFrame:
-    """As `read_table`, indexed by line."""
+    """Read a table as `read_table` does, but indexed by line."""
     import pandas as pd
 
     from calibrant.study.datacells import typed_columns
@@ -46,13 +46,13 @@ def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.Dat
         sheet = read_sheet(Path(file), uses.needed) if file is not None else Sheet.of_frame(source)
         frame = typed_columns(sheet, uses)
     except InputError as error:
-        raise InputError(*(replace(each, file=file or "data") for each in error.problems)) from None
+        raise InputError(*(replace(problem, file=file or "data") for problem in error.problems)) from None
     frame.attrs = {"file": file or "data"}
     return frame
 
 
 def as_values(frame: pd.DataFrame) -> dict[str, Array]:
-    """Each column as one data set's values, with shape (1, participants, 1)."""
+    """Return each column as one data set's values, with shape (1, participants, 1)."""
     return {
         name: column.to_numpy(float if column.dtype.kind == "f" else object, na_value=np.nan)[None, :, None]
         for name, column in frame.items()
@@ -73,12 +73,12 @@ def require_columns(frame: pd.DataFrame, names: Collection[str]) -> None:
 def require_binary(frame: pd.DataFrame, name: str) -> None:
     """Refuse a column that holds anything but 0, 1 and blanks: which arm is treated cannot be guessed."""
     require_columns(frame, [name])
-    found = sorted(frame[name].dropna().unique())
-    if set(found) <= {0, 1}:
+    levels = sorted(frame[name].dropna().unique())
+    if set(levels) <= {0, 1}:
         return
-    shown = [f'"{value}"' if isinstance(value, str) else f"{value:g}" for value in found[:6]]
+    shown = [f'"{value}"' if isinstance(value, str) else f"{value:g}" for value in levels[:6]]
     hint = "recode it in the file as 1 for treated (or an event) and 0 otherwise"
-    if len(found) == 2:
+    if len(levels) == 2:
         hint += f": if {shown[1]} means treated, replace {shown[0]} by 0 and then {shown[1]} by 1"
-    cause = f"`{name}` must hold 0 and 1, but holds {', '.join(shown)}{', ...' if len(found) > 6 else ''}"
+    cause = f"`{name}` must hold 0 and 1, but holds {', '.join(shown)}{', ...' if len(levels) > 6 else ''}"
     raise InputError(Problem(cause, hint, file=frame.attrs.get("file")))

@@ -34,6 +34,7 @@ BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1), discrete=True, ends=(0,
 COUNT = Domain(
     "a whole number, 0 or more", lambda x: (x >= 0) & (x % 1 == 0), discrete=True, ends=(0, np.inf)
 )
+# Floating point holds every whole number up to 2^53, about 9e15, so counts near 1e15 are still exact.
 TRIALS = Domain("a whole number from 0 to 1e15", lambda x: COUNT.holds(x) & (x <= 1e15), ends=(0, np.inf))
 MEAN_COUNT = Domain("from 0 to 1e15", lambda x: (x >= 0) & (x <= 1e15), ends=(0, np.inf))
 SIMPLEX = Domain(
@@ -70,10 +71,12 @@ class Distribution:
     log_likelihood: Callable[..., Any] | None = None
 
     def frozen(self, *parameters: Array) -> Any:
+        """Return SciPy's distribution at these parameters."""
         assert self.scipy
         return self.scipy(scipy.stats, *parameters)
 
     def quantile(self, u: Array, *parameters: Array) -> Array:
+        """Return F^-1(u), the inverse of the distribution function."""
         if self.ppf:
             return self.ppf(u, *parameters)
         if self.probabilities:
@@ -84,10 +87,11 @@ class Distribution:
     def check(self, name: str, *parameters: Array) -> None:
         """Refuse parameter values at which the distribution does not exist."""
         for (parameter, domain), value in zip(self.parameters.items(), parameters, strict=True):
-            if not (valid := domain.holds(value)).all():
-                found = value[~valid.all(-1)][0] if domain.vector else value[~valid][:1]
+            valid = domain.holds(value)
+            if not valid.all():
+                invalid = value[~valid.all(-1)][0] if domain.vector else value[~valid][:1]
                 raise mistake(
-                    f"`{parameter}` of {name} is {', '.join(f'{x:g}' for x in found[:10])}",
+                    f"`{parameter}` of {name} is {', '.join(f'{x:g}' for x in invalid[:10])}",
                     f"it must be {domain.description}",
                 )
         if self.requires and not self.requires(*parameters).all():
@@ -95,6 +99,7 @@ class Distribution:
 
 
 def _normal(rng: np.random.Generator, shape: tuple[int, ...], mean: Array, sd: Array) -> Array:
+    """Draw mean + sd Z in place, which saves two temporary arrays."""
     drawn = rng.standard_normal(shape)
     drawn *= sd
     drawn += mean
@@ -102,21 +107,34 @@ def _normal(rng: np.random.Generator, shape: tuple[int, ...], mean: Array, sd: A
 
 
 def _t_log_survival(pt: Any, x: Any, df: Any, mean: Any, scale: Any) -> Any:
+    """Return log P(X > x) for Student's t, as log I_w(df/2, df/2) with w = (1 - t/sqrt(df + t^2))/2.
+
+    I is the regularised incomplete beta function. Written as expit(-2 asinh(t/sqrt(df))), w does not cancel.
+    """
     t = (x - mean) / scale
     return pt.log(pt.betainc(df / 2, df / 2, pt.sigmoid(-2 * pt.arcsinh(t / pt.sqrt(df)))))
 
 
 def _half_normal_log_survival(pt: Any, x: Any, sd: Any) -> Any:
+    """Return log erfc(z), with z = x/(sd sqrt(2)), as log erfcx(z) - z^2, which does not underflow."""
     z = x / sd / np.sqrt(2)
     return pt.log(pt.erfcx(z)) - z**2
 
 
 def _ordered_probabilities(eta: Array, cutpoints: Array) -> Array:
+    """Return the proportional-odds probabilities, the differences of P(Y <= k) = expit(c_k - eta)."""
     return np.diff(expit(cutpoints - eta), prepend=0.0, append=1.0)
 
 
 def _ordered_log_likelihood(pt: Any, x: Any, eta: Any, cutpoints: Any) -> Any:
-    """From the two cutpoints beside each category. PyMC works out every category's probability."""
+    """Return log P(Y = x) under proportional odds, from the cutpoints a < b on either side of x.
+
+    The probability expit(b - eta) - expit(a - eta) has the logarithm
+
+        log(1 - exp(a - b)) - softplus(a - eta) - softplus(eta - b),
+
+    and an end category keeps only the term of its one cutpoint. PyMC works out every category's probability.
+    """
     last, edge = cutpoints.shape[1], pt.zeros_like(cutpoints[:, :1])
     below, above = (tensor_index(pt, cutpoints, pt.clip(i, 0, last - 1)) for i in (x - 1, x))
     gaps = cutpoints[:, :-1] - cutpoints[:, 1:]
@@ -288,24 +306,26 @@ RANDOM = (*DISTRIBUTIONS, "mixture", "allocate")
 
 
 def components(mixture: Call) -> list[Call]:
-    """The component distributions of `mixture(weights, [components])`."""
+    """Return the component distributions of `mixture(weights, [components])`."""
     listed = mixture.args[1]
     assert isinstance(listed, Call)
     return [part for part in listed.args if isinstance(part, Call)]
 
 
 def support(call: Call) -> Domain:
-    """The values that a distribution can take, before any truncation."""
+    """Return the values that a distribution can take, before any truncation."""
     if call.function != "mixture":
         return DISTRIBUTIONS[call.function].support
     supports = {support(part) for part in components(call)}
     if len(supports) == 1:
         return supports.pop()
-    return REAL if REAL in supports else COUNT if COUNT in supports else NON_NEGATIVE
+    if REAL in supports:
+        return REAL
+    return COUNT if COUNT in supports else NON_NEGATIVE
 
 
 def by_position(node: Node) -> Node:
-    """The tree with named parameters, as in `normal(0, sd=2)`, put in their places.
+    """Put named parameters, as in `normal(0, sd=2)`, in their places among the arguments.
 
     A chain of comparisons stays one only if it draws. Any other is the same as its links joined by `and`.
     """

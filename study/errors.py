@@ -35,18 +35,18 @@ class InputError(ValueError):
 
 
 def mistake(cause: str, hint: str = "", where: Where = ()) -> InputError:
-    """The error for a single mistake."""
+    """Return the error for a single mistake."""
     return InputError(Problem(cause, hint, where))
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` most likely misspells."""
+    """Return the choice that `word` most likely misspells, if any is close."""
     by_lower = {choice.lower(): choice for choice in choices}
     return next((by_lower[match] for match in get_close_matches(word.lower(), by_lower, 1, 0.7)), None)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A hint for an unknown `word`: the likely spelling, or else the valid ones."""
+    """Return a hint for an unknown `word`: the likely spelling, or else the valid ones."""
     choices = list(choices)
     if match := nearest(word, choices):
         return f"did you mean `{match}`?"

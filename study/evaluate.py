@@ -38,11 +38,11 @@ def evaluate(
     special: Callable[[Call], Array | None] | None = None,
     clean: bool = False,
 ) -> Array:
-    """The value of an expression, with shape `(..., participant, vector)`.
+    """Return the value of an expression, with shape `(..., participant, vector)`.
 
-    `mask` is a Boolean array that marks the participants that `mean`, `count` and the like run over.
-    Sums that cancel are cleared of rounding error inside a comparison or a whole part. With `clean` all
-    are, which suits a value that is kept under a name and may be compared later.
+    `mask` is a Boolean array that marks the participants that `mean`, `count` and the like run over. Sums
+    that cancel are cleared of rounding error inside a comparison or a whole part. With `clean` all are, which
+    suits a value that is kept under a name and may be compared later.
     """
     with np.errstate(all="ignore"):
         return _Evaluator(values, mask, special).value(node, clean)
@@ -77,7 +77,7 @@ class _Evaluator:
         return self.cleaned(node.function, result, args) if clean else result
 
     def analysed(self, column: Array) -> Array:
-        """The mask, with one entry for each participant."""
+        """Return the mask, with one entry for each participant."""
         mask = np.ones((1, 1, 1), bool) if self.mask is None else self.mask
         if mask.shape[-2] != 1:
             return mask
@@ -87,7 +87,7 @@ class _Evaluator:
         return mask & np.ones((1, n, 1), bool)
 
     def cleaned(self, function: str, result: Array, args: list[Array]) -> Array:
-        """The result without the rounding error of cancellation, if the function adds or has a root."""
+        """Remove the rounding error of cancellation from the result of a function that adds or has a root."""
         if function in ("+", "-"):
             return rounding.clean_sum(result, min(args, key=np.size))
         if function in ("total", "cumulative", "sum", "mean"):
@@ -118,7 +118,7 @@ class _Evaluator:
 
 
 def _check_text(call: Call, args: list[Array]) -> None:
-    """Text can only be compared with text. Any other comparison would be false for everyone."""
+    """Refuse any use of text but a comparison with text, since that would be false for everyone."""
     if call.function not in ("==", "!="):
         raise mistake(f"`{text(call)}` calculates with text", 'compare text first, as in (sex == "F")')
     if any(arg.dtype != object and not np.isnan(arg).all() for arg in args):
@@ -131,5 +131,5 @@ def _check_text(call: Call, args: list[Array]) -> None:
 
 
 def as_value(value: float | str | tuple[float, ...] | list[float]) -> Array:
-    """A scenario value in the shape that `evaluate` takes."""
+    """Return a scenario value in the shape that `evaluate` takes."""
     return np.array(value, dtype=object if isinstance(value, str) else float).reshape(1, 1, -1)

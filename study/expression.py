@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce
 from itertools import islice, pairwise
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, mistake
@@ -30,9 +30,19 @@ class Name:
     id: str
 
 
+class Contents(NamedTuple):
+    """The names that a tree reads, and the functions that it calls."""
+
+    names: frozenset[str]
+    functions: frozenset[str]
+
+
 @dataclass(frozen=True)
 class Call:
-    """`chained` marks the `and` of `a < b < c`, whose two links share one value of `b`."""
+    """A function or an operator, applied to its arguments.
+
+    `chained` marks the `and` of `a < b < c`, whose two links share one value of `b`.
+    """
 
     function: str
     args: tuple["Node", ...]
@@ -54,11 +64,11 @@ class Call:
         return (*self.args, *(value for _, value in self.keywords)) if self.keywords else self.args
 
     @cached_property
-    def contents(self) -> tuple[frozenset[str], frozenset[str]]:
-        """The names that the tree reads and the functions that it calls, which every scenario asks for."""
+    def contents(self) -> Contents:
+        """What the tree reads and calls. It is kept, since every scenario asks for it."""
         parts = list(walk(self))
         read = frozenset(part.id for part in parts if isinstance(part, Name))
-        return read, frozenset(part.function for part in parts if isinstance(part, Call))
+        return Contents(read, frozenset(part.function for part in parts if isinstance(part, Call)))
 
     def keyword(self, name: str) -> "Node | None":
         return dict(self.keywords).get(name)
@@ -111,7 +121,7 @@ _HINTS = {
 
 @lru_cache(maxsize=4096)
 def parse(source: str) -> Node:
-    """The tree of an expression. Nothing in it is ever run as Python."""
+    """Return the tree of an expression. Nothing in it is ever run as Python."""
     parser = _Parser(source)
     node = parser.expression(0)
     parser.expect("")
@@ -124,7 +134,10 @@ def is_name(word: str) -> bool:
 
 
 def text(node: Node, within: int = 0) -> str:
-    """The canonical spelling of a tree, which parses back to it."""
+    """Return the canonical spelling of a tree, in brackets if it binds less tightly than `within`.
+
+    The spelling parses back to the same tree.
+    """
     match node:
         case Number(value):
             spelt = repr(float(value)).removesuffix(".0")
@@ -136,42 +149,47 @@ def text(node: Node, within: int = 0) -> str:
     if node.function not in PRECEDENCE:
         inner = ", ".join([*map(text, node.args), *(f"{key}={text(value)}" for key, value in node.keywords)])
         return f"[{inner}]" if node.function == "list" else f"{node.function}({inner})"
-    level, first = PRECEDENCE[node.function], node.args[0]
+    spelt = _operation_text(node)
+    return f"({spelt})" if PRECEDENCE[node.function] < within else spelt
+
+
+def _operation_text(node: Call) -> str:
+    """Spell an operator and its operands, with brackets around those that bind less tightly."""
+    operator, first = node.function, node.args[0]
+    level = PRECEDENCE[operator]
     if node.chained:
         operands, operators = unchained(node)
         shown = [text(operand, PRECEDENCE["<"] + 1) for operand in operands]
-        spelt = shown[0] + "".join(
-            f" {sign} {right}" for sign, right in zip(operators, shown[1:], strict=True)
-        )
-    elif node.function == "index":
-        spelt = f"{text(first, level)}[{text(node.args[1])}]"
-    elif node.function in _BINARY:
-        left = level + (node.function in ("**", *COMPARISONS))
-        right = level + 1 + (node.function == "%")  # a sign after `%` needs brackets
-        spelt = f"{text(first, left)} {node.function} {text(node.args[1], right)}"
-    else:
-        spelt = ("-" if node.function == "neg" else "not ") + text(first, level)
-    return f"({spelt})" if level < within else spelt
+        links = (f" {sign} {right}" for sign, right in zip(operators, shown[1:], strict=True))
+        return shown[0] + "".join(links)
+    if operator == "index":
+        return f"{text(first, level)}[{text(node.args[1])}]"
+    if operator in _BINARY:
+        left = level + 1 if operator in ("**", *COMPARISONS) else level  # these do not group to the left
+        right = level + 2 if operator == "%" else level + 1  # a sign after `%` needs brackets
+        return f"{text(first, left)} {operator} {text(node.args[1], right)}"
+    return ("-" if operator == "neg" else "not ") + text(first, level)
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """Every node of a tree, parents first and left to right."""
+    """Yield every node of a tree, parents first and left to right."""
     pending = [node]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         if isinstance(node, Call):
             pending.extend(reversed(node.children))
 
 
 def names(*nodes: Node | None) -> set[str]:
-    """The names that the trees read."""
+    """Return the names that the trees read."""
     read = {node.id for node in nodes if isinstance(node, Name)}
-    return read.union(*(node.contents[0] for node in nodes if isinstance(node, Call)))
+    return read.union(*(node.contents.names for node in nodes if isinstance(node, Call)))
 
 
 def calls(node: Node, *functions: str) -> list[Call]:
-    """The calls of any of `functions` in a tree."""
-    if not isinstance(node, Call) or node.contents[1].isdisjoint(functions):
+    """Return the calls of any of `functions` in a tree."""
+    if not isinstance(node, Call) or node.contents.functions.isdisjoint(functions):
         return []
     return [part for part in walk(node) if is_call(part, *functions)]
 
@@ -182,27 +200,27 @@ def is_call(node: Node | None, *functions: str) -> TypeGuard[Call]:
 
 
 def element(vector: Node, position: int) -> Node:
-    """An element of a vector: as it is written, if the vector is a list."""
+    """Return an element of a vector: as it is written, if the vector is a list."""
     if is_call(vector, "list") and position < len(vector.args):
         return vector.args[position]
     return Call("index", (vector, Number(position)))
 
 
 def joined(operator: str, nodes: Sequence[Node]) -> Node:
-    """The sum or the product of one or more trees."""
+    """Return the sum or the product of one or more trees."""
     if len(nodes) > 16:  # in halves, so that the tree stays shallow
         nodes = [joined(operator, half) for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :])]
     return reduce(lambda left, right: Call(operator, (left, right)), nodes)
 
 
 def chain(operands: Sequence[Node], operators: Sequence[str]) -> Node:
-    """The tree of `a < b <= c`, from its operands and the comparisons between them."""
+    """Build the tree of `a < b <= c` from its operands and the comparisons between them."""
     links = [Call(sign, pair) for sign, pair in zip(operators, pairwise(operands), strict=True)]
     return reduce(lambda left, right: Call("and", (left, right), chained=True), links)
 
 
 def unchained(node: Call) -> tuple[list[Node], list[str]]:
-    """The operands of a chain of comparisons, each once, and the comparisons between them."""
+    """Return the operands of a chain of comparisons, each once, and the comparisons between them."""
     if not node.chained:
         return list(node.args), [node.function]
     earlier, last = node.args
@@ -213,25 +231,25 @@ def unchained(node: Call) -> tuple[list[Node], list[str]]:
 
 
 def upstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
-    """These names, and all that their lines read, directly or not. A line reads only those above it."""
-    found = set(start)
+    """Return these names and all that their lines read, directly or not. A line reads those above it."""
+    reached = set(start)
     for name, line in reversed(list(lines.items())):
-        if name in found:
-            found |= names(line)
-    return found
+        if name in reached:
+            reached |= names(line)
+    return reached
 
 
 def downstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
-    """These names, and all the lines that read them, directly or not."""
-    found = set(start)
+    """Return these names, and all the lines that read them, directly or not."""
+    reached = set(start)
     for name, line in lines.items():
-        if names(line) & found:
-            found.add(name)
-    return found
+        if names(line) & reached:
+            reached.add(name)
+    return reached
 
 
 def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
-    """The tree with each outermost node replaced by what `change` gives for it, unless that is None."""
+    """Replace each outermost node of a tree by what `change` gives for it, unless that is None."""
     if (changed := change(node)) is not None:
         return changed
     if not isinstance(node, Call):
@@ -242,7 +260,7 @@ def rewrite(node: Node, change: Callable[[Node], Node | None]) -> Node:
 
 
 def substitute(node: Node, definitions: Mapping[str, Node]) -> Node:
-    """The tree with names replaced by their definitions."""
+    """Replace the names in a tree by their definitions."""
     if names(node).isdisjoint(definitions):
         return node
     return rewrite(node, lambda part: definitions.get(part.id) if isinstance(part, Name) else None)
@@ -265,7 +283,8 @@ class _Parser:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.tokens = list(islice(_TOKEN.finditer(source), most := 5 * limits.EXPRESSION_SIZE))
+        most = 5 * limits.EXPRESSION_SIZE  # leaves each term room for its brackets, commas and keyword
+        self.tokens = list(islice(_TOKEN.finditer(source), most))
         if len(self.tokens) == most:
             raise _too_large()
         self.position = 0
@@ -277,9 +296,11 @@ class _Parser:
         return _SPELLINGS.get(token, token)
 
     def accept(self, token: str) -> bool:
-        found = self.peek() == token
-        self.position += found
-        return found
+        """Move past the next token if it is this one, and say whether it was."""
+        if self.peek() != token:
+            return False
+        self.position += 1
+        return True
 
     def expect(self, token: str) -> None:
         if not self.accept(token):

@@ -35,11 +35,13 @@ class Function:
 
 
 def expit(x: Array) -> Array:
+    """Return 1/(1 + exp(-x)), the inverse of the logit."""
     with np.errstate(over="ignore"):
         return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _or_unknown(result: Array, *operands: Array) -> Array:
+    """Return the result, made unknown wherever an operand is."""
     for operand in operands:
         if operand.dtype == object or (operand.size and np.isnan(operand.min())):
             result = np.where(operand != operand, np.nan, result)
@@ -59,14 +61,17 @@ def _not(a: Array) -> Array:
 
 
 def _and(a: Array, b: Array) -> Array:
+    """Return Kleene's `and`: false if either side is, otherwise unknown if either is, otherwise true."""
     return np.where((a == 0) | (b == 0), 0.0, _or_unknown(np.ones(1), a, b))
 
 
 def _all(a: Array) -> Array:
+    """Return Kleene's `and` over the elements of a vector."""
     return np.where((a == 0).any(-1, keepdims=True), 0.0, np.abs(np.sign(a)).min(-1, keepdims=True))
 
 
 def _index(vector: Array, position: Array) -> Array:
+    """Pick a vector's element at each position, counted from 0. An unknown position gives an unknown."""
     length, blank = vector.shape[-1], np.isnan(position)
     known = np.where(blank, 0, position) if blank.any() else position
     with np.errstate(invalid="ignore"):
@@ -89,6 +94,7 @@ def _index(vector: Array, position: Array) -> Array:
 
 
 def tensor_index(pt: Any, vector: Any, position: Any) -> Any:
+    """Pick a vector's element at each position, in PyTensor."""
     position = position.astype("int64")
     if vector.broadcastable[0]:
         return vector[0][position]
@@ -96,16 +102,22 @@ def tensor_index(pt: Any, vector: Any, position: Any) -> Any:
 
 
 def _sum(mask: Array, x: Array) -> Array:
+    """Sum over the participants that `mask` marks."""
     return np.asarray(
         (x if x.shape[-2] == mask.shape[-2] and mask.all() else np.where(mask, x, 0.0)).sum(-2, keepdims=True)
     )
 
 
 def _extreme(pick: Callable[..., Array], neutral: float, mask: Array, x: Array) -> Array:
+    """Return the least or greatest value among those that `mask` marks, or unknown if there are none."""
     return np.where(mask.any(-2, keepdims=True), pick(np.where(mask, x, neutral), -2, keepdims=True), np.nan)
 
 
 def _quantile(mask: Array, x: Array, level: Array) -> Array:
+    """Return the sample quantile of Hyndman and Fan's type 7, which is R's default.
+
+    Among m ordered values counted from 0, it interpolates linearly at the position (m - 1) `level`.
+    """
     ordered = np.sort(np.where(mask, x, np.inf), axis=-2)
     last = np.maximum(np.broadcast_to(mask, ordered.shape).sum(-2, keepdims=True) - 1, 0)
     if not ((level >= 0) & (level <= 1)).all():

@@ -37,12 +37,12 @@ _TAKE_CONDITIONS = ("P", "any", "all", "count")
 
 
 def latex(node: Node) -> str:
-    """An expression whose value is a number. A condition in it is shown as an indicator."""
+    """Typeset an expression whose value is a number. A condition in it is shown as an indicator."""
     return _number(node, 0)
 
 
 def condition(node: Node, within: int = 0) -> str:
-    """An expression that is true or false."""
+    """Typeset an expression that is true or false."""
     if not is_call(node, *_CONDITIONS):
         return _number(node, within)
     level = PRECEDENCE[node.function]
@@ -61,7 +61,7 @@ def condition(node: Node, within: int = 0) -> str:
 
 
 def line(name: str, node: Node) -> str:
-    """A line of `parameters`, `generate` or `model`. Its likelihood keywords are left to the caller."""
+    """Typeset a line of `parameters`, `generate` or `model`, but for its likelihood keywords."""
     if not is_call(node, *RANDOM):
         return f"{symbol(name)} = {latex(node)}"
     size, observed = node.keyword("size"), node.keyword("observed")
@@ -74,7 +74,7 @@ def line(name: str, node: Node) -> str:
 
 
 def symbol(name: str) -> str:
-    """A name: `tau` is a Greek letter, `x1` has a subscript, and a word is upright."""
+    """Typeset a name: `tau` is a Greek letter, `x1` has a subscript, and a word is upright."""
     if not (short := re.fullmatch(rf"({'|'.join(GREEK)}|[A-Za-z])([0-9]*)", name)):
         return rf"\mathrm{{{escape(name)}}}"
     letter = short[1] if len(short[1]) == 1 else "\\" + short[1]
@@ -82,7 +82,7 @@ def symbol(name: str) -> str:
 
 
 def escape(words: str) -> str:
-    """Text that LaTeX prints as it stands."""
+    """Return text in a form that LaTeX prints as it stands."""
     return words.translate(str.maketrans(ESCAPES))
 
 
@@ -119,7 +119,7 @@ def _number(node: Node, within: int) -> str:
 
 
 def _operand(node: Node, level: int, operator: str) -> str:
-    """A right operand. A fraction after a product sign is its own bracket."""
+    """Typeset a right operand. A fraction after a product sign needs no brackets."""
     return _number(node, level if is_call(node, "/") and operator == "*" else level + 1)
 
 
@@ -179,12 +179,13 @@ def _distribution(call: Call) -> str:
     lower, upper = call.keyword("lower"), call.keyword("upper")
     if lower or upper:
         ends = (latex(lower) if lower else r"-\infty", latex(upper) if upper else r"\infty")
-        shown += r"\;\text{truncated to}\;" + _bracket(", ".join(ends), "(["[bool(lower)] + ")]"[bool(upper)])
+        brackets = ("[" if lower else "(") + ("]" if upper else ")")
+        shown += r"\;\text{truncated to}\;" + _bracket(", ".join(ends), brackets)
     return shown
 
 
 def _parameter(name: str, value: Node) -> str:
-    """Conventions differ on a spread, a shape, a rate and a scale, so these are named."""
+    """Typeset a parameter, naming a spread, shape, rate or scale, since conventions differ on those."""
     named = name in ("sd", "scale", "rate", "shape", "df") and value != Name(name)
     return rf"\text{{{name.replace('sd', 'SD')}}}\; {latex(value)}" if named else latex(value)
 

@@ -34,7 +34,7 @@ _TYPES = {
 
 
 def load(study: StudyLike) -> Study:
-    """A study whose keys, types and expressions are well formed."""
+    """Return a study whose keys, types and expressions are well formed."""
     loaded, problems = load_leniently(study)
     if problems:
         raise loaded.source.error(problems)
@@ -42,7 +42,7 @@ def load(study: StudyLike) -> Study:
 
 
 def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
-    """As much of a study as is well formed, so that it can be checked further, and the mistakes so far."""
+    """Return as much of a study as is well formed, for further checks, and the mistakes so far."""
     if isinstance(study, Study):
         return study, []
     data, source, problems = (study, Source(), []) if isinstance(study, Mapping) else read_source(Path(study))
@@ -57,10 +57,11 @@ def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
         try:
             loaded = Study.model_validate(data)
         except ValidationError as error:
-            found = _most_specific(error, data)
+            errors = _most_specific(error, data)
             known = {problem.where for problem in problems}
-            problems += [_problem(each, at) for at, each in found.items() if at not in known]
-            if not any([_mend(data, source, at, each) for at, each in reversed(found.items())]):  # noqa: C419
+            problems += [_problem(detail, where) for where, detail in errors.items() if where not in known]
+            mended = [_mend(data, source, where, detail) for where, detail in reversed(errors.items())]
+            if not any(mended):
                 raise source.error(problems) from None
         else:
             loaded._source = source
@@ -68,6 +69,7 @@ def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
+    """Convert a study given in Python to plain dicts, lists, numbers and text."""
     if depth > limits.STUDY_DEPTH or (isinstance(value, range) and value[limits.STUDY_VALUES :]):
         hint = f"the limits are {limits.STUDY_VALUES:,} values and {limits.STUDY_DEPTH} levels"
         raise mistake("the study is too large or too deep", hint)
@@ -81,21 +83,22 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 
 def _most_specific(error: ValidationError, data: Any) -> dict[Where, Any]:
-    """The errors by their place in the data. Of a union's alternatives, the one that got furthest speaks."""
-    found: dict[Where, Any] = {}
-    for each in error.errors():
+    """Return the errors by their place in the data. Of a union's alternatives, the deepest is kept."""
+    by_place: dict[Where, Any] = {}
+    for detail in error.errors():
         where: Where = ()
         value = data
-        for part in each["loc"]:
+        for part in detail["loc"]:
             if (isinstance(value, dict) and part in value) or (isinstance(value, list) and type(part) is int):
                 with suppress(IndexError):
                     value, where = value[part], (*where, part)  # type: ignore[index]
-        found.setdefault((*where, each["loc"][-1]) if each["type"] == "missing" else where, each)
-    parents = {where[:length] for where in found for length in range(len(where))}
-    return {where: each for where, each in found.items() if where not in parents}
+        by_place.setdefault((*where, detail["loc"][-1]) if detail["type"] == "missing" else where, detail)
+    parents = {where[:length] for where in by_place for length in range(len(where))}
+    return {where: detail for where, detail in by_place.items() if where not in parents}
 
 
 def _problem(error: Any, where: Where) -> Problem:
+    """Turn one of Pydantic's errors into a cause and a hint."""
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
         return replace(cause.problems[0], where=where)
     if error["type"] == "extra_forbidden":
@@ -108,6 +111,8 @@ def _problem(error: Any, where: Where) -> Problem:
 
 
 def _keys_at(where: Where) -> list[str]:
+    """Return the keys that are valid at a place in the study."""
+
     def section(annotation: Any) -> type[BaseModel] | None:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             return annotation

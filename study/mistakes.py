@@ -8,6 +8,8 @@ from calibrant.study.errors import InputError, Problem
 
 
 class Mistakes(list[Problem]):
+    """The problems found in a study so far."""
+
     @contextmanager
     def at(self, *where: str | int) -> Iterator[None]:
         """Run a block. A mistake in it is recorded at this place in the study, and ends only that block."""
@@ -28,6 +30,7 @@ def placed(*where: str | int) -> Iterator[None]:
         yield
     except InputError as error:
         problems = (
-            each if each.where or each.file else replace(each, where=where) for each in error.problems
+            problem if problem.where or problem.file else replace(problem, where=where)
+            for problem in error.problems
         )
         raise InputError(*problems) from None

@@ -26,6 +26,8 @@ TAKEN = ("scenario", "analysis", "estimator", "quantity", "measure", "subset", "
 
 @dataclass(frozen=True)
 class Scenario:
+    """One combination of scenario values, and the label under which it is reported."""
+
     label: str
     values: dict[str, Level]
 
@@ -39,39 +41,44 @@ class Scenario:
 
 
 def spell(level: Level) -> str:
-    """A scenario value as people write it."""
+    """Return a scenario value as people write it."""
     return f"[{', '.join(map(spell, level))}]" if isinstance(level, tuple) else f"{level:.12g}"
 
 
 def scenarios(study: Study) -> list[Scenario]:
-    """Every scenario, in the order written. One that two grids share appears once."""
+    """Return every scenario, in the order written. One that two grids share appears once."""
     problems = Mistakes()
-    found: dict[str, Scenario] = {}
-    named: dict[str, str] = {}
+    by_identity: dict[str, Scenario] = {}
+    titles: dict[str, str] = {}
     count = 0
     for where, grid in study.grids.items():
         levels = {}
         for name in (name for name in grid if name != "name"):
             with problems.at(*where, name):
                 levels[name] = _levels(name, grid[name])
-        if (count := count + math.prod(map(len, levels.values()))) > limits.SCENARIOS:
+        count += math.prod(map(len, levels.values()))
+        if count > limits.SCENARIOS:
             cause = f"there are more than {limits.SCENARIOS:,} scenarios"
             raise mistake(cause, "that is the limit; list fewer levels, or split the study", where)
-        if isinstance(title := grid.get("name"), list | dict):
+        title = grid.get("name")
+        if isinstance(title, list | dict):
             problems.add("`name` is one text", "write a list of grids to name each", *where, "name")
         for scenario in () if problems else _expand(title, levels):
-            found.setdefault(scenario.identity, scenario)
-            if title is not None and (first := named.setdefault(scenario.identity, str(title))) != str(title):
+            by_identity.setdefault(scenario.identity, scenario)
+            if title is not None and (first := titles.setdefault(scenario.identity, str(title))) != str(
+                title
+            ):
                 problems.add(f"`{title}` has the same values as `{first}`", "change one", *where)
                 break
-    if len({scenario.label for scenario in found.values()}) < len(found):
+    if len({scenario.label for scenario in by_identity.values()}) < len(by_identity):
         problems.add("two scenarios have the same name", "give each its own", "scenarios")
     if problems:
         raise InputError(*problems)
-    return list(found.values())
+    return list(by_identity.values())
 
 
 def _expand(title: Any, levels: dict[str, list[Level]]) -> Iterator[Scenario]:
+    """Yield the full factorial of one grid's levels."""
     shown = [name for name in levels if title is None or len(levels[name]) > 1]
     for combination in itertools.product(*levels.values()):
         values = dict(zip(levels, combination, strict=True))
@@ -80,6 +87,7 @@ def _expand(title: Any, levels: dict[str, list[Level]]) -> Iterator[Scenario]:
 
 
 def _levels(name: str, given: Any) -> list[Level]:
+    """Return the levels of one scenario value, each a number or a vector."""
     if name in TAKEN or not is_name(name):
         hint = (
             "it is a column of the results; choose another" if name in TAKEN else "use letters, digits and _"
@@ -101,7 +109,7 @@ def _levels(name: str, given: Any) -> list[Level]:
 
 
 def _number(given: Any) -> float:
-    """A number, or arithmetic on numbers such as log(0.7)."""
+    """Read a number, or arithmetic on numbers such as log(0.7)."""
     value = math.nan
     with suppress(InputError, OverflowError):
         if isinstance(given, int | float):

@@ -44,7 +44,7 @@ class Axes:
     size: int | None = None
 
     def labels(self, name: str) -> list[str]:
-        """The names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
+        """Return the names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
         return [name] if self.size is None else [f"{name}[{i}]" for i in range(self.size)]
 
 
@@ -64,7 +64,7 @@ class Scope:
 
     @classmethod
     def of_scenario(cls, values: Mapping[str, float | str | tuple[float, ...] | list[float]]) -> "Scope":
-        """The scope that holds a scenario's values."""
+        """Return the scope that holds a scenario's values."""
         sizes = {name: len(x) if isinstance(x, tuple | list) else None for name, x in values.items()}
         constants = {name: as_value(level) for name, level in values.items()}
         return cls({name: Axes(size=size) for name, size in sizes.items()}, constants, broken={BROKEN})
@@ -75,7 +75,7 @@ class Scope:
         return [name for name, axes in self.names.items() if axes.rows and name != "row"]
 
     def state(self, read: Iterable[str]) -> Hashable:
-        """All that can decide the checking of expressions that read only these names."""
+        """Return all that can decide the checking of expressions that read only these names."""
         values = [(name, *self.constants[name].flat) for name in sorted(self.constants.keys() & read)]
         return (*self.names.items(),), (*self.constants,), frozenset(self.broken), (*values,)
 
@@ -83,11 +83,11 @@ class Scope:
         return Scope(dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints))
 
     def axes(self, node: Node) -> Axes:
-        """The axes of an expression that draws nothing."""
+        """Check an expression that draws nothing, and return its axes."""
         return interpret(node, self._leaf, self._call, self._special)
 
     def random_axes(self, node: Node, rows: bool) -> Axes:
-        """The axes of an expression that may draw, once per participant if `rows` and else once."""
+        """Return the axes of an expression that may draw: per participant if `rows`, and otherwise once."""
         drawing = replace(self, special=dict(self.special))
         if _nested_draws(node) > limits.NESTED_DRAWS:
             raise mistake(
@@ -118,7 +118,7 @@ class Scope:
             raise mistake(f"`{text(node)}` is a number, not a condition", "compare it, as in `x > 0.5`")
 
     def whole(self, node: Node, what: str, most: int) -> int:
-        """The value of an expression that must be the same whole number in every trial."""
+        """Return the value of an expression that must be the same whole number in every trial."""
         self.single(node, what)
         if not self.is_constant(node):
             raise mistake(f"{what} varies between trials", "use numbers and scenario values")
@@ -130,10 +130,11 @@ class Scope:
         return round(float(value))
 
     def is_constant(self, node: Node) -> bool:
+        """Whether an expression has the same value in every trial of the scenario."""
         return names(node) <= self.constants.keys() and not calls(node, *RANDOM, *_ELSEWHERE, "count")
 
     def distribution(self, call: Call) -> Axes:
-        """The axes of a distribution's parameters, with its `size=`."""
+        """Check a distribution, and return the axes of its parameters joined with its `size=`."""
         if call.function == "allocate":
             return self._allocation(call)
         parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
@@ -142,19 +143,26 @@ class Scope:
         return join(parts, call)
 
     def _parameters(self, call: Call) -> list[Axes]:
-        row = DISTRIBUTIONS[call.function]
-        only_keywords(call, ["size", *(["lower", "upper"] if row.scipy else [])], row.parameters)
-        if len(call.args) != len(row.parameters):
+        distribution = DISTRIBUTIONS[call.function]
+        only_keywords(
+            call, ["size", *(["lower", "upper"] if distribution.scipy else [])], distribution.parameters
+        )
+        if len(call.args) != len(distribution.parameters):
             raise mistake(
                 f"`{text(call)}` has the wrong number of arguments",
-                f"write {call.function}({', '.join(row.parameters)})",
+                f"write {call.function}({', '.join(distribution.parameters)})",
             )
         parts = [self.axes(value) for key, value in call.keywords if key != "size"]
-        for (name, domain), arg in zip(row.parameters.items(), call.args, strict=True):
+        for (name, domain), arg in zip(distribution.parameters.items(), call.args, strict=True):
             axes = self.axes(arg)
             if domain.vector and axes.size is None:
                 raise mistake(f"`{name}` of {call.function} is not a vector", "write it as [a, b, ...]")
-            if row.support.discrete and not row.scipy and len(row.parameters) > 1 and not domain.vector:
+            if (
+                distribution.support.discrete
+                and not distribution.scipy
+                and len(distribution.parameters) > 1
+                and not domain.vector
+            ):
                 self.single(arg, f"`{name}` of {call.function}", rows=True)
             parts.append(Axes(axes.rows) if domain.vector else axes)
         join(parts, call)
@@ -163,14 +171,18 @@ class Scope:
 
     def _check_constants(self, call: Call) -> None:
         """Refuse constant arguments at which the distribution does not exist."""
-        row = DISTRIBUTIONS[call.function]
-        given = (*zip(row.parameters, call.args, strict=True), *call.without("size").keywords)
+        distribution = DISTRIBUTIONS[call.function]
+        given = (*zip(distribution.parameters, call.args, strict=True), *call.without("size").keywords)
         known = {name: evaluate(arg, self.constants) for name, arg in given if self.is_constant(arg)}
-        domains = {name: domain for name, domain in row.parameters.items() if name in known}
-        part = replace(row, parameters=domains, requires=row.requires if domains == row.parameters else None)
+        domains = {name: domain for name, domain in distribution.parameters.items() if name in known}
+        part = replace(
+            distribution,
+            parameters=domains,
+            requires=distribution.requires if domains == distribution.parameters else None,
+        )
         part.check(call.function, *(known[name] for name in domains))
         lower, upper = known.get("lower", -np.inf), known.get("upper", np.inf)
-        if not np.all(lower <= upper if row.support.discrete else lower < upper):
+        if not np.all(lower <= upper if distribution.support.discrete else lower < upper):
             raise mistake(f"`{text(call)}` is truncated to nothing", "`lower` must be below `upper`")
 
     def _mixture(self, call: Call) -> list[Axes]:
@@ -219,7 +231,7 @@ class Scope:
         axes, name = _apply(call, args), call.function
         if name in ("and", "or") and any(isinstance(arg, Number) for arg in call.args):
             raise mistake(f"`{text(call)}` joins a number", "write each side in full, as in x == 1 or x == 2")
-        for arg in call.args if name in _LOGIC else call.args[:1] if name == "where" else ():
+        for arg in _conditions_in(call):
             if not is_call(arg, *_LOGIC):
                 self.condition(arg)
         if name == "index" and self.is_constant(call.args[1]):  # PyTensor would not notice one out of range
@@ -227,6 +239,7 @@ class Scope:
         return axes
 
     def _special(self, call: Call) -> Axes | None:
+        """Return the axes of a call with rules of its own, and None for an ordinary function."""
         name = call.function
         if name in ("==", "!=") and {type(arg) for arg in call.args} == {Name, Text}:
             return self.axes(next(arg for arg in call.args if isinstance(arg, Name)))
@@ -238,7 +251,9 @@ class Scope:
             raise mistake(f"`{name}()` cannot be used here", f"it belongs in {_ELSEWHERE[name]}")
         if name not in FUNCTIONS:
             known = [
-                each for each in (*FUNCTIONS, *RANDOM, *self.special) if each not in (*PRECEDENCE, "list")
+                function
+                for function in (*FUNCTIONS, *RANDOM, *self.special)
+                if function not in (*PRECEDENCE, "list")
             ]
             hint = f"write {_CALLED_HERE[name]}" if name in _CALLED_HERE else suggest(name, known)
             raise mistake(f"unknown function `{name}`", f"write {name}*(...)" if name in self.names else hint)
@@ -246,7 +261,7 @@ class Scope:
 
 
 def join(parts: Iterable[Axes], call: Call) -> Axes:
-    """The axes of values that are combined element by element."""
+    """Return the axes of values that are combined element by element."""
     parts = list(parts)
     sizes = sorted({part.size for part in parts if part.size is not None})
     if len(sizes) > 1:
@@ -255,6 +270,7 @@ def join(parts: Iterable[Axes], call: Call) -> Axes:
 
 
 def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> None:
+    """Refuse a keyword that is not `allowed`. The names in `also` may be suggested in its place."""
     for key, _ in call.keywords:
         if key not in allowed:
             choices = [*allowed, *(name for name in also if name != key)]
@@ -262,21 +278,38 @@ def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> N
             raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
 
 
+def _conditions_in(call: Call) -> tuple[Node, ...]:
+    """Return the arguments that a call takes as true or false."""
+    if call.function in _LOGIC:
+        return call.args
+    return call.args[:1] if call.function == "where" else ()
+
+
 def _nested_draws(node: Node) -> int:
+    """Return the greatest number of draws that lie one within another."""
     if not (isinstance(node, Call) and calls(node, *RANDOM)):
         return 0
-    return (node.function in RANDOM) + max(map(_nested_draws, node.children), default=0)
+    within = max(map(_nested_draws, node.children), default=0)
+    return within + 1 if node.function in RANDOM else within
+
+
+def _check_arity(call: Call) -> None:
+    """Refuse a call with the wrong number of arguments. A function with no arity takes one or more."""
+    name, arity = call.function, FUNCTIONS[call.function].arity
+    is_right = bool(call.args) if arity is None else len(call.args) == arity
+    if not is_right:
+        hint = f"`{name}` takes {arity or 'at least 1'}"
+        pairwise = f"; {name}imum(a, b) compares two values" if name in ("min", "max") else ""
+        raise mistake(f"`{text(call)}` has the wrong number of arguments", hint + pairwise)
 
 
 def _apply(call: Call, args: list[Axes]) -> Axes:
+    """Return the axes of an ordinary function's result, from those of its arguments."""
     name, function = call.function, FUNCTIONS[call.function]
     only_keywords(call, [])
     if name == "count" and not args:
         return Axes()
-    if len(args) != (function.arity or len(args) or 1):
-        hint = f"`{name}` takes {function.arity or 'at least 1'}"
-        pairwise = f"; {name}imum(a, b) compares two values" if name in ("min", "max") else ""
-        raise mistake(f"`{text(call)}` has the wrong number of arguments", hint + pairwise)
+    _check_arity(call)
     rows = any(arg.rows for arg in args)
     if name == "list":
         if any(arg.size is not None for arg in args):

@@ -16,7 +16,7 @@ _MAY_BE_EMPTY = ("title", "text", "parameters", "missing", "looks", "decisions",
 
 
 def empty_keys(data: Any, reported: Collection[Where], where: Where = ()) -> Iterator[Problem]:
-    """Keys of a file that have no value. An empty `rows:` or `sampler:` would pass for an absent one."""
+    """Yield the keys that have no value. An empty `rows:` or `sampler:` would pass for an absent one."""
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
             yield from empty_keys(value, reported, (*where, key))
@@ -29,11 +29,12 @@ def empty_keys(data: Any, reported: Collection[Where], where: Where = ()) -> Ite
 
 
 def slips(study: Study) -> list[Problem]:
+    """Return the likely slips in a study that is well formed."""
     return [*_indented_too_far(study), *_misspelt_stopping_rules(study)]
 
 
 def _indented_too_far(study: Study) -> Iterator[Problem]:
-    """`rows:` under `model:` would be a derived line, and `replicates:` under `scenarios:` a level."""
+    """Yield keys at the wrong depth, such as a `rows:` under `model:`, which would be a derived line."""
     settings = ("seed", "replicates", "level") if study.generate == study.lines else ()  # code may read any
     sections: list[tuple[Where, Collection[Any], Collection[str]]] = [
         *((where, grid, settings) for where, grid in study.grids.items()),
@@ -62,7 +63,7 @@ def _names_read(value: Any) -> Iterator[str]:
 
 
 def _misspelt_stopping_rules(study: Study) -> Iterator[Problem]:
-    """Stops for `sucess` would be missing from the rate of `success`, and so from a type I error."""
+    """Yield near misses such as `sucess`, whose stops would be missing from a type I error."""
     seen = set(study.decisions).union(*(spec.decisions for spec in study.analyses.values()))
     for position, look in enumerate(study.looks):
         others = {name.lower(): name for name in sorted(seen - look.rules.keys())}
@@ -76,5 +77,5 @@ def _misspelt_stopping_rules(study: Study) -> Iterator[Problem]:
 
 
 def _stem(name: str) -> str:
-    """`success` for success_a and success2, which are different rules."""
+    """Return a name without its suffix: success_a and success2 are distinct rules of one stem."""
     return re.sub(r"_[^_]*$|\d+$", "", name)

@@ -142,7 +142,7 @@ class _Reader:
 
     def mapping(self, node: MappingNode, where: Where) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        stated: dict[str, Any] = {}
         for key, value in _entries(node):
             self.count(key, where)
             if not isinstance(key, ScalarNode):
@@ -150,16 +150,16 @@ class _Reader:
             elif (name := key.value) == "<<":
                 for other in value.value if isinstance(value, SequenceNode) else [value]:
                     if isinstance(inherited := self.read(other, (*where, name)), dict):
-                        merged |= {each: inherited[each] for each in inherited if each not in merged}
+                        merged |= {entry: inherited[entry] for entry in inherited if entry not in merged}
                     else:
                         self.refuse(key, where, "`<<` merges only mappings", "write `<<: *anchor`")
-            elif name in own:
+            elif name in stated:
                 hint = f"it is also on line {self.lines[*where, name]}; rename or remove one"
                 self.refuse(key, where, f"`{name}` is given twice", hint)
             else:
                 self.lines[*where, name] = key.start_mark.line + 1
-                own[name] = self.read(value, (*where, name))
-        return merged | own
+                stated[name] = self.read(value, (*where, name))
+        return merged | stated
 
     def sequence(self, node: SequenceNode, where: Where) -> list[Any]:
         items: list[Any] = []

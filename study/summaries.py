@@ -14,7 +14,7 @@ type Values = Mapping[str, float | str | tuple[float, ...] | list[float]]
 
 
 def per_scenario(node: Node, values: Values) -> float:
-    """The number that an expression in scenario values gives for one scenario."""
+    """Return the number that an expression in scenario values gives for one scenario."""
     scope = Scope.of_scenario(values)
     scope.single(node, "it")
     if calls(node, "count"):
@@ -25,6 +25,7 @@ def per_scenario(node: Node, values: Values) -> float:
 
 
 def check_summaries(study: Study, grid: Sequence[Values], mistakes: Mistakes) -> None:
+    """Check each entry of `combine` and `require` against the whole grid."""
     for name, entry in study.combine.items():
         with mistakes.at("combine", name):
             _check_combination(entry, grid)
@@ -75,8 +76,8 @@ def _check_requirement(requirement: Requirement, grid: Sequence[Values]) -> None
 
 
 def _across(node: Node, grid: Sequence[Values]) -> list[float]:
-    """The value in each scenario. A level that none has is a slip, and would drop out of a sum unseen."""
-    found = [per_scenario(node, values) for values in grid]
+    """Evaluate in each scenario, and refuse a level that none has: it would drop out of a sum unseen."""
+    results = [per_scenario(node, values) for values in grid]
     for call in calls(node, "=="):
         name, level = sorted(call.args, key=lambda arg: not isinstance(arg, Name))
         if isinstance(name, Name) and isinstance(level, Number | Text):
@@ -84,4 +85,4 @@ def _across(node: Node, grid: Sequence[Values]) -> list[float]:
             if not isinstance(levels[0], tuple | list) and not any(per_scenario(call, x) for x in grid):
                 hint = f"`{name.id}` is one of: {', '.join(list(dict.fromkeys(map(str, levels)))[:20])}"
                 raise mistake(f"`{text(call)}` matches no scenario", hint)
-    return found
+    return results

@@ -26,9 +26,10 @@ type Checked = dict[Hashable, tuple[Planned, list[Problem]]]  # analyses, by all
 
 @dataclass(frozen=True)
 class Trial:
-    """`scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
+    """A study resolved for one scenario.
 
-    `written_out` holds the sections of the study in which `missing(...)` or `over=` had to be made explicit.
+    `scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
+    `written_out` holds the sections in which `missing(...)` or `over=` had to be made explicit.
     """
 
     scenario: Scenario
@@ -39,7 +40,7 @@ class Trial:
     written_out: Mapping[str, Any] = field(default_factory=dict)
 
     def as_simulated(self, study: Study) -> Study:
-        """The study in the form that generates this scenario's data and truths."""
+        """Return the study in the form that generates this scenario's data and truths."""
         return study.model_copy(update=self.written_out) if self.written_out else study
 
     @property
@@ -87,33 +88,50 @@ def resolve(
     written_out: dict[str, Any] = {}
     if not real:
         mistakes_before = len(mistakes)
-        for name, line in study.lines.items():
-            _add_line(scope, mistakes, "generate", name, line, int(size), name in (supplied or {}))
-        _check_missing(study, scope, mistakes)
-        for name, estimand in study.estimands.items():
-            with mistakes.at("estimands", name):
-                estimands[name] = _truth_axes(study, name, estimand, scope, mistakes)
+        estimands = _resolve_simulation(study, scope, supplied or {}, int(size), mistakes)
         if len(mistakes) == mistakes_before and scope.broken == {BROKEN}:
             with mistakes.at():
                 written_out = _written_out(study, scope, supplied or {})
 
-    analyses, checked = {}, {} if checked is None else checked
+    analyses = {}
+    checked = {} if checked is None else checked
     for name, spec in study.analyses.items():
         key = (name, scope.state(names_in(study, spec)), *estimands.items(), size if study.looks else None)
         if key not in checked:
-            found = Mistakes()
-            planned = plan_analysis(study, name, scope, estimands, int(size), found, real)
-            if planned.program and not found:
-                check_latent(spec, planned.program, from_file, found, ("analyses", name))
-                check_prior_ranges(planned.program, scope, found, ("analyses", name))
-            checked[key] = planned, found
+            checked[key] = _checked_analysis(study, name, scope, estimands, int(size), from_file, real)
         analyses[name], problems = checked[key]
         mistakes += problems
     return Trial(scenario, int(size), scope, estimands, analyses, written_out)
 
 
+def _resolve_simulation(
+    study: Study, scope: Scope, supplied: Mapping[str, Axes], n: int, mistakes: Mistakes
+) -> dict[str, Axes]:
+    """Check `generate`, `missing` and the estimands, and return the axes of each truth."""
+    for name, line in study.lines.items():
+        _add_line(scope, mistakes, "generate", name, line, n, replaces=name in supplied)
+    _check_missing(study, scope, mistakes)
+    truths = {}
+    for name, estimand in study.estimands.items():
+        with mistakes.at("estimands", name):
+            truths[name] = _truth_axes(study, name, estimand, scope, mistakes)
+    return truths
+
+
+def _checked_analysis(
+    study: Study, name: str, scope: Scope, truths: Mapping[str, Axes], n: int, from_file: Set[str], real: bool
+) -> tuple[Planned, list[Problem]]:
+    """Resolve one analysis, and return it with its own mistakes."""
+    mistakes = Mistakes()
+    planned = plan_analysis(study, name, scope, truths, n, mistakes, real)
+    if planned.program and not mistakes:
+        check_latent(study.analyses[name], planned.program, from_file, mistakes, ("analyses", name))
+        check_prior_ranges(planned.program, scope, mistakes, ("analyses", name))
+    return planned, mistakes
+
+
 def _written_out(study: Study, scope: Scope, supplied: Mapping[str, Axes]) -> dict[str, Any]:
-    """The sections that change when blanks, and the draws that `over=` averages, are stated in full."""
+    """Return the sections that change when blanks, and the draws behind `over=`, are stated in full."""
     sections: dict[str, Any] = {}
     blanks = Blanks(study, scope, supplied) if study.missing else None
     if blanks:
@@ -138,7 +156,7 @@ def _written_out(study: Study, scope: Scope, supplied: Mapping[str, Axes]) -> di
 
 
 def _check_roles(study: Study, from_file: Set[str], mistakes: Mistakes) -> None:
-    """A file has columns that the study's author never thought of; one must not turn a prior into data."""
+    """Refuse a prior that a file's column of the same name would silently turn into a likelihood."""
     for analysis, spec in study.analyses.items():
         lines = spec.model or {}
         for name in sorted(from_file & lines.keys() & names(*lines.values())):
@@ -153,6 +171,7 @@ def _check_roles(study: Study, from_file: Set[str], mistakes: Mistakes) -> None:
 def _add_line(
     scope: Scope, mistakes: Mistakes, section: str, name: str, line: Node, n: int, replaces: bool = False
 ) -> None:
+    """Check a line of `parameters` or `generate`, and put its name in scope, with its value if constant."""
     per_participant = section == "generate"
     with mistakes.at(section, name):
         if name in scope.names and not replaces:
@@ -177,6 +196,7 @@ def _add_line(
 
 
 def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
+    """Check that each entry of `missing` names a column and gives one condition per participant."""
     for name, condition in study.missing.items():
         with mistakes.at("missing", name):
             if name not in scope.columns:
@@ -186,24 +206,30 @@ def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
 
 
 def _truth_axes(study: Study, name: str, estimand: Estimand, scope: Scope, mistakes: Mistakes) -> Axes:
+    """Return the axes of an estimand, on which its truth and its definition must agree."""
     if estimand.truth is None and estimand.definition is None:
         raise mistake("the estimand has no truth", "give `truth:`, `definition:` or both")
     with_means = replace(scope, special={"E": lambda call: _population_mean(study, call, scope)})
-    found = []
-    for key, node, its in (("truth", estimand.truth, scope), ("definition", estimand.definition, with_means)):
+    stated_axes = []
+    for key, node, within in (
+        ("truth", estimand.truth, scope),
+        ("definition", estimand.definition, with_means),
+    ):
         with mistakes.at("estimands", name, key):
             if node is not None:
-                if (axes := its.axes(node)).rows:
+                axes = within.axes(node)
+                if axes.rows:
                     raise mistake(f"the {key} varies by participant", "use E(...) in a `definition`")
-                found.append(axes)
-    if len(set(found)) > 1:
+                stated_axes.append(axes)
+    if len(set(stated_axes)) > 1:
         raise mistake("the truth and the definition differ in length", "make them agree")
-    if not found:
+    if not stated_axes:
         raise InputError
-    return found[0]
+    return stated_axes[0]
 
 
 def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
+    """Check an `E(...)`, with its interventions, `given=` and `over=`, and return its axes."""
     if len(call.args) != 1:
         raise mistake(f"`{text(call)}` has the wrong number of arguments", "write E(y, arm=1)")
     columns = [name for name, axes in scope.names.items() if axes.rows]
@@ -216,9 +242,8 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
                     raise mistake(f"`{text(part)}` is not a drawn parameter", suggest(text(part), drawn))
         elif key == "given" or key in columns:
             scope.single(value, f"`{key}=`", rows=True)
-            order = ["row", *study.lines]
-            later = order[order.index(key) + 1 :] if key in order else [] if key == "given" else order
-            if too_late := names(value) & set(later):
+            too_late = names(value) & _generated_after(study, key)
+            if too_late:
                 cause = f"`{key}` is set from `{min(too_late)}`, which is generated after it"
                 raise mistake(cause, "set it to a number, or from an earlier column")
         else:
@@ -227,3 +252,13 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> Axes:
     if any(calls(node, *OVER_PARTICIPANTS) for node in (call, *read)):
         raise mistake(f"`{text(call)}` depends on a summary of the sample", "state the `truth` instead")
     return Axes(size=scope.axes(call.args[0]).size)
+
+
+def _generated_after(study: Study, key: str) -> set[str]:
+    """Return the columns that the keyword `key` of an `E(...)` may not read."""
+    order = ["row", *study.lines]
+    if key in order:
+        return set(order[order.index(key) + 1 :])
+    if key == "given":
+        return set()
+    return set(order)  # a supplied column comes before every line

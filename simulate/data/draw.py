@@ -24,7 +24,7 @@ def draw_line(
     n: int,
     mask: Array | None = None,
 ) -> Array:
-    """A line's value for `count` trials of `n` participants; `n` is 1 for a parameter.
+    """Return a line's value for `count` trials of `n` participants; `n` is 1 for a parameter.
 
     Summaries such as `mean` run over those whom `mask` marks: by default, all.
     """
@@ -33,16 +33,14 @@ def draw_line(
 
 
 def _can_tie(line: Node) -> bool:
-    """Whether a later comparison could find the line's value tied. A continuous draw never is, unless
-    rounded.
-    """
+    """Whether a later comparison could find the line's value tied, as an unrounded draw never is."""
     is_continuous = any(not support(call).discrete for call in calls(line, *DISTRIBUTIONS))
     return not is_continuous or bool(calls(line, "floor", "//"))
 
 
 @dataclass
 class _Line:
-    """Each draw in a line has a stream of its own, numbered in the order that they are met."""
+    """One line being evaluated. Each draw in it has a stream of its own, numbered in the order met."""
 
     name: str
     values: Mapping[str, Array]
@@ -56,11 +54,13 @@ class _Line:
         return evaluate(node, self.values, self.mask, self.drawn, clean)
 
     def drawn(self, call: Call) -> Array | None:
+        """Return the value of a draw or a chain of comparisons, and None for any other call."""
         if call.chained:
             return self.compared(call)
         if call.function not in RANDOM:
             return None
-        key, self.draws = f"{self.name}.{self.draws}", self.draws + 1
+        key = f"{self.name}.{self.draws}"
+        self.draws += 1
         if call.function != "allocate":
             return _draw(call, self.value, self.noise, key, (self.count, self.n, 1))
         block, strata = call.keyword("block"), call.keyword("strata")
@@ -71,7 +71,7 @@ class _Line:
         )
 
     def compared(self, comparisons: Call) -> Array:
-        """The value of `a < b < c`, in which `b` is drawn once."""
+        """Return the value of `a < b < c`, in which `b` is drawn once."""
         operands, operators = unchained(comparisons)
         values = {
             f"operand {place}": self.value(operand, clean=True) for place, operand in enumerate(operands)
@@ -80,7 +80,9 @@ class _Line:
 
 
 def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, shape: Shape) -> Array:
-    if size := call.keyword("size"):
+    """Draw from one distribution, whose arguments `value` evaluates, on the stream named `key`."""
+    size = call.keyword("size")
+    if size:
         shape = (*shape[:2], round(value(size).item()))
     if call.function == "mixture":
         return _mixed(call, value, noise, key, shape)
@@ -88,26 +90,31 @@ def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, sh
     distribution = DISTRIBUTIONS[call.function]
     parameters = [value(arg) for arg in call.args]
     distribution.check(call.function, *parameters)
-    limits = [None if limit is None else value(limit) for limit in map(call.keyword, ("lower", "upper"))]
-    elementwise = [
-        x for x, its in zip(parameters, distribution.parameters.values(), strict=True) if not its.vector
-    ]
-    shape = (*shape[:2], max([shape[2], *(x.shape[-1] for x in [*elementwise, *limits] if x is not None)]))
-    if call.keyword("lower") or call.keyword("upper"):
-        return _truncated(distribution, parameters, limits[0], limits[1], noise.uniform(key, shape))
+    limits = {side: value(limit) for side in ("lower", "upper") if (limit := call.keyword(side))}
+    domains = distribution.parameters.values()
+    elementwise = [x for x, domain in zip(parameters, domains, strict=True) if not domain.vector]
+    lengths = [argument.shape[-1] for argument in (*elementwise, *limits.values())]
+    shape = (*shape[:2], max([shape[2], *lengths]))
+    if limits:
+        u = noise.uniform(key, shape)
+        return _truncated(distribution, parameters, limits.get("lower"), limits.get("upper"), u)
     return noise.draw(key, shape, distribution, parameters)
 
 
 def _mixed(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, shape: Shape) -> Array:
-    """If any component is a vector, the others are drawn for each of its elements too."""
-    listed = {f"{key}.{i}": part for i, part in enumerate(components(call))}
-    parts = [_draw(part, value, noise, its, shape) for its, part in listed.items()]
+    """Draw from a finite mixture: draw every component, and keep the one that a categorical draw picks.
+
+    If any component is a vector, the others are drawn for each of its elements too.
+    """
+    by_stream = {f"{key}.{i}": part for i, part in enumerate(components(call))}
+    parts = [_draw(part, value, noise, stream, shape) for stream, part in by_stream.items()]
     shape = (*shape[:2], max(part.shape[-1] for part in parts))
     parts = [
-        drawn if drawn.shape[-1] == shape[-1] else _draw(part, value, noise, its, shape)
-        for drawn, (its, part) in zip(parts, listed.items(), strict=True)
+        drawn if drawn.shape[-1] == shape[-1] else _draw(part, value, noise, stream, shape)
+        for drawn, (stream, part) in zip(parts, by_stream.items(), strict=True)
     ]
-    DISTRIBUTIONS["categorical"].check("mixture", weights := value(call.args[0]))
+    weights = value(call.args[0])
+    DISTRIBUTIONS["categorical"].check("mixture", weights)
     chosen = noise.draw(key, shape, DISTRIBUTIONS["categorical"], [weights])
     return np.select([chosen == i for i in range(len(parts))], parts)
 
@@ -115,33 +122,47 @@ def _mixed(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, s
 def _truncated(
     distribution: Distribution, parameters: list[Array], lower: Array | None, upper: Array | None, u: Array
 ) -> Array:
-    """Both limits are included. In the upper tail the survival function keeps the precision."""
+    """Draw from a distribution truncated to [lower, upper], by inverting its distribution function F.
+
+    With a just below `lower` and b = `upper`, the draw is F^-1(F(a) + u (F(b) - F(a))). Where F(a) > 1/2, the
+    same formula is applied to the survival function 1 - F, which keeps its precision in the upper tail.
+    """
     frozen = distribution.frozen(*parameters)
-    low, high = -np.inf if lower is None else lower, np.inf if upper is None else upper
-    below = np.ceil(low) - 1 if distribution.support.discrete else low
-    upper_tail = frozen.cdf(below) > 0.5
-    start, end = (np.where(upper_tail, frozen.sf(at), frozen.cdf(at)) for at in (below, high))
+    is_discrete = distribution.support.discrete
+    low = -np.inf if lower is None else lower
+    high = np.inf if upper is None else upper
+    below = np.ceil(low) - 1 if is_discrete else low
+
+    in_upper_tail = frozen.cdf(below) > 0.5
+    start = np.where(in_upper_tail, frozen.sf(below), frozen.cdf(below))
+    end = np.where(in_upper_tail, frozen.sf(high), frozen.cdf(high))
     level = start + u * (end - start)
     drawn = frozen.ppf(level)
-    if upper_tail.any():
-        above = (
-            _count_above(frozen, np.where(upper_tail, level, 1), below)
-            if distribution.support.discrete
-            else frozen.isf(level)
-        )
-        drawn = np.where(upper_tail, above, drawn)
-    if (is_point := np.isnan(start)).any():  # as with an SD of 0, which SciPy does not take
-        drawn = np.where(is_point, distribution.quantile(u, *parameters), drawn)
-    if not np.all(np.where(is_point, (low <= drawn) & (drawn <= high), (start != end) & (low <= high))):
+    if in_upper_tail.any():
+        if is_discrete:
+            from_survival = _count_above(frozen, np.where(in_upper_tail, level, 1), below)
+        else:
+            from_survival = frozen.isf(level)
+        drawn = np.where(in_upper_tail, from_survival, drawn)
+
+    is_point_mass = np.isnan(start)  # as with an SD of 0, which SciPy does not take
+    if is_point_mass.any():
+        drawn = np.where(is_point_mass, distribution.quantile(u, *parameters), drawn)
+    has_mass = np.where(is_point_mass, (low <= drawn) & (drawn <= high), (start != end) & (low <= high))
+    if not has_mass.all():
         raise mistake("nothing lies between `lower` and `upper`", "widen the limits")
     return np.asarray(drawn)
 
 
 def _count_above(frozen: Any, level: Array, below: Array | float) -> Array:
-    """The first count whose survival is at most `level`. SciPy's own search works with 1 - level."""
+    """Return the least count k above `below` with P(X > k) <= `level`, by doubling and then bisection.
+
+    SciPy's own search works with 1 - level, which rounds to 1 far in the upper tail.
+    """
     count, step = np.broadcast_to(np.maximum(below, -1), level.shape), 1.0
     while (frozen.sf(count + step) > level).any():
         step *= 2
-    while (step := step / 2) >= 1:
+    while step > 1:
+        step /= 2
         count = np.where(frozen.sf(count + step) > level, count + step, count)
     return np.asarray(count + 1)

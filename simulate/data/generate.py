@@ -17,27 +17,27 @@ from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
-LARGEST_BLOCK = 4096
+LARGEST_BLOCK = 4096  # replicates; part of the random-number design too
 VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at once: 134 MB
 
 
 def block_size(plan: Plan) -> int:
-    """How many replicates are generated together. It depends on the scenario alone."""
+    """Return how many replicates are generated together, which depends on the scenario alone."""
     widest = max(axes.size or 1 for axes in plan.trial.scope.names.values())
     longest = max((axes.size or 1) * plan.trial.n for axes in plan.trial.scope.names.values() if axes.rows)
     return min(max(VALUES_PER_BLOCK // max(widest, longest), 1), LARGEST_BLOCK)
 
 
 def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
-    """Replicates `start` to `stop`. Each is the same however the range is cut."""
+    """Yield the replicates from `start` up to `stop`. Each is the same however the range is cut."""
     size = block_size(plan)
     for first in range(start - start % size, stop, size):
         low, high = max(start, first), min(stop, first + size)
         if plan.study.random_numbers == "common":
             yield _generate(plan, np.arange(low, high), Common(plan.data_seeds, low))
         elif plan.supplied.generator:
-            each = [plan.data_seeds.child(replicate) for replicate in range(low, high)]
-            yield _generate(plan, np.arange(low, high), Singly(each))
+            seeds = [plan.data_seeds.child(replicate) for replicate in range(low, high)]
+            yield _generate(plan, np.arange(low, high), Singly(seeds))
         else:
             drawn = np.arange(first, first + size if _is_stratified(plan) else high)
             block = _generate(plan, drawn, Independent(plan.data_seeds.child(first)))
@@ -45,7 +45,7 @@ def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
 
 
 def first_replicates(plan: Plan, count: int) -> Block:
-    """The first replicates as one block: `count` of them, or fewer if they would not fit in memory."""
+    """Return the first `count` replicates as one block, or fewer if they would not fit in memory."""
     count = min(count, max(8 * VALUES_PER_BLOCK // plan.trial.n, 1), _most_trials(plan))
     parts = list(blocks(plan, 0, count))
     if len(parts) == 1:
@@ -59,14 +59,14 @@ def first_replicates(plan: Plan, count: int) -> Block:
 
 
 def trial_run(plan: Plan) -> Block:
-    """Two trials outside the run's own, or one if it is huge, which show whether they can be generated."""
+    """Generate two trials outside the run's own, or one if it is huge, to show that it can be done."""
     return _generate(
         plan, np.arange(min(2, _most_trials(plan))), Independent(plan.data_seeds.child("trial run"))
     )
 
 
 def large_trial(plan: Plan, n: int) -> Block:
-    """About `n` participants under one draw of the parameters: many trials of the planned size, joined.
+    """Join many trials of the planned size, under one draw of the parameters, into one of about `n`.
 
     There are fewer where each has so many values that they would not fit in memory.
     """
@@ -83,10 +83,10 @@ def large_trial(plan: Plan, n: int) -> Block:
 
 
 def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -> Block:
-    """The block as analyses see it, with the blanks that `missing` calls for, or `only` those columns'.
+    """Return the block as analyses see it, with the blanks that `missing` calls for.
 
-    A block with `only` some columns may hold one just to decide another's blanks, and not what decides its
-    own.
+    With `only`, just those columns are blanked. Such a block may hold a column merely to decide another's
+    blanks, and lack what decides that column's own, which is then left complete.
     """
     blanked = {
         name: np.where(block.evaluate(condition) != 0, np.nan, block.values[name])
@@ -99,6 +99,7 @@ def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -
 
 
 def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
+    """Return the scenario's constants, with the random parameters drawn for `count` trials."""
     values = dict(plan.trial.scope.constants)
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
@@ -106,7 +107,7 @@ def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
 
 
 def _most_trials(plan: Plan) -> int:
-    """How many trials a check may hold in memory at once."""
+    """Return how many trials a check may hold in memory at once."""
     scope = plan.trial.scope
     drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
     values = sum((axes.size or 1) * (plan.trial.n if axes.rows else 1) for axes in drawn)
@@ -114,9 +115,10 @@ def _most_trials(plan: Plan) -> int:
 
 
 def _is_stratified(plan: Plan) -> bool:
-    """A stream gives a block's replicates in turn, so the first need no later ones. With strata they do.
+    """Whether any allocation is stratified, so that a block must be generated whole.
 
-    There every trial draws as many permuted blocks as the one that needs the most.
+    A stream gives a block's replicates in turn, so the first usually need no later ones. With strata, every
+    trial draws as many permuted blocks as the one that needs the most.
     """
     lines = (*plan.study.parameters.values(), *plan.study.lines.values())
     return any(call.keyword("strata") for line in lines for call in calls(line, "allocate"))
@@ -125,6 +127,7 @@ def _is_stratified(plan: Plan) -> bool:
 def _generate(
     plan: Plan, replicates: Array, noise: Noise, parameters: Mapping[str, Array] | None = None
 ) -> Block:
+    """Generate complete trials: parameters first, then supplied columns, then the lines of `generate`."""
     count, n = len(replicates), plan.trial.n
     values = dict(parameters or draw_parameters(plan, noise, count))
     supplied = supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
@@ -136,6 +139,7 @@ def _generate(
 def _add_lines(
     section: str, lines: Mapping[str, Node], values: dict[str, Array], noise: Noise, count: int, n: int
 ) -> None:
+    """Evaluate a section's lines from top to bottom, and add each to `values`."""
     for name, line in lines.items():
         with placed(section, name):
             value = draw_line(name, line, values, noise, count, n)

@@ -34,10 +34,10 @@ def population_means(
     points: int,
     variances: bool = False,
 ) -> Means:
-    """The means of a definition, on `points` points that they share, once for each generator.
+    """Integrate each `E(...)` of a definition on the same `points` points, once for each generator.
 
-    `values` are those of one trial, or of one trial for each generator. With `variances`, each is instead
-    n times the variance of the corresponding mean in a sample of n.
+    `values` are those of one trial, or of one trial for each generator. With `variances`, each result is
+    instead n times the variance of the corresponding mean in a sample of n.
     """
     parameters = {name: x for name, x in values.items() if not plan.trial.scope.names[name].rows}
     is_one_trial = all(len(x) == 1 for x in parameters.values())
@@ -45,8 +45,8 @@ def population_means(
     batches = []
     for start in range(0, len(generators), step):
         batch = slice(start, start + step)
-        own = {name: x if len(x) == 1 else x[batch] for name, x in parameters.items()}
-        means = _in_one_batch(plan, definition, own, generators[batch], points, variances)
+        batch_parameters = {name: x if len(x) == 1 else x[batch] for name, x in parameters.items()}
+        means = _in_one_batch(plan, definition, batch_parameters, generators[batch], points, variances)
         if means.exact and is_one_trial:
             return means
         count = len(generators[batch])
@@ -57,7 +57,7 @@ def population_means(
 
 
 def width(plan: Plan, definition: Node) -> int:
-    """About how many values the definition needs at each point."""
+    """Return about how many values the definition needs at each point."""
     read = upstream(plan.study.parameters | plan.study.lines, names(definition))
     averaged = names(*(call.keyword("over") for call in calls(definition, "E")))
     lines = [line for name, line in plan.study.lines.items() if name in read]
@@ -76,7 +76,7 @@ def _in_one_batch(
     points: int,
     variances: bool,
 ) -> Means:
-    """Means that average `over` the same parameters are taken in one population."""
+    """Integrate for one batch of generators. Means `over` the same parameters share one population."""
     groups: dict[frozenset[str], list[Call]] = {}
     for call in dict.fromkeys(calls(definition, "E")):
         groups.setdefault(frozenset(names(call.keyword("over"))), []).append(call)
@@ -97,37 +97,49 @@ def _in_one_batch(
 
 
 def _target(plan: Plan, call: Call, set_to: Mapping[str, Node]) -> Node:
-    """What to average: the argument or, for a column that is drawn, its distribution, whose mean is known."""
+    """Return what to average: the argument of `E(...)` or, for a drawn column, its distribution.
+
+    The second is Rao-Blackwellisation, E(Y) = E(E(Y | X)): the distribution's known mean replaces its draw,
+    which removes that draw's noise. It does not apply where `given=` depends on the draw.
+    """
     argument = call.args[0]
     from_file = plan.supplied.cohort.keys() - plan.study.lines.keys()
     if set_to.keys() & from_file and names(argument) & from_file - set_to.keys():
         raise mistake(f"`{text(call)}` is not known for a column of the cohort", "generate the outcome")
-    if not isinstance(argument, Name) or argument.id in {
-        *set_to,
-        *upstream(plan.study.lines, names(call.keyword("given"))),
-    }:
+    conditioned_on = upstream(plan.study.lines, names(call.keyword("given")))
+    if not isinstance(argument, Name) or argument.id in set_to or argument.id in conditioned_on:
         return argument
     line = plan.study.lines.get(argument.id)
     if isinstance(line, Call) and calls(line, *RANDOM) == [line] and not line.keywords:
-        row = DISTRIBUTIONS.get(line.function)
-        return line if row and (row.mean or row.scipy) else argument
+        distribution = DISTRIBUTIONS.get(line.function)
+        return line if distribution and (distribution.mean or distribution.scipy) else argument
     return argument
 
 
 def _moment(
     people: Population, world: Mapping[str, Array], target: Node, call: Call, variance: bool
 ) -> Array:
-    """The mean m = E(g y) / E(g) with weights g from `given=`, or its variance E(g^2 (y - m)^2) / E(g)^2."""
+    """Return the mean m = E(g y) / E(g), where g is `given=` in the unaltered world.
+
+    With `variance`, return E(g^2 (y - m)^2) / E(g)^2, which by the delta method is n times the variance of
+    that ratio in a sample of n.
+    """
 
     def conditional_mean(part: Call) -> Array | None:
-        if (row := DISTRIBUTIONS.get(part.function)) is None:
+        if part.function not in DISTRIBUTIONS:
             return None
+        distribution = DISTRIBUTIONS[part.function]
         parameters = [evaluate(arg, world) for arg in part.args]
-        row.check(part.function, *parameters)
-        return row.mean(*parameters) if row.mean else np.asarray(row.frozen(*parameters).mean())
+        distribution.check(part.function, *parameters)
+        return (
+            distribution.mean(*parameters)
+            if distribution.mean
+            else np.asarray(distribution.frozen(*parameters).mean())
+        )
 
     weights, selection = people.weights, np.ones(1)
-    if given := call.keyword("given"):
+    given = call.keyword("given")
+    if given:
         selection = evaluate(given, people.worlds[0])
         weights = weights * selection
         if not ((weights >= 0).all() and (weights.sum(1) > 0).all()):

@@ -1,9 +1,11 @@
 """The population that a scenario samples from, as weighted points.
 
-Lines with a few categories are enumerated, so discrete covariates give exact answers. Other lines take
-randomised Sobol points, and the spread over independent randomisations is the error.
+Lines with a few categories are enumerated, so discrete covariates give exact answers. Other lines are
+integrated by randomised quasi-Monte Carlo: Sobol points with a random digital shift. Each shifted point is
+uniform, so each randomisation gives an unbiased mean, and the spread over independent ones is the error.
 """
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,7 +28,7 @@ MOST_DIMENSIONS = 21_201  # for which SciPy has Sobol points
 
 @dataclass(frozen=True)
 class Population:
-    """Values have shape `(randomisation, point, vector)`, and the weights of each randomisation sum to 1.
+    """Weighted points, with values of shape `(randomisation, point, vector)` and weights that sum to 1.
 
     `worlds[0]` holds the unaltered values, and each later world those under one intervention.
     """
@@ -46,10 +48,10 @@ def population(
     points: int = 4096,
     enumerated: Collection[str] = (),
 ) -> Population:
-    """The population given the trial's `parameters`, apart from those that it averages `over`.
+    """Return the population given the trial's `parameters`, apart from those that it averages `over`.
 
     `needed` names the columns wanted in each world, and there is one randomisation per generator. The lines
-    named in `enumerated` are so however many points that makes.
+    named in `enumerated` are enumerated however many points that makes.
     """
     if plan.supplied.generator:
         raise mistake("population means are not known when Python makes the data", "state the `truth`")
@@ -61,13 +63,7 @@ def population(
     worlds = [
         _World(dict(set_to), set(wanted)) for set_to, wanted in zip([{}, *interventions], needed, strict=True)
     ]
-    for name, line in reversed(lines.items()):
-        for world in worlds:
-            if name in world.needed and name in world.set_to:
-                worlds[0].needed |= names(world.set_to[name])
-        for world in worlds:
-            if name in world.needed and name not in world.set_to:
-                world.needed |= names(line)
+    _add_ancestors(worlds, lines)
     try:
         return _Builder(plan, parameters, worlds, [], points).build(lines, enumerated)
     except _NotEnumerableError:
@@ -75,24 +71,37 @@ def population(
 
 
 def dimensions(plan: Plan, lines: Iterable[Node]) -> int:
-    """How many random numbers these lines draw for one participant."""
+    """Return how many random numbers these lines draw for one participant."""
     draws = (call for line in lines for call in calls(line, *RANDOM))
     return sum(plan.trial.scope.random_axes(call, rows=True).size or 1 for call in draws)
 
 
 class _NotEnumerableError(Exception):
-    pass
+    """Raised when a line needs Sobol points, to end the attempt at an exact enumeration."""
 
 
 @dataclass
 class _World:
+    """The population under one intervention, which sets the columns of `set_to`."""
+
     set_to: dict[str, Node]
     needed: set[str]
     values: dict[str, Array] = field(default_factory=dict)
 
 
+def _add_ancestors(worlds: list[_World], lines: Mapping[str, Node]) -> None:
+    """Add to what each world needs all that those columns read. An intervention reads the unaltered world."""
+    for name, line in reversed(lines.items()):
+        for world in worlds:
+            if name in world.needed and name in world.set_to:
+                worlds[0].needed |= names(world.set_to[name])
+        for world in worlds:
+            if name in world.needed and name not in world.set_to:
+                world.needed |= names(line)
+
+
 def _unblocked(node: Node) -> Node | None:
-    """To one participant, allocation in blocks is a draw with the ratio's probabilities."""
+    """Replace permuted blocks by what they are to one participant: a draw of arm k with chance r_k/sum(r)."""
     if not is_call(node, "allocate"):
         return None
     ratio = Call("list", node.args)
@@ -112,7 +121,7 @@ class _Builder(Noise):
     ) -> None:
         self.plan, self.worlds, self.generators = plan, worlds, generators
         rows = plan.supplied.rows or 1
-        self.points = rows * -(-points // rows) if generators else rows
+        self.points = rows * math.ceil(points / rows) if generators else rows
         self.most = (
             self.points * MOST_BRANCHES if generators else max(points * MOST_CELLS, rows * MOST_BRANCHES)
         )
@@ -128,6 +137,7 @@ class _Builder(Noise):
             world.values = {**parameters, **cohort}
 
     def build(self, lines: dict[str, Node], enumerated: Collection[str]) -> Population:
+        """Evaluate the needed lines from top to bottom, enumerating those that allow it."""
         lines = {name: line for name, line in lines.items() if any(name in w.needed for w in self.worlds)}
         if self.generators:
             self.randomise(dimensions(self.plan, lines.values()))
@@ -146,22 +156,17 @@ class _Builder(Noise):
         return Population([world.values for world in self.worlds], self.weights, not self.generators)
 
     def enumerate(self, name: str, line: Node, worlds: list[_World], always: bool) -> None:
-        """Cut the line's uniform wherever its category changes in any world, and give each piece a point."""
-        if name == "row" and worlds and self.plan.trial.n <= self.most:
-            edges = [np.arange(1, self.plan.trial.n).reshape(1, 1, -1) / self.plan.trial.n]
-        elif (
-            isinstance(line, Call)
-            and calls(line, *RANDOM) == [line]
-            and self.plan.trial.scope.names[name].size is None
-            and (chances := getattr(DISTRIBUTIONS.get(line.function), "probabilities", None))
-        ):
-            edges = [
-                chances(*(evaluate(arg, w.values) for arg in line.args)).cumsum(-1)[..., :-1] for w in worlds
-            ]
-        else:
-            return
-        edges = [each for i, each in enumerate(edges) if not any(np.array_equal(each, x) for x in edges[:i])]
-        pieces, count = 1 + sum(each.shape[-1] for each in edges), len(self.origin)
+        """Integrate a categorical line exactly, by splitting each point into one for every outcome.
+
+        The line's uniform is cut wherever its category changes in any world. Each piece becomes a point at
+        the piece's middle, whose weight is the old point's times the piece's width.
+        """
+        edges: list[Array] = []
+        for in_world in self.category_edges(name, line, worlds):
+            if not any(np.array_equal(in_world, earlier) for earlier in edges):
+                edges.append(in_world)
+        pieces = 1 + sum(in_world.shape[-1] for in_world in edges)
+        count = len(self.origin)
         if not edges or (count * pieces > self.most and not always):
             return
         cuts = np.sort(
@@ -177,8 +182,21 @@ class _Builder(Noise):
                 key: x.repeat(pieces, 1) if x.shape[1] > 1 else x for key, x in world.values.items()
             }
 
+    def category_edges(self, name: str, line: Node, worlds: list[_World]) -> list[Array]:
+        """Return the cumulative probabilities between a line's categories in each world, if it has any."""
+        trial = self.plan.trial
+        if name == "row" and worlds and trial.n <= self.most:
+            return [np.arange(1, trial.n).reshape(1, 1, -1) / trial.n]
+        if not is_call(line, *DISTRIBUTIONS) or calls(line, *RANDOM) != [line]:
+            return []
+        probabilities = DISTRIBUTIONS[line.function].probabilities
+        if probabilities is None or trial.scope.names[name].size is not None:
+            return []
+        arguments = [[evaluate(arg, world.values) for arg in line.args] for world in worlds]
+        return [probabilities(*in_world).cumsum(-1)[..., :-1] for in_world in arguments]
+
     def randomise(self, dimensions: int) -> None:
-        """Sobol points, and each generator's digital shift. Only the dimensions that are used get shifted."""
+        """Make the Sobol points, and draw each generator's digital shift for this many dimensions."""
         if dimensions > MOST_DIMENSIONS:
             cause = f"the population mean depends on more than {MOST_DIMENSIONS:,} draws for each participant"
             raise mistake(cause, "state the `truth` in place of the `definition`")
@@ -186,12 +204,18 @@ class _Builder(Noise):
         self.shifts = np.array([rng.random(dimensions) * 2**BITS for rng in self.generators], np.int32)
 
     def uniform(self, key: str, shape: Shape) -> Array:
-        if (key, size := shape[2]) not in self.uniforms:
+        """Return a stream's uniforms, the same in every world. A new stream takes the next Sobol dimensions.
+
+        A point's binary digits d and the shift s give u = ((d xor s) + 1/2) / 2^BITS, which is never 0 or 1.
+        """
+        size = shape[2]
+        if (key, size) not in self.uniforms:
             if not self.generators:
                 raise _NotEnumerableError
-            own, self.used = slice(self.used, self.used + size), self.used + size
+            coordinates = slice(self.used, self.used + size)
+            self.used += size
             if self.used > self.shifts.shape[1]:  # a mixture's component is drawn at the mixture's length
                 self.randomise(self.used)
-            shifted = self.digits[self.origin, own] ^ self.shifts[:, None, own]
+            shifted = self.digits[self.origin, coordinates] ^ self.shifts[:, None, coordinates]
             self.uniforms[key, size] = (shifted + 0.5) / 2**BITS
         return self.uniforms[key, size]

@@ -12,23 +12,35 @@ from calibrant.study.functions import Array
 
 type Shape = tuple[int, int, int]  # replicates, participants, vector
 
-MOST_LISTED = 16  # distinct sets of parameters
+MOST_LISTED = (
+    16  # distinct sets of parameters that get a table of cumulative probabilities; affects only speed
+)
+
+# The widths of the strips of common random numbers. Changing either changes every such result.
+NARROWEST_STRIP = 32
+STRIP_DIVISOR = 4
 
 
 class Noise(Protocol):
-    def uniform(self, key: str, shape: Shape) -> Array: ...
+    """A source of random numbers, with one stream for each key."""
+
+    def uniform(self, key: str, shape: Shape) -> Array:
+        """Return uniforms on [0, 1) from the stream named `key`."""
+        ...
 
     def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
+        """Draw by inversion, X = F^-1(U), so that equal uniforms give like values in unlike scenarios."""
         u = self.uniform(key, shape)
-        is_count = distribution.support.discrete and distribution.scipy
-        if is_count and (counts := _listed_counts(distribution, u, parameters)) is not None:
-            return counts
+        if distribution.support.discrete and distribution.scipy:
+            counts = _listed_counts(distribution, u, parameters)
+            if counts is not None:
+                return counts
         return distribution.quantile(u, *parameters)
 
 
 @dataclass(frozen=True)
 class Independent(Noise):
-    """The streams of one whole block of one scenario, drawn in the fastest way."""
+    """Independent random numbers: one scenario's streams for one block, with NumPy's own samplers."""
 
     seeds: Seeds
 
@@ -43,27 +55,33 @@ class Independent(Noise):
 
 @dataclass(frozen=True)
 class Singly(Noise):
-    """Each replicate is drawn as a block of its own."""
+    """Independent random numbers in which each replicate has streams of its own."""
 
     seeds: Sequence[Seeds]
 
     def uniform(self, key: str, shape: Shape) -> Array:
-        return np.concatenate([Independent(each).uniform(key, (1, *shape[1:])) for each in self.seeds])
+        return np.concatenate(
+            [Independent(seeds_of_one).uniform(key, (1, *shape[1:])) for seeds_of_one in self.seeds]
+        )
 
     def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
         drawn = []
-        for position, each in enumerate(self.seeds):
-            own = [x[position % len(x), None] for x in parameters]
-            drawn.append(Independent(each).draw(key, (1, *shape[1:]), distribution, own))
+        for position, seeds_of_one in enumerate(self.seeds):
+            parameters_of_one = [x[position % len(x), None] for x in parameters]
+            drawn.append(
+                Independent(seeds_of_one).draw(key, (1, *shape[1:]), distribution, parameters_of_one)
+            )
         return np.concatenate(drawn)
 
 
 @dataclass(frozen=True)
 class Common(Noise):
-    """One uniform per replicate, participant and line, the same in every scenario and for every `n`.
+    """Common random numbers: one uniform per replicate, participant and line, whatever the scenario or n.
 
-    Participants are cut into strips of growing width. Each strip has a stream in which replicates follow
-    each other, so any run of replicates from `first` on is one jump and one draw away.
+    Participants are cut into strips. The first has width 1, which is all that a parameter needs, and one that
+    starts at participant s has width w = max(32, s // 4). Few numbers are thus wasted, and the number of
+    strips grows as log n. Each strip has a PCG64 stream in which replicates follow each other, so replicate r
+    starts r w m steps in for a vector of length m, and any run of replicates is one jump away.
     """
 
     seeds: Seeds
@@ -74,10 +92,9 @@ class Common(Noise):
         values = np.empty(shape)
         start = 0
         while start < n:
-            width = max(32, start // 4) if start else 1
-            stream = np.random.PCG64(self.seeds.integer(key, start, size=16)).advance(
-                self.first * width * size
-            )
+            width = 1 if start == 0 else max(NARROWEST_STRIP, start // STRIP_DIVISOR)
+            stream = np.random.PCG64(self.seeds.integer(key, start, size=16))
+            stream.advance(self.first * width * size)
             strip = np.random.Generator(stream).random((count, width, size))
             values[:, start : start + width] = strip[:, : n - start]
             start += width
@@ -85,25 +102,31 @@ class Common(Noise):
 
 
 def _listed_counts(distribution: Distribution, u: Array, parameters: list[Array]) -> Array | None:
-    """Quantiles read from a list of cumulative probabilities, where SciPy would search for each.
+    """Return the quantiles min{k: F(k) >= u} of a count, from a table of F for each set of parameters.
 
-    None if the lists would be many or long.
+    SciPy would search for each quantile anew. The result is None if the tables would be too many, or would
+    hold more values than are drawn.
     """
     u, *parameters = np.broadcast_arrays(u, *parameters)
-    left, groups, levels = np.ones(u.shape, bool), list[Array](), []
-    while left.any():
+    ungrouped = np.ones(u.shape, bool)
+    groups: list[Array] = []
+    parameter_sets = []
+    while ungrouped.any():
         if len(groups) == MOST_LISTED:
             return None
-        levels.append([each.flat[left.argmax()] for each in parameters])
-        groups.append(np.all([x == level for x, level in zip(parameters, levels[-1], strict=True)], axis=0))
-        left &= ~groups[-1]
-    frozen = distribution.frozen(*np.transpose(levels)[..., None])
+        values = [parameter.flat[ungrouped.argmax()] for parameter in parameters]
+        group = np.all([x == value for x, value in zip(parameters, values, strict=True)], axis=0)
+        parameter_sets.append(values)
+        groups.append(group)
+        ungrouped &= ~group
+
+    frozen = distribution.frozen(*np.transpose(parameter_sets)[..., None])
     lowest, highest = frozen.ppf([u.min(), u.max()]).T
-    if not (length := (highest - lowest).max()) * len(groups) < u.size:
+    length = (highest - lowest).max()
+    if np.isnan(length) or length * len(groups) >= u.size:
         return None
+    tables = frozen.cdf(lowest[:, None] + np.arange(length))
     counts = np.empty(u.shape)
-    for group, low, edges in zip(
-        groups, lowest, frozen.cdf(lowest[:, None] + np.arange(length)), strict=True
-    ):
-        counts[group] = low + edges.searchsorted(u[group])
+    for group, first_count, table in zip(groups, lowest, tables, strict=True):
+        counts[group] = first_count + table.searchsorted(u[group])
     return counts

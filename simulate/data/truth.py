@@ -19,8 +19,8 @@ from calibrant.study.functions import Array
 from calibrant.study.mistakes import placed
 from calibrant.study.rounding import TOLERANCE
 
-RANDOMISATIONS = 16
-POINTS = 8192
+RANDOMISATIONS = 16  # independent shifts, which give the integration's error 15 degrees of freedom
+POINTS = 8192  # in each; Sobol points are balanced at a power of 2
 
 # Where the truth depends on drawn parameters, each replicate has an integration of its own. Its error would
 # pass for the estimator's, so it is held to this share of the trial's own sampling error. That adds at most
@@ -28,8 +28,12 @@ POINTS = 8192
 ERROR_SHARE = 0.07
 FEWEST_POINTS_PER_REPLICATE = 2048
 MOST_POINTS_PER_REPLICATE = 2**21
-PILOT_TRIALS = 4  # in which that share is measured,
-PILOT_RANDOMISATIONS = 8  # each integrated this many times
+PILOT_TRIALS = 4  # the trials in which that share is measured
+PILOT_RANDOMISATIONS = 8  # how often each of them is integrated
+
+# The delta method takes its derivatives from this many random moves, each this share of a standard error.
+DELTA_MOVES = 64
+DELTA_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Integral:
 
 
 def truths(plan: Plan, block: Block, estimands: Iterable[str]) -> dict[str, Array]:
-    """Each estimand's truth in each replicate, with shape `(replicate, vector)`."""
+    """Return each estimand's truth in each replicate, with shape `(replicate, vector)`."""
     values = {}
     for name in estimands:
         estimand = plan.study.estimands[name]
@@ -63,7 +67,7 @@ def truths(plan: Plan, block: Block, estimands: Iterable[str]) -> dict[str, Arra
 def integrate(
     plan: Plan, definition: Node, parameters: Mapping[str, Array], points: int = POINTS
 ) -> Integral:
-    """A definition's value, given one trial's parameters.
+    """Integrate a definition by randomised quasi-Monte Carlo, given one trial's parameters.
 
     The means are pooled over the K randomisations before the definition combines them, so that a ratio or a
     logarithm gains no bias. The error is the jackknife's: sqrt(K - 1) times the SD, with divisor K, of the
@@ -83,14 +87,14 @@ def integrate(
 
 
 def randomisations(plan: Plan) -> list[np.random.Generator]:
-    """The same in every scenario, so that scenarios with one population have one truth."""
-    return [Seeds((plan.study.seed or 0, "population")).generator(each) for each in range(RANDOMISATIONS)]
+    """Return the shifts' generators: the same in all scenarios, so that one population has one truth."""
+    return [Seeds((plan.study.seed or 0, "population")).generator(number) for number in range(RANDOMISATIONS)]
 
 
 def varies(plan: Plan, definition: Node) -> bool:
     """Whether a definition depends on a parameter that is drawn anew in each trial."""
     means = calls(definition, "E")
-    outside = names(*(part for part in _outside_means(definition)))
+    outside = names(*_outside_means(definition))
     read = outside.union(*(ancestors(plan, names(call)) - _averaged(call) for call in means))
     return any(
         name not in plan.trial.scope.constants and (name in outside or calls(line, *RANDOM))
@@ -100,25 +104,29 @@ def varies(plan: Plan, definition: Node) -> bool:
 
 
 def _outside_means(node: Node) -> list[Node]:
+    """Return the names and numbers of a definition that are not within any `E(...)`."""
     if not isinstance(node, Call):
         return [node]
     return [] if node.function == "E" else [leaf for child in node.children for leaf in _outside_means(child)]
 
 
 def ancestors(plan: Plan, read: set[str]) -> set[str]:
+    """Return these names, and every parameter and column that they are generated from."""
     return upstream(plan.study.parameters | plan.study.lines, read)
 
 
 def _averaged(call: Call) -> set[str]:
+    """Return the parameters that an `E(...)` averages over."""
     return names(call.keyword("over"))
 
 
 def _combined(definition: Node, values: Mapping[str, Array], means: Mapping[Call, Array]) -> Array:
-    """The definition at these values of its means, with shape `(randomisation, vector)`."""
+    """Evaluate the definition at these values of its means, with shape `(randomisation, vector)`."""
     return evaluate(definition, values, special=means.get, clean=True)[:, 0]
 
 
 def _per_replicate(plan: Plan, definition: Node, block: Block) -> Array:
+    """Integrate a definition once for each replicate, at that replicate's drawn parameters."""
     points = _points_per_replicate(plan, definition)
     if block.n > plan.trial.n and len(block) == 1:  # one very large trial needs a finer truth than its parts
         return integrate(plan, definition, block.values, max(points, POINTS)).value
@@ -128,6 +136,7 @@ def _per_replicate(plan: Plan, definition: Node, block: Block) -> Array:
 
 
 def _pilot_key(plan: Plan, definition: Node) -> str:
+    """Return everything that decides the pilot's answer, as the key under which it is cached."""
     study = plan.study
     data = [study.parameters, study.lines, plan.supplied.fingerprints, plan.supplied.resampled]
     return repr([definition, plan.data_seeds, plan.trial.scenario.identity, data])
@@ -135,9 +144,9 @@ def _pilot_key(plan: Plan, definition: Node) -> str:
 
 @cached(LRUCache(maxsize=256), key=_pilot_key)
 def _points_per_replicate(plan: Plan, definition: Node) -> int:
-    """The fewest points, a power of 2, that keep a replicate's truth within `ERROR_SHARE` of sampling error.
+    """Find the fewest points, a power of 2, that keep a truth within `ERROR_SHARE` of sampling error.
 
-    It depends on the seed and the scenario alone, so every worker finds the same number.
+    The answer depends on the seed and the scenario alone, so every worker finds the same number.
     """
     pilot = first_replicates(plan, PILOT_TRIALS)
     trials = [pilot.take([position]).values for position in range(len(pilot))]
@@ -158,9 +167,11 @@ def _points_per_replicate(plan: Plan, definition: Node) -> int:
         points = min(points * (4 if share > 4 * ERROR_SHARE else 2), most)
 
 
-def _error_share(plan: Plan, definition: Node, values: Mapping[str, Array], points: int, place: int) -> Array:
-    """The SD of one integration on `points` points, over the trial's sampling error; infinite if unknown."""
-    seeds = plan.data_seeds.child("pilot of the truth", place)
+def _error_share(
+    plan: Plan, definition: Node, values: Mapping[str, Array], points: int, trial_number: int
+) -> Array:
+    """Return the SD of one integration over the trial's sampling error, or infinity if it is unknown."""
+    seeds = plan.data_seeds.child("pilot of the truth", trial_number)
     generators = [seeds.generator(number) for number in range(PILOT_RANDOMISATIONS)]
     means = population_means(plan, definition, values, generators, points)
     integrals = _combined(definition, values, means.values)
@@ -171,8 +182,7 @@ def _error_share(plan: Plan, definition: Node, values: Mapping[str, Array], poin
     with np.errstate(all="ignore"):
         error = integrals.std(0, ddof=1)
         share = np.where(error <= TOLERANCE * np.abs(integrals).max(0), 0, error / sampling_error)
-    # An event that none of the points has met could still happen in a trial with more participants than
-    # points.
+    # An event that no point has met could still happen in a trial with more participants than points.
     may_be_unseen = (sampling_error == 0) & (error == 0) & (points < min(plan.trial.n, POINTS_AT_ONCE))
     return np.where(np.isnan(share) | may_be_unseen, np.inf, share)
 
@@ -185,23 +195,23 @@ def _sampling_error(
     generators: Sequence[np.random.Generator],
     points: int,
 ) -> Array:
-    """The definition's standard error if each of its means came from its own sample of n, by the delta
-    method.
+    """Return the definition's standard error if each of its means came from its own sample of n.
 
-    That is the SD of its change when every mean moves by an independent normal multiple of its standard
-    error. The moves are scaled down, so that the change is linear in them.
+    By the delta method that is sqrt(sum_j (df/dm_j)^2 v_j / n), for means m_j with variances v_j. It is found
+    as the root mean square change in f when every mean moves by an independent normal multiple of its
+    standard error. The moves are scaled down, so that the change is linear in them.
     """
-    moves, scale = 64, 1e-3
     variances = population_means(plan, definition, values, generators, points, variances=True).values
     moved = {}
     for call, mean in means.items():
         standard_error = np.sqrt(variances[call].mean(0) / plan.trial.n)
-        moved[call] = mean + scale * standard_error * generators[0].standard_normal((moves, *mean.shape[1:]))
+        z = generators[0].standard_normal((DELTA_MOVES, *mean.shape[1:]))
+        moved[call] = mean + DELTA_STEP * standard_error * z
     with np.errstate(invalid="ignore"):
         change = _combined(definition, values, moved) - _combined(definition, values, means)
-    return np.asarray(np.sqrt(np.mean(change**2, axis=0)) / scale)
+    return np.asarray(np.sqrt(np.mean(change**2, axis=0)) / DELTA_STEP)
 
 
 def _points_within(values: int, plan: Plan, definition: Node) -> int:
-    """The largest power of 2 of points at which the definition needs no more than this many values."""
+    """Return the largest power of 2 of points at which the definition needs at most this many values."""
     return 1 << max((values // width(plan, definition)).bit_length() - 1, 0)

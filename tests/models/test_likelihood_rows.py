@@ -1,9 +1,11 @@
 """`rows=` on one likelihood, against closed forms and a model written in plain PyMC."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import calibrant
 from calibrant.models.validity import unfit
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.planning import make_plans
@@ -129,3 +131,15 @@ def test_a_prediction_is_refused_by_name(quick_run):
     }
     with pytest.raises(InputError, match=r"`predictive`.*`y2`"):
         quick_run(study_of(VISITS, **rules))
+
+
+def test_a_real_file_keeps_the_rows_with_a_blank_visit():
+    data = pd.DataFrame({"x": [0, 1, np.nan, 0], "y1": [1, 2, 3, 4], "y2": [2, 4, np.nan, np.nan]})
+    table = calibrant.fit(study_of(VISITS, scenarios={"n": 4}), data)
+    figures = table[table.quantity == "m"].set_index("measure").value
+    assert figures["estimate"] == pytest.approx((10 + 2 + 3) / (6 + 1 / 4))
+
+
+def test_calibration_passes_with_blanks_outside_the_rows():
+    table = calibrant.sbc(study_of(VISITS), replicates=300, workers=1, progress=False)
+    assert list(table.verdict) == ["passes"]

@@ -1,8 +1,24 @@
-"""Normal designs with a known SD. A posterior mean is linear in the data, and so is normal itself."""
+"""The exact operating characteristics of a normal design with a known SD.
+
+The posterior mean m_k of a linear form at look k is linear in the mean outcomes of the groups g so far:
+
+    m_k = a_k + Σ_g b_kg ȳ_kg.
+
+The intercepts a and slopes b are read off a few fits. A group's true mean is μ_g + Σ_p λ_pg ξ_p, with a
+standard normal ξ_p for each parameter that has a normal design prior. With n_kg outcomes of variance
+V_g in each group, the m_k are jointly normal, with
+
+    E m_k = a_k + Σ_g b_kg μ_g,
+    cov(m_j, m_k) = Σ_g b_jg b_kg V_g / max(n_jg, n_kg) + Σ_p (Σ_g b_jg λ_pg) (Σ_g b_kg λ_pg).
+
+A rule on that linear form is a function of m_k alone. Without looks an estimand's measures have closed forms;
+rates, and everything with looks, come from the recursion in recursion.py.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -33,6 +49,7 @@ from calibrant.simulate.exact.line import (
     window,
 )
 from calibrant.simulate.exact.predictive import normal_predictors
+from calibrant.simulate.exact.recursion import MarkovChain
 from calibrant.simulate.exact.sharing import shared, signature
 from calibrant.simulate.judge import stopping
 from calibrant.simulate.plan import Cell, Plan
@@ -43,10 +60,9 @@ from calibrant.study.rules import Rule, terms_in
 
 # Measures that jump between the points of a quadrature rule.
 QUANTILES = ("median", "median_absolute_error", "bias_eliminated_coverage")
-MARKOV = 2e-7  # the most by which the correlations between looks may differ from a Markov chain's
-MOST_PANELS = 200
-MOST_DIRECTIONS = 12
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+MOST_DIRECTIONS = 12  # linear forms followed in one design, each at the cost of a recursion
+# With a bias of this many SDs, an error has the other sign once in 1e9, so the median of |error| is |bias|.
+ONE_SIGNED = 6
 
 
 def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
@@ -54,21 +70,23 @@ def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
     planned, decided = cell.planned, decidable(plan, cell)
     rules = at_looks(planned, decided)
     rules.setdefault(plan.trial.n, []).extend(decided)
-    if line.function != "normal" or (trial := _Trial.of(plan, cell, line, rules)) is None:
+    design = _Design.of(plan, cell, line, rules) if line.function == "normal" else None
+    if design is None:
         return {}
-    linear = trial.linear_estimands()
+    linear = design.linear_estimands()
     truths = fixed_truths(plan, cell)
     figures: Figures = {}
-    for direction in list(dict.fromkeys(trial.directions.values()))[:MOST_DIRECTIONS]:
-        labels = [x for x in linear if trial.directions.get(f"{x}.estimate") == direction]
+    for direction in list(dict.fromkeys(design.directions.values()))[:MOST_DIRECTIONS]:
+        labels = [label for label in linear if design.directions.get(f"{label}.estimate") == direction]
         followed = {label: truths[label] for label in labels if label in truths and planned.looks}
-        if (endings := trial.endings(direction, followed)) is None:
+        endings = design.endings(direction, followed)
+        if endings is None:
             continue
         rates = of_rules(plan, cell, *endings, decided)
         figures |= rates
         for label in labels:
             if not planned.looks:
-                figures |= trial.closed_form(label, direction, truths.get(label), linear[label])
+                figures |= design.closed_form(label, direction, truths.get(label), linear[label])
             elif rates and label in followed:
                 measures = of_estimand(label, truths[label], *endings)
                 figures |= {key: value for key, value in measures.items() if key[1] not in QUANTILES}
@@ -77,7 +95,10 @@ def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
 
 @dataclass(frozen=True)
 class _Look:
-    """`anchor` and `step` are as `probed` gives them."""
+    """One look's rules and group sizes n_kg, and the fits from which a_k and b_kg follow.
+
+    `anchor` holds a fit to outcomes of 0, and then one with each group's outcomes in turn raised by `step`.
+    """
 
     rules: list[Rule]
     sizes: Array
@@ -85,23 +106,41 @@ class _Look:
     step: Array
 
 
-class _Trial:
-    """Each group's mean is `means[0]`, plus `means[1:]` times a standard normal for each drawn parameter."""
+class _PosteriorMeans(NamedTuple):
+    """The joint distribution of the m_k over repeated trials."""
+
+    expected: Array  # E m_k, by look
+    loadings: Array  # Σ_g b_kg λ_pg, by look and design prior
+    sampling_covariance: Array  # given the parameters, by look and look
+
+    @property
+    def covariance(self) -> Array:
+        return np.asarray(self.sampling_covariance + self.loadings @ self.loadings.T)
+
+
+class _Design:
+    """One analysis of one scenario. `means` holds μ in its first row and λ below; `variances` holds V."""
 
     def __init__(self, plan: Plan, cell: Cell, layout: Layout, line: Call, looks: dict[int, _Look]) -> None:
         self.plan, self.cell, self.layout, self.looks = plan, cell, layout, looks
         self._lines: dict[tuple[int, Direction], Line] = {}
         self.standard, self.slots = _standardised(plan)
-        self.means = np.array([layout.by_group(x) for x in self._coefficients(line.args[0])])
+        self.means = np.array([layout.by_group(part) for part in self._coefficients(line.args[0])])
         self.variances = layout.by_group(layout.design.evaluate(line.args[1])) ** 2
         rules = [rule for look in looks.values() for rule in look.rules]
-        each = [column_directions(cell, look.anchor, rules) for look in looks.values()]
-        self.directions = {x: its for x, its in each[-1].items() if all(y.get(x) == its for y in each)}
+        by_look = [column_directions(cell, look.anchor, rules) for look in looks.values()]
+        self.directions = {  # of the columns that follow the same linear form at every look
+            column: direction
+            for column, direction in by_look[-1].items()
+            if all(directions.get(column) == direction for directions in by_look)
+        }
 
     @classmethod
-    def of(cls, plan: Plan, cell: Cell, line: Call, rules: dict[int, list[Rule]]) -> "_Trial | None":
+    def of(cls, plan: Plan, cell: Cell, line: Call, rules: dict[int, list[Rule]]) -> "_Design | None":
+        """None unless the true means are linear in the design priors and the groups have fixed sizes."""
         standard, slots = _standardised(plan)
-        if not is_linear(mean := substitute(line.args[0], standard), slots):
+        mean = substitute(line.args[0], standard)
+        if not is_linear(mean, slots):
             return None
         also = [line.args[1], *(Name(name) for name in names(mean) - slots.keys())]
         every = [rule for listed in rules.values() for rule in listed]
@@ -109,108 +148,113 @@ class _Trial:
         layout = shared(("line", key), lambda: layout_of(plan, cell, every, also))
         if not layout or not is_line(cell, layout) or any(at % layout.period for at in rules):
             return None
-        anchors = shared(("anchors", *rules, key), lambda: [probed(cell, layout, at) for at in rules])
-        looks = {at: _Look(rules[at], layout.sizes(at), *its) for at, its in zip(rules, anchors, strict=True)}
-        sound = all(look.anchor.solution.solved.all() for look in looks.values())
-        return cls(plan, cell, layout.under(plan), line, looks) if sound else None
+        probes = shared(("anchors", *rules, key), lambda: [probed(cell, layout, at) for at in rules])
+        looks = {
+            at: _Look(rules[at], layout.sizes(at), anchor, step)
+            for at, (anchor, step) in zip(rules, probes, strict=True)
+        }
+        is_solved = all(look.anchor.solution.solved.all() for look in looks.values())
+        return cls(plan, cell, layout.under(plan), line, looks) if is_solved else None
 
     def linear_estimands(self) -> dict[str, Array | None]:
         """By label, the estimands that are linear, each with its truth's coefficients if that is too."""
-        planned, form, found = self.cell.planned, self.cell.form, {}
+        planned, form, estimands = self.cell.planned, self.cell.form, {}
         assert form
         for name, axes in planned.estimands.items():
             if is_linear(planned.expression(name), form.normal):
                 truth = self._linear_truth(name, axes.size or 1)
                 for element, label in enumerate(axes.labels(name)):
-                    found[label] = None if truth is None else truth[:, element]
-        return found
+                    estimands[label] = None if truth is None else truth[:, element]
+        return estimands
 
     def closed_form(
         self, label: str, direction: Direction, fixed: float | None, truth: Array | None
     ) -> Figures:
-        """Without looks a linear estimand's error is normal, and its interval has a fixed width."""
+        """The measures of a linear estimand without looks, where its error is normal with mean B and SD S.
+
+        The interval has a fixed half-width h, so the coverage is Φ((h - |B|)/S) - Φ((-h - |B|)/S).
+        (error/S)² is chi-squared on one degree of freedom with non-centrality (B/S)², which gives the median
+        absolute error. `truth` holds the truth's mean and its loadings on the ξ_p, unless it is `fixed`.
+        """
         if fixed is not None:
             truth = np.append(fixed, np.zeros(len(self.slots)))
         line = self._line(self.plan.trial.n, direction)
-        (of_parameters,), ((noise,),) = self._distribution(direction)
-        fits = line(of_parameters[0] + np.array([0, line.sd]))
+        (expected,), (loadings,), ((sampling_variance,),) = self._posterior_means(direction)
+        fits = line(expected + np.array([0, line.sd]))  # two fits give the estimate as a line in m
         if truth is None or f"{label}.estimate" not in fits:
             return {}
         estimate, se, low, high = (fits[f"{label}.{part}"] for part in ("estimate", "se", "low", "high"))
-        slope, half = (estimate[1] - estimate[0]) / line.sd, (high[0] - low[0]) / 2
+        slope, half_width = (estimate[1] - estimate[0]) / line.sd, (high[0] - low[0]) / 2
         bias = estimate[0] - truth[0]
-        sd = math.sqrt(slope**2 * noise + ((slope * of_parameters[1:] - truth[1:]) ** 2).sum())
+        sd = math.sqrt(slope**2 * sampling_variance + ((slope * loadings - truth[1:]) ** 2).sum())
         if not sd > 0:
             return {}
         ndtr, shift = scipy.special.ndtr, abs(bias) / sd
-        folded = math.sqrt(scipy.special.chndtrix(0.5, 1, shift**2)) if shift < 6 else shift
-        others = {
+        median_size = math.sqrt(scipy.special.chndtrix(0.5, 1, shift**2)) if shift < ONE_SIGNED else shift
+        measures = {
             "median": estimate[0],
-            "median_absolute_error": sd * folded,
-            "coverage": ndtr(half / sd - shift) - ndtr(-half / sd - shift),
-            "bias_eliminated_coverage": 2 * ndtr(half / sd) - 1,
-            "width": 2 * half,
+            "median_absolute_error": sd * median_size,
+            "coverage": ndtr(half_width / sd - shift) - ndtr(-half_width / sd - shift),
+            "bias_eliminated_coverage": 2 * ndtr(half_width / sd) - 1,
+            "width": 2 * half_width,
         }
-        varies = {"relative_bias": math.nan} if truth[1:].any() else {}
-        return completed(label, truth[0], bias, sd, se[0], others | varies)
+        if truth[1:].any():  # a truth that varies has no relative bias
+            measures["relative_bias"] = math.nan
+        return completed(label, truth[0], bias, sd, se[0], measures)
 
     def endings(self, direction: Direction, truths: dict[str, float]) -> tuple[Columns, Array] | None:
-        """Quadrature points for every way to end, and their weights, if the means form a Markov chain."""
-        of_parameters, noise = self._distribution(direction)
-        means, covariance = of_parameters[:, 0], noise + of_parameters[:, 1:] @ of_parameters[:, 1:].T
-        if not ((sds := np.sqrt(np.diag(covariance))) > 1e-9 * np.abs(means)).all():
-            return None
-        correlation = covariance / np.outer(sds, sds)
-        links = np.diag(correlation, 1)
-        gaps = [np.cumprod(links[k:]) - correlation[k, k + 1 :] for k in range(len(sds))]
-        fresh = np.sqrt(np.maximum(1 - np.concatenate([[0], links, [0]]) ** 2, 0))
-        if np.abs(np.concatenate(gaps)).max(initial=0) > MARKOV or fresh.min() * MOST_PANELS < REACH:
+        """The fits at quadrature points for every way to end, and the probability that each stands for.
+
+        It is None unless the posterior means form a Markov chain.
+        """
+        posterior_means = self._posterior_means(direction)
+        chain = MarkovChain.of(posterior_means.expected, posterior_means.covariance)
+        if chain is None:
             return None
         stopping_rules = {look.at: look.rules for look in self.cell.planned.looks}
-        rows, chances, passed = [], [], 0
-        before, mass = np.zeros(1), np.ones(1)
-        for k, at in enumerate(self.looks):
-            z, weights, fits = self._points(at, direction, truths, means[k], sds[k], fresh[k : k + 2].min())
-            apart = (z[:, None] - (links[k - 1] if k else 0) * before) / fresh[k]
-            chance = weights * (np.exp(-(apart**2) / 2) @ mass) / (fresh[k] * math.sqrt(2 * math.pi))
+        rows, probabilities, earlier_rules = [], [], 0
+        continuing, mass = np.zeros(1), np.ones(1)  # before the first look, every trial is at one point
+        for look, at in enumerate(self.looks):
+            mean, sd = chain.means[look], chain.sds[look]
+            z, weights = chain.quadrature(look, self._breaks(at, direction, truths, mean, sd))
+            probability = weights * chain.density(look, z, continuing, mass)
+            fits = self._fits(at, direction, mean + sd * z)
             rules = stopping_rules.get(at, ())
             first = stopping(rules, fits, self.plan.trial.scope.constants)
             ends = (first != len(rules)) | (at == self.plan.trial.n)
-            rows.append(select(fits | {"fit.stop": passed + first}, ends))
-            chances.append(chance[ends])
-            before, mass, passed = z[~ends], chance[~ends], passed + len(rules)
-        return joined(rows), np.concatenate(chances)
+            rows.append(select(fits | {"fit.stop": earlier_rules + first}, ends))
+            probabilities.append(probability[ends])
+            continuing, mass = z[~ends], probability[~ends]
+            earlier_rules += len(rules)
+        return joined(rows), np.concatenate(probabilities)
 
-    def _points(
-        self, at: int, direction: Direction, truths: dict[str, float], mean: float, sd: float, scale: float
-    ) -> tuple[Array, Array, Columns]:
-        """Standardised points and weights, on panels within which no rule and no coverage changes."""
+    def _fits(self, at: int, direction: Direction, means: Array) -> Columns:
+        """The fits at one look that have these posterior means, with their predictive probabilities."""
         line = self._line(at, direction)
-        predictors = normal_predictors(self.plan, self.cell, terms_in(line.rules))
+        columns = line(means)
+        for term, predictor in normal_predictors(self.plan, self.cell, terms_in(line.rules)).items():
+            if predictor.line.direction == direction:
+                columns |= spread(term.columns, predictor.chance(means, np.full(len(means), line.sd)))
+        return columns
 
-        def fits(means: Array) -> Columns:
-            columns = line(means)
-            for term, predictor in predictors.items():
-                if predictor.line.direction == direction:
-                    columns |= spread(term.columns, predictor.chance(means, np.full(len(means), line.sd)))
-            return columns
+    def _breaks(
+        self, at: int, direction: Direction, truths: dict[str, float], mean: float, sd: float
+    ) -> Array:
+        """The posterior means at which a rule changes, or an interval starts or stops covering its truth."""
+        line = self._line(at, direction)
 
         def signs(means: Array) -> Array:
-            columns = fits(means)
+            columns = self._fits(at, direction, means)
             ends = [columns[f"{label}.{end}"] < truths[label] for label in truths for end in ("low", "high")]
             return np.column_stack([line.signs(columns, self.plan), *ends])
 
         centre, half = map(float, window(np.array(mean), np.array(sd)))
         search = (centre - half, centre + half, min(line.sd, half / REACH / 4))
         rules = signature(self.plan, self.cell, line.rules, judged=True)
-        found = shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
-        panels = np.linspace(-REACH, REACH, math.ceil(REACH / scale) + 1)
-        edges = np.union1d(panels, ((found - mean) / sd).clip(-REACH, REACH))
-        halves = np.diff(edges)[:, None] / 2
-        z = (edges[:-1, None] + halves * (1 + _NODES)).ravel()
-        return z, (halves * _WEIGHTS).ravel(), fits(mean + sd * z)
+        return shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
 
     def _line(self, at: int, direction: Direction) -> Line:
+        """The fits at one look as a function of m_k. Scenarios with the same analysis share it."""
         if (at, direction) not in self._lines:
             plan, cell, look = self.plan, self.cell, self.looks[at]
             logic = tuple((rule.name, rule.logic) for rule in look.rules)
@@ -220,19 +264,22 @@ class _Trial:
             )
         return self._lines[at, direction]
 
-    def _distribution(self, direction: Direction) -> tuple[Array, Array]:
-        """Of the posterior mean at each look: terms as in `means`, and the covariance from sampling."""
+    def _posterior_means(self, direction: Direction) -> _PosteriorMeans:
+        """The mean and covariance at the top of this file, for one linear form."""
         fitted = np.array([moments(look.anchor, direction)[0] for look in self.looks.values()])
         sizes = np.array([look.sizes for look in self.looks.values()])
-        slopes = (fitted[:, 1:] - fitted[:, :1]) / self.looks[self.plan.trial.n].step * (sizes > 0)
-        of_parameters = slopes @ self.means.T
-        of_parameters[:, 0] += fitted[:, 0]
-        each = slopes / np.maximum(sizes, 1)
-        return of_parameters, (each * each[:, None] * np.minimum(sizes, sizes[:, None])) @ self.variances
+        intercepts = fitted[:, 0]
+        slopes = (fitted[:, 1:] - intercepts[:, None]) / self.looks[self.plan.trial.n].step
+        slopes = np.where(sizes > 0, slopes, 0.0)  # a group with nobody in it yet has no mean
+        covariance = np.zeros((len(sizes), len(sizes)))
+        for slope, size, variance in zip(slopes.T, np.maximum(sizes, 1).T, self.variances, strict=True):
+            covariance += np.outer(slope, slope) * variance / np.maximum.outer(size, size)
+        return _PosteriorMeans(intercepts + slopes @ self.means[0], slopes @ self.means[1:].T, covariance)
 
     def _linear_truth(self, name: str, size: int) -> Array | None:
-        """An estimand's truth as `(term, element)`, with terms as in `means`, if it is linear in those."""
-        if not (stated := self.plan.study.estimands[name].truth):
+        """An estimand's true mean and loadings, a column for each element, if it is linear in the ξ_p."""
+        stated = self.plan.study.estimands[name].truth
+        if not stated:
             return None
         truth, known = substitute(stated, self.standard), self.slots.keys() | self.plan.trial.scope.constants
         if not (names(truth) <= known and is_linear(truth, self.slots)):
@@ -240,6 +287,7 @@ class _Trial:
         return np.array([np.broadcast_to(part.ravel(), size) for part in self._coefficients(truth)])
 
     def _coefficients(self, node: Node) -> Sequence[Array]:
+        """The constant of an expression that is linear in the ξ_p, and then its coefficient on each."""
         parts = affine(substitute(node, self.standard), self.slots, self.layout.design)
         return [parts.get(slot, ZERO) for slot in (CONSTANT, *range(len(self.slots)))]
 

@@ -117,6 +117,11 @@ def _allowing_rare_outcomes(cell: Cell, key: Key, figure: Figure, log_odds: floa
     # Squares are bounded below, so rare ones can only raise their mean.
     low = max(low, figure.low + log_odds * float(figure.influence.values.min()))
     low -= figure.value * sum(share for _, share in missed)  # the missed stops may have had small squares
+    if key.measure in ("sd", "empirical_se"):
+        # A variance also moves with the squared error of the mean, up to 2 L/R of itself. Influence values
+        # miss that, and are all 0 if the replicates split evenly between two values.
+        second_order = 2 * log_odds / figure.used * figure.value**2
+        low, unseen = math.sqrt(max(max(low, 0.0) ** 2 - second_order, 0.0)), unseen + second_order
     return low, float((high**root + unseen) ** (1 / root))
 
 

@@ -58,3 +58,11 @@ def test_short_runs_that_miss_a_rare_stop_pass(design, kind, tau):
     for count in (3, 10, 40, 200):
         for start in range(0, 10 * count, count):
             assert contradicted(made, exact, select(rows, slice(start, start + count))) == set()
+
+
+def test_an_even_split_between_two_sizes_passes(design):
+    """The jackknife gives the SD of such a sample no error at all."""
+    made = design("normal", tau=0, looks=[{"at": 20, "futility": "P(effect > 0) < 0.4"}])
+    exact, rows = made.facts("exact"), made.rows(60)
+    even = np.concatenate([np.flatnonzero(rows["sample_size"] == size)[:10] for size in (20, 40)])
+    assert contradicted(made, exact, select(rows, even)) == set()

@@ -9,6 +9,10 @@ from calibrant import cli
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.engines import target_for
 from calibrant.simulate.planning import make_plans
+from calibrant.study.distributions import DISTRIBUTIONS
+
+ALL_DISTRIBUTIONS = list(DISTRIBUTIONS)
+CONTINUOUS_DISTRIBUTIONS = [name for name, row in DISTRIBUTIONS.items() if not row.support.discrete]
 
 
 def command_line():

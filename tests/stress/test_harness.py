@@ -1,0 +1,100 @@
+"""The generator reaches what it claims to, and the relations are able to fail."""
+
+import ast
+import dataclasses
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from stress import campaign, findings, internals
+from stress.attempt import FINDING, RAN, REFUSED, Outcome, attempt
+from stress.generator import studies
+from stress.generator.design import Design
+from stress.generator.populations import conjugate, sample, sampled, weighting
+from stress.reference import enumeration, scipy_model
+from stress.relations import commands, invariance
+
+
+@pytest.fixture(scope="module")
+def many_designs():
+    populations = [(sampled(), 100), (conjugate(), 15), (weighting(), 15)]
+    return [design for strategy, count in populations for design in sample(strategy, 1, count)]
+
+
+def test_a_seed_fixes_the_designs():
+    assert sample(conjugate(), 1, 3) == sample(conjugate(), 1, 3) != sample(conjugate(), 2, 3)
+
+
+def test_every_choice_is_drawn(many_designs):
+    varied = {name for design in many_designs for name in findings.chosen(design)}
+    assert varied | {"engine"} == {field.name for field in dataclasses.fields(Design)}
+
+
+def test_every_distribution_is_a_likelihood_and_every_continuous_one_a_prior(many_designs):
+    likelihoods, priors = set(), set()
+    for design in many_designs:
+        for analysis in studies.study_of(design).get("analyses", {}).values():
+            for name, line in analysis["model"].items():
+                (likelihoods if name in ("y", "past") else priors).update(re.findall(r"(\w+)\(", line))
+    assert likelihoods >= {*internals.ALL_DISTRIBUTIONS, "mixture"}
+    assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"}
+
+
+def test_the_references_and_the_generator_import_nothing_of_calibrant():
+    here = Path(__file__).parent
+    for path in [*here.glob("reference/*.py"), *here.glob("generator/*.py")]:
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        assert not [line for line in imports if re.search("calibrant|internals|workspace", line)], path
+
+
+def test_a_wrong_posterior_is_found_by_quadrature(monkeypatch, tmp_path):
+    normal = scipy_model.DISTRIBUTIONS["normal"]
+    monkeypatch.setitem(scipy_model.DISTRIBUTIONS, "normal", lambda mean, sd: normal(mean, 1.01 * sd))
+    assert attempt("quadrature, conjugate", Design(), tmp_path).kind == "difference"
+
+
+def test_a_tie_on_the_wrong_side_is_found_by_enumeration(monkeypatch, tmp_path):
+    monkeypatch.setattr(enumeration, "TIE", -1e-10)
+    design = Design(structure="cells", family="bernoulli", groups=2, looks=1, futility="below")
+    assert attempt("enumeration", design, tmp_path).kind == "difference"
+
+
+def test_a_prior_that_was_not_rescaled_is_found(monkeypatch, tmp_path):
+    def with_a_fixed_prior(design):
+        study = studies.study_of(design)
+        study["analyses"]["planned"]["model"]["effect"] = "normal(0, 2)"
+        return study
+
+    monkeypatch.setattr(invariance, "study_of", with_a_fixed_prior)
+    assert attempt("unit", Design(unit=30.0), tmp_path).kind == "difference"
+
+
+def test_a_refusal_for_an_unlisted_cause_is_a_finding_that_can_be_repeated(monkeypatch, tmp_path):
+    monkeypatch.setattr(commands, "study_of", lambda design: studies.study_of(design) | {"level": 7})
+    design = Design(from_scenarios=(3,))
+    outcome = attempt("run, conjugate", design, tmp_path)
+    assert (outcome.status, outcome.kind) == (FINDING, "refusal")
+    findings.save(tmp_path / "kept", "run, conjugate", design, outcome, tmp_path)
+    assert findings.load(tmp_path / "kept") == ("run, conjugate", design)
+    assert (tmp_path / "kept" / "study.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("statuses", "passes"), [([RAN] * 9, True), ([REFUSED] * 9, False), ([FINDING, *[RAN] * 8], False)]
+)
+def test_a_run_goes_on_after_a_finding_and_fails_if_too_little_ran(statuses, passes, tmp_path):
+    left = Counter(statuses)
+
+    class Scripted:
+        def attempt(self, *_):
+            if not left.total():
+                raise KeyboardInterrupt
+            status = next(left.elements())
+            left[status] -= 1
+            return Outcome(status, detail="as scripted"), 1.0
+
+    assert campaign.explore(Scripted(), ["enumeration"], 1, 5, tmp_path) == passes
+    assert not left.total()

@@ -1,0 +1,60 @@
+"""A quick, seeded slice of what `make stress` tries."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import strategies as st
+
+from stress import findings
+from stress.attempt import FINDING, RAN, attempt
+from stress.generator.populations import CELLS, LINEAR, designs, one_of, sample, sampled, weighting
+from stress.relations import RELATIONS, THREE_PARAMETERS
+
+SEED = 1
+SMALL = {"covariates": st.integers(0, 3), "groups": st.integers(1, 4), "size": 12, "replicates": 7}
+CONJUGATE = designs(CELLS, SMALL) | designs(LINEAR, SMALL)
+MIXED = CONJUGATE | weighting(**SMALL, two_scenarios=False)
+ONE_CELL = {"two_scenarios": False, "second_analysis": False}
+
+# By relation: its designs, if the usual ones would be too slow here, and how many are tried.
+QUICK = {
+    "run, conjugate": (None, 8),
+    "run, weighting": (weighting(**SMALL), 3),
+    "report": (designs(CELLS, SMALL, ONE_CELL), 1),
+    "fit": (designs(CELLS, SMALL, repeated=False), 4),
+    "replay": (weighting(**SMALL), 1),
+    "solve": (designs(CELLS, SMALL, groups=one_of(1, 2), looks=0, replicates=40), 3),
+    "sbc": (designs(LINEAR, SMALL, ONE_CELL, weights="none", history=False, replicates=100), 1),
+    "summarize": (designs(CELLS, SMALL, seed=2), 3),
+    "literal": (MIXED, 4),
+    "split": (MIXED, 4),
+    "names": (MIXED, 4),
+    "unit": (MIXED, 4),
+    "quadrature, conjugate": (None, 8),
+    "enumeration": (None, 8),
+}
+# Compiling takes most of the time, so one sampled model serves several relations.
+ONE_MODEL = sampled(
+    **THREE_PARAMETERS, **ONE_CELL, family="weibull", censored=True, repeated=False, curve="none"
+)
+
+
+def outcome_of(relation, design, folder):
+    folder.mkdir()
+    outcome = attempt(relation, design, folder)
+    assert outcome.status != FINDING, f"{findings.chosen(design)} in {folder}\n{outcome.detail}"
+    return outcome.status
+
+
+@pytest.mark.parametrize("relation", QUICK)
+def test_a_relation_holds_on_studies_that_need_no_compiler(relation, tmp_path):
+    strategy, count = QUICK[relation]
+    chosen = sample(RELATIONS[relation].designs if strategy is None else strategy, SEED, count)
+    statuses = Counter(outcome_of(relation, design, tmp_path / str(i)) for i, design in enumerate(chosen))
+    assert statuses[RAN] >= count / 2, statuses
+
+
+@pytest.mark.parametrize("relation", ["density", "quadrature, sampled", "engines", "unit, sampled"])
+def test_a_relation_holds_on_a_sampled_model(relation, tmp_path):
+    (design,) = sample(ONE_MODEL, SEED, 1)
+    assert outcome_of(relation, design, tmp_path / "study") == RAN

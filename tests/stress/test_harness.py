@@ -19,7 +19,7 @@ from stress.relations import commands, invariance
 
 @pytest.fixture(scope="module")
 def many_designs():
-    populations = [(sampled(), 100), (conjugate(), 15), (weighting(), 15)]
+    populations = [(sampled(), 150), (conjugate(), 15), (weighting(), 15)]
     return [design for strategy, count in populations for design in sample(strategy, 1, count)]
 
 

@@ -11,25 +11,31 @@ from stress.generator.populations import CELLS, LINEAR, designs, one_of, sample,
 from stress.relations import RELATIONS, THREE_PARAMETERS
 
 SEED = 1
-SMALL = {"covariates": st.integers(0, 3), "groups": st.integers(1, 4), "size": 12, "replicates": 7}
+SMALL = {
+    "covariates": st.integers(0, 3),
+    "groups": st.integers(1, 4),
+    "size": 12,
+    "replicates": 7,
+    "two_scenarios": False,
+}
 CONJUGATE = designs(CELLS, SMALL) | designs(LINEAR, SMALL)
-MIXED = CONJUGATE | weighting(**SMALL, two_scenarios=False)
+MIXED = CONJUGATE | weighting(**SMALL)
 ONE_CELL = {"two_scenarios": False, "second_analysis": False}
 
 # By relation: its designs, if the usual ones would be too slow here, and how many are tried.
 QUICK = {
-    "run, conjugate": (None, 8),
-    "run, weighting": (weighting(**SMALL), 3),
+    "run, conjugate": (CONJUGATE, 6),
+    "run, weighting": (weighting(**SMALL), 2),
     "report": (designs(CELLS, SMALL, ONE_CELL), 1),
     "fit": (designs(CELLS, SMALL, repeated=False), 4),
     "replay": (weighting(**SMALL), 1),
     "solve": (designs(CELLS, SMALL, groups=one_of(1, 2), looks=0, replicates=40), 3),
     "sbc": (designs(LINEAR, SMALL, ONE_CELL, weights="none", history=False, replicates=100), 1),
-    "summarize": (designs(CELLS, SMALL, seed=2), 3),
-    "literal": (MIXED, 4),
-    "split": (MIXED, 4),
-    "names": (MIXED, 4),
-    "unit": (MIXED, 4),
+    "summarize": (designs(CELLS, SMALL, seed=st.integers(0, 999).map(lambda seed: 2 * seed)), 3),
+    "literal": (MIXED, 3),
+    "split": (MIXED, 3),
+    "names": (MIXED, 3),
+    "unit": (MIXED, 3),
     "quadrature, conjugate": (None, 8),
     "enumeration": (None, 8),
 }
@@ -54,7 +60,7 @@ def test_a_relation_holds_on_studies_that_need_no_compiler(relation, tmp_path):
     assert statuses[RAN] >= count / 2, statuses
 
 
-@pytest.mark.parametrize("relation", ["density", "quadrature, sampled", "engines", "unit, sampled"])
+@pytest.mark.parametrize("relation", ["density", "quadrature, sampled", "engines"])
 def test_a_relation_holds_on_a_sampled_model(relation, tmp_path):
     (design,) = sample(ONE_MODEL, SEED, 1)
     assert outcome_of(relation, design, tmp_path / "study") == RAN

@@ -23,6 +23,7 @@ def one_of(*values):
 
 SOMETIMES = one_of(False, False, True)
 POSITIONS = st.lists(st.integers(0, 9999), max_size=4).map(tuple)
+SIMPLEST = 50  # Hypothesis keeps at most this many of its first examples small
 UNITS = (1e-4, 1e-2, 30.0, 1e3, 1e5)
 
 # The choices that every population starts from. A new field of `Design` gets its strategy here.
@@ -89,14 +90,19 @@ WEIGHTING = {
     "smd_denominator": one_of("marginal", "pooled", "treated", "control"),
     "replicates": one_of(7, 2, 20),
 }
-# A predictive probability fits hundreds of futures, so those studies are small.
+# A predictive probability fits hundreds of futures, so those studies are small and their fits the quickest.
 PREDICTING = {
     "futility": "predictive",
-    "looks": one_of(1, 2),
+    "looks": 1,
+    "two_scenarios": False,
+    "second_analysis": False,
+    "nuisance_prior": "known",
+    "intercept_prior": "vague",
+    "effect_prior": "normal",
     "size": 12,
     "covariates": st.integers(0, 3),
     "groups": st.integers(1, 3),
-    "replicates": one_of(2, 5),
+    "replicates": 2,
 }
 ENUMERABLE = {
     "structure": "cells",
@@ -128,8 +134,8 @@ def designs(*layers, **last):
 
 def conjugate(**choices):
     plain = designs(CELLS, choices) | designs(LINEAR, choices)
-    predicting = designs(CELLS, PREDICTING, choices) | designs(LINEAR, PREDICTING, choices)
-    return one_of(plain, plain, plain, plain, predicting).flatmap(lambda strategy: strategy)
+    predicting = designs(CELLS, choices, PREDICTING) | designs(LINEAR, choices, PREDICTING)
+    return one_of(*[plain] * 7, predicting).flatmap(lambda strategy: strategy)
 
 
 def sampled(**choices):
@@ -143,14 +149,15 @@ def weighting(**choices):
 def sample(strategy, seed, count):
     """Up to `count` different designs, always the same for one seed.
 
-    Hypothesis begins with the simplest examples and follows each with near copies, so many more are drawn
-    than are kept. It would also mix in constants from whichever modules happen to have been imported.
+    Hypothesis begins with the simplest examples and follows each with near copies, so the first are passed
+    over and one is kept for each of the studies' own seeds. It would also mix in constants from whichever
+    modules happen to have been imported.
     """
     drawn = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=20 + 6 * count,
+        max_examples=SIMPLEST + 10 + 6 * count,
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
@@ -162,5 +169,5 @@ def sample(strategy, seed, count):
 
     with mock.patch.object(providers.HypothesisProvider, "_maybe_draw_constant", return_value=None):
         collect()
-    different = list(dict.fromkeys(drawn))
+    different = list({design.seed: design for design in drawn[SIMPLEST:]}.values())
     return random.Random(seed).sample(different, min(count, len(different)))

@@ -19,6 +19,7 @@ EPSILON = float(np.finfo(float).eps)
 VOID = 16 * EPSILON  # a singular value this small beside the largest is the error of the decomposition
 MOST_STEPS = 200  # a separated row's logit grows by 1 a step, and rounding hides its residual near 37
 MOST_HALVINGS = 60  # a step can be too long by a factor of 1 / EPSILON, which is 2^52
+LONG_STEP = 8.0  # along a direction that errs on nobody, where Newton's own step gains only 1 in the logit
 SETTLED = 1e-9  # a change of logit that is not worth another step
 NEGLIGIBLE = 1e-30  # a residual whose pull is below that of the least margin that rounding lets through
 NEARLY_CERTAIN = 0.05  # a separated row's residual tends to 0; any limit that rounding lets it pass would do
@@ -60,7 +61,7 @@ def facing_outwards(design: Array, continued: Mapping[int, Array]) -> tuple[Arra
     return outwards, mixing
 
 
-def maximise(design: Array, treated: Array, counts: Array, rank: int) -> Maximum:
+def maximise(design: Array, treated: Array, counts: Array, rank: int, long_step: float = 1.0) -> Maximum:
     """Maximise the likelihood by Newton's method with step halving, until the gradient is rounding error.
 
     With W = counts p (1 - p) and the singular value decomposition W^(1/2) X = U S V', the information of the
@@ -68,7 +69,8 @@ def maximise(design: Array, treated: Array, counts: Array, rank: int) -> Maximum
     Hessian, which would square the condition number, is never formed. A component of the gradient is left
     out once it is below its rounding error, EPSILON times the root sum of squares of its terms.
 
-    Under separation the probabilities converge although the coefficients do not.
+    Under separation the probabilities converge although the coefficients do not. A step that errs on nobody
+    may be lengthened to `long_step`, which gets there sooner but can overshoot a distant optimum.
     """
     kept = _independent_columns(design, rank)
     signed = design[:, kept] * (2 * treated - 1)[:, None]
@@ -84,7 +86,8 @@ def maximise(design: Array, treated: Array, counts: Array, rank: int) -> Maximum
         rounding = EPSILON * np.linalg.norm((magnitudes * pull[:, None]) @ np.abs(whitening), axis=0)
         step = np.where(np.abs(gradient) > rounding, gradient, 0.0)
         change = whitened @ step
-        length = _step_length(margin, change, counts)
+        is_separating = change.max() > 0.5 and change.min() > -CLEAR
+        length = _step_length(margin, change, counts, long_step if is_separating else 1.0)
         margin = margin + length * change
         coefficients[kept] += length * (whitening @ step)
         converged = bool(np.all((np.abs(change) < SETTLED) | (residual < NEGLIGIBLE)))
@@ -103,7 +106,7 @@ def separated_rows(design: Array, treated: Array, rank: int) -> Array:
     which keeps the sign of every margin and makes the smallest as plain as the largest.
     """
     sign = 2 * treated - 1
-    margin = sign * maximise(design, treated, np.ones(len(design)), rank).logit
+    margin = sign * maximise(design, treated, np.ones(len(design)), rank, LONG_STEP).logit
     if (margin > 1).all():  # the fit is itself a direction that separates everyone
         return np.ones(len(design), bool)
     nearly_certain = expit(-margin) < NEARLY_CERTAIN
@@ -144,10 +147,9 @@ def _positive_margins(signed: Array) -> Array:
     return positive
 
 
-def _step_length(margin: Array, change: Array, counts: Array) -> float:
-    """The first of 1, 1/2, 1/4, ... that does not raise the deviance by more than rounding; or else 0."""
+def _step_length(margin: Array, change: Array, counts: Array, length: float) -> float:
+    """`length`, halved until the step raises the deviance by no more than rounding; or else 0."""
     deviance = counts @ np.logaddexp(0, -margin)
-    length = 1.0
     for _ in range(MOST_HALVINGS):
         if counts @ np.logaddexp(0, -margin - length * change) <= deviance * (1 + VOID):
             return length
@@ -175,7 +177,7 @@ def _independent_columns(design: Array, rank: int) -> Array:
     if rank == design.shape[1]:
         return np.arange(rank)
     _, pivots = qr(design / _column_lengths(design), mode="r", pivoting=True)
-    return np.sort(pivots[:rank])
+    return np.asarray(np.sort(pivots[:rank]))
 
 
 def _column_lengths(matrix: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.simulate.data.supplied import Supplied
-from calibrant.simulate.propensity.weights import People, note_blanks
+from calibrant.simulate.propensity.weights import Failure, People, note_blanks
 from calibrant.study.errors import mistake, suggest
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Call, Name, Node, calls, rewrite, text
@@ -19,6 +19,7 @@ from calibrant.study.weighting import formula_for
 
 
 def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Block:
+    """The columns of one data set, with `row` and the constants, as a block in which everyone is analysed."""
     n = next(iter(columns.values())).shape[1]
     columns = {"row": np.arange(n, dtype=float).reshape(1, n, 1), **columns}
     return Block(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
@@ -38,12 +39,13 @@ def with_fitted(study: Study, supplied: Supplied) -> Study:
     lines = {}
     for name, line in study.lines.items():
         with placed("generate", name):
-            found = {call: _fitted(study, supplied, name, call) for call in calls(line, "fitted")}
-        lines[name] = rewrite(line, found.get)  # type: ignore[arg-type]
+            scores = {call: _fitted(study, supplied, name, call) for call in calls(line, "fitted")}
+        lines[name] = rewrite(line, scores.get)  # type: ignore[arg-type]
     return study.model_copy(update={"generate": lines})
 
 
 def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
+    """expit(x'b), where b is the maximum likelihood estimate of the named candidate in the cohort."""
     weighting = study.weighting
     fitted = {name: x for name, x in weighting.candidates.items() if x.fit is not None} if weighting else {}
     name = ", ".join(map(text, call.children)).strip('`"')
@@ -61,12 +63,14 @@ def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
         scope.axes(Name(treatment))
         formula = formula_for(candidate.fit, treatment, weighting.treatment)
         columns = design(formula, scope, lambda node, forced: levels_in(block.values, node, forced), True)
-        if rows := candidate.rows or weighting.rows:
+        rows = candidate.rows or weighting.rows
+        if rows:
             scope.single(rows, "`rows`", rows=True)
-    people = People(block.values, block.where(rows).mask[..., 0].astype(float))
-    note_blanks(blanks := dict[int, str](), people, [(treatment, Name(treatment)), *columns.items()])
+    people = People.of(block.where(rows))
+    blanks: dict[int, Failure] = {}
+    note_blanks(blanks, people, [(treatment, Name(treatment)), *columns.items()])
     if not blanks and not calls(study.lines[line], "where"):  # which may give the others a probability
-        note_blanks(blanks, People(block.values, np.ones((1, block.n))), list(columns.items()))
+        note_blanks(blanks, People.of(block), list(columns.items()))
     if blanks:
         hint = "fill them, or remove those rows from the file: even those outside `rows:` get a treatment"
         raise mistake(f"the cohort has {blanks[0]}", hint)

@@ -18,7 +18,7 @@ from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.data.truth import ancestors, randomisations
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity import weighting as sampled
-from calibrant.simulate.propensity.weights import People, Weighted, weigh
+from calibrant.simulate.propensity.weights import Cause, People, Weighted, weigh
 from calibrant.study.errors import mistake
 from calibrant.study.expression import Call, Node, is_call, names, rewrite
 from calibrant.study.functions import Array, expit
@@ -27,9 +27,10 @@ from calibrant.study.targets import not_the_target
 from calibrant.study.terms import linear
 from calibrant.study.weighting import Scheme
 
-POINTS = 8192  # in each randomisation, over all courses of treatment
+POINTS = 8192  # a power of 2, as Sobol points need; in each randomisation, over all courses of treatment
 FEWEST_POINTS = 256
-SAME_LOGIT = 1e-6
+SAME_LOGIT = 1e-6  # the error that a converged fit may have in a logit
+SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even if their logits are infinite
 
 
 def facts(plan: Plan, name: str) -> dict[str, list[Record]]:
@@ -61,8 +62,7 @@ def _in_population(plan: Plan, cell: Cell) -> dict[str, list[Record]]:
     correct if it is so under several draws.
     """
     scheme = cell.candidate
-    balances: list[dict[str, float]] = []
-    gaps, coefficients = [], []
+    balances, unweighted, gaps, coefficients = [], [], [], []
     with (
         placed("weighting", *(() if cell.kind == "oracle" else ("candidates", cell.name))),
         np.errstate(all="ignore"),
@@ -71,29 +71,36 @@ def _in_population(plan: Plan, cell: Cell) -> dict[str, list[Record]]:
             weighted = _weigh(plan, people, scheme)
             if cell.kind == "oracle":
                 _check_oracle(plan, people, weighted, scheme)
+                unweighted.append(_balance(people, scheme, None))
             gaps.append(_gap(people, weighted))
             coefficients.append(_coefficients(weighted))
-            balances.append({})
-            for step in scheme.steps:
-                balance = people.balance(step, scheme.settings.sd)
-                found = balance.weighted(weighted.weights) | (
-                    balance.unweighted() if cell.kind == "oracle" else {}
-                )
-                balances[-1] |= {key + step.suffix: value[0] for key, value in found.items()}
+            balances.append(_balance(people, scheme, weighted.weights))
     one_population = not _drawn(plan, cell)
-    averages = _averages(balances) if one_population else []
-    worst, typical = np.array(gaps).T
-    correct = None if _selects_on_treatment(plan, cell) else bool(worst.max() <= SAME_LOGIT)
+    largest_gaps, score_errors = np.array(gaps).T
+    correct = None if _selects_on_treatment(plan, cell) else bool(largest_gaps.max() <= SAME_LOGIT)
     return {
-        "population": [each for each in averages if not each["quantity"].startswith("smd_unweighted")],
-        "unweighted": [each for each in averages if each["quantity"].startswith("smd_unweighted")],
-        "candidates": [{"correct": correct, "score_error": float(typical.mean())}],
+        "population": _averages(balances) if one_population else [],
+        "unweighted": _averages(unweighted) if one_population and unweighted else [],
+        "candidates": [{"correct": correct, "score_error": float(score_errors.mean())}],
         "coefficients": _averages(coefficients) if one_population else [],
     }
 
 
+def _balance(people: People, scheme: Scheme, weights: Array | None) -> dict[str, float]:
+    """The population's balance at every treatment under these weights, or its SMDs under none."""
+    figures: dict[str, float] = {}
+    for step in scheme.steps:
+        balance = people.balance(step, scheme.settings.sd)
+        of_step = balance.unweighted() if weights is None else balance.weighted(weights)
+        figures |= {quantity + step.suffix: value[0] for quantity, value in of_step.items()}
+    return figures
+
+
 def _selects_on_treatment(plan: Plan, cell: Cell) -> bool:
-    """If so, the generating probability is not the propensity among those analysed, and is no standard."""
+    """Whether `rows:` depends on treatment, directly or through what makes a column blank.
+
+    The generating probability is then not the propensity among those analysed, and is no standard.
+    """
 
     def cause_of_blank(part: Node) -> Node | None:
         if not is_call(part, "missing"):
@@ -109,22 +116,23 @@ def _selects_on_treatment(plan: Plan, cell: Cell) -> bool:
 def at_limit(plan: Plan, cell: Cell) -> Scheme:
     """The candidate with each score written out at the coefficients that its fit converges to."""
     scheme = cell.candidate
-    if drawn := _drawn(plan, cell):
+    drawn = _drawn(plan, cell)
+    if drawn:
         cause = f"there is no one limit, since each trial draws its own `{min(drawn)}`"
         raise mistake(cause, "remove `refit: false`, or state the `probability`")
-    found: list[list[Array]] = [[] for _ in scheme.steps]
+    coefficients: dict[str, list[Array]] = {step.treatment: [] for step in scheme.steps}
     with np.errstate(all="ignore"):
         for people in _populations(plan, cell):
-            for its, each in zip(found, _weigh(plan, people, scheme).scored, strict=True):
-                assert each.fit
-                if each.fit.separated[0] or not each.fit.converged[0]:
+            for scores in _weigh(plan, people, scheme).scored:
+                assert scores.fit
+                if scores.fit.separated[0] or not scores.fit.converged[0]:
                     cause = f"the model is separated in the population (in scenario {plan.label})"
                     raise mistake(cause, "its coefficients have no limit; remove `refit: false`")
-                its.append(each.fit.coefficients[0])
-    steps = [
-        replace(step, logit=people.frozen(linear(step.design or {}, np.mean(its, axis=0))))
-        for step, its in zip(scheme.steps, found, strict=True)
-    ]
+                coefficients[scores.step.treatment].append(scores.fit.coefficients[0])
+    steps = []
+    for step in scheme.steps:
+        limit = np.mean(coefficients[step.treatment], axis=0)
+        steps.append(replace(step, logit=people.frozen(linear(step.design or {}, limit))))
     return replace(scheme, steps=tuple(steps))
 
 
@@ -135,16 +143,17 @@ def _populations(plan: Plan, cell: Cell) -> Iterator[People]:
     for number, generator in enumerate(randomisations(plan)):
         noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
         parameters = draw_parameters(plan, noise, 1)
-        found = population(plan, parameters, [needed], [generator], points=points, enumerated=treatments)
-        block = Block(np.arange(1), found.weights.shape[1], found.worlds[0], frozenset(), found.weights > 0)
+        grid = population(plan, parameters, [needed], [generator], points=points, enumerated=treatments)
+        block = Block(np.arange(1), grid.weights.shape[1], grid.worlds[0], frozenset(), grid.weights > 0)
         block = as_observed(plan, block, needed).where(cell.planned.spec.rows)
-        counts = (found.weights * block.mask)[..., 0]
+        counts = (grid.weights * block.mask)[..., 0]
         yield People(block.values, counts / (counts.sum() or 1), sample=False)
-        if found.exact and not drawn:
+        if grid.exact and not drawn:
             return
 
 
 def _read(plan: Plan, cell: Cell) -> set[str]:
+    """The names that decide a candidate's weights and balance, and who is analysed."""
     scheme = cell.candidate
     tilts = [mean.tilt for means in scheme.means.values() for mean in means.values()]
     read = names(*scheme.nodes, *scheme.truths, cell.planned.spec.rows, *tilts)
@@ -152,31 +161,40 @@ def _read(plan: Plan, cell: Cell) -> set[str]:
 
 
 def _drawn(plan: Plan, cell: Cell) -> set[str]:
+    """The parameters that each trial draws afresh, and that the candidate's population depends on."""
     return (
         ancestors(plan, _read(plan, cell)) & plan.study.parameters.keys() - plan.trial.scope.constants.keys()
     )
 
 
 def _weigh(plan: Plan, people: People, scheme: Scheme) -> Weighted:
+    """The population's weights. A failure that every sample would share is refused.
+
+    An infinite weight or an arm without weight is not: it is a finding about the candidate.
+    """
     weighted = weigh(people, scheme)
-    if (reason := weighted.failed.get(0, "")).startswith(("no rows", "one arm", "no score", "blank data")):
-        cause = reason.partition(": ")[2].partition(" in ")[0]
-        hint = (
-            "fill the blanks, or leave them out with `rows:`" if reason.startswith("blank") else "correct it"
-        )
-        raise mistake(f"in the population, {cause} (in scenario {plan.label})", hint)
-    return weighted
+    failure = weighted.failed.get(0)
+    if failure is None or failure.cause in (Cause.INFINITE_WEIGHT, Cause.NO_OVERLAP):
+        return weighted
+    hint = "correct it"
+    if failure.cause is Cause.BLANK_DATA:
+        hint = "fill the blanks, or leave them out with `rows:`"
+    raise mistake(f"in the population, {failure.detail} (in scenario {plan.label})", hint)
 
 
 def _check_oracle(plan: Plan, people: People, weighted: Weighted, scheme: Scheme) -> None:
-    for each in weighted.scored:
-        if (share := people.counts[np.isinf(each.logit)].sum()) > 0 and not scheme.settings.structural_zeros:
+    """Refuse an undeclared lack of positivity, and an overlap population whose `given=` is not p (1 - p)."""
+    for scores in weighted.scored:
+        certain = people.counts[np.isinf(scores.logit)].sum()
+        if certain > 0 and not scheme.settings.structural_zeros:
             raise mistake(
-                f"the true probability of `{each.step.treatment}` is 0 or 1 for {100 * share:.2g}% of the "
+                f"the true probability of `{scores.step.treatment}` is 0 or 1 for {100 * certain:.2g}% of "
+                "the "
                 f"population (in scenario {plan.label})",
                 "no weight makes up for a missing arm; if it is meant, add `structural_zeros: true`",
             )
-    variance = weighted.scored[0].score * (1 - weighted.scored[0].score) * people.present
+    true_score = weighted.scored[0].score
+    variance = np.where(people.present, true_score * (1 - true_score), 0.0)
     for name, means in scheme.means.items():
         for call, mean in means.items():
             if mean.tilt and not np.allclose(people.raw(mean.tilt, true=True), variance, rtol=1e-6):
@@ -189,30 +207,34 @@ def _gap(people: People, weighted: Weighted) -> tuple[float, float]:
 
     Weights that are still truncated in the population are not the true ones, whatever the scores.
     """
-    worst, typical = 0.0 if weighted.cut is None or not weighted.cut.any() else np.inf, 0.0
-    for each in weighted.scored:
-        assert each.step.truth
-        true = people.raw(each.step.truth, true=True)
-        error = np.abs(each.score - expit(true)) * people.present
-        worst = max(worst, np.where(error < 1e-13, 0.0, np.abs(each.logit - true)).max())
-        typical += float(np.vecdot(error, people.counts)[0]) / len(weighted.scored)
-    return worst, typical
+    is_truncated = weighted.cut is not None and weighted.cut.any()
+    largest_gap, mean_error = np.inf if is_truncated else 0.0, 0.0
+    for scores in weighted.scored:
+        assert scores.step.truth
+        true_logit = people.raw(scores.step.truth, true=True)
+        error = np.where(people.present, np.abs(scores.score - expit(true_logit)), 0.0)
+        gaps = np.where(error < SAME_SCORE, 0.0, np.abs(scores.logit - true_logit))
+        largest_gap = max(largest_gap, gaps.max())
+        mean_error += float(np.vecdot(error, people.counts)[0]) / len(weighted.scored)
+    return largest_gap, mean_error
 
 
 def _coefficients(weighted: Weighted) -> dict[str, float]:
-    found: dict[str, float] = {}
-    for each in weighted.scored:
-        if (fit := each.fit) and not (fit.separated[0] or fit.singular[0]):
-            labels = (f"{label}{each.step.suffix}" for label in each.step.design or {})
-            found |= dict(zip(labels, fit.coefficients[0], strict=True))
-    return found
+    """The coefficients by label, of each regression in which they are finite and unique."""
+    coefficients: dict[str, float] = {}
+    for scores in weighted.scored:
+        fit, step = scores.fit, scores.step
+        if fit and not (fit.separated[0] or fit.singular[0]):
+            labels = (f"{label}{step.suffix}" for label in step.design or {})
+            coefficients |= dict(zip(labels, fit.coefficients[0], strict=True))
+    return coefficients
 
 
-def _averages(found: list[dict[str, float]]) -> list[Record]:
-    """Each quantity's mean over the randomisations, and its standard error; 0 if it is exact."""
+def _averages(repeats: list[dict[str, float]]) -> list[Record]:
+    """Each quantity's mean over R randomisations, and its standard error SD / sqrt(R); 0 if it is exact."""
     records = []
-    for quantity in found[0]:
-        values = np.array([each.get(quantity, np.nan) for each in found])
+    for quantity in repeats[0]:
+        values = np.array([figures.get(quantity, np.nan) for figures in repeats])
         if np.isfinite(values).all():
             error = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 0.0
             records.append({"quantity": quantity, "value": float(values.mean()), "error": float(error)})

@@ -1,7 +1,6 @@
 """A propensity candidate as an analysis: its weights, diagnostics, flags and estimates for a block."""
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from calibrant.models.block import Block
 from calibrant.simulate.columns import Columns, as_flag, outcomes, spread
 from calibrant.simulate.plan import Cell, Plan
 from calibrant.simulate.propensity.effects import estimate
-from calibrant.simulate.propensity.weights import People, Weighted, note, note_blanks, weigh
+from calibrant.simulate.propensity.weights import People, SharedRows, Weighted, note, note_blanks, weigh
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Node, names, text
 from calibrant.study.functions import Array, expit
@@ -20,75 +19,68 @@ from calibrant.study.weighting import FLAGGED, UNFLAGGED, Reported, Scheme
 _OF_THE_DATA = ("n_treated", "n_control", "sd_")
 
 
-def fit(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
-    """What needs the weights is blank where they failed; a flag on the data alone is always known."""
+def fit(
+    plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], shared: SharedRows | None = None
+) -> Columns:
+    """One candidate's columns. What needs the weights is blank where they failed.
+
+    Candidates that analyse the same trials pass the same `shared`, and then compute their terms, unweighted
+    moments and sort orders only once.
+    """
     scheme = cell.candidate
-    people = people_of(block, cell.planned.spec.rows)
+    people = People.of(block)
+    if shared is not None:
+        people = shared.setdefault((block.replicates.tobytes(), block.n, cell.planned.spec.rows), people)
     with np.errstate(all="ignore"):
         weighted = weigh(people.grouped([*scheme.nodes, *scheme.truths]), scheme)
         diagnostics = _diagnostics(weighted, scheme)
         estimates = _estimates(plan, cell, people, weighted)
-    columns = outcomes(len(block), weighted.failed, weighted.troubled)
+    reasons = {position: str(failure) for position, failure in weighted.failed.items()}
+    columns = outcomes(len(block), reasons, weighted.troubled)
     failed = columns["failed"] == 1
     for name, value in (estimates | diagnostics).items():
         columns[name] = value if name.startswith(_OF_THE_DATA) else np.where(failed, np.nan, value)
-    own = _own_reports(block, scheme, weighted, columns)
-    columns |= {name: as_flag(value) if name in scheme.flags else value for name, value in own.items()}
+    reports = _own_reports(block, scheme, weighted, columns)
+    columns |= {name: as_flag(value) if name in scheme.flags else value for name, value in reports.items()}
     for name in scheme.flags if scheme.means else ():
-        columns[f"subset.{FLAGGED}{name}"] = as_flag(own[name])
-        columns[f"subset.{UNFLAGGED}{name}"] = as_flag(1 - np.abs(np.sign(own[name])))
+        unflagged = np.where(np.isnan(reports[name]), np.nan, reports[name] == 0)
+        columns[f"subset.{FLAGGED}{name}"] = as_flag(reports[name])
+        columns[f"subset.{UNFLAGGED}{name}"] = as_flag(unflagged)
     for term in terms_in(rules):
         if isinstance(term, Reported):
-            columns[term.columns[0]] = own[text(term.node)]
+            columns[term.columns[0]] = reports[text(term.node)]
     columns["separated"] = as_flag(weighted.separated & ~failed)
     return columns | {"fit.engine": np.full(len(block), cell.engine, object)}
 
 
-class _Latest(threading.local):
-    """The rows of the block that this thread saw last, by the condition that selects them."""
-
-    def __init__(self) -> None:
-        self.memory: Mapping[str, object] = {}
-        self.people: dict[Node | None, People] = {}
-
-
-_latest = _Latest()
-
-
 def people_of(block: Block, rows: Node | None) -> People:
-    """The analysed rows of a block whose mask is that of `rows`. Views of one block share the object."""
-    memory = {name: value.__array_interface__ for name, value in block.values.items()}
-    if memory != _latest.memory:  # the people hold the arrays, so no others can be at these addresses
-        _latest.memory, _latest.people = memory, {}
-    if rows not in _latest.people:
-        counts = np.broadcast_to(block.mask[..., 0], (len(block), block.n)).astype(float)
-        _latest.people[rows] = People(block.values, counts)
-    return _latest.people[rows]
+    """The participants of a block that `rows` selects."""
+    return People.of(block.where(rows))
 
 
 def _diagnostics(weighted: Weighted, scheme: Scheme) -> Columns:
-    people = weighted.people
-    found: Columns = {}
-    for each in weighted.scored:
-        step, balance = each.step, people.balance(each.step, scheme.settings.sd)
-        its = balance.weighted(weighted.weights) | balance.overlap(each.score)
+    """Each treatment's balance, overlap and mean absolute score error, and the summaries of the weights."""
+    people, rule = weighted.people, scheme.settings.sd
+    columns: Columns = {}
+    for scores in weighted.scored:
+        step, balance = scores.step, people.balance(scores.step, rule)
+        figures = balance.weighted(weighted.weights) | balance.overlap(scores.score)
         if step.truth:
-            error = np.vecdot(np.abs(each.score - _true_score(people, step.truth)), people.counts)
+            error = np.vecdot(np.abs(scores.score - _true_score(people, step.truth)), people.counts)
             error /= people.counts.sum(1)
-            its["score_error"] = np.where(error < ROUNDING, 0.0, error)
-        found |= {name + step.suffix: value for name, value in its.items()}
+            figures["score_error"] = np.where(error < ROUNDING, 0.0, error)
+        columns |= {name + step.suffix: value for name, value in figures.items()}
         for label, sd in zip(step.balance, balance.denominator.T, strict=True):
-            note(
-                weighted.troubled, ~(sd > 0), f"constant term: the {scheme.settings.sd} SD of `{label}` is 0"
-            )
-    found["max_smd"] = np.fmax.reduce([found[f"max_smd{each.step.suffix}"] for each in weighted.scored])
-    found |= weight_summaries(weighted.weights, people.counts)
+            note(weighted.troubled, ~(sd > 0), f"constant term: the {rule} SD of `{label}` is 0")
+    columns["max_smd"] = np.fmax.reduce([columns[f"max_smd{step.suffix}"] for step in scheme.steps])
+    columns |= weight_summaries(weighted.weights, people.counts)
     cut = weighted.cut
-    found["truncated"] = np.zeros(len(people.counts)) if cut is None else np.vecdot(cut, people.counts)
-    return found
+    columns["truncated"] = np.zeros(len(people.counts)) if cut is None else np.vecdot(cut, people.counts)
+    return columns
 
 
 def _true_score(people: People, truth: Node) -> Array:
+    """The generating probability, from the columns as they were before any was blanked."""
     return people.kept(("true score", truth), lambda: expit(people.raw(truth, true=True)))
 
 
@@ -121,9 +113,10 @@ def _own_reports(block: Block, scheme: Scheme, weighted: Weighted, columns: Colu
         values[name] = _settled(columns[name])[:, None, None]
     of_rows = {"weight": weighted.weights} | {f"score{x.step.suffix}": x.score for x in weighted.scored}
     for name in read & of_rows.keys():
-        values[name] = people.spread(_settled(of_rows[name]) * np.where(failed, np.nan, 1.0))[..., None]
+        values[name] = people.spread(np.where(failed, np.nan, _settled(of_rows[name])))[..., None]
     for step in scheme.steps:
-        if (name := f"true_score{step.suffix}") in read:
+        name = f"true_score{step.suffix}"
+        if name in read:
             true = _true_score(people, step.truth) if step.truth else np.full(people.counts.shape, np.nan)
             values[name] = people.spread(_settled(true))[..., None]
         values.setdefault(f"score_error{step.suffix}", np.full((1, 1, 1), np.nan))

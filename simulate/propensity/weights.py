@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from calibrant.diagnostics.balance import Balance, quantiles, weights_for
+from calibrant.diagnostics.balance import ROUNDING, Balance, quantiles, weights_for
+from calibrant.models.block import Block
 from calibrant.models.kinds import Kinds, kinds_of
 from calibrant.models.propensity import Logistic, fit_logistic
 from calibrant.study.errors import mistake
@@ -18,6 +20,30 @@ from calibrant.study.terms import INTERCEPT, Design, untruncated
 from calibrant.study.weighting import Scheme, Step
 
 UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
+
+
+class Cause(Enum):
+    """Why a candidate has no weights. Each value begins the reason that is stored."""
+
+    NO_ROWS = "no rows"
+    ONE_ARM = "one arm"
+    BLANK_DATA = "blank data"
+    NO_SCORE = "no score"
+    INFINITE_WEIGHT = "infinite weight"
+    NO_OVERLAP = "no overlap"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What went wrong in one replicate. `rows` counts those at fault, where that is known."""
+
+    cause: Cause
+    detail: str
+    rows: float | None = None
+
+    def __str__(self) -> str:
+        extent = "" if self.rows is None else f" in {self.rows:,.0f} of the rows"
+        return f"{self.cause.value}: {self.detail}{extent}"
 
 
 @dataclass
@@ -34,6 +60,11 @@ class People:
     kinds: Kinds | None = None
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, block: Block) -> "People":
+        """The participants that a block's mask selects, each counted once."""
+        return cls(block.values, np.broadcast_to(block.mask[..., 0], (len(block), block.n)).astype(float))
+
     @cached_property
     def present(self) -> Array:
         return self.counts > 0
@@ -45,7 +76,8 @@ class People:
             shape = self.counts.shape
             values = {x: self.values[x][:, : shape[1]] for x in read if self.values[x].shape[1] > 1}
             columns = [column for value in values.values() for column in np.moveaxis(value, 2, 0)]
-            if not (kinds := kinds_of([*columns, self.counts], shape)):
+            kinds = kinds_of([*columns, self.counts], shape)
+            if not kinds:
                 return self
             values = {x: kinds.of(values[x]) if x in values else self.values[x] for x in read}
             return People(values, kinds.totals(self.counts), self.sample, kinds)
@@ -71,11 +103,11 @@ class People:
             if true:
                 values = {x: values.get(UNBLANKED + x, values[x])[:, :n] for x in names(node)}
             mask = np.ones((1, n, 1), bool) if true else self.present[..., None]
-            found = evaluate(node if self.sample else self.frozen(node), values, mask)[..., 0]
-            if found.dtype == object:
+            value = evaluate(node if self.sample else self.frozen(node), values, mask)[..., 0]
+            if value.dtype == object:
                 raise mistake(f"`{text(node)}` is text", "recode it as a number, or compare it with a level")
-            found = np.broadcast_to(found, (len(found), n))
-            return found if self.present.all() else np.where(self.present, found, 0.0)
+            value = np.broadcast_to(value, (len(value), n))
+            return value if self.present.all() else np.where(self.present, value, 0.0)
 
         return self.kept(("raw", node, true), make)
 
@@ -115,6 +147,7 @@ class People:
         return self.kept((*design.values(), Name(treatment)), make)
 
     def balance(self, step: Step, rule: str) -> Balance:
+        """The arms of one treatment and its terms to balance, which every candidate has in common."""
         terms = {label: self.column(node) for label, node in step.balance.items()}
         treated = self.column(Name(step.treatment))
         return self.kept(step.treatment, lambda: Balance(terms, treated, self.counts, rule, self.sample))
@@ -140,9 +173,14 @@ class People:
         return rewrite(node, value)
 
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, computed once for these rows."""
         if key not in self._kept:
             self._kept[key] = make()
         return self._kept[key]  # type: ignore[no-any-return]
+
+
+# The analysed rows of one block, by its replicates, the participants so far and the `rows:` condition.
+type SharedRows = dict[tuple[bytes, int, Node | None], People]
 
 
 @dataclass(frozen=True)
@@ -172,27 +210,33 @@ class Weighted:
     unstabilised: Array
     cut: Array | None
     separated: Array
-    failed: dict[int, str]
+    failed: dict[int, Failure]
     troubled: dict[int, str]
 
 
 def weigh(people: People, scheme: Scheme) -> Weighted:
-    """Score each treatment, multiply the weights, and say what went wrong in which replicate."""
-    failed: dict[int, str] = {}
+    """The inverse-probability weights of a candidate, and what went wrong in which replicate.
+
+    The weight is the product of each treatment's. A stabilised one is multiplied by the numerator model's
+    probability of the treatments that were taken, and is then truncated at its quantiles.
+    """
+    failed: dict[int, Failure] = {}
     troubled: dict[int, str] = {}
     scored = [_scored(people, step, scheme, failed) for step in scheme.steps]
-    weights = _product(people, ((each.logit, each.treated) for each in scored), scheme.settings.target)
-    note(failed, np.isinf(weights).any(1), "infinite weight: someone took an arm whose probability is 0")
+    weights = _product(people, ((scores.logit, scores.treated) for scores in scored), scheme.settings.target)
+    infinite = Failure(Cause.INFINITE_WEIGHT, "someone took an arm whose probability is 0")
+    note(failed, np.isinf(weights).any(1), infinite)
 
     separated, stabilisers = np.zeros(len(weights), bool), []
-    for each in scored:
-        name, numerator = each.step.treatment, each.step.numerator
-        stabiliser = people.fit(numerator, name) if numerator else None
-        stabilisers += [(stabiliser.logit, each.treated)] if stabiliser else []
-        for model, fit in (("model", each.fit), ("numerator", stabiliser)):
+    for scores in scored:
+        treatment, numerator = scores.step.treatment, scores.step.numerator
+        stabiliser = people.fit(numerator, treatment) if numerator else None
+        if stabiliser:
+            stabilisers.append((stabiliser.logit, scores.treated))
+        for model, fit in (("model", scores.fit), ("numerator", stabiliser)):
             if fit:
                 separated |= fit.separated
-                _note_fit(troubled, fit, f"the {model} of `{name}`")
+                _note_fit(troubled, fit, f"the {model} of `{treatment}`")
 
     unstabilised, cut, divisor = weights, None, np.ones(1)
     if stabilisers:
@@ -200,28 +244,31 @@ def weigh(people: People, scheme: Scheme) -> Weighted:
         weights = weights / divisor
     if scheme.truncate:
         low, high = _cuts(people, weights, list(scheme.truncate))[..., None]
-        cut = people.present & ((weights < low * (1 - 1e-10)) | (weights > high * (1 + 1e-10)))
+        cut = people.present & ((weights < low * (1 - ROUNDING)) | (weights > high * (1 + ROUNDING)))
         weights = np.where(cut, weights.clip(low, high), weights)
         unstabilised = weights * divisor
     for step in scheme.steps:
-        empty = (np.vecdot(people.balance(step, scheme.settings.sd).arms, weights[:, None]) == 0).any(1)
-        note(failed, empty, f"no overlap: one arm of `{step.treatment}` has no weight")
+        arm_totals = np.vecdot(people.balance(step, scheme.settings.sd).arms, weights[:, None])
+        no_overlap = Failure(Cause.NO_OVERLAP, f"one arm of `{step.treatment}` has no weight")
+        note(failed, (arm_totals == 0).any(1), no_overlap)
     return Weighted(people, scored, weights, unstabilised, cut, separated, failed, troubled)
 
 
-def _scored(people: People, step: Step, scheme: Scheme, failed: dict[int, str]) -> Scored:
+def _scored(people: People, step: Step, scheme: Scheme, failed: dict[int, Failure]) -> Scored:
+    """One treatment's logits, fitted or as they are given. Data that allow none are noted in `failed`."""
     name, treated = step.treatment, people.column(Name(step.treatment))
     terms = [*(step.design or {}).items(), *(step.numerator or {}).items(), *step.balance.items()]
     note_blanks(failed, people, [(name, Name(name)), *terms])
-    sizes = people.balance(step, scheme.settings.sd).sizes
-    note(failed, ~people.present.any(1), "no rows: `rows` selects nobody")
-    note(failed, sizes[:, 0] == 0, f"one arm: nobody has `{name}` = 1")
-    note(failed, sizes[:, 1] == 0, f"one arm: nobody has `{name}` = 0")
+    n_treated, n_control = people.balance(step, scheme.settings.sd).sizes.T
+    note(failed, ~people.present.any(1), Failure(Cause.NO_ROWS, "`rows` selects nobody"))
+    note(failed, n_treated == 0, Failure(Cause.ONE_ARM, f"nobody has `{name}` = 1"))
+    note(failed, n_control == 0, Failure(Cause.ONE_ARM, f"nobody has `{name}` = 0"))
     if not step.logit:
         fit = people.fit(step.design or {}, name)
         return Scored(step, treated, fit.logit, fit)
     logit = np.broadcast_to(people.raw(step.logit, true=scheme.kind == "oracle"), people.counts.shape)
-    note(failed, np.isnan(logit).any(1), f"no score: a probability of `{name}` is blank or outside 0 to 1")
+    no_score = Failure(Cause.NO_SCORE, f"a probability of `{name}` is blank or outside 0 to 1")
+    note(failed, np.isnan(logit).any(1), no_score)
     return Scored(step, treated, logit, None)
 
 
@@ -231,20 +278,23 @@ def _product(people: People, treatments: Iterable[tuple[Array, Array]], target: 
     return weights if people.present.all() else np.where(people.present, weights, 0.0)
 
 
-def note(reasons: dict[int, str], which: Array, reason: str) -> None:
+def note[T](reasons: dict[int, T], which: Array, reason: T) -> None:
     """Give this reason to the replicates that are marked and have none yet."""
     for position in np.flatnonzero(which).tolist():
         reasons.setdefault(position, reason)
 
 
-def note_blanks(failed: dict[int, str], people: People, terms: Iterable[tuple[str, Node]]) -> None:
+def note_blanks(failed: dict[int, Failure], people: People, terms: Iterable[tuple[str, Node]]) -> None:
+    """Fail each replicate in which one of these labelled terms is blank for someone who is analysed."""
     for label, node in terms:
-        for position in np.flatnonzero(blanks := people.blanks(node)).tolist():
-            reason = f"blank data: `{label}` is blank or not finite in {blanks[position]:,.0f} of the rows"
-            failed.setdefault(position, reason)
+        blanks = people.blanks(node)
+        for position in np.flatnonzero(blanks).tolist():
+            failure = Failure(Cause.BLANK_DATA, f"`{label}` is blank or not finite", blanks[position])
+            failed.setdefault(position, failure)
 
 
 def _note_fit(troubled: dict[int, str], fit: Logistic, model: str) -> None:
+    """Note the replicates whose regression gives weights, but is separated, singular or not converged."""
     note(troubled, fit.separated, f"separation: {model} predicts some participants' arm perfectly")
     note(
         troubled, fit.singular, f"singular design: a term in {model} is constant, or follows from the others"
@@ -253,6 +303,7 @@ def _note_fit(troubled: dict[int, str], fit: Logistic, model: str) -> None:
 
 
 def _cuts(people: People, weights: Array, levels: list[float]) -> Array:
+    """The weights' quantiles: interpolated in a sample, and the inverse distribution in a population."""
     if people.sample:
         return quantiles(weights, people.counts, levels)
     return np.asarray(np.quantile(weights, levels, axis=1, weights=people.counts, method="inverted_cdf"))

@@ -18,8 +18,8 @@ from calibrant.reports.layout import plain_text
 from calibrant.simulate.analyse import analyse
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.propensity import weighting as weighting_method
 from calibrant.simulate.propensity.benchmarks import facts
-from calibrant.simulate.propensity.weighting import people_of
 from calibrant.simulate.propensity.weights import People
 
 EXAMPLES = files("calibrant.examples")
@@ -321,7 +321,7 @@ def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
     own = {"diagnostics": {"heavy": "mean(weight > 1.1)", "off": "max(score - true_score)"}}
     plan = make_plans(study(generate, 140, candidates={"main": main}, rows="keep", sd=rule, **own))[1][0]
     block = first_replicates(plan, 60)
-    assert people_of(block, None).grouped(plan.cells["main"].candidate.nodes).kinds
+    assert People.of(block).grouped(plan.cells["main"].candidate.nodes).kinds
     counted = analyse(plan, plan.cells, block)
     assert counted["main"]["separated"].any()
     monkeypatch.setattr(People, "grouped", lambda people, nodes: people)
@@ -332,11 +332,14 @@ def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
 
 
 def test_the_candidates_of_a_block_share_their_work():
-    block = first_replicates(make_plans(study())[1][0], 3)
-    people = people_of(block.head(200), None)
-    assert people_of(block.head(200), None) is people
-    assert people_of(block.head(100), None) is not people
-    assert people_of(block.take([0]), None) is not people_of(block.take([1]), None)
+    plan = make_plans(study())[1][0]
+    block, shared = first_replicates(plan, 3), {}
+    for view in (block, block.head(100), block.take([0]), block.take([1])):
+        for cell in plan.cells.values():
+            together = weighting_method.fit(plan, cell, view, [], shared)
+            alone = weighting_method.fit(plan, cell, view, [])
+            assert together["effect.estimate"].tolist() == alone["effect.estimate"].tolist()
+    assert len(shared) == 4
 
 
 def test_rules_read_flags_and_other_analyses_skip_them(tmp_path):

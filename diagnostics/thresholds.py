@@ -39,17 +39,18 @@ def threshold_rows(study: Study, cells: Sequence[Cell]) -> Iterator[Row]:
         even = np.quantile(pooled, np.linspace(0, 1, GRID + 1), method="inverted_cdf")
         grid = sorted({*(float(f"{x:.3g}") for x in even), *(sign * x for x in stated)})
         null = values[calibrated[0]] if calibrated else np.full(1, np.nan)
-        for cell, its in values.items():
-            if not len(known := its[~np.isnan(its)]):
+        for cell, diagnostic in values.items():
+            known = diagnostic[~np.isnan(diagnostic)]
+            if not len(known):
                 continue
             figures = [("rate", "", x, assess(rate(known > x))) for x in grid]
             if cell in calibrated:
                 figures.append(("threshold", "", *_own_threshold(known, sign)))
             if not np.isnan(null).all():
                 reference = calibrated[0].entry.analysis
-                figures.append(("calibrated_rate", reference, *_calibrated_rate(its, null)))
-                if its is not null:
-                    figures.append(("auc", reference, math.nan, _auc(its, null)))
+                figures.append(("calibrated_rate", reference, *_calibrated_rate(diagnostic, null)))
+                if diagnostic is not null:
+                    figures.append(("auc", reference, math.nan, _auc(diagnostic, null)))
             place = (cell.entry.scenario, cell.entry.analysis, stored[cell], direction)
             reading = READINGS[_correct(cell)]
             for measure, reference, threshold, figure in figures:
@@ -61,10 +62,11 @@ def observed_rows(cells: Sequence[Cell]) -> Iterator[Row]:
     for cell in cells:
         for record in cell.tables["observed"]:
             values, observed = cell.column(record["quantity"]), record["value"]
-            if len(values := values[~np.isnan(values)]):
+            values = values[~np.isnan(values)]
+            if len(values):
                 margin = 1e-9 * abs(observed)
                 below, at_most = values < observed - margin, values <= observed + margin
-                middle = assess(mean((1.0 * below + at_most) / 2))
+                middle = assess(mean((below.astype(float) + at_most) / 2))
                 figure = (middle.value, middle.mcse, assess(rate(below)).low, assess(rate(at_most)).high)
                 note = "" if record["same_size"] else "the replicates are not of the cohort's size"
                 place = (cell.entry.scenario, cell.entry.analysis, record["quantity"], observed)
@@ -73,23 +75,24 @@ def observed_rows(cells: Sequence[Cell]) -> Iterator[Row]:
 
 def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
     """Each diagnostic with the direction that raises an alarm, and the thresholds that flags give it."""
-    found: dict[tuple[str, str], list[float]] = {("max_smd", "above"): [], ("max_weight", "above"): []}
+    thresholds: dict[tuple[str, str], list[float]] = {("max_smd", "above"): [], ("max_weight", "above"): []}
     for flag in weighting.flags.values():
         for comparison in calls(flag, ">", ">=", "<", "<="):
             left, right = (_named(arg) for arg in comparison.args)
             for side, limit, above in ((left, right, ">"), (right, left, "<")):
                 if isinstance(side, Name) and not isinstance(limit, Name):
-                    its = found.setdefault(
-                        (side.id, "above" if above in comparison.function else "below"), []
-                    )
-                    its += [limit.value] if isinstance(limit, Number) else []
+                    direction = "above" if above in comparison.function else "below"
+                    stated = thresholds.setdefault((side.id, direction), [])
+                    if isinstance(limit, Number):
+                        stated.append(limit.value)
     for name in weighting.diagnostics:
         if name not in names(*weighting.flags.values()):
-            found[name, "above"] = []
-    return found
+            thresholds[name, "above"] = []
+    return thresholds
 
 
 def _named(node: Node) -> Node:
+    """The stored diagnostic that an expression such as max(weight) equals, or else the expression."""
     return _SAME.get(node, node) if isinstance(node, Call) else node
 
 
@@ -106,28 +109,40 @@ def _own_threshold(values: Array, sign: float) -> tuple[float, Figure]:
 
 
 def _calibrated_rate(values: Array, null: Array) -> tuple[float, Figure]:
-    """The threshold that the null distribution gives, and the rate beyond it, with the error of both."""
+    """The threshold that the null distribution gives, and the rate beyond it, with the error of both.
+
+    A replicate's influence is that on the rate, less the density of `values` at the threshold times that on
+    the threshold. The density is the share of values within two of the threshold's standard errors, over
+    that width.
+    """
     known, in_null = ~np.isnan(values), ~np.isnan(null)
     limit = quantile(null[in_null], 1 - FALSE_ALARMS)
-    found = rate(values[known] > limit.value)
-    if values is null or not (step := assess(limit).mcse) > 0:
-        return limit.value, assess(found)
-    slope = np.mean(np.abs(values[known] - limit.value) < 2 * step) / (4 * step)
+    beyond = rate(values[known] > limit.value)
+    limit_error = assess(limit).mcse
+    if values is null or not limit_error > 0:
+        return limit.value, assess(beyond)
+    density = np.mean(np.abs(values[known] - limit.value) < 2 * limit_error) / (4 * limit_error)
     influence = np.zeros(len(values))
-    influence[known] = found.influence
-    influence[in_null] -= slope * limit.influence
-    alone, joint = assess(found), assess(Statistic(found.value, influence, (0.0, 1.0)))
+    influence[known] = beyond.influence
+    influence[in_null] -= density * limit.influence
+    alone, joint = assess(beyond), assess(Statistic(beyond.value, influence, (0.0, 1.0)))
     return limit.value, joint._replace(
         low=min(alone.low, joint.low), high=max(alone.high, joint.high), used=alone.used
     )
 
 
 def _auc(values: Array, null: Array) -> Figure:
-    """The chance that a value exceeds an independent one of the null, with DeLong's paired error."""
-    influence, shares = np.zeros(len(values)), []
-    for sign, own, other in ((1, values, null), (-1, null, values)):
-        known, ordered = ~np.isnan(own), np.sort(other[~np.isnan(other)])
-        ranks = ordered.searchsorted(own[known], "left") + ordered.searchsorted(own[known], "right")
-        shares.append(share := mean(ranks / (2 * len(ordered))))
-        influence[known] += sign * share.influence
-    return assess(Statistic(shares[0].value, influence, (0.0, 1.0)))._replace(used=len(shares[0].influence))
+    """The chance that a value exceeds an independent one of the null, with DeLong's paired error.
+
+    A value's placement is the share of the other sample below it, with ties as half. The area is the mean
+    placement of `values`, and a replicate's influence is that of its value less that of its null value.
+    """
+    influence, placements = np.zeros(len(values)), []
+    for sign, sample, other in ((1, values, null), (-1, null, values)):
+        known, ordered = ~np.isnan(sample), np.sort(other[~np.isnan(other)])
+        ranks = ordered.searchsorted(sample[known], "left") + ordered.searchsorted(sample[known], "right")
+        placement = mean(ranks / (2 * len(ordered)))
+        placements.append(placement)
+        influence[known] += sign * placement.influence
+    area = placements[0]
+    return assess(Statistic(area.value, influence, (0.0, 1.0)))._replace(used=len(area.influence))

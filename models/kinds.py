@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.study.functions import Array
 
-MOST_CODES = 2**16
+MOST_CODES = 2**16  # a table of this many possible rows is quicker to fill than the rows are to sort
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class Kinds:
 
 
 def kinds_of(columns: Sequence[Array], shape: tuple[int, ...]) -> Kinds | None:
-    """The distinct rows of columns that broadcast to `shape`, if they are at most half of one data set."""
+    """The distinct rows of columns that broadcast to `shape`, if they are at most half of one data set.
+
+    A row's code has its columns as the digits of a mixed-radix number, so no sorting is needed.
+    """
     if any(column.dtype == object or (column[0, :16] % 1).any() for column in columns):
         return None
     codes, size = np.zeros(shape), 1.0

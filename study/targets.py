@@ -1,5 +1,6 @@
 """Which weighted mean estimates each `E(...)` of a definition, in the population that the weights target."""
 
+import math
 from dataclasses import dataclass, replace
 
 from calibrant.study.errors import InputError, mistake
@@ -31,24 +32,26 @@ class Mean:
 
 def weighted_means(study: Study, definition: Node, scope: Scope, real: bool) -> tuple[dict[Call, Mean], Axes]:
     """The estimator of each mean in a definition, and the definition's axes."""
-    found: dict[Call, Mean] = {}
+    means: dict[Call, Mean] = {}
 
-    def mean(call: Call) -> Axes:
+    def axes_of_mean(call: Call) -> Axes:
         if len(call.args) != 1:
             raise mistake(f"`{text(call)}` has the wrong number of arguments", "write E(y, a=1)")
-        found[call] = its = _mean(study, call, scope, real)
-        for node in (its.outcome, *its.among):
+        means[call] = _mean(study, call, scope, real)
+        for node in (means[call].outcome, *means[call].among):
             scope.single(node, f"`{text(node)}`", rows=True)
         return Axes()
 
-    if (axes := replace(scope, special={"E": mean}).axes(definition)).rows or not found:
+    axes = replace(scope, special={"E": axes_of_mean}).axes(definition)
+    if axes.rows or not means:
         raise mistake(
             "weights cannot estimate this definition", "write it in means, as E(y, a=1) - E(y, a=0)"
         )
-    return found, axes
+    return means, axes
 
 
 def not_the_target(study: Study, call: Call) -> InputError:
+    """The refusal of a mean whose population is not the one that the weights target."""
     weighting = study.weighting
     assert weighting
     write = _WRITE[weighting.target].format(a=weighting.treatment[0])
@@ -59,14 +62,20 @@ def not_the_target(study: Study, call: Call) -> InputError:
 
 
 def _mean(study: Study, call: Call, scope: Scope, real: bool) -> Mean:
+    """The estimator of one E(...).
+
+    Its `given=` is a product. The factors that read only the treatment choose the target population, which
+    the weights must match. The others select a subgroup, and must not depend on treatment.
+    """
     weighting = study.weighting
     assert weighting
     treatments, given = weighting.treatment, call.keyword("given")
     set_to = dict(call.without("given", "over").keywords)
     if not set_to:
         return Mean(call.args[0], (), (given,) if given else ())
-    arms = tuple(_constant(set_to.get(name), scope) for name in treatments)
-    if set_to.keys() != set(treatments) or not set(arms) <= {0, 1}:
+    settings = [_constant(set_to.get(name), scope) for name in treatments]
+    arms = tuple(arm for arm in settings if arm is not None and arm in (0, 1))
+    if set_to.keys() != set(treatments) or len(arms) < len(treatments):
         hint = f"set each treatment to 0 or 1 and nothing else, as in E(y, {'=1, '.join(treatments)}=1)"
         raise mistake(f"weights cannot estimate `{text(call)}`", hint)
     if weighting.target == "overlap":
@@ -77,23 +86,38 @@ def _mean(study: Study, call: Call, scope: Scope, real: bool) -> Mean:
     factors = _factors(given) if given else []
     of_arm = [node for node in factors if names(node) - scope.constants.keys() == {treatments[0]}]
     among = tuple(node for node in factors if node not in of_arm)
-    shares = [1.0, 1.0]
-    for node in of_arm:
-        for arm in (0, 1):
-            shares[arm] *= evaluate(node, scope.constants | {treatments[0]: as_value(arm)}).item()
-    target = "ate" if shares[0] == shares[1] else "att" if not shares[0] else "" if shares[1] else "atc"
+    target = _target_of(of_arm, treatments[0], scope)
     if target != weighting.target or names(*among) & downstream(study.lines, treatments):
         raise not_the_target(study, call)
     return Mean(call.args[0], arms, among)
 
 
-def _constant(node: Node | None, scope: Scope) -> float:
+def _target_of(factors: list[Node], treatment: str, scope: Scope) -> str | None:
+    """The target that these functions of the treatment select; None if they favour an arm only in part."""
+
+    def share(arm: int) -> float:
+        values = scope.constants | {treatment: as_value(arm)}
+        return math.prod(float(evaluate(factor, values).item()) for factor in factors)
+
+    control, treated = share(0), share(1)
+    if control == treated:
+        return "ate"
+    if control == 0:
+        return "att"
+    if treated == 0:
+        return "atc"
+    return None
+
+
+def _constant(node: Node | None, scope: Scope) -> float | None:
+    """The value of an expression that is one number in this scenario; None for any other."""
     if node is None or not scope.is_constant(node) or scope.axes(node).size:
-        return -1.0
+        return None
     return float(evaluate(node, scope.constants).item())
 
 
 def _factors(node: Node) -> list[Node]:
+    """The factors of a product. Each side of an `and` is a factor of 0 or 1."""
     if is_call(node, "*"):
         return [factor for arg in node.args for factor in _factors(arg)]
     if is_call(node, "and"):
@@ -102,5 +126,8 @@ def _factors(node: Node) -> list[Node]:
 
 
 def _is_variance(node: Node) -> bool:
-    sides = node.args if is_call(node, "*") else ()
-    return any(other == Call("-", (Number(1), p)) for p, other in zip(sides, sides[::-1], strict=True))
+    """Whether an expression is written as p*(1 - p) or (1 - p)*p."""
+    if not is_call(node, "*"):
+        return False
+    left, right = node.args
+    return right == Call("-", (Number(1), left)) or left == Call("-", (Number(1), right))

@@ -61,11 +61,12 @@ class Scheme:
     @property
     def nodes(self) -> list[Node]:
         """What the weights and the balance read from the data."""
-        found: list[Node] = []
+        nodes: list[Node] = []
         for step in self.steps:
-            found += [Name(step.treatment), *([step.logit] if step.logit else [])]
-            found += [x for its in (step.balance, step.design, step.numerator) for x in (its or {}).values()]
-        return found
+            nodes += [Name(step.treatment), *([step.logit] if step.logit else [])]
+            for columns in (step.balance, step.design, step.numerator):
+                nodes += (columns or {}).values()
+        return nodes
 
     @property
     def truths(self) -> list[Node]:
@@ -75,9 +76,8 @@ class Scheme:
     @property
     def outcomes(self) -> list[Node]:
         """What the estimates read besides."""
-        return [
-            x for its in self.means.values() for mean in its.values() for x in (mean.outcome, *mean.among)
-        ]
+        means = [mean for of_estimand in self.means.values() for mean in of_estimand.values()]
+        return [node for mean in means for node in (mean.outcome, *mean.among)]
 
 
 @dataclass(frozen=True)
@@ -108,14 +108,17 @@ def plan_candidates(
 
     steps = []
     for name in weighting.treatment:
-        suffix = f"@{name}" * (len(weighting.treatment) > 1)
+        suffix = f"@{name}" if len(weighting.treatment) > 1 else ""
         steps.append(Step(name, suffix, {}, None if real else _true_logit(study, name)))
-    own: dict[str, list[Step]] = {} if real else {ORACLE: [replace(x, logit=x.truth) for x in steps]}
+    steps_by_candidate = {} if real else {ORACLE: [replace(step, logit=step.truth) for step in steps]}
     for name, candidate in weighting.candidates.items():
         with mistakes.at("weighting", "candidates", name):
             if candidate.refit or not real:
-                own[name] = list(_steps(study, name, candidate, steps, scope, levels))
-    balances = [_balance(weighting, at, own, scope, levels, mistakes) for at in range(len(steps))]
+                steps_by_candidate[name] = list(_steps(study, name, candidate, steps, scope, levels))
+    balances = [
+        _balance(weighting, position, steps_by_candidate, scope, levels, mistakes)
+        for position in range(len(steps))
+    ]
     if not all(balances):
         return {}
     steps = [replace(step, balance=balance) for step, balance in zip(steps, balances, strict=True)]
@@ -123,20 +126,30 @@ def plan_candidates(
     with_reports = scope.copy()
     with_reports.names |= dict.fromkeys([*weighting.diagnostics, *weighting.flags], Axes())
 
-    found = {}
-    for name, its in own.items():
+    resolved = {}
+    for name, scored_steps in steps_by_candidate.items():
         candidate = weighting.candidates.get(name, Candidate())
-        its = [replace(step, balance=balance) for step, balance in zip(its, balances, strict=True)]
-        kind: Kind = "fitted" if candidate.refit else "limit"
-        kind = "oracle" if name == ORACLE else "stated" if candidate.probability else kind
-        fixed = (candidate.se or weighting.se) == "fixed"
-        scheme = Scheme(kind, weighting, tuple(its), candidate.truncate, fixed, means, diagnostics, flags)
+        balanced_steps = tuple(
+            replace(step, balance=balance) for step, balance in zip(scored_steps, balances, strict=True)
+        )
+        kind, fixed_se = _kind(name, candidate), (candidate.se or weighting.se) == "fixed"
+        scheme = Scheme(
+            kind, weighting, balanced_steps, candidate.truncate, fixed_se, means, diagnostics, flags
+        )
         spec = Analysis().model_copy(update={"rows": candidate.rows or weighting.rows})
         with mistakes.at("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
             _check_rows(study, spec.rows, scheme, scope, real)
         planned = with_rules(Planned(name, spec, None, estimands), study, with_reports, None, n, mistakes)
-        found[name] = _reading_reports(planned, {*diagnostics, *flags}), scheme
-    return found
+        resolved[name] = _reading_reports(planned, {*diagnostics, *flags}), scheme
+    return resolved
+
+
+def _kind(name: str, candidate: Candidate) -> Kind:
+    if name == ORACLE:
+        return "oracle"
+    if candidate.probability:
+        return "stated"
+    return "fitted" if candidate.refit else "limit"
 
 
 def formula_for(formulas: str | Mapping[str, str], treatment: str, treatments: list[str]) -> str:
@@ -151,6 +164,7 @@ def formula_for(formulas: str | Mapping[str, str], treatment: str, treatments: l
 
 
 def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: Mistakes, real: bool) -> None:
+    """Note the mistakes in the treatments and the target, on which every candidate rests."""
     treatments = weighting.treatment
     columns = [name for name in scope.columns if not scope.names[name].size]
     with mistakes.at("weighting", "treatment"):
@@ -175,6 +189,7 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
 
 
 def _true_logit(study: Study, treatment: str) -> Node:
+    """logit(p) for the line `treatment: bernoulli(p)`, as an expression of the columns above it."""
     line = study.lines.get(treatment)
     if not (is_call(line, "bernoulli") and not line.keywords):
         hint = (
@@ -197,6 +212,7 @@ def _logit(chance: Node) -> Node:
 def _steps(
     study: Study, name: str, candidate: Candidate, steps: list[Step], scope: Scope, levels: Levels
 ) -> Iterator[Step]:
+    """Each treatment's step with this candidate's design or stated logit, and its numerator's design."""
     if name == ORACLE or name in study.analyses:
         raise mistake(f"`{name}` cannot name a candidate", "it names the oracle or an analysis")
     if (candidate.fit is None) == (candidate.probability is None):
@@ -315,7 +331,7 @@ def _reports(
         within.hints[name] = f"say which treatment's, as in {name}{steps[-1].suffix}"
     taken = {*TAKEN, *PER_TERM, *PER_TREATMENT, *study.estimands, *study.decisions}
     taken |= {name for look in study.looks for name in look.rules}
-    found: dict[str, dict[str, Node]] = {"diagnostics": {}, "flags": {}}
+    reports: dict[str, dict[str, Node]] = {"diagnostics": {}, "flags": {}}
     for key, lines in (("diagnostics", weighting.diagnostics), ("flags", weighting.flags)):
         for name, line in lines.items():
             with mistakes.at("weighting", key, name):
@@ -332,11 +348,12 @@ def _reports(
                 if key == "flags":
                     make_rule(name, node, within, {})
                 within.broken.discard(name)
-                within.names[name], found[key][name] = Axes(), node
-    return found["diagnostics"], found["flags"]
+                within.names[name], reports[key][name] = Axes(), node
+    return reports["diagnostics"], reports["flags"]
 
 
 def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, real: bool) -> None:
+    """Refuse a `rows:` that is no condition, and its absence where the weighting would read blanks."""
     if rows is not None:
         scope.single(rows, "`rows`", rows=True)
         scope.condition(rows)
@@ -351,6 +368,8 @@ def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, r
 
 
 def _reading_reports(planned: Planned, reports: set[str]) -> Planned:
+    """The analysis with its rules' flags and diagnostics marked as terms that the weighting supplies."""
+
     def changed(rule: Rule) -> Rule:
         terms = dict(rule.terms)
         for key, term in rule.terms.items():

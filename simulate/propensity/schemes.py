@@ -24,26 +24,26 @@ _ENGINES = {
 
 def with_candidates(plans: Sequence[Plan], mistakes: Mistakes, real: bool) -> list[Plan]:
     """The plans with a cell for each candidate. The first scenario with a mistake speaks for the rest."""
-    found = []
+    completed = []
     for plan in plans:
-        cells, its = dict(plan.cells), Mistakes()
+        cells, in_scenario = dict(plan.cells), Mistakes()
         trial, levels = plan.trial, partial(_levels, plan, real)
-        with its.at("weighting"):
-            for name, (planned, scheme) in plan_candidates(
-                plan.study, trial.scope, trial.n, levels, its, real
-            ).items():
+        with in_scenario.at("weighting"):
+            candidates = plan_candidates(plan.study, trial.scope, trial.n, levels, in_scenario, real)
+            for name, (planned, scheme) in candidates.items():
                 cells[name] = _cell(plan, planned, scheme)
-                with its.at("weighting", "candidates", name):
-                    if scheme.kind == "limit" and not mistakes and not its:
+                with in_scenario.at("weighting", "candidates", name):
+                    if scheme.kind == "limit" and not mistakes and not in_scenario:
                         cells[name] = replace(cells[name], scheme=at_limit(plan, cells[name]))
-        if its:
-            mistakes.extend(problem for problem in dict.fromkeys(its) if problem not in mistakes)
+        if in_scenario:
+            mistakes.extend(problem for problem in dict.fromkeys(in_scenario) if problem not in mistakes)
             break
-        found.append(replace(plan, cells=cells))
-    return found
+        completed.append(replace(plan, cells=cells))
+    return completed
 
 
 def _levels(plan: Plan, real: bool, node: Node, forced: bool) -> Sequence[float | str] | None:
+    """A factor's levels: those in the data file, or in one large simulated trial if it is generated."""
     values = {**plan.trial.scope.constants, **plan.supplied.cohort}
     if not real and names(node) & {"row", *plan.study.lines} | names(node) - values.keys():
         return levels_in(large_trial(plan, LEVELS_FROM).values, node, forced) if forced else None
@@ -51,15 +51,17 @@ def _levels(plan: Plan, real: bool, node: Node, forced: bool) -> Sequence[float 
 
 
 def _cell(plan: Plan, planned: Planned, scheme: Scheme) -> Cell:
+    """A candidate's cell, with a fingerprint of each setting that decides its stored rows."""
     weighting = scheme.settings
     stated = weighting.model_dump(mode="json", exclude={"structural_zeros", *JUDGING}, exclude_defaults=True)
-    own = stated.pop("candidates", {}).get(planned.name, {})
+    of_candidate = stated.pop("candidates", {}).get(planned.name, {})
     truths = {
         name: plan.study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in scheme.means
     }
     if weighting.balance is None:
         stated["balance"] = [list(step.balance) for step in scheme.steps]
     prints = {
-        key: fingerprint(value) for key, value in sorted((stated | own | {"estimands": truths}).items())
+        key: fingerprint(value)
+        for key, value in sorted((stated | of_candidate | {"estimands": truths}).items())
     }
     return Cell(planned, scheme.kind, *_ENGINES[scheme.kind], prints, scheme=scheme)

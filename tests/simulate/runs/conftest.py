@@ -103,9 +103,9 @@ def fitted(monkeypatch):
     """How many trials this process has fitted, by scenario and analysis."""
     counts, follow = Counter(), analyse.follow
 
-    def counting(plan, cell, block):
+    def counting(plan, cell, block, *shared):
         counts[plan.label, cell.name] += len(block)
-        return follow(plan, cell, block)
+        return follow(plan, cell, block, *shared)
 
     monkeypatch.setattr(analyse, "follow", counting)
     return counts

@@ -12,7 +12,7 @@ from calibrant.models.posterior import Draws
 from calibrant.simulate import engines, planning
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight import audit
+from calibrant.simulate.preflight import prepare
 
 ARM = {"arm": "allocate(1, 1)"}
 # Independent parts share a model, which is then compiled once.
@@ -160,7 +160,8 @@ def on_a_grid(block, position):
 def test_auto_is_as_close_to_the_exact_posterior_as_a_default_nuts_fit(
     quick_run, monkeypatch, case, n, intercept, effect, least_accepted
 ):
-    monkeypatch.setattr(audit, "PILOT", 0)  # or a hard scenario would go to NUTS whole, and test nothing
+    # A pilot would send a hard scenario to NUTS whole, and leave no accepted fit to test.
+    monkeypatch.setattr(prepare, "is_on_trial", lambda engine: False)
     planned = logistic(n, intercept, effect, audit=0)
     found = rows(quick_run(planned, replicates=24), "main")
     block = first_replicates(make_plans(planned)[1][0], 24)

@@ -25,11 +25,20 @@ def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Bl
     return Block(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
 
 
-def levels_in(values: Mapping[str, Array], node: Node, forced: bool) -> Sequence[float | str] | None:
-    """The distinct values of text, or if `forced` of anything, in order."""
+def levels_in(
+    values: Mapping[str, Array], node: Node, forced: bool, rows: Node | None = None
+) -> Sequence[float | str] | None:
+    """The distinct values of text, or if `forced` of anything, in order.
+
+    They are those of the participants whom `rows` selects, unless it selects nobody.
+    """
     if not forced and not (isinstance(node, Name) and node.id in values and values[node.id].dtype == object):
         return None
-    return sorted(level for level in set(evaluate(node, values).ravel().tolist()) if level == level)
+    column = evaluate(node, values)
+    if rows is not None:
+        column, selected = np.broadcast_arrays(column, np.nan_to_num(evaluate(rows, values)) != 0)
+        column = column[selected] if selected.any() else column
+    return sorted(level for level in set(column.ravel().tolist()) if level == level)
 
 
 def with_fitted(study: Study, supplied: Supplied) -> Study:

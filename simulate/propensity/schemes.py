@@ -1,15 +1,17 @@
 """The oracle and each propensity candidate as cells of a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from calibrant.simulate.data.cohort import levels_in
-from calibrant.simulate.data.generate import large_trial
+from calibrant.simulate.data.generate import as_observed, large_trial
 from calibrant.simulate.plan import JUDGING, Cell, Plan, fingerprint
 from calibrant.simulate.propensity.benchmarks import at_limit
 from calibrant.study.analysis import Planned
-from calibrant.study.expression import Node, names
+from calibrant.study.errors import InputError
+from calibrant.study.expression import Node, calls, joined, names
+from calibrant.study.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.mistakes import Mistakes
 from calibrant.study.weighting import Scheme, plan_candidates
 
@@ -43,11 +45,40 @@ def with_candidates(plans: Sequence[Plan], mistakes: Mistakes, real: bool) -> li
 
 
 def _levels(plan: Plan, real: bool, node: Node, forced: bool) -> Sequence[float | str] | None:
-    """A factor's levels: those in the data file, or in one large simulated trial if it is generated."""
-    values = {**plan.trial.scope.constants, **plan.supplied.cohort}
-    if not real and names(node) & {"row", *plan.study.lines} | names(node) - values.keys():
-        return levels_in(large_trial(plan, LEVELS_FROM).values, node, forced) if forced else None
-    return levels_in(values, node, forced)
+    """A factor's levels among those analysed: in the data file, or in a large trial if it is generated."""
+    values: Mapping[str, Array] = {**plan.trial.scope.constants, **plan.supplied.cohort}
+    generated = set() if real else {"row", *plan.study.lines} | (names(node) - values.keys())
+    if names(node) & generated:
+        if not forced:
+            return None
+        values, generated = as_observed(plan, large_trial(plan, LEVELS_FROM)).values, set()
+    rows = _analysed_by_any(plan, real)
+    if not names(rows) <= values.keys() - generated - {"row"}:
+        rows = None
+    return levels_in(values, node, forced, rows)
+
+
+def _analysed_by_any(plan: Plan, real: bool) -> Node | None:
+    """The condition that some candidate analyses a participant; None for everyone.
+
+    It is also None if a condition has a mistake, which is reported in its place, or depends on the others in
+    the data set.
+    """
+    weighting = plan.study.weighting
+    assert weighting
+    stated = [candidate.rows or weighting.rows for candidate in weighting.candidates.values()]
+    if not real:
+        stated.append(weighting.rows)  # the oracle's
+    conditions = []
+    for rows in dict.fromkeys(stated):
+        if rows is None or calls(rows, *OVER_PARTICIPANTS):
+            return None
+        try:
+            plan.trial.scope.single(rows, "`rows`", rows=True)
+        except InputError:
+            return None
+        conditions.append(rows)
+    return joined("or", conditions)
 
 
 def _cell(plan: Plan, planned: Planned, scheme: Scheme) -> Cell:

@@ -67,6 +67,27 @@ def test_a_stated_balance_must_say_whether_it_means_levels_or_codes():
     assert fit(SITES, candidates=candidates, balance="I(site)")["line", "max_smd"] == 0
 
 
+@pytest.mark.parametrize(("formula", "rows"), [("C(site)", "site != 10"), ("town", 'town != "t10"')])
+def test_a_level_that_rows_leaves_out_has_no_indicator(formula, rows):
+    data = SITES.assign(town="t" + SITES["site"].astype(str))
+    figures = fit(data, candidates={"main": {"fit": formula}}, rows=rows)["main"]
+    assert figures["converged"] == 1
+    assert figures["coefficient[1]"] == pytest.approx(np.log(4))
+
+
+def test_a_generated_level_that_rows_leaves_out_has_no_indicator(tmp_path):
+    study = {
+        "seed": 5,
+        "scenarios": {"n": 400},
+        "generate": {"g": "categorical([0.25, 0.25, 0.25, 0.25])", "a": "bernoulli(0.3 + 0.1*g)"},
+        "weighting": {"treatment": "a", "rows": "g > 0", "candidates": {"main": {"fit": "C(g)"}}},
+    }
+    results = calibrant.run(study, tmp_path, replicates=10, workers=1, report=False, progress=False)
+    rows = results.rows(results.manifest.scenarios[0].label, "main")
+    assert set(rows["status"]) == {"ok"}
+    assert list(rows.filter(regex=r"^smd\[")) == [f"smd[C(g)[{level}]]" for level in (1, 2, 3)]
+
+
 def test_a_flag_reads_its_own_column_when_names_differ_by_a_space():
     data = SITES.assign(**{"dose b": SITES["site"] == 20, "doseb": SITES["z"]})
     lines = {"joined": "smd[doseb]", "spaced": "smd[ dose b ]", "quoted": "smd[`dose b`]"}

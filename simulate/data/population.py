@@ -89,7 +89,7 @@ class _World:
     values: dict[str, Array] = field(default_factory=dict)
 
 
-def _add_ancestors(worlds: list[_World], lines: Mapping[str, Node]) -> None:
+def _add_ancestors(worlds: list[_World], lines: dict[str, Node]) -> None:
     """Add to what each world needs all that those columns read. An intervention reads the unaltered world."""
     for name, line in reversed(lines.items()):
         for world in worlds:

@@ -144,7 +144,7 @@ def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Seri
 
 
 def _truths(words: Collection[str]) -> dict[str, float]:
-    """Those of a column's distinct words that mean yes or no, as 1 and 0. Initials count only as a pair."""
+    """Map a column's words for yes and no to 1 and 0. Initials count only as a pair."""
     spellings = {word: spelling(word) for word in words}
     meanings = _TRUTHS | {"1": 1.0, "0": 0.0}
     for initials in _INITIALS:

@@ -20,7 +20,7 @@ _SAMPLE = 1_000_000  # characters at the start of a file, from which its delimit
 
 
 def split_delimited(text: str, needed: Collection[str]) -> tuple[pd.DataFrame, str]:
-    """The cells of each line that is not empty, and their delimiter. A cell that a line lacks is NaN."""
+    """Return the cells of each line that is not empty, and their delimiter. An absent cell is NaN."""
     stated = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE)
     if stated:
         text, delimiter = text[stated.end() :], stated[1]
@@ -36,12 +36,12 @@ def split_delimited(text: str, needed: Collection[str]) -> tuple[pd.DataFrame, s
 
 
 def _first_lines(text: str) -> list[str]:
-    """Enough lines to hold the rows among which the header is looked for."""
+    """Return enough lines to hold the rows in which to look for the header."""
     return text[:_SAMPLE].split("\n")[: 10 * HEAD]
 
 
 def _evidence(text: str, delimiter: str, needed: Collection[str]) -> tuple[int, bool]:
-    """The most needed names that a delimiter shows in one row, and whether it splits most rows."""
+    """Return the most needed names that a delimiter shows in one row, and whether it splits most rows."""
     sample = _without_leading_spaces("\n".join(_first_lines(text)), delimiter)
     rows = first_rows(_cells(sample[: _end_of_sound_quotes(sample, delimiter)], delimiter))
     if not rows:
@@ -51,7 +51,10 @@ def _evidence(text: str, delimiter: str, needed: Collection[str]) -> tuple[int, 
 
 
 def _without_leading_spaces(text: str, delimiter: str) -> str:
-    """Arrow would take a quote after a space for text, and each space of a run for one more delimiter."""
+    """Remove the spaces before cells.
+
+    Arrow would take a quote after a space for text, and each space of a run for one more delimiter.
+    """
     if delimiter != " " and ' "' not in text:
         return text
     start_of_cell = rf"(?<![^{re.escape(delimiter)}\n])"
@@ -71,7 +74,7 @@ def _end_of_sound_quotes(text: str, delimiter: str) -> int:
 
 
 def _cells(text: str, delimiter: str) -> pd.DataFrame:
-    """Every cell as text, indexed by the line on which its row starts."""
+    """Return every cell as text, indexed by the line on which its row starts."""
     if not text.strip():
         return pd.DataFrame()
     usual_width = 1 + median_high(line.count(delimiter) for line in _first_lines(text))
@@ -90,7 +93,7 @@ def _cells(text: str, delimiter: str) -> pd.DataFrame:
 
 
 def _parsed(text: str, delimiter: str, width: int) -> tuple[pa.Table, int]:
-    """The rows of at most `width` cells, padded with nulls, and the width of the widest row of all."""
+    """Return the rows of at most `width` cells, padded with nulls, and the width of the widest of all."""
     widths = [width]
 
     def skip_wider(row: csv.InvalidRow) -> str:

@@ -21,7 +21,7 @@ _UNREAD = {".xls", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".zip", ".gz", ".j
 
 
 def read_sheet(path: Path, needed: Collection[str]) -> Sheet:
-    """The one table in a file, whose format its ending gives."""
+    """Read the one table in a file, in the format that its ending gives."""
     ending = path.suffix.lower()
     if ending in _UNREAD:
         raise mistake(f"{ending} files are not read", _FORMATS)
@@ -79,7 +79,7 @@ def _workbook(path: Path, needed: Collection[str]) -> Sheet:
 
 
 def _shown(saved: Any, typed: Any) -> str:
-    """A cell as text. A formula that no spreadsheet has calculated must not pass for a blank."""
+    """Return a cell as text. A formula that no spreadsheet has calculated must not pass for a blank."""
     if saved.value is None:
         return UNCALCULATED if typed.data_type == "f" and saved.data_type == "n" else ""
     return str(saved.value).strip()

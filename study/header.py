@@ -11,7 +11,7 @@ HEAD = 100  # the header is looked for among this many rows
 
 
 def first_rows(cells: pd.DataFrame) -> list[list[str]]:
-    """The rows among which the header is looked for, each without the cells that its line lacks."""
+    """Return the rows in which to look for the header, each without the cells that its line lacks."""
     return [[cell for cell in row if isinstance(cell, str)] for row in cells.head(HEAD).to_numpy(object)]
 
 
@@ -46,7 +46,7 @@ def _count_filled(row: Iterable[str]) -> int:
 
 
 def _header_position(head: list[list[str]], needed: Collection[str]) -> int:
-    """The first row with the most needed names; failing that, the first as wide as the table."""
+    """Find the first row with the most needed names or, failing that, the first as wide as the table."""
     widest = max(map(_count_filled, head))
 
     def likeness(position: int) -> tuple[int, bool]:

@@ -57,17 +57,17 @@ def tied(a: Array, b: Array) -> Array:
 
 
 def floor(x: Array) -> Array:
-    """The largest whole number that is below x or tied with it."""
+    """Return the largest whole number that is below x or tied with it."""
     return np.asarray(np.floor(x + _margin(x)))
 
 
 def floor_divide(a: Array, b: Array) -> Array:
-    """The whole part of a/b."""
+    """Return the whole part of a/b."""
     return floor(a / b)
 
 
 def remainder(a: Array, b: Array) -> Array:
-    """The value a - b floor(a/b), which is exactly 0 where a is tied with a multiple of b."""
+    """Return a - b floor(a/b), which is exactly 0 where a is tied with a multiple of b."""
     rest = np.mod(a, b)
     margin = _margin(a)
     return np.where((np.abs(rest) <= margin) | (np.abs(b - rest) <= margin), 0.0, rest)
@@ -93,7 +93,7 @@ def clean_sum(total: Array, term: Array) -> Array:
 
 
 def probability_error(probability: Array) -> Array:
-    """The numerical error allowed in a posterior probability p: a share of the smaller of p and 1 - p."""
+    """Return the numerical error allowed in a posterior probability p: a share of min(p, 1 - p)."""
     return np.asarray(POSTERIOR_TOLERANCE * np.minimum(probability, 1 - probability))
 
 

@@ -51,12 +51,12 @@ class Uses:
 
 
 def spelling(name: str) -> str:
-    """A name or category without the differences that a reader would not notice."""
+    """Return a name or category without the differences that a reader would not notice."""
     return " ".join(normalize("NFKC", name).split()).casefold().removesuffix(".")
 
 
 def count_needed(names: Iterable[str], needed: Collection[str]) -> int:
-    """How many of the needed columns are among these names."""
+    """Count the needed columns that are among these names."""
     return len(set(map(spelling, names)) & set(map(spelling, needed)))
 
 
@@ -67,7 +67,7 @@ def check_size(rows: int, columns: int) -> None:
 
 
 def choose_table(titles: list[str], needed_counts: list[int], kind: str) -> int:
-    """The position of the one sheet or data set of a file that has the most needed columns."""
+    """Return the position of the one sheet or data set of a file that has the most needed columns."""
     best = [position for position, count in enumerate(needed_counts) if count == max(needed_counts)]
     if not best:
         raise mistake("the file is empty", "it needs a row of column names, and the data beneath")

@@ -32,7 +32,7 @@ class Source:
         return self.path.parent if self.path else Path()
 
     def error(self, problems: Iterable[Problem]) -> InputError:
-        """One error that holds all the problems, each with its line, in the order of the file."""
+        """Return one error that holds all the problems, each with its line, in the order of the file."""
         located = dict.fromkeys(map(self._locate, problems))
         return InputError(*sorted(located, key=lambda problem: problem.line or 0))
 
@@ -53,7 +53,7 @@ class Source:
 
 
 def read_source(path: Path) -> tuple[Any, Source, list[Problem]]:
-    """The data in a study file, its source, and the mistakes that did not stop it being read."""
+    """Return the data in a study file, its source, and the mistakes that did not stop it being read."""
     with Source(path).locating():
         text = _read_text(path)
         reader = _Reader(text)
@@ -179,7 +179,7 @@ class _Reader:
 
 
 def _entries(node: MappingNode) -> list[tuple[Any, Any]]:
-    """A mapping's entries, with `{definition: E(y, a=1)}` rejoined where YAML split it at the comma."""
+    """Return a mapping's entries, rejoining `{definition: E(y, a=1)}` where YAML split it at the comma."""
     entries: list[tuple[Any, Any]] = []
     for key, value in node.value:
         alone = isinstance(key, ScalarNode) and value.value == ""
@@ -200,7 +200,7 @@ def _joined(first: ScalarNode, second: ScalarNode) -> ScalarNode:
 
 
 def _has_doubtful_commas(written: str) -> bool:
-    """[1,000], [1,500] and [0,5, 1,5] hold separators within numbers; [100,400] is two numbers."""
+    """Whether commas may lie within numbers, as in [1,000] and [0,5, 1,5] but not [100,400]."""
     written = re.sub(r"\([^()]*\)", "()", written)
     if re.search(r"\d,0\d|(?<![.\d,])[1-9],\d{3}(?![.\d])", written):
         return True

@@ -30,7 +30,7 @@ _ROWS_HEADER = re.compile(rb"HEADER RECORD\*{7}(OBS     |OBSV8   )HEADER RECORD!
 
 
 def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
-    """The file's codes and their labels. What the program itself treats as missing is blank."""
+    """Read a file's codes and their labels. What the program itself treats as missing is blank."""
     ending, content = path.suffix.lower(), path.read_bytes()
     if ending == ".xpt":
         content = _one_data_set(content, needed)
@@ -45,7 +45,7 @@ def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
 
 
 def _layout(content: bytes, ending: str) -> Any:
-    """ReadStat's description of a file's columns."""
+    """Return ReadStat's description of a file's columns."""
     return _READERS[ending](io.BytesIO(content), metadataonly=True)[1]
 
 
@@ -66,7 +66,10 @@ def _one_data_set(library: bytes, needed: Collection[str]) -> bytes:
 
 
 def _refuse_cut_short(file: bytes, row_width: int) -> None:
-    """The format has no count of rows, but a whole file ends in a whole row and a record's padding."""
+    """Refuse a transport file that is cut short.
+
+    The format has no count of rows, but a whole file ends in a whole row and a record's padding.
+    """
     header = _ROWS_HEADER.search(file)
     left_over = (len(file) - header.start() - _RECORD) % row_width if header else 0
     if len(file) % _RECORD or file[len(file) - left_over :].strip(b" \0"):

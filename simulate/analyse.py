@@ -13,6 +13,7 @@ from calibrant.simulate.data.truth import truths
 from calibrant.simulate.exact.reading import brought_forward
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
 from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.propensity.weights import SharedRows
 from calibrant.simulate.running.reuse import still_valid
 from calibrant.simulate.running.sandbox import guarded
 from calibrant.study.analysis import Planned
@@ -42,15 +43,16 @@ def analyse(
     true = truths(plan, block, dict.fromkeys(name for cell in cells for name in cell.planned.estimands))
     observed = as_observed(plan, block)
     rows = {}
+    shared: SharedRows = {}
     for cell in cells:
         columns = truth_columns(cell.planned, true)
         if earlier and cell.name in earlier:
             kept, fits = still_valid(plan, cell, observed, earlier[cell.name])
             put(columns, len(block), kept, fits)
             if len(stale := np.setdiff1d(np.arange(len(block)), kept)):
-                put(columns, len(block), stale, follow(plan, cell, observed.take(stale)))
+                put(columns, len(block), stale, follow(plan, cell, observed.take(stale), shared))
         else:
-            columns |= follow(plan, cell, observed)
+            columns |= follow(plan, cell, observed, shared)
         columns |= parameter_terms(cell.planned, block)
         rows[cell.name] = columns | verdicts(cell.planned, columns, plan.trial.scope.constants, block.n)
     return rows
@@ -61,12 +63,13 @@ def parameter_terms(planned: Planned, block: Block) -> Columns:
     return data_terms((term for term in planned.terms.values() if isinstance(term.node, Name)), block)
 
 
-def follow(plan: Plan, cell: Cell, block: Block) -> Columns:
+def follow(plan: Plan, cell: Cell, block: Block, shared: SharedRows | None = None) -> Columns:
     """Take each trial through its looks to its last fit."""
 
     def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
         so_far = block.head(at)
-        return fit_once(plan, cell, so_far.take(running) if len(running) < len(block) else so_far, rules)
+        still_running = so_far.take(running) if len(running) < len(block) else so_far
+        return fit_once(plan, cell, still_running, rules, shared)
 
     return course(cell.planned, plan.trial.scope.constants, len(block), block.n, fit)
 
@@ -107,11 +110,15 @@ def course(planned: Planned, constants: Values, count: int, n: int, fit: Fit) ->
     return columns | {"fit.stop": stop}
 
 
-def fit_once(plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule]) -> Columns:
+def fit_once(
+    plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], shared: SharedRows | None = None
+) -> Columns:
     """One fit of each trial as it stands, with the terms that `rules` read."""
     fitter = import_module(f"calibrant.simulate.{FITTERS[cell.kind]}").fit
     with placed("analyses", cell.name):
         analysed = block.where(cell.planned.spec.rows)
+        if cell.scheme:  # the candidates of one block share what they compute from its rows
+            fitter = partial(fitter, shared=shared)
         if cell.code or cell.planned.spec.time_limit:
             fitter = partial(guarded, fitter)
         columns: Columns = fitter(plan, cell, analysed, rules)

@@ -101,7 +101,7 @@ def check_censoring(study: Study, name: str, program: Program | None, mistakes: 
         censored &= program.inputs.keys() | names(*conditions)
         for likelihood in program.likelihoods:
             if likelihood.event and likelihood.axes.rows:
-                read = names(likelihood.observed, likelihood.event)
+                read = names(likelihood.as_written.observed, likelihood.as_written.event)
                 censored |= {column for column in read if program.inputs[column].rows}
     untimed = sorted(censored - (study.timing.delay.keys() if study.timing else set()))
     if untimed:

@@ -112,6 +112,9 @@ def _conjuncts(rows: Node | None) -> list[Node]:
 def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:
     found = {}
     for each in (each for each in likelihoods if each.axes.rows):
+        if each.rows:
+            cause = f"`predictive` cannot follow `rows=` on the likelihood `{each.name}`"
+            raise mistake(cause, "use the analysis's `rows:`, or stop on P(...) in its place")
         column = each.observed.id if isinstance(each.observed, Name) else None
         if column is None or column in found or not isinstance(each.event, Name | None):
             cause = f"`predictive` cannot tell which column the likelihood `{each.name}` would generate"

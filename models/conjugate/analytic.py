@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, affine
@@ -34,7 +35,8 @@ type Marginal = Mixture | Panels
 type Constants = tuple[tuple[float, ...], ...]
 
 REMEMBERED = 100_000  # answers, of about 250 bytes each
-MOST_COMPONENTS = 16  # of a variable in a pair
+QUESTION_SIZE = 100  # the answers that a question itself counts as, so that at most 1,000 are kept
+MOST_COMPONENTS = 16  # of y in a pair, whose cost grows with their number; more take draws
 
 
 class LinearForm(NamedTuple):
@@ -70,16 +72,17 @@ class Solution:
             for slot, part in parts.items():
                 table[..., slot] = part[:, 0].T
             self._forms[node] = [
-                LinearForm(self.linear.marginal(each[:, :-1], each[:, CONSTANT]), each[:, :-1])
-                for each in table
+                LinearForm(self.linear.marginal(element[:, :-1], element[:, CONSTANT]), element[:, :-1])
+                for element in table
             ]
         return self._forms[node]
 
 
 class Analyst:
-    """Each method gives its answers, and which of them are exact as `(replicate, vector)`.
+    """Answers questions about a `Solution` exactly, where there is a way.
 
-    One that can tell nothing of an expression still gives arrays of the right shape.
+    Each method gives its answers, and which of them are exact as `(replicate, vector)`. The others are
+    placeholders of the right shape, for the engine to fill from draws.
     """
 
     def __init__(self, program: Program, form: Form) -> None:
@@ -89,15 +92,17 @@ class Analyst:
         self._condition = lru_cache(256)(partial(on_one_subject, parameters=set(self.sizes)))
         self._elements = lru_cache(256)(self._find_elements)
         self._curve = lru_cache(1024)(lambda node, links: make_curve(node, dict(links)))
-        self._memory: dict[Hashable, dict[bytes, bytes]] = {}
+        self._memory: LRUCache[Hashable, dict[bytes, bytes]] = LRUCache(
+            REMEMBERED, getsizeof=lambda answers: QUESTION_SIZE + len(answers)
+        )
 
     def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
         """The mean, the SD and each quantile, along a leading axis."""
         if forms := self._as_linear(solution, node):
             table = np.array(
-                [_describe_linear(each.posterior, np.array(levels)) for each in forms]
+                [_describe_linear(linear.posterior, np.array(levels)) for linear in forms]
             ).transpose(1, 2, 0)
-            return table, np.array([each.is_spread for each in forms]).T
+            return table, np.array([linear.is_spread for linear in forms]).T
         table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
         ask = partial(_describe, levels=np.array(levels or (0.5,)))
         for element, rows, key, derived in self._derived(solution, node):
@@ -106,10 +111,15 @@ class Analyst:
         return table, ~np.isnan(table[2:] if levels else table).any(0)
 
     def probability(self, solution: Solution, node: Node) -> tuple[Array, Array]:
+        """Give the probability of a condition on one expression with distribution function F.
+
+        Its sorted thresholds cut the line into intervals, in each of which the condition is constant. The
+        answer is the sum of F(upper) - F(lower) over the intervals at whose middle it holds.
+        """
         block, condition = solution.block, self._condition(node)
         if condition is None:
             unknown = np.full((len(block), self._size(solution, node)), np.nan)
-            return unknown, unknown > 0
+            return unknown, np.zeros(unknown.shape, bool)
         if condition.holds_below is not None:
             below = self._cdf(solution, condition.subject, block.evaluate(condition.thresholds[0])[:, 0])
             return below if condition.holds_below else 1 - below, ~np.isnan(below)
@@ -122,14 +132,15 @@ class Analyst:
         return probability, ~np.isnan(probability)
 
     def _cdf(self, solution: Solution, node: Node, threshold: Array) -> Array:
+        """Give P(node < threshold) as `(replicate, vector)`, or NaN where there is no exact route."""
         forms = self._as_linear(solution, node)
         size = len(forms) if forms else self._size(solution, node)
         below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
         threshold = np.full(below.shape, threshold)
         if forms:
-            for element, each in enumerate(forms):
-                found = each.posterior.cdf(threshold[:, element::size])
-                below[:, element::size] = np.where(each.is_spread[:, None], found, np.nan)
+            for element, linear in enumerate(forms):
+                probability = linear.posterior.cdf(threshold[:, element::size])
+                below[:, element::size] = np.where(linear.is_spread[:, None], probability, np.nan)
         else:
             for element, rows, key, derived in self._derived(solution, node):
                 for column in range(element, below.shape[1], size):
@@ -139,8 +150,8 @@ class Analyst:
         return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
 
     def _as_linear(self, solution: Solution, node: Node) -> list[LinearForm]:
-        found = self._template(node)
-        is_linear = found and isinstance(found.node, Name) and found.linear
+        reduced = self._template(node)
+        is_linear = reduced and isinstance(reduced.node, Name) and reduced.linear
         return solution.linear_form(node) if is_linear else []
 
     def _size(self, solution: Solution, node: Node) -> int:
@@ -150,21 +161,30 @@ class Analyst:
 
     def _derived(self, solution: Solution, node: Node) -> Iterator[tuple[int, Array, Hashable, Derived]]:
         """Each element with an exact route, for each group of solved replicates that share its constants."""
-        if (found := self._template(node)) is None:
+        reduced = self._template(node)
+        if reduced is None:
             return
-        forms = {name: solution.linear_form(part) for name, part in found.linear.items()}
-        marginals = _marginals(solution, found) | {x: [each.posterior for each in forms[x]] for x in forms}
+        forms = {name: solution.linear_form(part) for name, part in reduced.linear.items()}
+        marginals = _marginals(solution, reduced) | {
+            x: [linear.posterior for linear in forms[x]] for x in forms
+        }
         sizes = tuple((name, len(listed)) for name, listed in marginals.items())
         known, known_forms = _by_element(marginals), _by_element(forms)
-        for constants, rows in _groups(solution, found).items():
+        for constants, rows in _groups(solution, reduced).items():
             for element, scalar in enumerate(self._elements(node, constants, sizes)):
-                if scalar and (derived := self._derive(solution, scalar, known, known_forms)):
+                derived = self._derive(solution, scalar, known, known_forms) if scalar else None
+                if derived:
                     yield element, rows, scalar, derived.take(rows)
 
     def _derive(
         self, solution: Solution, node: Node, known: dict[str, Marginal], forms: dict[str, LinearForm]
     ) -> Derived | None:
-        """The variable with more components is x, since a density costs less than a probability."""
+        """Pair a scalar expression with the posteriors of its one or two variables, if it has an exact route.
+
+        Two variables must be independent, or jointly normal. A beta or gamma parameter is x, the variable
+        that is integrated over; between two, it is the one with more components, since a density costs less
+        than a probability.
+        """
         read = sorted(variables(node), key=lambda name: (not _is_rate(known[name]), -known[name].breadth))
         if len(read) not in (1, 2):
             return None
@@ -184,25 +204,28 @@ class Analyst:
     def _find_elements(
         self, node: Node, constants: Constants, sizes: tuple[tuple[str, int], ...]
     ) -> list[Node | None]:
-        found = self._template(node)
-        assert found
-        return elements(found.node, dict(zip(found.constants, constants, strict=True)), dict(sizes))
+        reduced = self._template(node)
+        assert reduced
+        return elements(reduced.node, dict(zip(reduced.constants, constants, strict=True)), dict(sizes))
 
     def _once(
         self, question: Hashable, derived: Derived, given: Array, ask: Callable[[Derived, Array], Array]
     ) -> Array:
-        """`ask` of each row, unless its beta and gamma posteriors have been met before."""
+        """Apply `ask` to each row, or recall the answer if the same beta and gamma posteriors were met
+        before.
+        """
         parts = [part for part in (derived.x, derived.y) if part is not None]
         if not all(map(_is_rate, parts)):
             return _in_chunks(ask, derived, given, np.arange(len(given)))
         columns = [p for part in parts if isinstance(part, Mixture) for p in (part.weights, *part.parameters)]
         keys = row_keys(np.concatenate([*columns, given], axis=1))
-        if sum(map(len, self._memory.values())) > REMEMBERED or len(self._memory) > 1000:
-            self._memory.clear()
-        memory = self._memory.setdefault(question, {})
-        if new := {key: row for row, key in enumerate(keys) if key not in memory}:
+        memory = self._memory.pop(question, {})
+        new = {key: row for row, key in enumerate(keys) if key not in memory}
+        if new:
             answers = _in_chunks(ask, derived, given, np.array(list(new.values())))
             memory.update(zip(new, map(np.ndarray.tobytes, answers), strict=True))
+        if self._memory.getsizeof(memory) <= REMEMBERED:
+            self._memory[question] = memory  # the cache measures an entry when it is stored
         return np.frombuffer(b"".join([memory[key] for key in keys])).reshape(len(keys), -1)
 
 
@@ -211,9 +234,9 @@ def row_keys(table: Array) -> list[bytes]:
     return list(np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist())
 
 
-def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
+def _groups(solution: Solution, reduced: Template) -> dict[Constants, Array]:
     """The solved replicates, by the values of a template's constants."""
-    values = [solution.block.evaluate(node)[:, 0] for node in found.constants.values()]
+    values = [solution.block.evaluate(node)[:, 0] for node in reduced.constants.values()]
     solved = np.flatnonzero(solution.solved)
     if all(len(value) == 1 for value in values) and len(solved):
         return {tuple(tuple(value[0].tolist()) for value in values): solved}
@@ -223,20 +246,20 @@ def _groups(solution: Solution, found: Template) -> dict[Constants, Array]:
     return {constants: np.array(rows) for constants, rows in groups.items()}
 
 
-def _marginals(solution: Solution, found: Template) -> dict[str, Sequence[Marginal]]:
+def _marginals(solution: Solution, reduced: Template) -> dict[str, Sequence[Marginal]]:
     """Each element of the beta and gamma parameters, and the scale if the template reads it."""
     form = solution.form
     marginals: dict[str, Sequence[Marginal]] = {
-        x: solution.rates[its.start : its.stop] for x, its in form.rates.items()
+        x: solution.rates[slots.start : slots.stop] for x, slots in form.rates.items()
     }
-    if form.scale and form.scale.prior.name in names(found.node):
+    if form.scale and form.scale.prior.name in names(reduced.node):
         assert isinstance(solution.linear, UnknownScale)
         marginals[form.scale.prior.name] = [solution.linear.scale]
     return marginals
 
 
 def _by_element[T](vectors: Mapping[str, Sequence[T]]) -> dict[str, T]:
-    return {f"{name}[{i}]": each for name, listed in vectors.items() for i, each in enumerate(listed)}
+    return {f"{name}[{i}]": element for name, listed in vectors.items() for i, element in enumerate(listed)}
 
 
 def _is_rate(marginal: Marginal) -> bool:
@@ -244,7 +267,10 @@ def _is_rate(marginal: Marginal) -> bool:
 
 
 def _describe_linear(mixture: Mixture, levels: Array) -> Array:
-    """A moment is blank if it takes much from the outermost values of an unknown scale."""
+    """Give the mean, SD and quantiles of a normal mixture, leaving blank a moment that may not exist.
+
+    The k-th moment needs sum(weight * sd^k) to converge, so its share at the ends of the rule must be small.
+    """
     table = np.concatenate([mixture.moments(), mixture.quantile(levels[None]).T])
     if mixture.outermost is not None:
         for power in (1, 2):
@@ -255,12 +281,13 @@ def _describe_linear(mixture: Mixture, levels: Array) -> Array:
 
 def _in_chunks(ask: Callable[[Derived, Array], Array], derived: Derived, given: Array, rows: Array) -> Array:
     derived = derived.simplified()
-    return np.concatenate([ask(derived.take(some), given[some]) for some in derived.chunks(rows)])
+    return np.concatenate([ask(derived.take(chunk), given[chunk]) for chunk in derived.chunks(rows)])
 
 
 def _describe(derived: Derived, _: Array, levels: Array) -> Array:
     table = np.full((len(derived.y), 2 + len(levels)), np.nan)
-    if len(rows := np.flatnonzero(derived.is_monotone())):
+    rows = np.flatnonzero(derived.is_monotone())
+    if len(rows):
         derived = derived.take(rows)
         table[rows] = np.hstack([derived.moments(), derived.quantiles(levels)])
     return table
@@ -268,6 +295,7 @@ def _describe(derived: Derived, _: Array, levels: Array) -> Array:
 
 def _below(derived: Derived, threshold: Array) -> Array:
     below = np.full(threshold.shape, np.nan)
-    if len(rows := np.flatnonzero(derived.is_monotone())):
+    rows = np.flatnonzero(derived.is_monotone())
+    if len(rows):
         below[rows, 0] = derived.take(rows).cdf(threshold[rows, 0])
     return below

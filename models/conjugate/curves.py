@@ -1,6 +1,7 @@
-"""Functions of one or two variables, with the boundary at which they pass a threshold.
+"""Functions g(x, y) of one or two variables, with the boundary y*(x) at which they pass a threshold c.
 
-Both variables, x and y, are on their working scales. A function of one variable reads y alone.
+If g rises with y, then P(g < c | x) = P(y < y*(x)); if it falls, the complement. Both variables are on their
+working scales. A function of one variable reads y alone.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,14 @@ from calibrant.models.conjugate.families import natural
 from calibrant.study.evaluate import evaluate
 from calibrant.study.expression import Node, Number, calls
 from calibrant.study.functions import Array
+
+# Multiplying by a power of 2 is exact. This one stops a threshold near the largest float from overflowing.
+_SHRINK = 2.0**-60
+# These narrow a bracket to a millionth of its width, and linear interpolation then about squares that error.
+BISECTIONS = 20
+# Where between its bounds y is tried, to tell a curve's direction. They are empirical: most lie high, since
+# the lower tail of a rate is long and flat on the log scale. `test_a_difference_in_survival` guards them.
+_TRIAL_POSITIONS = (0.1, 0.5, 0.7, 0.9, 0.99)
 
 
 @dataclass(frozen=True)
@@ -29,57 +38,69 @@ class Ratio:
     linear: tuple[float, float, float] | None = None
 
     def value(self, x: Array, y: Array) -> Array:
-        powers = {(0, 0): np.zeros(1), (1, 0): x, (0, 1): y, (1, 1): x + y}
+        """Evaluate the function, with the largest exponent taken out of each sum so that none overflows."""
+        exponents = {(0, 0): np.zeros(1), (1, 0): x, (0, 1): y, (1, 1): x + y}
 
-        def largest(table: Array) -> Array:
-            found = np.full(1, -np.inf)
-            for power in (power for at, power in powers.items() if table[at]):
-                found = np.maximum(found, power)
-            return found
+        def largest_exponent(table: Array) -> Array:
+            largest = np.full(1, -np.inf)
+            for entry, exponent in exponents.items():
+                if table[entry]:
+                    largest = np.maximum(largest, exponent)
+            return largest
 
-        def total(table: Array, shift: Array) -> Array:
-            return np.asarray(sum(table[at] * np.exp(powers[at] - shift) for at in powers if table[at]))
+        def shifted_sum(table: Array, shift: Array) -> Array:
+            return np.asarray(sum(table[ij] * np.exp(exponents[ij] - shift) for ij in exponents if table[ij]))
 
-        below = largest(self.bottom)
-        above = largest(self.top) if self.scale else below
-        ratio = total(self.top, above) / total(self.bottom, below)
-        return self.scale * (np.log(ratio) + above - below) + self.offset if self.scale else ratio
+        bottom_shift = largest_exponent(self.bottom)
+        bottom = shifted_sum(self.bottom, bottom_shift)
+        if not self.scale:
+            return np.asarray(shifted_sum(self.top, bottom_shift) / bottom)
+        top_shift = largest_exponent(self.top)
+        log_ratio = np.log(shifted_sum(self.top, top_shift) / bottom) + top_shift - bottom_shift
+        return np.asarray(self.scale * log_ratio + self.offset)
 
     def boundary(self, x: Array, threshold: Array) -> tuple[Array, Array]:
-        """The y at which the function passes `threshold`, and whether it is lower below that y.
+        """Give the y at which the function passes `threshold`, and whether it is lower below that y.
 
-        `threshold` has one value, and `x` any number of them, for each row.
+        Let r be the value of top / bottom at the threshold, and D = top - r * bottom. As `bottom` is
+        positive, the function is under the threshold exactly where
+
+            (D[0, 0] + D[1, 0] exp(x)) + (D[0, 1] + D[1, 1] exp(x)) exp(y) = intercept + slope * exp(y) < 0.
+
+        If the two differ in sign, y* = log |intercept| - log |slope|. Otherwise one answer holds for every y,
+        and y* = -inf. `threshold` has one value, and `x` any number of them, for each row.
         """
         signs, logs = (part[..., None] for part in self._difference(threshold))
-        # Given x, the difference is `constant + slope * exp(y)`.
-        (constant, log_constant), (slope, log_slope) = (
-            _signed_sum(signs[0, j], logs[0, j], signs[1, j], logs[1, j] + x) for j in (0, 1)
-        )
-        crosses = constant * slope < 0
-        return np.where(crosses, log_constant - log_slope, -np.inf), np.where(slope == 0, constant, slope) > 0
+        intercept_sign, log_intercept = _signed_sum(signs[0, 0], logs[0, 0], signs[1, 0], logs[1, 0] + x)
+        slope_sign, log_slope = _signed_sum(signs[0, 1], logs[0, 1], signs[1, 1], logs[1, 1] + x)
+        crosses = intercept_sign * slope_sign < 0
+        sign_at_large_y = np.where(slope_sign == 0, intercept_sign, slope_sign)
+        return np.where(crosses, log_intercept - log_slope, -np.inf), sign_at_large_y > 0
 
     def kinks(self, threshold: Array) -> Array:
-        """For each row, the values of x at which the boundary leaves the support of y, or else -inf."""
+        """Give, for each row, the x at which the intercept of `boundary` is 0 and that at which its slope is.
+
+        There y* runs off to infinity, and P(g < c | x) has a kink. Each is log(-D[0, j] / D[1, j]), or else
+        -inf.
+        """
         signs, logs = self._difference(threshold)
         return np.where(signs[0] * signs[1] < 0, logs[0] - logs[1], -np.inf).T
 
     def _difference(self, threshold: Array) -> tuple[Array, Array]:
-        """The signs and logarithms of `top - ratio * bottom` at the threshold's ratio, as `(i, j, row)`."""
+        """Give the signs and log sizes of a positive multiple of D in `boundary`, as `(i, j, row)`."""
         top, bottom = self.top[..., None], self.bottom[..., None]
         if self.scale:
-            logged = (threshold - self.offset) / self.scale
-            return _signed_sum(1, np.log(top), -1, np.log(bottom) + logged)
-        terms = (
-            top * 2.0**-60 - threshold * 2.0**-60 * bottom
-        )  # scaled, since the threshold may be the largest float
-        return np.sign(terms), np.log(np.abs(terms))
+            log_ratio = (threshold - self.offset) / self.scale
+            return _signed_sum(1, np.log(top), -1, np.log(bottom) + log_ratio)
+        difference = top * _SHRINK - threshold * _SHRINK * bottom
+        return np.sign(difference), np.log(np.abs(difference))
 
 
 def _signed_sum(
     sign: Array | int, log: Array, other_sign: Array | int, other_log: Array
 ) -> tuple[Array, Array]:
-    """The sum of two numbers that are each given, as it is, by a sign and the logarithm of the size."""
-    shift = np.maximum(np.maximum(log, other_log), -1e300)
+    """Give the sign and log size of `sign * exp(log) + other_sign * exp(other_log)`, without overflow."""
+    shift = np.maximum(np.maximum(log, other_log), -1e300)  # finite even if both numbers are 0
     total = sign * np.exp(log - shift) + other_sign * np.exp(other_log - shift)
     return np.sign(total), np.log(np.abs(total)) + shift
 
@@ -95,26 +116,40 @@ class Formula:
         return self._evaluate(self.node, x, y)
 
     def boundary(self, x: Array, threshold: Array, low: Array, high: Array) -> tuple[Array, Array]:
-        """As `Ratio.boundary`, by bisection for y between `low` and `high`."""
-        quarter, rising = (high - low) / 4, self.rises(x, low, high)
-        y, step = np.broadcast_to((low + high) / 2, x.shape), np.where(rising, quarter, -quarter)
-        for _ in range(20):
-            y, step = y + step * np.sign(threshold[:, None] - self.value(x, y)), step / 2
-        before, after = (self.value(x, y + shift * step) - threshold[:, None] for shift in (-2, 2))
-        y = y + 2 * step * np.nan_to_num((before + after) / (before - after)).clip(-1, 1)
-        beyond = np.abs(2 * y - low - high) > (high - low) * (1 - 2.0**-19)
-        return np.where(beyond, (2 * y - low - high) * np.inf, y), rising
+        """Give what `Ratio.boundary` does, by bisection between `low` and `high` and one step of false
+        position.
+
+        A search that ends at either limit found no crossing, and gives an infinite boundary on that side.
+        """
+        rising = self.rises(x, low, high)
+        y = np.broadcast_to((low + high) / 2, x.shape)
+        step = np.where(rising, high - low, low - high) / 4
+        for _ in range(BISECTIONS):
+            y = y + step * np.sign(threshold[:, None] - self.value(x, y))
+            step = step / 2
+
+        half_bracket = 2 * step
+        before = self.value(x, y - half_bracket) - threshold[:, None]
+        after = self.value(x, y + half_bracket) - threshold[:, None]
+        y = y + half_bracket * np.nan_to_num((before + after) / (before - after)).clip(-1, 1)
+
+        twice_from_middle = 2 * y - low - high
+        at_limit = np.abs(twice_from_middle) > (high - low) * (1 - 2.0 ** (1 - BISECTIONS))
+        return np.where(at_limit, np.copysign(np.inf, twice_from_middle), y), rising
 
     def kinks(self, threshold: Array) -> Array:
         return np.empty((len(threshold), 0))
 
     def rises(self, x: Array, low: Array, high: Array) -> Array:
         """Whether it rises with y, in most steps from `low` to `high`: a tail may be flat."""
-        values = [self.value(x, low + (high - low) * share) for share in (0.1, 0.5, 0.7, 0.9, 0.99)]
+        values = [self.value(x, low + (high - low) * share) for share in _TRIAL_POSITIONS]
         return np.asarray(np.nansum(np.sign(np.diff(values, axis=0)), axis=0) > 0)
 
     def has_pole(self) -> bool:
-        """Whether it divides by something that changes sign, and so has no mean."""
+        """Say whether it divides by something that changes sign, and so has no mean.
+
+        Each divisor is tried on a grid that is 0.2 apart near 0 and reaches 2e8 on the working scale.
+        """
         line = np.sinh(np.linspace(-20, 20, 201))
         divisors = [call.args[1] for call in calls(self.node, "/")] + [
             call.args[0]

@@ -1,10 +1,17 @@
-"""The exact posterior of a function of one variable, or of two independent ones."""
+"""The exact posterior of a function g of one variable y, or of two independent variables x and y.
+
+P(g < c) is the integral over x of density(x) P(g < c | x), where the second factor is y's distribution
+function at the curve's boundary. Quantiles invert that, and moments come from a product rule in x and y.
+
+The tolerances are empirical. `test_contrasts_of_two_proportions`, `test_what_is_not_monotone_takes_draws` and
+`test_moments_of_a_ratio_exist_only_when_they_should` guard them against SciPy's integrals and closed forms.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import scipy
+from scipy import special
 
 from calibrant.models.conjugate.curves import Curve, Formula, Ratio
 from calibrant.models.conjugate.families import BetaPrime, Gamma
@@ -16,6 +23,14 @@ from calibrant.study.functions import Array
 
 DEPTH = 20.0  # integrals leave out tails of about exp(-DEPTH)
 EDGE_SHARE = 1e-7  # a moment that takes more than this from its outermost points has not converged
+PANEL_TOLERANCE = 3e-7  # of one panel's `roughness`, which overstates the error of its integral
+LAST_SECANT_TOLERANCE = 1e-4  # in normal score; the secant step that follows about squares it
+MOMENT_TOLERANCE = 1e-5  # between two rules in turn, of which the second has twice the points
+DIVERGENT_EDGE_SHARE = 1e-3  # a moment that takes more than this from them is not refined further
+NEGLIGIBLE_ROOT_WEIGHT = 1e-6  # a value that is NaN at a weight under its square is ignored
+MOST_CORRELATION = 0.995  # of two linear forms: y keeps a tenth of its SD given x
+MOST_BACKWARD_MASS = 1e-9  # over which a curve may turn back and still count as monotone
+MOST_FLAT_MASS = 3e-7  # over which it may be flat to rounding
 _LARGEST = np.finfo(float).max
 _NO_X = np.zeros((1, 1))
 
@@ -37,10 +52,14 @@ class Derived:
         return type(self)(self.curve, x, self.y.take(rows), slope)
 
     def correlated(self, correlation: Array) -> "Derived":
-        """For two normal variables. Rows in which they are nearly the same variable get no answer."""
+        """Rewrite jointly normal x and y as independent variables, by the regression of y on x.
+
+        With slope = correlation * sd(y) / sd(x), the residual y - slope * x is independent of x and has the
+        SD sd(y) sqrt(1 - correlation^2).
+        """
         assert self.x and isinstance(self.y, Mixture)
         (x_mean, x_sd), (y_mean, y_sd) = self.x.parameters, self.y.parameters
-        correlation = np.where(np.abs(correlation) < 0.995, correlation, np.nan)[:, None]
+        correlation = np.where(np.abs(correlation) < MOST_CORRELATION, correlation, np.nan)[:, None]
         slope = correlation * y_sd / x_sd
         rest = replace(self.y, parameters=(y_mean - slope * x_mean, y_sd * np.sqrt(1 - correlation**2)))
         return replace(self, y=rest, slope=slope)
@@ -51,7 +70,10 @@ class Derived:
         return np.array_split(rows, min(len(rows), 1 + len(rows) * cells // CELLS))
 
     def simplified(self) -> "Derived":
-        """A function of the ratio of two gamma variables is one of a single beta-prime variable."""
+        """Rewrite a function of the ratio of two gamma variables as one of a single beta-prime variable.
+
+        A `Ratio` with no constant and no product term depends on y / x alone: divide both its tables by x.
+        """
         curve, x, y = self.curve, self.x, self.y
         if not (isinstance(curve, Ratio) and x and isinstance(y, Mixture) and x.family is y.family is Gamma):
             return self
@@ -78,7 +100,7 @@ class Derived:
         return in_y & _is_monotone(x, values.mT, weights.mT) if self.slope is None else in_y
 
     def cdf(self, threshold: Array) -> Array:
-        """The probability below one threshold in each row."""
+        """Give P(g < c) for one threshold c in each row, with panels that start at the bulk and the kinks."""
         threshold = np.clip(threshold, -_LARGEST, _LARGEST)
         if self.x is None:
             return self._given(np.zeros((len(threshold), 1)), threshold)[:, 0]
@@ -90,26 +112,30 @@ class Derived:
             inner += [centre - below, centre + above]
         edges = np.sort(np.concatenate([low, *inner, high], axis=1).clip(low, high))
         # The smaller side is integrated, so that a probability near 1 is as accurate as one near 0.
-        base = np.round(self._given(np.vecdot(centre, x.weights)[:, None], threshold))
+        nearer_end = np.round(self._given(np.vecdot(centre, x.weights)[:, None], threshold))
 
         def integrand(rows: Array, w: Array) -> Array:
             given = self.take(rows)._given(w, threshold[rows])
-            return np.asarray((given - base[rows]) * x.take(rows).density(w))
+            return np.asarray((given - nearer_end[rows]) * x.take(rows).density(w))
 
-        return np.asarray((base[:, 0] + integrate(integrand, edges, 3e-7)).clip(0, 1))
+        return np.asarray((nearer_end[:, 0] + integrate(integrand, edges, PANEL_TOLERANCE)).clip(0, 1))
 
     def quantiles(self, levels: Array) -> Array:
-        """With shape `(row, level)`."""
+        """Give quantiles as `(row, level)`. Those of a monotone g(y) are g at y's; otherwise `cdf` is
+        inverted.
+        """
         if self.x is None:
             if isinstance(self.curve, Ratio):
                 rising = np.linalg.det([self.curve.bottom[0], self.curve.top[0]]) > 0
             else:
                 rising = self.curve.rises(_NO_X, *self.y.bounds(DEPTH))
             return self.curve.value(_NO_X, self.y.quantile(np.where(rising, levels[None], 1 - levels[None])))
-        low, before, start, after, high = self._rough_quantiles(scipy.special.ndtri(levels))
+        low, before, start, after, high = self._rough_quantiles(special.ndtri(levels))
         search = Search(start, after - before, low, high)
-        found = find_quantiles(lambda rows, threshold: self.take(rows).cdf(threshold), levels, search, 1e-4)
-        return np.where(np.abs(found) > _LARGEST / 2, found * np.inf, found)
+        quantiles = find_quantiles(
+            lambda rows, threshold: self.take(rows).cdf(threshold), levels, search, LAST_SECANT_TOLERANCE
+        )
+        return np.where(np.abs(quantiles) > _LARGEST / 2, quantiles * np.inf, quantiles)
 
     def moments(self) -> Array:
         """The mean and the SD, with shape `(row, 2)`. The rule is refined until two in turn agree."""
@@ -119,22 +145,24 @@ class Derived:
             (x_mean, x_sd), (y_mean, y_sd) = self.x.moments() if self.x else (0, 0), y.moments()
             mean = constant + of_x * x_mean + of_y * y_mean
             return np.column_stack([mean, np.hypot(of_x * x_sd, of_y * y_sd)])
-        found = np.full((len(y), 2), np.nan)
+        moments = np.full((len(y), 2), np.nan)
         if isinstance(curve, Formula) and curve.has_pole():
-            return found
+            return moments
         rows, (last, _) = np.arange(len(y)), self._rule(32)
         for count in (64, 128, 256, 512):
-            now, share = np.hstack([self.take(some)._rule(count) for some in self.chunks(rows, count)])
+            current, edge_share = np.hstack(
+                [self.take(some)._rule(count) for some in self.chunks(rows, count)]
+            )
             # Errors are judged against the SD or, where that does not exist, against the mean.
-            size = np.where(share[:, 1:] < EDGE_SHARE, now[:, 1:], np.abs(now[:, :1]))
-            settled = (np.abs(now - last) <= 1e-5 * size) & (share < EDGE_SHARE)
-            found[rows] = np.where(settled, now, found[rows])
-            going = (np.isnan(found[rows]) & (share < 1e-3)).any(-1)
-            rows, last = rows[going], now[going]
+            size = np.where(edge_share[:, 1:] < EDGE_SHARE, current[:, 1:], np.abs(current[:, :1]))
+            settled = (np.abs(current - last) <= MOMENT_TOLERANCE * size) & (edge_share < EDGE_SHARE)
+            moments[rows] = np.where(settled, current, moments[rows])
+            unsettled = (np.isnan(moments[rows]) & (edge_share < DIVERGENT_EDGE_SHARE)).any(-1)
+            rows, last = rows[unsettled], current[unsettled]
             if not len(rows):
                 break
-        found[np.isnan(found[:, 0])] = np.nan
-        return found
+        moments[np.isnan(moments[:, 0])] = np.nan
+        return moments
 
     def _given(self, x: Array, threshold: Array) -> Array:
         """The probability below `threshold`, given x."""
@@ -162,7 +190,7 @@ class Derived:
         roots = x_roots[:, :, None] * y_roots[:, None]
         outermost = x_outer[:, :, None] | y_outer[:, None]
         values = self._grid(x, y)
-        values = np.where((roots == 0) | (np.isnan(values) & (roots < 1e-6)), 0, values)
+        values = np.where((roots == 0) | (np.isnan(values) & (roots < NEGLIGIBLE_ROOT_WEIGHT)), 0, values)
         first = values * roots * roots
         mean = first.sum((1, 2))
         second = ((values - mean[:, None, None]) * roots) ** 2
@@ -176,18 +204,25 @@ class Derived:
         weights = (x_roots[:, :, None] * y_roots[:, None]).reshape(len(y), -1) ** 2
         order = np.argsort(values, axis=-1)
         reached = np.take_along_axis(weights, order, -1).cumsum(-1)
-        wanted = scipy.special.ndtr(scores + np.array([-np.inf, -0.5, 0, 0.5, np.inf])[:, None])
+        wanted = special.ndtr(scores + np.array([-np.inf, -0.5, 0, 0.5, np.inf])[:, None])
         ranks = np.array([np.searchsorted(row, wanted.ravel()) for row in reached[:, :-1]])
         ranks[:, -len(scores) :] = -1
-        found = np.take_along_axis(values, np.take_along_axis(order, ranks, -1), -1)
-        return found.reshape(len(y), *wanted.shape).swapaxes(0, 1)
+        quantiles = np.take_along_axis(values, np.take_along_axis(order, ranks, -1), -1)
+        return quantiles.reshape(len(y), *wanted.shape).swapaxes(0, 1)
 
 
 def _is_monotone(w: Array, values: Array, weights: Array) -> Array:
-    """Along the last axis. It may turn back over a mass of 1e-9, and be flat to rounding over one of 3e-7."""
+    """Say whether `values` keep one direction along the last axis, apart from a negligible posterior mass."""
     steps = np.diff(values)
-    apart = np.diff(w) > 1e-9 * np.ptp(w, axis=-1, keepdims=True)
-    mass = (weights[..., 1:] + weights[..., :-1]) * apart[:, None]
-    flat = np.abs(steps) <= 1e-15 * np.abs(values[..., 1:])
-    backward = [(mass * ~(flat | (sign * steps > 0))).sum((1, 2)) for sign in (1, -1)]
-    return np.asarray((np.minimum(*backward) < 1e-9) & ((mass * flat).sum((1, 2)) < 3e-7))
+    is_distinct = np.diff(w) > 1e-9 * np.ptp(w, axis=-1, keepdims=True)  # neighbouring panels share a point
+    step_mass = np.where(is_distinct[:, None], weights[..., 1:] + weights[..., :-1], 0)
+    is_flat = np.abs(steps) <= 1e-15 * np.abs(values[..., 1:])  # within a few machine epsilons
+
+    def mass_where(holds: Array) -> Array:
+        return np.asarray(np.where(holds, step_mass, 0).sum((1, 2)))
+
+    rises = mass_where(~(is_flat | (steps > 0))) < MOST_BACKWARD_MASS
+    falls = mass_where(~(is_flat | (steps < 0))) < MOST_BACKWARD_MASS
+    return np.asarray(
+        (rises | falls) & (mass_where(is_flat) < MOST_FLAT_MASS) & ~np.isnan(weights).any((1, 2))
+    )

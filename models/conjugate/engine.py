@@ -83,9 +83,9 @@ class ConjugatePosterior:
                 for slot, posterior in enumerate(solution.rates):
                     rates[position, :, slot] = draw_rate(posterior, row, count, rng)
         return {
-            name: drawn[..., its.start : its.stop]
+            name: drawn[..., positions.start : positions.stop]
             for drawn, slots in ((linear, linear_slots), (rates, rate_slots))
-            for name, its in slots.items()
+            for name, positions in slots.items()
         }
 
     def log_density(self, parameters: Mapping[str, Array]) -> Array:

@@ -1,4 +1,14 @@
-"""The posterior of the normal parameters: a mixture of Gaussians, one for each choice of prior components."""
+"""The posterior of normal parameters x with known SDs: Bayesian linear regression as least squares.
+
+Priors and likelihoods together give the log density -|A x - b|^2 / 2 (see `squares`). Take a triangular R
+with R'R = A'A, and m with R'm = A'b. These are the normal equations, and completing the square gives
+
+    |A x - b|^2 = |R x - m|^2 + RSS.
+
+So z = R x is Normal(m, I): x has mean inv(R) m and covariance inv(R) inv(R)'. The code calls R `root`, inv(R)
+`basis` and m `means`. They come from a Cholesky factor of A'A, which is quick but squares the condition
+number, or from a QR of [A, b]. Mixture priors give one such normal for each combination of components.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +22,8 @@ from calibrant.models.conjugate.squares import FEW, Squares, products, roots
 from calibrant.study.functions import Array
 
 INVALID = "the normal model cannot be solved: an SD is not above 0, or a value is not finite"
-MOST_LOSS = 1e7  # the factor by which the normal equations may magnify rounding error
+# The factor by which the normal equations may magnify rounding error: 1e7 * 2e-16 is 2e-9 posterior SDs.
+MOST_LOSS = 1e7
 
 type Failures = dict[int, str]  # the reason, by position
 
@@ -23,10 +34,15 @@ def solve_known(form: Form, block: Block) -> tuple["KnownScale", Failures]:
         return _from_roots(roots(form, block))
     root, basis, means, loss = cholesky(products(form, block)[0])
     failures = {}
-    if len(rest := np.flatnonzero(~(loss < MOST_LOSS))):
-        careful, failed = _from_roots(roots(form, block.take(rest)))
-        root[rest], basis[rest], means[rest] = careful.root[:, 0], careful.basis[:, 0], careful.means[:, 0]
-        failures = {int(rest[row]): reason for row, reason in failed.items()}
+    inaccurate = np.flatnonzero(np.isnan(loss) | (loss >= MOST_LOSS))
+    if len(inaccurate):
+        by_qr, failed = _from_roots(roots(form, block.take(inaccurate)))
+        root[inaccurate], basis[inaccurate], means[inaccurate] = (
+            by_qr.root[:, 0],
+            by_qr.basis[:, 0],
+            by_qr.means[:, 0],
+        )
+        failures = {int(inaccurate[row]): reason for row, reason in failed.items()}
     return KnownScale(np.ones((len(block), 1)), root[:, None], basis[:, None], means[:, None]), failures
 
 
@@ -42,7 +58,7 @@ class Gaussians:
     basis: Array
 
     def loadings(self, coefficients: Array) -> Array:
-        """A linear form in the parameters, as one in z."""
+        """Rewrite the linear form c'x as l'z, where l = basis' c."""
         return np.asarray(np.einsum("rp,rcpz->rcz", coefficients, self.basis))
 
     def parameters(self, row: int, chosen: Array, z: Array) -> Array:
@@ -53,7 +69,10 @@ class Gaussians:
         return z
 
     def log_components(self, x: Array, means: Array, variances: Array) -> Array:
-        """Each combination's weighted log density at `(replicate, draw, slot)`, given the moments of z."""
+        """Give log(weight * Normal(z | means, variances) * |det(root)|) for each combination.
+
+        `x` has shape `(replicate, draw, slot)`, and z = root @ x. A constant is left out.
+        """
         z = self.root @ x.mT[:, None]
         squares = ((z - means) ** 2 / variances + np.log(variances)).sum(2)
         return np.asarray((np.log(self.weights) + np.linalg.slogdet(self.root)[1])[..., None] - squares / 2)
@@ -66,13 +85,13 @@ class KnownScale(Gaussians):
     means: Array
 
     def marginal(self, coefficients: Array, constant: Array) -> Mixture:
-        """The posterior of a linear form."""
+        """Give the posterior of l'z + constant, which is Normal(l'm + constant, |l|) in each combination."""
         loadings = self.loadings(coefficients)
         mean, variance = (np.einsum("rcz,rcz->rc", loadings, other) for other in (self.means, loadings))
         return Mixture(Normal, self.weights, (mean + constant[:, None], np.sqrt(variance)))
 
     def correlation(self, first: Array, second: Array) -> Array:
-        """Between two linear forms, under the first combination."""
+        """Give the correlation a'b / (|a| |b|) of the forms a'z and b'z, under the first combination."""
         a, b = self.loadings(first)[:, 0], self.loadings(second)[:, 0]
         return np.asarray(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)))
 
@@ -89,10 +108,15 @@ class KnownScale(Gaussians):
 
 
 def cholesky(products: Array) -> tuple[Array, Array, Array, Array]:
-    """From the products of a sum of squares: its root, the root's inverse, the means of z, and the loss.
+    """Give R, inv(R), m and the loss, from the cross-products P = [A, b]'[A, b] with the replicate last.
 
-    The loss bounds how much rounding error was magnified. A replicate with no solution gives NaN, where
-    NumPy's own routine would raise for them all.
+    Row i of [R, m] is (P[i] - sum_{k<i} R[k, i] [R, m][k]) / R[i, i], and inv(R) follows by back
+    substitution.
+
+    The loss estimates, to first order, how many machine epsilons of error the answer has in posterior SDs. It
+    is sum_j P[j, j] inv(A'A)[j, j], the sum of the variance inflation factors, times 1 + sum |m|, which is
+    how many SDs the mean lies from 0. A replicate with no solution gives NaN, where NumPy would raise for
+    them all.
     """
     size, count = len(products) - 1, products.shape[-1]
     root, basis = np.zeros((size, size + 1, count)), np.zeros((size, size, count))
@@ -107,13 +131,19 @@ def cholesky(products: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def invertible(full: Array) -> tuple[Array, Array]:
-    """Triangular `[A, b]` with the identity in place of any that is singular or not finite; and the rest."""
+    """Put the identity in place of each triangular `[A, b]` that is singular or not finite, and mark the
+    others.
+    """
     sound = np.isfinite(full).all((-2, -1)) & (np.diagonal(full, 0, -2, -1)[..., :-1] != 0).all(-1)
     return np.where(sound[..., None, None], full, np.eye(*full.shape[-2:])), sound
 
 
 def posterior_weights(log_prior: Array, log_evidence: Array) -> tuple[Array, Array]:
-    """Of a mixture's components, and which replicates have them. One of weight 0 needs no evidence."""
+    """Weight a mixture's components by Bayes' rule, prior times evidence, and say in which replicates that
+    works.
+
+    A component of prior weight 0 needs no evidence. A replicate that fails gets equal weights.
+    """
     joint = np.where(log_prior == -np.inf, log_prior, log_prior + log_evidence)
     weights = np.exp(joint - joint.max(-1, keepdims=True))
     solved = np.isfinite(weights).all(-1)
@@ -122,6 +152,7 @@ def posterior_weights(log_prior: Array, log_evidence: Array) -> tuple[Array, Arr
 
 
 def _from_roots(squares: Squares) -> tuple[KnownScale, Failures]:
+    """Read R, m and sqrt(RSS) from the triangular [A, b]. The evidence is exp(-RSS / 2) / |det(R)|."""
     full, sound = invertible(squares.fixed)
     root, means, residual = full[..., :-1, :-1], full[..., :-1, -1], full[..., -1, -1]
     evidence = -(residual**2) / 2 - np.log(np.abs(np.diagonal(root, 0, -2, -1))).sum(-1)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibrant.models.conjugate.families import Family
-from calibrant.models.conjugate.quadrature import Nodes, Search, ends, find_quantiles
+from calibrant.models.conjugate.quadrature import SCORE_TOLERANCE, Nodes, Search, ends, find_quantiles
 from calibrant.study.functions import Array
 
 
@@ -69,7 +69,9 @@ class Mixture:
         return np.asarray(np.logaddexp.reduce(terms, -1))
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean and the SD on the natural scale."""
+        """Give the mean m = sum(q_k m_k) and the SD, sqrt(sum(q_k (v_k + (m_k - m)^2))), on the natural
+        scale.
+        """
         means, variances = self.components.moments()
         if self.breadth == 1:
             return means[:, 0], np.sqrt(variances[:, 0])
@@ -83,15 +85,27 @@ class Mixture:
         return (centre - below).min(-1, keepdims=True), (centre + above).max(-1, keepdims=True)
 
     def quantile(self, levels: Array) -> Array:
-        each = self._at_points().ppf(levels[..., None])
+        """Invert `cdf`. A mixture's quantile lies between the least and the greatest of its components'."""
+        of_components = self._at_points().ppf(levels[..., None])
         if self.breadth == 1:
-            return each[..., 0]
-        start, width = self._mixed(each), np.vecdot(self.components.extent(1).width, self.weights)[:, None]
-        search = Search(start, width, each.min(-1), each.max(-1))
-        return find_quantiles(lambda rows, w: self.take(rows).cdf(w[:, None])[:, 0], levels, search, 1e-7)
+            return of_components[..., 0]
+        start, width = (
+            self._mixed(of_components),
+            np.vecdot(self.components.extent(1).width, self.weights)[:, None],
+        )
+        search = Search(start, width, of_components.min(-1), of_components.max(-1))
+        return find_quantiles(
+            lambda rows, w: self.take(rows).cdf(w[:, None])[:, 0], levels, search, SCORE_TOLERANCE
+        )
 
     def nodes(self, count: int) -> Nodes:
-        """A trapezoid rule of `count` points to a component: close in its bulk, sparser in its tails."""
+        """Give each component a trapezoid rule of `count` points in u, where w = centre + width * sinh(u).
+
+        The substitution spaces points closely in the bulk and sparsely in the tails. A weight is proportional
+        to density(w) cosh(u). The rule reaches further as `count` grows, so that a moment which diverges
+        never settles. The depth, and the widening of a narrow bulk by up to 4, are empirical, and guarded by
+        `test_moments_of_a_ratio_exist_only_when_they_should`.
+        """
         components = self.family(*(parameter[..., None] for parameter in self.parameters))
         centre, width, below, above = components.extent(20 + count / 4, power=2)
         width = width * np.clip(1 / width, 1, 4)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy
 from numpy.polynomial import chebyshev
+from scipy import special
 
 from calibrant.models.conjugate.quadrature import (
     POINTS,
+    SCORE_TOLERANCE,
     TO_INTEGRAL,
     TO_SERIES,
     WEIGHTS,
@@ -65,23 +66,31 @@ class Panels:
         return type(self)(self.link, *(part[rows] for part in parts))
 
     def cdf(self, w: Array) -> Array:
+        """Sum the exact integrals of the panels' polynomials up to each of `w`, which is `(row, point)`."""
         left, right = self.left[:, None], self.right[:, None]
         position = (2 * (w[..., None] - left) / (right - left) - 1).clip(-1, 1)
         series = np.moveaxis(self.values @ TO_INTEGRAL, -1, 0)[:, :, None]
         return np.asarray(chebyshev.chebval(position, series, tensor=False).sum(-1).clip(0, 1))
 
     def quantile(self, levels: Array) -> Array:
+        """Invert `cdf`, starting from the normal distribution with the same mean and SD."""
         w, roots, _ = self.nodes()
         mean = np.vecdot(w, roots**2)[:, None]
         sd = np.linalg.norm((w - mean) * roots, axis=-1, keepdims=True)
-        search = Search(mean + sd * scipy.special.ndtri(levels), sd, w.min(-1)[:, None], w.max(-1)[:, None])
-        return find_quantiles(lambda rows, at: self.take(rows).cdf(at[:, None])[:, 0], levels, search, 1e-7)
+        search = Search(mean + sd * special.ndtri(levels), sd, w.min(-1)[:, None], w.max(-1)[:, None])
+        return find_quantiles(
+            lambda rows, at: self.take(rows).cdf(at[:, None])[:, 0], levels, search, SCORE_TOLERANCE
+        )
 
     def nodes(self, count: int = 0) -> Nodes:
-        """The panels' own points or, for a `count` above 32, half that many Gauss points in each."""
+        """Give the Clenshaw-Curtis rule or, for a `count` above 32, `count / 2` Gauss-Legendre points to a
+        panel.
+
+        The second interpolates the density, and serves functions that are too steep for the first.
+        """
         at, weights, outermost = POINTS, self.values * WEIGHTS, self.outermost
         if count > 32:
-            at, gauss = scipy.special.roots_legendre(count // 2)
+            at, gauss = special.roots_legendre(count // 2)
             values = self.values @ TO_SERIES @ chebyshev.chebvander(at, len(POINTS) - 1).T
             # A polynomial ripples in a steep tail, where a moment would magnify it.
             after = np.searchsorted(POINTS, at)
@@ -93,13 +102,15 @@ class Panels:
         return Nodes(*(part.reshape(len(self), -1) for part in parts))
 
     def bounds(self, depth: float) -> tuple[Array, Array]:
-        """As `Mixture.bounds`."""
+        """Give the ends of each row's panels, which hold all its mass whatever the `depth`."""
         used = self.values.any(-1)
         low, high = np.where(used, self.left, np.inf), np.where(used, self.right, -np.inf)
         return low.min(-1, keepdims=True), high.max(-1, keepdims=True)
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draws for one row, and the panel that each falls in."""
+        """Draw for one row: a cell by its exact mass, then a uniform point in it. Also give the panel of
+        each.
+        """
         masses = np.diff(self.values[row] @ _TO_CELL_EDGES).clip(0).ravel()
         panel, cell = np.divmod(rng.choice(len(masses), count, p=masses / masses.sum()), CELLS_PER_PANEL)
         share = (cell + rng.random(count)) / CELLS_PER_PANEL

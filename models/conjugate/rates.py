@@ -1,4 +1,13 @@
-"""Beta and gamma parameters: the data add to each component's two parameters, and reweight a mixture."""
+"""The conjugate updates of beta and gamma parameters. Each sum is weighted, over the values that read the
+parameter.
+
+    y ~ binomial(n, p):       Beta(a, b)   ->  Beta(a + sum(y), b + sum(n - y))
+    y ~ poisson(k r):         Gamma(a, b)  ->  Gamma(a + sum(y), b + sum(k))
+    t ~ exponential(k r):     Gamma(a, b)  ->  Gamma(a + sum(event), b + sum(k t))
+
+In a mixture, each component's weight is multiplied by its evidence: the normalising constant of its
+posterior over that of its prior.
+"""
 
 import numpy as np
 
@@ -17,12 +26,12 @@ from calibrant.study.program import Likelihood
 
 def solve_rates(form: Form, block: Block) -> tuple[list[Mixture], Array]:
     """The posterior of each slot of `form.rates`, and which replicates have one."""
-    gains = np.zeros((sum(map(len, form.rates.values())), 2, len(block)))
+    statistics = np.zeros((sum(map(len, form.rates.values())), 2, len(block)))
     solved = np.ones(len(block), bool)
     for likelihood in form.counts:
-        step = max(1, CELLS // (block.n * (likelihood.axes.size or 1) * len(gains)))
-        for some in (slice(start, start + step) for start in range(0, len(block), step)):
-            solved[some] &= _add_data(gains[..., some], likelihood, form, block.take(some))
+        step = max(1, CELLS // (block.n * (likelihood.axes.size or 1) * len(statistics)))
+        for chunk in (slice(start, start + step) for start in range(0, len(block), step)):
+            solved[chunk] &= _add_data(statistics[..., chunk], likelihood, form, block.take(chunk))
     posteriors = []
     for name, slots in form.rates.items():
         rate = form.rate_priors[name]
@@ -32,7 +41,7 @@ def solve_rates(form: Form, block: Block) -> tuple[list[Mixture], Array]:
             for which, node in enumerate(component):
                 priors[:, which, :, position] = block.per_replicate(node).T
         for slot, prior in zip(slots, priors, strict=True):
-            posterior, valid = _update(rate, weights, prior, gains[slot])
+            posterior, valid = _update(rate, weights, prior, statistics[slot])
             posteriors.append(posterior)
             solved &= valid
     return posteriors, solved
@@ -49,38 +58,44 @@ def draw_rate(posterior: Mixture, row: int, count: int, rng: np.random.Generator
 
 
 def rate_log_density(posterior: Mixture, x: Array) -> Array:
-    """The log density at `(replicate, point)` on the natural scale."""
+    """Give the natural scale's log density, where dw/dx is 1 / (x (1 - x)) or 1 / x."""
     log_rest = np.log1p(-x) if posterior.family is Beta else 0
     return np.asarray(posterior.log_density(np.log(x) - log_rest) - np.log(x) - log_rest)
 
 
-def _add_data(gains: Array, likelihood: Likelihood, form: Form, block: Block) -> Array:
+def _add_data(statistics: Array, likelihood: Likelihood, form: Form, block: Block) -> Array:
     """Add one line's sufficient statistics to `gains`, and say in which replicates its data are possible."""
-    density, seen = likelihood.distribution, Observations(block, likelihood.axes, likelihood.weight)
+    density, observations = likelihood.distribution, Observations(block, likelihood.axes, likelihood.weight)
     events, exposure = block.evaluate(likelihood.observed), ONE
     if density.function == "exponential":
         events, exposure = block.evaluate(likelihood.event) if likelihood.event else ONE, events
     elif density.function == "binomial":
         exposure = block.evaluate(density.args[0])
-    events, exposure = seen.weighted(events), seen.weighted(exposure)
-    multiples = {slot: seen.flat(part) for slot, part in affine(density.args[-1], form.rates, block).items()}
+    events, exposure = observations.weighted(events), observations.weighted(exposure)
+    multiples = {
+        slot: observations.flat(part) for slot, part in affine(density.args[-1], form.rates, block).items()
+    }
     scaled = density.function in ("poisson", "exponential") and bool(calls(density.args[-1], "*", "/"))
     for slot in multiples.keys() - {CONSTANT}:
         multiple = multiples[slot]
-        count = np.vecdot(multiple != 0 if scaled else multiple, events)
-        gains[slot, 0] += count
-        gains[slot, 1] += np.vecdot(multiple, exposure)
+        reads_slot = np.where(multiple != 0, 1.0, 0.0) if scaled else multiple
+        count = np.vecdot(reads_slot, events)
+        statistics[slot, 0] += count
+        statistics[slot, 1] += np.vecdot(multiple, exposure)
         if density.function in ("bernoulli", "binomial"):
-            gains[slot, 1] -= count
+            statistics[slot, 1] -= count
     if not scaled:
         return np.ones(1, bool)
     rate = sum(multiples.values())
     return np.asarray(((rate > 0) | ((rate == 0) & (events == 0))).all(-1))
 
 
-def _update(rate: Rate, weights: Array, prior: Array, gain: Array) -> tuple[Mixture, Array]:
-    """`prior` has shape `(parameter, replicate, component)`. Ones stand in for an impossible posterior."""
-    family, posterior = Beta if rate.family == "beta" else Gamma, prior + gain[..., None]
+def _update(rate: Rate, weights: Array, prior: Array, statistic: Array) -> tuple[Mixture, Array]:
+    """Add the sufficient statistics to `prior`, which is `(parameter, replicate, component)`, and reweight.
+
+    Also say which replicates have a proper posterior. Ones stand in for the parameters of the others.
+    """
+    family, posterior = Beta if rate.family == "beta" else Gamma, prior + statistic[..., None]
     is_mixture = weights.shape[1] > 1
     evidence = (
         family(*posterior).log_integral() - family(*prior).log_integral() if is_mixture else np.zeros(1)

@@ -9,6 +9,7 @@ from calibrant.study.expression import Call, Name, Node, Number, calls, names, s
 from calibrant.study.program import Likelihood, Prior, Program
 from calibrant.study.shapes import Axes
 
+# These bound the cost of a fit, and not its accuracy.
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
 MOST_PARAMETERS = 200
 PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
@@ -82,7 +83,7 @@ class _NotConjugateError(Exception):
 
 def recognise(program: Program) -> Form | str:
     """The conjugate form of a model, or the reason why it has none."""
-    likelihoods = [each for each in program.likelihoods if program.parameters_in(each.distribution)]
+    likelihoods = [line for line in program.likelihoods if program.parameters_in(line.distribution)]
     try:
         for likelihood in likelihoods:
             _check_family(likelihood)
@@ -124,11 +125,13 @@ def _truncated(distribution: Call) -> bool:
 
 
 def _find_scale(program: Program, likelihoods: list[Likelihood]) -> Scale | None:
-    densities = [each.distribution for each in likelihoods] + [
+    """Find the one parameter that normal SDs read, and the power of it to which they are all proportional."""
+    densities = [line.distribution for line in likelihoods] + [
         prior.distribution for prior in program.priors.values()
     ]
     sds = [call.args[1] for density in densities for call in calls(density, "normal")]
-    if not (unknown := sorted(program.parameters_in(*sds))):
+    unknown = sorted(program.parameters_in(*sds))
+    if not unknown:
         return None
     prior = program.priors[unknown[0]]
     if len(unknown) > 1 or prior.size is not None:
@@ -164,6 +167,7 @@ def _power(node: Node, name: str, logged: bool) -> float:
 
 
 def _check_scale_prior(program: Program, prior: Prior, logged: bool) -> None:
+    """Require a fixed prior that keeps the SD positive, and that has no jump inside its support."""
     _check_fixed(program, prior.name, prior.distribution)
     parts = alternatives(prior.distribution)[1]
     for part in parts:
@@ -183,6 +187,7 @@ def _check_fixed(program: Program, name: str, *nodes: Node) -> None:
 
 
 def _add_prior(form: Form, program: Program, prior: Prior) -> None:
+    """Give a parameter its slots, and record its normal, beta or gamma prior."""
     name, size = prior.name, prior.size or 1
     weights, parts = alternatives(prior.distribution)
     if any(map(_truncated, parts)):
@@ -207,6 +212,7 @@ def _add_prior(form: Form, program: Program, prior: Prior) -> None:
 
 
 def _as_conjugate(distribution: Call) -> Call:
+    """Rewrite uniform(0, 1) as beta(1, 1), and exponential(rate) as gamma(1, rate)."""
     match distribution:
         case Call("uniform", (Number(0), Number(1))):
             return Call("beta", (Number(1), Number(1)))
@@ -224,6 +230,7 @@ def _statement(
     axes: Axes,
     weight: Node | None = None,
 ) -> Statement:
+    """Record a normal density whose mean is linear in normal parameters, with its SD at a scale of 1."""
     mean, sd = normal.args
     if other := program.parameters_in(mean) - form.normal.keys():
         raise _NotConjugateError(f"the mean of `{name}` reads `{min(other)}`, whose prior is not normal")
@@ -236,6 +243,7 @@ def _statement(
 
 
 def _add_likelihood(form: Form, program: Program, likelihood: Likelihood) -> None:
+    """Record a normal likelihood, or one in which each value reads a single beta or gamma parameter."""
     name, density = likelihood.name, likelihood.distribution
     if density.function == "normal":
         form.statements.append(

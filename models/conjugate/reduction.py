@@ -35,7 +35,10 @@ class Condition:
 
 
 def on_one_subject(condition: Node, parameters: set[str]) -> Condition | None:
-    """A condition as comparisons of one expression with constants, if it is that."""
+    """Rewrite a condition as comparisons of one expression with constants, or give None.
+
+    `a < b` with parameters on both sides becomes `a - b < 0`, and `abs(a) < c` has the thresholds c and -c.
+    """
     subjects: set[Node] = set()
     thresholds: list[Node] = []
 
@@ -72,8 +75,11 @@ class Template:
 
 
 def template(node: Node, form: Form, parameters: set[str]) -> Template | None:
-    """None if the expression runs over participants with a parameter, other than linearly."""
-    found = Template(node)
+    """Name the largest constant and linear parts of an expression.
+
+    Give None if it runs over participants with a parameter, other than linearly.
+    """
+    reduced = Template(node)
     named: dict[Node, Name] = {}
 
     def name_of(part: Node) -> Node | None:
@@ -83,11 +89,11 @@ def template(node: Node, form: Form, parameters: set[str]) -> Template | None:
         if read and not (read <= form.normal.keys() and is_linear(part, form.normal)):
             return None
         name = named.setdefault(part, Name(f"#{len(named)}"))
-        (found.linear if read else found.constants)[name.id] = part
+        (reduced.linear if read else reduced.constants)[name.id] = part
         return name
 
-    found.node = rewrite(node, name_of)
-    return None if calls(found.node, *OVER_PARTICIPANTS) else found
+    reduced.node = rewrite(node, name_of)
+    return None if calls(reduced.node, *OVER_PARTICIPANTS) else reduced
 
 
 def elements(node: Node, constants: dict[str, tuple[float, ...]], sizes: dict[str, int]) -> list[Node | None]:

@@ -1,5 +1,9 @@
 """Normal priors and likelihoods as sums of squares, `|A x - b|^2`, in the normal parameters x.
 
+A statement `y ~ normal(c'x + d, sd)` of weight w adds the row sqrt(w) / sd * [c, y - d] to `[A, b]`. For a
+prior, y is itself a parameter, and moves to the left. Rows whose SD is a multiple of the unknown scale go
+into a second sum.
+
 A sum is kept in one of two ways. Its root is a triangular `[A, b]`, which stays accurate with vague priors,
 large means and collinear columns. Its products, `[A, b]' [A, b]`, cost far less and can lose digits.
 """
@@ -8,13 +12,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.models.block import Block
 from calibrant.models.conjugate.affine import CONSTANT, ONE, ZERO, affine
 from calibrant.models.conjugate.observations import Observations
-from calibrant.models.conjugate.recognise import Form, Statement
+from calibrant.models.conjugate.recognise import Choice, Form, Statement
 from calibrant.models.posterior import CELLS
 from calibrant.study.functions import Array
 
@@ -37,56 +42,78 @@ class Squares:
 
 def roots(form: Form, block: Block) -> Squares:
     """The roots of the two sums, by QR."""
-    parts = [_combinations(form, some) for some in _pieces(form, block)]
+    parts = [_combinations(form, chunk) for chunk in _pieces(form, block)]
     return Squares(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def products(form: Form, block: Block) -> tuple[Array, Array, Array]:
     """`fixed`, `scaled` and `count` for a model with no mixture, with the replicate as the last axis."""
     size = form.coefficients + 1
-    sums, count, start = np.zeros((2, size, size, len(block))), np.zeros(len(block)), 0
-    for some in _pieces(form, block):
-        here, start = slice(start, start + len(some)), start + len(some)
+    fixed, scaled = np.zeros((2, size, size, len(block)))
+    count, start = np.zeros(len(block)), 0
+    for chunk in _pieces(form, block):
+        here, start = slice(start, start + len(chunk)), start + len(chunk)
         for statement in form.statements:
-            rows = _Rows(statement, form, some)
-            rows.add_products(sums[int(statement.scaled), ..., here])
+            rows = _Rows(statement, form, chunk)
+            rows.add_products((scaled if statement.scaled else fixed)[..., here])
             if statement.scaled:
                 count[here] += rows.total_weight()
-    return sums[0], sums[1], count
+    return fixed, scaled, count
 
 
 def _pieces(form: Form, block: Block) -> Iterator[Block]:
-    widest = max((each.axes.size or 1 for each in form.statements if each.axes.rows), default=1)
+    """Split a block so that the columns of A hold at most `VALUES_AT_ONCE` numbers."""
+    widest = max(
+        (statement.axes.size or 1 for statement in form.statements if statement.axes.rows), default=1
+    )
     step = max(1, VALUES_AT_ONCE // ((block.n * widest + form.coefficients) * (form.coefficients + 1)))
     return (block.take(slice(start, start + step)) for start in range(0, len(block), step))
 
 
 def _combinations(form: Form, block: Block) -> list[Array]:
-    """The fields of `Squares`. Each mixture adds one row to the sums that all combinations share."""
-    size = form.coefficients + 1
-    empty = np.zeros((1, size, size))
-    shared, count = {False: empty, True: empty}, np.zeros(len(block))
+    """Give the fields of `Squares`. Each mixture adds one row to the sums that all combinations share."""
+    shared_fixed, shared_scaled, shared_count = _shared_roots(form, block)
+    shape = (len(block), form.coefficients + 1, form.coefficients + 1)
+    combined = []
+    for chosen in product(*(_components(choice, form, block) for choice in form.choices)):
+        fixed_rows = [component.row for component in chosen if not component.scaled]
+        scaled_rows = [component.row for component in chosen if component.scaled]
+        fixed = np.broadcast_to(_root(*fixed_rows, shared_fixed), shape)
+        scaled = np.broadcast_to(_root(*scaled_rows, shared_scaled), shape)
+        constant = sum((component.log_constant for component in chosen), np.zeros(len(block)))
+        combined.append((fixed, scaled, shared_count + len(scaled_rows), constant))
+    return [np.stack(part, axis=1) for part in zip(*combined, strict=True)]
+
+
+def _shared_roots(form: Form, block: Block) -> tuple[Array, Array, Array]:
+    """Give the roots of the fixed and the scaled sum, and the count, over the statements outside mixtures."""
+    empty = np.zeros((1, form.coefficients + 1, form.coefficients + 1))
+    root_by_scaled, count = {False: empty, True: empty}, np.zeros(len(block))
     for statement in form.statements:
-        rows, so_far = _Rows(statement, form, block), shared[statement.scaled]
+        rows, so_far = _Rows(statement, form, block), root_by_scaled[statement.scaled]
         pieces = rows.stacked(max(rows.count, len(so_far)))
-        shared[statement.scaled] = np.concatenate([_root(part, _some(so_far, some)) for some, part in pieces])
+        updated = [_root(part, _take(so_far, chunk)) for chunk, part in pieces]
+        root_by_scaled[statement.scaled] = np.concatenate(updated)
         if statement.scaled:
             count += rows.total_weight()
-    options = []
-    for choice in form.choices:
-        listed = []
-        for weight, statement in zip(block.per_replicate(choice.weights).T, choice.statements, strict=True):
-            rows = _Rows(statement, form, block)
-            row = np.concatenate([part[:, [choice.element]] for _, part in rows.stacked(rows.count)])
-            listed.append((statement.scaled, row, np.log(weight * rows.factor[:, choice.element])))
-        options.append(listed)
-    combined = []
-    for chosen in product(*options):
-        both = [_root(*(row for its, row, _ in chosen if its == kind), root) for kind, root in shared.items()]
-        both = [np.broadcast_to(root, (len(block), size, size)) for root in both]
-        constant = sum((log_weight for _, _, log_weight in chosen), np.zeros(len(block)))
-        combined.append((*both, count + sum(scaled for scaled, _, _ in chosen), constant))
-    return [np.stack(part, axis=1) for part in zip(*combined, strict=True)]
+    return root_by_scaled[False], root_by_scaled[True], count
+
+
+class _Component(NamedTuple):
+    """One component of a mixture prior: its row of `[A, b]`, and log(weight / sd)."""
+
+    scaled: bool
+    row: Array
+    log_constant: Array
+
+
+def _components(choice: Choice, form: Form, block: Block) -> list[_Component]:
+    components = []
+    for weight, statement in zip(block.per_replicate(choice.weights).T, choice.statements, strict=True):
+        rows = _Rows(statement, form, block)
+        row = np.concatenate([part[:, [choice.element]] for _, part in rows.stacked(rows.count)])
+        components.append(_Component(statement.scaled, row, np.log(weight * rows.factor[:, choice.element])))
+    return components
 
 
 class _Rows:
@@ -96,38 +123,39 @@ class _Rows:
     """
 
     def __init__(self, statement: Statement, form: Form, block: Block) -> None:
-        self._seen = seen = Observations(block, statement.axes, statement.weight)
+        self._observations = observations = Observations(block, statement.axes, statement.weight)
         columns = affine(statement.mean, form.normal, block)
         observed = affine(statement.observed, form.normal, block)
         target = observed.pop(CONSTANT, ZERO)
         columns |= {slot: -part for slot, part in observed.items()}
         columns[form.coefficients] = target - columns.pop(CONSTANT) if CONSTANT in columns else target
-        self.columns = {slot: seen.flat(part) for slot, part in columns.items()}
+        self.columns = {slot: observations.flat(part) for slot, part in columns.items()}
         sd = block.evaluate(statement.sd)
-        self._factor = np.sqrt(seen.weight) / np.where(sd > 0, sd, np.nan)
+        self._factor = np.sqrt(observations.weight) / np.where(sd > 0, sd, np.nan)
         self._size = form.coefficients + 1
         self.count = max(map(len, (self._factor, *self.columns.values())))
 
     @cached_property
     def factor(self) -> Array:
         """The root of each observation's precision. It is NaN unless the SD is positive."""
-        return self._seen.flat(self._factor)
+        return self._observations.flat(self._factor)
 
     def total_weight(self) -> Array:
-        return np.asarray(self._seen.weighted(ONE).sum(-1))
+        return np.asarray(self._observations.weighted(ONE).sum(-1))
 
     def stacked(self, count: int) -> Iterator[tuple[slice, Array]]:
         """The rows of `count` replicates, a few at a time so that they stay in the cache."""
         observations = self.factor.shape[1]
         step = max(1, CELLS // (self._size * observations))
         for start in range(0, count, step):
-            some = slice(start, start + step)
+            chunk = slice(start, start + step)
             stack = np.zeros((min(step, count - start), self._size, observations))
             for slot, column in self.columns.items():
-                np.multiply(_some(column, some), _some(self.factor, some), out=stack[:, slot])
-            yield some, stack.mT
+                np.multiply(_take(column, chunk), _take(self.factor, chunk), out=stack[:, slot])
+            yield chunk, stack.mT
 
     def add_products(self, total: Array) -> None:
+        """Add these rows' cross-products `[A, b]'[A, b]` to `total`, whose last axis is the replicate."""
         if len(self.columns) > FEW + 1:
             total += np.moveaxis(np.concatenate([x.mT @ x for _, x in self.stacked(self.count)]), 0, -1)
             return
@@ -140,12 +168,13 @@ class _Rows:
             total[j, i] = total[i, j]
 
 
-def _some(value: Array, some: slice) -> Array:
-    return value if len(value) == 1 else value[some]
+def _take(value: Array, chunk: slice) -> Array:
+    """Slice the replicates of a value, unless one row stands for them all."""
+    return value if len(value) == 1 else value[chunk]
 
 
 def _root(*parts: Array) -> Array:
-    """Of all the rows in `parts`, the last of which is a root already."""
+    """Give the R of a QR of all the rows in `parts`, the last of which is triangular already."""
     if len(parts) == 1:
         return parts[0]
     count = max(map(len, parts))

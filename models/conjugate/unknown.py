@@ -1,6 +1,8 @@
-"""The posterior of normal parameters under one unknown scale, which is integrated out.
+"""The posterior of normal parameters x under one unknown SD s, which is integrated out.
 
-Most trials pin their SD down, and a short trapezoid rule then does the integral. The rest are tabulated.
+Given s, x is normal (see `diagonal`). A quadrature rule with points s_k and posterior weights q_k therefore
+makes the marginal posterior a finite mixture: p(x | data) = sum_k q_k Normal(x | mean(s_k), variance(s_k)).
+A replicate takes the points of `short_rule` if they are shown accurate, and otherwise those of `scan`.
 """
 
 from dataclasses import dataclass
@@ -10,35 +12,48 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.models.block import Block
-from calibrant.models.conjugate.diagonal import Diagonal, from_products, from_roots
+from calibrant.models.conjugate.diagonal import from_products, from_roots
 from calibrant.models.conjugate.families import Normal, natural
 from calibrant.models.conjugate.linear import INVALID, MOST_LOSS, Failures, Gaussians, posterior_weights
 from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.panels import Panels
 from calibrant.models.conjugate.quadrature import ends
 from calibrant.models.conjugate.recognise import Form
-from calibrant.models.conjugate.scale import ScaleModel, ScalePrior, tabulate
+from calibrant.models.conjugate.scale import ScaleModel, ScalePrior
+from calibrant.models.conjugate.scan import tabulate
+from calibrant.models.conjugate.short_rule import MOST_TAIL_SHARE, POINT_COUNT, short_rule
 from calibrant.models.conjugate.squares import products, roots
 from calibrant.study.functions import Array
 
 UNBOUNDED = "the unknown SD cannot be integrated out: its posterior is improper or spans too wide a range"
-SHORT = 24  # points
-FALL = 30.0  # in the log likelihood, from its peak to each end of a short rule
+# Rounding error stays under 1e8 * 2e-16 posterior SDs, which is about what the short rule itself leaves out.
+MOST_LOSS_WITH_SCALE = 10 * MOST_LOSS
+
+# The trapezoid rule of `_rule_from_scan`. Its points, in posterior SDs of log(s) from the mean, reach further
+# up because that tail is the longer. The limits are empirical, and `test_unknown_sd.py` guards them.
+BULK_STEP = 0.7  # for the error of such a step, see `short_rule`
+BULK_POSITIONS = np.arange(-10, 16)
+MOST_BULK_STEP = 0.2  # in log(s)
+MOST_BULK_DRIFT = 0.5  # of the normal parameters' mean in one step, in their SDs
+NEGLIGIBLE_POINT_MASS = 1e-9  # at which more drift is allowed
+MOST_BULK_ERROR = 1e-7  # relative to the scan, in the mass and in E(s^2)
 
 
 class UnknownScale:
-    """The methods of `KnownScale`, with the scale after the normal parameters in a draw."""
+    """A batch of posteriors, with the methods of `KnownScale`. The scale comes last in a draw."""
 
     def __init__(self, form: Form, block: Block) -> None:
         self._form, self._block = form, block
-        self._short, regular = _by_short_rule(form, block)
-        self._rest = np.flatnonzero(~regular)
-        self._of_rest = _Tabulated.of(form, block.take(self._rest)) if len(self._rest) else None
+        self._short, accepted = _by_short_rule(form, block)
+        self._scanned_rows = np.flatnonzero(~accepted)
+        self._scanned = (
+            _Tabulated.of(form, block.take(self._scanned_rows)) if len(self._scanned_rows) else None
+        )
 
     @property
     def failures(self) -> Failures:
-        failed = self._of_rest.failures if self._of_rest else {}
-        return {int(self._rest[row]): reason for row, reason in failed.items()}
+        failed = self._scanned.failures if self._scanned else {}
+        return {int(self._scanned_rows[row]): reason for row, reason in failed.items()}
 
     @cached_property
     def scale(self) -> Panels:
@@ -46,32 +61,36 @@ class UnknownScale:
         return self._tabulated.scale()
 
     def marginal(self, coefficients: Array, constant: Array) -> Mixture:
+        """Give the posterior of `coefficients @ x + constant`, by each replicate's own route."""
         if not self._short:
             return self._tabulated.marginal(coefficients, constant)
-        found = self._short.marginal(coefficients, constant)
-        if not self._of_rest:
-            return found
-        its = (part if len(part) == 1 else part[self._rest] for part in (coefficients, constant))
-        return found.replaced(self._rest, self._of_rest.marginal(*its))
+        marginal = self._short.marginal(coefficients, constant)
+        if not self._scanned:
+            return marginal
+        scanned_form = (
+            part if len(part) == 1 else part[self._scanned_rows] for part in (coefficients, constant)
+        )
+        return marginal.replaced(self._scanned_rows, self._scanned.marginal(*scanned_form))
 
     def draw(self, row: int, count: int, rng: np.random.Generator) -> Array:
+        """Draw for one replicate by composition: first s, and then x given s."""
         w, panel = self.scale.draw(row, count, rng)
         return self._tabulated.draw_given(row, w, panel, rng)
 
     def log_density(self, x: Array) -> Array:
-        found = self._short.log_density(x) if self._short else np.empty(x.shape[:2])
-        if self._of_rest:
-            found[self._rest] = self._of_rest.log_density(x[self._rest])
-        return found
+        log_density = self._short.log_density(x) if self._short else np.empty(x.shape[:2])
+        if self._scanned:
+            log_density[self._scanned_rows] = self._scanned.log_density(x[self._scanned_rows])
+        return log_density
 
     @cached_property
     def _tabulated(self) -> "_Tabulated":
         """Every replicate, since draws and questions about the scale need its whole distribution."""
-        return self._of_rest if self._of_rest and not self._short else _Tabulated.of(self._form, self._block)
+        return self._scanned if self._scanned and not self._short else _Tabulated.of(self._form, self._block)
 
 
 class _Rule(NamedTuple):
-    """Points on the working scale as `(row, point)`, with weights that sum to 1, and the outermost."""
+    """A quadrature rule as `(row, point)`: points on the working scale, weights, and which are its ends."""
 
     w: Array
     weights: Array
@@ -79,14 +98,19 @@ class _Rule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Integrated(Gaussians):
-    """`model`, `rule` and the logarithm of its integral have a row for each replicate and combination."""
+class _NormalMixture(Gaussians):
+    """The posterior as a mixture over prior components and over the points of a rule for the scale.
+
+    `model`, `rule` and `log_mass` have a row for each replicate and combination of prior components.
+    `log_mass` is the logarithm of the integral of prior times marginal likelihood.
+    """
 
     model: ScaleModel
     rule: _Rule
     log_mass: Array
 
     def marginal(self, coefficients: Array, constant: Array) -> Mixture:
+        """Give the posterior of l'z + c: given s, its mean is l'E(z) + c and its variance sum(l^2 var(z))."""
         (means, variances), shape = self._at_points, (len(self.weights), -1)
         loadings = self.loadings(coefficients).reshape(len(means), -1)
         mean = np.einsum("rz,rzp->rp", loadings, means).reshape(shape) + constant[:, None]
@@ -95,87 +119,56 @@ class _Integrated(Gaussians):
         return Mixture(Normal, weights.reshape(shape), (mean, sd), self.rule.outermost.reshape(shape))
 
     def log_density(self, x: Array) -> Array:
-        model, shape, logged = self.model, self.weights.shape, self.model.prior.link == "log"
-        w = np.log(x[..., -1]) if logged else x[..., -1]
-        rows, each = np.arange(self.weights.size), w.repeat(shape[1], 0)
-        means, variances = (part.reshape(*shape, *part.shape[1:]) for part in model.given(rows, each))
-        of_scale = (model.log_posterior(rows, each) - self.log_mass[:, None]).reshape(*shape, -1)
+        """Give log sum_c P(c) p(s | c) p(x | s, c) over combinations c, at `(replicate, draw, slot)`."""
+        model, shape = self.model, self.weights.shape
+        if model.prior.link == "log":
+            w = np.log(x[..., -1])
+            log_jacobian = -w
+        else:
+            w = x[..., -1]
+            log_jacobian = np.zeros(1)
+        rows, w_by_row = np.arange(self.weights.size), w.repeat(shape[1], 0)
+        means, variances = (part.reshape(*shape, *part.shape[1:]) for part in model.given(rows, w_by_row))
+        of_scale = (model.log_posterior(rows, w_by_row) - self.log_mass[:, None]).reshape(*shape, -1)
         terms = self.log_components(x[..., :-1], means, variances) + of_scale
         terms = np.where(self.weights[..., None] > 0, terms, -np.inf)
-        return np.asarray(np.logaddexp.reduce(terms, 1) - w * logged)
+        return np.asarray(np.logaddexp.reduce(terms, 1) + log_jacobian)
 
     @cached_property
     def _at_points(self) -> tuple[Array, Array]:
         return self.model.given(np.arange(self.weights.size), self.rule.w)
 
 
-def _by_short_rule(form: Form, block: Block) -> tuple[_Integrated | None, Array]:
-    """From the normal equations and a short rule, and the replicates in which both are shown accurate."""
+def _by_short_rule(form: Form, block: Block) -> tuple[_NormalMixture | None, Array]:
+    """Solve by the normal equations and the short rule, and say in which replicates both are accurate."""
     assert form.scale
     prior = ScalePrior(form.scale, block)
     if form.choices or not form.coefficients or prior.is_mixture:
         return None, np.zeros(len(block), bool)
     diagonal, loss = from_products(*products(form, block))
-    log_sd = _around_estimate(diagonal)
-    rows, w = np.arange(len(block)), log_sd / prior.power
-    log_prior, log_likelihood = prior.log_density(rows, w), diagonal.log_likelihood(rows, log_sd)
-    heights = log_prior + log_likelihood
-    peak = heights.max(-1)
-    masses = np.exp(heights - peak[:, None])
-    total = masses.sum(-1)
-    log_mass = peak + np.log(total * np.abs(w[:, 1] - w[:, 0]))
-
-    is_smooth = (
-        (prior.low < w.min(-1)) & (w.max(-1) < prior.high) & (np.abs(np.diff(log_prior, 2)) < 0.1).all(-1)
-    )
-    regular = (
-        (loss < 10 * MOST_LOSS) & is_smooth & _is_enough(diagonal, log_sd, log_likelihood - log_mass[:, None])
-    )
-    if not regular.any():
-        return None, regular
-    rule = _Rule(w, masses / total[:, None], np.broadcast_to(ends(SHORT), w.shape))
+    short = short_rule(diagonal, prior)
+    accepted = (loss < MOST_LOSS_WITH_SCALE) & short.is_accurate
+    if not accepted.any():
+        return None, accepted
+    rule = _Rule(short.w, short.weights, np.broadcast_to(ends(POINT_COUNT), short.w.shape))
     gaussians = np.ones((len(block), 1)), diagonal.root[:, None], diagonal.basis[:, None]
-    return _Integrated(*gaussians, ScaleModel(diagonal, prior), rule, log_mass), regular
-
-
-def _around_estimate(diagonal: Diagonal) -> Array:
-    """Equally spaced values of log(s), between those at which the residual's likelihood falls by `FALL`."""
-    freedom = diagonal.count - diagonal.fixed.shape[1]
-    reach = np.sqrt(FALL / freedom)
-    # On a side, x + (exp(-2x) - 1) / 2 = reach^2. These are the first terms of the series for x.
-    middle, half = np.log(diagonal.residual / freedom) / 2 + reach**2 / 3, reach + reach**3 / 9
-    return np.asarray(middle[:, None] + half[:, None] * np.linspace(-1, 1, SHORT))
-
-
-def _is_enough(diagonal: Diagonal, log_sd: Array, log_ratio: Array) -> Array:
-    """Whether a rule's points are close enough, and leave out under 1e-8 of the mass and of the mean of s^2.
-
-    `log_ratio` is the likelihood over the rule's integral. A prior has a mass of at most 1, so its value at
-    an end bounds what is left out there, provided that the likelihood keeps falling.
-    """
-    outer, step = log_sd[:, [0, -1]], log_sd[:, 1] - log_sd[:, 0]
-    residual = diagonal.residual[:, None] * np.exp(-2 * outer)
-    conflict = diagonal.conflict(np.arange(len(outer)), outer)
-    # Below the rule, the residual outweighs `count * log(s)`, and every other term falls too.
-    falls_below = residual[:, 0] > diagonal.count
-    # Above it, the chi-squares fade no faster than 1 / s^2, and each z gives back at most one power of s.
-    falls_above = residual[:, 1] + conflict[:, 1] < diagonal.count - diagonal.fixed.shape[1] - 2
-    growth = 2 * (log_sd[:, -1] - log_sd[:, SHORT // 3])  # of s^2, from the bulk to the upper end
-    little_left = np.maximum(log_ratio[:, 0], log_ratio[:, -1] + growth) < np.log(1e-8)
-    # A step is under 0.84 SDs of log(s), and moves the mean of z by under half its SD.
-    is_close = (step**2 * diagonal.count < 0.35) & (step**2 * conflict[:, 0] < 0.25)
-    return np.asarray(falls_below & falls_above & little_left & is_close)
+    return _NormalMixture(*gaussians, ScaleModel(diagonal, prior), rule, short.log_mass), accepted
 
 
 @dataclass(frozen=True)
-class _Tabulated(_Integrated):
-    """By QR and a wide scan of the scale, which holds for any data and any prior."""
+class _Tabulated(_NormalMixture):
+    """The posterior by QR and a wide scan of the scale, which hold for any data and any prior."""
 
     panels: Panels
     failures: Failures
 
     @classmethod
     def of(cls, form: Form, block: Block) -> "_Tabulated":
+        """Scan each combination of prior components, and weight it by its marginal likelihood.
+
+        That is the integral over s, times exp(-left_over / 2) for the part of the fixed sum of squares that
+        no x removes, over |det(root)| for the change of variables from x to z.
+        """
         assert form.scale
         squares, size = roots(form, block), form.coefficients
         shape = squares.count.shape
@@ -189,7 +182,8 @@ class _Tabulated(_Integrated):
         is_sound = sound.reshape(shape).all(-1)
         failures = {row: UNBOUNDED if is_sound[row] else INVALID for row in np.flatnonzero(~solved).tolist()}
         root, basis = (part.reshape(*shape, size, size) for part in (diagonal.root, diagonal.basis))
-        return cls(weights, root, basis, model, _thinned(model, panels, log_mass), log_mass, panels, failures)
+        rule = _rule_from_scan(model, panels, log_mass)
+        return cls(weights, root, basis, model, rule, log_mass, panels, failures)
 
     def scale(self) -> Panels:
         """The panels of a replicate's combinations side by side, each weighted. NaN if it has failed."""
@@ -207,25 +201,36 @@ class _Tabulated(_Integrated):
         return np.column_stack([self.parameters(row, chosen, z), natural(self.panels.link, w)])
 
 
-def _thinned(model: ScaleModel, panels: Panels, log_mass: Array) -> _Rule:
-    """The panels' points or, in the rows where it agrees with them, a trapezoid rule with far fewer."""
+def _rule_from_scan(model: ScaleModel, panels: Panels, log_mass: Array) -> _Rule:
+    """Give a trapezoid rule over the bulk where it agrees with the scan, and else the scan's own points.
+
+    Like the short rule, the trapezoid rule leaves out a tail of s that holds under 1e-8. The mean of a
+    quantity such as exp(effect) diverges only through that tail. Without this rule it would be blank in
+    scanned replicates, and finite in like ones that took the short rule.
+    """
     rows, power = np.arange(len(panels)), model.prior.power
-    w, root_weights, outermost = panels.nodes()
-    full = _Rule(w, root_weights**2, outermost)
-    centre = np.vecdot(w, full.weights)[:, None]
-    step = 0.7 * np.sqrt(np.vecdot((w - centre) ** 2, full.weights))[:, None]
-    few = centre + np.sign(power) * step * np.arange(-10, 16)
-    masses = np.exp(model.log_posterior(rows, few) - log_mass[:, None]) * step
-    squares = masses * np.exp(2 * power * few) / np.vecdot(full.weights, np.exp(2 * power * w))[:, None]
-    agrees = step[:, 0] * abs(power) < 0.2
-    agrees &= ((model.drift(rows, few) < 0.5) | (masses[:, 1:] < 1e-9)).all(-1)
-    for shares in (masses, squares):
-        agrees &= (np.abs(shares.sum(-1) - 1) < 1e-7) & (shares[:, 0] + shares[:, -1] < 1e-8)
-    thin = _Rule(few, masses / masses.sum(-1, keepdims=True), np.broadcast_to(ends(few.shape[1]), few.shape))
+    nodes = panels.nodes()
+    full = _Rule(nodes.w, nodes.roots**2, nodes.outermost)
+    centre = np.vecdot(full.w, full.weights)[:, None]
+    step = BULK_STEP * np.sqrt(np.vecdot((full.w - centre) ** 2, full.weights))[:, None]
+    w = centre + np.sign(power) * step * BULK_POSITIONS
+
+    mass_shares = np.exp(model.log_posterior(rows, w) - log_mass[:, None]) * step
+    mean_square = np.vecdot(full.weights, np.exp(2 * power * full.w))[:, None]
+    square_shares = mass_shares * np.exp(2 * power * w) / mean_square
+    follows_drift = (model.drift(rows, w) < MOST_BULK_DRIFT) | (mass_shares[:, 1:] < NEGLIGIBLE_POINT_MASS)
+    agrees = (step[:, 0] * abs(power) < MOST_BULK_STEP) & follows_drift.all(-1)
+    for shares in (mass_shares, square_shares):
+        agrees &= np.abs(shares.sum(-1) - 1) < MOST_BULK_ERROR
+        agrees &= shares[:, 0] + shares[:, -1] < MOST_TAIL_SHARE
+
+    weights = mass_shares / mass_shares.sum(-1, keepdims=True)
+    bulk = _Rule(w, weights, np.broadcast_to(ends(len(BULK_POSITIONS)), w.shape))
     if agrees.all():
-        return thin
-    chosen, blanks = agrees[:, None], (centre, 0, False)
+        return bulk
+    # Every row holds both rules side by side. The points of the unused one sit at the centre, with no weight.
+    uses_bulk, unused = agrees[:, None], (centre, 0, False)
     return _Rule._make(
-        np.hstack([np.where(chosen, short, blank), np.where(chosen, blank, long)])
-        for short, long, blank in zip(thin, full, blanks, strict=True)
+        np.hstack([np.where(uses_bulk, of_bulk, blank), np.where(uses_bulk, blank, of_full)])
+        for of_bulk, of_full, blank in zip(bulk, full, unused, strict=True)
     )

@@ -36,8 +36,8 @@ class _Endings(NamedTuple):
     fits: Columns
 
 
-def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
-    """The figures of a design whose outcome `line` generates."""
+def enumerated(plan: Plan, cell: Cell, line: Call, estimands: bool = True) -> Figures:
+    """The figures of a design whose outcome `line` generates: of its rules, and its `estimands` if asked."""
     decided = decidable(plan, cell)
     stages: list[Stage] = [*at_looks(cell.planned, decided).items(), (plan.trial.n, decided)]
     ats = [at for at, _ in stages]
@@ -55,7 +55,7 @@ def enumerated(plan: Plan, cell: Cell, line: Call) -> Figures:
     endings = list(_endings(plan, cell, layout, line, list(filter(None, tables))))
     rows, chances = lattice.joined([x.fits for x in endings]), np.concatenate([x.chances for x in endings])
     figures = of_rules(plan, cell, rows, chances, decided)
-    if figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
+    if estimands and figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
         wanted = [name for name, axes in cell.planned.estimands.items() if axes.labels(name)[0] in truths]
         described = []
         for at, probe, ending in zip(ats, probes, endings, strict=False):

@@ -9,8 +9,11 @@ from calibrant.study.distributions import RANDOM
 from calibrant.study.expression import Call, Name, calls
 
 
-def exact_values(plan: Plan, cell: Cell) -> list[Record]:
-    """A record for each figure that has an exact value. There are none unless the design is recognised."""
+def exact_values(plan: Plan, cell: Cell, estimands: bool = True) -> list[Record]:
+    """A record for each figure that has an exact value. There are none unless the design is recognised.
+
+    Describing the estimands is most of the cost of an enumeration, and is skipped without `estimands`.
+    """
     likelihood = sole_likelihood(cell)
     if likelihood is None or not isinstance(likelihood.observed, Name) or plan.supplied.axes:
         return []
@@ -18,7 +21,7 @@ def exact_values(plan: Plan, cell: Cell) -> list[Record]:
     if not isinstance(line, Call) or line.keywords or calls(line, *RANDOM) != [line]:
         return []
     if likelihood.distribution.function != "normal":
-        figures, method = enumerated(plan, cell, line), "enumeration"
+        figures, method = enumerated(plan, cell, line, estimands), "enumeration"
     else:
         figures = integrated(plan, cell, line)
         method = "numerical integration" if cell.planned.looks else "closed form"

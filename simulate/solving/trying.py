@@ -16,7 +16,7 @@ from calibrant.diagnostics.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import Figure
 from calibrant.diagnostics.performance import both
 from calibrant.diagnostics.requirements import Verdict, applies, binds, judge
-from calibrant.diagnostics.rows import CellRows
+from calibrant.diagnostics.rows import CellRows, stem
 from calibrant.diagnostics.trust import figure_to_judge
 from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
 from calibrant.simulate.columns import Columns, as_table, select, truth_columns
@@ -161,12 +161,18 @@ class Trying:
             plans[place] = replace(plans[place], cells=engines)
         return plans
 
+    def _exact_values(self, plan: Plan, analysis: str) -> list[Record]:
+        required = {stem(requirement.quantity) for requirement in self.study.require}
+        return exact_values(
+            plan, plan.cells[analysis], estimands=not required.isdisjoint(self.study.estimands)
+        )
+
     def _required(self, place: int, plan: Plan) -> Iterator[Finding]:
         """One scenario's required figures, each with its exact value if it has one."""
 
         @cache
         def exact(name: str) -> dict[Key, float]:
-            listed = exact_values(plan, plan.cells[name]) if name in self.study.analyses else []
+            listed = self._exact_values(plan, name) if name in self.study.analyses else []
             return {Key(each["quantity"], each["measure"]): each["value"] for each in listed}
 
         for number, each in enumerate(self.study.require, 1):
@@ -185,7 +191,7 @@ class Trying:
         fixed, tables = checks.settle_truths(plan, self._integrals)
         made = rows(replace(plan, truths=fixed), analyses)
         compared = {each.analysis for each in wanted if each.is_exact}
-        exact = {name: exact_values(plan, plan.cells[name]) if name in compared else [] for name in analyses}
+        exact = {name: self._exact_values(plan, name) if name in compared else [] for name in analyses}
         opened = {x: _as_cell(plan, x, made[x], {**tables, "exact": exact[x]}) for x in analyses}
         for cell in opened.values():
             cell.common = both(*(other.converged for other in opened.values()))

@@ -31,7 +31,7 @@ def figure_to_judge(study: Study, cell: Cell, key: Key) -> Figure:
     may_belong = doubts.about_subset(key.subset)
     in_doubt = may_belong if key.measure == "truth" else may_belong | doubts.about_quantity(key.quantity)
     possible = None if subset.possible is None else subset.possible | may_belong
-    unconverged = int(np.count_nonzero(both(in_doubt, possible)))
+    unconverged = int(np.count_nonzero(in_doubt if possible is None else in_doubt & possible))
     if not unconverged:
         return figure
     sound = Subset(f"{subset.name}, trusted", both(subset.inside, ~in_doubt), possible)

@@ -155,7 +155,11 @@ def _refuse_pending(study: Study, cell: Cell, block: Block) -> None:
     A pending outcome will count at the end and a lost one will not, so the two give different predictions.
     """
     program = cell.planned.program
-    outcomes = names(*(line.as_written.observed for line in program.likelihoods if line.axes.rows)) if program else set()
+    outcomes = (
+        names(*(line.as_written.observed for line in program.likelihoods if line.axes.rows))
+        if program
+        else set()
+    )
     for name in sorted((outcomes & block.columns) - downstream(study.lines, study.missing)):
         blanks = int((block.values[name] != block.values[name]).sum())
         if blanks:

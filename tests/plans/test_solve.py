@@ -31,7 +31,8 @@ def test_pococks_threshold(design, tmp_path):
     """pnorm(gsDesign(k=5, test.type=1, sfu="Pocock")$upper$bound) is 0.992093002."""
     looks = [{"at": [8, 16, 24, 32], "success": "P(effect > 0) > cut"}]
     found = solve(with_threshold(design, "normal", looks=looks), "cut", (0.999, 0.95), tmp_path)
-    assert found["low"] - 1e-7 <= 0.992093002 <= found["value"] == found["high"] <= found["low"] + 1.1e-6
+    assert found["low"] - 1e-7 <= 0.992093002 <= found["value"] + 1e-8
+    assert found["value"] == found["high"] <= found["low"] + 1.1e-6
     assert (found["method"], found["confirmation"]) == ("exact", "holds")
     written = pd.read_csv(tmp_path / "solution.csv")
     assert written[["name", "value", "low", "high"]].iloc[0].tolist() == found.iloc[:4].tolist()

@@ -69,7 +69,7 @@ def test_a_blank_never_becomes_true_or_a_number():
 
 def test_real_data_get_the_generators_types():
     data = pd.DataFrame({"y": [1.0, 2, 6], "high": [0, 1, 0], "grade": ["severe", "mild", "fatal"]})
-    assert calibrant.fit(study(), data)["estimate"].dropna().tolist() == [3.5 + 3]
+    assert calibrant.fit(study(), data).set_index("measure")["value"]["estimate"] == 3.5 + 3
     with pytest.raises(calibrant.InputError, match="Mild is not one of the categories"):
         calibrant.fit(study(), data.replace("mild", "Mild"))
 

@@ -164,7 +164,7 @@ def test_files_truths_and_scenarios(tmp_path):
         ({"a": "normal(mean(y), 2)"}, "the prior `a` reads the outcome `y`"),
         ({"again": "normal(a, 1, observed=y)"}, "`y` has two likelihoods"),
         ({"y": "normal(a*m + effect, 1)", "m": "normal(a*y, 1)"}, "reads its own outcome"),
-        ({"a": "uniform(2, 3)", "b": "bernoulli(a)"}, "`p` of bernoulli is 2"),
+        ({"a": "uniform(2, 3)", "b": "bernoulli(a + arm)"}, "`p` of bernoulli is [23]"),
     ],
 )
 def test_a_model_that_generates_no_data_is_refused(change, cause):

@@ -12,14 +12,14 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class SelfContainedCompiler(Compiler):
+class SelfContainedCompiler(Compiler):  # type: ignore[misc]
     def __init__(self, typing_context: Any, target_context: Any, library: Any, *others: Any) -> None:
         library = _SelfContainedLibrary(target_context.codegen(), "calibrant")
         library.enable_object_caching()
         super().__init__(typing_context, target_context, library, *others)
 
 
-class _SelfContainedLibrary(JITCodeLibrary):
+class _SelfContainedLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_final_module(self) -> None:
         super()._optimize_final_module()
         for function in self._final_module.functions:

@@ -66,7 +66,7 @@ def _checks_last(logp: Tensor) -> Tensor:
     """
     decisive = _decisive_checks(logp)
     conditions = {condition for check in decisive for condition in check.inputs[1:]}
-    breaches = []
+    breaches: list[Tensor] = []
 
     def unchecked(node: Any, inputs: list[Tensor]) -> Tensor | None:
         if not isinstance(node.op, CheckParameterValue):

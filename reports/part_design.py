@@ -290,7 +290,7 @@ def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
     of_interest = name in view.study.estimands
     if not (isinstance(node, Call) and node.function in RANDOM):
         return "estimand" if of_interest else ""
-    event, weight, observed = (node.keyword(key) for key in ("event", "weight", "observed"))
+    event, weight, observed, rows = (node.keyword(key) for key in ("event", "weight", "observed", "rows"))
     if not (observed or _is_column(view, analysis, name)):
         lines = (view.study.analyses[analysis].model or {}).values()
         ordered = any(x.args[1] == Name(name) for each in lines for x in calls(each, "ordered_logistic"))
@@ -299,6 +299,7 @@ def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
         "likelihood" + f" of “{name}”" * bool(observed),
         [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",
         [", to the power ", Math(latex(weight))] if weight else "",
+        [", among participants with ", Math(condition(rows))] if rows else "",
     ]
 
 

@@ -66,7 +66,7 @@ def with_type(values: Array, dtype: Any) -> Any:
         if dtype.kind in "OSU":  # a fixed width would cut longer text short
             return values.copy()
         if dtype.kind in "mM":
-            return np.where(values != values, None, values).astype(dtype)
+            return np.where(values != values, np.array(None), values).astype(dtype)
         with np.errstate(invalid="ignore"):
             converted = values.astype(dtype)
         is_unchanged = (converted == values) | ((converted != converted) & (values != values))

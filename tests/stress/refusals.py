@@ -5,15 +5,15 @@ import re
 # A pattern in the message, and the designs of which it can be true.
 ALLOWED = [
     # `solve` is given one bracket for every study, which need not hold an answer.
-    (r"met at both|met at neither|not met at either|conflict", lambda design: True),
+    (r"no solution for `\w+` lies between", lambda design: True),
     # A power likelihood generates no data, so `sbc` has nothing to test.
     (
-        r"no analysis can be tested|generates? no data",
+        r"a likelihood to a power generates no data",
         lambda design: design.weights != "none" or design.history,
     ),
     # The support of a uniform likelihood moves with its parameters, and a sampler may find no start inside
     # it.
-    (r"fail(s|ed) on", lambda design: design.family == "uniform"),
+    (r"failed on every replicate that was tried", lambda design: design.family == "uniform"),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from stress.reference.expressions import support
-from stress.reference.scipy_model import log_posterior, priors_of
+from stress.reference.scipy_model import priors_of, unconstrained_log_posterior
 
 REACH = 4.0  # of t: the grid ends 27 posterior SDs from the mean
 SEARCH_POINTS, SEARCH_ROUNDS = 17, 16
@@ -47,39 +47,20 @@ def marginals(model, data, quantity, unit):
         centres = np.zeros(len(supports))
         scales = np.array([unit if np.isinf(ends).all() else 1.0 for ends in supports])
         for _ in range(SEARCH_ROUNDS):
-            grid, mass, _ = _on_grid(model, data, priors, centres, scales, SEARCH_POINTS)
+            grid, mass, _ = _on_grid(model, data, centres, scales, SEARCH_POINTS)
             axes = [Marginal(coordinate, mass) for coordinate in grid]
             centres = np.array([axis.mean for axis in axes])
             scales = np.maximum([axis.sd for axis in axes], scales / 3)
         results = []
         for points in (49, 35) if len(supports) == 3 else (201, 141):
-            _, mass, values = _on_grid(model, data, priors, centres, scales, points)
+            _, mass, values = _on_grid(model, data, centres, scales, points)
             results.append(Marginal(values[quantity].reshape(mass.shape), mass))
     return results
 
 
-def _on_grid(model, data, priors, centres, scales, points):
+def _on_grid(model, data, centres, scales, points):
     steps = np.meshgrid(*[np.linspace(-REACH, REACH, points)] * len(centres), indexing="ij")
     grid = [centre + scale * np.sinh(t) for centre, scale, t in zip(centres, scales, steps, strict=True)]
-    log_jacobian = sum(np.log(np.cosh(t)) for t in steps)
-    coordinates, parameters = iter(grid), {}
-    for name, law in priors.items():
-        elements = []
-        for _ in range(law.size):
-            element, log_slope = _from_real_line(next(coordinates), *support(law))
-            elements.append(element.reshape(-1, 1, 1))
-            log_jacobian = log_jacobian + log_slope
-        parameters[name] = np.concatenate(elements, axis=-1)
-    log_mass, values = log_posterior(model, data, parameters)
-    log_mass = log_mass.reshape(log_jacobian.shape) + log_jacobian
+    log_density, values = unconstrained_log_posterior(model, data, [axis.ravel() for axis in grid])
+    log_mass = log_density.reshape(steps[0].shape) + sum(np.log(np.cosh(t)) for t in steps)
     return grid, special.softmax(np.where(np.isfinite(log_mass), log_mass, -np.inf)), values
-
-
-def _from_real_line(u, low, high):
-    """A value between `low` and `high`, and the logarithm of its derivative up to a constant."""
-    if np.isfinite(low) and np.isfinite(high):
-        return low + (high - low) * special.expit(u), special.log_expit(u) + special.log_expit(-u)
-    if np.isinf(low) and np.isinf(high):
-        return u, 0.0
-    distance = np.exp(np.minimum(u, 300))  # its square must not overflow
-    return (low + distance if np.isfinite(low) else high - distance), u

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from stress.reference.expressions import Law, evaluate
+from stress.reference.expressions import Law, evaluate, support
 
 DISTRIBUTIONS = {
     "normal": stats.norm,
@@ -44,8 +44,10 @@ def log_density(law, x):
     terms = distribution.logpmf(x) if is_count else distribution.logpdf(x)
     lower, upper = law.keywords.get("lower"), law.keywords.get("upper")
     if "event" in law.keywords:
-        beyond = distribution.sf(x) - (0 if upper is None else distribution.sf(upper))
-        terms = np.where(law.keywords["event"] == 1, terms, np.log(beyond))
+        beyond = distribution.logsf(x)
+        if upper is not None:
+            beyond = beyond + np.log(-np.expm1(distribution.logsf(upper) - beyond))
+        terms = np.where(law.keywords["event"] == 1, terms, beyond)
     if lower is not None:
         terms = terms - distribution.logsf(lower - 1 if is_count else lower)
     if upper is not None:  # the generator never gives both limits
@@ -61,7 +63,7 @@ def _category_probabilities(law):
 
 
 def priors_of(model, data):
-    """The law of each parameter, for a model in which no prior reads another parameter."""
+    """The law of each parameter, for its size and support."""
     values, priors = dict(data), {}
     for name, text in model.items():
         line = value_of(text, values)
@@ -85,3 +87,28 @@ def log_posterior(model, data, parameters):
         else:
             values[name] = line
     return total, values
+
+
+def unconstrained_log_posterior(model, data, coordinates):
+    """The same on the real line, Jacobian included. `coordinates` has an array of points for each axis."""
+    coordinates, parameters, log_jacobian = iter(coordinates), {}, 0.0
+    for name, law in priors_of(model, data).items():
+        elements = []
+        for _ in range(law.size):
+            element, log_slope = _from_real_line(next(coordinates), *support(law))
+            elements.append(element.reshape(-1, 1, 1))
+            log_jacobian = log_jacobian + log_slope
+        parameters[name] = np.concatenate(elements, axis=-1)
+    total, values = log_posterior(model, data, parameters)
+    return total + log_jacobian, values
+
+
+def _from_real_line(u, low, high):
+    """A value between `low` and `high`, and the logarithm of its derivative."""
+    if np.isfinite(low) and np.isfinite(high):
+        log_slope = np.log(high - low) + special.log_expit(u) + special.log_expit(-u)
+        return low + (high - low) * special.expit(u), log_slope
+    if np.isinf(low) and np.isinf(high):
+        return u, 0.0
+    distance = np.exp(np.minimum(u, 300))  # its square must not overflow
+    return (low + distance if np.isfinite(low) else high - distance), u

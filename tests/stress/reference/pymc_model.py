@@ -68,7 +68,7 @@ def _log_likelihood(law, observed):
 
 def density_and_gradient(lines, data):
     """A function of the unconstrained parameters, joined in the order of their lines."""
-    values = dict(data)
+    values, sizes = dict(data), []
     with pm.Model() as model:
         for name, text in lines.items():
             line = evaluate(text, values, pt, pt.sigmoid)
@@ -78,10 +78,12 @@ def density_and_gradient(lines, data):
                 pm.Potential(name, _log_likelihood(line, line.keywords.get("observed", data.get(name))))
             else:
                 variable = _variable(line, (1, line.size))
-                values[name] = model.register_rv(variable, name, default_transform=_transform(line))
+                variable = model.register_rv(variable, name, default_transform=_transform(line))
+                values[name] = pt.specify_shape(variable, (1, line.size))
+                sizes.append(line.size)
     logp = model.logp()
     function = pytensor.function(model.value_vars, [logp, *pt.grad(logp, model.value_vars)], mode=INTERPRETED)
-    ends = np.cumsum([variable.type.shape[1] for variable in model.free_RVs])
+    ends = np.cumsum(sizes)
 
     def at(point):
         with np.errstate(all="ignore"):

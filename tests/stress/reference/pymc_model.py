@@ -1,9 +1,12 @@
 """A model's lines as a PyMC user would write them: no collapsed rows, no rewriting, no compiler."""
 
+import functools
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 
 from stress.reference.expressions import Law, evaluate, support
 
@@ -24,8 +27,20 @@ DISTRIBUTIONS = {
     "poisson": (pm.Poisson, "mu"),
     "negative_binomial": (pm.NegativeBinomial, "mu", "alpha"),
 }
+
+
+@node_rewriter([pt.add])
+def _in_pairs(_, node):
+    """PyTensor gathers a long sum into one operation, but its interpreter takes at most 32 operands."""
+    return [functools.reduce(pt.add, node.inputs)] if len(node.inputs) > 16 else None
+
+
 # PyTensor's usual rewrites, which make log(expit(x)) and the like stable, run by its Python interpreter.
-INTERPRETED = pytensor.compile.Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace")
+INTERPRETED = (
+    pytensor.compile.Mode(linker="py", optimizer="fast_run")
+    .excluding("fusion", "inplace")
+    .register((in2out(_in_pairs), 99))
+)
 
 
 def _variable(law, shape):

@@ -35,9 +35,8 @@ def log_density(law, x):
         terms = [np.log(weights[0, i]) + log_density(part, x) for i, part in enumerate(components)]
         return special.logsumexp(np.broadcast_arrays(*terms), axis=0)
     if law.name in ("categorical", "ordered_logistic"):
-        probabilities = _category_probabilities(law)
-        chosen = np.arange(probabilities.shape[-1]) == x
-        return np.log((probabilities * chosen).sum(axis=-1, keepdims=True))
+        by_category = _category_log_probabilities(law)
+        return np.where(np.arange(by_category.shape[-1]) == x, by_category, 0).sum(axis=-1, keepdims=True)
 
     distribution = DISTRIBUTIONS[law.name](*law.arguments)
     is_count = hasattr(distribution.dist, "pmf")
@@ -55,11 +54,14 @@ def log_density(law, x):
     return terms
 
 
-def _category_probabilities(law):
+def _category_log_probabilities(law):
+    """expit(b) - expit(a) is expit(b) expit(-a) (1 - exp(a - b)), which loses no digits."""
     if law.name == "categorical":
-        return law.arguments[0]
+        return np.log(law.arguments[0])
     eta, cutpoints = law.arguments
-    return np.diff(special.expit(cutpoints - eta), prepend=0, append=1, axis=-1)
+    edges = np.concatenate([[-np.inf], cutpoints[0], [np.inf]])
+    below, above = edges[:-1], edges[1:]
+    return special.log_expit(above - eta) + special.log_expit(eta - below) + np.log(-np.expm1(below - above))
 
 
 def priors_of(model, data):

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.stats import qmc
 from studies import study
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.calls import densities, expand
 from calibrant.models.compiled.kernel import Loaded
 from calibrant.models.compiled.modes import find_modes
 from calibrant.models.posterior import Draws
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.engines import target_for
-from calibrant.simulate.fitting import attempt
+from calibrant.simulate.methods.bayesian import attempt
+from calibrant.simulate.methods.engines import target_for
 from calibrant.simulate.planning import make_plans
 
 REPLICATES = 80
@@ -72,11 +72,11 @@ CASES = {
 def measure(label: str) -> str:
     n, generate, model = CASES[label]
     _, (plan,) = make_plans(study({"n": n}, generate, {"effect": 0}, model, engine="importance"))
-    cell, block = plan.cells["planned"], first_replicates(plan, REPLICATES)
+    cell, block = plan.analyses["planned"], first_replicates(plan, REPLICATES)
     fits, errors = attempt(plan, cell, block, [], "importance"), []
     for at in np.flatnonzero(fits["converged"] == 1):
         posterior = summed(target_for(cell).load(block, at), block.take([at]))
-        right = posterior.describe(cell.planned.expression("effect"), [0.025, 0.975])
+        right = posterior.describe(cell.resolved.expression("effect"), [0.025, 0.975])
         found = [fits[f"effect.{part}"][at] for part in ("estimate", "low", "high")]
         errors.append((found - np.append(right.mean, right.quantiles)) / right.sd.item())
     sizes = np.abs(errors).reshape(-1, 3)
@@ -86,7 +86,7 @@ def measure(label: str) -> str:
     return f"| {label} | {len(errors)} | {' | '.join(cells)} |"
 
 
-def summed(loaded: Loaded, one: Block) -> Draws:
+def summed(loaded: Loaded, one: Batch) -> Draws:
     """The density at 131,072 even points, stretched to reach 120 SDs from the mode."""
     rng = np.random.default_rng(1)
     mode = find_modes(loaded, rng)[0]

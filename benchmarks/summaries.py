@@ -18,9 +18,9 @@ import studies
 from timing import ONE_THREAD, PEERS, RSCRIPT, compared, printed, show
 
 import calibrant
-from calibrant.diagnostics.manifest import CellEntry, Manifest, ScenarioEntry
-from calibrant.diagnostics.rows import Part
-from calibrant.diagnostics.summary import write_summaries
+from calibrant.results.manifest import CellEntry, Manifest, ScenarioEntry
+from calibrant.results.rows import Part
+from calibrant.results.summary import write_summaries
 
 PLAIN_R = "plain R"
 FILES = {"10,000 rows": (2, 2500), "1,000,000 rows": (2, 250_000), "500 groups of 400 rows": (500, 200)}

@@ -1,1 +1,1 @@
-"""Pure functions of arrays and rows."""
+"""Pure functions of arrays: measures, Monte Carlo errors, convergence and balance."""

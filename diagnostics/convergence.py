@@ -7,7 +7,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 from calibrant.study.schema import Convergence
 
 TAILS = (0.05, 0.95)

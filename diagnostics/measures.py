@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.diagnostics import montecarlo as mc
 from calibrant.diagnostics.montecarlo import Statistic
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 ERROR = ("estimate", "truth")
 INTERVAL = ("low", "high")

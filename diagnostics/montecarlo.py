@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc, ndtr, ndtri, stdtrit
 
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 TAIL = 0.025  # Monte Carlo intervals are at 95%, whatever the study's own level
 ROUNDING = 1e-12  # a spread this small beside the value is floating-point noise
@@ -52,7 +52,7 @@ class Influence(NamedTuple):
         return _by_cluster(np.concatenate([self.values, other.values]), np.concatenate(names))
 
 
-class Figure(NamedTuple):
+class MonteCarloEstimate(NamedTuple):
     """A simulated figure with its Monte Carlo error and 95% Monte Carlo interval."""
 
     value: float = math.nan
@@ -62,7 +62,9 @@ class Figure(NamedTuple):
     used: int = 0
     note: str = ""  # why the figure is unreliable
     unknown: int = 0  # replicates that belong in it, or may, and have no value
-    extremes: "tuple[Figure, Figure] | None" = None  # with those counted down and up, if that bounds it
+    extremes: "tuple[MonteCarloEstimate, MonteCarloEstimate] | None" = (
+        None  # with those counted down and up, if that bounds it
+    )
     freedom: float = math.inf  # independent replicates or clusters, less one
     truth_shift: float = 0.0  # how far it moves when the truth moves by its integration error
     binomial: bool = False
@@ -71,13 +73,15 @@ class Figure(NamedTuple):
     # With no `extremes`: how far it would move if the unknowns were all like the lowest, or the highest,
     # seen.
     leeway: Interval = (0.0, 0.0)
-    trusted: "Figure | None" = None  # the same figure with the fits that did not converge as unknowns
+    trusted: "MonteCarloEstimate | None" = (
+        None  # the same figure with the fits that did not converge as unknowns
+    )
     unconverged: int = 0  # of the `unknown`, those that gave a value from a fit that did not converge
 
 
 def assess(
     statistic: Statistic, clusters: Array | None = None, truth_shift: float = 0.0, tail: float = TAIL
-) -> Figure:
+) -> MonteCarloEstimate:
     """A statistic's error and interval. Replicates with the same value in `clusters` are dependent."""
     value, used = float(statistic.value), len(statistic.influence)
     parts = Influence(statistic.influence) if clusters is None else _by_cluster(statistic.influence, clusters)
@@ -96,7 +100,7 @@ def assess(
     if truth_shift:
         margin = multiplier(math.inf, tail) * truth_shift
         low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
-    return Figure(
+    return MonteCarloEstimate(
         value,
         math.hypot(error, truth_shift),
         max(low, statistic.limits[0]),
@@ -111,8 +115,10 @@ def assess(
 
 
 def weighted_sum(
-    terms: Sequence[tuple[float, Figure]], joint: Influence | None = None, same_truth: bool = False
-) -> Figure:
+    terms: Sequence[tuple[float, MonteCarloEstimate]],
+    joint: Influence | None = None,
+    same_truth: bool = False,
+) -> MonteCarloEstimate:
     """The sum of weights times figures. `joint`, the same sum of their influences, makes it paired."""
     value = sum(weight * each.value for weight, each in terms)
     shifts = [weight * each.truth_shift for weight, each in terms]
@@ -128,7 +134,9 @@ def weighted_sum(
     mcse = math.sqrt(max(variance, 0.0) + shift**2)
     margin = mcse * multiplier(min(each.freedom for _, each in terms))
     note = next((each.note for _, each in terms if each.note), "")
-    return Figure(value, mcse, value - margin, value + margin, min(each.used for _, each in terms), note)
+    return MonteCarloEstimate(
+        value, mcse, value - margin, value + margin, min(each.used for _, each in terms), note
+    )
 
 
 def mean(values: Array, lowest: float = -math.inf) -> Statistic:

@@ -9,10 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.diagnostics.measures import ERROR, TABLE, Measure, Sample
-from calibrant.diagnostics.montecarlo import ROUNDING, TAIL, Figure, Influence, Interval, Statistic, assess
+from calibrant.diagnostics.montecarlo import (
+    ROUNDING,
+    TAIL,
+    Influence,
+    Interval,
+    MonteCarloEstimate,
+    Statistic,
+    assess,
+)
 from calibrant.diagnostics.tails import heavy_tailed
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 HEAVY_TAIL = "unreliable: heavy tail; use the median"
 NO_MEAN = "unreliable: replicates whose posterior has no mean are left out; use the median"
@@ -27,7 +35,7 @@ def figure(
     clusters: ArrayLike | None = None,
     truth_error: float = 0.0,
     **columns: ArrayLike,
-) -> Figure:
+) -> MonteCarloEstimate:
     """One figure from arrays with an element per replicate, NaN where unknown.
 
     Give a rule's or a diagnostic's `values`; or an estimand's `estimate` and what else the measure needs of
@@ -40,7 +48,7 @@ def figure(
     broadcast = np.broadcast_arrays(*(np.asarray(x, float) for x in given.values()))
     arrays, blank = dict(zip(given, broadcast, strict=True)), np.full(len(broadcast[0]), np.nan)
     groups = None if clusters is None else np.asarray(clusters)
-    quantity = Quantity(kind, lambda name: arrays.get(name, blank), len(blank), groups, truth_error)
+    quantity = ReplicateValues(kind, lambda name: arrays.get(name, blank), len(blank), groups, truth_error)
     return quantity.figure(measure)
 
 
@@ -55,7 +63,7 @@ class Subset(NamedTuple):
 EVERY = Subset()
 
 
-class Quantity:
+class ReplicateValues:
     """One estimand, rule or diagnostic over a cell's replicates. `read` gives a column, NaN where unknown."""
 
     def __init__(
@@ -92,7 +100,7 @@ class Quantity:
     @np.errstate(all="ignore")
     def figure(
         self, name: str, subset: Subset = EVERY, *, extremes: bool = True, tail: float = TAIL
-    ) -> Figure:
+    ) -> MonteCarloEstimate:
         """One measure. Its `extremes`, which only a verdict needs, can be skipped."""
         measure = TABLE[self.kind][name]
         used = both(subset.inside, self.known(*measure.needs))
@@ -100,7 +108,7 @@ class Quantity:
         unknown = self.size(subset.possible) - count
         note = NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
         if not count:
-            return Figure(unknown=unknown, note=note)
+            return MonteCarloEstimate(unknown=unknown, note=note)
         for column in measure.averages:
             note = note or self._note(column, subset)
         constants = tuple(self._inspect(column)[1] for column in measure.needs)
@@ -116,7 +124,7 @@ class Quantity:
 
     def _assess(
         self, measure: Measure, subset: Subset, used: Array | None, padding: int, tail: float
-    ) -> Figure:
+    ) -> MonteCarloEstimate:
         """The figure, with its extremes if `padding` replicates are to be counted down and up."""
         shift = 0.0
         if measure.moves_with_truth and self.truth_error:
@@ -189,7 +197,9 @@ def extent(values: Array) -> tuple[float, float]:
 
 
 @lru_cache(1024)
-def _of_constants(measure: Measure, constants: tuple[float, ...], count: int, tail: float) -> Figure:
+def _of_constants(
+    measure: Measure, constants: tuple[float, ...], count: int, tail: float
+) -> MonteCarloEstimate:
     """Half the figures of a run rest on columns that never vary, and recur in every scenario."""
     columns = {name: np.broadcast_to(x, count) for name, x in zip(measure.needs, constants, strict=True)}
     found = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
@@ -212,7 +222,7 @@ def _leeway(statistic: Statistic, unknown: int) -> Interval:
 
 def _extremes(
     statistic: Statistic, unknown: int, clusters: Array | None, truth_shift: float
-) -> tuple[Figure, Figure] | None:
+) -> tuple[MonteCarloEstimate, MonteCarloEstimate] | None:
     if not (unknown and statistic.padded):
         return None
     lower, upper = (assess(statistic.padded(unknown, up), clusters, truth_shift) for up in (False, True))

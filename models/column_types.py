@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.study.errors import InputError, mistake
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 type ColumnTypes = Mapping[str, Any]  # the NumPy or pandas dtype of each column
 
@@ -47,11 +47,11 @@ def as_value(types: ColumnTypes) -> Array:
     return np.full((1, 1, 1), dict(types), object)
 
 
-def types_in(block: Block, position: int) -> ColumnTypes:
+def types_in(batch: Batch, position: int) -> ColumnTypes:
     """The types of one replicate's columns. There are none unless a Python generator made them."""
-    if COLUMN_TYPES not in block.values:
+    if COLUMN_TYPES not in batch.values:
         return {}
-    by_trial = block.values[COLUMN_TYPES]
+    by_trial = batch.values[COLUMN_TYPES]
     types: ColumnTypes = by_trial[position if len(by_trial) > 1 else 0, 0, 0]
     return types
 

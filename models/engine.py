@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.posterior import Posterior
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,6 @@ class FitInfo:
 class Engine(Protocol):
     """An engine is built once per analysis and worker, and may keep what it has compiled or solved."""
 
-    def fit(self, block: Block, seeds: Seeds) -> tuple[Posterior, FitInfo]:
+    def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         """Fit each replicate. Its answer depends on its own data and number alone, never on the rest."""
         ...

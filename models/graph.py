@@ -16,13 +16,23 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.traversal import toposort
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.settings import own_settings
 from calibrant.models.slots import Slots
-from calibrant.study.distributions import DISTRIBUTIONS, REAL, UNIT, components
-from calibrant.study.evaluate import interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, calls, parse, rewrite, substitute
-from calibrant.study.functions import FUNCTIONS, Array
+from calibrant.study.language.distributions import DISTRIBUTIONS, REAL, UNIT, components
+from calibrant.study.language.evaluate import interpret
+from calibrant.study.language.expression import (
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    calls,
+    parse,
+    rewrite,
+    substitute,
+)
+from calibrant.study.language.functions import FUNCTIONS, Array
 from calibrant.study.program import Likelihood, Prior, Program
 
 type Tensor = Any  # with shape (row, vector)
@@ -46,10 +56,10 @@ def build_model(slots: Slots, data: Mapping[str, Array], transformed: bool = Tru
     return model
 
 
-def log_density(program: Program, block: Block, points: Mapping[str, Array]) -> Array:
+def log_density(program: Program, batch: Batch, points: Mapping[str, Array]) -> Array:
     """The PyMC model's log density at `(replicate, point, vector)` values of each parameter."""
     slots = Slots(program)
-    data = [slots.data(block, position) for position in range(len(block))]
+    data = [slots.data(batch, position) for position in range(len(batch))]
     if (key := repr(program)) not in _interpreted:
         with own_settings():
             model = build_model(slots, data[0], transformed=False)

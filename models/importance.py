@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from calibrant.diagnostics.tails import pareto_k
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.calls import densities, expand
 from calibrant.models.compiled.kernel import Loaded
 from calibrant.models.compiled.modes import Mode, find_modes
@@ -15,8 +15,8 @@ from calibrant.models.compiled.target import Target
 from calibrant.models.engine import FitInfo, Seeds
 from calibrant.models.points import shifted_sobol, sobol_cells
 from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.study.analysis import Planned
-from calibrant.study.functions import Array
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.functions import Array
 
 BATCHES = 8
 MOST_PARAMETERS = 60
@@ -51,21 +51,21 @@ class _Fit:
 class ImportanceEngine:
     """`effort` multiplies the number of draws. A fit that fails a check is reported as not converged."""
 
-    def __init__(self, target: Target, planned: Planned, effort: int = 1) -> None:
+    def __init__(self, target: Target, planned: ResolvedAnalysis, effort: int = 1) -> None:
         self._target = target
         self._estimands = [planned.expression(name) for name in planned.estimands]
         several = sum(axes.size or 1 for axes in planned.estimands.values()) != 1
         self._fewest = STAGES[0].draws * effort * (2 if several else 1)  # only one estimand can be aligned
 
-    def fit(self, block: Block, seeds: Seeds) -> tuple[Posterior, FitInfo]:
-        info = FitInfo(diagnostics={name: np.full(len(block), np.nan) for name in ("pareto_k", "ess")})
+    def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
+        info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
         alike: dict[object, dict[int, _Fit]] = {}
-        for position, replicate in enumerate(block.replicates):
-            if isinstance(loaded := self._target.load(block, position), str):
+        for position, replicate in enumerate(batch.replicates):
+            if isinstance(loaded := self._target.load(batch, position), str):
                 info.failed[position] = loaded
                 continue
             with np.errstate(all="ignore"):
-                fit = self._fit(loaded, block.take([position]), seeds.generator(replicate))
+                fit = self._fit(loaded, batch.take([position]), seeds.generator(replicate))
             for name, value in fit.diagnostics.items():
                 info.diagnostics[name][position] = value
             if fit.trouble:
@@ -79,10 +79,10 @@ class ImportanceEngine:
                 name: np.stack([fit.parameters[name] for fit in group]) for name in group[0].parameters
             }
             weights = np.stack([fit.weights for fit in group])
-            parts.append((positions, Draws(block.take(positions), parameters, weights, BATCHES)))
-        return Stacked(len(block), parts), info
+            parts.append((positions, Draws(batch.take(positions), parameters, weights, BATCHES)))
+        return Stacked(len(batch), parts), info
 
-    def _fit(self, loaded: Loaded, one: Block, rng: np.random.Generator) -> _Fit:
+    def _fit(self, loaded: Loaded, one: Batch, rng: np.random.Generator) -> _Fit:
         if len(loaded.start) > MOST_PARAMETERS:
             return _Fit({}, np.zeros(0), {}, f"too many parameters: over {MOST_PARAMETERS}")
         modes = find_modes(loaded, rng)
@@ -113,7 +113,7 @@ class ImportanceEngine:
         drawn = expand(loaded, np.where(weights[:, None] > 0, points, points[weights.argmax()]))
         return _Fit(loaded.split(drawn), weights, {"pareto_k": k, "ess": ess}, trouble)
 
-    def _aligned(self, loaded: Loaded, one: Block, centre: Array, root: Array) -> Array:
+    def _aligned(self, loaded: Loaded, one: Batch, centre: Array, root: Array) -> Array:
         """`root` turned so that the estimands lie on its first axes, where Sobol points are most even."""
         if not self._estimands:
             return root

@@ -15,7 +15,7 @@ from calibrant.diagnostics.tails import pareto_k
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Loaded
 from calibrant.models.compiled.modes import Mode, stretched
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 ROUNDS, ROUND_DRAWS = 3, 4096
 DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000

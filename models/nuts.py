@@ -10,7 +10,7 @@ import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from calibrant.diagnostics.convergence import check_chains, mean_error
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.calls import densities, expand
 from calibrant.models.compiled.kernel import Loaded
 from calibrant.models.compiled.modes import Search, search_modes
@@ -18,8 +18,8 @@ from calibrant.models.compiled.target import Target
 from calibrant.models.engine import FitInfo, Seeds
 from calibrant.models.multimodal import poorly_visited, sample_across
 from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.study.analysis import Planned
-from calibrant.study.functions import Array
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.functions import Array
 from calibrant.study.schema import DEFAULT_SAMPLER, SamplerSettings
 
 STATISTICS = ("diverging", "maxdepth_reached", "energy", "depth", "step_size", "logp")
@@ -47,15 +47,15 @@ class Chains:
 class NutsEngine:
     """`effort` multiplies the number of draws."""
 
-    def __init__(self, target: Target, planned: Planned, effort: int = 1) -> None:
+    def __init__(self, target: Target, planned: ResolvedAnalysis, effort: int = 1) -> None:
         self._target, self._planned = target, planned
         attempts = (planned.spec.sampler or DEFAULT_SAMPLER).attempts()
         self._attempts = [each.model_copy(update={"draws": each.draws * effort}) for each in attempts]
 
-    def fit(self, block: Block, seeds: Seeds) -> tuple[Posterior, FitInfo]:
+    def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         info, parts = FitInfo(), []
-        for position in range(len(block)):
-            one = block.take([position])
+        for position in range(len(batch)):
+            one = batch.take([position])
             if isinstance(chains := self.sample(one, seeds), str):
                 info.failed[position] = chains
                 continue
@@ -67,10 +67,10 @@ class NutsEngine:
             elif chains.earlier:
                 info.notes[position] = f"retried: {chains.earlier}"
             for name, value in chains.diagnostics.items():
-                info.diagnostics.setdefault(name, np.full(len(block), np.nan))[position] = value
-        return Stacked(len(block), parts), info
+                info.diagnostics.setdefault(name, np.full(len(batch), np.nan))[position] = value
+        return Stacked(len(batch), parts), info
 
-    def sample(self, one: Block, seeds: Seeds) -> Chains | str:
+    def sample(self, one: Batch, seeds: Seeds) -> Chains | str:
         """For a block of one: the first attempt that converges, else the last; or why there is none."""
         if isinstance(loaded := self._target.load(one, 0), str):
             return loaded

@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from calibrant.diagnostics.tails import heavy_tailed
-from calibrant.models.block import Block
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Name, Node, names, rewrite
-from calibrant.study.functions import Array
+from calibrant.models.batch import Batch
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Name, Node, names, rewrite
+from calibrant.study.language.functions import Array
 
 CELLS = 2**15  # values evaluated at once, when an expression runs over both draws and participants
 
@@ -50,7 +50,7 @@ class Draws:
     runs that are nearly independent of each other, whose spread gives the error of an answer.
     """
 
-    block: Block
+    block: Batch
     parameters: Mapping[str, Array]
     weights: Array | None = None
     batches: int = 20
@@ -87,7 +87,7 @@ class Draws:
         drawn = {**self.parameters, **{name: self._known[part] for part, name in known.items()}}
         drawn = {name: drawn[name][:, :, None] for name in names(node) & drawn.keys()}
 
-        def piece(block: Block, replicates: slice, draws: slice) -> Array:
+        def piece(block: Batch, replicates: slice, draws: slice) -> Array:
             data = {name: block.values[name][:, None] for name in names(node) - drawn.keys()}
             values = data | {name: value[replicates, draws] for name, value in drawn.items()}
             value = evaluate(node, values, block.mask[:, None])[..., 0, :]

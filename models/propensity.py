@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.kinds import Kinds
+from calibrant.models.row_patterns import RowPatterns
 from calibrant.models.separation import facing_outwards, maximise, separated_rows
-from calibrant.study.functions import Array, expit
+from calibrant.study.language.functions import Array, expit
 
 RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
 WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values
@@ -33,7 +33,7 @@ class Logistic:
     """
 
     columns: list[Array]
-    kinds: Kinds | None
+    kinds: RowPatterns | None
     logit: Array
     coefficients: Array
     singular: Array
@@ -57,7 +57,7 @@ def fit_logistic(
     columns: list[Array],
     treated: Array,
     counts: Array,
-    kinds: Kinds | None = None,
+    kinds: RowPatterns | None = None,
     continued: Mapping[int, Array] | None = None,
 ) -> Logistic:
     """Maximise the likelihood of logit P(treated) = X b, where X has these `columns`.

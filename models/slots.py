@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.block import Block
-from calibrant.study.distributions import DISTRIBUTIONS
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, rewrite
-from calibrant.study.functions import Array
+from calibrant.models.batch import Batch
+from calibrant.study.language.distributions import DISTRIBUTIONS
+from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, rewrite
+from calibrant.study.language.functions import Array
+from calibrant.study.language.shapes import Scope
 from calibrant.study.program import Likelihood, Program
-from calibrant.study.shapes import Scope
 
 
 class Slots:
@@ -19,7 +19,7 @@ class Slots:
         self._original = program
         self._scope = Scope(dict(program.inputs))
         self._nodes: dict[str, Node] = {}
-        self._block: Block | None = None
+        self._block: Batch | None = None
         self._values: dict[str, Array] = {}  # the slots of that whole block
         self._rows: list[list[str]] = []  # each likelihood's slots that vary by row; its weight is last
         priors = {
@@ -36,15 +36,15 @@ class Slots:
         """Whether a slot has a row for each distinct participant."""
         return any(name in slots for slots in self._rows)
 
-    def data(self, block: Block, position: int) -> dict[str, Array]:
+    def data(self, batch: Batch, position: int) -> dict[str, Array]:
         """One replicate's arrays, each with shape `(row, vector)`."""
-        if self._block is not block:
+        if self._block is not batch:
             self._values = {
-                name: np.array(block.evaluate(node), float, order="C") for name, node in self._nodes.items()
+                name: np.array(batch.evaluate(node), float, order="C") for name, node in self._nodes.items()
             }
-            self._block = block
+            self._block = batch
         data = {name: value[position % len(value)] for name, value in self._values.items()}
-        mask = block.mask[position % len(block.mask), :, 0]
+        mask = batch.mask[position % len(batch.mask), :, 0]
         for *slots, weight in filter(None, self._rows):
             weights = data[weight] * mask[:, None]
             kept = mask & weights.any(axis=1)

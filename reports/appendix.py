@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from calibrant.diagnostics.results import Results
 from calibrant.reports.document import Block, Document, Part
-from calibrant.reports.part_bias import estimation
-from calibrant.reports.part_conclusions import conclusions, requirements
-from calibrant.reports.part_decisions import operating_characteristics
-from calibrant.reports.part_design import design, questions, scenarios_and_models
-from calibrant.reports.part_failures import failures
-from calibrant.reports.part_methods import limits, methods
-from calibrant.reports.part_propensity import propensity
-from calibrant.reports.part_verification import verification
+from calibrant.reports.sections.bias import estimation
+from calibrant.reports.sections.conclusions import conclusions, requirements
+from calibrant.reports.sections.decisions import operating_characteristics
+from calibrant.reports.sections.design import design, questions, scenarios_and_models
+from calibrant.reports.sections.failures import failures
+from calibrant.reports.sections.methods import limits, methods
+from calibrant.reports.sections.propensity import propensity
+from calibrant.reports.sections.verification import verification
 from calibrant.reports.view import View
+from calibrant.results.run_folder import Results
 
 # A part that yields nothing is left out.
 PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [

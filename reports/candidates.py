@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from calibrant.diagnostics.thresholds import READINGS
 from calibrant.reports.document import Value, known, simulated
-from calibrant.reports.view import Cell, Columns, Row, View
+from calibrant.reports.view import AnalysisKey, Columns, Row, View
+from calibrant.results.thresholds import READINGS
 from calibrant.study.schema import Weighting
 
 KINDS = {"oracle": "oracle", "fitted": "refitted", "limit": "held at its limit", "stated": "stated"}
@@ -40,18 +40,18 @@ class Candidates:
         words = KINDS[self.kinds[candidate]]
         return candidate if words == candidate else f"{candidate} ({words})"
 
-    def where(self, cell: Cell) -> Columns:
+    def where(self, cell: AnalysisKey) -> Columns:
         columns = self.view.where(*cell)
         columns.pop("Analysis", None)
         return columns | {"Candidate": self.name(cell[1])}
 
-    def reading(self, cell: Cell) -> str:
+    def reading(self, cell: AnalysisKey) -> str:
         return READINGS[self.correct[cell]]
 
     def rates(self, flag: str) -> list[Row]:
         return [row for row in self.view.find(flag, "rate") if row.cell in self.correct]
 
-    def source_of_weights(self, cell: Cell) -> str:
+    def source_of_weights(self, cell: AnalysisKey) -> str:
         """Where large weights come from, judged by the 95th percentile of each replicate's largest."""
         own, oracle = self._largest(cell), self._largest((cell[0], "oracle"))
         if math.isnan(own.value + oracle.value):
@@ -77,7 +77,7 @@ class Candidates:
         total = len(self.view.scenarios)
         return f", in {len(scenarios)} of the {total:,} scenarios" * (len(scenarios) < total)
 
-    def _largest(self, cell: Cell) -> Row:
+    def _largest(self, cell: AnalysisKey) -> Row:
         row = self.view.get(cell, "max_weight", "q95")
         mean = self.view.get(cell, "mean_weight", "median").value or math.nan
         return row._replace(value=row.value / mean, low=row.low / mean, high=row.high / mean)

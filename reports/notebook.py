@@ -4,9 +4,9 @@ from html import escape
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from calibrant.diagnostics import results
-from calibrant.diagnostics.manifest import Manifest
-from calibrant.diagnostics.recount import check_tables
+from calibrant.results import run_folder as results
+from calibrant.results.manifest import Manifest
+from calibrant.results.recount import check_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,13 +28,13 @@ class Results(results.Results):
     def figures(self) -> dict[str, "Figure"]:
         """The appendix's figures, by name."""
         from calibrant.reports.document import Chart
-        from calibrant.reports.pictures import figure
+        from calibrant.reports.formats.pictures import figure
 
         return {chart.key.removesuffix("-figure"): figure(chart) for chart in self._document().every(Chart)}
 
     def as_text(self) -> str:
         """The main tables, for a terminal."""
-        from calibrant.reports.layout import as_text
+        from calibrant.reports.formats.layout import as_text
         from calibrant.reports.numbers import for_terminal
 
         document = self._document()
@@ -44,7 +44,7 @@ class Results(results.Results):
         return f"{super().__repr__()}: {self.study.title}\n\n{self.as_text()}"
 
     def _repr_html_(self) -> str:
-        from calibrant.reports.as_html import block_html
+        from calibrant.reports.formats.html import block_html
 
         document = self._document()
         tables = "".join(block_html(table, document.labels) for table in _shortened(document))

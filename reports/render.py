@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from calibrant.diagnostics.ownership import replacing
-from calibrant.diagnostics.results import Results
 from calibrant.reports.appendix import build
-from calibrant.reports.as_html import as_html
+from calibrant.reports.formats.html import as_html
+from calibrant.results.ownership import replacing
+from calibrant.results.run_folder import Results
 from calibrant.study.errors import mistake, suggest
 
 FORMATS = ("html", "pdf", "docx", "parts")
@@ -24,15 +24,15 @@ def write_appendix(results: Results, format: str = "html", *, repair: bool = Fal
         if format == "html":
             (staging / name).write_bytes(as_html(document))
         elif format == "pdf":
-            from calibrant.reports.as_pdf import as_pdf
+            from calibrant.reports.formats.pdf import as_pdf
 
             (staging / name).write_bytes(as_pdf(document))
         elif format == "docx":
-            from calibrant.reports.as_docx import as_docx
+            from calibrant.reports.formats.docx import as_docx
 
             (staging / name).write_bytes(as_docx(document))
         else:
-            from calibrant.reports.as_parts import write_parts
+            from calibrant.reports.formats.parts import write_parts
 
             write_parts(document, staging / name)
     return results.folder / name

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from calibrant.diagnostics.agreement import exact_disagreements
-from calibrant.diagnostics.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import multiplier
-from calibrant.diagnostics.results import Results
-from calibrant.diagnostics.rows import stem
 from calibrant.reports.document import Math, Rich, Value, known, listed, simulated, whole
 from calibrant.reports.formula import formula
 from calibrant.reports.numbers import count, plain, signed
+from calibrant.results.agreement import exact_disagreements
+from calibrant.results.manifest import CellEntry, Record
+from calibrant.results.rows import stem
+from calibrant.results.run_folder import Results
 from calibrant.study import scenarios
-from calibrant.study.expression import Node
-from calibrant.study.latex import symbol
+from calibrant.study.language.expression import Node
+from calibrant.study.language.latex import symbol
 
-type Cell = tuple[str, str]  # a scenario and an analysis
+type AnalysisKey = tuple[str, str]  # a scenario and an analysis
 type Columns = dict[str | Math | tuple[str], Rich]
 
 MOST_VALUE_COLUMNS = 5  # with more varying values, a table names a scenario by its number
@@ -47,7 +47,7 @@ class Row(NamedTuple):
     note: str
 
     @property
-    def cell(self) -> Cell:
+    def cell(self) -> AnalysisKey:
         return self.scenario, self.analysis
 
 
@@ -58,10 +58,10 @@ class View:
         self.numbers = {label: number for number, label in enumerate(self.scenarios, 1)}
         self.analyses = list(dict.fromkeys(cell.analysis for cell in self.manifest.cells))
         in_order = sorted(self.manifest.cells, key=lambda cell: self.numbers[cell.scenario])
-        self.cells: dict[Cell, CellEntry] = {(cell.scenario, cell.analysis): cell for cell in in_order}
+        self.cells: dict[AnalysisKey, CellEntry] = {(cell.scenario, cell.analysis): cell for cell in in_order}
         self.imported = any(cell.kind == "imported" for cell in in_order)
         self.rows = as_rows(results.summary)
-        self._index: dict[tuple[str, str, str], dict[Cell, Row]] = defaultdict(dict)
+        self._index: dict[tuple[str, str, str], dict[AnalysisKey, Row]] = defaultdict(dict)
         for row in self.rows:
             self._index[row.quantity, row.measure, row.subset][row.cell] = row
 
@@ -69,7 +69,7 @@ class View:
         """The figures that have a value, by scenario and then analysis."""
         return [row for row in self.each([quantity], measure, subset) if math.isfinite(row.value)]
 
-    def get(self, cell: Cell, quantity: str, measure: str, subset: str = "all") -> Row:
+    def get(self, cell: AnalysisKey, quantity: str, measure: str, subset: str = "all") -> Row:
         """One figure; where there is none, a row of blanks."""
         found = self._index.get((quantity, measure, subset), {}).get(cell)
         blank = math.nan
@@ -125,7 +125,7 @@ class View:
     def truths(self) -> dict[tuple[str, str], Record]:
         return {(each["scenario"], each["quantity"]): each for each in self.records("truths")}
 
-    def stored(self, cell: Cell, columns: Sequence[str], most: int) -> pd.DataFrame:
+    def stored(self, cell: AnalysisKey, columns: Sequence[str], most: int) -> pd.DataFrame:
         """The first `most` stored rows, with NaN for a column that they lack."""
         rows = self.results.cell_rows(*cell, most).read(columns)
         frame: pd.DataFrame = rows.to_pandas(use_threads=False)
@@ -157,11 +157,11 @@ class View:
     def counts(self) -> dict[tuple[str, str, str], Any]:
         return {(row.scenario, row.analysis, row.quantity): row for row in self.audit["count"]}
 
-    def fits(self, cell: Cell, *events: str) -> int:
+    def fits(self, cell: AnalysisKey, *events: str) -> int:
         """How many fits were `failed`, `not_converged`, `separated`, `retried` or `borderline`."""
         return sum(self.counts[*cell, event].fits for event in events if (*cell, event) in self.counts)
 
-    def trouble(self, cell: Cell) -> Columns:
+    def trouble(self, cell: AnalysisKey) -> Columns:
         """The columns that stand beside every bias and every rate."""
         unsettled = math.nan if self.imported else self.fits(cell, "not_converged", "separated")
         return {"Failed": whole(self.fits(cell, "failed")), "Not converged": whole(unsettled)}
@@ -286,7 +286,7 @@ class View:
     def under(self, analysis: str) -> str:
         return f" under “{analysis}”" if analysis and len(self.analyses) > 1 else ""
 
-    def title(self, cell: Cell) -> str:
+    def title(self, cell: AnalysisKey) -> str:
         """A short name for a panel or a line of a figure."""
         setting = self.setting(cell[0]) if len(self.scenarios) > 1 else ""
         return "; ".join(filter(None, (cell[1] if len(self.analyses) > 1 else "", setting)))

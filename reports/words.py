@@ -8,8 +8,8 @@ from calibrant.diagnostics.measures import TABLE
 from calibrant.reports.document import Math, Paragraph, Rich
 from calibrant.reports.view import View
 from calibrant.study.errors import InputError
-from calibrant.study.expression import parse
-from calibrant.study.latex import latex
+from calibrant.study.language.expression import parse
+from calibrant.study.language.latex import latex
 
 ENGINES = {
     "conjugate": "the conjugate posterior",

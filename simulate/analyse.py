@@ -6,20 +6,20 @@ from importlib import import_module
 
 import numpy as np
 
-from calibrant.models.block import Block
-from calibrant.simulate.columns import Columns, put, select, truth_columns
+from calibrant.models.batch import Batch
+from calibrant.results.columns import Columns, put, select, truth_columns
 from calibrant.simulate.data.generate import as_observed
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.exact.reading import brought_forward
 from calibrant.simulate.judge import Values, data_terms, stopping, verdicts
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.propensity.weights import SharedRows
+from calibrant.simulate.methods.propensity.weights import SharedRows
+from calibrant.simulate.methods.sandboxed import guarded
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.rule_dependencies import brought_forward
 from calibrant.simulate.running.reuse import still_valid
-from calibrant.simulate.running.sandbox import guarded
-from calibrant.study.analysis import Planned
-from calibrant.study.expression import Name
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.errors import placed
+from calibrant.study.language.expression import Name
+from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule, terms_in
 
 # From the participants so far, the positions of the trials that are still running, and the rules.
@@ -33,55 +33,55 @@ _CARRIED = ("reason", "converged", "fit.borderline")
 
 
 def analyse(
-    plan: Plan, names: Iterable[str], block: Block, earlier: Mapping[str, Columns] | None = None
+    plan: ScenarioPlan, names: Iterable[str], batch: Batch, earlier: Mapping[str, Columns] | None = None
 ) -> dict[str, Columns]:
     """The rows of each named analysis, all on the same simulated trials.
 
     `earlier` holds stored rows that other rules judged. Their fits are kept wherever they suffice.
     """
-    cells = [plan.cells[name] for name in names]
-    true = truths(plan, block, dict.fromkeys(name for cell in cells for name in cell.planned.estimands))
-    observed = as_observed(plan, block)
+    cells = [plan.analyses[name] for name in names]
+    true = truths(plan, batch, dict.fromkeys(name for cell in cells for name in cell.resolved.estimands))
+    observed = as_observed(plan, batch)
     rows = {}
     shared: SharedRows = {}
     for cell in cells:
-        columns = truth_columns(cell.planned, true)
+        columns = truth_columns(cell.resolved, true)
         if earlier and cell.name in earlier:
             kept, fits = still_valid(plan, cell, observed, earlier[cell.name])
-            put(columns, len(block), kept, fits)
-            if len(stale := np.setdiff1d(np.arange(len(block)), kept)):
-                put(columns, len(block), stale, follow(plan, cell, observed.take(stale), shared))
+            put(columns, len(batch), kept, fits)
+            if len(stale := np.setdiff1d(np.arange(len(batch)), kept)):
+                put(columns, len(batch), stale, follow(plan, cell, observed.take(stale), shared))
         else:
             columns |= follow(plan, cell, observed, shared)
-        columns |= parameter_terms(cell.planned, block)
-        rows[cell.name] = columns | verdicts(cell.planned, columns, plan.trial.scope.constants, block.n)
+        columns |= parameter_terms(cell.resolved, batch)
+        rows[cell.name] = columns | verdicts(cell.resolved, columns, plan.resolved.scope.constants, batch.n)
     return rows
 
 
-def parameter_terms(planned: Planned, block: Block) -> Columns:
+def parameter_terms(planned: ResolvedAnalysis, batch: Batch) -> Columns:
     """The drawn parameters that rules read. They are known wherever a trial stops."""
-    return data_terms((term for term in planned.terms.values() if isinstance(term.node, Name)), block)
+    return data_terms((term for term in planned.terms.values() if isinstance(term.node, Name)), batch)
 
 
-def follow(plan: Plan, cell: Cell, block: Block, shared: SharedRows | None = None) -> Columns:
+def follow(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, shared: SharedRows | None = None) -> Columns:
     """Take each trial through its looks to its last fit."""
 
     def fit(at: int, running: Array, rules: Sequence[Rule]) -> Columns:
-        so_far = block.head(at)
-        still_running = so_far.take(running) if len(running) < len(block) else so_far
+        so_far = batch.head(at)
+        still_running = so_far.take(running) if len(running) < len(batch) else so_far
         return fit_once(plan, cell, still_running, rules, shared)
 
-    return course(cell.planned, plan.trial.scope.constants, len(block), block.n, fit)
+    return course(cell.resolved, plan.resolved.scope.constants, len(batch), batch.n, fit)
 
 
-def stages(planned: Planned, n: int) -> list[tuple[int, list[Rule]]]:
+def stages(planned: ResolvedAnalysis, n: int) -> list[tuple[int, list[Rule]]]:
     """The participants at each look and at the end, with the rules whose terms a fit there must supply."""
     listed = [(look.at, [*look.rules, *brought_forward(planned, look)]) for look in planned.looks]
     listed.append((n, [*planned.decisions.values()]))
     return [(at, [*rules, *planned.subsets.values()]) for at, rules in listed]
 
 
-def course(planned: Planned, constants: Values, count: int, n: int, fit: Fit) -> Columns:
+def course(planned: ResolvedAnalysis, constants: Values, count: int, n: int, fit: Fit) -> Columns:
     """The last fit of each of `count` trials, where `fit` gives those of the trials that are still running.
 
     With looks, `fit.stop` numbers the rule that stopped the trial, counting through the looks in order.
@@ -111,21 +111,25 @@ def course(planned: Planned, constants: Values, count: int, n: int, fit: Fit) ->
 
 
 def fit_once(
-    plan: Plan, cell: Cell, block: Block, rules: Sequence[Rule], shared: SharedRows | None = None
+    plan: ScenarioPlan,
+    cell: AnalysisPlan,
+    batch: Batch,
+    rules: Sequence[Rule],
+    shared: SharedRows | None = None,
 ) -> Columns:
     """One fit of each trial as it stands, with the terms that `rules` read."""
     fitter = import_module(f"calibrant.simulate.{FITTERS[cell.kind]}").fit
     with placed("analyses", cell.name):
-        analysed = block.where(cell.planned.spec.rows)
+        analysed = batch.where(cell.resolved.spec.rows)
         if cell.scheme:  # the candidates of one block share what they compute from its rows
             fitter = partial(fitter, shared=shared)
-        if cell.code or cell.planned.spec.time_limit:
+        if cell.code or cell.resolved.spec.time_limit:
             fitter = partial(guarded, fitter)
         columns: Columns = fitter(plan, cell, analysed, rules)
-        for name, axes in cell.planned.estimands.items():
+        for name, axes in cell.resolved.estimands.items():
             for label in axes.labels(name):
-                columns.setdefault(f"{label}.estimate", np.full(len(block), np.nan))
-        columns["sample_size"] = np.full(len(block), float(block.n))
+                columns.setdefault(f"{label}.estimate", np.full(len(batch), np.nan))
+        columns["sample_size"] = np.full(len(batch), float(batch.n))
         return columns | data_terms(terms_in(rules), analysed)
 
 

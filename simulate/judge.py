@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from calibrant.models.block import Block
-from calibrant.simulate.columns import Columns, as_flag, spread
-from calibrant.study.analysis import Planned
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import COMPARISONS, Name, calls
-from calibrant.study.functions import Array
-from calibrant.study.rounding import ERROR_OF, estimate_error, probability_error
+from calibrant.models.batch import Batch
+from calibrant.results.columns import Columns, as_flag, spread
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import COMPARISONS, Name, calls
+from calibrant.study.language.functions import Array
+from calibrant.study.language.rounding import ERROR_OF, estimate_error, probability_error
 from calibrant.study.rules import Rule, Term
 
 type Values = Mapping[str, Array]
@@ -20,12 +20,12 @@ MARGIN = 2  # a decision is borderline when moving a term by this many of its er
 ERROR_RATIO = {"estimate": 1.25, "se": 0.7, "low": 2.7, "high": 2.7}
 
 
-def data_terms(terms: Iterable[Term], block: Block) -> Columns:
+def data_terms(terms: Iterable[Term], batch: Batch) -> Columns:
     """The columns of those terms that read the data alone."""
     columns: Columns = {}
     for term in terms:
         if term.function is None:
-            columns |= spread(term.columns, block.per_replicate(term.node).astype(float))
+            columns |= spread(term.columns, batch.per_replicate(term.node).astype(float))
     return columns
 
 
@@ -52,12 +52,14 @@ def stopping(rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
     return np.where(fits["failed"] == 0, first, np.nan)
 
 
-def final_decision(planned: Planned, rules: Sequence[Rule], fits: Columns, constants: Values) -> Array:
+def final_decision(
+    planned: ResolvedAnalysis, rules: Sequence[Rule], fits: Columns, constants: Values
+) -> Array:
     """The last of `rules` in trials that no look stopped, as `(replicate, vector)`."""
     return judge(rules, fits, unstopped(planned, constants))[rules[-1].name][:, 0]
 
 
-def comparisons(planned: Planned, rules: Iterable[Rule], fits: Columns, constants: Values) -> Array:
+def comparisons(planned: ResolvedAnalysis, rules: Iterable[Rule], fits: Columns, constants: Values) -> Array:
     """Each comparison in the rules, as `(replicate, comparison)` flags. No rule changes unless one does."""
     count, values = len(fits["failed"]), unstopped(planned, constants)
     found = [np.zeros((count, 1))]
@@ -90,7 +92,9 @@ def term_values(rule: Rule, columns: Columns) -> dict[str, Array]:
     return values
 
 
-def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, constants: Values) -> Array:
+def borderline(
+    planned: ResolvedAnalysis, rules: Iterable[Rule], columns: Columns, constants: Values
+) -> Array:
     """Whether the engine's own error could have changed a decision or a stopping rule among `rules`.
 
     A decision that comes after a look's rules counts only where one of those brings the end forward.
@@ -114,7 +118,7 @@ def borderline(planned: Planned, rules: Iterable[Rule], columns: Columns, consta
     return doubtful
 
 
-def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> Columns:
+def verdicts(planned: ResolvedAnalysis, columns: Columns, constants: Values, n: int) -> Columns:
     """The flag of every rule and subset, overall and by look. An unknown course is unknown throughout."""
     if not planned.looks:
         return _conclude(planned, columns, constants, {}, np.zeros(len(columns["failed"])))
@@ -142,7 +146,11 @@ def verdicts(planned: Planned, columns: Columns, constants: Values, n: int) -> C
 
 
 def _conclude(
-    planned: Planned, columns: Columns, constants: Values, stops: Mapping[str, Array], abandoned: Array
+    planned: ResolvedAnalysis,
+    columns: Columns,
+    constants: Values,
+    stops: Mapping[str, Array],
+    abandoned: Array,
 ) -> Columns:
     """The flags of the decisions and subsets, from the terms of each trial's last fit.
 
@@ -174,12 +182,12 @@ def error_column(name: str) -> str:
     return f"{stem if summary in ERROR_RATIO else name}.error"
 
 
-def unstopped(planned: Planned, constants: Values) -> dict[str, Array]:
+def unstopped(planned: ResolvedAnalysis, constants: Values) -> dict[str, Array]:
     """The constants, and each stopping rule as not having held."""
     return {**constants, **{rule.name: np.zeros((1, 1, 1)) for look in planned.looks for rule in look.rules}}
 
 
-def _or_stopped(planned: Planned, rule: Rule, outcome: Array, values: Values) -> Array:
+def _or_stopped(planned: ResolvedAnalysis, rule: Rule, outcome: Array, values: Values) -> Array:
     """A decision also holds where the stopping rule of its name did."""
     shares = rule is planned.decisions.get(rule.name) and rule.name in values
     return np.where(values[rule.name] == 1, 1.0, outcome) if shares else outcome

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.engine import Seeds
 from calibrant.models.usercode import UserCode
 from calibrant.simulate.data.supplied import Supplied
-from calibrant.study.analysis import Planned
-from calibrant.study.functions import Array
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.functions import Array
+from calibrant.study.resolve import ResolvedScenario
 from calibrant.study.schema import Study
-from calibrant.study.trial import Trial
-from calibrant.study.weighting import Scheme
+from calibrant.study.weighting import CandidateSpec
 
 type Kind = Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated"]
 
@@ -23,29 +23,29 @@ JUDGING = {"flags", "diagnostics"}  # the keys of `weighting` that change no wei
 
 
 @dataclass(frozen=True)
-class Cell:
+class AnalysisPlan:
     """One analysis in one scenario, with the engine that fits it and the reason for that engine.
 
     `fingerprints` names each thing that decides the fits, apart from the data. Unless it `escalates`, a
     fit gets neither more draws nor another engine.
     """
 
-    planned: Planned
+    resolved: ResolvedAnalysis
     kind: Kind
     engine: str
     why: str
     fingerprints: Mapping[str, str]
-    form: Form | None = None
+    form: ConjugateModel | None = None
     code: UserCode | None = None
     escalates: bool = True
-    scheme: Scheme | None = None
+    scheme: CandidateSpec | None = None
 
     @property
     def name(self) -> str:
-        return self.planned.name
+        return self.resolved.name
 
     @property
-    def candidate(self) -> Scheme:
+    def candidate(self) -> CandidateSpec:
         """How a cell that is a propensity candidate weights."""
         assert self.scheme
         return self.scheme
@@ -53,41 +53,41 @@ class Cell:
     @cached_property
     def model_key(self) -> str:
         """The same for cells that can share an engine."""
-        planned = self.planned
+        planned = self.resolved
         return fingerprint(
             [dict(self.fingerprints), repr(planned.program), repr(planned.estimands), [*planned.terms]]
         )
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScenarioPlan:
     """`truths` holds those that are the same in every replicate, each with shape `(vector,)`."""
 
     study: Study
-    trial: Trial
-    cells: Mapping[str, Cell]
+    resolved: ResolvedScenario
+    analyses: Mapping[str, AnalysisPlan]
     supplied: Supplied = field(default_factory=Supplied)
     truths: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        return self.trial.scenario.label
+        return self.resolved.scenario.label
 
     @property
     def data_seeds(self) -> Seeds:
         shared = self.study.random_numbers == "common"
-        return Seeds((self.study.seed or 0, "data", "" if shared else self.trial.scenario.identity))
+        return Seeds((self.study.seed or 0, "data", "" if shared else self.resolved.scenario.identity))
 
-    def fit_seeds(self, cell: Cell) -> Seeds:
-        return Seeds((self.study.seed or 0, "fit", self.trial.scenario.identity, cell.name))
+    def fit_seeds(self, cell: AnalysisPlan) -> Seeds:
+        return Seeds((self.study.seed or 0, "fit", self.resolved.scenario.identity, cell.name))
 
-    def key(self, cell: Cell) -> str:
+    def key(self, cell: AnalysisPlan) -> str:
         """What a cell's stored rows are filed under. Rows from another model can never share it."""
-        return fingerprint([self.trial.scenario.identity, cell.name, dict(cell.fingerprints)])
+        return fingerprint([self.resolved.scenario.identity, cell.name, dict(cell.fingerprints)])
 
-    def rules(self, cell: Cell) -> str:
+    def rules(self, cell: AnalysisPlan) -> str:
         """A fingerprint of the looks, then one of all else in a row that needs no new fit to change."""
-        planned = cell.planned
+        planned = cell.resolved
         predicts = any(term.function == "predictive" for term in planned.terms.values())
         course = [repr(planned.looks), repr(planned.decisions) if predicts else ""]
         judging = [cell.scheme.settings.model_dump(mode="json", include=JUDGING)] if cell.scheme else []

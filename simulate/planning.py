@@ -7,24 +7,23 @@ from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.usercode import user_code
 from calibrant.simulate.data.cohort import with_fitted
 from calibrant.simulate.data.supplied import Supplied, read_supplied
-from calibrant.simulate.plan import Cell, Plan, fingerprint
-from calibrant.simulate.propensity.schemes import with_candidates
+from calibrant.simulate.methods.propensity.candidates import with_candidates
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
 from calibrant.study import limits
-from calibrant.study.analysis import Planned
-from calibrant.study.distributions import REAL, support
-from calibrant.study.errors import Problem, mistake
-from calibrant.study.expression import calls, names
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.errors import Mistakes, Problem, mistake
+from calibrant.study.language.distributions import REAL, support
+from calibrant.study.language.expression import calls, names
 from calibrant.study.load import StudyLike, load_leniently
-from calibrant.study.mistakes import Mistakes
 from calibrant.study.program import Program
+from calibrant.study.requirements import check_summaries
+from calibrant.study.resolve import Checked, ResolvedScenario, resolve
 from calibrant.study.scenarios import Scenario, scenarios
 from calibrant.study.schema import Study
 from calibrant.study.source import Source
-from calibrant.study.summaries import check_summaries
-from calibrant.study.trial import Checked, Trial, resolve
 
 
-def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
+def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:
     """The study, and a plan for each of its scenarios."""
     study, problems = load_leniently(given)
     mistakes = Mistakes(problems)
@@ -32,7 +31,7 @@ def make_plans(given: StudyLike) -> tuple[Study, list[Plan]]:
         mistakes.add("`seed` is missing", "add a line such as `seed: 1`, so that the run can be repeated")
     if not study.analyses and not study.weighting:
         mistakes.add("the study has no analysis", "add `analyses:` or `weighting:`")
-    trials: list[Trial] = []
+    trials: list[ResolvedScenario] = []
     supplied, simulated = Supplied(), study
     with mistakes.at():
         grid = scenarios(study)
@@ -53,26 +52,26 @@ def with_replicates(study: Study, replicates: int | None) -> Study:
 
 
 def plans_for(
-    study: Study, trials: list[Trial], supplied: Supplied, mistakes: Mistakes, real: bool = False
-) -> list[Plan]:
+    study: Study, trials: list[ResolvedScenario], supplied: Supplied, mistakes: Mistakes, real: bool = False
+) -> list[ScenarioPlan]:
     """Give each analysis its engine and add the candidates, or raise all the mistakes found so far."""
     travelling = study.model_copy(update={"scenarios": {}})
     travelling._source = Source(study.source.path)
     troubled = {problem.where[:2] for problem in mistakes}
     can_plan = not any(place[:1] in [("scenarios",), ("parameters",), ("generate",)] for place in troubled)
     plans = []
-    known: dict[str, Cell] = {}
+    known: dict[str, AnalysisPlan] = {}
     for trial in trials if can_plan else ():
         cells = {}
         for name, planned in trial.analyses.items():
             with mistakes.at("analyses", name):
-                if name in known and known[name].planned.program == planned.program:
+                if name in known and known[name].resolved.program == planned.program:
                     cells[name] = replace(known[name], planned=planned)
                 elif ("analyses", name) not in troubled:
                     cells[name] = known[name] = _cell(study, planned)
         resampled = not real and "n" in trial.scenario.values
         plans.append(
-            Plan(trial.as_simulated(travelling), trial, cells, replace(supplied, resampled=resampled))
+            ScenarioPlan(trial.as_simulated(travelling), trial, cells, replace(supplied, resampled=resampled))
         )
     if study.weighting:
         plans = with_candidates(plans, mistakes, real)
@@ -81,7 +80,9 @@ def plans_for(
     return plans
 
 
-def _resolve_all(study: Study, grid: list[Scenario], supplied: Supplied, mistakes: Mistakes) -> list[Trial]:
+def _resolve_all(
+    study: Study, grid: list[Scenario], supplied: Supplied, mistakes: Mistakes
+) -> list[ResolvedScenario]:
     """A mistake is reported once, and names its first scenario unless it is the same in all."""
     trials = []
     seen: dict[Problem, list[str]] = {}
@@ -101,7 +102,7 @@ def _resolve_all(study: Study, grid: list[Scenario], supplied: Supplied, mistake
     return trials
 
 
-def _cell(study: Study, planned: Planned) -> Cell:
+def _cell(study: Study, planned: ResolvedAnalysis) -> AnalysisPlan:
     spec = planned.spec
     stated = spec.model_dump(mode="json", exclude={"decisions", "known", "time_limit"}, exclude_defaults=True)
     truths = [study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in planned.estimands]
@@ -112,22 +113,22 @@ def _cell(study: Study, planned: Planned) -> Cell:
         code.function  # noqa: B018 - a file that cannot be imported is a mistake in the study
         prints = {**prints, "code": code.fingerprint}
         if spec.python:
-            return Cell(planned, "python", "python", "the study's own estimator", prints, code=code)
+            return AnalysisPlan(planned, "python", "python", "the study's own estimator", prints, code=code)
         if spec.engine == "conjugate":
             raise mistake("a `pymc:` model is not solved in closed form", "remove `engine: conjugate`")
-        return Cell(planned, "pymc", *_sampling_engine(planned, "a PyMC model"), prints, code=code)
+        return AnalysisPlan(planned, "pymc", *_sampling_engine(planned, "a PyMC model"), prints, code=code)
     assert planned.program
     form = recognise(planned.program)
     if isinstance(form, str):
         if spec.engine == "conjugate":
             raise mistake(f"the model is not conjugate: {form}", "remove `engine: conjugate`")
-        return Cell(planned, "model", *_sampling_engine(planned, f"not conjugate ({form})"), prints)
+        return AnalysisPlan(planned, "model", *_sampling_engine(planned, f"not conjugate ({form})"), prints)
     if spec.engine in ("auto", "conjugate") and not spec.sampler:
-        return Cell(planned, "model", "conjugate", form.description, prints, form)
-    return Cell(planned, "model", *_sampling_engine(planned, ""), prints, form)
+        return AnalysisPlan(planned, "model", "conjugate", form.description, prints, form)
+    return AnalysisPlan(planned, "model", *_sampling_engine(planned, ""), prints, form)
 
 
-def _sampling_engine(planned: Planned, situation: str) -> tuple[str, str]:
+def _sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str]:
     """Under `auto`, importance sampling is only a candidate until a pilot agrees with NUTS."""
     if planned.spec.sampler:
         return "nuts", "the study states `sampler:`"

@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Name, Node, calls, names, text
+from calibrant.study.applicability import RuleApplicability
+from calibrant.study.errors import InputError, Mistakes, mistake, suggest
+from calibrant.study.language.expression import Name, Node, calls, names, text
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.looks import check_censoring, check_planned_size, concludes
-from calibrant.study.mistakes import Mistakes
 from calibrant.study.model_checks import check_reach, check_reads
 from calibrant.study.program import Program
-from calibrant.study.readers import Reader
 from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, terms_in, with_predictive
 from calibrant.study.schema import Analysis, Study
-from calibrant.study.shapes import Axes, Scope
 
 # A stored row has a column for each rule, beside these.
 TAKEN = ("scenario", "analysis", "replicate", "status", "reason", "converged", "failed", "separated",
@@ -23,13 +22,13 @@ TAKEN_SUBSETS = ("all", "converged", "common", "completed")
 
 
 @dataclass(frozen=True)
-class Planned:
+class ResolvedAnalysis:
     """`program` is None unless the analysis is a `model:`. `skipped` says why a rule does not apply."""
 
     name: str
     spec: Analysis
     program: Program | None
-    estimands: dict[str, Axes]
+    estimands: dict[str, ValueShape]
     looks: tuple[Interim, ...] = ()
     decisions: dict[str, Rule] = field(default_factory=dict)
     subsets: dict[str, Rule] = field(default_factory=dict)
@@ -57,14 +56,20 @@ class Planned:
 
 
 def plan_analysis(
-    study: Study, name: str, scope: Scope, truths: Mapping[str, Axes], n: int, mistakes: Mistakes, real: bool
-) -> Planned:
+    study: Study,
+    name: str,
+    scope: Scope,
+    truths: Mapping[str, ValueShape],
+    n: int,
+    mistakes: Mistakes,
+    real: bool,
+) -> ResolvedAnalysis:
     spec, where = study.analyses[name], ("analyses", name)
     _check_keys(study, spec, scope, mistakes, where)
     wanted = [each for each in study.estimands if spec.estimands is None or each in spec.estimands]
     model: Scope | None = None
     program = None
-    estimands = {each: truths.get(each, Axes()) for each in wanted}
+    estimands = {each: truths.get(each, ValueShape()) for each in wanted}
     if spec.model:
         model, program = scope.copy(), Program()
         before, sound = len(mistakes), True
@@ -74,7 +79,7 @@ def plan_analysis(
                     program.add(line_name, line, model)
                 except InputError:
                     sound = False
-                    if not model.names.get(line_name, Axes()).rows:
+                    if not model.names.get(line_name, ValueShape()).rows:
                         model.broken.add(line_name)
                     raise
         for each in wanted:
@@ -88,10 +93,10 @@ def plan_analysis(
     elif spec.pymc:  # its variables are not known until it is built; any name in a P(...) may be one
         model = scope.copy()
         in_rules = names(*(call for node in _rule_nodes(study, spec) for call in calls(node, "P")))
-        model.names |= dict.fromkeys(in_rules - scope.names.keys(), Axes()) | estimands
+        model.names |= dict.fromkeys(in_rules - scope.names.keys(), ValueShape()) | estimands
     elif not spec.python:  # already reported
-        return Planned(name, spec, None, estimands)
-    planned = with_rules(Planned(name, spec, program, estimands), study, scope, model, n, mistakes)
+        return ResolvedAnalysis(name, spec, None, estimands)
+    planned = with_rules(ResolvedAnalysis(name, spec, program, estimands), study, scope, model, n, mistakes)
     if any(look.at < n for look in planned.looks):
         check_planned_size(study, name, program, mistakes)
         check_censoring(study, name, program, mistakes, real)
@@ -105,14 +110,14 @@ def names_in(study: Study, spec: Analysis) -> set[str]:
 
 
 def with_rules(
-    planned: Planned, study: Study, scope: Scope, model: Scope | None, n: int, mistakes: Mistakes
-) -> Planned:
+    planned: ResolvedAnalysis, study: Study, scope: Scope, model: Scope | None, n: int, mistakes: Mistakes
+) -> ResolvedAnalysis:
     """`planned` with the study's looks, decisions and subsets. `model` is None if it has no posterior."""
     rules = rule_scope(scope, model, planned.estimands)
-    stopping = {name: Axes() for look in study.looks for name in look.rules}
-    reader = Reader(study, scope, planned.spec, model is not None, planned.estimands.keys())
+    stopping = {name: ValueShape() for look in study.looks for name in look.rules}
+    reader = RuleApplicability(study, scope, planned.spec, model is not None, planned.estimands.keys())
 
-    def checked(name: str, node: Node, within: Scope, earlier: dict[str, Axes], single: bool) -> Rule:
+    def checked(name: str, node: Node, within: Scope, earlier: dict[str, ValueShape], single: bool) -> Rule:
         rules.broken.add(name)  # until the rule proves sound, so that its readers raise no second alarm
         rule = make_rule(name, node, replace(within, broken=rules.broken - {name}), earlier)
         if single and rule.axes.size is not None:
@@ -122,7 +127,7 @@ def with_rules(
         earlier[name] = rule.axes
         return rule
 
-    def section(lines: Mapping[str, Node], key: str, earlier: dict[str, Axes]) -> dict[str, Rule]:
+    def section(lines: Mapping[str, Node], key: str, earlier: dict[str, ValueShape]) -> dict[str, Rule]:
         made = {}
         for name, node in lines.items():
             own = key == "decisions" and name in planned.spec.decisions
@@ -216,7 +221,7 @@ def _check_keys(
             scope.condition(spec.rows)
 
 
-def _estimand_axes(name: str, spec: Analysis, model: Scope, truth: Axes | None) -> Axes:
+def _estimand_axes(name: str, spec: Analysis, model: Scope, truth: ValueShape | None) -> ValueShape:
     if name not in (spec.model or {}):
         hint = f"add a line `{name}:`, or list the analysis's own under `estimands:`"
         raise mistake(f"the model has no line for the estimand `{name}`", hint)

@@ -1,8 +1,18 @@
 """Which draws `over=` averages, when it names a parameter that is computed from others."""
 
-from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import mistake
-from calibrant.study.expression import Call, Name, Node, calls, is_call, names, rewrite, text, upstream
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.expression import (
+    Call,
+    Name,
+    Node,
+    calls,
+    is_call,
+    names,
+    rewrite,
+    text,
+    upstream,
+)
 from calibrant.study.schema import Study
 
 

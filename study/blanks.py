@@ -9,9 +9,9 @@ Participants are generated complete, and `missing:` then blanks some of their va
 
 from collections.abc import Collection, Iterable
 
-from calibrant.study.distributions import RANDOM
-from calibrant.study.errors import mistake
-from calibrant.study.expression import (
+from calibrant.study.errors import mistake, placed
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.expression import (
     Call,
     Name,
     Node,
@@ -25,11 +25,10 @@ from calibrant.study.expression import (
     text,
     upstream,
 )
-from calibrant.study.functions import FUNCTIONS, OVER_PARTICIPANTS
-from calibrant.study.mistakes import placed
+from calibrant.study.language.functions import FUNCTIONS, OVER_PARTICIPANTS
+from calibrant.study.language.shapes import Scope
 from calibrant.study.rules import CONDITIONS
 from calibrant.study.schema import Study
-from calibrant.study.shapes import Scope
 
 NEVER = Number(0)  # `false` under `missing:` keeps a column complete, whatever it is computed from
 _BLANK = Call("/", (Number(0), Number(0)))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Node, Text, calls, is_call, names
+from calibrant.study.formulas import formula_nodes
+from calibrant.study.language.expression import Call, Name, Node, Text, calls, is_call, names
 from calibrant.study.schema import Study, Weighting
-from calibrant.study.terms import formula_nodes
 from calibrant.study.weighting import BUILT_IN
 
 

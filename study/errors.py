@@ -1,7 +1,8 @@
 """Mistakes in what a user supplies, each with its place, its cause and a hint."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 type Where = tuple[str | int, ...]
@@ -52,3 +53,32 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"did you mean `{match}`?"
     shown = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
     return f"choose from: {shown}" if choices else "none is defined here"
+
+
+class Mistakes(list[Problem]):
+    """The problems found in a study so far."""
+
+    @contextmanager
+    def at(self, *where: str | int) -> Iterator[None]:
+        """Run a block. A mistake in it is recorded at this place in the study, and ends only that block."""
+        try:
+            with placed(*where):
+                yield
+        except InputError as error:
+            self.extend(error.problems)
+
+    def add(self, cause: str, hint: str, *where: str | int) -> None:
+        self.append(Problem(cause, hint, where))
+
+
+@contextmanager
+def placed(*where: str | int) -> Iterator[None]:
+    """Give this place in the study to a mistake in the block that has none."""
+    try:
+        yield
+    except InputError as error:
+        problems = (
+            problem if problem.where or problem.file else replace(problem, where=where)
+            for problem in error.problems
+        )
+        raise InputError(*problems) from None

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from calibrant.study import limits
 from calibrant.study.errors import InputError, Problem, Where, mistake, nearest, suggest
+from calibrant.study.language.shapes import BROKEN
+from calibrant.study.lint import empty_keys, slips
 from calibrant.study.schema import Convergence, Look, Sampler, Stop, Study
-from calibrant.study.shapes import BROKEN
-from calibrant.study.slips import empty_keys, slips
 from calibrant.study.source import Source, read_source
 
 type StudyLike = str | PathLike[str] | Mapping[str, Any] | Study

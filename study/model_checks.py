@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.study.blanks import NEVER
-from calibrant.study.distributions import DISTRIBUTIONS, Domain, components, support
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import (
+from calibrant.study.errors import Mistakes
+from calibrant.study.language.distributions import DISTRIBUTIONS, Domain, components, support
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import (
     PRECEDENCE,
     Call,
     Name,
@@ -26,11 +27,10 @@ from calibrant.study.expression import (
     text,
     upstream,
 )
-from calibrant.study.functions import OVER_PARTICIPANTS
-from calibrant.study.mistakes import Mistakes
+from calibrant.study.language.functions import OVER_PARTICIPANTS
+from calibrant.study.language.shapes import Scope
 from calibrant.study.program import LIKELIHOOD_KEYWORDS, Program
 from calibrant.study.schema import Analysis, Study
-from calibrant.study.shapes import Scope
 
 
 def check_reach(program: Program, estimands: list[str], mistakes: Mistakes, where: tuple[str, str]) -> None:

@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass, field, replace
 
-from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, support
 from calibrant.study.errors import mistake, suggest
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, is_call, names, substitute, text, upstream
-from calibrant.study.functions import FUNCTIONS
+from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, support
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import (
+    Call,
+    Name,
+    Node,
+    calls,
+    is_call,
+    names,
+    substitute,
+    text,
+    upstream,
+)
+from calibrant.study.language.functions import FUNCTIONS
+from calibrant.study.language.shapes import Scope, ValueShape, join
 from calibrant.study.restriction import Restriction
-from calibrant.study.shapes import Axes, Scope, join
 
 LIKELIHOOD_KEYWORDS = ("observed", "event", "weight", "rows")
 
@@ -35,7 +45,7 @@ class Likelihood:
     observed: Node
     event: Node | None
     weight: Node | None
-    axes: Axes
+    axes: ValueShape
     rows: Node | None = None
     unrestricted: "Likelihood | None" = None
 
@@ -57,7 +67,7 @@ class Program:
     priors: dict[str, Prior] = field(default_factory=dict)
     likelihoods: list[Likelihood] = field(default_factory=list)
     derived: dict[str, Node] = field(default_factory=dict)
-    inputs: dict[str, Axes] = field(default_factory=dict)
+    inputs: dict[str, ValueShape] = field(default_factory=dict)
 
     def inline(self, node: Node) -> Node:
         """Return the expression with each derived line that it reads written out."""
@@ -74,7 +84,7 @@ class Program:
 
     def add(self, name: str, line: Node, scope: Scope) -> None:
         """Check one line, add it, and put its name in `scope`."""
-        is_column = scope.names.get(name, Axes()).rows and name not in self.derived
+        is_column = scope.names.get(name, ValueShape()).rows and name not in self.derived
         if not is_call(line, *RANDOM):
             axes = scope.axes(line)
             if is_column:
@@ -155,7 +165,7 @@ class Program:
         for name in sorted(names(node) - self.priors.keys() - self.derived.keys()):
             self.inputs[name] = scope.names[name]
 
-    def _hide(self, name: str, axes: Axes, scope: Scope) -> None:
+    def _hide(self, name: str, axes: ValueShape, scope: Scope) -> None:
         """Put a line's name in scope, where it hides any name of the study that is spelt the same."""
         if name in self.inputs:
             raise mistake(f"the model reads the study's `{name}` and then defines its own", "rename one")
@@ -164,7 +174,7 @@ class Program:
         scope.broken.discard(name)
 
 
-def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> Axes:
+def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> ValueShape:
     """Return the axes of the observations, and refuse an argument that has more values than they do."""
     distribution_axes = scope.distribution(line.without(*LIKELIHOOD_KEYWORDS))
     axes = scope.axes(data["observed"])

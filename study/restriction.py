@@ -8,10 +8,18 @@ are replaced by fillers: values at which the distribution exists, and which the 
 from collections.abc import Set
 from dataclasses import dataclass
 
-from calibrant.study.distributions import ASCENDING, DISTRIBUTIONS, SIMPLEX, UNIT, Domain, components, support
-from calibrant.study.expression import Call, Node, Number, is_call, names, rewrite
-from calibrant.study.functions import OVER_PARTICIPANTS
-from calibrant.study.shapes import Scope
+from calibrant.study.language.distributions import (
+    ASCENDING,
+    DISTRIBUTIONS,
+    SIMPLEX,
+    UNIT,
+    Domain,
+    components,
+    support,
+)
+from calibrant.study.language.expression import Call, Node, Number, is_call, names, rewrite
+from calibrant.study.language.functions import OVER_PARTICIPANTS
+from calibrant.study.language.shapes import Scope
 
 
 @dataclass(frozen=True)

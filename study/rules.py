@@ -8,9 +8,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import COMPARISONS, Call, Name, Node, Number, calls, is_call, rewrite, text
-from calibrant.study.functions import OVER_PARTICIPANTS
-from calibrant.study.shapes import Axes, Scope, only_keywords
+from calibrant.study.language.expression import (
+    COMPARISONS,
+    Call,
+    Name,
+    Node,
+    Number,
+    calls,
+    is_call,
+    rewrite,
+    text,
+)
+from calibrant.study.language.functions import OVER_PARTICIPANTS
+from calibrant.study.language.shapes import Scope, ValueShape, only_keywords
 
 SUMMARIES = ("estimate", "se", "low", "high")
 OF_THE_FIT = ("P", "predictive", *SUMMARIES)
@@ -22,7 +32,7 @@ class Term:
     """A part of a rule that needs the fit or the trial's data, such as `P(effect > 0)` or `count(y)`."""
 
     node: Node
-    axes: Axes
+    axes: ValueShape
 
     @property
     def function(self) -> str | None:
@@ -58,7 +68,7 @@ class Rule:
     name: str
     logic: Node
     terms: dict[str, Term]
-    axes: Axes
+    axes: ValueShape
     concludes: bool = False
 
     @property
@@ -79,20 +89,20 @@ def terms_in(rules: Iterable[Rule]) -> list[Term]:
     return list({key: term for rule in rules for key, term in rule.terms.items()}.values())
 
 
-def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, Axes]) -> Scope:
+def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, ValueShape]) -> Scope:
     """The scope of one analysis's rules. `model` is None for an analysis with no posterior."""
 
-    def probability(call: Call) -> Axes:
+    def probability(call: Call) -> ValueShape:
         condition = _only_argument(call)
         if model is None:
-            return Axes()
+            return ValueShape()
         if not is_call(condition, *CONDITIONS):
             raise mistake(f"`{text(call)}` holds no condition", "write one, as in P(effect > 0)")
         if (axes := model.axes(condition)).rows:
             raise mistake(f"`{text(call)}` varies by participant", "summarise inside it, with mean()")
         return axes
 
-    def summary(call: Call) -> Axes:
+    def summary(call: Call) -> ValueShape:
         if (name := text(_only_argument(call))) not in estimands:
             raise mistake(f"`{name}` is not an estimand of this analysis", suggest(name, estimands))
         return estimands[name]
@@ -110,7 +120,7 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collect
     `decisions` are those of the `stated` ones that have no mistake.
     """
 
-    def predictive(call: Call) -> Axes:
+    def predictive(call: Call) -> ValueShape:
         if (name := text(_only_argument(call))) in decisions:
             return decisions[name].axes
         if name in scope.broken and name in stated:
@@ -120,7 +130,7 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collect
     return replace(scope.copy(), special=scope.special | {"predictive": predictive})
 
 
-def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, Axes]) -> Rule:
+def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, ValueShape]) -> Rule:
     """Check a rule and split it. It may read the rules in `earlier`."""
     scope = replace(scope, names=scope.names | dict(earlier))
     if (axes := scope.axes(node)).rows:

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import is_name, parse
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import Mistakes
+from calibrant.study.errors import InputError, Mistakes, mistake
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import is_name, parse
+from calibrant.study.language.functions import Array
+from calibrant.study.language.shapes import Scope
 from calibrant.study.schema import Study
-from calibrant.study.shapes import Scope
 
 type Level = float | tuple[float, ...]
 

@@ -16,9 +16,9 @@ from pydantic import (
 )
 
 from calibrant.study import limits
-from calibrant.study.distributions import by_position
 from calibrant.study.errors import Where, mistake
-from calibrant.study.expression import Node, is_name, parse, text
+from calibrant.study.language.distributions import by_position
+from calibrant.study.language.expression import Node, is_name, parse, text
 from calibrant.study.source import Source
 
 

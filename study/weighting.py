@@ -5,16 +5,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from calibrant.study.analysis import TAKEN, Planned, with_rules
-from calibrant.study.distributions import RANDOM
-from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import Call, Name, Node, calls, element, is_call, names, parse, rewrite, text
-from calibrant.study.mistakes import Mistakes
+from calibrant.study.analysis import TAKEN, ResolvedAnalysis, with_rules
+from calibrant.study.errors import InputError, Mistakes, mistake, suggest
+from calibrant.study.formulas import Design, Levels, design, factors_of, stored_spelling, terms_of
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.expression import (
+    Call,
+    Name,
+    Node,
+    calls,
+    element,
+    is_call,
+    names,
+    parse,
+    rewrite,
+    text,
+)
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.rules import Rule, Term, make_rule
 from calibrant.study.schema import Analysis, Candidate, Study, Weighting
-from calibrant.study.shapes import Axes, Scope
-from calibrant.study.targets import Mean, weighted_means
-from calibrant.study.terms import Design, Levels, design, factors_of, stored_spelling, terms_of
+from calibrant.study.weighted_estimands import Mean, weighted_means
 
 type Kind = Literal["oracle", "fitted", "limit", "stated"]
 
@@ -30,7 +40,7 @@ BUILT_IN = {*PER_TERM, *PER_TREATMENT, *OF_THE_WEIGHTS, *PER_PARTICIPANT, "weigh
 
 
 @dataclass(frozen=True)
-class Step:
+class TreatmentModel:
     """One treatment. Its score is the `logit` that is given, or else is fitted on `design`.
 
     `truth` is the true logit, and `suffix` tells this treatment's quantities from another's.
@@ -46,12 +56,12 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Scheme:
+class CandidateSpec:
     """All that decides one candidate's weights, diagnostics and estimates."""
 
     kind: Kind
     settings: Weighting
-    steps: tuple[Step, ...]
+    steps: tuple[TreatmentModel, ...]
     truncate: tuple[float, float] | None = None
     fixed_se: bool = False
     means: Mapping[str, Mapping[Call, Mean]] = field(default_factory=dict)
@@ -91,7 +101,7 @@ class Reported(Term):
 
 def plan_candidates(
     study: Study, scope: Scope, n: int, levels: Levels, mistakes: Mistakes, real: bool
-) -> dict[str, tuple[Planned, Scheme]]:
+) -> dict[str, tuple[ResolvedAnalysis, CandidateSpec]]:
     """The oracle and each candidate. Real data have no oracle, and no limit to hold coefficients at."""
     weighting = study.weighting
     assert weighting
@@ -100,7 +110,7 @@ def plan_candidates(
     if len(mistakes) > before:
         return {}
     means: dict[str, Mapping[Call, Mean]] = {}
-    estimands: dict[str, Axes] = {}
+    estimands: dict[str, ValueShape] = {}
     for name, estimand in study.estimands.items():
         with mistakes.at("estimands", name, "definition"):
             if estimand.definition:
@@ -109,7 +119,7 @@ def plan_candidates(
     steps = []
     for name in weighting.treatment:
         suffix = f"@{name}" if len(weighting.treatment) > 1 else ""
-        steps.append(Step(name, suffix, {}, None if real else _true_logit(study, name)))
+        steps.append(TreatmentModel(name, suffix, {}, None if real else _true_logit(study, name)))
     steps_by_candidate = {} if real else {ORACLE: [replace(step, logit=step.truth) for step in steps]}
     for name, candidate in weighting.candidates.items():
         with mistakes.at("weighting", "candidates", name):
@@ -124,7 +134,7 @@ def plan_candidates(
     steps = [replace(step, balance=balance) for step, balance in zip(steps, balances, strict=True)]
     diagnostics, flags = _reports(study, weighting, steps, scope, mistakes)
     with_reports = scope.copy()
-    with_reports.names |= dict.fromkeys([*weighting.diagnostics, *weighting.flags], Axes())
+    with_reports.names |= dict.fromkeys([*weighting.diagnostics, *weighting.flags], ValueShape())
 
     resolved = {}
     for name, scored_steps in steps_by_candidate.items():
@@ -133,13 +143,15 @@ def plan_candidates(
             replace(step, balance=balance) for step, balance in zip(scored_steps, balances, strict=True)
         )
         kind, fixed_se = _kind(name, candidate), (candidate.se or weighting.se) == "fixed"
-        scheme = Scheme(
+        scheme = CandidateSpec(
             kind, weighting, balanced_steps, candidate.truncate, fixed_se, means, diagnostics, flags
         )
         spec = Analysis().model_copy(update={"rows": candidate.rows or weighting.rows})
         with mistakes.at("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
             _check_rows(study, spec.rows, scheme, scope, real)
-        planned = with_rules(Planned(name, spec, None, estimands), study, with_reports, None, n, mistakes)
+        planned = with_rules(
+            ResolvedAnalysis(name, spec, None, estimands), study, with_reports, None, n, mistakes
+        )
         resolved[name] = _reading_reports(planned, {*diagnostics, *flags}), scheme
     return resolved
 
@@ -210,8 +222,8 @@ def _logit(chance: Node) -> Node:
 
 
 def _steps(
-    study: Study, name: str, candidate: Candidate, steps: list[Step], scope: Scope, levels: Levels
-) -> Iterator[Step]:
+    study: Study, name: str, candidate: Candidate, steps: list[TreatmentModel], scope: Scope, levels: Levels
+) -> Iterator[TreatmentModel]:
     """Each treatment's step with this candidate's design or stated logit, and its numerator's design."""
     if name == ORACLE or name in study.analyses:
         raise mistake(f"`{name}` cannot name a candidate", "it names the oracle or an analysis")
@@ -241,7 +253,7 @@ def _steps(
 def _balance(
     weighting: Weighting,
     position: int,
-    steps_by_candidate: Mapping[str, list[Step]],
+    steps_by_candidate: Mapping[str, list[TreatmentModel]],
     scope: Scope,
     levels: Levels,
     mistakes: Mistakes,
@@ -313,14 +325,16 @@ def _refuse_mean_of_codes(formula: str, factors: Mapping[Node, str], levels: Lev
 
 
 def _reports(
-    study: Study, weighting: Weighting, steps: list[Step], scope: Scope, mistakes: Mistakes
+    study: Study, weighting: Weighting, steps: list[TreatmentModel], scope: Scope, mistakes: Mistakes
 ) -> tuple[dict[str, Node], dict[str, Node]]:
     """The study's own diagnostics and its flags, with each balance quantity in its stored spelling."""
-    built_in = dict.fromkeys(OF_THE_WEIGHTS, Axes()) | {"weight": Axes(rows=True)}
+    built_in = dict.fromkeys(OF_THE_WEIGHTS, ValueShape()) | {"weight": ValueShape(rows=True)}
     for step in steps:
-        built_in |= {f"{name}{step.suffix}": Axes() for name in PER_TREATMENT}
-        built_in |= {f"{name}{step.suffix}": Axes(rows=True) for name in PER_PARTICIPANT}
-        built_in |= {f"{name}[{term}]{step.suffix}": Axes() for term in step.balance for name in PER_TERM}
+        built_in |= {f"{name}{step.suffix}": ValueShape() for name in PER_TREATMENT}
+        built_in |= {f"{name}{step.suffix}": ValueShape(rows=True) for name in PER_PARTICIPANT}
+        built_in |= {
+            f"{name}[{term}]{step.suffix}": ValueShape() for term in step.balance for name in PER_TERM
+        }
 
     def as_stored(node: Node) -> Node | None:
         return Name(stored_spelling(node.id, built_in)) if isinstance(node, Name) else None
@@ -348,11 +362,11 @@ def _reports(
                 if key == "flags":
                     make_rule(name, node, within, {})
                 within.broken.discard(name)
-                within.names[name], reports[key][name] = Axes(), node
+                within.names[name], reports[key][name] = ValueShape(), node
     return reports["diagnostics"], reports["flags"]
 
 
-def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, real: bool) -> None:
+def _check_rows(study: Study, rows: Node | None, scheme: CandidateSpec, scope: Scope, real: bool) -> None:
     """Refuse a `rows:` that is no condition, and its absence where the weighting would read blanks."""
     if rows is not None:
         scope.single(rows, "`rows`", rows=True)
@@ -367,7 +381,7 @@ def _check_rows(study: Study, rows: Node | None, scheme: Scheme, scope: Scope, r
             )
 
 
-def _reading_reports(planned: Planned, reports: set[str]) -> Planned:
+def _reading_reports(planned: ResolvedAnalysis, reports: set[str]) -> ResolvedAnalysis:
     """The analysis with its rules' flags and diagnostics marked as terms that the weighting supplies."""
 
     def changed(rule: Rule) -> Rule:

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from calibrant.models.compiled.kernel import Loaded
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 _jit: Any = numba.njit(cache=True, error_model="numpy")
 MOST_STEPS = 200

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from calibrant.study.expression import Call, Name, Node, Number, element, joined, rewrite
+from calibrant.study.language.expression import Call, Name, Node, Number, element, joined, rewrite
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.program import Prior, Program
-from calibrant.study.shapes import Axes, Scope
 
 FEWEST = 8  # with fewer, one loop that holds every term is quicker
 
@@ -53,9 +53,9 @@ def _as_products(node: Node, program: Program) -> Node | None:
         factors = list(_factors(term))
         column = joined("*", [x for x in factors if not program.parameters_in(x)] or [Number(1)])
         match [x for x in factors if program.parameters_in(x)]:
-            case [Call("index", (Name() as vector, Number() as position))] if scope.axes(column) == Axes(
-                True
-            ):
+            case [Call("index", (Name() as vector, Number() as position))] if scope.axes(
+                column
+            ) == ValueShape(True):
                 by_vector[vector].append((term, position, column))
     long = {vector: products for vector, products in by_vector.items() if len(products) >= FEWEST}
     for source, products in long.items():

@@ -28,7 +28,7 @@ from calibrant.models.compiled.lowering import Graphs, Lowered, lower
 from calibrant.models.compiled.plain import plain_graph
 from calibrant.models.compiled.vectorised import long_loops_inlined
 from calibrant.models.settings import own_settings
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 _OPTIONS: dict[str, Any] = {"cache": True, "pipeline_class": SelfContainedCompiler}
 _DOUBLES = types.CPointer(types.double)

@@ -24,7 +24,7 @@ from calibrant.models.compiled.lowering import Graphs
 from calibrant.models.compiled.plain import interpretable
 from calibrant.models.compiled.simplify import rebuild
 from calibrant.models.digest import Digest
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 type Tensor = Any
 type Place = tuple[Any, int]  # a node, and the position of one of its inputs

@@ -12,7 +12,7 @@ import numpy as np
 
 from calibrant.models.compiled.calls import climb, densities, settle
 from calibrant.models.compiled.kernel import Loaded
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 MOST_PARAMETERS = 300  # each climb inverts a Hessian, which beyond this costs more than the sampling
 MOST_CLIMBED = 2000

@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 import pytensor.tensor as pt
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.compact import compact
 from calibrant.models.compiled.kernel import Kernel, Loaded
 from calibrant.models.compiled.leaves import Leaves
@@ -17,18 +17,18 @@ from calibrant.models.compiled.verify import check_density
 from calibrant.models.graph import build_model
 from calibrant.models.slots import Slots
 from calibrant.models.usercode import UserCode
-from calibrant.study.analysis import Planned
-from calibrant.study.functions import Array
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.functions import Array
 from calibrant.study.program import Program
 
 
 class Target(Protocol):
-    def load(self, block: Block, position: int) -> Loaded | str:
+    def load(self, batch: Batch, position: int) -> Loaded | str:
         """The model with one replicate's data, or the reason why that cannot be fitted."""
         ...
 
 
-def make_target(planned: Planned, code: UserCode | None) -> Target:
+def make_target(planned: ResolvedAnalysis, code: UserCode | None) -> Target:
     if planned.program:
         return CheckedTarget(ProgramTarget(planned.program))
     assert code
@@ -42,8 +42,8 @@ class CheckedTarget:
         self._target = target
         self._checked: WeakSet[object] = WeakSet()
 
-    def load(self, block: Block, position: int) -> Loaded | str:
-        loaded = self._target.load(block, position)
+    def load(self, batch: Batch, position: int) -> Loaded | str:
+        loaded = self._target.load(batch, position)
         if isinstance(loaded, Loaded) and loaded.density not in self._checked:
             check_density(loaded)
             self._checked.add(loaded.density)
@@ -58,8 +58,8 @@ class ProgramTarget:
         self._sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
         self._kernel: Kernel | None = None
 
-    def load(self, block: Block, position: int) -> Loaded:
-        slots, data = self._slots, self._slots.data(block, position)
+    def load(self, batch: Batch, position: int) -> Loaded:
+        slots, data = self._slots, self._slots.data(batch, position)
         if self._kernel is None:
             shapes = [(slots.varies(name), value.shape[1]) for name, value in data.items()]
             self._kernel = Kernel(

@@ -18,7 +18,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.column_types import LARGEST_EXACT_INTEGER, types_in, with_type
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.kernel import Kernel, Loaded
@@ -27,10 +27,10 @@ from calibrant.models.compiled.userchecks import refuse_two_readings
 from calibrant.models.settings import own_settings
 from calibrant.models.user_build import build
 from calibrant.models.usercode import UserCode, describe_exception
-from calibrant.study.analysis import Planned
+from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.expression import names
-from calibrant.study.functions import Array
+from calibrant.study.language.expression import names
+from calibrant.study.language.functions import Array
 
 
 @dataclass(frozen=True)
@@ -40,26 +40,26 @@ class _Compiled:
 
 
 class UserTarget:
-    def __init__(self, planned: Planned, code: UserCode) -> None:
+    def __init__(self, planned: ResolvedAnalysis, code: UserCode) -> None:
         self._planned, self._code = planned, code
         self._compiled: LRUCache[str, _Compiled] = LRUCache(64)
         self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
 
-    def load(self, block: Block, position: int) -> Loaded | str:
+    def load(self, batch: Batch, position: int) -> Loaded | str:
         with own_settings():
-            return self._load(block, position)
+            return self._load(batch, position)
 
-    def _load(self, block: Block, position: int) -> Loaded | str:
+    def _load(self, batch: Batch, position: int) -> Loaded | str:
         try:
-            built = build(self._code, as_columns(block, position))
+            built = build(self._code, as_columns(batch, position))
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             return describe_exception(error)
-        recorded = self._recorded(built.model, block)
+        recorded = self._recorded(built.model, batch)
         if self._last is None:
-            columns = as_columns(block, position)
-            untyped = [name for name in columns if name not in types_in(block, position)]
+            columns = as_columns(batch, position)
+            untyped = [name for name in columns if name not in types_in(batch, position)]
             refuse_two_readings(self._code, columns, untyped)
         try:
             leaves, compiled = self._leaves(built.model, recorded, built.converted)
@@ -78,7 +78,7 @@ class UserTarget:
                 raise mistake(cause, "make them agree")
         return loaded
 
-    def _recorded(self, model: Any, block: Block) -> list[str]:
+    def _recorded(self, model: Any, batch: Batch) -> list[str]:
         """The free variables, and the others that an estimand or a rule reads."""
         if not isinstance(model, pm.Model):
             raise mistake(
@@ -93,7 +93,7 @@ class UserTarget:
         in_rules = names(*(term.node for term in self._planned.terms.values() if term.function == "P"))
         wanted = [
             *self._planned.estimands,
-            *sorted(x for x in in_rules if x in variables or x not in block.values),
+            *sorted(x for x in in_rules if x in variables or x not in batch.values),
         ]
         for name in wanted:
             if name not in variables:
@@ -123,13 +123,13 @@ class UserTarget:
         return leaves, self._compiled[structure]
 
 
-def as_columns(block: Block, position: int) -> dict[str, Any]:
+def as_columns(batch: Batch, position: int) -> dict[str, Any]:
     """One replicate's columns as arrays, with the types that a Python generator gave them.
 
     Any other column that holds only whole numbers comes as integers, so that it can index.
     """
-    types, columns = types_in(block, position), {}
-    for name, values in block.data(position).items():
+    types, columns = types_in(batch, position), {}
+    for name, values in batch.data(position).items():
         column = values[:, 0] if values.shape[1] == 1 else values
         if name in types:
             columns[name] = with_type(column, _array_type(types[name]))

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from calibrant.models.block import Block
-from calibrant.study.evaluate import interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, names
-from calibrant.study.functions import FUNCTIONS, Array
+from calibrant.models.batch import Batch
+from calibrant.study.language.evaluate import interpret
+from calibrant.study.language.expression import Call, Name, Node, Number, Text, names
+from calibrant.study.language.functions import FUNCTIONS, Array
 
 # The coefficient of each slot, which is one element of one parameter, and the constant under CONSTANT.
 type Affine = dict[int, Array]
@@ -66,7 +66,7 @@ class _Term:
     coefficients: dict[int, Callable[[], _Coefficient]]
 
 
-def affine(node: Node, slots: Slots, block: Block) -> Affine:
+def affine(node: Node, slots: Slots, batch: Batch) -> Affine:
     """The coefficients of a tree that `is_linear`, each with shape `(replicate, participant, vector)`.
 
     If f is linear in the arguments u and v, the coefficient of a slot in f(u, v) is f of its coefficients in
@@ -78,9 +78,9 @@ def affine(node: Node, slots: Slots, block: Block) -> Affine:
 
     def leaf(part: Number | Text | Name) -> _Term:
         if not isinstance(part, Name):
-            return constant(block.evaluate(part))
+            return constant(batch.evaluate(part))
         if part.id not in slots:
-            return constant(block.values[part.id])
+            return constant(batch.values[part.id])
         length = len(slots[part.id])
         if length == 1:
             return _Term(1, {slots[part.id][0]: lambda: ONE})
@@ -92,10 +92,10 @@ def affine(node: Node, slots: Slots, block: Block) -> Affine:
         match call:
             case Call("index", (Name(name), Number(position))) if position in range(len(slots.get(name, ()))):
                 return _Term(1, {slots[name][int(position)]: lambda: ONE})
-        return constant(block.evaluate(call)) if names(call).isdisjoint(slots) else None
+        return constant(batch.evaluate(call)) if names(call).isdisjoint(slots) else None
 
     with np.errstate(all="ignore"):
-        term = interpret(node, leaf, partial(_combined, mask=block.mask), at_once)
+        term = interpret(node, leaf, partial(_combined, mask=batch.mask), at_once)
         return {slot: _written_out(coefficient()) for slot, coefficient in term.coefficients.items()}
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import CONSTANT, affine
 from calibrant.models.conjugate.derived import EDGE_SHARE, Derived
 from calibrant.models.conjugate.families import Normal
@@ -16,7 +16,7 @@ from calibrant.models.conjugate.linear import KnownScale
 from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.panels import Panels
 from calibrant.models.conjugate.ratios import make_curve
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.conjugate.reduction import (
     SUBJECT,
     Template,
@@ -26,9 +26,9 @@ from calibrant.models.conjugate.reduction import (
     variables,
 )
 from calibrant.models.conjugate.unknown import UnknownScale
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Name, Node, names
-from calibrant.study.functions import Array
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Name, Node, names
+from calibrant.study.language.functions import Array
 from calibrant.study.program import Program
 
 type Marginal = Mixture | Panels
@@ -52,11 +52,11 @@ class LinearForm(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Solution:
+class SolvedBatch:
     """A block's posteriors. `linear` and each of `rates` are independent of one another."""
 
-    form: Form
-    block: Block
+    form: ConjugateModel
+    block: Batch
     linear: KnownScale | UnknownScale | None
     rates: list[Mixture]
     solved: Array
@@ -78,14 +78,14 @@ class Solution:
         return self._forms[node]
 
 
-class Analyst:
-    """Answers questions about a `Solution` exactly, where there is a way.
+class ExactQueries:
+    """Answers questions about a `SolvedBatch` exactly, where there is a way.
 
     Each method gives its answers, and which of them are exact as `(replicate, vector)`. The others are
     placeholders of the right shape, for the engine to fill from draws.
     """
 
-    def __init__(self, program: Program, form: Form) -> None:
+    def __init__(self, program: Program, form: ConjugateModel) -> None:
         self.form = form
         self.sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
         self._template = lru_cache(256)(partial(template, form=form, parameters=set(self.sizes)))
@@ -96,7 +96,7 @@ class Analyst:
             REMEMBERED, getsizeof=lambda answers: QUESTION_SIZE + len(answers)
         )
 
-    def describe(self, solution: Solution, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
+    def describe(self, solution: SolvedBatch, node: Node, levels: tuple[float, ...]) -> tuple[Array, Array]:
         """The mean, the SD and each quantile, along a leading axis."""
         if forms := self._as_linear(solution, node):
             table = np.array(
@@ -110,7 +110,7 @@ class Analyst:
             table[:, rows, element] = answers.T[: len(table)]
         return table, ~np.isnan(table[2:] if levels else table).any(0)
 
-    def probability(self, solution: Solution, node: Node) -> tuple[Array, Array]:
+    def probability(self, solution: SolvedBatch, node: Node) -> tuple[Array, Array]:
         """Give the probability of a condition on one expression with distribution function F.
 
         Its sorted thresholds cut the line into intervals, in each of which the condition is constant. The
@@ -131,7 +131,7 @@ class Analyst:
         probability = (np.diff(below, axis=0, prepend=0, append=1) * holds).sum(0).clip(0, 1)
         return probability, ~np.isnan(probability)
 
-    def _cdf(self, solution: Solution, node: Node, threshold: Array) -> Array:
+    def _cdf(self, solution: SolvedBatch, node: Node, threshold: Array) -> Array:
         """Give P(node < threshold) as `(replicate, vector)`, or NaN where there is no exact route."""
         forms = self._as_linear(solution, node)
         size = len(forms) if forms else self._size(solution, node)
@@ -149,17 +149,17 @@ class Analyst:
                     ]
         return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
 
-    def _as_linear(self, solution: Solution, node: Node) -> list[LinearForm]:
+    def _as_linear(self, solution: SolvedBatch, node: Node) -> list[LinearForm]:
         reduced = self._template(node)
         is_linear = reduced and isinstance(reduced.node, Name) and reduced.linear
         return solution.linear_form(node) if is_linear else []
 
-    def _size(self, solution: Solution, node: Node) -> int:
+    def _size(self, solution: SolvedBatch, node: Node) -> int:
         one = solution.block.take(slice(1))
         zeros = {name: np.zeros((1, 1, size)) for name, size in self.sizes.items()}
         return int(evaluate(node, {**one.values, **zeros}, one.mask).shape[-1])
 
-    def _derived(self, solution: Solution, node: Node) -> Iterator[tuple[int, Array, Hashable, Derived]]:
+    def _derived(self, solution: SolvedBatch, node: Node) -> Iterator[tuple[int, Array, Hashable, Derived]]:
         """Each element with an exact route, for each group of solved replicates that share its constants."""
         reduced = self._template(node)
         if reduced is None:
@@ -177,7 +177,7 @@ class Analyst:
                     yield element, rows, scalar, derived.take(rows)
 
     def _derive(
-        self, solution: Solution, node: Node, known: dict[str, Marginal], forms: dict[str, LinearForm]
+        self, solution: SolvedBatch, node: Node, known: dict[str, Marginal], forms: dict[str, LinearForm]
     ) -> Derived | None:
         """Pair a scalar expression with the posteriors of its one or two variables, if it has an exact route.
 
@@ -234,7 +234,7 @@ def row_keys(table: Array) -> list[bytes]:
     return list(np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist())
 
 
-def _groups(solution: Solution, reduced: Template) -> dict[Constants, Array]:
+def _groups(solution: SolvedBatch, reduced: Template) -> dict[Constants, Array]:
     """The solved replicates, by the values of a template's constants."""
     values = [solution.block.evaluate(node)[:, 0] for node in reduced.constants.values()]
     solved = np.flatnonzero(solution.solved)
@@ -246,7 +246,7 @@ def _groups(solution: Solution, reduced: Template) -> dict[Constants, Array]:
     return {constants: np.array(rows) for constants, rows in groups.items()}
 
 
-def _marginals(solution: Solution, reduced: Template) -> dict[str, Sequence[Marginal]]:
+def _marginals(solution: SolvedBatch, reduced: Template) -> dict[str, Sequence[Marginal]]:
     """Each element of the beta and gamma parameters, and the scale if the template reads it."""
     form = solution.form
     marginals: dict[str, Sequence[Marginal]] = {

@@ -19,7 +19,7 @@ from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.panels import Panels
 from calibrant.models.conjugate.quadrature import Nodes, Search, find_quantiles, integrate
 from calibrant.models.posterior import CELLS
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 DEPTH = 20.0  # integrals leave out tails of about exp(-DEPTH)
 EDGE_SHARE = 1e-7  # a moment that takes more than this from its outermost points has not converged

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.block import Block
-from calibrant.models.conjugate.analytic import Analyst, Solution
+from calibrant.models.batch import Batch
+from calibrant.models.conjugate.analytic import ExactQueries, SolvedBatch
 from calibrant.models.conjugate.linear import KnownScale, solve_known
 from calibrant.models.conjugate.rates import draw_rate, rate_log_density, solve_rates
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.conjugate.unknown import UnknownScale
 from calibrant.models.engine import FitInfo, Seeds
 from calibrant.models.posterior import CELLS, Description, Draws
-from calibrant.study.expression import Node
-from calibrant.study.functions import Array
+from calibrant.study.language.expression import Node
+from calibrant.study.language.functions import Array
 from calibrant.study.program import Program
 
 IMPOSSIBLE = "the data are impossible under the model: a count, a rate or a prior's parameter is out of range"
@@ -23,22 +23,24 @@ IMPOSSIBLE = "the data are impossible under the model: a count, a rate or a prio
 class ConjugateEngine:
     """Fits a recognised model. An answer that has no exact route takes `draws` independent draws."""
 
-    def __init__(self, program: Program, form: Form, draws: int = 4000) -> None:
-        self.form, self.draws, self.analyst = form, draws, Analyst(program, form)
+    def __init__(self, program: Program, form: ConjugateModel, draws: int = 4000) -> None:
+        self.form, self.draws, self.analyst = form, draws, ExactQueries(program, form)
 
-    def fit(self, block: Block, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
+    def fit(self, batch: Batch, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
         form, failed = self.form, dict[int, str]()
         linear: KnownScale | UnknownScale | None = None
         with np.errstate(all="ignore"):
             if form.scale:
-                linear = UnknownScale(form, block)
+                linear = UnknownScale(form, batch)
                 failed = linear.failures
             elif form.normal:
-                linear, failed = solve_known(form, block)
-            rates, solved = solve_rates(form, block)
+                linear, failed = solve_known(form, batch)
+            rates, solved = solve_rates(form, batch)
         failed |= dict.fromkeys(np.flatnonzero(~solved).tolist(), IMPOSSIBLE)
         solved[list(failed)] = False
-        return ConjugatePosterior(self, Solution(form, block, linear, rates, solved), seeds), FitInfo(failed)
+        return ConjugatePosterior(self, SolvedBatch(form, batch, linear, rates, solved), seeds), FitInfo(
+            failed
+        )
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class ConjugatePosterior:
     """Answers exactly where it can, and from draws in the replicates where it cannot."""
 
     engine: ConjugateEngine
-    solution: Solution
+    solution: SolvedBatch
     seeds: Seeds
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:

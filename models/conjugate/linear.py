@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.families import Normal
 from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.conjugate.squares import FEW, Squares, products, roots
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 INVALID = "the normal model cannot be solved: an SD is not above 0, or a value is not finite"
 # The factor by which the normal equations may magnify rounding error: 1e7 * 2e-16 is 2e-9 posterior SDs.
@@ -28,22 +28,22 @@ MOST_LOSS = 1e7
 type Failures = dict[int, str]  # the reason, by position
 
 
-def solve_known(form: Form, block: Block) -> tuple["KnownScale", Failures]:
+def solve_known(form: ConjugateModel, batch: Batch) -> tuple["KnownScale", Failures]:
     """For a model whose SDs are known: by the normal equations where they are accurate, and else by QR."""
     if form.choices or form.coefficients > FEW:
-        return _from_roots(roots(form, block))
-    root, basis, means, loss = cholesky(products(form, block)[0])
+        return _from_roots(roots(form, batch))
+    root, basis, means, loss = cholesky(products(form, batch)[0])
     failures = {}
     inaccurate = np.flatnonzero(np.isnan(loss) | (loss >= MOST_LOSS))
     if len(inaccurate):
-        by_qr, failed = _from_roots(roots(form, block.take(inaccurate)))
+        by_qr, failed = _from_roots(roots(form, batch.take(inaccurate)))
         root[inaccurate], basis[inaccurate], means[inaccurate] = (
             by_qr.root[:, 0],
             by_qr.basis[:, 0],
             by_qr.means[:, 0],
         )
         failures = {int(inaccurate[row]): reason for row, reason in failed.items()}
-    return KnownScale(np.ones((len(block), 1)), root[:, None], basis[:, None], means[:, None]), failures
+    return KnownScale(np.ones((len(batch), 1)), root[:, None], basis[:, None], means[:, None]), failures
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.models.conjugate.families import Family
 from calibrant.models.conjugate.quadrature import SCORE_TOLERANCE, Nodes, Search, ends, find_quantiles
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import ONE
-from calibrant.study.expression import Node
-from calibrant.study.functions import Array
-from calibrant.study.shapes import Axes
+from calibrant.study.language.expression import Node
+from calibrant.study.language.functions import Array
+from calibrant.study.language.shapes import ValueShape
 
 
 class Observations:
     """A line's observations in a block. Those outside the mask, or of weight 0, count for nothing."""
 
-    def __init__(self, block: Block, axes: Axes, weight: Node | None) -> None:
-        self.shape = (block.n if axes.rows else 1, axes.size or 1)
-        self.weight = ONE if weight is None else block.evaluate(weight)
-        kept = block.mask if axes.rows else np.ones((1, 1, 1), bool)
+    def __init__(self, batch: Batch, axes: ValueShape, weight: Node | None) -> None:
+        self.shape = (batch.n if axes.rows else 1, axes.size or 1)
+        self.weight = ONE if weight is None else batch.evaluate(weight)
+        kept = batch.mask if axes.rows else np.ones((1, 1, 1), bool)
         kept = kept if self.weight.all() else kept & (self.weight != 0)
         self._kept = None if kept.all() else kept
 

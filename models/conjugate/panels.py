@@ -18,7 +18,7 @@ from calibrant.models.conjugate.quadrature import (
     find_quantiles,
     points,
 )
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 CELLS_PER_PANEL = 128  # a draw is uniform within one
 _TO_CELL_EDGES = TO_INTEGRAL @ chebyshev.chebvander(np.linspace(-1, 1, CELLS_PER_PANEL + 1), len(POINTS)).T

@@ -11,35 +11,35 @@ posterior over that of its prior.
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import CONSTANT, ONE, affine
 from calibrant.models.conjugate.families import Beta, Gamma
 from calibrant.models.conjugate.linear import posterior_weights
 from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.observations import Observations
-from calibrant.models.conjugate.recognise import Form, Rate
+from calibrant.models.conjugate.recognise import ConjugateModel, RatePrior
 from calibrant.models.posterior import CELLS
-from calibrant.study.expression import calls
-from calibrant.study.functions import Array
+from calibrant.study.language.expression import calls
+from calibrant.study.language.functions import Array
 from calibrant.study.program import Likelihood
 
 
-def solve_rates(form: Form, block: Block) -> tuple[list[Mixture], Array]:
+def solve_rates(form: ConjugateModel, batch: Batch) -> tuple[list[Mixture], Array]:
     """The posterior of each slot of `form.rates`, and which replicates have one."""
-    statistics = np.zeros((sum(map(len, form.rates.values())), 2, len(block)))
-    solved = np.ones(len(block), bool)
+    statistics = np.zeros((sum(map(len, form.rates.values())), 2, len(batch)))
+    solved = np.ones(len(batch), bool)
     for likelihood in form.counts:
-        step = max(1, CELLS // (block.n * (likelihood.axes.size or 1) * len(statistics)))
-        for chunk in (slice(start, start + step) for start in range(0, len(block), step)):
-            solved[chunk] &= _add_data(statistics[..., chunk], likelihood, form, block.take(chunk))
+        step = max(1, CELLS // (batch.n * (likelihood.axes.size or 1) * len(statistics)))
+        for chunk in (slice(start, start + step) for start in range(0, len(batch), step)):
+            solved[chunk] &= _add_data(statistics[..., chunk], likelihood, form, batch.take(chunk))
     posteriors = []
     for name, slots in form.rates.items():
         rate = form.rate_priors[name]
-        weights = block.per_replicate(rate.weights)
-        priors = np.empty((len(slots), 2, len(block), len(rate.components)))
+        weights = batch.per_replicate(rate.weights)
+        priors = np.empty((len(slots), 2, len(batch), len(rate.components)))
         for position, component in enumerate(rate.components):
             for which, node in enumerate(component):
-                priors[:, which, :, position] = block.per_replicate(node).T
+                priors[:, which, :, position] = batch.per_replicate(node).T
         for slot, prior in zip(slots, priors, strict=True):
             posterior, valid = _update(rate, weights, prior, statistics[slot])
             posteriors.append(posterior)
@@ -63,17 +63,17 @@ def rate_log_density(posterior: Mixture, x: Array) -> Array:
     return np.asarray(posterior.log_density(np.log(x) - log_rest) - np.log(x) - log_rest)
 
 
-def _add_data(statistics: Array, likelihood: Likelihood, form: Form, block: Block) -> Array:
+def _add_data(statistics: Array, likelihood: Likelihood, form: ConjugateModel, batch: Batch) -> Array:
     """Add one line's sufficient statistics to `gains`, and say in which replicates its data are possible."""
-    density, observations = likelihood.distribution, Observations(block, likelihood.axes, likelihood.weight)
-    events, exposure = block.evaluate(likelihood.observed), ONE
+    density, observations = likelihood.distribution, Observations(batch, likelihood.axes, likelihood.weight)
+    events, exposure = batch.evaluate(likelihood.observed), ONE
     if density.function == "exponential":
-        events, exposure = block.evaluate(likelihood.event) if likelihood.event else ONE, events
+        events, exposure = batch.evaluate(likelihood.event) if likelihood.event else ONE, events
     elif density.function == "binomial":
-        exposure = block.evaluate(density.args[0])
+        exposure = batch.evaluate(density.args[0])
     events, exposure = observations.weighted(events), observations.weighted(exposure)
     multiples = {
-        slot: observations.flat(part) for slot, part in affine(density.args[-1], form.rates, block).items()
+        slot: observations.flat(part) for slot, part in affine(density.args[-1], form.rates, batch).items()
     }
     scaled = density.function in ("poisson", "exponential") and bool(calls(density.args[-1], "*", "/"))
     for slot in multiples.keys() - {CONSTANT}:
@@ -90,7 +90,7 @@ def _add_data(statistics: Array, likelihood: Likelihood, form: Form, block: Bloc
     return np.asarray(((rate > 0) | ((rate == 0) & (events == 0))).all(-1))
 
 
-def _update(rate: Rate, weights: Array, prior: Array, statistic: Array) -> tuple[Mixture, Array]:
+def _update(rate: RatePrior, weights: Array, prior: Array, statistic: Array) -> tuple[Mixture, Array]:
     """Add the sufficient statistics to `prior`, which is `(parameter, replicate, component)`, and reweight.
 
     Also say which replicates have a proper posterior. Ones stand in for the parameters of the others.

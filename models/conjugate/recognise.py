@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 from calibrant.models.conjugate.affine import is_linear
-from calibrant.study.distributions import REAL, components, support
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, substitute, text
+from calibrant.study.language.distributions import REAL, components, support
+from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, substitute, text
+from calibrant.study.language.shapes import ValueShape
 from calibrant.study.program import Likelihood, Prior, Program
-from calibrant.study.shapes import Axes
 
 # These bound the cost of a fit, and not its accuracy.
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
@@ -18,7 +18,7 @@ _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "l
 
 
 @dataclass(frozen=True)
-class Statement:
+class NormalFactor:
     """`observed` is normal around `mean`, as a prior or a likelihood says.
 
     The SD is `sd`, times the unknown scale if the statement is `scaled`.
@@ -28,16 +28,16 @@ class Statement:
     mean: Node
     sd: Node
     scaled: bool
-    axes: Axes
+    axes: ValueShape
     weight: Node | None
 
 
 @dataclass(frozen=True)
-class Choice:
+class MixtureFactor:
     """One element of a parameter with a mixture prior: one of `statements` holds, with `weights`."""
 
     weights: Node
-    statements: tuple[Statement, ...]
+    statements: tuple[NormalFactor, ...]
     element: int
 
 
@@ -51,7 +51,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Rate:
+class RatePrior:
     """A parameter whose elements have independent priors of one `family`, beta or gamma."""
 
     family: str
@@ -60,16 +60,16 @@ class Rate:
 
 
 @dataclass
-class Form:
+class ConjugateModel:
     """A conjugate model. `normal` and `rates` number the elements of their parameters, each from 0."""
 
     description: str = ""
     normal: dict[str, range] = field(default_factory=dict)
-    statements: list[Statement] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
+    statements: list[NormalFactor] = field(default_factory=list)
+    choices: list[MixtureFactor] = field(default_factory=list)
     scale: Scale | None = None
     rates: dict[str, range] = field(default_factory=dict)
-    rate_priors: dict[str, Rate] = field(default_factory=dict)
+    rate_priors: dict[str, RatePrior] = field(default_factory=dict)
     counts: list[Likelihood] = field(default_factory=list)
 
     @property
@@ -81,13 +81,13 @@ class _NotConjugateError(Exception):
     """Its message is the reason."""
 
 
-def recognise(program: Program) -> Form | str:
+def recognise(program: Program) -> ConjugateModel | str:
     """The conjugate form of a model, or the reason why it has none."""
     likelihoods = [line for line in program.likelihoods if program.parameters_in(line.distribution)]
     try:
         for likelihood in likelihoods:
             _check_family(likelihood)
-        form = Form(scale=_find_scale(program, likelihoods))
+        form = ConjugateModel(scale=_find_scale(program, likelihoods))
         for prior in program.priors.values():
             if form.scale is None or prior != form.scale.prior:
                 _add_prior(form, program, prior)
@@ -186,7 +186,7 @@ def _check_fixed(program: Program, name: str, *nodes: Node) -> None:
         raise _NotConjugateError(f"the distribution of `{name}` depends on the parameter `{min(read)}`")
 
 
-def _add_prior(form: Form, program: Program, prior: Prior) -> None:
+def _add_prior(form: ConjugateModel, program: Program, prior: Prior) -> None:
     """Give a parameter its slots, and record its normal, beta or gamma prior."""
     name, size = prior.name, prior.size or 1
     weights, parts = alternatives(prior.distribution)
@@ -202,13 +202,15 @@ def _add_prior(form: Form, program: Program, prior: Prior) -> None:
     slots[name] = range(start, start + size)
     if family != "normal":
         _check_fixed(program, name, *parts)
-        form.rate_priors[name] = Rate(family, weights, tuple(part.args for part in parts))
+        form.rate_priors[name] = RatePrior(family, weights, tuple(part.args for part in parts))
         return
-    stated = [_statement(form, program, name, Name(name), part, Axes(size=prior.size)) for part in parts]
+    stated = [
+        _statement(form, program, name, Name(name), part, ValueShape(size=prior.size)) for part in parts
+    ]
     if len(parts) == 1:
         form.statements += stated
     else:
-        form.choices += [Choice(weights, tuple(stated), element) for element in range(size)]
+        form.choices += [MixtureFactor(weights, tuple(stated), element) for element in range(size)]
 
 
 def _as_conjugate(distribution: Call) -> Call:
@@ -222,14 +224,14 @@ def _as_conjugate(distribution: Call) -> Call:
 
 
 def _statement(
-    form: Form,
+    form: ConjugateModel,
     program: Program,
     name: str,
     observed: Node,
     normal: Call,
-    axes: Axes,
+    axes: ValueShape,
     weight: Node | None = None,
-) -> Statement:
+) -> NormalFactor:
     """Record a normal density whose mean is linear in normal parameters, with its SD at a scale of 1."""
     mean, sd = normal.args
     if other := program.parameters_in(mean) - form.normal.keys():
@@ -239,10 +241,10 @@ def _statement(
     scaled = bool(program.parameters_in(sd))
     if form.scale:
         sd = substitute(sd, {form.scale.prior.name: Number(0 if form.scale.logged else 1)})
-    return Statement(observed, mean, sd, scaled, axes, weight)
+    return NormalFactor(observed, mean, sd, scaled, axes, weight)
 
 
-def _add_likelihood(form: Form, program: Program, likelihood: Likelihood) -> None:
+def _add_likelihood(form: ConjugateModel, program: Program, likelihood: Likelihood) -> None:
     """Record a normal likelihood, or one in which each value reads a single beta or gamma parameter."""
     name, density = likelihood.name, likelihood.distribution
     if density.function == "normal":
@@ -267,7 +269,7 @@ def _label(likelihood: Likelihood) -> str:
     return LABELS.get(likelihood.distribution.function, likelihood.distribution.function)
 
 
-def _describe(form: Form, program: Program, likelihoods: list[Likelihood]) -> str:
+def _describe(form: ConjugateModel, program: Program, likelihoods: list[Likelihood]) -> str:
     phrases: dict[str, None] = {}
     for likelihood in likelihoods:
         if family := PRIOR_OF.get(likelihood.distribution.function):

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from calibrant.models.conjugate.affine import is_linear
-from calibrant.models.conjugate.recognise import Form
-from calibrant.study.evaluate import interpret
-from calibrant.study.expression import Call, Name, Node, Number, Text, calls, names, rewrite, walk
-from calibrant.study.functions import OVER_PARTICIPANTS
+from calibrant.models.conjugate.recognise import ConjugateModel
+from calibrant.study.language.evaluate import interpret
+from calibrant.study.language.expression import Call, Name, Node, Number, Text, calls, names, rewrite, walk
+from calibrant.study.language.functions import OVER_PARTICIPANTS
 
 # No expression made of these is constant over a stretch, unless it is constant everywhere.
 SMOOTH = ("+", "-", "*", "/", "**", "neg", "exp", "log", "sqrt", "expit", "logit")
@@ -74,7 +74,7 @@ class Template:
     linear: dict[str, Node] = field(default_factory=dict)
 
 
-def template(node: Node, form: Form, parameters: set[str]) -> Template | None:
+def template(node: Node, form: ConjugateModel, parameters: set[str]) -> Template | None:
     """Name the largest constant and linear parts of an expression.
 
     Give None if it runs over participants with a parameter, other than linearly.

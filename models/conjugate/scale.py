@@ -11,12 +11,12 @@ from functools import partial, reduce
 import numpy as np
 from scipy import stats
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.diagonal import Diagonal
 from calibrant.models.conjugate.families import natural
 from calibrant.models.conjugate.recognise import Scale, alternatives
-from calibrant.study.distributions import DISTRIBUTIONS, support
-from calibrant.study.functions import Array
+from calibrant.study.language.distributions import DISTRIBUTIONS, support
+from calibrant.study.language.functions import Array
 
 
 class ScalePrior:
@@ -25,21 +25,21 @@ class ScalePrior:
     A truncated prior is not normalised again, so its mass is at most 1.
     """
 
-    def __init__(self, scale: Scale, block: Block) -> None:
+    def __init__(self, scale: Scale, batch: Batch) -> None:
         weights, parts = alternatives(scale.prior.distribution)
         self.link, self.power = "identity" if scale.logged else "log", scale.power
         self.is_mixture = len(parts) > 1
-        self._weights = block.per_replicate(weights)
-        self._parts = [(part.function, [block.per_replicate(arg) for arg in part.args]) for part in parts]
+        self._weights = batch.per_replicate(weights)
+        self._parts = [(part.function, [batch.per_replicate(arg) for arg in part.args]) for part in parts]
         # A mixture has no bounded part, so the first one tells the support.
         family, args = self._parts[0]
-        low, high = (np.full((len(block), 1), float(end)) for end in support(parts[0]).ends)
+        low, high = (np.full((len(batch), 1), float(end)) for end in support(parts[0]).ends)
         if family == "uniform":
             low, high = args
         if lower := parts[0].keyword("lower"):
-            low = np.maximum(low, block.per_replicate(lower))
+            low = np.maximum(low, batch.per_replicate(lower))
         if upper := parts[0].keyword("upper"):
-            high = np.minimum(high, block.per_replicate(upper))
+            high = np.minimum(high, batch.per_replicate(upper))
         self._natural_bounds = low, high
         self.low, self.high = (end[:, 0] if scale.logged else np.log(end[:, 0]) for end in (low, high))
 

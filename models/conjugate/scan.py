@@ -15,7 +15,7 @@ import numpy as np
 from calibrant.models.conjugate.panels import Panels
 from calibrant.models.conjugate.quadrature import POINTS, WEIGHTS, points, roughness, subdivide
 from calibrant.models.conjugate.scale import ScaleModel, ScalePrior
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 # Distances in log(SD) from the residual SD.
 REACH = 36.0  # of the scan: exp(-36) is about one machine epsilon

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import CONSTANT, ONE, ZERO, affine
 from calibrant.models.conjugate.observations import Observations
-from calibrant.models.conjugate.recognise import Choice, Form, Statement
+from calibrant.models.conjugate.recognise import ConjugateModel, MixtureFactor, NormalFactor
 from calibrant.models.posterior import CELLS
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 FEW = 8  # coefficients, up to which arithmetic across the replicates beats a library call for each
 VALUES_AT_ONCE = 2**23  # in the columns of A
@@ -40,18 +40,18 @@ class Squares:
     constant: Array
 
 
-def roots(form: Form, block: Block) -> Squares:
+def roots(form: ConjugateModel, batch: Batch) -> Squares:
     """The roots of the two sums, by QR."""
-    parts = [_combinations(form, chunk) for chunk in _pieces(form, block)]
+    parts = [_combinations(form, chunk) for chunk in _pieces(form, batch)]
     return Squares(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def products(form: Form, block: Block) -> tuple[Array, Array, Array]:
+def products(form: ConjugateModel, batch: Batch) -> tuple[Array, Array, Array]:
     """`fixed`, `scaled` and `count` for a model with no mixture, with the replicate as the last axis."""
     size = form.coefficients + 1
-    fixed, scaled = np.zeros((2, size, size, len(block)))
-    count, start = np.zeros(len(block)), 0
-    for chunk in _pieces(form, block):
+    fixed, scaled = np.zeros((2, size, size, len(batch)))
+    count, start = np.zeros(len(batch)), 0
+    for chunk in _pieces(form, batch):
         here, start = slice(start, start + len(chunk)), start + len(chunk)
         for statement in form.statements:
             rows = _Rows(statement, form, chunk)
@@ -61,36 +61,36 @@ def products(form: Form, block: Block) -> tuple[Array, Array, Array]:
     return fixed, scaled, count
 
 
-def _pieces(form: Form, block: Block) -> Iterator[Block]:
+def _pieces(form: ConjugateModel, batch: Batch) -> Iterator[Batch]:
     """Split a block so that the columns of A hold at most `VALUES_AT_ONCE` numbers."""
     widest = max(
         (statement.axes.size or 1 for statement in form.statements if statement.axes.rows), default=1
     )
-    step = max(1, VALUES_AT_ONCE // ((block.n * widest + form.coefficients) * (form.coefficients + 1)))
-    return (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+    step = max(1, VALUES_AT_ONCE // ((batch.n * widest + form.coefficients) * (form.coefficients + 1)))
+    return (batch.take(slice(start, start + step)) for start in range(0, len(batch), step))
 
 
-def _combinations(form: Form, block: Block) -> list[Array]:
+def _combinations(form: ConjugateModel, batch: Batch) -> list[Array]:
     """Give the fields of `Squares`. Each mixture adds one row to the sums that all combinations share."""
-    shared_fixed, shared_scaled, shared_count = _shared_roots(form, block)
-    shape = (len(block), form.coefficients + 1, form.coefficients + 1)
+    shared_fixed, shared_scaled, shared_count = _shared_roots(form, batch)
+    shape = (len(batch), form.coefficients + 1, form.coefficients + 1)
     combined = []
-    for chosen in product(*(_components(choice, form, block) for choice in form.choices)):
+    for chosen in product(*(_components(choice, form, batch) for choice in form.choices)):
         fixed_rows = [component.row for component in chosen if not component.scaled]
         scaled_rows = [component.row for component in chosen if component.scaled]
         fixed = np.broadcast_to(_root(*fixed_rows, shared_fixed), shape)
         scaled = np.broadcast_to(_root(*scaled_rows, shared_scaled), shape)
-        constant = sum((component.log_constant for component in chosen), np.zeros(len(block)))
+        constant = sum((component.log_constant for component in chosen), np.zeros(len(batch)))
         combined.append((fixed, scaled, shared_count + len(scaled_rows), constant))
     return [np.stack(part, axis=1) for part in zip(*combined, strict=True)]
 
 
-def _shared_roots(form: Form, block: Block) -> tuple[Array, Array, Array]:
+def _shared_roots(form: ConjugateModel, batch: Batch) -> tuple[Array, Array, Array]:
     """Give the roots of the fixed and the scaled sum, and the count, over the statements outside mixtures."""
     empty = np.zeros((1, form.coefficients + 1, form.coefficients + 1))
-    root_by_scaled, count = {False: empty, True: empty}, np.zeros(len(block))
+    root_by_scaled, count = {False: empty, True: empty}, np.zeros(len(batch))
     for statement in form.statements:
-        rows, so_far = _Rows(statement, form, block), root_by_scaled[statement.scaled]
+        rows, so_far = _Rows(statement, form, batch), root_by_scaled[statement.scaled]
         pieces = rows.stacked(max(rows.count, len(so_far)))
         updated = [_root(part, _take(so_far, chunk)) for chunk, part in pieces]
         root_by_scaled[statement.scaled] = np.concatenate(updated)
@@ -107,10 +107,10 @@ class _Component(NamedTuple):
     log_constant: Array
 
 
-def _components(choice: Choice, form: Form, block: Block) -> list[_Component]:
+def _components(choice: MixtureFactor, form: ConjugateModel, batch: Batch) -> list[_Component]:
     components = []
-    for weight, statement in zip(block.per_replicate(choice.weights).T, choice.statements, strict=True):
-        rows = _Rows(statement, form, block)
+    for weight, statement in zip(batch.per_replicate(choice.weights).T, choice.statements, strict=True):
+        rows = _Rows(statement, form, batch)
         row = np.concatenate([part[:, [choice.element]] for _, part in rows.stacked(rows.count)])
         components.append(_Component(statement.scaled, row, np.log(weight * rows.factor[:, choice.element])))
     return components
@@ -122,15 +122,15 @@ class _Rows:
     Both have shape `(replicate, observation)`, with one replicate where they are all alike.
     """
 
-    def __init__(self, statement: Statement, form: Form, block: Block) -> None:
-        self._observations = observations = Observations(block, statement.axes, statement.weight)
-        columns = affine(statement.mean, form.normal, block)
-        observed = affine(statement.observed, form.normal, block)
+    def __init__(self, statement: NormalFactor, form: ConjugateModel, batch: Batch) -> None:
+        self._observations = observations = Observations(batch, statement.axes, statement.weight)
+        columns = affine(statement.mean, form.normal, batch)
+        observed = affine(statement.observed, form.normal, batch)
         target = observed.pop(CONSTANT, ZERO)
         columns |= {slot: -part for slot, part in observed.items()}
         columns[form.coefficients] = target - columns.pop(CONSTANT) if CONSTANT in columns else target
         self.columns = {slot: observations.flat(part) for slot, part in columns.items()}
-        sd = block.evaluate(statement.sd)
+        sd = batch.evaluate(statement.sd)
         self._factor = np.sqrt(observations.weight) / np.where(sd > 0, sd, np.nan)
         self._size = form.coefficients + 1
         self.count = max(map(len, (self._factor, *self.columns.values())))

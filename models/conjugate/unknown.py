@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.diagonal import from_products, from_roots
 from calibrant.models.conjugate.families import Normal, natural
 from calibrant.models.conjugate.linear import INVALID, MOST_LOSS, Failures, Gaussians, posterior_weights
 from calibrant.models.conjugate.marginals import Mixture
 from calibrant.models.conjugate.panels import Panels
 from calibrant.models.conjugate.quadrature import ends
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.conjugate.scale import ScaleModel, ScalePrior
 from calibrant.models.conjugate.scan import tabulate
 from calibrant.models.conjugate.short_rule import MOST_TAIL_SHARE, POINT_COUNT, short_rule
 from calibrant.models.conjugate.squares import products, roots
-from calibrant.study.functions import Array
+from calibrant.study.language.functions import Array
 
 UNBOUNDED = "the unknown SD cannot be integrated out: its posterior is improper or spans too wide a range"
 # Rounding error stays under 1e8 * 2e-16 posterior SDs, which is about what the short rule itself leaves out.
@@ -42,12 +42,12 @@ MOST_BULK_ERROR = 1e-7  # relative to the scan, in the mass and in E(s^2)
 class UnknownScale:
     """A batch of posteriors, with the methods of `KnownScale`. The scale comes last in a draw."""
 
-    def __init__(self, form: Form, block: Block) -> None:
-        self._form, self._block = form, block
-        self._short, accepted = _by_short_rule(form, block)
+    def __init__(self, form: ConjugateModel, batch: Batch) -> None:
+        self._form, self._block = form, batch
+        self._short, accepted = _by_short_rule(form, batch)
         self._scanned_rows = np.flatnonzero(~accepted)
         self._scanned = (
-            _Tabulated.of(form, block.take(self._scanned_rows)) if len(self._scanned_rows) else None
+            _Tabulated.of(form, batch.take(self._scanned_rows)) if len(self._scanned_rows) else None
         )
 
     @property
@@ -139,19 +139,19 @@ class _NormalMixture(Gaussians):
         return self.model.given(np.arange(self.weights.size), self.rule.w)
 
 
-def _by_short_rule(form: Form, block: Block) -> tuple[_NormalMixture | None, Array]:
+def _by_short_rule(form: ConjugateModel, batch: Batch) -> tuple[_NormalMixture | None, Array]:
     """Solve by the normal equations and the short rule, and say in which replicates both are accurate."""
     assert form.scale
-    prior = ScalePrior(form.scale, block)
+    prior = ScalePrior(form.scale, batch)
     if form.choices or not form.coefficients or prior.is_mixture:
-        return None, np.zeros(len(block), bool)
-    diagonal, loss = from_products(*products(form, block))
+        return None, np.zeros(len(batch), bool)
+    diagonal, loss = from_products(*products(form, batch))
     short = short_rule(diagonal, prior)
     accepted = (loss < MOST_LOSS_WITH_SCALE) & short.is_accurate
     if not accepted.any():
         return None, accepted
     rule = _Rule(short.w, short.weights, np.broadcast_to(ends(POINT_COUNT), short.w.shape))
-    gaussians = np.ones((len(block), 1)), diagonal.root[:, None], diagonal.basis[:, None]
+    gaussians = np.ones((len(batch), 1)), diagonal.root[:, None], diagonal.basis[:, None]
     return _NormalMixture(*gaussians, ScaleModel(diagonal, prior), rule, short.log_mass), accepted
 
 
@@ -163,18 +163,18 @@ class _Tabulated(_NormalMixture):
     failures: Failures
 
     @classmethod
-    def of(cls, form: Form, block: Block) -> "_Tabulated":
+    def of(cls, form: ConjugateModel, batch: Batch) -> "_Tabulated":
         """Scan each combination of prior components, and weight it by its marginal likelihood.
 
         That is the integral over s, times exp(-left_over / 2) for the part of the fixed sum of squares that
         no x removes, over |det(root)| for the change of variables from x to z.
         """
         assert form.scale
-        squares, size = roots(form, block), form.coefficients
+        squares, size = roots(form, batch), form.coefficients
         shape = squares.count.shape
         fixed, scaled = (part.reshape(-1, size + 1, size + 1) for part in (squares.fixed, squares.scaled))
         diagonal, left_over, sound = from_roots(fixed, scaled, squares.count.ravel())
-        prior = ScalePrior(form.scale, block.take(np.arange(len(block)).repeat(shape[1])))
+        prior = ScalePrior(form.scale, batch.take(np.arange(len(batch)).repeat(shape[1])))
         model = ScaleModel(diagonal, prior)
         panels, log_mass = tabulate(model, sound)
         evidence = log_mass - left_over / 2 - np.linalg.slogdet(diagonal.root)[1]

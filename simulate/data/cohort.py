@@ -4,25 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.simulate.data.supplied import Supplied
-from calibrant.simulate.propensity.weights import Failure, People, note_blanks
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, rewrite, text
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
+from calibrant.simulate.methods.propensity.weights import Failure, WeightedRows, note_blanks
+from calibrant.study.errors import mistake, placed, suggest
+from calibrant.study.formulas import design, linear
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Call, Name, Node, calls, rewrite, text
+from calibrant.study.language.functions import Array
+from calibrant.study.language.shapes import Scope
 from calibrant.study.schema import Study
-from calibrant.study.shapes import Scope
-from calibrant.study.terms import design, linear
 from calibrant.study.weighting import formula_for
 
 
-def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Block:
+def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:
     """The columns of one data set, with `row` and the constants, as a block in which everyone is analysed."""
     n = next(iter(columns.values())).shape[1]
     columns = {"row": np.arange(n, dtype=float).reshape(1, n, 1), **columns}
-    return Block(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
+    return Batch(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
 
 
 def levels_in(
@@ -65,21 +64,21 @@ def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
             "it is not clear which treatment is fitted", "use fitted(...) on a treatment's own line"
         )
     treatment = line if line in weighting.treatment else weighting.treatment[0]
-    candidate, block = fitted[name], as_block(supplied.cohort, {})
+    candidate, batch = fitted[name], as_block(supplied.cohort, {})
     assert candidate.fit is not None
     scope = Scope(dict(supplied.axes))
     with placed("weighting", "candidates", name):
         scope.axes(Name(treatment))
         formula = formula_for(candidate.fit, treatment, weighting.treatment)
-        columns = design(formula, scope, lambda node, forced: levels_in(block.values, node, forced), True)
+        columns = design(formula, scope, lambda node, forced: levels_in(batch.values, node, forced), True)
         rows = candidate.rows or weighting.rows
         if rows:
             scope.single(rows, "`rows`", rows=True)
-    people = People.of(block.where(rows))
+    people = WeightedRows.of(batch.where(rows))
     blanks: dict[int, Failure] = {}
     note_blanks(blanks, people, [(treatment, Name(treatment)), *columns.items()])
     if not blanks and not calls(study.lines[line], "where"):  # which may give the others a probability
-        note_blanks(blanks, People.of(block), list(columns.items()))
+        note_blanks(blanks, WeightedRows.of(batch), list(columns.items()))
     if blanks:
         hint = "fill them, or remove those rows from the file: even those outside `rows:` get a treatment"
         raise mistake(f"the cohort has {blanks[0]}", hint)

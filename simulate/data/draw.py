@@ -8,11 +8,11 @@ import numpy as np
 
 from calibrant.simulate.data.allocation import allocate
 from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.study.distributions import DISTRIBUTIONS, RANDOM, Distribution, components, support
 from calibrant.study.errors import mistake
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, chain, unchained
-from calibrant.study.functions import Array
+from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, Distribution, components, support
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Call, Name, Node, calls, chain, unchained
+from calibrant.study.language.functions import Array
 
 
 def draw_line(

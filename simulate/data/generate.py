@@ -5,116 +5,117 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Common, Independent, Noise, Singly
+from calibrant.simulate.data.streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from calibrant.simulate.data.supplied import supplied_columns
-from calibrant.simulate.plan import Plan
-from calibrant.simulate.propensity.weights import UNBLANKED
-from calibrant.study.errors import mistake
-from calibrant.study.expression import Node, calls, names
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
+from calibrant.simulate.methods.propensity.weights import UNBLANKED
+from calibrant.simulate.plan import ScenarioPlan
+from calibrant.study.errors import mistake, placed
+from calibrant.study.language.expression import Node, calls, names
+from calibrant.study.language.functions import Array
 
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
 LARGEST_BLOCK = 4096  # replicates; part of the random-number design too
 VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at once: 134 MB
 
 
-def block_size(plan: Plan) -> int:
+def block_size(plan: ScenarioPlan) -> int:
     """Return how many replicates are generated together, which depends on the scenario alone."""
-    widest = max(axes.size or 1 for axes in plan.trial.scope.names.values())
-    longest = max((axes.size or 1) * plan.trial.n for axes in plan.trial.scope.names.values() if axes.rows)
+    widest = max(axes.size or 1 for axes in plan.resolved.scope.names.values())
+    longest = max(
+        (axes.size or 1) * plan.resolved.n for axes in plan.resolved.scope.names.values() if axes.rows
+    )
     return min(max(VALUES_PER_BLOCK // max(widest, longest), 1), LARGEST_BLOCK)
 
 
-def blocks(plan: Plan, start: int, stop: int) -> Iterator[Block]:
+def blocks(plan: ScenarioPlan, start: int, stop: int) -> Iterator[Batch]:
     """Yield the replicates from `start` up to `stop`. Each is the same however the range is cut."""
     size = block_size(plan)
     for first in range(start - start % size, stop, size):
         low, high = max(start, first), min(stop, first + size)
         if plan.study.random_numbers == "common":
-            yield _generate(plan, np.arange(low, high), Common(plan.data_seeds, low))
+            yield _generate(plan, np.arange(low, high), CommonRandomNumbers(plan.data_seeds, low))
         elif plan.supplied.generator:
             seeds = [plan.data_seeds.child(replicate) for replicate in range(low, high)]
-            yield _generate(plan, np.arange(low, high), Singly(seeds))
+            yield _generate(plan, np.arange(low, high), IndependentByReplicate(seeds))
         else:
             drawn = np.arange(first, first + size if _is_stratified(plan) else high)
-            block = _generate(plan, drawn, Independent(plan.data_seeds.child(first)))
-            yield block.take(slice(low - first, high - first))
+            batch = _generate(plan, drawn, Independent(plan.data_seeds.child(first)))
+            yield batch.take(slice(low - first, high - first))
 
 
-def first_replicates(plan: Plan, count: int) -> Block:
+def first_replicates(plan: ScenarioPlan, count: int) -> Batch:
     """Return the first `count` replicates as one block, or fewer if they would not fit in memory."""
-    count = min(count, max(8 * VALUES_PER_BLOCK // plan.trial.n, 1), _most_trials(plan))
+    count = min(count, max(8 * VALUES_PER_BLOCK // plan.resolved.n, 1), _most_trials(plan))
     parts = list(blocks(plan, 0, count))
     if len(parts) == 1:
         return parts[0]
     values = {
         name: np.concatenate([np.broadcast_to(p.values[name], (len(p), *value.shape[1:])) for p in parts])
         for name, value in parts[0].values.items()
-        if name not in plan.trial.scope.constants
+        if name not in plan.resolved.scope.constants
     }
     return replace(parts[0], replicates=np.arange(count), values={**parts[0].values, **values})
 
 
-def trial_run(plan: Plan) -> Block:
+def preflight_trials(plan: ScenarioPlan) -> Batch:
     """Generate two trials outside the run's own, or one if it is huge, to show that it can be done."""
     return _generate(
         plan, np.arange(min(2, _most_trials(plan))), Independent(plan.data_seeds.child("trial run"))
     )
 
 
-def large_trial(plan: Plan, n: int) -> Block:
+def large_trial(plan: ScenarioPlan, n: int) -> Batch:
     """Join many trials of the planned size, under one draw of the parameters, into one of about `n`.
 
     There are fewer where each has so many values that they would not fit in memory.
     """
-    count = min(max(n // plan.trial.n, 1), _most_trials(plan))
+    count = min(max(n // plan.resolved.n, 1), _most_trials(plan))
     noise = Independent(plan.data_seeds.child("large"))
-    block = _generate(plan, np.arange(count), noise, draw_parameters(plan, noise, 1))
+    batch = _generate(plan, np.arange(count), noise, draw_parameters(plan, noise, 1))
     values = {
-        name: np.broadcast_to(value, (count, *value.shape[1:])).reshape(1, count * block.n, -1)
-        for name, value in block.values.items()
-        if name in block.columns
+        name: np.broadcast_to(value, (count, *value.shape[1:])).reshape(1, count * batch.n, -1)
+        for name, value in batch.values.items()
+        if name in batch.columns
     }
-    n = count * block.n
-    return Block(np.arange(1), n, {**block.values, **values}, block.columns, np.ones((1, n, 1), bool))
+    n = count * batch.n
+    return Batch(np.arange(1), n, {**batch.values, **values}, batch.columns, np.ones((1, n, 1), bool))
 
 
-def as_observed(plan: Plan, block: Block, only: Collection[str] | None = None) -> Block:
+def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None = None) -> Batch:
     """Return the block as analyses see it, with the blanks that `missing` calls for.
 
     With `only`, just those columns are blanked. Such a block may hold a column merely to decide another's
     blanks, and lack what decides that column's own, which is then left complete.
     """
     blanked = {
-        name: np.where(block.evaluate(condition) != 0, np.nan, block.values[name])
+        name: np.where(batch.evaluate(condition) != 0, np.nan, batch.values[name])
         for name, condition in plan.study.missing.items()
-        if only is None or (name in only and names(condition) <= block.values.keys())
+        if only is None or (name in only and names(condition) <= batch.values.keys())
     }
     if plan.study.weighting:  # the oracle knows the true probabilities whatever is blank
-        blanked |= {UNBLANKED + name: block.values[name] for name in blanked}
-    return replace(block, values={**block.values, **blanked}) if blanked else block
+        blanked |= {UNBLANKED + name: batch.values[name] for name in blanked}
+    return replace(batch, values={**batch.values, **blanked}) if blanked else batch
 
 
-def draw_parameters(plan: Plan, noise: Noise, count: int) -> dict[str, Array]:
+def draw_parameters(plan: ScenarioPlan, noise: Noise, count: int) -> dict[str, Array]:
     """Return the scenario's constants, with the random parameters drawn for `count` trials."""
-    values = dict(plan.trial.scope.constants)
+    values = dict(plan.resolved.scope.constants)
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values
 
 
-def _most_trials(plan: Plan) -> int:
+def _most_trials(plan: ScenarioPlan) -> int:
     """Return how many trials a check may hold in memory at once."""
-    scope = plan.trial.scope
+    scope = plan.resolved.scope
     drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
-    values = sum((axes.size or 1) * (plan.trial.n if axes.rows else 1) for axes in drawn)
+    values = sum((axes.size or 1) * (plan.resolved.n if axes.rows else 1) for axes in drawn)
     return max(VALUES_PER_CHECK // values, 1)
 
 
-def _is_stratified(plan: Plan) -> bool:
+def _is_stratified(plan: ScenarioPlan) -> bool:
     """Whether any allocation is stratified, so that a block must be generated whole.
 
     A stream gives a block's replicates in turn, so the first usually need no later ones. With strata, every
@@ -125,15 +126,15 @@ def _is_stratified(plan: Plan) -> bool:
 
 
 def _generate(
-    plan: Plan, replicates: Array, noise: Noise, parameters: Mapping[str, Array] | None = None
-) -> Block:
+    plan: ScenarioPlan, replicates: Array, noise: Noise, parameters: Mapping[str, Array] | None = None
+) -> Batch:
     """Generate complete trials: parameters first, then supplied columns, then the lines of `generate`."""
-    count, n = len(replicates), plan.trial.n
+    count, n = len(replicates), plan.resolved.n
     values = dict(parameters or draw_parameters(plan, noise, count))
     supplied = supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
     values |= {"row": np.arange(n, dtype=float).reshape(1, n, 1), **supplied}
     _add_lines("generate", plan.study.lines, values, noise, count, n)
-    return Block(replicates, n, values, frozenset(["row", *plan.trial.columns]), np.ones((1, n, 1), bool))
+    return Batch(replicates, n, values, frozenset(["row", *plan.resolved.columns]), np.ones((1, n, 1), bool))
 
 
 def _add_lines(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.simulate.data.population import Population, dimensions, population
-from calibrant.simulate.plan import Plan
-from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.simulate.plan import ScenarioPlan
 from calibrant.study.errors import mistake
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, calls, names, text, upstream
-from calibrant.study.functions import Array
+from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Call, Name, Node, calls, names, text, upstream
+from calibrant.study.language.functions import Array
 
 # What is held in memory at once, over all the randomisations of a batch.
 POINTS_AT_ONCE = 2**17
@@ -27,7 +27,7 @@ class Means:
 
 
 def population_means(
-    plan: Plan,
+    plan: ScenarioPlan,
     definition: Node,
     values: Mapping[str, Array],
     generators: Sequence[np.random.Generator],
@@ -39,9 +39,9 @@ def population_means(
     `values` are those of one trial, or of one trial for each generator. With `variances`, each result is
     instead n times the variance of the corresponding mean in a sample of n.
     """
-    parameters = {name: x for name, x in values.items() if not plan.trial.scope.names[name].rows}
+    parameters = {name: x for name, x in values.items() if not plan.resolved.scope.names[name].rows}
     is_one_trial = all(len(x) == 1 for x in parameters.values())
-    step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // width(plan, definition)) // points, 1)
+    step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // values_per_point(plan, definition)) // points, 1)
     batches = []
     for start in range(0, len(generators), step):
         batch = slice(start, start + step)
@@ -56,20 +56,20 @@ def population_means(
     )
 
 
-def width(plan: Plan, definition: Node) -> int:
+def values_per_point(plan: ScenarioPlan, definition: Node) -> int:
     """Return about how many values the definition needs at each point."""
     read = upstream(plan.study.parameters | plan.study.lines, names(definition))
     averaged = names(*(call.keyword("over") for call in calls(definition, "E")))
     lines = [line for name, line in plan.study.lines.items() if name in read]
     lines += [plan.study.parameters[name] for name in averaged]
     columns = sum(
-        axes.size or 1 for name, axes in plan.trial.scope.names.items() if axes.rows and name in read
+        axes.size or 1 for name, axes in plan.resolved.scope.names.items() if axes.rows and name in read
     )
     return max(columns, dimensions(plan, lines), 1)
 
 
 def _in_one_batch(
-    plan: Plan,
+    plan: ScenarioPlan,
     definition: Node,
     parameters: Mapping[str, Array],
     generators: Sequence[np.random.Generator],
@@ -96,7 +96,7 @@ def _in_one_batch(
     return Means(means, exact)
 
 
-def _target(plan: Plan, call: Call, set_to: Mapping[str, Node]) -> Node:
+def _target(plan: ScenarioPlan, call: Call, set_to: Mapping[str, Node]) -> Node:
     """Return what to average: the argument of `E(...)` or, for a drawn column, its distribution.
 
     The second is Rao-Blackwellisation, E(Y) = E(E(Y | X)): the distribution's known mean replaces its draw,

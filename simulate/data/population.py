@@ -14,12 +14,22 @@ import numpy as np
 from calibrant.models.points import BITS, sobol_cells
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.simulate.plan import Plan
-from calibrant.study.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.simulate.plan import ScenarioPlan
 from calibrant.study.errors import mistake
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Node, Number, calls, downstream, is_call, names, rewrite
-from calibrant.study.functions import Array
+from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import (
+    Call,
+    Name,
+    Node,
+    Number,
+    calls,
+    downstream,
+    is_call,
+    names,
+    rewrite,
+)
+from calibrant.study.language.functions import Array
 
 MOST_CELLS = 32  # of an exact enumeration, for each Sobol point that it saves
 MOST_BRANCHES = 8  # into which each Sobol point is split by enumeration
@@ -39,7 +49,7 @@ class Population:
 
 
 def population(
-    plan: Plan,
+    plan: ScenarioPlan,
     parameters: Mapping[str, Array],
     needed: Sequence[Collection[str]],
     generators: Sequence[np.random.Generator],
@@ -70,10 +80,10 @@ def population(
         return _Builder(plan, parameters, worlds, generators, points).build(lines, enumerated)
 
 
-def dimensions(plan: Plan, lines: Iterable[Node]) -> int:
+def dimensions(plan: ScenarioPlan, lines: Iterable[Node]) -> int:
     """Return how many random numbers these lines draw for one participant."""
     draws = (call for line in lines for call in calls(line, *RANDOM))
-    return sum(plan.trial.scope.random_axes(call, rows=True).size or 1 for call in draws)
+    return sum(plan.resolved.scope.random_axes(call, rows=True).size or 1 for call in draws)
 
 
 class _NotEnumerableError(Exception):
@@ -113,7 +123,7 @@ class _Builder(Noise):
 
     def __init__(
         self,
-        plan: Plan,
+        plan: ScenarioPlan,
         parameters: Mapping[str, Array],
         worlds: list[_World],
         generators: Sequence[np.random.Generator],
@@ -184,7 +194,7 @@ class _Builder(Noise):
 
     def category_edges(self, name: str, line: Node, worlds: list[_World]) -> list[Array]:
         """Return the cumulative probabilities between a line's categories in each world, if it has any."""
-        trial = self.plan.trial
+        trial = self.plan.resolved
         if name == "row" and worlds and trial.n <= self.most:
             return [np.arange(1, trial.n).reshape(1, 1, -1) / trial.n]
         if not is_call(line, *DISTRIBUTIONS) or calls(line, *RANDOM) != [line]:

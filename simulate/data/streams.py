@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from calibrant.models.engine import Seeds
-from calibrant.study.distributions import Distribution
-from calibrant.study.functions import Array
+from calibrant.study.language.distributions import Distribution
+from calibrant.study.language.functions import Array
 
 type Shape = tuple[int, int, int]  # replicates, participants, vector
 
@@ -54,7 +54,7 @@ class Independent(Noise):
 
 
 @dataclass(frozen=True)
-class Singly(Noise):
+class IndependentByReplicate(Noise):
     """Independent random numbers in which each replicate has streams of its own."""
 
     seeds: Sequence[Seeds]
@@ -75,7 +75,7 @@ class Singly(Noise):
 
 
 @dataclass(frozen=True)
-class Common(Noise):
+class CommonRandomNumbers(Noise):
     """Common random numbers: one uniform per replicate, participant and line, whatever the scenario or n.
 
     Participants are cut into strips. The first has width 1, which is all that a parameter needs, and one that

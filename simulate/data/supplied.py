@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.column_types import COLUMN_TYPES, as_stored, as_value, type_of, with_type
 from calibrant.models.engine import Seeds
 from calibrant.models.usercode import UserCode, describe_exception, seed_globals, user_code
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent, Noise
-from calibrant.simulate.running.child import DEFAULT_LIMIT, Lost, child
-from calibrant.study.errors import mistake
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
+from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
+from calibrant.study.errors import mistake, placed
+from calibrant.study.language.functions import Array
+from calibrant.study.language.shapes import ValueShape
 from calibrant.study.scenarios import Scenario
 from calibrant.study.schema import Study
-from calibrant.study.shapes import Axes
 
 type Columns = dict[str, Array]
 
@@ -38,7 +37,7 @@ class Supplied:
     cohort: Mapping[str, Array] = field(default_factory=dict)
     resampled: bool = False
     generator: UserCode | None = None
-    axes: Mapping[str, Axes] = field(default_factory=dict)
+    axes: Mapping[str, ValueShape] = field(default_factory=dict)
     time_limit: float = DEFAULT_LIMIT
 
     @property
@@ -62,21 +61,21 @@ def read_supplied(study: Study, scenario: Scenario) -> Supplied:
     cohort: dict[str, Array] = {}
     if study.cohort:
         from calibrant.study.columns import columns_read, factor_columns
-        from calibrant.study.datafile import as_values, read_table
+        from calibrant.study.files.datafile import as_values, read_table
 
         with placed("cohort"):
             path = study.source.folder / study.cohort
             cohort = as_values(read_table(path, columns_read(study), factor_columns(study)))
-    axes = dict.fromkeys(cohort, Axes(rows=True))
+    axes = dict.fromkeys(cohort, ValueShape(rows=True))
     if isinstance(study.generate, dict):
         return Supplied(cohort, axes=axes)
     generator, made = _first_trial(study, scenario)
     del made[COLUMN_TYPES]
-    axes |= {name: Axes(True, x.shape[-1] if x.shape[-1] > 1 else None) for name, x in made.items()}
+    axes |= {name: ValueShape(True, x.shape[-1] if x.shape[-1] > 1 else None) for name, x in made.items()}
     return Supplied(cohort, generator=generator, axes=axes)
 
 
-def with_generated_types(study: Study, scenario: Scenario, real: Block) -> Block:
+def with_generated_types(study: Study, scenario: Scenario, real: Batch) -> Batch:
     """Real data with the column types of the study's Python generator.
 
     A user's analysis then gets the same types from `fit` as it did in simulation.

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from cachetools import LRUCache, cached
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.engine import Seeds
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.data.means import POINTS_AT_ONCE, VALUES_AT_ONCE, population_means, width
-from calibrant.simulate.plan import Plan
-from calibrant.study.distributions import RANDOM
-from calibrant.study.errors import mistake
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Node, calls, names, upstream
-from calibrant.study.functions import Array
-from calibrant.study.mistakes import placed
-from calibrant.study.rounding import TOLERANCE
+from calibrant.simulate.data.means import POINTS_AT_ONCE, VALUES_AT_ONCE, population_means, values_per_point
+from calibrant.simulate.plan import ScenarioPlan
+from calibrant.study.errors import mistake, placed
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Call, Node, calls, names, upstream
+from calibrant.study.language.functions import Array
+from calibrant.study.language.rounding import TOLERANCE
 
 RANDOMISATIONS = 16  # independent shifts, which give the integration's error 15 degrees of freedom
 POINTS = 8192  # in each; Sobol points are balanced at a power of 2
@@ -45,7 +44,7 @@ class Integral:
     exact: bool
 
 
-def truths(plan: Plan, block: Block, estimands: Iterable[str]) -> dict[str, Array]:
+def truths(plan: ScenarioPlan, batch: Batch, estimands: Iterable[str]) -> dict[str, Array]:
     """Return each estimand's truth in each replicate, with shape `(replicate, vector)`."""
     values = {}
     for name in estimands:
@@ -54,18 +53,18 @@ def truths(plan: Plan, block: Block, estimands: Iterable[str]) -> dict[str, Arra
             if name in plan.truths:
                 value = plan.truths[name]
             elif estimand.truth is not None:
-                value = block.per_replicate(estimand.truth)
+                value = batch.per_replicate(estimand.truth)
             else:
                 assert estimand.definition
-                value = _per_replicate(plan, estimand.definition, block)
+                value = _per_replicate(plan, estimand.definition, batch)
             if not np.isfinite(value).all():
                 raise mistake("the truth is not a finite number", "check it in every scenario")
-        values[name] = np.broadcast_to(value, (len(block), value.shape[-1]))
+        values[name] = np.broadcast_to(value, (len(batch), value.shape[-1]))
     return values
 
 
-def integrate(
-    plan: Plan, definition: Node, parameters: Mapping[str, Array], points: int = POINTS
+def integrate_definition(
+    plan: ScenarioPlan, definition: Node, parameters: Mapping[str, Array], points: int = POINTS
 ) -> Integral:
     """Integrate a definition by randomised quasi-Monte Carlo, given one trial's parameters.
 
@@ -86,21 +85,21 @@ def integrate(
     return Integral(np.where(np.isfinite(error), value, np.nan), error, exact=False)
 
 
-def randomisations(plan: Plan) -> list[np.random.Generator]:
+def randomisations(plan: ScenarioPlan) -> list[np.random.Generator]:
     """Return the shifts' generators: the same in all scenarios, so that one population has one truth."""
     return [Seeds((plan.study.seed or 0, "population")).generator(number) for number in range(RANDOMISATIONS)]
 
 
-def varies(plan: Plan, definition: Node) -> bool:
+def varies_between_trials(plan: ScenarioPlan, definition: Node) -> bool:
     """Whether a definition depends on a parameter that is drawn anew in each trial."""
     means = calls(definition, "E")
     outside = names(*_outside_means(definition))
     read = outside.union(*(ancestors(plan, names(call)) - _averaged(call) for call in means))
     return any(
-        name not in plan.trial.scope.constants and (name in outside or calls(line, *RANDOM))
+        name not in plan.resolved.scope.constants and (name in outside or calls(line, *RANDOM))
         for name, line in plan.study.parameters.items()
         if name in read
-    ) or bool(outside & set(plan.trial.columns))
+    ) or bool(outside & set(plan.resolved.columns))
 
 
 def _outside_means(node: Node) -> list[Node]:
@@ -110,7 +109,7 @@ def _outside_means(node: Node) -> list[Node]:
     return [] if node.function == "E" else [leaf for child in node.children for leaf in _outside_means(child)]
 
 
-def ancestors(plan: Plan, read: set[str]) -> set[str]:
+def ancestors(plan: ScenarioPlan, read: set[str]) -> set[str]:
     """Return these names, and every parameter and column that they are generated from."""
     return upstream(plan.study.parameters | plan.study.lines, read)
 
@@ -125,25 +124,27 @@ def _combined(definition: Node, values: Mapping[str, Array], means: Mapping[Call
     return evaluate(definition, values, special=means.get, clean=True)[:, 0]
 
 
-def _per_replicate(plan: Plan, definition: Node, block: Block) -> Array:
+def _per_replicate(plan: ScenarioPlan, definition: Node, batch: Batch) -> Array:
     """Integrate a definition once for each replicate, at that replicate's drawn parameters."""
     points = _points_per_replicate(plan, definition)
-    if block.n > plan.trial.n and len(block) == 1:  # one very large trial needs a finer truth than its parts
-        return integrate(plan, definition, block.values, max(points, POINTS)).value
-    generators = [plan.data_seeds.generator("truth", replicate) for replicate in block.replicates]
-    means = population_means(plan, definition, block.values, generators, points)
-    return _combined(definition, block.values, means.values)
+    if (
+        batch.n > plan.resolved.n and len(batch) == 1
+    ):  # one very large trial needs a finer truth than its parts
+        return integrate_definition(plan, definition, batch.values, max(points, POINTS)).value
+    generators = [plan.data_seeds.generator("truth", replicate) for replicate in batch.replicates]
+    means = population_means(plan, definition, batch.values, generators, points)
+    return _combined(definition, batch.values, means.values)
 
 
-def _pilot_key(plan: Plan, definition: Node) -> str:
+def _pilot_key(plan: ScenarioPlan, definition: Node) -> str:
     """Return everything that decides the pilot's answer, as the key under which it is cached."""
     study = plan.study
     data = [study.parameters, study.lines, plan.supplied.fingerprints, plan.supplied.resampled]
-    return repr([definition, plan.data_seeds, plan.trial.scenario.identity, data])
+    return repr([definition, plan.data_seeds, plan.resolved.scenario.identity, data])
 
 
 @cached(LRUCache(maxsize=256), key=_pilot_key)
-def _points_per_replicate(plan: Plan, definition: Node) -> int:
+def _points_per_replicate(plan: ScenarioPlan, definition: Node) -> int:
     """Find the fewest points, a power of 2, that keep a truth within `ERROR_SHARE` of sampling error.
 
     The answer depends on the seed and the scenario alone, so every worker finds the same number.
@@ -160,7 +161,7 @@ def _points_per_replicate(plan: Plan, definition: Node) -> int:
         if share <= ERROR_SHARE:
             return points
         if points == most:
-            cause = f"each trial's truth cannot be integrated finely enough for n = {plan.trial.n:,}"
+            cause = f"each trial's truth cannot be integrated finely enough for n = {plan.resolved.n:,}"
             hint = "state the `truth`, or draw the outcome as bernoulli(p) with `p` written out"
             raise mistake(cause, hint)
         # The error falls no faster than 1/points where it is this large, so smaller steps would not suffice.
@@ -168,7 +169,7 @@ def _points_per_replicate(plan: Plan, definition: Node) -> int:
 
 
 def _error_share(
-    plan: Plan, definition: Node, values: Mapping[str, Array], points: int, trial_number: int
+    plan: ScenarioPlan, definition: Node, values: Mapping[str, Array], points: int, trial_number: int
 ) -> Array:
     """Return the SD of one integration over the trial's sampling error, or infinity if it is unknown."""
     seeds = plan.data_seeds.child("pilot of the truth", trial_number)
@@ -183,12 +184,12 @@ def _error_share(
         error = integrals.std(0, ddof=1)
         share = np.where(error <= TOLERANCE * np.abs(integrals).max(0), 0, error / sampling_error)
     # An event that no point has met could still happen in a trial with more participants than points.
-    may_be_unseen = (sampling_error == 0) & (error == 0) & (points < min(plan.trial.n, POINTS_AT_ONCE))
+    may_be_unseen = (sampling_error == 0) & (error == 0) & (points < min(plan.resolved.n, POINTS_AT_ONCE))
     return np.where(np.isnan(share) | may_be_unseen, np.inf, share)
 
 
 def _sampling_error(
-    plan: Plan,
+    plan: ScenarioPlan,
     definition: Node,
     values: Mapping[str, Array],
     means: Mapping[Call, Array],
@@ -204,7 +205,7 @@ def _sampling_error(
     variances = population_means(plan, definition, values, generators, points, variances=True).values
     moved = {}
     for call, mean in means.items():
-        standard_error = np.sqrt(variances[call].mean(0) / plan.trial.n)
+        standard_error = np.sqrt(variances[call].mean(0) / plan.resolved.n)
         z = generators[0].standard_normal((DELTA_MOVES, *mean.shape[1:]))
         moved[call] = mean + DELTA_STEP * standard_error * z
     with np.errstate(invalid="ignore"):
@@ -212,6 +213,6 @@ def _sampling_error(
     return np.asarray(np.sqrt(np.mean(change**2, axis=0)) / DELTA_STEP)
 
 
-def _points_within(values: int, plan: Plan, definition: Node) -> int:
+def _points_within(values: int, plan: ScenarioPlan, definition: Node) -> int:
     """Return the largest power of 2 of points at which the definition needs at most this many values."""
-    return 1 << max((values // width(plan, definition)).bit_length() - 1, 0)
+    return 1 << max((values // values_per_point(plan, definition)).bit_length() - 1, 0)

@@ -1,1 +1,1 @@
-"""What is known without simulating: exact values, predictive probabilities, boundaries and priors."""
+"""The operating characteristics of fixed designs, without simulation."""

@@ -7,16 +7,16 @@ from itertools import groupby
 
 import numpy as np
 
-from calibrant.diagnostics.manifest import Record
-from calibrant.simulate.exact import lattice
+from calibrant.results.manifest import Record
 from calibrant.simulate.exact.counts import exact_table, layout_for
-from calibrant.simulate.exact.endings import decidable
-from calibrant.simulate.exact.layout import Layout, sole_likelihood
-from calibrant.simulate.exact.reading import predictions
-from calibrant.simulate.exact.sharing import shared, signature
+from calibrant.simulate.exact.measures import decidable
 from calibrant.simulate.judge import final_decision
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.functions import Array
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.rule_dependencies import predictions
+from calibrant.simulate.trial.sufficient import totals as lattice
+from calibrant.simulate.trial.sufficient.cache import shared, signature
+from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, sole_likelihood
+from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule, terms_in
 from calibrant.study.scenarios import spell
 
@@ -24,11 +24,14 @@ MOST_STATES = 4000  # at one look
 COUNTED = 1000  # Poisson totals are examined up to this
 
 
-def boundaries(plan: Plan, cell: Cell) -> list[Record]:
+def boundaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
     likelihood = sole_likelihood(cell)
     if not likelihood or likelihood.distribution.function not in lattice.FAMILIES:
         return []
-    stages = [*((look.at, look.rules) for look in cell.planned.looks), (plan.trial.n, decidable(plan, cell))]
+    stages = [
+        *((look.at, look.rules) for look in cell.resolved.looks),
+        (plan.resolved.n, decidable(plan, cell)),
+    ]
     found = []
     for at, rules in stages:
         key = ("boundaries", at, signature(plan, cell, rules, judged=True))
@@ -36,7 +39,7 @@ def boundaries(plan: Plan, cell: Cell) -> list[Record]:
     return found
 
 
-def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Record]:
+def _at_look(plan: ScenarioPlan, cell: AnalysisPlan, at: int, rules: Sequence[Rule]) -> list[Record]:
     layout = layout_for(plan, cell, rules)
     if not rules or not layout or at % layout.period or len(layout.first) > 2:
         return []
@@ -44,14 +47,14 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
     is_bounded = most.max() < lattice.UNBOUNDED
     shape = (layout.sizes(at) * most if is_bounded else np.full(len(most), COUNTED)).astype(int) + 1
     if math.prod(shape.tolist()) > MOST_STATES or (
-        not is_bounded and predictions(cell.planned, terms_in(rules))
+        not is_bounded and predictions(cell.resolved, terms_in(rules))
     ):
         return []
     if (table := exact_table(plan, cell, layout, (at, rules), shape[None] // 2, [])) is None:
         return []
     fits, found = table(np.argwhere(np.ones(shape, bool))), []
     for position, rule in enumerate(rules):
-        holds = final_decision(cell.planned, rules[: position + 1], fits, plan.trial.scope.constants)
+        holds = final_decision(cell.resolved, rules[: position + 1], fits, plan.resolved.scope.constants)
         for label, each in zip(rule.axes.labels(rule.name), holds.T, strict=True):
             if not np.isnan(each).any():
                 words = _words(layout, each.reshape(shape) != 0)
@@ -60,7 +63,7 @@ def _at_look(plan: Plan, cell: Cell, at: int, rules: Sequence[Rule]) -> list[Rec
     return found
 
 
-def _words(layout: Layout, holds: Array) -> str:
+def _words(layout: FixedGroupDesign, holds: Array) -> str:
     total = f"sum({layout.outcome})"
     if holds.all() or not holds.any():
         return "always" if holds.all() else "never"

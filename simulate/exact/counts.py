@@ -6,16 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.simulate.columns import Columns, select
-from calibrant.simulate.exact import lattice
-from calibrant.simulate.exact.endings import Figures, at_looks, decidable, fixed_truths, of_estimand, of_rules
-from calibrant.simulate.exact.layout import Layout, layout_of
-from calibrant.simulate.exact.reading import lean
-from calibrant.simulate.exact.sharing import shared, signature
+from calibrant.results.columns import Columns, select
+from calibrant.simulate.exact.measures import (
+    Figures,
+    at_looks,
+    decidable,
+    fixed_truths,
+    of_estimand,
+    of_rules,
+)
 from calibrant.simulate.judge import error_column, stopping
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.expression import Call
-from calibrant.study.functions import Array
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.rule_dependencies import without_estimands
+from calibrant.simulate.trial.sufficient import totals as lattice
+from calibrant.simulate.trial.sufficient.cache import shared, signature
+from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from calibrant.study.language.expression import Call
+from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule
 
 TAIL = 1e-14  # totals less likely than this are not followed
@@ -36,10 +43,10 @@ class _Endings(NamedTuple):
     fits: Columns
 
 
-def enumerated(plan: Plan, cell: Cell, line: Call, estimands: bool = True) -> Figures:
+def enumerated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call, estimands: bool = True) -> Figures:
     """The figures of a design whose outcome `line` generates: of its rules, and its `estimands` if asked."""
     decided = decidable(plan, cell)
-    stages: list[Stage] = [*at_looks(cell.planned, decided).items(), (plan.trial.n, decided)]
+    stages: list[Stage] = [*at_looks(cell.resolved, decided).items(), (plan.resolved.n, decided)]
     ats = [at for at, _ in stages]
     layout = layout_for(plan, cell, [rule for _, rules in stages for rule in rules], line)
     if not layout or any(at % layout.period for at in ats) or not _is_possible(layout, line):
@@ -56,7 +63,7 @@ def enumerated(plan: Plan, cell: Cell, line: Call, estimands: bool = True) -> Fi
     rows, chances = lattice.joined([x.fits for x in endings]), np.concatenate([x.chances for x in endings])
     figures = of_rules(plan, cell, rows, chances, decided)
     if estimands and figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
-        wanted = [name for name, axes in cell.planned.estimands.items() if axes.labels(name)[0] in truths]
+        wanted = [name for name, axes in cell.resolved.estimands.items() if axes.labels(name)[0] in truths]
         described = []
         for at, probe, ending in zip(ats, probes, endings, strict=False):
             table = exact_table(plan, cell, layout, (at, ()), probe, wanted, line)
@@ -68,23 +75,33 @@ def enumerated(plan: Plan, cell: Cell, line: Call, estimands: bool = True) -> Fi
     return figures
 
 
-def layout_for(plan: Plan, cell: Cell, rules: Sequence[Rule], *also: Call) -> Layout | None:
+def layout_for(
+    plan: ScenarioPlan, cell: AnalysisPlan, rules: Sequence[Rule], *also: Call
+) -> FixedGroupDesign | None:
     key = ("lattice", signature(plan, cell, rules, judged=False, also=also))
     layout = shared(key, lambda: layout_of(plan, cell, rules, also))
     return layout.under(plan) if layout and lattice.is_lattice(layout) else None
 
 
 def exact_table(
-    plan: Plan, cell: Cell, layout: Layout, stage: Stage, probes: Array, estimands: list[str], *also: Call
-) -> lattice.Table | None:
+    plan: ScenarioPlan,
+    cell: AnalysisPlan,
+    layout: FixedGroupDesign,
+    stage: Stage,
+    probes: Array,
+    estimands: list[str],
+    *also: Call,
+) -> lattice.FitsByTotals | None:
     """A look's table, without the estimands and decisions that take draws at the first of `probes`.
 
     It is None if a stopping rule does, or if a prediction has to be simulated at any of them.
     """
     at, rules = stage
 
-    def make() -> lattice.Table | None:
-        probe = lattice.Table(plan, lean(cell, rules, estimands), layout, at, rules)(probes)
+    def make() -> lattice.FitsByTotals | None:
+        probe = lattice.FitsByTotals(plan, without_estimands(cell, rules, estimands), layout, at, rules)(
+            probes
+        )
         errors = {name: x for name, x in probe.items() if name.endswith(".error")}
         drawn = {name for name, x in errors.items() if (x.any() if "predictive(" in name else x[0])}
         kept = [
@@ -92,23 +109,27 @@ def exact_table(
             for rule in rules
             if drawn.isdisjoint(error_column(x) for term in rule.terms.values() for x in term.columns)
         ]
-        if any(rule not in kept for rule in rules if rule is not cell.planned.decisions.get(rule.name)):
+        if any(rule not in kept for rule in rules if rule is not cell.resolved.decisions.get(rule.name)):
             return None
-        axes = cell.planned.estimands
+        axes = cell.resolved.estimands
         exact = [
             name for name in estimands if drawn.isdisjoint(f"{x}.error" for x in axes[name].labels(name))
         ]
-        return lattice.Table(plan, lean(cell, kept, exact), layout, at, kept)
+        return lattice.FitsByTotals(plan, without_estimands(cell, kept, exact), layout, at, kept)
 
     key = ("table", at, *estimands, layout.columns, signature(plan, cell, rules, judged=False, also=also))
     return shared(key, make)
 
 
 def _endings(
-    plan: Plan, cell: Cell, layout: Layout, line: Call, tables: list[lattice.Table]
+    plan: ScenarioPlan,
+    cell: AnalysisPlan,
+    layout: FixedGroupDesign,
+    line: Call,
+    tables: list[lattice.FitsByTotals],
 ) -> Iterator[_Endings]:
     """Look by look, until no trial is left. `mass` holds the running trials, by totals from `corner` on."""
-    looks, constants = cell.planned.looks, plan.trial.scope.constants
+    looks, constants = cell.resolved.looks, plan.resolved.scope.constants
     mass, corner = np.ones((1,) * len(layout.first)), np.zeros(len(layout.first), int)
     before, passed = 0, 0
     for position, table in enumerate(tables):
@@ -134,7 +155,7 @@ def _is_small(reach: list[Totals], ats: list[int]) -> bool:
     return bool(states.sum() <= MOST_STATES and states @ ats <= MOST_VALUES and largest < lattice.MOST_TOTAL)
 
 
-def _is_possible(layout: Layout, line: Call) -> bool:
+def _is_possible(layout: FixedGroupDesign, line: Call) -> bool:
     """Whether the model allows every outcome that the line can generate, and they can be listed."""
     if line.function in ("poisson", "negative_binomial"):
         return layout.likelihood.distribution.function == "poisson"
@@ -143,7 +164,7 @@ def _is_possible(layout: Layout, line: Call) -> bool:
     return line.function in ("bernoulli", "binomial") and bool(fits.all())
 
 
-def _totals(layout: Layout, line: Call, sizes: Array) -> Totals:
+def _totals(layout: FixedGroupDesign, line: Call, sizes: Array) -> Totals:
     """Of groups of these sizes, without tails that are less likely than `TAIL`."""
     found = []
     arguments = (layout.by_group(layout.design.evaluate(arg)) for arg in line.args)

@@ -25,8 +25,8 @@ import scipy
 
 from calibrant.models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
 from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.simulate.columns import Columns, select, spread
-from calibrant.simulate.exact.endings import (
+from calibrant.results.columns import Columns, select, spread
+from calibrant.simulate.exact.measures import (
     Figures,
     at_looks,
     completed,
@@ -35,27 +35,27 @@ from calibrant.simulate.exact.endings import (
     of_estimand,
     of_rules,
 )
-from calibrant.simulate.exact.lattice import joined
-from calibrant.simulate.exact.layout import Layout, layout_of
-from calibrant.simulate.exact.line import (
+from calibrant.simulate.exact.recursion import MarkovChain
+from calibrant.simulate.judge import stopping
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.trial.predictive import normal_predictors
+from calibrant.simulate.trial.sufficient.cache import shared, signature
+from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from calibrant.simulate.trial.sufficient.posterior_mean import (
     REACH,
     Direction,
-    Line,
+    FitsByPosteriorMean,
     changes,
     column_directions,
     is_line,
     moments,
-    probed,
+    unit_response_fits,
     window,
 )
-from calibrant.simulate.exact.predictive import normal_predictors
-from calibrant.simulate.exact.recursion import MarkovChain
-from calibrant.simulate.exact.sharing import shared, signature
-from calibrant.simulate.judge import stopping
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.distributions import RANDOM
-from calibrant.study.expression import Call, Name, Node, calls, is_call, names, substitute
-from calibrant.study.functions import Array
+from calibrant.simulate.trial.sufficient.totals import joined
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.expression import Call, Name, Node, calls, is_call, names, substitute
+from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule, terms_in
 
 # Measures that jump between the points of a quadrature rule.
@@ -65,11 +65,11 @@ MOST_DIRECTIONS = 12  # linear forms followed in one design, each at the cost of
 ONE_SIGNED = 6
 
 
-def integrated(plan: Plan, cell: Cell, line: Call) -> Figures:
+def integrated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
-    planned, decided = cell.planned, decidable(plan, cell)
+    planned, decided = cell.resolved, decidable(plan, cell)
     rules = at_looks(planned, decided)
-    rules.setdefault(plan.trial.n, []).extend(decided)
+    rules.setdefault(plan.resolved.n, []).extend(decided)
     design = _Design.of(plan, cell, line, rules) if line.function == "normal" else None
     if design is None:
         return {}
@@ -121,9 +121,16 @@ class _PosteriorMeans(NamedTuple):
 class _Design:
     """One analysis of one scenario. `means` holds μ in its first row and λ below; `variances` holds V."""
 
-    def __init__(self, plan: Plan, cell: Cell, layout: Layout, line: Call, looks: dict[int, _Look]) -> None:
+    def __init__(
+        self,
+        plan: ScenarioPlan,
+        cell: AnalysisPlan,
+        layout: FixedGroupDesign,
+        line: Call,
+        looks: dict[int, _Look],
+    ) -> None:
         self.plan, self.cell, self.layout, self.looks = plan, cell, layout, looks
-        self._lines: dict[tuple[int, Direction], Line] = {}
+        self._lines: dict[tuple[int, Direction], FitsByPosteriorMean] = {}
         self.standard, self.slots = _standardised(plan)
         self.means = np.array([layout.by_group(part) for part in self._coefficients(line.args[0])])
         self.variances = layout.by_group(layout.design.evaluate(line.args[1])) ** 2
@@ -136,7 +143,9 @@ class _Design:
         }
 
     @classmethod
-    def of(cls, plan: Plan, cell: Cell, line: Call, rules: dict[int, list[Rule]]) -> "_Design | None":
+    def of(
+        cls, plan: ScenarioPlan, cell: AnalysisPlan, line: Call, rules: dict[int, list[Rule]]
+    ) -> "_Design | None":
         """None unless the true means are linear in the design priors and the groups have fixed sizes."""
         standard, slots = _standardised(plan)
         mean = substitute(line.args[0], standard)
@@ -148,7 +157,9 @@ class _Design:
         layout = shared(("line", key), lambda: layout_of(plan, cell, every, also))
         if not layout or not is_line(cell, layout) or any(at % layout.period for at in rules):
             return None
-        probes = shared(("anchors", *rules, key), lambda: [probed(cell, layout, at) for at in rules])
+        probes = shared(
+            ("anchors", *rules, key), lambda: [unit_response_fits(cell, layout, at) for at in rules]
+        )
         looks = {
             at: _Look(rules[at], layout.sizes(at), anchor, step)
             for at, (anchor, step) in zip(rules, probes, strict=True)
@@ -158,7 +169,7 @@ class _Design:
 
     def linear_estimands(self) -> dict[str, Array | None]:
         """By label, the estimands that are linear, each with its truth's coefficients if that is too."""
-        planned, form, estimands = self.cell.planned, self.cell.form, {}
+        planned, form, estimands = self.cell.resolved, self.cell.form, {}
         assert form
         for name, axes in planned.estimands.items():
             if is_linear(planned.expression(name), form.normal):
@@ -178,7 +189,7 @@ class _Design:
         """
         if fixed is not None:
             truth = np.append(fixed, np.zeros(len(self.slots)))
-        line = self._line(self.plan.trial.n, direction)
+        line = self._line(self.plan.resolved.n, direction)
         (expected,), (loadings,), ((sampling_variance,),) = self._posterior_means(direction)
         fits = line(expected + np.array([0, line.sd]))  # two fits give the estimate as a line in m
         if truth is None or f"{label}.estimate" not in fits:
@@ -211,7 +222,7 @@ class _Design:
         chain = MarkovChain.of(posterior_means.expected, posterior_means.covariance)
         if chain is None:
             return None
-        stopping_rules = {look.at: look.rules for look in self.cell.planned.looks}
+        stopping_rules = {look.at: look.rules for look in self.cell.resolved.looks}
         rows, probabilities, earlier_rules = [], [], 0
         continuing, mass = np.zeros(1), np.ones(1)  # before the first look, every trial is at one point
         for look, at in enumerate(self.looks):
@@ -220,8 +231,8 @@ class _Design:
             probability = weights * chain.density(look, z, continuing, mass)
             fits = self._fits(at, direction, mean + sd * z)
             rules = stopping_rules.get(at, ())
-            first = stopping(rules, fits, self.plan.trial.scope.constants)
-            ends = (first != len(rules)) | (at == self.plan.trial.n)
+            first = stopping(rules, fits, self.plan.resolved.scope.constants)
+            ends = (first != len(rules)) | (at == self.plan.resolved.n)
             rows.append(select(fits | {"fit.stop": earlier_rules + first}, ends))
             probabilities.append(probability[ends])
             continuing, mass = z[~ends], probability[~ends]
@@ -253,14 +264,14 @@ class _Design:
         rules = signature(self.plan, self.cell, line.rules, judged=True)
         return shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
 
-    def _line(self, at: int, direction: Direction) -> Line:
+    def _line(self, at: int, direction: Direction) -> FitsByPosteriorMean:
         """The fits at one look as a function of m_k. Scenarios with the same analysis share it."""
         if (at, direction) not in self._lines:
             plan, cell, look = self.plan, self.cell, self.looks[at]
             logic = tuple((rule.name, rule.logic) for rule in look.rules)
             key = ("fits", at, direction, logic, signature(plan, cell, look.rules, judged=False))
             self._lines[at, direction] = shared(
-                key, lambda: Line(plan, cell, look.anchor, direction, look.rules)
+                key, lambda: FitsByPosteriorMean(plan, cell, look.anchor, direction, look.rules)
             )
         return self._lines[at, direction]
 
@@ -269,7 +280,7 @@ class _Design:
         fitted = np.array([moments(look.anchor, direction)[0] for look in self.looks.values()])
         sizes = np.array([look.sizes for look in self.looks.values()])
         intercepts = fitted[:, 0]
-        slopes = (fitted[:, 1:] - intercepts[:, None]) / self.looks[self.plan.trial.n].step
+        slopes = (fitted[:, 1:] - intercepts[:, None]) / self.looks[self.plan.resolved.n].step
         slopes = np.where(sizes > 0, slopes, 0.0)  # a group with nobody in it yet has no mean
         covariance = np.zeros((len(sizes), len(sizes)))
         for slope, size, variance in zip(slopes.T, np.maximum(sizes, 1).T, self.variances, strict=True):
@@ -281,7 +292,10 @@ class _Design:
         stated = self.plan.study.estimands[name].truth
         if not stated:
             return None
-        truth, known = substitute(stated, self.standard), self.slots.keys() | self.plan.trial.scope.constants
+        truth, known = (
+            substitute(stated, self.standard),
+            self.slots.keys() | self.plan.resolved.scope.constants,
+        )
         if not (names(truth) <= known and is_linear(truth, self.slots)):
             return None
         return np.array([np.broadcast_to(part.ravel(), size) for part in self._coefficients(truth)])
@@ -292,9 +306,9 @@ class _Design:
         return [parts.get(slot, ZERO) for slot in (CONSTANT, *range(len(self.slots)))]
 
 
-def _standardised(plan: Plan) -> tuple[dict[str, Node], dict[str, range]]:
+def _standardised(plan: ScenarioPlan) -> tuple[dict[str, Node], dict[str, range]]:
     """Each normal design prior as its mean plus its SD times a standard normal, and the slots of those."""
-    scope = plan.trial.scope
+    scope = plan.resolved.scope
     standard: dict[str, Node] = {}
     slots: dict[str, range] = {}
     for name, line in plan.study.parameters.items():

@@ -8,33 +8,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.diagnostics.manifest import Record
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import affine
 from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from calibrant.models.conjugate.recognise import Form
+from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.engine import Seeds
 from calibrant.models.posterior import Draws, Posterior
+from calibrant.results.manifest import Record
 from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.generate import trial_run
+from calibrant.simulate.data.generate import preflight_trials
 from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.exact.elir import elir
-from calibrant.simulate.exact.reading import term_reads
-from calibrant.simulate.exact.sharing import shared, signature
-from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.rule_dependencies import term_reads
+from calibrant.simulate.trial.sufficient.cache import shared, signature
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Call, Name, Node, Number, calls, names, text
-from calibrant.study.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, text
+from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.language.shapes import ValueShape
 from calibrant.study.program import Program
-from calibrant.study.shapes import Axes
 
 DRAWS = 40_000
 MOST_VALUES = 2**22  # drawn at once
 MOST_ELEMENTS = 12  # of a parameter whose effective sample sizes are listed
 
 
-def prior_summaries(plan: Plan, cell: Cell) -> list[Record]:
-    planned, constants = cell.planned, plan.trial.scope.constants
+def prior_summaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
+    planned, constants = cell.resolved, plan.resolved.scope.constants
     if not (program := planned.program):
         return []
     history = [each for each in program.likelihoods if not each.axes.rows]
@@ -47,13 +47,13 @@ def prior_summaries(plan: Plan, cell: Cell) -> list[Record]:
     return shared(key, lambda: _summaries(plan, cell, replace(program, likelihoods=history)))
 
 
-def _summaries(plan: Plan, cell: Cell, before: Program) -> list[Record]:
+def _summaries(plan: ScenarioPlan, cell: AnalysisPlan, before: Program) -> list[Record]:
     """`before` is the model without its participants."""
-    planned, constants = cell.planned, plan.trial.scope.constants
-    block = Block(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
+    planned, constants = cell.resolved, plan.resolved.scope.constants
+    batch = Batch(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
     seeds = Seeds((plan.study.seed or 0, "prior", cell.name))
-    solved = _solved(before, cell.form, block, seeds) if cell.form else None
-    prior = solved or (None if before.likelihoods else _drawn(before, block, seeds))
+    solved = _solved(before, cell.form, batch, seeds) if cell.form else None
+    prior = solved or (None if before.likelihoods else _drawn(before, batch, seeds))
     found = list(_sample_sizes(plan, cell, solved)) if solved else []
     for term in planned.terms.values():
         if prior and term.function == "P" and term_reads(planned, term) <= constants.keys():
@@ -67,16 +67,16 @@ def _summaries(plan: Plan, cell: Cell, before: Program) -> list[Record]:
     ]
 
 
-def _solved(program: Program, form: Form, block: Block, seeds: Seeds) -> ConjugatePosterior | None:
+def _solved(program: Program, form: ConjugateModel, batch: Batch, seeds: Seeds) -> ConjugatePosterior | None:
     statements = [each for each in form.statements if not each.axes.rows]
     before = replace(form, statements=statements, counts=[each for each in form.counts if not each.axes.rows])
-    posterior, info = ConjugateEngine(program, before, DRAWS).fit(block, seeds)
+    posterior, info = ConjugateEngine(program, before, DRAWS).fit(batch, seeds)
     return None if info.failed else posterior
 
 
-def _drawn(program: Program, block: Block, seeds: Seeds) -> Posterior | None:
+def _drawn(program: Program, batch: Batch, seeds: Seeds) -> Posterior | None:
     """None if a vague prior gives draws that the next line cannot take, such as an SD that overflows."""
-    values = dict(block.values)
+    values = dict(batch.values)
     count = min(DRAWS, MOST_VALUES // sum(prior.size or 1 for prior in program.priors.values()))
     for name, prior in program.priors.items():
         line = prior.distribution
@@ -85,19 +85,19 @@ def _drawn(program: Program, block: Block, seeds: Seeds) -> Posterior | None:
             values[name] = draw_line(name, sized, values, Independent(seeds), count, 1)
         except InputError:
             return None
-    return Draws(block, {name: values[name].swapaxes(0, 1) for name in program.priors})
+    return Draws(batch, {name: values[name].swapaxes(0, 1) for name in program.priors})
 
 
 def _sample_sizes(
-    plan: Plan, cell: Cell, prior: ConjugatePosterior
+    plan: ScenarioPlan, cell: AnalysisPlan, prior: ConjugatePosterior
 ) -> Iterator[tuple[str, str, float, float]]:
     """For each parameter that the participants inform directly."""
-    program, form = cell.planned.program, cell.form
+    program, form = cell.resolved.program, cell.form
     assert program and form
     for likelihood in (each for each in program.likelihoods if each.axes.rows):
         density = likelihood.distribution
         for name in sorted(program.parameters_in(density) & {*form.rates, *form.normal}):
-            labels = Axes(size=program.priors[name].size).labels(name)
+            labels = ValueShape(size=program.priors[name].size).labels(name)
             if len(labels) > MOST_ELEMENTS:
                 continue
             if name in form.rates:
@@ -114,14 +114,14 @@ def _sample_sizes(
             yield from ((x, "ess", size, 0.0) for x, size in zip(labels, sizes, strict=True) if not size < 0)
 
 
-def _variances(plan: Plan, program: Program, form: Form, density: Call, name: str) -> Array:
+def _variances(plan: ScenarioPlan, program: Program, form: ConjugateModel, density: Call, name: str) -> Array:
     """For each element, the known variance of an outcome whose mean it is added to. NaN for a slope."""
     slots, unknown = form.normal[name], np.full(len(form.normal[name]), np.nan)
-    if not names(density.args[1]) <= plan.trial.scope.constants.keys() - {*program.priors}:
+    if not names(density.args[1]) <= plan.resolved.scope.constants.keys() - {*program.priors}:
         return unknown
-    block = trial_run(plan)
+    batch = preflight_trials(plan)
     try:
-        parts, sd = affine(density.args[0], form.normal, block), block.evaluate(density.args[1])
+        parts, sd = affine(density.args[0], form.normal, batch), batch.evaluate(density.args[1])
     except InputError:
         return unknown
     direct = [slot in parts and np.isin(parts[slot], (0, 1)).all() and sd.size == 1 for slot in slots]

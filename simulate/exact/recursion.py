@@ -16,8 +16,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.simulate.exact.line import REACH
-from calibrant.study.functions import Array
+from calibrant.simulate.trial.sufficient.posterior_mean import REACH
+from calibrant.study.language.functions import Array
 
 # The most by which a correlation may differ from a Markov chain's. A probability moves by about as much,
 # which

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.diagnostics.manifest import Record
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
+from calibrant.results.columns import Columns, select
+from calibrant.results.manifest import Record
 from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.columns import Columns, select
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.engines import is_on_trial
 from calibrant.simulate.judge import ERROR_RATIO
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.functions import Array
+from calibrant.simulate.methods.engines import needs_audit
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.study.language.functions import Array
 
 PILOT = 4
 AUDIT = 6
@@ -29,16 +29,16 @@ class _UnfitError(Exception):
     """The fast engine cannot be trusted in this scenario, for the reason given."""
 
 
-def audit(plan: Plan, name: str) -> tuple[Cell, dict[str, list[Record]]]:
+def audit(plan: ScenarioPlan, name: str) -> tuple[AnalysisPlan, dict[str, list[Record]]]:
     """The cell with its final engine, and the comparisons that decided it."""
-    cell = plan.cells[name]
-    wanted = AUDIT if cell.planned.spec.audit is None else cell.planned.spec.audit
-    pilot = PILOT if is_on_trial(cell.engine) else 0
-    block = as_observed(plan, first_replicates(plan, max(SCREENED if wanted else 0, pilot + wanted)))
-    sizes = [block.n, *(look.at for look in cell.planned.looks[:1])]
+    cell = plan.analyses[name]
+    wanted = AUDIT if cell.resolved.spec.audit is None else cell.resolved.spec.audit
+    pilot = PILOT if needs_audit(cell.engine) else 0
+    batch = as_observed(plan, first_replicates(plan, max(SCREENED if wanted else 0, pilot + wanted)))
+    sizes = [batch.n, *(look.at for look in cell.resolved.looks[:1])]
     records: list[Record] = []
     for stage, count, part in (("pilot", pilot, slice(pilot)), ("audit", wanted, slice(pilot, None))):
-        if not count or not len(candidates := block.take(part)):
+        if not count or not len(candidates := batch.take(part)):
             continue
         try:
             pairs = [
@@ -53,18 +53,20 @@ def audit(plan: Plan, name: str) -> tuple[Cell, dict[str, list[Record]]]:
     return cell, {"audits": records}
 
 
-def _refit(plan: Plan, cell: Cell, block: Block, count: int) -> tuple[Columns, Columns] | None:
+def _refit(
+    plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, count: int
+) -> tuple[Columns, Columns] | None:
     """The fast and the NUTS fits of `count` replicates; None if the model fits none of the block."""
-    rules = list(cell.planned.decisions.values())
-    fast = fit_once(plan, replace(cell, escalates=False), block, rules)
+    rules = list(cell.resolved.decisions.values())
+    fast = fit_once(plan, replace(cell, escalates=False), batch, rules)
     accepted = np.flatnonzero(fast["converged"] == 1)
     if not (fitted := np.count_nonzero(fast["failed"] == 0)):
         return None
     if len(accepted) < (1 - MOST_ESCALATED) * fitted:
         raise _UnfitError(f"it passed its own checks on only {len(accepted)} of {fitted} data sets")
-    hardest = accepted[np.argsort(-fast.get("fit.pareto_k", np.zeros(len(block)))[accepted], kind="stable")]
+    hardest = accepted[np.argsort(-fast.get("fit.pareto_k", np.zeros(len(batch)))[accepted], kind="stable")]
     chosen = np.array(list(dict.fromkeys([*hardest[: count // 2], *accepted]))[:count])
-    slow = fit_once(plan, replace(cell, engine="nuts", escalates=False), block.take(chosen), rules)
+    slow = fit_once(plan, replace(cell, engine="nuts", escalates=False), batch.take(chosen), rules)
     if np.count_nonzero(sound := slow["converged"] == 1) < len(chosen) / 2:
         raise _UnfitError("NUTS did not converge on most data sets, so there was nothing to compare with")
     return select(fast, chosen[sound]), select(slow, sound)
@@ -76,7 +78,7 @@ def _joined(parts: Sequence[Columns]) -> Columns:
     }
 
 
-def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Record]:
+def _compare(cell: AnalysisPlan, stage: str, fast: Columns, slow: Columns) -> list[Record]:
     def record(quantity: str, column: str, error: Array, sd: Array, ends: list[Array]) -> Record:
         difference = fast[column] - slow[column]
         ratios = np.abs([difference / error, *ends])
@@ -95,7 +97,7 @@ def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Recor
 
     records = []
     with np.errstate(all="ignore"):
-        for label in cell.planned.labels:
+        for label in cell.resolved.labels:
             # A quantile's error follows the spread of the posterior near it, which a long tail stretches.
             width, sd = slow[f"{label}.high"] - slow[f"{label}.low"], slow[f"{label}.se"]
             relative = np.hypot(np.maximum(slow[f"{label}.error"] / sd, 0.016), fast[f"{label}.error"] / sd)
@@ -103,7 +105,7 @@ def _compare(cell: Cell, stage: str, fast: Columns, slow: Columns) -> list[Recor
                 (fast[end] - slow[end]) / (ERROR_RATIO[side] * relative * _stretch(slow, label, end, width))
                 for side, end in (("low", f"{label}.low"), ("high", f"{label}.high"))
             ]
-            median = cell.planned.spec.estimator == "median"
+            median = cell.resolved.spec.estimator == "median"
             error = relative * (ERROR_RATIO["estimate"] * width / 3.92 if median else sd)
             records.append(record(label, f"{label}.estimate", error, sd, ends))
         for name in (x for x in fast if x.startswith("term.P(") and f"{x}.error" in fast):

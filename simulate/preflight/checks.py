@@ -5,26 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.diagnostics.manifest import Record
-from calibrant.models.block import Block
-from calibrant.models.validity import unfit, without_unanalysed
+from calibrant.models.batch import Batch
+from calibrant.models.validity import invalid_data_reasons, without_unanalysed
+from calibrant.results.manifest import Record
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import (
     as_observed,
     draw_parameters,
     first_replicates,
-    trial_run,
+    preflight_trials,
 )
 from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.data.supplied import check_randomness
-from calibrant.simulate.data.truth import Integral, ancestors, integrate, truths, varies
-from calibrant.simulate.engines import is_compiled
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.simulate.running.child import LOST
-from calibrant.study.errors import Problem, mistake
-from calibrant.study.expression import calls, names
-from calibrant.study.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.mistakes import placed
+from calibrant.simulate.data.truth import (
+    Integral,
+    ancestors,
+    integrate_definition,
+    truths,
+    varies_between_trials,
+)
+from calibrant.simulate.isolation.child import LOST
+from calibrant.simulate.methods.engines import is_compiled
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.study.errors import Problem, mistake, placed
+from calibrant.study.language.expression import calls, names
+from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.schema import Sampler
 
 type Tables = dict[str, list[Record]]
@@ -34,7 +39,7 @@ ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
 
 
-def check_generator(plan: Plan) -> None:
+def check_generator(plan: ScenarioPlan) -> None:
     """Refuse a Python generator that ignores its random numbers.
 
     It need draw nothing itself if it is handed a draw for each participant, or stands beside a cohort.
@@ -42,32 +47,32 @@ def check_generator(plan: Plan) -> None:
     if not plan.supplied.generator:
         return
     parameters = draw_parameters(plan, Independent(plan.data_seeds.child("trial run")), 1)
-    draws = sum(x.size for name, x in parameters.items() if name not in plan.trial.scope.constants)
-    needs_noise = draws < plan.trial.n and not plan.supplied.cohort
-    check_randomness(plan.supplied.generator, parameters, plan.trial.n, needs_noise)
+    draws = sum(x.size for name, x in parameters.items() if name not in plan.resolved.scope.constants)
+    needs_noise = draws < plan.resolved.n and not plan.supplied.cohort
+    check_randomness(plan.supplied.generator, parameters, plan.resolved.n, needs_noise)
 
 
-def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
+def settle_truths(plan: ScenarioPlan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
     """The truths that are the same in every replicate, and each definition against its stated truth."""
-    block, scope = trial_run(plan), plan.trial.scope
+    batch, scope = preflight_trials(plan), plan.resolved.scope
     fixed: dict[str, Array] = {}
     tables: Tables = {"truths": [], "preflight": []}
     for name, estimand in plan.study.estimands.items():
         stated, definition, labels = (
             estimand.truth,
             estimand.definition,
-            plan.trial.estimands[name].labels(name),
+            plan.resolved.estimands[name].labels(name),
         )
         error, method = np.zeros(len(labels)), "stated"
         if definition:
             with placed("estimands", name, "definition"):
-                found = _integral(plan, name, block, integrals)
+                found = _integral(plan, name, batch, integrals)
         if stated:
-            value = truths(plan, block, [name])[name][0]
+            value = truths(plan, batch, [name])[name][0]
             if scope.is_constant(stated):
                 fixed[name] = value
             if definition:
-                of_sample = names(stated) & block.columns or calls(stated, *OVER_PARTICIPANTS)
+                of_sample = names(stated) & batch.columns or calls(stated, *OVER_PARTICIPANTS)
                 apart = np.abs(found.value - value) > 6 * found.error + ROUNDING * np.abs(value) + 1e-9
                 verdicts = np.where(apart, "unavailable" if of_sample else "differs", "agrees")
                 tables["preflight"] += check_records(
@@ -76,7 +81,7 @@ def settle_truths(plan: Plan, integrals: Integrals) -> tuple[dict[str, Array], T
         else:
             assert definition
             value, error, method = found.value, found.error, "exact" if found.exact else "integrated"
-            if not varies(plan, definition):
+            if not varies_between_trials(plan, definition):
                 fixed[name] = value
         tables["truths"] += [
             {"quantity": label, "value": float(x) if name in fixed else None, "method": method}
@@ -98,20 +103,22 @@ def disagreements(records: Iterable[Record]) -> Iterator[Problem]:
             )
 
 
-def always_fails(_: Plan, plans: Sequence[Plan], name: str) -> Problem | None:
+def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> Problem | None:
     """The mistake, if an analysis fails on all of the first replicates of all these scenarios."""
     reason = ""
     for plan in plans:
-        cell, block = plan.cells[name], as_observed(plan, first_replicates(plan, TRIED))
-        if program := cell.planned.program:
+        cell, batch = plan.analyses[name], as_observed(plan, first_replicates(plan, TRIED))
+        if program := cell.resolved.program:
             with placed("analyses", name):
-                reasons = unfit(program, without_unanalysed(program, block.where(cell.planned.spec.rows)))
-            if len(reasons) < len(block):
+                reasons = invalid_data_reasons(
+                    program, without_unanalysed(program, batch.where(cell.resolved.spec.rows))
+                )
+            if len(reasons) < len(batch):
                 return None
             reason = reasons[0]
             continue
-        for position in range(len(block)):
-            fit = fit_once(plan, quick_cell(cell), block.take([position]), [])
+        for position in range(len(batch)):
+            fit = fit_once(plan, quick_cell(cell), batch.take([position]), [])
             if not fit["failed"][0]:
                 return None
             reason = fit["reason"][0]
@@ -133,18 +140,20 @@ def reversals(records: Iterable[Record]) -> Iterator[Problem]:
             yield Problem(cause, hint, ("analyses", each["analysis"]))
 
 
-def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral:
+def _integral(plan: ScenarioPlan, name: str, batch: Batch, known: Integrals) -> Integral:
     """The definition's value in the block's first trial. Scenarios with the same population share it."""
     definition = plan.study.estimands[name].definition
     assert definition
-    first = block.take([0])
+    first = batch.take([0])
     read = ancestors(plan, names(definition))
     values = {
         x: first.values[x].tolist()
         for x in sorted((read | ({"n"} if "row" in read else set())) - first.columns)
     }
-    if (key := repr([name, values])) not in known or (read & first.columns and varies(plan, definition)):
-        known[key] = integrate(plan, definition, first.values)
+    if (key := repr([name, values])) not in known or (
+        read & first.columns and varies_between_trials(plan, definition)
+    ):
+        known[key] = integrate_definition(plan, definition, first.values)
     if not np.isfinite(known[key].value).all():
         hint = "check what it divides by"
         hint += ", and remove the cohort's rows in which what it reads is blank" * bool(plan.study.cohort)
@@ -152,14 +161,14 @@ def _integral(plan: Plan, name: str, block: Block, known: Integrals) -> Integral
     return known[key]
 
 
-def quick_cell(cell: Cell) -> Cell:
+def quick_cell(cell: AnalysisPlan) -> AnalysisPlan:
     """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
     if not is_compiled(cell.engine):
         return cell
-    spec = cell.planned.spec.model_copy(
+    spec = cell.resolved.spec.model_copy(
         update={"sampler": Sampler(chains=2, draws=100, tune=200, target_accept=0.8)}
     )
-    return replace(cell, planned=replace(cell.planned, spec=spec))
+    return replace(cell, resolved=replace(cell.resolved, spec=spec))
 
 
 def check_records(

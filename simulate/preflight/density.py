@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibrant.diagnostics.manifest import Record
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.engine import ConjugateEngine
-from calibrant.models.validity import unfit, without_unanalysed
+from calibrant.models.validity import invalid_data_reasons, without_unanalysed
+from calibrant.results.manifest import Record
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.plan import Cell, Plan
-from calibrant.study.errors import mistake
-from calibrant.study.mistakes import placed
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.study.errors import mistake, placed
 
 REPLICATES = 3  # of each of the first scenarios; the later ones have one, so that a large grid stays quick
 FIRST_SCENARIOS = 4
@@ -20,14 +19,14 @@ TOLERANCE = 1e-6  # the accuracy that the manual promises for a conjugate poster
 ROUNDING = 1e-9  # of a log density, relative to its size
 
 
-def check_densities(_: Plan, plans: Sequence[Plan]) -> list[Record]:
+def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[Record]:
     """Compare every conjugate analysis of these scenarios with its PyMC model, and stop if one differs."""
     records = []
     for position, plan in enumerate(plans):
-        block = as_observed(plan, first_replicates(plan, REPLICATES if position < FIRST_SCENARIOS else 1))
-        for cell in plan.cells.values():
+        batch = as_observed(plan, first_replicates(plan, REPLICATES if position < FIRST_SCENARIOS else 1))
+        for cell in plan.analyses.values():
             with placed("analyses", cell.name):
-                if cell.engine == "conjugate" and (discrepancies := _discrepancies(plan, cell, block)):
+                if cell.engine == "conjugate" and (discrepancies := _discrepancies(plan, cell, batch)):
                     records.append(
                         {
                             "scenario": plan.label,
@@ -40,7 +39,7 @@ def check_densities(_: Plan, plans: Sequence[Plan]) -> list[Record]:
     return records
 
 
-def _discrepancies(plan: Plan, cell: Cell, block: Block) -> list[float]:
+def _discrepancies(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch) -> list[float]:
     """For each replicate that can be fitted, the range of log p(draw | data) - log p(draw, data).
 
     The first is the conjugate solution and the second is PyMC's joint density. By Bayes' theorem they
@@ -48,17 +47,17 @@ def _discrepancies(plan: Plan, cell: Cell, block: Block) -> list[float]:
     """
     from calibrant.models.graph import log_density
 
-    program = cell.planned.program
+    program = cell.resolved.program
     assert program and cell.form
-    block = without_unanalysed(program, block.where(cell.planned.spec.rows))
-    block = block.take(sorted(set(range(len(block))) - unfit(program, block).keys()))
-    if not len(block):
+    batch = without_unanalysed(program, batch.where(cell.resolved.spec.rows))
+    batch = batch.take(sorted(set(range(len(batch))) - invalid_data_reasons(program, batch).keys()))
+    if not len(batch):
         return []
-    posterior, info = ConjugateEngine(program, cell.form).fit(block, plan.fit_seeds(cell).child("density"))
+    posterior, info = ConjugateEngine(program, cell.form).fit(batch, plan.fit_seeds(cell).child("density"))
     points = posterior.sample(POINTS)
-    conjugate_densities, pymc_densities = posterior.log_density(points), log_density(program, block, points)
+    conjugate_densities, pymc_densities = posterior.log_density(points), log_density(program, batch, points)
     discrepancies = []
-    for position in range(len(block)):
+    for position in range(len(batch)):
         inside = np.isfinite(conjugate_densities[position])  # a draw can underflow to its support's edge
         if position in info.failed or not inside.any():
             continue

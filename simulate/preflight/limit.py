@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.usercode import UserCode
 from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, large_trial
 from calibrant.simulate.data.truth import ancestors, truths
-from calibrant.simulate.engines import ENGINES
-from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.isolation.child import DEFAULT_LIMIT, child
+from calibrant.simulate.methods.engines import ENGINES
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.preflight.checks import Tables, check_records, quick_cell, settle_truths
-from calibrant.simulate.running.child import DEFAULT_LIMIT, child
 from calibrant.study.errors import InputError
-from calibrant.study.expression import Node, calls, downstream, names
-from calibrant.study.functions import OVER_PARTICIPANTS, Array
+from calibrant.study.language.expression import Node, calls, downstream, names
+from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
 
 LARGE_N_OF_CODE, LARGE_N_OF_WEIGHTS = 5_000, 100_000  # an engine states its own
 
@@ -39,7 +39,7 @@ REPEATS, T_OF_REPEATS = 8, 5.41  # the two-sided 0.001 point of Student's t with
 class LargeFit:
     """One very large trial, with an element in each array for each quantity that the analysis estimates."""
 
-    block: Block
+    block: Batch
     estimate: Array
     se: Array
     truth: Array
@@ -50,13 +50,13 @@ class LargeFit:
         return np.where(np.isnan(self.se), 0.05 * np.abs(self.truth), self.se)
 
 
-def large_sample_limit(plan: Plan, name: str) -> Tables:
+def large_sample_limit(plan: ScenarioPlan, name: str) -> Tables:
     """Each quantity's estimate in one very large trial, and whether it `agrees`, `differs` or is `reversed`.
 
     The verdict is `unavailable` where the trial cannot be made or fitted, or shows nothing about a larger
     one.
     """
-    cell = plan.cells[name]
+    cell = plan.analyses[name]
     fit = _large_fit(plan, cell)
     differs = np.abs(fit.estimate - fit.truth) > DIFFERS_BEYOND * fit.se
     verdicts = np.select(
@@ -71,7 +71,7 @@ def large_sample_limit(plan: Plan, name: str) -> Tables:
     if is_reversed.any():
         is_reversed &= _moves_against_the_truth(plan, cell, fit)
 
-    quantities = [(x, label) for x, axes in cell.planned.estimands.items() for label in axes.labels(x)]
+    quantities = [(x, label) for x, axes in cell.resolved.estimands.items() for label in axes.labels(x)]
     final, values = [], fit.estimate.copy()
     for position, (estimand, _) in enumerate(quantities):
         verdict = str(verdicts[position])
@@ -86,15 +86,15 @@ def large_sample_limit(plan: Plan, name: str) -> Tables:
     return {"preflight": check_records("limit", labels, values, errors, fit.truth, np.array(final))}
 
 
-def _large_fit(plan: Plan, cell: Cell) -> LargeFit:
+def _large_fit(plan: ScenarioPlan, cell: AnalysisPlan) -> LargeFit:
     """The estimates are blank if the generator or the analysis is tied to the planned size."""
-    estimands = cell.planned.estimands
+    estimands = cell.resolved.estimands
     try:
         block = _large_block(plan, cell)
         observed = as_observed(plan, block)
         fit = {} if _is_quadratic(cell, observed) else fit_once(plan, _hurried(cell), observed, [])
     except InputError:
-        block, fit = large_trial(plan, plan.trial.n), {}
+        block, fit = large_trial(plan, plan.resolved.n), {}
     true = truths(plan, block, estimands)
     labels = [label for name, axes in estimands.items() for label in axes.labels(name)]
     estimate, se = (
@@ -104,38 +104,40 @@ def _large_fit(plan: Plan, cell: Cell) -> LargeFit:
     return LargeFit(block, estimate, se, np.concatenate([true[name][0] for name in estimands]))
 
 
-def _large_block(plan: Plan, cell: Cell) -> Block:
+def _large_block(plan: ScenarioPlan, cell: AnalysisPlan) -> Batch:
     if plan.supplied.generator:
-        n = plan.trial.n * max(LARGE_N_OF_CODE // plan.trial.n, 1)  # a multiple keeps blocks and sites whole
+        n = plan.resolved.n * max(
+            LARGE_N_OF_CODE // plan.resolved.n, 1
+        )  # a multiple keeps blocks and sites whole
         supplied = replace(plan.supplied, time_limit=SECONDS_FOR_PYTHON)
-        return large_trial(replace(plan, trial=replace(plan.trial, n=n), supplied=supplied), n)
+        return large_trial(replace(plan, trial=replace(plan.resolved, n=n), supplied=supplied), n)
     if cell.engine in ENGINES:
         return large_trial(plan, ENGINES[cell.engine].large_n)
     return large_trial(plan, LARGE_N_OF_CODE if cell.code else LARGE_N_OF_WEIGHTS)
 
 
-def _hurried(cell: Cell) -> Cell:
+def _hurried(cell: AnalysisPlan) -> AnalysisPlan:
     """The cell with short chains and, if it is the user's code, a short time limit."""
     cell = quick_cell(cell)
     if not cell.code:
         return cell
     seconds = SECONDS_FOR_PYMC if cell.kind == "pymc" else SECONDS_FOR_PYTHON
-    spec = cell.planned.spec.model_copy(update={"time_limit": seconds})
-    return replace(cell, planned=replace(cell.planned, spec=spec))
+    spec = cell.resolved.spec.model_copy(update={"time_limit": seconds})
+    return replace(cell, resolved=replace(cell.resolved, spec=spec))
 
 
-def _is_quadratic(cell: Cell, block: Block) -> bool:
+def _is_quadratic(cell: AnalysisPlan, block: Batch) -> bool:
     """Whether a `pymc:` model holds an array that grows with the square of n, as a Gaussian process does."""
     if cell.kind != "pymc":
         return False
-    analysed = block.where(cell.planned.spec.rows)
+    analysed = block.where(cell.resolved.spec.rows)
     rank = analysed.mask.cumsum(1)
     parts = [replace(analysed, mask=analysed.mask & (rank <= k * ROWS_FOR_GROWTH)) for k in (1, 2)]
     growth = child().call(_growth, [cell.code], parts, DEFAULT_LIMIT)
     return isinstance(growth, float) and growth > QUADRATIC_GROWTH
 
 
-def _growth(code: UserCode, smaller: Block, larger: Block) -> float:
+def _growth(code: UserCode, smaller: Batch, larger: Batch) -> float:
     """The ratio of the largest arrays in the two data sets' densities; NaN if either has no model."""
     from calibrant.models.compiled.userchecks import largest_array
     from calibrant.models.compiled.usermodel import as_columns
@@ -151,7 +153,7 @@ def _is_minus_the_truth(fit: LargeFit) -> Array:
     return np.asarray(is_opposite & is_clear)
 
 
-def _gap_persists(plan: Plan, cell: Cell, first: LargeFit) -> Array:
+def _gap_persists(plan: ScenarioPlan, cell: AnalysisPlan, first: LargeFit) -> Array:
     """A t test of the errors in several independent large trials.
 
     A Python generator may draw something once per trial, such as the effects of a fixed number of sites. The
@@ -166,7 +168,7 @@ def _gap_persists(plan: Plan, cell: Cell, first: LargeFit) -> Array:
     return np.asarray(np.abs(np.mean(errors, axis=0)) > T_OF_REPEATS * standard_error)
 
 
-def _moves_against_the_truth(plan: Plan, cell: Cell, fit: LargeFit) -> Array:
+def _moves_against_the_truth(plan: ScenarioPlan, cell: AnalysisPlan, fit: LargeFit) -> Array:
     """Whether the estimate stays minus the truth when the truth is changed.
 
     Confounding or selection can put an estimate at minus the truth by coincidence. It then follows a change
@@ -186,10 +188,10 @@ def _moves_against_the_truth(plan: Plan, cell: Cell, fit: LargeFit) -> Array:
     return np.where(moved, against, _is_plainly_randomised(plan, cell))
 
 
-def _with_one_value_halved(plan: Plan, cell: Cell, block: Block) -> Iterator[LargeFit]:
+def _with_one_value_halved(plan: ScenarioPlan, cell: AnalysisPlan, block: Batch) -> Iterator[LargeFit]:
     """The large trial on the same random numbers, for each scenario value or parameter behind a truth."""
-    scope = plan.trial.scope
-    read = ancestors(plan, names(*(_truth_of(plan, name) for name in cell.planned.estimands)))
+    scope = plan.resolved.scope
+    read = ancestors(plan, names(*(_truth_of(plan, name) for name in cell.resolved.estimands)))
     for name in sorted(read - block.columns - {"n"}):
         if block.values[name].dtype == object or not block.values[name].any():
             continue
@@ -197,7 +199,7 @@ def _with_one_value_halved(plan: Plan, cell: Cell, block: Block) -> Iterator[Lar
         constants = {x: value for x, value in scope.constants.items() if x not in derived}
         constants[name] = block.values[name] / 2
         halved = replace(
-            plan, trial=replace(plan.trial, scope=replace(scope, constants=constants)), truths={}
+            plan, trial=replace(plan.resolved, scope=replace(scope, constants=constants)), truths={}
         )
         try:
             yield _large_fit(replace(halved, truths=settle_truths(halved, {})[0]), cell)
@@ -209,16 +211,16 @@ def _is_same(first: Array, second: Array) -> bool:
     return bool(((first == second) | (first != first)).all())
 
 
-def _is_plainly_randomised(plan: Plan, cell: Cell) -> bool:
+def _is_plainly_randomised(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
     """Whether everyone is analysed, and no column both depends on another and affects a third."""
-    if plan.supplied.axes or plan.study.missing or cell.planned.spec.rows:
+    if plan.supplied.axes or plan.study.missing or cell.resolved.spec.rows:
         return False
     lines = plan.study.lines
     causes = names(*lines.values()) & lines.keys()
     return not any(names(lines[cause]) & lines.keys() for cause in causes)
 
 
-def _stands_for_a_larger_trial(plan: Plan, cell: Cell, estimand: str) -> bool:
+def _stands_for_a_larger_trial(plan: ScenarioPlan, cell: AnalysisPlan, estimand: str) -> bool:
     """Whether the large trial is, to this analysis, what the study would generate at a larger `n`.
 
     Joined trials are not if the analysis reads anything that depends on `row`, on `n` or on a summary of the
@@ -227,8 +229,8 @@ def _stands_for_a_larger_trial(plan: Plan, cell: Cell, estimand: str) -> bool:
     behind_truth = ancestors(plan, names(_truth_of(plan, estimand)))
     if "n" in behind_truth:
         return False
-    program = cell.planned.program
-    read = set(program.inputs if program else plan.trial.columns) | names(cell.planned.spec.rows)
+    program = cell.resolved.program
+    read = set(program.inputs if program else plan.resolved.columns) | names(cell.resolved.spec.rows)
     if plan.supplied.generator:  # it is given the larger `n`, but the parameters keep the planned one
         return "n" not in read | names(*plan.study.parameters.values())
     if plan.supplied.rows and not plan.supplied.resampled and not cell.scheme:
@@ -239,15 +241,15 @@ def _stands_for_a_larger_trial(plan: Plan, cell: Cell, estimand: str) -> bool:
     return not read & {"row", "n"} and not any(calls(x, *OVER_PARTICIPANTS) for x in [*lines, *blanking])
 
 
-def _has_random_effects(plan: Plan, estimand: str) -> bool:
+def _has_random_effects(plan: ScenarioPlan, estimand: str) -> bool:
     """Whether each trial draws something, such as a site's effect, that the truth does not follow."""
-    drawn = plan.study.parameters.keys() - plan.trial.scope.constants.keys()
+    drawn = plan.study.parameters.keys() - plan.resolved.scope.constants.keys()
     truth = _truth_of(plan, estimand)
     averaged = names(*(call.keyword("over") for call in calls(truth, "E")))
     return bool(drawn - (ancestors(plan, names(truth)) - averaged))
 
 
-def _truth_of(plan: Plan, estimand: str) -> Node:
+def _truth_of(plan: ScenarioPlan, estimand: str) -> Node:
     stated = plan.study.estimands[estimand]
     node = stated.truth or stated.definition
     assert node

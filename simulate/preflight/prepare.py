@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 
-from calibrant.diagnostics.manifest import Manifest, Record
-from calibrant.simulate.engines import is_compiled, is_on_trial
-from calibrant.simulate.plan import Cell, Plan
+from calibrant.results.manifest import Manifest, Record
+from calibrant.simulate.methods.engines import is_compiled, needs_audit
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.preflight import checks
 from calibrant.simulate.preflight.audit import audit
 from calibrant.simulate.preflight.density import check_densities
@@ -22,17 +22,17 @@ MOST_CHECKED = 12  # scenarios that get the costlier checks
 
 
 @dataclass
-class Prepared:
+class PreflightResult:
     """The plans with their truths and final engines, and the manifest's tables.
 
     `confirm` waits for the check that runs in the background, and must be called before a result is shown.
     """
 
-    plans: list[Plan]
+    plans: list[ScenarioPlan]
     tables: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
     densities: Callable[[], list[Record]] = list
 
-    def record(self, plan: Plan, analysis: str | None, tables: dict[str, list[Record]]) -> None:
+    def record(self, plan: ScenarioPlan, analysis: str | None, tables: dict[str, list[Record]]) -> None:
         place = {"scenario": plan.label} | ({"analysis": analysis} if analysis else {})
         for name, records in tables.items():
             self.tables[name] += [record | place for record in records]
@@ -41,9 +41,11 @@ class Prepared:
         self.tables["densities"] += self.densities()
 
 
-def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest | None = None) -> Prepared:
+def prepare(
+    study: Study, plans: Sequence[ScenarioPlan], pool: Pool, previous: Manifest | None = None
+) -> PreflightResult:
     """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
-    prepared = Prepared(list(plans))
+    prepared = PreflightResult(list(plans))
     settled = _restore(prepared, previous) if previous else set()
     if unchecked := _unchecked(prepared):
         prepared.densities = pool.start((check_densities, plans[0], (unchecked,)))
@@ -52,7 +54,7 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
     )
 
     check_requirements(study, plans)
-    if not any(is_compiled(cell.engine) for cell in plans[0].cells.values()):
+    if not any(is_compiled(cell.engine) for cell in plans[0].analyses.values()):
         pool.prefer_local()
 
     integrals: checks.Integrals = {}
@@ -73,58 +75,62 @@ def prepare(study: Study, plans: Sequence[Plan], pool: Pool, previous: Manifest 
         if function is audit:
             cell, found = found
             audited = prepared.plans[positions[plan.label]]
-            prepared.plans[positions[plan.label]] = replace(audited, cells={**audited.cells, name: cell})
+            prepared.plans[positions[plan.label]] = replace(
+                audited, analyses={**audited.analyses, name: cell}
+            )
         prepared.record(plan, name, found)
-    order = {name: position for position, name in enumerate([None, *plans[0].cells])}
+    order = {name: position for position, name in enumerate([None, *plans[0].analyses])}
     for records in prepared.tables.values():
         records.sort(key=lambda record: (positions[record["scenario"]], order[record.get("analysis")]))
     _stop_or_warn(study, checks.reversals(prepared.tables["preflight"]))
     return prepared
 
 
-def spread_over(plans: Sequence[Plan]) -> list[Plan]:
+def spread_over(plans: Sequence[ScenarioPlan]) -> list[ScenarioPlan]:
     """Scenarios from across the grid; of those that differ in `n` alone, the largest."""
     distinct = {
-        repr({**plan.trial.scenario.values, "n": 0}): plan
-        for plan in sorted(plans, key=lambda plan: plan.trial.n)
+        repr({**plan.resolved.scenario.values, "n": 0}): plan
+        for plan in sorted(plans, key=lambda plan: plan.resolved.n)
     }
     found, count = list(distinct.values()), min(len(distinct), MOST_CHECKED)
     return [found[round(i * (len(found) - 1) / max(count - 1, 1))] for i in range(count)]
 
 
-def _unchecked(prepared: Prepared) -> list[Plan]:
+def _unchecked(prepared: PreflightResult) -> list[ScenarioPlan]:
     """Each scenario, with just the conjugate analyses that are yet to be compared with PyMC."""
     checked = {(each["scenario"], each["analysis"]) for each in prepared.tables["densities"]}
     found = []
     for plan in prepared.plans:
-        conjugate = (cell for cell in plan.cells.values() if cell.engine == "conjugate")
+        conjugate = (cell for cell in plan.analyses.values() if cell.engine == "conjugate")
         if cells := {cell.name: cell for cell in conjugate if (plan.label, cell.name) not in checked}:
-            found.append(replace(plan, cells=cells))
+            found.append(replace(plan, analyses=cells))
     return found
 
 
-def _jobs(plans: Sequence[Plan], sample: Sequence[Plan], settled: set[tuple[str, str]]) -> Iterator[Job]:
+def _jobs(
+    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[tuple[str, str]]
+) -> Iterator[Job]:
     sampled = {plan.label for plan in sample}
     for plan in plans:
-        for name, cell in plan.cells.items():
+        for name, cell in plan.analyses.items():
             if (plan.label, name) not in settled:
                 if _is_audited(cell):
                     yield audit, plan, (name,)
-                if plan.label in sampled and cell.planned.estimands:
+                if plan.label in sampled and cell.resolved.estimands:
                     yield large_sample_limit, plan, (name,)
             yield _facts, plan, (name,)
 
 
-def _facts(plan: Plan, name: str) -> checks.Tables:
+def _facts(plan: ScenarioPlan, name: str) -> checks.Tables:
     module = "exact.facts" if name in plan.study.analyses else "propensity.benchmarks"
     return import_module(f"calibrant.simulate.{module}").facts(plan, name)  # type: ignore[no-any-return]
 
 
-def _is_audited(cell: Cell) -> bool:
-    return is_on_trial(cell.engine) or (cell.engine == "conjugate" and bool(cell.planned.spec.audit))
+def _is_audited(cell: AnalysisPlan) -> bool:
+    return needs_audit(cell.engine) or (cell.engine == "conjugate" and bool(cell.resolved.spec.audit))
 
 
-def _restore(prepared: Prepared, previous: Manifest) -> set[tuple[str, str]]:
+def _restore(prepared: PreflightResult, previous: Manifest) -> set[tuple[str, str]]:
     """Take over the engines and the checks of the cells that are already stored."""
     stored = {entry.key: entry for entry in previous.cells}
     records = defaultdict(list)
@@ -133,13 +139,13 @@ def _restore(prepared: Prepared, previous: Manifest) -> set[tuple[str, str]]:
             records[table, record["scenario"], record.get("analysis")].append(record)
     settled = set()
     for position, plan in enumerate(prepared.plans):
-        cells = dict(plan.cells)
-        for name, cell in plan.cells.items():
+        cells = dict(plan.analyses)
+        for name, cell in plan.analyses.items():
             if entry := stored.get(plan.key(cell)):
                 settled.add((plan.label, name))
                 cells[name] = replace(cell, engine=entry.engine, why=entry.why)
                 prepared.record(plan, name, {x: records[x, entry.scenario, name] for x in KEPT_TABLES})
-        prepared.plans[position] = replace(plan, cells=cells)
+        prepared.plans[position] = replace(plan, analyses=cells)
     return settled
 
 

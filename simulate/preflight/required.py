@@ -4,41 +4,41 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibrant.diagnostics.cells import Key
 from calibrant.diagnostics.measures import TABLE
-from calibrant.diagnostics.requirements import applies, binds, is_about_weights, unmatched
+from calibrant.results.requirements import applies, binds, is_about_weights, unmatched
+from calibrant.results.stored_analysis import Key
 from calibrant.simulate.judge import verdicts
-from calibrant.simulate.plan import Cell, Plan
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.study.errors import Problem
-from calibrant.study.evaluate import evaluate
+from calibrant.study.language.evaluate import evaluate
 from calibrant.study.schema import Requirement, Study
 
 
-def check_requirements(study: Study, plans: Sequence[Plan]) -> None:
+def check_requirements(study: Study, plans: Sequence[ScenarioPlan]) -> None:
     """One on the weights of the propensity candidates is left to the check after the run."""
     problems = []
     for position, requirement in enumerate(study.require):
         if is_about_weights(study, requirement) and requirement.analysis not in study.analyses:
             continue
         wanted = Key(requirement.quantity, requirement.measure, requirement.subset)
-        places = [i for i, plan in enumerate(plans) if applies(requirement, plan.trial.scenario.values)]
+        places = [i for i, plan in enumerate(plans) if applies(requirement, plan.resolved.scenario.values)]
         has = {
             (place, name): wanted in figures_of(plans[place], cell)
             for place in places
-            for name, cell in plans[place].cells.items()
-            if binds(study, requirement, name, cell.planned.estimands)
+            for name, cell in plans[place].analyses.items()
+            if binds(study, requirement, name, cell.resolved.estimands)
         }
         if not any(has.values()):
             shown = {
                 (name, key): None
                 for i in places
-                for name, cell in plans[i].cells.items()
+                for name, cell in plans[i].analyses.items()
                 for key in figures_of(plans[i], cell)
             }
             problems.append(unmatched(position, requirement, shown))
             continue
         for (place, name), found in has.items():
-            if not found or requirement.quantity in plans[place].cells[name].planned.skipped:
+            if not found or requirement.quantity in plans[place].analyses[name].resolved.skipped:
                 elsewhere = not found and any(has.get((other, name)) for other in places)
                 problems.append(_lacking(position, requirement, plans[place], name, elsewhere))
                 break
@@ -46,9 +46,11 @@ def check_requirements(study: Study, plans: Sequence[Plan]) -> None:
         raise study.source.error(problems)
 
 
-def _lacking(position: int, requirement: Requirement, plan: Plan, analysis: str, elsewhere: bool) -> Problem:
+def _lacking(
+    position: int, requirement: Requirement, plan: ScenarioPlan, analysis: str, elsewhere: bool
+) -> Problem:
     """The analysis lacks a figure that it must have. It may have it in scenarios `elsewhere`."""
-    skipped = plan.cells[analysis].planned.skipped
+    skipped = plan.analyses[analysis].resolved.skipped
     figure = f"`{requirement.quantity}` `{requirement.measure}`"
     figure += f" in the subset `{requirement.subset}`" * (requirement.subset != "all")
     cause = f"the requirement covers analysis `{analysis}`, which has no {figure}"
@@ -61,11 +63,11 @@ def _lacking(position: int, requirement: Requirement, plan: Plan, analysis: str,
     return Problem(cause, hint, ("require", position))
 
 
-def figures_of(plan: Plan, cell: Cell) -> Iterator[Key]:
+def figures_of(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Key]:
     """Every figure that an analysis of the study can have in this scenario."""
-    planned, scope = cell.planned, plan.trial.scope
+    planned, scope = cell.resolved, plan.resolved.scope
     flags = verdicts(
-        planned, dict.fromkeys(("failed", "fit.stop"), np.zeros(1)), scope.constants, plan.trial.n
+        planned, dict.fromkeys(("failed", "fit.stop"), np.zeros(1)), scope.constants, plan.resolved.n
     )
     subsets = [name.removeprefix("subset.") for name in flags if name.startswith("subset.")]
     measures = {name: ["rate"] for name in flags if not name.startswith("subset.")}

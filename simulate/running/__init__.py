@@ -1,1 +1,1 @@
-"""Carrying a run out: workers, the sandbox for users' code, and the store."""
+"""Carrying a run out: the workers and the store."""

@@ -8,22 +8,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from calibrant.results.columns import as_table, from_table
 from calibrant.simulate.analyse import analyse
-from calibrant.simulate.columns import as_table, from_table
 from calibrant.simulate.data.generate import block_size, blocks
-from calibrant.simulate.engines import is_compiled
-from calibrant.simulate.plan import Plan
+from calibrant.simulate.methods.engines import is_compiled
+from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.store import Store
 
-type Gap = tuple[Plan, tuple[str, ...], int, int]  # these analyses lack the replicates from start to stop
+type Gap = tuple[
+    ScenarioPlan, tuple[str, ...], int, int
+]  # these analyses lack the replicates from start to stop
 
 JOB_SECONDS = 2.0
 JOB_ROWS = 100_000
 
 
 def execute(
-    plans: Sequence[Plan],
+    plans: Sequence[ScenarioPlan],
     counts: Mapping[str, int],
     store: Store,
     pool: Pool,
@@ -40,7 +42,7 @@ def execute(
     for job, (tables, seconds) in pool.run(_jobs(gaps, sizer, store), store.flush_if_due):
         _, plan, (names, start, stop, _) = job
         for name, rows in tables.items():
-            store.add(key := plan.key(plan.cells[name]), start, rows)
+            store.add(key := plan.key(plan.analyses[name]), start, rows)
             lacking[plan.label, name] -= stop - start
             if not lacking[plan.label, name]:  # now, while the workers have work, and not with many others
                 store.write(key)
@@ -50,7 +52,11 @@ def execute(
 
 
 def work(
-    plan: Plan, names: Sequence[str], start: int, stop: int, earlier: Mapping[str, pa.Table] | None = None
+    plan: ScenarioPlan,
+    names: Sequence[str],
+    start: int,
+    stop: int,
+    earlier: Mapping[str, pa.Table] | None = None,
 ) -> tuple[dict[str, pa.Table], float]:
     """The rows of a range of replicates for each analysis, and the seconds that they took."""
     began = time.perf_counter()
@@ -67,15 +73,15 @@ def work(
     return joined, time.perf_counter() - began
 
 
-def smallest_job(plan: Plan, names: Sequence[str]) -> int:
+def smallest_job(plan: ScenarioPlan, names: Sequence[str]) -> int:
     """A whole block where that is sure to be quick, or else one replicate."""
-    cells = (plan.cells[name] for name in names)
+    cells = (plan.analyses[name] for name in names)
     is_slow = plan.supplied.generator or any(cell.code or is_compiled(cell.engine) for cell in cells)
     return 1 if is_slow else block_size(plan)
 
 
-def _gaps(plan: Plan, count: int, store: Store) -> Iterator[Gap]:
-    missing = {name: store.missing(plan.key(cell), count) for name, cell in plan.cells.items()}
+def _gaps(plan: ScenarioPlan, count: int, store: Store) -> Iterator[Gap]:
+    missing = {name: store.missing(plan.key(cell), count) for name, cell in plan.analyses.items()}
     edges = sorted({edge for ranges in missing.values() for each in ranges for edge in each})
     for start, stop in itertools.pairwise(edges):
         if names := tuple(name for name, ranges in missing.items() if any(a <= start < b for a, b in ranges)):
@@ -86,7 +92,7 @@ def _jobs(gaps: list[Gap], sizer: "_Sizer", store: Store) -> Iterator[Job]:
     for plan, names, start, end in gaps:
         while start < end:
             stop = sizer.cut(plan, names, start, end)
-            stored = {name: store.earlier_fits(plan.key(plan.cells[name]), start, stop) for name in names}
+            stored = {name: store.earlier_fits(plan.key(plan.analyses[name]), start, stop) for name in names}
             earlier = {name: rows for name, rows in stored.items() if rows is not None}
             yield work, plan, (names, start, stop, earlier)
             start = stop
@@ -99,10 +105,10 @@ class _Sizer:
         self.left, self.pool = fits, pool
         self.rates: dict[object, float] = {}  # replicates per second
 
-    def record(self, plan: Plan, names: Sequence[str], count: int, seconds: float) -> None:
+    def record(self, plan: ScenarioPlan, names: Sequence[str], count: int, seconds: float) -> None:
         self.rates[self._like(plan, names)] = count / seconds
 
-    def cut(self, plan: Plan, names: Sequence[str], start: int, end: int) -> int:
+    def cut(self, plan: ScenarioPlan, names: Sequence[str], start: int, end: int) -> int:
         block = block_size(plan)
         if per_second := self.rates.get(self._like(plan, names)):
             share = self.left / len(names) / (2 * self.pool.size())
@@ -114,5 +120,5 @@ class _Sizer:
         self.left -= (stop - start) * len(names)
         return stop
 
-    def _like(self, plan: Plan, names: Sequence[str]) -> object:
-        return plan.trial.n, tuple((name, plan.cells[name].engine) for name in names)
+    def _like(self, plan: ScenarioPlan, names: Sequence[str]) -> object:
+        return plan.resolved.n, tuple((name, plan.analyses[name].engine) for name in names)

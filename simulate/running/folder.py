@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from calibrant.diagnostics.files import writing
-from calibrant.diagnostics.ownership import Ledger, files_matching, is_record
+from calibrant.results.files import writing
+from calibrant.results.ownership import Ledger, files_matching, is_record
 from calibrant.study.errors import InputError, Problem
 
 LOCK, MARKER = ".calibrant.lock", ".calibrant.busy"

@@ -11,20 +11,22 @@ from typing import Any
 
 from cachetools.func import ttl_cache
 
-from calibrant.simulate.plan import Plan
-from calibrant.simulate.running.child import end_child
-from calibrant.simulate.running.processes import (
+from calibrant.simulate.isolation.child import end_child
+from calibrant.simulate.isolation.processes import (
     Packer,
     keep_memory,
     pack,
     starting,
     unpack,
 )
+from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.running.record import installed, relevant
 from calibrant.simulate.running.workers import end_workers, keep_workers, start_workers
 from calibrant.study.errors import InputError, mistake
 
-type Job = tuple[Callable[..., Any], Plan, tuple[Any, ...]]  # a function, its plan, its other arguments
+type Job = tuple[
+    Callable[..., Any], ScenarioPlan, tuple[Any, ...]
+]  # a function, its plan, its other arguments
 
 MOST_DEATHS = 5  # of workers, with no job finished in between
 LOCAL_SECONDS = 2.0
@@ -150,7 +152,7 @@ class Pool:
         return future
 
 
-def _has_code(plan: Plan) -> bool:
+def _has_code(plan: ScenarioPlan) -> bool:
     """A user's code needs new workers: it may read the current folder, or a module that has been edited."""
     return bool(plan.supplied.generator) or any(x.pymc or x.python for x in plan.study.analyses.values())
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from calibrant.diagnostics.cells import Cells, Key
-from calibrant.diagnostics.results import Results
+from calibrant.results.run_folder import Results
+from calibrant.results.stored_analysis import Cells, Key
 from calibrant.study.errors import mistake
 from calibrant.study.schema import Precision
 

@@ -10,11 +10,11 @@ from importlib.metadata import PackageNotFoundError, packages_distributions, ver
 from pathlib import Path
 from platform import python_version
 
-from calibrant.diagnostics.files import write_whole
-from calibrant.diagnostics.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
 from calibrant.models.usercode import UserCode
-from calibrant.simulate.engines import is_compiled
-from calibrant.simulate.plan import Cell, Plan, fingerprint
+from calibrant.results.files import write_whole
+from calibrant.results.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
+from calibrant.simulate.methods.engines import is_compiled
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Candidate, Study
 
@@ -51,14 +51,17 @@ def new_manifest(
 
 def describe_run(
     study: Study,
-    plans: Sequence[Plan],
+    plans: Sequence[ScenarioPlan],
     counts: Mapping[str, int],
     tables: Mapping[str, list[Record]],
     command: str,
 ) -> Manifest:
     scenarios = [
         ScenarioEntry(
-            label=plan.label, values=plan.trial.scenario.values, replicates=counts[plan.label], n=plan.trial.n
+            label=plan.label,
+            values=plan.resolved.scenario.values,
+            replicates=counts[plan.label],
+            n=plan.resolved.n,
         )
         for plan in plans
     ]
@@ -69,16 +72,16 @@ def describe_run(
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
 
 
-def rules_by_key(plans: Sequence[Plan]) -> dict[str, str]:
+def rules_by_key(plans: Sequence[ScenarioPlan]) -> dict[str, str]:
     """All that a cell's rows depend on, and that may change without making every stored fit useless."""
     return {
-        plan.key(cell): plan.rules(cell) + (fingerprint(x, 4) if (x := cell.planned.spec.time_limit) else "")
+        plan.key(cell): plan.rules(cell) + (fingerprint(x, 4) if (x := cell.resolved.spec.time_limit) else "")
         for plan in plans
-        for cell in plan.cells.values()
+        for cell in plan.analyses.values()
     }
 
 
-def refuse_changes(previous: Manifest, study: Study, plans: Sequence[Plan]) -> None:
+def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPlan]) -> None:
     """Raise an error that names each thing which would make new rows differ from the stored ones."""
     if any(cell.kind == "imported" for cell in previous.cells):
         cause = "the folder holds results of `calibrant summarize`"
@@ -87,8 +90,8 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[Plan]) -> N
     stored = defaultdict(list)
     for entry in previous.cells:
         stored[entry.analysis].append(entry)
-    for name, cell in plans[0].cells.items():
-        keys = {plan.key(plan.cells[name]) for plan in plans}
+    for name, cell in plans[0].analyses.items():
+        keys = {plan.key(plan.analyses[name]) for plan in plans}
         if name in stored and not any(
             x.key in keys or x.fingerprints == cell.fingerprints for x in stored[name]
         ):
@@ -103,10 +106,10 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[Plan]) -> N
         raise study.source.error(dict.fromkeys(problems))
 
 
-def relevant(plans: Sequence[Plan]) -> list[str]:
+def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
     """The libraries whose versions can change the rows."""
-    engines = (cell.engine for plan in plans for cell in plan.cells.values())
-    return sorted(_used_by(engines) | _imported_by(plans[0], plans[0].cells))
+    engines = (cell.engine for plan in plans for cell in plan.analyses.values())
+    return sorted(_used_by(engines) | _imported_by(plans[0], plans[0].analyses))
 
 
 def installed(libraries: Iterable[str]) -> dict[str, str]:
@@ -127,8 +130,11 @@ def _used_by(engines: Iterable[str]) -> set[str]:
     return set(_FOR_ALL).union(*used)
 
 
-def _imported_by(plan: Plan, analyses: Iterable[str]) -> set[str]:
-    codes = [plan.supplied.generator, *(plan.cells[name].code for name in analyses if name in plan.cells)]
+def _imported_by(plan: ScenarioPlan, analyses: Iterable[str]) -> set[str]:
+    codes = [
+        plan.supplied.generator,
+        *(plan.analyses[name].code for name in analyses if name in plan.analyses),
+    ]
     packages = {name for code in codes if code for name in code.libraries} - sys.stdlib_module_names
     return {library for package in packages for library in _providers(package)}
 
@@ -138,21 +144,21 @@ def _providers(package: str) -> list[str]:
     return [package] if _version(package) else packages_distributions().get(package, [])
 
 
-def _entry(plan: Plan, cell: Cell) -> CellEntry:
+def _entry(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
     posterior = cell.kind in ("model", "pymc")
     return CellEntry(
         key=plan.key(cell),
         scenario=plan.label,
         analysis=cell.name,
         kind=cell.kind,
-        estimator=cell.planned.spec.estimator if posterior else "python" if cell.code else "weighted",
+        estimator=cell.resolved.spec.estimator if posterior else "python" if cell.code else "weighted",
         engine=cell.engine,
         why=cell.why,
         fingerprints=dict(cell.fingerprints),
     )
 
 
-def _data_fingerprints(plan: Plan) -> dict[str, str]:
+def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
     keys = {"seed", "random_numbers", "level", "parameters", "generate", "missing"}
     stated = plan.study.model_dump(mode="json", include=keys)
     return {key: fingerprint(value) for key, value in stated.items()} | plan.supplied.fingerprints

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from calibrant.diagnostics.manifest import Manifest
 from calibrant.models.usercode import user_code
-from calibrant.simulate.plan import Plan
+from calibrant.results.manifest import Manifest
+from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight.checks import settle_truths
 from calibrant.study.errors import mistake, suggest
@@ -31,7 +31,7 @@ def scenario_label(manifest: Manifest, scenario: str | int) -> str:
     return numbered[str(scenario)]
 
 
-def restore_plan(manifest: Manifest, folder: Path, label: str, study: StudyLike | None) -> Plan:
+def restore_plan(manifest: Manifest, folder: Path, label: str, study: StudyLike | None) -> ScenarioPlan:
     """The scenario as it was run. `study` supplies only files and functions; all else is the manifest's."""
     if any(cell.kind == "imported" for cell in manifest.cells):
         raise mistake("these estimates were made elsewhere, so there are no trials to replay")
@@ -71,8 +71,8 @@ def restore_plan(manifest: Manifest, folder: Path, label: str, study: StudyLike 
     if plan.supplied.fingerprints["cohort"] != manifest.fingerprints["cohort"]:
         raise mistake(f"`{home / str(stored.cohort)}` has changed since the run", _RESTORE)
     engines = {cell.analysis: cell.engine for cell in manifest.cells if cell.scenario == label}
-    cells = {name: replace(cell, engine=engines[name]) for name, cell in plan.cells.items()}
-    return replace(plan, cells=cells, truths=settle_truths(plan, {})[0])
+    cells = {name: replace(cell, engine=engines[name]) for name, cell in plan.analyses.items()}
+    return replace(plan, analyses=cells, truths=settle_truths(plan, {})[0])
 
 
 def _references(study: Study) -> list[str]:

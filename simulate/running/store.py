@@ -16,11 +16,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from calibrant.diagnostics.files import checksum, write_whole, writing
-from calibrant.diagnostics.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
-from calibrant.diagnostics.ownership import SET_ASIDE, Ledger, replacing, set_aside
-from calibrant.diagnostics.rows import SCHEMA_FILE, Part, is_readable, list_parts
-from calibrant.diagnostics.tables import COLUMNS
+from calibrant.results.files import checksum, write_whole, writing
+from calibrant.results.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
+from calibrant.results.ownership import SET_ASIDE, Ledger, replacing, set_aside
+from calibrant.results.rows import SCHEMA_FILE, Part, is_readable, list_parts
+from calibrant.results.tables import COLUMNS
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import KEPT_TABLES
 

@@ -3,9 +3,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from calibrant.diagnostics.manifest import CellEntry, Manifest, ScenarioEntry
-from calibrant.diagnostics.rows import Part
-from calibrant.diagnostics.summary import write_summaries
+from calibrant.results.manifest import CellEntry, Manifest, ScenarioEntry
+from calibrant.results.rows import Part
+from calibrant.results.summary import write_summaries
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from calibrant.diagnostics.agreement import exact_disagreements
 from calibrant.diagnostics.performance import figure
-from calibrant.diagnostics.requirements import judge
+from calibrant.results.agreement import exact_disagreements
+from calibrant.results.requirements import judge
 from calibrant.study.errors import InputError
 
 UNIT = stats.zscore(np.random.default_rng(0).normal(size=1000), ddof=1)

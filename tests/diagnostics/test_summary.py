@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.diagnostics import cells, contrasts
-from calibrant.diagnostics.contrasts import combination_weights
 from calibrant.diagnostics.measures import TABLE
-from calibrant.diagnostics.results import Results
-from calibrant.diagnostics.summary import write_summaries
-from calibrant.diagnostics.tables import COLUMNS
+from calibrant.results import contrasts
+from calibrant.results import stored_analysis as cells
+from calibrant.results.contrasts import combination_weights
+from calibrant.results.run_folder import Results
+from calibrant.results.summary import write_summaries
+from calibrant.results.tables import COLUMNS
 from calibrant.study.errors import InputError
 
 Z, W = np.random.default_rng(0).normal(size=(2, 600))

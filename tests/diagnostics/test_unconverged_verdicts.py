@@ -6,7 +6,7 @@ from scipy import stats
 
 import calibrant
 from calibrant import InputError
-from calibrant.simulate import fitting
+from calibrant.simulate.methods import bayesian as fitting
 
 COUNT = 400
 POSITION = np.arange(COUNT)

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.compact import compact
 from calibrant.models.graph import log_density
-from calibrant.study.expression import calls, parse
+from calibrant.study.language.expression import calls, parse
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.program import Program
-from calibrant.study.shapes import Axes, Scope
 
 COUNT = 10
 FORMS = [
@@ -42,8 +42,8 @@ def test_the_density_is_unchanged(kind):
     model["y"] = f"student_t(4, {OTHERS} {' '.join(terms)}, exp({coefficients[0]}))"
     values = {name: rng.normal(size=(2, 9, 1)) for name in ("y", *(f"x{i}" for i in range(COUNT)))}
     values["g"] = rng.integers(2, size=(2, 9, 1)).astype(float)
-    block = Block(np.arange(2), 9, values, frozenset(values), np.ones((1, 9, 1), bool))
-    program, scope = Program(), Scope(dict.fromkeys(values, Axes(True)))
+    block = Batch(np.arange(2), 9, values, frozenset(values), np.ones((1, 9, 1), bool))
+    program, scope = Program(), Scope(dict.fromkeys(values, ValueShape(True)))
     for name, line in model.items():
         program.add(name, parse(line), scope)
 

@@ -7,20 +7,20 @@ import pytest
 from scipy import special, stats
 
 from calibrant.models import graph
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.engine import Seeds
 from calibrant.models.slots import Slots
-from calibrant.models.validity import unfit, without_unanalysed
+from calibrant.models.validity import invalid_data_reasons, without_unanalysed
 from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Common, Independent
-from calibrant.study.distributions import DISTRIBUTIONS, support
+from calibrant.simulate.data.streams import CommonRandomNumbers, Independent
 from calibrant.study.errors import InputError
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import calls, parse
-from calibrant.study.functions import FUNCTIONS
+from calibrant.study.language.distributions import DISTRIBUTIONS, support
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import calls, parse
+from calibrant.study.language.functions import FUNCTIONS
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.program import Program
-from calibrant.study.shapes import Axes, Scope
 
 INTERPRETED = pytensor.compile.Mode(linker="py", optimizer=None)
 # Each reads the parameter t, which is 1.5, with SciPy's distribution beside it.
@@ -79,12 +79,14 @@ MIXTURES = [
 def prepared(model, **columns):
     """The program, and a block of columns that are given as `(replicate, participant[, vector])`."""
     values = {name: np.atleast_3d(np.array(x, float)) for name, x in columns.items()}
-    scope = Scope({name: Axes(True, x.shape[2] if x.shape[2] > 1 else None) for name, x in values.items()})
+    scope = Scope(
+        {name: ValueShape(True, x.shape[2] if x.shape[2] > 1 else None) for name, x in values.items()}
+    )
     program = Program()
     for name, line in model.items():
         program.add(name, parse(line), scope)
     count, n, _ = next(iter(values.values())).shape
-    return program, Block(np.arange(count), n, values, frozenset(values), np.ones((1, n, 1), bool))
+    return program, Batch(np.arange(count), n, values, frozenset(values), np.ones((1, n, 1), bool))
 
 
 def density(model, point, **columns):
@@ -107,7 +109,7 @@ def test_every_distribution_is_listed():
 def test_draws_and_density_agree(line):
     """Between the draws' own deciles, or at each common count, the density gives the share of draws."""
     sized, t = parse(f"{line[:-1]}, size=2)"), {"t": np.full((1, 1, 1), 1.5)}
-    designs = [Independent(Seeds((line,))), Common(Seeds((line,)), 0)]
+    designs = [Independent(Seeds((line,))), CommonRandomNumbers(Seeds((line,)), 0)]
     draws = np.stack([draw_line("y", sized, t, noise, 100, 50).reshape(-1, 2) for noise in designs])
     if support(sized).discrete:
         values = np.arange(draws.min(), draws.max() + 1)
@@ -291,8 +293,8 @@ def test_every_function_of_a_parameter_is_compared():
 )
 def test_data_that_the_model_cannot_describe_fail_alone(line, bad, reason):
     program, block = prepared({"t": "uniform(0, 1)", "y": line}, y=[[1, 1], [1, bad], [1, 1]])
-    assert list(found := unfit(program, block)) == [1] and reason in found[1]
-    assert not unfit(program, without_unanalysed(program, block.where(parse("y == 1"))))
+    assert list(found := invalid_data_reasons(program, block)) == [1] and reason in found[1]
+    assert not invalid_data_reasons(program, without_unanalysed(program, block.where(parse("y == 1"))))
 
 
 def test_a_users_single_precision_setting_changes_nothing():
@@ -303,13 +305,15 @@ def test_a_users_single_precision_setting_changes_nothing():
 
 def test_a_blank_is_refused():
     with pytest.raises(InputError, match="rows: not missing"):
-        unfit(*prepared({"t": "normal(0, 1)", "y": "normal(t*x, 1)"}, y=[[1, 2]], x=[[1, np.nan]]))
+        invalid_data_reasons(
+            *prepared({"t": "normal(0, 1)", "y": "normal(t*x, 1)"}, y=[[1, 2]], x=[[1, np.nan]])
+        )
 
 
 def test_with_nobody_analysed_the_density_is_the_prior():
     program, block = prepared({"t": "normal(0, 1)", "y": "poisson(exp(t*x))"}, y=[[1, 2]], x=[[1, 3]])
     nobody = without_unanalysed(program, block.where(parse("x > 5")))
-    assert not unfit(program, nobody)
+    assert not invalid_data_reasons(program, nobody)
     assert graph.log_density(program, nobody, {"t": np.ones((1, 1, 1))}) == pytest.approx(
         stats.norm.logpdf(1)
     )

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import calibrant
-from calibrant.models.validity import unfit
+from calibrant.models.validity import invalid_data_reasons
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.study.errors import InputError
@@ -45,7 +45,7 @@ def trials_of(study):
 def fitted(quick_run, study):
     """The first trial's posterior mean and SD of `m`, and its data."""
     plan, trials = trials_of(study)
-    row = quick_run(study).rows(plan.trial.scenario.label, "main").iloc[0]
+    row = quick_run(study).rows(plan.resolved.scenario.label, "main").iloc[0]
     return row["m.estimate"], row["m.se"], {name: x[:, 0] for name, x in trials.data(0).items()}
 
 
@@ -106,7 +106,7 @@ def test_sampling_agrees_with_the_density_of_plain_pymc(quick_run):
 )
 def test_data_outside_the_rows_make_no_fit_fail(lines):
     plan, trials = trials_of(study_of({"m": "normal(0, 1)"} | lines))
-    assert unfit(plan.trial.analyses["main"].program, trials) == {}
+    assert invalid_data_reasons(plan.resolved.analyses["main"].program, trials) == {}
 
 
 @pytest.mark.parametrize(

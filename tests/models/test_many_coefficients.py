@@ -7,17 +7,17 @@ import pandas as pd
 import pytest
 
 import calibrant
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import CONSTANT, affine
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import parse
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import parse
 
 SLOTS = {"a": range(1), "b": range(1, 4), "c": range(4, 7)}
 
 
 def block_of(**columns):
     replicates, n = next(iter(columns.values())).shape[:2]
-    return Block(np.arange(replicates), n, columns, frozenset(columns), np.ones((1, n, 1), bool))
+    return Batch(np.arange(replicates), n, columns, frozenset(columns), np.ones((1, n, 1), bool))
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 import pytest
 
 from calibrant.models.conjugate.recognise import recognise
-from calibrant.study.expression import parse
+from calibrant.study.language.expression import parse
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.program import Program
-from calibrant.study.shapes import Axes, Scope
 
 
 def recognised(lines):
-    program, scope = Program(), Scope(dict.fromkeys(("y", "x", "arm"), Axes(rows=True)))
+    program, scope = Program(), Scope(dict.fromkeys(("y", "x", "arm"), ValueShape(rows=True)))
     for line in lines.split(";"):
         name, source = line.split(":")
         program.add(name.strip(), parse(source), scope)

@@ -74,7 +74,7 @@ def test_a_rewritten_density_is_pymcs_wherever_either_is_finite(name):
 )
 def test_a_compiled_density_that_is_not_pymcs_stops_the_run(quick_run, monkeypatch, fault):
     from calibrant.models.compiled import target
-    from calibrant.simulate import engines
+    from calibrant.simulate.methods import engines
 
     def check(loaded):
         verify.check_density(replace(loaded, plain=lambda point: fault(*loaded.plain(point))))

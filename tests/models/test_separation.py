@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from calibrant.simulate.propensity.weights import People
-from calibrant.study.shapes import Axes, Scope
-from calibrant.study.terms import design
+from calibrant.simulate.methods.propensity.weights import WeightedRows
+from calibrant.study.formulas import design
+from calibrant.study.language.shapes import Scope, ValueShape
 
 ROWS = 40
 KNOT = 70
@@ -47,9 +47,9 @@ def precise_scores(x, treated, basis):
 
 
 def fit(formula, x, treated):
-    columns = design(formula, Scope({"x": Axes(rows=True)}), lambda *_: None, True)
+    columns = design(formula, Scope({"x": ValueShape(rows=True)}), lambda *_: None, True)
     values = {"x": x[..., None], "a": treated[..., None]}
-    return People(values, np.ones(x.shape)).fit(columns, "a")
+    return WeightedRows(values, np.ones(x.shape)).fit(columns, "a")
 
 
 def tail_of_controls(gap, nearest_is_treated):

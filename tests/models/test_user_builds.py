@@ -21,7 +21,7 @@ from calibrant.models.user_build import build
 from calibrant.models.usercode import user_code
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.sbc.pymc_trials import pymc_trial
+from calibrant.simulate.tasks.sbc.pymc_trials import pymc_trial
 
 GENERATE = {
     "ward": "categorical([0.5, 0.3, 0.1, 0.1])",
@@ -41,7 +41,7 @@ def model_of(lines, data):
 def prepared(lines, count):
     study = {"seed": 6, "scenarios": {"n": 10}, "generate": GENERATE, "estimands": {"effect": 0}}
     (plan,) = make_plans(study | {"analyses": {"own": {"pymc": partial(model_of, lines)}}})[1]
-    return plan.cells["own"], first_replicates(plan, count)
+    return plan.analyses["own"], first_replicates(plan, count)
 
 
 @pytest.mark.parametrize("sized_by", ["a dimension", "data"])
@@ -54,7 +54,7 @@ def test_the_number_of_groups_may_vary(sized_by):
         pm.Normal("y", pm.Normal("effect", **size)[index], observed=pm.Data("t", data["t"]))
 
     cell, block = prepared(lines, 8)
-    target, counts = UserTarget(cell.planned, cell.code), set()
+    target, counts = UserTarget(cell.resolved, cell.code), set()
     for position in range(8):
         data = as_columns(block, position)
         codes, wards = pd.factorize(data["ward"])
@@ -74,7 +74,7 @@ def test_a_sparse_matrix_is_data_like_any_other():
         pm.Normal("y", mean, observed=data["t"])
 
     cell, block = prepared(lines, 3)
-    target, point = UserTarget(cell.planned, cell.code), np.array([0.5, -1, 2, 0.1])
+    target, point = UserTarget(cell.resolved, cell.code), np.array([0.5, -1, 2, 0.1])
     for position in range(3):
         data, loaded = as_columns(block, position), target.load(block, position)
         assert not isinstance(loaded, str), loaded

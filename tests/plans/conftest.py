@@ -4,7 +4,7 @@ import pytest
 import calibrant
 from calibrant.simulate.analyse import analyse
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.exact.facts import facts
+from calibrant.simulate.exact.facts import manifest_tables
 from calibrant.simulate.planning import make_plans
 
 DESIGNS = {
@@ -49,8 +49,8 @@ class Design:
     def plan(self):
         return make_plans(self.study)[1][0]
 
-    def facts(self, table):
-        return facts(self.plan, "main")[table]
+    def manifest_tables(self, table):
+        return manifest_tables(self.plan, "main")[table]
 
     def exact(self):
         return {(each["quantity"], each["measure"]): each["value"] for each in self.facts("exact")}

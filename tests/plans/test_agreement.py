@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from calibrant.diagnostics.agreement import disagrees
-from calibrant.diagnostics.cells import Key
-from calibrant.simulate.columns import as_table, select
-from calibrant.simulate.solving.trying import _as_cell
+from calibrant.results.agreement import disagrees
+from calibrant.results.columns import as_table, select
+from calibrant.results.stored_analysis import Key
+from calibrant.simulate.tasks.solve.evaluator import _as_cell
 
 EARLY = [{"at": [20, 40, 60, 80], "success": "P(effect > 0) > 0.995", "futility": "P(effect > 0) < 0.05"}]
 
@@ -16,7 +16,7 @@ def contradicted(made, exact, rows):
     plan, count = made.plan, len(rows["failed"])
     cell = _as_cell(plan, "main", as_table(plan.label, "main", np.arange(count), rows), {"exact": exact})
     keys = [key for key in cell.exact if key in cell.keys()]  # noqa: SIM118
-    return {key for key in keys if disagrees(cell, key, cell.exact[key], len(keys), plan.trial.n)}
+    return {key for key in keys if disagrees(cell, key, cell.exact[key], len(keys), plan.resolved.n)}
 
 
 @pytest.mark.parametrize(("kind", "unit"), [("normal", 1), ("normal", 1e-4), ("one arm", 1)])

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import calibrant
-from calibrant.diagnostics.agreement import exact_disagreements
+from calibrant.results.agreement import exact_disagreements
 from calibrant.simulate.analyse import stages
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.judge import borderline
@@ -78,7 +78,7 @@ def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged
 
 def test_doubt_about_a_decision_counts_only_in_a_trial_that_takes_it(design):
     plan = design("one arm", looks=LOOKS, decisions=DECISIONS).plan
-    planned = plan.cells["main"].planned
+    planned = plan.analyses["main"].resolved
     fits = {"failed": np.zeros(3), "term.sum(y)": np.array([9.0, 5, 2])}
     fits |= {"term.P(effect > 0.2)": np.full(3, 0.991), "term.P(effect > 0.2).error": np.full(3, 0.002)}
     look, end = (borderline(planned, rules, fits, {}).tolist() for _, rules in stages(planned, 40))

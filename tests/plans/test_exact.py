@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import calibrant
-from calibrant.diagnostics.agreement import exact_disagreements
-from calibrant.simulate.exact.facts import facts
+from calibrant.results.agreement import exact_disagreements
+from calibrant.simulate.exact.facts import manifest_tables
 from calibrant.simulate.planning import make_plans
 
 VACCINE = files("calibrant.examples") / "vaccine.yaml"
@@ -262,7 +262,9 @@ def test_studies_that_share_fits_keep_their_own_rules(design):
 
 def test_each_arm_has_its_own_exact_power():
     plan = make_plans(files("calibrant.examples") / "multi-arm.yaml")[1][2]
-    exact = {x["quantity"]: x["value"] for x in facts(plan, "flat")["exact"] if x["measure"] == "rate"}
+    exact = {
+        x["quantity"]: x["value"] for x in manifest_tables(plan, "flat")["exact"] if x["measure"] == "rate"
+    }
     power = stats.norm.cdf(np.array([1, 2, 2.5]) / (32 / 60) ** 0.5 - stats.norm.ppf(0.993))
     assert [exact[f"claim[{arm}]"] for arm in range(3)] == pytest.approx(power, abs=1e-5)
     assert "any_claim" not in exact

@@ -6,8 +6,8 @@ from scipy import optimize, stats
 
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.exact.futures import Futures, _censoring
-from calibrant.simulate.exact.predictive import predictive
+from calibrant.simulate.trial.futures import Futures, _censoring
+from calibrant.simulate.trial.predictive import predictive
 
 LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
 ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}
@@ -15,9 +15,9 @@ ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}
 
 def predicted(made, at=20, count=12):
     plan = made.plan
-    cell = plan.cells["main"]
-    block = as_observed(plan, first_replicates(plan, count)).head(at).where(cell.planned.spec.rows)
-    return block, *predictive(plan, cell, block, cell.planned.decisions["success"])
+    cell = plan.analyses["main"]
+    block = as_observed(plan, first_replicates(plan, count)).head(at).where(cell.resolved.spec.rows)
+    return block, *predictive(plan, cell, block, cell.resolved.decisions["success"])
 
 
 def test_one_arm_is_the_beta_binomial_sum(design):
@@ -38,8 +38,8 @@ def test_lee_and_liu_example(design):
     plan = made.plan
     block = first_replicates(plan, 1).head(23)
     block = replace(block, values={**block.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
-    cell = plan.cells["main"]
-    assert predictive(plan, cell, block, cell.planned.decisions["success"])[0] == pytest.approx(
+    cell = plan.analyses["main"]
+    assert predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == pytest.approx(
         0.5656, abs=5e-5
     )
 
@@ -72,7 +72,7 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     block, chance, error = predicted(made, at=19, count=4)
     assert not error.any()
     plan = made.plan
-    futures = Futures(plan, plan.cells["main"], plan.cells["main"].planned.decisions["success"])
+    futures = Futures(plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"])
     simulated, its = futures.chances(block)
     assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
     assert ((its > 0) & (its < 0.012)).all()
@@ -91,7 +91,7 @@ def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
 
 
 def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monkeypatch):
-    monkeypatch.setattr("calibrant.simulate.exact.futures.MOST", 128)
+    monkeypatch.setattr("calibrant.simulate.trial.futures.MOST", 128)
     rows = design("binary", generate={"arm": "bernoulli(0.5)"}, looks=LOOK, n=24).rows(60)
     assert rows["fit.borderline"].any()
     assert (rows["fit.attempts"] == 1).all()
@@ -129,13 +129,13 @@ COVARIATE = {
 def test_a_prediction_reads_no_true_value(design):
     block, chance, _ = predicted(design("normal", **COVARIATE), count=2)
     plan = design("normal", **COVARIATE).plan
-    cell, other = plan.cells["main"], {"tau": np.full((1, 1, 1), 50.0)}
-    scope = replace(plan.trial.scope, constants=plan.trial.scope.constants | other)
+    cell, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
+    scope = replace(plan.resolved.scope, constants=plan.resolved.scope.constants | other)
     plan, block = (
-        replace(plan, trial=replace(plan.trial, scope=scope)),
+        replace(plan, trial=replace(plan.resolved, scope=scope)),
         replace(block, values=block.values | other),
     )
-    assert (predictive(plan, cell, block, cell.planned.decisions["success"])[0] == chance).all()
+    assert (predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == chance).all()
 
 
 def test_a_prediction_does_not_depend_on_the_other_trials(design):
@@ -208,7 +208,7 @@ def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
 
 def test_a_stop_may_predict_the_decision_of_its_own_name(design):
     plan = design("one arm", looks=[{"at": 20, "success": "predictive(success) > 0.99"}]).plan
-    assert [rule.name for rule in plan.cells["main"].planned.looks[0].rules] == ["success"]
+    assert [rule.name for rule in plan.analyses["main"].resolved.looks[0].rules] == ["success"]
 
 
 @pytest.mark.parametrize("site", ["row % 2", "allocate(1, 1)", "bernoulli(0.5)"])

@@ -8,8 +8,8 @@ from scipy import stats
 
 import calibrant
 from calibrant import InputError
-from calibrant.diagnostics.agreement import exact_disagreements
-from calibrant.simulate.solving import trying
+from calibrant.results.agreement import exact_disagreements
+from calibrant.simulate.tasks.solve import evaluator as trying
 
 EXAMPLES = files("calibrant.examples")
 ALPHA = {"quantity": "success", "measure": "rate", "where": "tau == 0", "at_most": 0.025}

@@ -8,9 +8,9 @@ import pytest
 
 from calibrant.diagnostics import measures, montecarlo
 from calibrant.reports.appendix import build
-from calibrant.reports.as_parts import as_frame
 from calibrant.reports.document import Bullets, Equations, Heading, Paragraph, Table
-from calibrant.reports.layout import plain_text
+from calibrant.reports.formats.layout import plain_text
+from calibrant.reports.formats.parts import as_frame
 from calibrant.reports.render import write_appendix
 from calibrant.simulate.exact.boundaries import boundaries
 from calibrant.simulate.planning import make_plans
@@ -340,7 +340,7 @@ def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):
     study |= {"estimands": {"effect": 0}, "analyses": {"main": {"model": model}}}
     _, (plan,) = make_plans(study | {"decisions": {"success": "P(effect > 0) > 0.9"}})
     stored = [
-        x | {"scenario": "n=100, tau=0", "analysis": "main"} for x in boundaries(plan, plan.cells["main"])
+        x | {"scenario": "n=100, tau=0", "analysis": "main"} for x in boundaries(plan, plan.analyses["main"])
     ]
     table = frame(planted({"replicates": 5}, tables={"boundaries": stored}), "boundaries")
     assert table.columns[-2] == "Total of y where arm = 0"

@@ -14,13 +14,13 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from calibrant.diagnostics.files import checksum
-from calibrant.diagnostics.ownership import Ledger
 from calibrant.reports.appendix import build
-from calibrant.reports.as_docx import as_docx
-from calibrant.reports.as_pdf import as_pdf
 from calibrant.reports.document import Bullets, Chart, Document, Paragraph, Part, Table
+from calibrant.reports.formats.docx import as_docx
+from calibrant.reports.formats.pdf import as_pdf
 from calibrant.reports.render import write_appendix
+from calibrant.results.files import checksum
+from calibrant.results.ownership import Ledger
 from calibrant.study.errors import InputError
 
 AWKWARD = r'=1+1 <script>x</script> $\frac{a$ #panic() & 50% _u_ *b* "q" 体重'

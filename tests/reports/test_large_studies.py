@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import calibrant
-from calibrant.reports.canvas import series_style
+from calibrant.reports.figures.canvas import series_style
 from calibrant.reports.view import exact
 
 GROUPS = 33

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.data.truth import integrate
+from calibrant.simulate.data.truth import integrate_definition
 from calibrant.simulate.planning import make_plans
 from calibrant.study.errors import InputError
 
@@ -34,7 +34,7 @@ def plan_of(lines=(), missing=MISSING, estimand=0, outcome="x", **more):
 
 def seen(plan):
     values = as_observed(plan, first_replicates(plan, 1)).values
-    return {name: values[name][0].squeeze() for name in plan.trial.columns}
+    return {name: values[name][0].squeeze() for name in plan.resolved.columns}
 
 
 def test_missing_in_a_condition_makes_dropout_monotone():
@@ -98,7 +98,7 @@ def test_a_files_own_blanks_and_text_are_followed(tmp_path):
 )
 def test_a_truth_reads_complete_values_and_knows_who_is_missing(definition, expected):
     plan = plan_of({"filled": "where(missing(v1), 0, v1)"}, {"v1": "v1 < 0"}, {"definition": definition})
-    integral = integrate(plan, plan.study.estimands["m"].definition, plan.trial.scope.constants)
+    integral = integrate_definition(plan, plan.study.estimands["m"].definition, plan.resolved.scope.constants)
     assert integral.value.item() == pytest.approx(expected, abs=5 * integral.error.item())
     assert integral.error.item() < 1e-3
 

@@ -9,9 +9,9 @@ import pytest
 import calibrant
 from calibrant.models.compiled.usermodel import as_columns
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.estimator import frames
+from calibrant.simulate.isolation.child import child
+from calibrant.simulate.methods.python_estimator import frames
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.running.child import child
 
 GRADES = ["mild", "moderate", "severe", "fatal"]
 

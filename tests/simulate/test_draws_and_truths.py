@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 from calibrant.simulate.data.generate import first_replicates, large_trial
-from calibrant.simulate.data.truth import integrate, truths, varies
+from calibrant.simulate.data.truth import integrate_definition, truths, varies_between_trials
 from calibrant.simulate.planning import make_plans
 from calibrant.study.errors import InputError
-from calibrant.study.expression import parse, text
+from calibrant.study.language.expression import parse, text
 
 
 def study_of(generate, definition="E(y)", n=100, **more):
@@ -28,7 +28,7 @@ def plan_of(*args, **more):
 
 
 def integral_of(plan):
-    return integrate(plan, plan.study.estimands["m"].definition, first_replicates(plan, 1).values)
+    return integrate_definition(plan, plan.study.estimands["m"].definition, first_replicates(plan, 1).values)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ SITES = {"y": "normal(exp(u[row % 3]), 1)"}
 def test_over_a_computed_parameter_averages_the_draws_behind_it(over):
     parameters = {"z": "normal(0, 1, size=3)", "w": "z/4", "u": "2*w"}
     plan = plan_of(SITES, f"E(y, over={over})", parameters=parameters)
-    assert not varies(plan, plan.study.estimands["m"].definition)
+    assert not varies_between_trials(plan, plan.study.estimands["m"].definition)
     integral = integral_of(plan)
     assert abs(integral.value.item() - np.exp(0.125)) < 5 * integral.error.item() < 5e-3
 

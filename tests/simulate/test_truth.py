@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate as quadrature
+from scipy import integrate_definition as quadrature
 from scipy.special import expit
 from scipy.stats import norm
 
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.data.truth import integrate, truths, varies
+from calibrant.simulate.data.truth import integrate_definition, truths, varies_between_trials
 from calibrant.simulate.planning import make_plans
 from calibrant.study.errors import InputError
 
@@ -23,7 +23,9 @@ def plan_of(definition, generate, **more):
 
 def value_of(definition, generate, **more):
     plan = plan_of(definition, generate, **more)
-    return integrate(plan, plan.study.estimands["effect"].definition, first_replicates(plan, 1).values)
+    return integrate_definition(
+        plan, plan.study.estimands["effect"].definition, first_replicates(plan, 1).values
+    )
 
 
 def over_normal(function):
@@ -82,12 +84,12 @@ def test_each_trial_has_the_truth_of_its_own_parameters_unless_they_are_averaged
     more = {"parameters": {"u": "normal(0, 0.5, size=2)"}}
     plan = plan_of("E(y, a=1)", generate, **more)
     block = first_replicates(plan, 70)
-    assert varies(plan, plan.study.estimands["effect"].definition)
+    assert varies_between_trials(plan, plan.study.estimands["effect"].definition)
     assert truths(plan, block, ["effect"])["effect"][:, 0] == pytest.approx(
         np.exp(block.values["u"][:, 0]) @ [0.25, 0.75]
     )
     plan = plan_of("E(y, a=1, over=u)", generate, **more)
-    assert not varies(plan, plan.study.estimands["effect"].definition)
+    assert not varies_between_trials(plan, plan.study.estimands["effect"].definition)
     found = value_of("E(y, a=1, over=u)", generate, **more)
     assert abs(found.value.item() - np.exp(0.125)) < 5 * found.error.item() < 1e-3
 

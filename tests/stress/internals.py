@@ -7,9 +7,9 @@ import numpy as np
 
 from calibrant import cli
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.engines import target_for
+from calibrant.simulate.methods.engines import target_for
 from calibrant.simulate.planning import make_plans
-from calibrant.study.distributions import DISTRIBUTIONS
+from calibrant.study.language.distributions import DISTRIBUTIONS
 
 ALL_DISTRIBUTIONS = list(DISTRIBUTIONS)
 CONTINUOUS_DISTRIBUTIONS = [name for name, row in DISTRIBUTIONS.items() if not row.support.discrete]
@@ -34,7 +34,7 @@ class FirstTrial:
         }
 
     def _analysed(self, analysis):
-        return self._block.where(self._plan.cells[analysis].planned.spec.rows)
+        return self._block.where(self._plan.analyses[analysis].resolved.spec.rows)
 
     def data(self, analysis):
         """The scenario's values, the parameters, and the columns of those whom the analysis keeps."""
@@ -45,7 +45,7 @@ class FirstTrial:
 
     def compiled_density(self, analysis):
         """The machine code that the samplers call, as a function of an unconstrained point; and its start."""
-        loaded = target_for(self._plan.cells[analysis]).load(self._analysed(analysis), 0)
+        loaded = target_for(self._plan.analyses[analysis]).load(self._analysed(analysis), 0)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
         function = signature(loaded.density.address)
 

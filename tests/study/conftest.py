@@ -1,10 +1,10 @@
 import pytest
 
+from calibrant.study.errors import Mistakes
 from calibrant.study.load import load_leniently
-from calibrant.study.mistakes import Mistakes
+from calibrant.study.requirements import check_summaries
+from calibrant.study.resolve import resolve
 from calibrant.study.scenarios import scenarios
-from calibrant.study.summaries import check_summaries
-from calibrant.study.trial import resolve
 
 
 @pytest.fixture

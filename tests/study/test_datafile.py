@@ -7,8 +7,8 @@ import pytest
 from openpyxl import Workbook
 
 from calibrant.study import limits
-from calibrant.study.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.errors import InputError
+from calibrant.study.files.datafile import as_values, read_table, require_binary, require_columns
 
 TABLE = pd.DataFrame({"arm": [0.0, 1, 1], "y": [1234.5, np.nan, -0.25], "site": ["a, b", "c", np.nan]})
 PLAIN = 'arm,y,site\n0,1234.5,"a, b"\n1,,c\n1,-0.25,\n'

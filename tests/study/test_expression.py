@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from calibrant.study.errors import InputError
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import Call, Name, Number, Text, parse, text
-from calibrant.study.shapes import Axes, Scope
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import Call, Name, Number, Text, parse, text
+from calibrant.study.language.shapes import Scope, ValueShape
 
 NAN = np.nan
 
@@ -154,20 +154,22 @@ def test_a_summary_of_nobody_or_of_a_blank_is_unknown(source):
     assert np.isnan(value(source, x=column(1.0, 2.0, NAN)))
 
 
-SCOPE = Scope({"x": Axes(rows=True), "b": Axes(size=3), "u": Axes(size=2), "tau": Axes()})
+SCOPE = Scope(
+    {"x": ValueShape(rows=True), "b": ValueShape(size=3), "u": ValueShape(size=2), "tau": ValueShape()}
+)
 
 
 @pytest.mark.parametrize(
     ("source", "axes"),
     [
-        ("tau", Axes()),
-        ("b * x", Axes(True, 3)),
-        ("b[x]", Axes(True)),
-        ("b[[0, 2]]", Axes(False, 2)),
-        ("mean(b * x)", Axes(False, 3)),
-        ("total(b * [x, x, 1])", Axes(True)),
-        ("any(b > 0)", Axes()),
-        ('x == "F"', Axes(True)),
+        ("tau", ValueShape()),
+        ("b * x", ValueShape(True, 3)),
+        ("b[x]", ValueShape(True)),
+        ("b[[0, 2]]", ValueShape(False, 2)),
+        ("mean(b * x)", ValueShape(False, 3)),
+        ("total(b * [x, x, 1])", ValueShape(True)),
+        ("any(b > 0)", ValueShape()),
+        ('x == "F"', ValueShape(True)),
     ],
 )
 def test_axes(source, axes):

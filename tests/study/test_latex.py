@@ -3,10 +3,10 @@ import random
 import pytest
 
 from calibrant.reports.formula import formula
-from calibrant.study.distributions import DISTRIBUTIONS
-from calibrant.study.expression import Call, Name, Number, parse
-from calibrant.study.functions import FUNCTIONS
-from calibrant.study.latex import condition, latex, line, symbol
+from calibrant.study.language.distributions import DISTRIBUTIONS
+from calibrant.study.language.expression import Call, Name, Number, parse
+from calibrant.study.language.functions import FUNCTIONS
+from calibrant.study.language.latex import condition, latex, line, symbol
 
 
 @pytest.mark.parametrize(

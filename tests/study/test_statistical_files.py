@@ -6,8 +6,8 @@ import pyreadstat
 import pytest
 
 import calibrant
-from calibrant.study.datafile import read_table
 from calibrant.study.errors import InputError
+from calibrant.study.files.datafile import read_table
 
 WRITERS = {
     "dta": pyreadstat.write_dta,

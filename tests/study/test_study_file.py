@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calibrant.study.distributions import RANDOM
 from calibrant.study.errors import InputError
-from calibrant.study.expression import PRECEDENCE, parse
-from calibrant.study.functions import FUNCTIONS
+from calibrant.study.language.distributions import RANDOM
+from calibrant.study.language.expression import PRECEDENCE, parse
+from calibrant.study.language.functions import FUNCTIONS
 from calibrant.study.load import load
 from calibrant.study.scenarios import scenarios
 from calibrant.study.schema import (

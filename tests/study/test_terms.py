@@ -8,11 +8,11 @@ from scipy.special import expit
 
 from calibrant.models.propensity import fit_logistic
 from calibrant.simulate.data.cohort import levels_in
-from calibrant.study.datafile import as_values
 from calibrant.study.errors import InputError
-from calibrant.study.evaluate import evaluate
-from calibrant.study.shapes import Axes, Scope
-from calibrant.study.terms import design, terms_of
+from calibrant.study.files.datafile import as_values
+from calibrant.study.formulas import design, terms_of
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.shapes import Scope, ValueShape
 
 RNG = np.random.default_rng(1)
 FRAME = pd.DataFrame(
@@ -27,7 +27,7 @@ FRAME = pd.DataFrame(
 
 def columns(formula, for_fit=True):
     values = as_values(FRAME)
-    scope = Scope(dict.fromkeys(values, Axes(rows=True)))
+    scope = Scope(dict.fromkeys(values, ValueShape(rows=True)))
     found = design(formula, scope, lambda node, forced: levels_in(values, node, forced), for_fit)
     return pd.DataFrame(
         {x: np.broadcast_to(evaluate(node, values).ravel(), 200) for x, node in found.items()}
@@ -51,7 +51,7 @@ def test_a_spline_separates_all_of_a_tail_of_controls_however_near_the_knot(side
     x = np.sort(FRAME["z"].to_numpy())
     x[49] = x[50] - 1e-4
     treated = np.r_[np.zeros(50), np.arange(1, 151) % 2][None]
-    found = design("bs(x, df=6)", Scope({"x": Axes(rows=True)}), lambda *_: None, True)
+    found = design("bs(x, df=6)", Scope({"x": ValueShape(rows=True)}), lambda *_: None, True)
     basis = [evaluate(node, {"x": side * x.reshape(1, -1, 1)})[..., 0] for node in found.values()]
     fit = fit_logistic(basis, treated, np.ones(treated.shape))
     rest = [x[None, 50:] ** k for k in range(4)]

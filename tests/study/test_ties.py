@@ -8,8 +8,8 @@ import pytest
 
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
-from calibrant.study.evaluate import as_value, evaluate
-from calibrant.study.expression import parse
+from calibrant.study.language.evaluate import as_value, evaluate
+from calibrant.study.language.expression import parse
 
 OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq,
              "!=": operator.ne}  # fmt: skip

@@ -10,10 +10,10 @@ from formulaic import model_matrix
 import calibrant
 from calibrant import InputError
 from calibrant.simulate.data.cohort import levels_in
-from calibrant.study.datafile import as_values
-from calibrant.study.evaluate import evaluate
-from calibrant.study.shapes import Axes, Scope
-from calibrant.study.terms import design, stored_spelling
+from calibrant.study.files.datafile import as_values
+from calibrant.study.formulas import design, stored_spelling
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.shapes import Scope, ValueShape
 
 # Sites 10 and 30 treat 1 in 5, and site 20 treats 4 in 5, so the mean code is 20 in both arms.
 SITES = pd.DataFrame({"site": np.repeat([10, 20, 30], 50), "z": np.arange(150) // 5 % 2})
@@ -32,7 +32,7 @@ def test_any_formula_has_the_span_and_the_rank_that_formulaic_gives():
     )
     frame = frame.assign(x=rng.normal(size=len(frame)), z=rng.normal(size=len(frame))).astype(float)
     values = as_values(frame)
-    scope = Scope(dict.fromkeys(values, Axes(rows=True)))
+    scope = Scope(dict.fromkeys(values, ValueShape(rows=True)))
     factors = ["C(a)", "C(b)", "C(c)", "x", "z"]
     for _ in range(80):
         terms = [":".join(rng.choice(factors, rng.integers(1, 5), False)) for _ in range(rng.integers(1, 6))]

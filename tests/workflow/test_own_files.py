@@ -12,7 +12,7 @@ import pytest
 
 import calibrant
 from calibrant import InputError
-from calibrant.diagnostics.ownership import LEDGER, replacing
+from calibrant.results.ownership import LEDGER, replacing
 from calibrant.simulate.running import folder as folders
 
 QUIET = {"workers": 1, "progress": False}
@@ -61,7 +61,9 @@ COMMANDS = {
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_an_edited_file_is_refused_and_an_unedited_one_replaced(tmp_path, name, monkeypatch):
-    monkeypatch.setattr("calibrant.simulate.refit._sample", lambda *_: None)  # chains would need compiling
+    monkeypatch.setattr(
+        "calibrant.simulate.tasks.replay._sample", lambda *_: None
+    )  # chains would need compiling
     out = tmp_path / "out"
     COMMANDS[name](out)
     (edited,) = out.glob(name)

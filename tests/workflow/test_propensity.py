@@ -11,16 +11,16 @@ from scipy.special import expit
 import calibrant
 from calibrant import InputError
 from calibrant.diagnostics.performance import figure
-from calibrant.diagnostics.thresholds import _auc, _calibrated_rate
 from calibrant.reports.appendix import build
 from calibrant.reports.document import Table
-from calibrant.reports.layout import plain_text
+from calibrant.reports.formats.layout import plain_text
+from calibrant.results.thresholds import _auc, _calibrated_rate
 from calibrant.simulate.analyse import analyse
 from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.methods.propensity import method as weighting_method
+from calibrant.simulate.methods.propensity.population_limits import manifest_tables
+from calibrant.simulate.methods.propensity.weights import WeightedRows
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.propensity import weighting as weighting_method
-from calibrant.simulate.propensity.benchmarks import facts
-from calibrant.simulate.propensity.weights import People
 
 EXAMPLES = files("calibrant.examples")
 EFFECT = {"effect": {"definition": "E(y, a=1) - E(y, a=0)"}}
@@ -50,7 +50,7 @@ def near(found, expected, slack=0.0):
 
 
 def known(given, name):
-    tables = facts(make_plans(given)[1][0], name)
+    tables = manifest_tables(make_plans(given)[1][0], name)
     return tables["candidates"][0]["correct"], {
         x["quantity"]: x for x in tables["population"] + tables["coefficients"]
     }
@@ -132,7 +132,9 @@ def test_a_constant_probability_leaves_an_smd_of_1_2():
 def test_each_scenario_has_the_benchmarks_of_its_own_population(x, shares):
     more = {"scenarios": {"n": [20, 40], "half": [0.125, 0.25]}, "parameters": {"p": "2*half"}}
     plans = make_plans(study(SIMPLE | {"x": x}, more=more))[1]
-    found = [{x["quantity"]: x["value"] for x in facts(plan, "main")["population"]} for plan in plans]
+    found = [
+        {x["quantity"]: x["value"] for x in manifest_tables(plan, "main")["population"]} for plan in plans
+    ]
     assert [each["mean_treated[x]"] for each in found] == pytest.approx(shares)
 
 
@@ -321,11 +323,11 @@ def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
     own = {"diagnostics": {"heavy": "mean(weight > 1.1)", "off": "max(score - true_score)"}}
     plan = make_plans(study(generate, 140, candidates={"main": main}, rows="keep", sd=rule, **own))[1][0]
     block = first_replicates(plan, 60)
-    assert People.of(block).grouped(plan.cells["main"].candidate.nodes).kinds
-    counted = analyse(plan, plan.cells, block)
+    assert WeightedRows.of(block).grouped(plan.analyses["main"].candidate.nodes).kinds
+    counted = analyse(plan, plan.analyses, block)
     assert counted["main"]["separated"].any()
-    monkeypatch.setattr(People, "grouped", lambda people, nodes: people)
-    for name, columns in analyse(plan, plan.cells, block).items():
+    monkeypatch.setattr(WeightedRows, "grouped", lambda people, nodes: people)
+    for name, columns in analyse(plan, plan.analyses, block).items():
         pd.testing.assert_frame_equal(
             pd.DataFrame(counted[name]), pd.DataFrame(columns), rtol=1e-9, atol=1e-10
         )
@@ -335,7 +337,7 @@ def test_the_candidates_of_a_block_share_their_work():
     plan = make_plans(study())[1][0]
     block, shared = first_replicates(plan, 3), {}
     for view in (block, block.head(100), block.take([0]), block.take([1])):
-        for cell in plan.cells.values():
+        for cell in plan.analyses.values():
             together = weighting_method.fit(plan, cell, view, [], shared)
             alone = weighting_method.fit(plan, cell, view, [])
             assert together["effect.estimate"].tolist() == alone["effect.estimate"].tolist()
@@ -373,7 +375,7 @@ def test_complete_cases_have_their_own_population(tmp_path):
 def test_a_candidates_rows_replace_those_of_the_weighting():
     candidates = {"main": {"fit": "x"}, "own": {"fit": "x", "rows": "row >= 50"}}
     plan = make_plans(study(candidates=candidates, rows="row < 120"))[1][0]
-    rows = analyse(plan, plan.cells, first_replicates(plan, 2))
+    rows = analyse(plan, plan.analyses, first_replicates(plan, 2))
     sizes = {name: set(its["n_treated"] + its["n_control"]) for name, its in rows.items()}
     assert sizes == {"oracle": {120}, "main": {120}, "own": {150}}
 
@@ -438,7 +440,7 @@ def test_a_study_that_weights_cannot_answer_is_refused(tmp_path, given, message)
 @pytest.mark.parametrize("name", ["correct", "nonlinear", "rare-stratum"])
 def test_the_other_examples_have_the_correct_models_that_they_claim(name):
     plan = make_plans(EXAMPLES / f"propensity-{name}.yaml")[1][-1]
-    wrong = {x for x in plan.cells if not facts(plan, x)["candidates"][0]["correct"]}
+    wrong = {x for x in plan.analyses if not manifest_tables(plan, x)["candidates"][0]["correct"]}
     assert wrong == ({"linear"} if name == "nonlinear" else set())
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 import calibrant
 from calibrant import InputError
-from calibrant.reports import chains
+from calibrant.reports.figures import chains
 
 MODEL = {"a": "normal(0, 10)", "effect": "normal(0, 10)", "y": "normal(a + effect*arm, 1)"}
 STUDY = {

@@ -11,10 +11,10 @@ from scipy import stats
 import calibrant
 from calibrant import InputError
 from calibrant.models.usercode import user_code
-from calibrant.simulate import engines
 from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.methods import engines
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.sbc.pymc_trials import pymc_trial
+from calibrant.simulate.tasks.sbc.pymc_trials import pymc_trial
 
 TRIAL = {
     "arm": "allocate(1, 1)",

@@ -5,14 +5,14 @@ import pickle
 import numpy as np
 from scipy import integrate
 
-from calibrant.models.block import Block
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.engine import ConjugateEngine
 from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.engine import Seeds
-from calibrant.study.distributions import by_position
-from calibrant.study.expression import parse
+from calibrant.study.language.distributions import by_position
+from calibrant.study.language.expression import parse
+from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.program import Program
-from calibrant.study.shapes import Axes, Scope
 
 LEVELS = (0.025, 0.5, 0.975)
 
@@ -22,7 +22,9 @@ class Fitted:
 
     def __init__(self, model, mask=None, per_trial=None, engine=None, numbers=None, **columns):
         values = {name: np.atleast_2d(np.asarray(x, float))[..., None] for name, x in columns.items()}
-        scope = Scope(dict.fromkeys(columns, Axes(rows=True)) | dict.fromkeys(per_trial or {}, Axes()))
+        scope = Scope(
+            dict.fromkeys(columns, ValueShape(rows=True)) | dict.fromkeys(per_trial or {}, ValueShape())
+        )
         values |= {name: np.reshape(x, (-1, 1, 1)).astype(float) for name, x in (per_trial or {}).items()}
         self.program = Program()
         for name, line in model.items():
@@ -30,7 +32,7 @@ class Fitted:
         count, n = (max(value.shape[axis] for value in values.values()) for axis in (0, 1))
         mask = np.ones((1, n, 1), bool) if mask is None else np.atleast_2d(mask)[..., None]
         numbers = np.arange(count) if numbers is None else np.array(numbers)
-        self.block = Block(numbers, n, values, frozenset(columns), mask)
+        self.block = Batch(numbers, n, values, frozenset(columns), mask)
         self.engine = engine or ConjugateEngine(
             self.program, pickle.loads(pickle.dumps(recognise(self.program)))
         )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from calibrant.study.evaluate import evaluate
-from calibrant.study.expression import parse
+from calibrant.study.language.evaluate import evaluate
+from calibrant.study.language.expression import parse
 
 from .fitted import LEVELS, Fitted, binary, quad, summary_of, two_arms  # noqa: TID252
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from calibrant.study.distributions import DISTRIBUTIONS, components
-from calibrant.study.evaluate import evaluate
+from calibrant.study.language.distributions import DISTRIBUTIONS, components
+from calibrant.study.language.evaluate import evaluate
 
 from .fitted import LEVELS, MODELS, Fitted  # noqa: TID252
 

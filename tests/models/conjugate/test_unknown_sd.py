@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from calibrant.study.expression import parse
+from calibrant.study.language.expression import parse
 
 from .fitted import LEVELS, MODELS, Fitted, quad, summary_of  # noqa: TID252
 

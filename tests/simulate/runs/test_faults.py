@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant import InputError
-from calibrant.diagnostics.files import STAGING
-from calibrant.simulate.running import sandbox, store
+from calibrant.results.files import STAGING
+from calibrant.simulate.methods import sandboxed as sandbox
+from calibrant.simulate.running import store
 
 
 def stored(folder):

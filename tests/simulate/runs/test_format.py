@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import calibrant
-from calibrant.diagnostics.tables import COLUMNS
+from calibrant.results.tables import COLUMNS
 
 
 @pytest.fixture

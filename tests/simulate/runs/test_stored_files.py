@@ -8,7 +8,7 @@ import pytest
 
 import calibrant
 from calibrant import InputError
-from calibrant.diagnostics.tables import COLUMNS
+from calibrant.results.tables import COLUMNS
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 RELEASES = ["0.1.0", "0.2.0"]  # never rewrite their folders
@@ -95,7 +95,7 @@ def release(request, tmp_path):
 @pytest.mark.parametrize("study", ["looks", "priors"])
 def test_an_earlier_release_opens_whole_reports_and_replays(release, study, monkeypatch):
     # A replay checks its trial against the stored row before it draws chains, which would need compiling.
-    monkeypatch.setattr("calibrant.simulate.refit._sample", lambda *_: None)
+    monkeypatch.setattr("calibrant.simulate.tasks.replay._sample", lambda *_: None)
     results = calibrant.Results(release / study / "results")
     assert results.manifest.versions["calibrant"] == release.name
     assert results.manifest.study_text == (release / study / "study.yaml").read_text("utf-8")

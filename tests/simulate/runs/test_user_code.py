@@ -10,7 +10,7 @@ import pytest
 
 from calibrant import InputError
 from calibrant.models.usercode import user_code
-from calibrant.simulate.running.processes import Packer
+from calibrant.simulate.isolation.processes import Packer
 
 NOTEBOOK = """
 import functools, re

@@ -1,0 +1,1 @@
+"""What the first page says of a run."""

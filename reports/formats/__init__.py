@@ -1,0 +1,1 @@
+"""The document rendered as HTML, PDF, Word or separate files."""

@@ -1,0 +1,1 @@
+"""The sections of the appendix, each built from the stored results."""

@@ -1,0 +1,198 @@
+"""How the figures were computed, how to compute them again, and what they cannot show."""
+
+import math
+import re
+from collections.abc import Iterator
+from io import StringIO
+
+from ruamel.yaml import YAML
+
+from calibrant.diagnostics.measures import TABLE
+from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
+from calibrant.reports.numbers import count, plain
+from calibrant.reports.view import Row, View, grouped
+from calibrant.reports.words import ENGINES, authored, capital, joined, measure, prose
+from calibrant.results.rows import stem
+from calibrant.study.language.distributions import DISTRIBUTIONS
+from calibrant.study.schema import DEFAULT_SAMPLER, Precision
+
+_RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
+_ERROR = r"e_r = \hat{\theta}_r - \theta_r"
+_FORMULA_COLUMNS = ("Definition", "Monte Carlo standard error")
+
+
+def methods(view: View) -> Iterator[Block]:
+    yield from section("Measures", _measures(view))
+    paragraphs = [_random(view)] if view.imported else [_replicates(view), _random(view)]
+    yield from section("Replicates and random numbers", map(Paragraph, paragraphs))
+    yield from section("Computing the posteriors", _engines(view))
+    yield Heading("Reproducing these results")
+    manifest = view.manifest
+    versions = joined([f"{name} {version}" for name, version in manifest.versions.items()], 99)
+    yield Paragraph(
+        f"The software was {versions}. " * bool(versions) + "This command reproduces the results:"
+    )
+    yield Listing(manifest.command)
+    if manifest.study_text or not view.imported:
+        yield Paragraph("The study file was:")
+        yield Listing((manifest.study_text or _as_yaml(manifest.study)).strip("\n").replace("\r\n", "\n"))
+
+
+def limits(view: View) -> Iterator[Block]:
+    yield from authored(view.study.text.discussion)
+    total = len(view.scenarios)
+    items = [
+        f"These results hold for {'this one scenario' if total == 1 else f'these {total:,} scenarios'} only. "
+        "They do not show what happens at other values, or that real data will arise in this way.",
+        "Monte Carlo errors measure only the noise of a finite simulation. More replicates make a figure "
+        "more precise; they do not make an analysis better.",
+        "A diagnostic that stays quiet does not prove a model right.",
+    ]
+    if view.imported:
+        items.append(
+            "The estimates were made elsewhere. Neither their data nor their fits could be checked here."
+        )
+    yield Bullets(items)
+    yield Paragraph(
+        "This appendix is organised after the FDA's guidance on Bayesian device trials (2010) and on "
+        "adaptive designs (2019), and ICH E20 and E9(R1). That is not a claim of compliance with them."
+    )
+
+
+def precision_figures(view: View, target: Precision) -> list[Row]:
+    """The figures whose MCSE decided the number of replicates; for a rate of 0 or 1, its interval did."""
+    every = view.quantities(target.measure)
+    names = [name for name in every if target.quantity in (None, name, stem(name))]
+    rows = (row for name in names for row in view.find(name, target.measure))
+    rows = (row._replace(mcse=row.mcse or (row.high - row.low) / 3.92) for row in rows)
+    return [row for row in rows if math.isfinite(row.mcse)]
+
+
+def _measures(view: View) -> Iterator[Block]:
+    present = {row.measure for row in view.rows if math.isfinite(row.value)}
+    words: list[Rich] = ["A figure uses the ", Math("R"), " replicates that gave what it needs."]
+    if "bias" in present:
+        words += [
+            " Replicate ",
+            Math("r"),
+            " has the error ",
+            Math(_ERROR),
+            ", its estimate minus its own truth.",
+        ]
+    words += [
+        " A 95% Monte Carlo interval is Wilson's for a rate, lies between order statistics for a quantile, "
+        "and otherwise follows from the MCSE and Student's t. A quantile's MCSE is Maritz and Jarrett's."
+    ]
+    words += [" Each figure is rounded at the second significant digit of its MCSE."]
+    if _units(view) != "Replicates":
+        words += [" Replicates in one cluster are dependent, so each MCSE is computed from the sums within "]
+        words += ["clusters, in place of the formulas below."]
+    yield Paragraph(words)
+    records = (
+        {"Measure": capital(each.words)} | dict(zip(_FORMULA_COLUMNS, map(Math, each.formula), strict=True))
+        for measures in TABLE.values()
+        for name, each in measures.items()
+        if each.formula and name in present
+    )
+    yield from table("formulas", "The measures and their Monte Carlo errors.", records)
+
+
+def _replicates(view: View) -> str:
+    ran, target = view.replicates(), view.study.replicates
+    if isinstance(target, Precision):
+        rows = precision_figures(view, target)
+        short = {row.scenario for row in rows if row.mcse > target.mcse}
+        outcome = (
+            f" The target was missed in {count(len(short), 'scenario')}." if short else " The target was met."
+        )
+        return (
+            f"Replicates were added to each scenario until the MCSE of the {measure(target.measure)} of "
+            f"{target.quantity or 'every quantity'} was at most {plain(target.mcse)}, up to a cap of "
+            f"{target.at_most:,}. That took {ran}." + outcome * bool(rows)
+        )
+    fewest = min(entry.replicates for entry in view.scenarios.values())
+    bias = f"the MCSE of a bias is {plain(100 / math.sqrt(fewest), 2)}% of the estimator's own spread, and "
+    return (
+        f"Each scenario has {ran}, a number set by the study's author. If every fit gives an answer, "
+        f"{bias * bool(view.estimands)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} "
+        f"when it is near 0.025, and never more than {plain(0.5 / math.sqrt(fewest), 2)}."
+    )
+
+
+def _random(view: View) -> str:
+    words = (
+        f"The seed is {view.manifest.seed}. " * (view.manifest.seed is not None)
+        + f"{_units(view)} are {'taken to be ' * view.imported}independent."
+    )
+    is_paired = len(view.scenarios) > 1 and view.manifest.random_numbers == "common"
+    if is_paired and view.imported:
+        words += " Replicates with the same identifier are paired across scenarios, so comparisons between "
+        words += "them use paired differences."
+    elif is_paired:
+        words += " Scenarios share their random numbers, so comparisons between them use paired differences."
+    elif len(view.scenarios) > 1:
+        words += " So are scenarios, whose Monte Carlo variances add in a comparison."
+    if view.records("unpaired"):
+        words += " The analyses could not be paired, so each is treated as a scenario of its own."
+    elif len(view.cells) > len(view.scenarios):
+        words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
+    return words
+
+
+def _units(view: View) -> str:
+    """What the independent units of the simulation are."""
+    clustered = (
+        view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.cells))).schema.names
+    )
+    return "Clusters of replicates" if clustered else "Replicates"
+
+
+def _engines(view: View) -> Iterator[Block]:
+    bayesian = [cell for cell in view.cells.values() if cell.kind in ("model", "pymc")]
+    items = []
+    for name, cells in grouped(bayesian, lambda cell: cell.analysis).items():
+        words = []
+        for engine, its in grouped(cells, lambda cell: cell.engine).items():
+            where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
+            words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(its[0].why)}")
+        said = f"“{name}” uses {'; and '.join(words)}."
+        if any(cell.engine == "importance" for cell in cells):
+            said += " A fit that fails its checks is passed to NUTS."
+        items.append(said + _sampler(view, name) * any(cell.engine != "conjugate" for cell in cells))
+    if items:
+        yield Bullets(items)
+
+
+def _reason(why: str) -> str:
+    """Why an engine was chosen, without the study file's own spellings."""
+    if why.startswith("the study states"):
+        return ", as the study specifies"
+    why = why.replace("not conjugate", "the model is not conjugate", why.startswith("not conjugate"))
+    why = re.sub(r"`[^`]*`|\w+", lambda x: DISTRIBUTIONS[x[0]].label if x[0] in _RESPELT else x[0], why)
+    return f": {prose(why)}" * (why not in ("", "a PyMC model"))
+
+
+def _sampler(view: View, name: str) -> str:
+    spec = view.study.analyses[name]
+    first, *retries = (
+        f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target "
+        f"acceptance of {each.target_accept}"
+        for each in (spec.sampler or DEFAULT_SAMPLER).attempts()
+    )
+    limit = spec.convergence
+    again = f" A fit that misses a limit is tried again with {', then '.join(retries)}." if retries else ""
+    return (
+        f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size "
+        f"is at least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI "
+        f"is at least {limit.bfmi}, and it has {_allowed(limit.divergences, 'divergence')} and "
+        f"{_allowed(limit.tree_depth_hits, 'draw')} at the maximum tree depth.{again}"
+    )
+
+
+def _allowed(most: int, noun: str) -> str:
+    return f"at most {count(most, noun)}" if most else f"no {noun}"
+
+
+def _as_yaml(study: object) -> str:
+    YAML().dump(study, stream := StringIO())
+    return stream.getvalue()

@@ -1,0 +1,200 @@
+"""A finished run, opened from its folder, and the CSV files that it is kept in."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from calibrant.results.files import write_whole
+from calibrant.results.integrity import check_files
+from calibrant.results.manifest import Manifest, read_manifest
+from calibrant.results.rows import CellRows, Part, list_parts
+from calibrant.results.tables import COLUMNS
+from calibrant.study.errors import InputError, Problem, mistake, suggest
+from calibrant.study.load import load
+from calibrant.study.schema import Study
+
+_TYPES = {
+    **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
+    **dict.fromkeys(("note", "status", "reason", "check", "verdict", "engine"), "str"),
+    **dict.fromkeys(("direction", "reading", "reference"), "str"),
+    **dict.fromkeys(("used", "attempted", "replicate", "count", "requirement"), "int64"),
+    "paired": "bool",
+    "borderline": "boolean",
+}
+# Text that a spreadsheet would run as a formula; a plain number is harmless.
+_FORMULA = r"(?=[\s']*[=+\-@])(?![+-]?\d+(\.\d*)?(e[+-]?\d+)?\Z)"
+_UNGUARDED, _GUARDED = re.compile(rf"\A{_FORMULA}"), re.compile(rf"\A'{_FORMULA}")
+
+
+class Results:
+    """The tables of a finished run. Each is read when it is first used.
+
+    Opening a folder checks its files against its manifest. A run that is still being written passes its own
+    `manifest`, and nothing is checked.
+    """
+
+    def __init__(self, folder: str | PathLike[str], manifest: Manifest | None = None) -> None:
+        self.folder = Path(folder)
+        self.manifest = manifest or read_manifest(self.folder)
+        if manifest is None:
+            check_files(self.folder, self.manifest)
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.folder)!r})"
+
+    @cached_property
+    def study(self) -> Study:
+        return load(self.manifest.study)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Every measure, per scenario, analysis and subset."""
+        return self._read("summary")
+
+    @cached_property
+    def contrasts(self) -> pd.DataFrame:
+        """Each `combine` entry, and each analysis minus the first."""
+        return self._read("contrasts")
+
+    @cached_property
+    def convergence(self) -> pd.DataFrame:
+        """Each fit that failed, did not converge, was separated or was retried."""
+        return self._read("convergence")
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """Troubled fits by cause, whether they depend on the data, and the figures at worst."""
+        return self._read("failures")
+
+    @cached_property
+    def requirements(self) -> pd.DataFrame:
+        """The verdict on each `require` entry, for each row of the summary that it covers."""
+        return self._read("requirements")
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        """Each propensity diagnostic's rate across thresholds, and at the one with 5% false alarms."""
+        return self._read("thresholds")
+
+    @cached_property
+    def observed(self) -> pd.DataFrame:
+        """Each propensity diagnostic in the `cohort` itself, and its percentile among the replicates."""
+        return self._read("observed")
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the manifest's tables, such as `truths`; empty if the run has none."""
+        return pd.DataFrame(self.manifest.tables.get(name, []))
+
+    def rows(self, scenario: str, analysis: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """The stored rows of one analysis in one scenario, in order of replicate."""
+        stored = self.cell_rows(scenario, analysis)
+        for column in columns or ():
+            if column not in stored.schema.names:
+                raise mistake(f"the rows have no column `{column}`", suggest(column, stored.schema.names))
+        frame: pd.DataFrame = stored.read(columns).to_pandas()
+        return frame
+
+    def cell_rows(self, scenario: str, analysis: str, most: int | None = None) -> CellRows:
+        """The same rows, or the first `most` of them, not yet read."""
+        if scenario not in self._cells:
+            raise mistake(f"there is no scenario `{scenario}`", suggest(scenario, self._cells))
+        count, keys = self._cells[scenario]
+        if analysis not in keys:
+            raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, keys))
+        return CellRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
+
+    @property
+    def holds(self) -> bool:
+        """Whether every requirement is shown to hold. An inconclusive one is not."""
+        return bool((self.requirements["verdict"] == "holds").all())
+
+    def assert_requirements(self) -> None:
+        """Raise AssertionError unless the study has requirements and each is shown to hold."""
+        __tracebackhide__ = True
+        if self.requirements.empty:
+            raise AssertionError("the study has no `require:` entry, so there is nothing to assert")
+        unmet = self.requirements[self.requirements["verdict"] != "holds"]
+        if len(unmet):
+            title = f"{len(unmet)} of {len(self.requirements)} required figures are not shown to hold:"
+            raise AssertionError("\n  ".join([title, *map(_describe, unmet.itertuples())]))
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Part]]:
+        return list_parts(self.folder)
+
+    @cached_property
+    def _cells(self) -> dict[str, tuple[int, dict[str, str]]]:
+        cells: dict[str, tuple[int, dict[str, str]]]
+        cells = {scenario.label: (scenario.replicates, {}) for scenario in self.manifest.scenarios}
+        for cell in self.manifest.cells:
+            cells[cell.scenario][1][cell.analysis] = cell.key
+        return cells
+
+    def _read(self, name: str) -> pd.DataFrame:
+        path = self.folder / f"{name}.csv"
+        types = {column: _TYPES.get(column, "float64") for column in COLUMNS[name]}
+        if name in ("summary", "contrasts"):
+            types |= {_guard(column): kind for column, kind in scenario_types(self.manifest).items()}
+        try:
+            columns = [*types, *pd.read_csv(path, nrows=0).columns]  # one that is absent is an error
+            blanks = {column: [""] for column in columns if types.get(column) != "str"}
+            frame = pd.read_csv(
+                path, usecols=set(columns), dtype=types, keep_default_na=False, na_values=blanks
+            )
+        except (OSError, ValueError):
+            cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
+            raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None
+        return _respelt(frame, _GUARDED, "")
+
+
+def scenario_types(manifest: Manifest) -> dict[str, str]:
+    """The dtype of each scenario value's column: text if any of its levels is a label or a vector."""
+    types: dict[str, str] = {}
+    for scenario in manifest.scenarios:
+        for name, level in scenario.values.items():
+            types[name] = "str" if isinstance(level, str | list) else types.get(name, "float64")
+    return types
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    guarded = _respelt(frame, _UNGUARDED, "'")
+    write_whole(path, lambda partial: guarded.to_csv(partial, index=False, lineterminator="\r\n"))
+
+
+def _guard(text: str) -> str:
+    return _UNGUARDED.sub("'", text)
+
+
+def _respelt(frame: pd.DataFrame, pattern: re.Pattern[str], replacement: str) -> pd.DataFrame:
+    """A copy with `pattern` replaced in the header and in all text."""
+
+    def changes(values: "pd.Index[Any] | pd.Series[Any]") -> dict[str, str]:
+        found = (each for each in values.unique() if isinstance(each, str) and pattern.match(each))
+        return {each: pattern.sub(replacement, each) for each in found}
+
+    frame = frame.rename(columns=changes(frame.columns))
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind == "O" and (changed := changes(column)):
+            frame.isetitem(position, column.map(lambda each: changed.get(each, each)).array)
+    return frame
+
+
+def _describe(row: Any) -> str:
+    limits = {"at least": row.at_least, "at most": row.at_most}
+    wanted = " and ".join(f"{words} {limit:g}" for words, limit in limits.items() if pd.notna(limit))
+    if pd.notna(row.exact):
+        found = f"is exactly {row.exact:.6g}"
+    elif pd.notna(row.value):
+        found = f"is {row.value:.4g} (Monte Carlo interval {row.low:.4g} to {row.high:.4g})"
+    else:
+        found = "has no value"
+    more = f"about {row.replicates_needed:,.0f} replicates would settle it" * pd.notna(row.replicates_needed)
+    subset = "" if row.subset == "all" else f", subset {row.subset}"
+    where = f"{row.quantity} {row.measure} ({row.analysis}; {row.scenario}{subset})"
+    return "; ".join(filter(None, (f"{row.verdict}: {where} {found}, and must be {wanted}", row.note, more)))

@@ -1,0 +1,88 @@
+"""Which replicates a verdict may rest on.
+
+The summaries describe every answer that an analysis gave. A verdict is stricter: whatever was read from a fit
+that did not converge is unknown, exactly as if the fit had failed.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from calibrant.results.stored_analysis import OF_STATUS, StoredAnalysis, Key
+from calibrant.diagnostics.montecarlo import MonteCarloEstimate
+from calibrant.diagnostics.performance import Subset, both
+from calibrant.results.rows import stem
+from calibrant.study.language.expression import Node, calls, names
+from calibrant.study.language.functions import Array
+from calibrant.study.rules import OF_THE_FIT
+from calibrant.study.schema import Study
+
+# The subsets that are defined by the status of a fit, so that nobody's place in them is in doubt.
+BY_STATUS = ("all", "converged", "common")
+
+
+def figure_to_judge(study: Study, cell: StoredAnalysis, key: Key) -> MonteCarloEstimate:
+    """The figure as the summary shows it, with its `extremes`, and its `trusted` version if that differs."""
+    figure = cell.figure(key, extremes=True)._replace(influence=None)
+    if cell.converged is None or key.measure == "population":
+        return figure
+    doubts = _Doubts(study, cell)
+    subset = cell.subsets[key.subset]
+    may_belong = doubts.about_subset(key.subset)
+    in_doubt = may_belong if key.measure == "truth" else may_belong | doubts.about_quantity(key.quantity)
+    possible = None if subset.possible is None else subset.possible | may_belong
+    unconverged = int(np.count_nonzero(in_doubt if possible is None else in_doubt & possible))
+    if not unconverged:
+        return figure
+    sound = Subset(f"{subset.name}, trusted", both(subset.inside, ~in_doubt), possible)
+    trusted = cell.quantities[key.quantity].figure(key.measure, sound)
+    return figure._replace(trusted=trusted._replace(influence=None, unconverged=unconverged))
+
+
+class _Doubts:
+    """For each quantity and subset of a cell, the replicates whose stored value cannot be trusted.
+
+    - What reads the estimates or the posterior is in doubt wherever the fit did not converge or was
+      separated. With looks that is everything, since those fits decided where the trial ended.
+    - What describes propensity weights stands under separation, which it is there to reveal.
+    - What reads only the data and the trial's parameters is never in doubt.
+    """
+
+    def __init__(self, study: Study, cell: StoredAnalysis) -> None:
+        self.study, self.cell = study, cell
+        analysis = study.analyses.get(cell.entry.analysis)
+        self.decisions = study.decisions | (analysis.decisions if analysis else {})
+        self.weighting = None if analysis else study.weighting
+        self.has_looks = any(name.startswith("stopped@") for name in cell.types)
+        self.none = np.zeros(cell.count, bool)
+        self.of_weights = cell.has_status("not_converged")
+        self.of_fit = self.of_weights | cell.has_status("separated")
+
+    def about_quantity(self, label: str) -> Array:
+        if label in OF_STATUS:
+            return self.none
+        if self.has_looks or self.cell.quantities[label].kind == "estimand":
+            return self.of_fit
+        if label == "sample_size":
+            return self.none
+        return self._about_rule(stem(label), self.decisions)
+
+    def about_subset(self, name: str) -> Array:
+        if name in BY_STATUS:
+            return self.none
+        return self.of_fit if self.has_looks else self._about_rule(name, self.study.subsets)
+
+    def _about_rule(self, name: str, rules: Mapping[str, Node]) -> Array:
+        """A name that is none of the study's rules is something that the analysis itself reported."""
+        if name not in rules:
+            return self.of_weights if self.weighting else self.of_fit
+        if calls(rules[name], *OF_THE_FIT):
+            return self.of_fit
+        read = names(rules[name])
+        in_doubt = self.none
+        if self.weighting and read & {*self.weighting.flags, *self.weighting.diagnostics}:
+            in_doubt = self.of_weights
+        earlier = {other: node for other, node in self.decisions.items() if node is not rules[name]}
+        for decision in read & earlier.keys():
+            in_doubt = in_doubt | self._about_rule(decision, earlier)
+        return in_doubt

@@ -1,0 +1,1 @@
+"""Child processes, in which users' code can hang or crash without harm."""

@@ -1,0 +1,262 @@
+"""What a propensity candidate does in the population itself, where no sampling noise hides it."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
+from threading import Lock
+from typing import cast
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from calibrant.models.batch import Batch
+from calibrant.models.engine import Seeds
+from calibrant.results.manifest import Record
+from calibrant.simulate.data.cohort import as_block
+from calibrant.simulate.data.generate import as_observed, draw_parameters
+from calibrant.simulate.data.population import population
+from calibrant.simulate.data.streams import Independent
+from calibrant.simulate.data.truth import ancestors, randomisations
+from calibrant.simulate.methods.propensity import method as sampled
+from calibrant.simulate.methods.propensity.weights import Cause, Weighted, WeightedRows, weigh
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.study.errors import mistake, placed
+from calibrant.study.formulas import linear
+from calibrant.study.language.expression import Call, Node, is_call, names, rewrite
+from calibrant.study.language.functions import Array, expit
+from calibrant.study.weighted_estimands import not_the_target
+from calibrant.study.weighting import CandidateSpec
+
+POINTS = 8192  # a power of 2, as Sobol points need; in each randomisation, over all courses of treatment
+FEWEST_POINTS = 256
+SAME_LOGIT = 1e-6  # the error that a converged fit may have in a logit
+SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even if their logits are infinite
+
+
+def manifest_tables(plan: ScenarioPlan, name: str) -> dict[str, list[Record]]:
+    """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
+    cell = plan.analyses[name]
+    skipped = [{"rule": rule, "reason": reason} for rule, reason in cell.resolved.skipped.items()]
+    return _in_population(plan, cell) | {"observed": list(_observed(plan, cell)), "skipped": skipped}
+
+
+def _once_per_population[F: Callable[[ScenarioPlan, AnalysisPlan], object]](function: F) -> F:
+    """Scenarios share the answer if they differ only in what no weight reads, such as `n` or an effect."""
+
+    def key(plan: ScenarioPlan, cell: AnalysisPlan) -> Hashable:
+        study, read = plan.study, ancestors(plan, _read(plan, cell))
+        stated = repr(
+            [study.seed, study.parameters, study.lines, study.missing, cell.scheme, cell.resolved.spec.rows]
+        )
+        values = plan.resolved.scope.state(read | {"n"} if "row" in read else read)
+        return stated, values, plan.supplied.resampled, *plan.supplied.fingerprints.values()
+
+    return cast(F, cached(LRUCache(256), key, Lock())(function))
+
+
+@_once_per_population
+def _in_population(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Record]]:
+    """The candidate's balance and coefficients, and whether it is correct.
+
+    Where each trial draws a population of its own, there is no one population balance, and a candidate is
+    correct if it is so under several draws.
+    """
+    scheme = cell.candidate
+    balances, unweighted, gaps, coefficients = [], [], [], []
+    with (
+        placed("weighting", *(() if cell.kind == "oracle" else ("candidates", cell.name))),
+        np.errstate(all="ignore"),
+    ):
+        for people in _populations(plan, cell):
+            weighted = _weigh(plan, people, scheme)
+            if cell.kind == "oracle":
+                _check_oracle(plan, people, weighted, scheme)
+                unweighted.append(_balance(people, scheme, None))
+            gaps.append(_gap(people, weighted))
+            coefficients.append(_coefficients(weighted))
+            balances.append(_balance(people, scheme, weighted.weights))
+    one_population = not _drawn(plan, cell)
+    largest_gaps, score_errors = np.array(gaps).T
+    correct = None if _selects_on_treatment(plan, cell) else bool(largest_gaps.max() <= SAME_LOGIT)
+    return {
+        "population": _averages(balances) if one_population else [],
+        "unweighted": _averages(unweighted) if one_population and unweighted else [],
+        "candidates": [{"correct": correct, "score_error": float(score_errors.mean())}],
+        "coefficients": _averages(coefficients) if one_population else [],
+    }
+
+
+def _balance(people: WeightedRows, scheme: CandidateSpec, weights: Array | None) -> dict[str, float]:
+    """The population's balance at every treatment under these weights, or its SMDs under none."""
+    figures: dict[str, float] = {}
+    for step in scheme.steps:
+        balance = people.balance(step, scheme.settings.sd)
+        of_step = balance.unweighted() if weights is None else balance.weighted(weights)
+        figures |= {quantity + step.suffix: value[0] for quantity, value in of_step.items()}
+    return figures
+
+
+def _selects_on_treatment(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
+    """Whether `rows:` depends on treatment, directly or through what makes a column blank.
+
+    The generating probability is then not the propensity among those analysed, and is no standard.
+    """
+
+    def cause_of_blank(part: Node) -> Node | None:
+        if not is_call(part, "missing"):
+            return None
+        return Call("list", tuple(plan.study.missing[x] for x in names(part) & plan.study.missing.keys()))
+
+    rows = cell.resolved.spec.rows
+    read = ancestors(plan, names(rewrite(rows, cause_of_blank))) if rows else set()
+    return not read.isdisjoint(cell.candidate.settings.treatment)
+
+
+@_once_per_population
+def at_limit(plan: ScenarioPlan, cell: AnalysisPlan) -> CandidateSpec:
+    """The candidate with each score written out at the coefficients that its fit converges to."""
+    scheme = cell.candidate
+    drawn = _drawn(plan, cell)
+    if drawn:
+        cause = f"there is no one limit, since each trial draws its own `{min(drawn)}`"
+        raise mistake(cause, "remove `refit: false`, or state the `probability`")
+    coefficients: dict[str, list[Array]] = {step.treatment: [] for step in scheme.steps}
+    with np.errstate(all="ignore"):
+        for people in _populations(plan, cell):
+            for scores in _weigh(plan, people, scheme).scored:
+                assert scores.fit
+                if scores.fit.separated[0] or not scores.fit.converged[0]:
+                    cause = f"the model is separated in the population (in scenario {plan.label})"
+                    raise mistake(cause, "its coefficients have no limit; remove `refit: false`")
+                coefficients[scores.step.treatment].append(scores.fit.coefficients[0])
+    steps = []
+    for step in scheme.steps:
+        limit = np.mean(coefficients[step.treatment], axis=0)
+        steps.append(replace(step, logit=people.frozen(linear(step.design or {}, limit))))
+    return replace(scheme, steps=tuple(steps))
+
+
+def _populations(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[WeightedRows]:
+    """The analysed population: once if it can be enumerated, and otherwise once per randomisation."""
+    needed, treatments, drawn = _read(plan, cell), cell.candidate.settings.treatment, _drawn(plan, cell)
+    points = max(POINTS >> len(treatments), FEWEST_POINTS)
+    for number, generator in enumerate(randomisations(plan)):
+        noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
+        parameters = draw_parameters(plan, noise, 1)
+        grid = population(plan, parameters, [needed], [generator], points=points, enumerated=treatments)
+        batch = Batch(np.arange(1), grid.weights.shape[1], grid.worlds[0], frozenset(), grid.weights > 0)
+        batch = as_observed(plan, batch, needed).where(cell.resolved.spec.rows)
+        counts = (grid.weights * batch.mask)[..., 0]
+        yield WeightedRows(batch.values, counts / (counts.sum() or 1), sample=False)
+        if grid.exact and not drawn:
+            return
+
+
+def _read(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
+    """The names that decide a candidate's weights and balance, and who is analysed."""
+    scheme = cell.candidate
+    tilts = [mean.tilt for means in scheme.means.values() for mean in means.values()]
+    read = names(*scheme.nodes, *scheme.truths, cell.resolved.spec.rows, *tilts)
+    return read | names(*(condition for name, condition in plan.study.missing.items() if name in read))
+
+
+def _drawn(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
+    """The parameters that each trial draws afresh, and that the candidate's population depends on."""
+    return (
+        ancestors(plan, _read(plan, cell))
+        & plan.study.parameters.keys() - plan.resolved.scope.constants.keys()
+    )
+
+
+def _weigh(plan: ScenarioPlan, people: WeightedRows, scheme: CandidateSpec) -> Weighted:
+    """The population's weights. A failure that every sample would share is refused.
+
+    An infinite weight or an arm without weight is not: it is a finding about the candidate.
+    """
+    weighted = weigh(people, scheme)
+    failure = weighted.failed.get(0)
+    if failure is None or failure.cause in (Cause.INFINITE_WEIGHT, Cause.NO_OVERLAP):
+        return weighted
+    hint = "correct it"
+    if failure.cause is Cause.BLANK_DATA:
+        hint = "fill the blanks, or leave them out with `rows:`"
+    raise mistake(f"in the population, {failure.detail} (in scenario {plan.label})", hint)
+
+
+def _check_oracle(
+    plan: ScenarioPlan, people: WeightedRows, weighted: Weighted, scheme: CandidateSpec
+) -> None:
+    """Refuse an undeclared lack of positivity, and an overlap population whose `given=` is not p (1 - p)."""
+    for scores in weighted.scored:
+        certain = people.counts[np.isinf(scores.logit)].sum()
+        if certain > 0 and not scheme.settings.structural_zeros:
+            raise mistake(
+                f"the true probability of `{scores.step.treatment}` is 0 or 1 for {100 * certain:.2g}% of "
+                "the "
+                f"population (in scenario {plan.label})",
+                "no weight makes up for a missing arm; if it is meant, add `structural_zeros: true`",
+            )
+    true_score = weighted.scored[0].score
+    variance = np.where(people.present, true_score * (1 - true_score), 0.0)
+    for name, means in scheme.means.items():
+        for call, mean in means.items():
+            if mean.tilt and not np.allclose(people.raw(mean.tilt, true=True), variance, rtol=1e-6):
+                with placed("estimands", name, "definition"):
+                    raise not_the_target(plan.study, call)
+
+
+def _gap(people: WeightedRows, weighted: Weighted) -> tuple[float, float]:
+    """The largest difference from the true logit, and the mean absolute one from the true probability.
+
+    Weights that are still truncated in the population are not the true ones, whatever the scores.
+    """
+    is_truncated = weighted.cut is not None and weighted.cut.any()
+    largest_gap, mean_error = np.inf if is_truncated else 0.0, 0.0
+    for scores in weighted.scored:
+        assert scores.step.truth
+        true_logit = people.raw(scores.step.truth, true=True)
+        error = np.where(people.present, np.abs(scores.score - expit(true_logit)), 0.0)
+        gaps = np.where(error < SAME_SCORE, 0.0, np.abs(scores.logit - true_logit))
+        largest_gap = max(largest_gap, gaps.max())
+        mean_error += float(np.vecdot(error, people.counts)[0]) / len(weighted.scored)
+    return largest_gap, mean_error
+
+
+def _coefficients(weighted: Weighted) -> dict[str, float]:
+    """The coefficients by label, of each regression in which they are finite and unique."""
+    coefficients: dict[str, float] = {}
+    for scores in weighted.scored:
+        fit, step = scores.fit, scores.step
+        if fit and not (fit.separated[0] or fit.singular[0]):
+            labels = (f"{label}{step.suffix}" for label in step.design or {})
+            coefficients |= dict(zip(labels, fit.coefficients[0], strict=True))
+    return coefficients
+
+
+def _averages(repeats: list[dict[str, float]]) -> list[Record]:
+    """Each quantity's mean over R randomisations, and its standard error SD / sqrt(R); 0 if it is exact."""
+    records = []
+    for quantity in repeats[0]:
+        values = np.array([figures.get(quantity, np.nan) for figures in repeats])
+        if np.isfinite(values).all():
+            error = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 0.0
+            records.append({"quantity": quantity, "value": float(values.mean()), "error": float(error)})
+    return records
+
+
+def _observed(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Record]:
+    """The diagnostics of the cohort as it is, with the treatment that it really had."""
+    scheme = cell.candidate
+    cohort: Mapping[str, Array] = plan.supplied.cohort
+    treatments = [cohort.get(step.treatment) for step in scheme.steps]
+    if cell.kind == "oracle" or any(x is None or set(x[x == x].tolist()) != {0, 1} for x in treatments):
+        return
+    unknown = {
+        name: np.full((1, plan.supplied.rows or 1 if axes.rows else 1, axes.size or 1), np.nan)
+        for name, axes in plan.resolved.scope.names.items()
+    }
+    batch = as_block(cohort, unknown | plan.resolved.scope.constants).where(cell.resolved.spec.rows)
+    steps = tuple(replace(step, truth=None) for step in scheme.steps)
+    columns = sampled.fit(plan, replace(cell, scheme=replace(scheme, steps=steps, means={})), batch, [])
+    for quantity, value in columns.items() if not columns["failed"][0] else ():
+        if value.dtype.kind == "f" and np.isfinite(value[0]):
+            yield {"quantity": quantity, "value": float(value[0]), "same_size": batch.n == plan.resolved.n}

@@ -1,0 +1,1 @@
+"""The work of `solve`, `sbc`, `replay`, `fit` and `summarize`."""

@@ -1,0 +1,1 @@
+"""Fits as functions of sufficient statistics, in designs whose groups have fixed sizes."""

@@ -1,0 +1,60 @@
+"""Which of a study's rules an analysis can follow. One that it cannot is skipped, if another can."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from calibrant.study.language.expression import Node, calls, names
+from calibrant.study.language.shapes import Scope
+from calibrant.study.rules import SUMMARIES
+from calibrant.study.schema import Analysis, Study
+
+
+@dataclass(frozen=True)
+class RuleApplicability:
+    """An analysis or a propensity candidate, as far as rules are concerned."""
+
+    study: Study
+    scope: Scope
+    spec: Analysis
+    posterior: bool
+    estimands: Collection[str]
+
+    @cached_property
+    def skipped(self) -> dict[str, str]:
+        """Why each decision or subset does not apply."""
+        found: dict[str, str] = {}
+        for name, node in (
+            *(self.study.decisions | self.spec.decisions).items(),
+            *self.study.subsets.items(),
+        ):
+            if reason := self.why_not(node, found):
+                found[name] = reason
+        return found
+
+    def why_not(self, rule: Node, skipped: Collection[str]) -> str:
+        """Why a rule does not apply. A name that no analysis has is left to be reported as unknown."""
+        if not self.posterior and calls(rule, "P", "predictive"):
+            return "it asks for a posterior probability"
+        elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
+        elsewhere |= self.study.estimands.keys()
+        absent = names(*calls(rule, *SUMMARIES)) & self.study.estimands.keys() - set(self.estimands)
+        if self.spec.model:
+            has = self.spec.model.keys() | self.scope.names.keys() | set(self.estimands)
+            absent |= names(*calls(rule, "P")) & (elsewhere - has)
+        if (weighting := self.study.weighting) and (self.spec.model or self.spec.pymc or self.spec.python):
+            absent |= names(rule) & {*weighting.flags, *weighting.diagnostics}
+        absent |= names(rule) & set(skipped)
+        return f"it reads `{min(absent)}`, which this analysis does not have" if absent else ""
+
+    def has_another_for(self, rule: str) -> bool:
+        """Whether any analysis or candidate of the study follows this decision or subset."""
+        estimands = self.study.estimands
+        others = [
+            replace(self, spec=spec, posterior=not spec.python, estimands=spec.estimands or estimands)
+            for spec in self.study.analyses.values()
+        ]
+        if self.study.weighting:
+            defined = [name for name, estimand in estimands.items() if estimand.definition]
+            others.append(replace(self, spec=Analysis(), posterior=False, estimands=defined))
+        return any(rule not in other.skipped for other in others)

@@ -1,0 +1,76 @@
+"""Stata, SAS and SPSS files, read by ReadStat."""
+
+import io
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyreadstat
+
+from calibrant.study.errors import mistake
+from calibrant.study.files.sheet import Sheet, check_size, choose_table, count_needed
+
+_READERS = {
+    ".dta": pyreadstat.read_dta,
+    ".sas7bdat": pyreadstat.read_sas7bdat,
+    ".xpt": pyreadstat.read_xport,
+    ".sav": pyreadstat.read_sav,
+    ".zsav": pyreadstat.read_sav,
+    ".por": pyreadstat.read_por,
+}
+ENDINGS = tuple(_READERS)
+
+# A SAS transport file is a run of 80-byte records. These open a data set and its rows, in versions 5 and 8.
+_RECORD = 80
+_DATA_SET_HEADER = re.compile(rb"HEADER RECORD\*{7}(MEMBER  |MEMBV8  )HEADER RECORD!{7}")
+_ROWS_HEADER = re.compile(rb"HEADER RECORD\*{7}(OBS     |OBSV8   )HEADER RECORD!{7}")
+
+
+def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
+    """Read a file's codes and their labels. What the program itself treats as missing is blank."""
+    ending, content = path.suffix.lower(), path.read_bytes()
+    if ending == ".xpt":
+        content = _one_data_set(content, needed)
+    layout = _layout(content, ending)
+    check_size(layout.number_rows or 0, layout.number_columns)
+    # A SAS date is a number of days, from which studies take follow-up by subtraction.
+    is_sas = ending in (".xpt", ".sas7bdat")
+    frame, layout = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=is_sas)
+    single_precision = [name for name, kind in layout.readstat_variable_types.items() if kind == "float"]
+    frame = frame.astype(dict.fromkeys(single_precision, np.float32))
+    return Sheet.of_frame(frame, layout.variable_value_labels)
+
+
+def _layout(content: bytes, ending: str) -> Any:
+    """Return ReadStat's description of a file's columns."""
+    return _READERS[ending](io.BytesIO(content), metadataonly=True)[1]
+
+
+def _one_data_set(library: bytes, needed: Collection[str]) -> bytes:
+    """A transport file that holds only the data set with the needed columns.
+
+    ReadStat expects one data set, and would read the headers and rows of a second as more rows of the first.
+    """
+    starts = [header.start() for header in _DATA_SET_HEADER.finditer(library)]
+    if not starts:
+        return library  # ReadStat says what is wrong with it
+    files = [library[: starts[0]] + library[start:end] for start, end in pairwise([*starts, len(library)])]
+    layouts = [_layout(file, ".xpt") for file in files]
+    needed_counts = [count_needed(layout.column_names, needed) for layout in layouts]
+    chosen = choose_table([str(layout.table_name) for layout in layouts], needed_counts, "data set")
+    _refuse_cut_short(files[chosen], sum(layouts[chosen].variable_storage_width.values()))
+    return files[chosen]
+
+
+def _refuse_cut_short(file: bytes, row_width: int) -> None:
+    """Refuse a transport file that is cut short.
+
+    The format has no count of rows, but a whole file ends in a whole row and a record's padding.
+    """
+    header = _ROWS_HEADER.search(file)
+    left_over = (len(file) - header.start() - _RECORD) % row_width if header else 0
+    if len(file) % _RECORD or file[len(file) - left_over :].strip(b" \0"):
+        raise mistake("the file ends in the middle of a row", "it was cut short: copy or export it again")

@@ -1,0 +1,1 @@
+"""The expression language of a study: its syntax, functions, distributions and shapes."""

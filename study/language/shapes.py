@@ -1,0 +1,339 @@
+"""Whether an expression is well formed, and which axes its value has.
+
+Broadcasting hides mistakes when sizes coincide, so axes are inferred before anything is evaluated.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from calibrant.study import limits
+from calibrant.study.errors import InputError, mistake, suggest
+from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, components, support
+from calibrant.study.language.evaluate import as_value, evaluate, interpret
+from calibrant.study.language.expression import (
+    PRECEDENCE,
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    calls,
+    is_call,
+    names,
+    text,
+)
+from calibrant.study.language.functions import FUNCTIONS, Array
+
+BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
+_ELSEWHERE = {
+    "E": "an estimand's `definition`",
+    "fitted": "`generate`, with a `cohort`",
+    **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
+    "predictive": "a look",
+}
+_CALLED_HERE = {
+    "c": "[a, b, ...]",
+    "ifelse": "where(test, a, b)",
+    "ln": "log(x)",
+    "pmin": "minimum(a, b)",
+    "pmax": "maximum(a, b)",
+    "median": "quantile(x, 0.5)",
+    **dict.fromkeys(("plogis", "inv_logit", "invlogit", "sigmoid", "logistic"), "expit(x)"),
+    **dict.fromkeys(("N", "rnorm"), "normal(mean, sd)"),
+    **dict.fromkeys(("p", "Pr"), "P(condition)"),
+}
+_LOGIC = ("and", "or", "not", "any", "all")
+
+
+@dataclass(frozen=True)
+class ValueShape:
+    """Whether a value varies by participant, and its length if it is a vector."""
+
+    rows: bool = False
+    size: int | None = None
+
+    def labels(self, name: str) -> list[str]:
+        """Return the names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
+        return [name] if self.size is None else [f"{name}[{i}]" for i in range(self.size)]
+
+
+@dataclass
+class Scope:
+    """The names that an expression may read.
+
+    `constants` holds the values that are the same in every trial. `special` checks the functions that
+    belong to one part of a study. A `broken` name's own line has a mistake, which is reported there.
+    """
+
+    names: dict[str, ValueShape] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+    special: dict[str, Callable[[Call], ValueShape]] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+    hints: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_scenario(cls, values: Mapping[str, float | str | tuple[float, ...] | list[float]]) -> "Scope":
+        """Return the scope that holds a scenario's values."""
+        sizes = {name: len(x) if isinstance(x, tuple | list) else None for name, x in values.items()}
+        constants = {name: as_value(level) for name, level in values.items()}
+        return cls({name: ValueShape(size=size) for name, size in sizes.items()}, constants, broken={BROKEN})
+
+    @property
+    def columns(self) -> list[str]:
+        """The data columns: the names that vary by participant, apart from `row`."""
+        return [name for name, axes in self.names.items() if axes.rows and name != "row"]
+
+    def state(self, read: Iterable[str]) -> Hashable:
+        """Return all that can decide the checking of expressions that read only these names."""
+        values = [(name, *self.constants[name].flat) for name in sorted(self.constants.keys() & read)]
+        return (*self.names.items(),), (*self.constants,), frozenset(self.broken), (*values,)
+
+    def copy(self) -> "Scope":
+        return Scope(dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints))
+
+    def axes(self, node: Node) -> ValueShape:
+        """Check an expression that draws nothing, and return its axes."""
+        return interpret(node, self._leaf, self._call, self._special)
+
+    def random_axes(self, node: Node, rows: bool) -> ValueShape:
+        """Return the axes of an expression that may draw: per participant if `rows`, and otherwise once."""
+        drawing = replace(self, special=dict(self.special))
+        if _nested_draws(node) > limits.NESTED_DRAWS:
+            raise mistake(
+                f"more than {limits.NESTED_DRAWS} draws are nested", "give some a line of their own"
+            )
+        drawing.special |= dict.fromkeys(
+            RANDOM, lambda call: join([drawing.distribution(call), ValueShape(rows)], call)
+        )
+        return drawing.axes(node)
+
+    def single(self, node: Node, what: str, rows: bool = False) -> None:
+        """Check that an expression is one number per trial or, with `rows`, per participant."""
+        axes = self.axes(node)
+        if axes.rows and not rows:
+            raise mistake(f"{what} varies by participant", "summarise it with mean(), sum() or count()")
+        if axes.size is not None:
+            raise mistake(f"{what} is a vector", "pick an element, or use any(), all() or total()")
+
+    def condition(self, node: Node) -> None:
+        """Refuse a plain number where a condition belongs: anything but 0 would count as true."""
+        parts: tuple[Node, ...] = ()
+        if isinstance(node, Call):
+            parts = {"where": node.args[1:], "index": node.args[:1], "list": node.args}.get(node.function, ())
+        for part in parts:
+            self.condition(part)
+        is_number = self.is_constant(node) and not np.isin(evaluate(node, self.constants), (0, 1)).all()
+        if is_number or is_call(node, *_ELSEWHERE):
+            raise mistake(f"`{text(node)}` is a number, not a condition", "compare it, as in `x > 0.5`")
+
+    def whole(self, node: Node, what: str, most: int) -> int:
+        """Return the value of an expression that must be the same whole number in every trial."""
+        self.single(node, what)
+        if not self.is_constant(node):
+            raise mistake(f"{what} varies between trials", "use numbers and scenario values")
+        value = evaluate(node, self.constants).item()
+        if not 1 <= value <= most or abs(value - round(value)) > 1e-9:
+            raise mistake(
+                f"{what} is {value:.12g}", f"it must be a whole number from 1 to {most:,}; // rounds down"
+            )
+        return round(float(value))
+
+    def is_constant(self, node: Node) -> bool:
+        """Whether an expression has the same value in every trial of the scenario."""
+        return names(node) <= self.constants.keys() and not calls(node, *RANDOM, *_ELSEWHERE, "count")
+
+    def distribution(self, call: Call) -> ValueShape:
+        """Check a distribution, and return the axes of its parameters joined with its `size=`."""
+        if call.function == "allocate":
+            return self._allocation(call)
+        parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
+        if size := call.keyword("size"):
+            parts.append(ValueShape(size=self.whole(size, "`size`", limits.VECTOR_LENGTH)))
+        return join(parts, call)
+
+    def _parameters(self, call: Call) -> list[ValueShape]:
+        distribution = DISTRIBUTIONS[call.function]
+        only_keywords(
+            call, ["size", *(["lower", "upper"] if distribution.scipy else [])], distribution.parameters
+        )
+        if len(call.args) != len(distribution.parameters):
+            raise mistake(
+                f"`{text(call)}` has the wrong number of arguments",
+                f"write {call.function}({', '.join(distribution.parameters)})",
+            )
+        parts = [self.axes(value) for key, value in call.keywords if key != "size"]
+        for (name, domain), arg in zip(distribution.parameters.items(), call.args, strict=True):
+            axes = self.axes(arg)
+            if domain.vector and axes.size is None:
+                raise mistake(f"`{name}` of {call.function} is not a vector", "write it as [a, b, ...]")
+            if (
+                distribution.support.discrete
+                and not distribution.scipy
+                and len(distribution.parameters) > 1
+                and not domain.vector
+            ):
+                self.single(arg, f"`{name}` of {call.function}", rows=True)
+            parts.append(ValueShape(axes.rows) if domain.vector else axes)
+        join(parts, call)
+        self._check_constants(call)
+        return parts
+
+    def _check_constants(self, call: Call) -> None:
+        """Refuse constant arguments at which the distribution does not exist."""
+        distribution = DISTRIBUTIONS[call.function]
+        given = (*zip(distribution.parameters, call.args, strict=True), *call.without("size").keywords)
+        known = {name: evaluate(arg, self.constants) for name, arg in given if self.is_constant(arg)}
+        domains = {name: domain for name, domain in distribution.parameters.items() if name in known}
+        part = replace(
+            distribution,
+            parameters=domains,
+            requires=distribution.requires if domains == distribution.parameters else None,
+        )
+        part.check(call.function, *(known[name] for name in domains))
+        lower, upper = known.get("lower", -np.inf), known.get("upper", np.inf)
+        if not np.all(lower <= upper if distribution.support.discrete else lower < upper):
+            raise mistake(f"`{text(call)}` is truncated to nothing", "`lower` must be below `upper`")
+
+    def _mixture(self, call: Call) -> list[ValueShape]:
+        only_keywords(call, ["size"])
+        listed = call.args[-1] if len(call.args) == 2 else None
+        if not (is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS) for part in listed.args)):
+            raise mistake("a mixture takes weights and distributions", "write mixture([0.8, 0.2], [d1, d2])")
+        weights = self.axes(call.args[0])
+        if weights.size != len(listed.args):
+            raise mistake(
+                "a mixture needs one weight for each component", "list as many weights as components"
+            )
+        if len({support(part).discrete for part in components(call)}) > 1:
+            raise mistake("a mixture joins discrete and continuous distributions", "use one kind")
+        if self.is_constant(call.args[0]):
+            DISTRIBUTIONS["categorical"].check("mixture", evaluate(call.args[0], self.constants))
+        return [ValueShape(weights.rows), *map(self.distribution, components(call))]
+
+    def _allocation(self, call: Call) -> ValueShape:
+        only_keywords(call, ["block", "strata"])
+        if len(call.args) < 2:
+            raise mistake("`allocate` takes a ratio of two arms or more", "write allocate(1, 1)")
+        total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
+        if (block := call.keyword("block")) and self.whole(block, "`block`", limits.PARTICIPANTS) % total:
+            raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
+        if (strata := call.keyword("strata")) and not self.axes(strata).rows:
+            raise mistake("`strata` does not vary by participant", "name a column, or list several")
+        return ValueShape(rows=True)
+
+    def _leaf(self, node: Number | Text | Name) -> ValueShape:
+        if isinstance(node, Text):
+            raise mistake(
+                f"{text(node)} is text", 'text can only be compared with a column, as in sex == "F"'
+            )
+        if isinstance(node, Number):
+            return ValueShape()
+        if node.id in self.broken:
+            raise InputError
+        if node.id not in self.names:
+            raise mistake(
+                f"unknown name `{node.id}`", self.hints.get(node.id) or suggest(node.id, self.names)
+            )
+        return self.names[node.id]
+
+    def _call(self, call: Call, args: list[ValueShape]) -> ValueShape:
+        axes, name = _apply(call, args), call.function
+        if name in ("and", "or") and any(isinstance(arg, Number) for arg in call.args):
+            raise mistake(f"`{text(call)}` joins a number", "write each side in full, as in x == 1 or x == 2")
+        for arg in _conditions_in(call):
+            if not is_call(arg, *_LOGIC):
+                self.condition(arg)
+        if name == "index" and self.is_constant(call.args[1]):  # PyTensor would not notice one out of range
+            FUNCTIONS[name].numpy(np.zeros((1, 1, args[0].size or 1)), evaluate(call.args[1], self.constants))
+        return axes
+
+    def _special(self, call: Call) -> ValueShape | None:
+        """Return the axes of a call with rules of its own, and None for an ordinary function."""
+        name = call.function
+        if name in ("==", "!=") and {type(arg) for arg in call.args} == {Name, Text}:
+            return self.axes(next(arg for arg in call.args if isinstance(arg, Name)))
+        if name in self.special:
+            return self.special[name](call)
+        if name in RANDOM:
+            raise mistake(f"`{name}` draws, which is not possible here", "give the draw a line of its own")
+        if name in _ELSEWHERE:
+            raise mistake(f"`{name}()` cannot be used here", f"it belongs in {_ELSEWHERE[name]}")
+        if name not in FUNCTIONS:
+            known = [
+                function
+                for function in (*FUNCTIONS, *RANDOM, *self.special)
+                if function not in (*PRECEDENCE, "list")
+            ]
+            hint = f"write {_CALLED_HERE[name]}" if name in _CALLED_HERE else suggest(name, known)
+            raise mistake(f"unknown function `{name}`", f"write {name}*(...)" if name in self.names else hint)
+        return None
+
+
+def join(parts: Iterable[ValueShape], call: Call) -> ValueShape:
+    """Return the axes of values that are combined element by element."""
+    parts = list(parts)
+    sizes = sorted({part.size for part in parts if part.size is not None})
+    if len(sizes) > 1:
+        raise mistake(f"`{text(call)}` joins vectors of lengths {sizes[0]} and {sizes[1]}", "make them agree")
+    return ValueShape(any(part.rows for part in parts), sizes[0] if sizes else None)
+
+
+def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> None:
+    """Refuse a keyword that is not `allowed`. The names in `also` may be suggested in its place."""
+    for key, _ in call.keywords:
+        if key not in allowed:
+            choices = [*allowed, *(name for name in also if name != key)]
+            hint = suggest(key, choices) if choices else "give its arguments in order"
+            raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
+
+
+def _conditions_in(call: Call) -> tuple[Node, ...]:
+    """Return the arguments that a call takes as true or false."""
+    if call.function in _LOGIC:
+        return call.args
+    return call.args[:1] if call.function == "where" else ()
+
+
+def _nested_draws(node: Node) -> int:
+    """Return the greatest number of draws that lie one within another."""
+    if not (isinstance(node, Call) and calls(node, *RANDOM)):
+        return 0
+    within = max(map(_nested_draws, node.children), default=0)
+    return within + 1 if node.function in RANDOM else within
+
+
+def _check_arity(call: Call) -> None:
+    """Refuse a call with the wrong number of arguments. A function with no arity takes one or more."""
+    name, arity = call.function, FUNCTIONS[call.function].arity
+    is_right = bool(call.args) if arity is None else len(call.args) == arity
+    if not is_right:
+        hint = f"`{name}` takes {arity or 'at least 1'}"
+        pairwise = f"; {name}imum(a, b) compares two values" if name in ("min", "max") else ""
+        raise mistake(f"`{text(call)}` has the wrong number of arguments", hint + pairwise)
+
+
+def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
+    """Return the axes of an ordinary function's result, from those of its arguments."""
+    name, function = call.function, FUNCTIONS[call.function]
+    only_keywords(call, [])
+    if name == "count" and not args:
+        return ValueShape()
+    _check_arity(call)
+    rows = any(arg.rows for arg in args)
+    if name == "list":
+        if any(arg.size is not None for arg in args):
+            raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")
+        return ValueShape(rows, len(args))
+    if (name in ("index", "cumulative") or function.over == "vector") and args[0].size is None:
+        hint = "make one with [a, b, ...] or size=; under `scenarios`, with [[a, b, ...]]"
+        raise mistake(f"`{text(call.args[0])}` is not a vector", hint)
+    if name == "index":
+        return ValueShape(rows, args[1].size)
+    if function.over == "participants":
+        if not args[0].rows or any(arg != ValueShape() for arg in args[1:]):
+            hint = f"`{name}` runs over participants; total(), any() and all() run over a vector"
+            raise mistake(f"`{text(call)}` has no participants to run over", hint)
+        return ValueShape(size=args[0].size)
+    return ValueShape(rows) if function.over == "vector" else join(args, call)

@@ -1,7 +1,6 @@
 # `make demo` and `make test` do all set-up. Under pyenv, .python-version selects the interpreter.
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := study diagnostics models simulate reports examples
 
 .PHONY: demo test stress lint types benchmarks
 
@@ -21,10 +20,9 @@ lint: .venv/ready types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy and import-linter need the folders arranged as they are installed.
+# mypy and import-linter find the package through a link that has its name.
 types: .venv/ready
-	@tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && \
-	cp -R workflow "$$tree/calibrant" && cp -R $(FOLDERS) "$$tree/calibrant" && \
+	@tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && ln -s "$$PWD" "$$tree/calibrant" && \
 	MYPYPATH="$$tree" $(BIN)/mypy -p calibrant && PYTHONPATH="$$tree" $(BIN)/lint-imports --no-cache
 
 benchmarks: .venv/ready

@@ -15,9 +15,11 @@ from calibrant.models.compiled.kernel import Loaded
 from calibrant.models.compiled.modes import find_modes
 from calibrant.models.posterior import Draws
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.methods.bayesian import attempt
+from calibrant.simulate.methods.bayesian import fit_at_effort
 from calibrant.simulate.methods.engines import target_for
+from calibrant.simulate.plan import Request
 from calibrant.simulate.planning import make_plans
+from calibrant.study.stages import Stage
 
 REPLICATES = 80
 CASES = {
@@ -73,7 +75,12 @@ def measure(label: str) -> str:
     n, generate, model = CASES[label]
     _, (plan,) = make_plans(study({"n": n}, generate, {"effect": 0}, model, engine="importance"))
     cell, block = plan.analyses["planned"], first_replicates(plan, REPLICATES)
-    fits, errors = attempt(plan, cell, block, [], "importance"), []
+    fits, errors = (
+        fit_at_effort(block, Request(plan, cell, Stage(block.n)), "importance").columns(
+            cell.resolved.estimands
+        ),
+        [],
+    )
     for at in np.flatnonzero(fits["converged"] == 1):
         posterior = summed(target_for(cell).load(block, at), block.take([at]))
         right = posterior.describe(cell.resolved.expression("effect"), [0.025, 0.975])

@@ -18,8 +18,8 @@ from calibrant.simulate.methods.python_estimator import frames
 from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.running.folder import claim
 from calibrant.simulate.running.record import LIBRARIES, installed, write_record
-from calibrant.simulate.running.restore import restore_plan, scenario_label
 from calibrant.simulate.tasks.replay import refit
+from calibrant.simulate.tasks.restore import restore_plan, scenario_label
 from calibrant.study.errors import mistake
 from calibrant.study.load import StudyLike
 

@@ -94,7 +94,7 @@ def _settle(plans: list[ScenarioPlan], pool: Pool) -> dict[Place, ScenarioPlan |
     tests = list(distinct(plans))
     if not tests:
         raise mistake("the study has no Bayesian analysis to calibrate", "add one with `model:` or `pymc:`")
-    if all(plan.analyses[name].engine == "conjugate" for plan, name in tests):
+    if all(plan.analyses[name].traits.closed_form for plan, name in tests):
         pool.prefer_local()
     settled: dict[Place, ScenarioPlan | str] = {(plan.label, name): "" for plan, name in tests}
     for (_, plan, (name,)), cell in pool.run((settle, plan, (name,)) for plan, name in tests):

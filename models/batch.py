@@ -1,7 +1,8 @@
 """A number of replicates of one scenario, as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ class Batch:
     """Every value has shape `(replicate, participant, vector)`, with length 1 where it does not vary.
 
     `values` holds the scenario's values, the parameters and the columns, which `columns` names.
-    `mask` is Boolean, and marks the participants that are analysed.
+    `mask` is Boolean, and marks the participants that are analysed. The analyses of one batch may leave
+    work in `shared` for each other, under a key that says which replicates and participants it is about.
     """
 
     replicates: Array
@@ -23,6 +25,7 @@ class Batch:
     values: Mapping[str, Array]
     columns: frozenset[str]
     mask: Array
+    shared: dict[Hashable, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.replicates)

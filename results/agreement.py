@@ -16,10 +16,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from calibrant.results.stored_analysis import StoredAnalysis, Cells, Key
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate, Interval, at_most
+from calibrant.diagnostics.montecarlo import Interval, MonteCarloEstimate, at_most
 from calibrant.results.run_folder import Results
 from calibrant.results.stopping_notes import NOT_TAKEN
+from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
 
 FALSE_ALARM = 1e-5  # the chance that a correct run has any disagreement
 ACCURACY = 2e-6  # of an exact value, relative to its scale
@@ -96,7 +96,9 @@ def _rate_disagrees(figure: MonteCarloEstimate, exact: float, slack: float, tail
     return too_few or at_most(trials - hits, trials, max(1 - exact - slack, 0.0)) < tail
 
 
-def _allowing_rare_outcomes(cell: StoredAnalysis, key: Key, figure: MonteCarloEstimate, log_odds: float, n: float) -> Interval:
+def _allowing_rare_outcomes(
+    cell: StoredAnalysis, key: Key, figure: MonteCarloEstimate, log_odds: float, n: float
+) -> Interval:
     """The t interval of a smooth measure, widened as the top of this file says. `log_odds` is L."""
     assert figure.influence
     sizes = np.abs(figure.influence.values)

@@ -3,13 +3,12 @@
 A column is float (NaN is blank), text (`object`) or a flag (`int8`: 1, 0, or -1 for unknown).
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.language.functions import Array
 
 type Columns = dict[str, Array]
@@ -37,22 +36,10 @@ def spread(labels: Iterable[str], value: Array, suffix: str = "") -> Columns:
     return {f"{label}{suffix}": column for label, column in zip(labels, value.T, strict=True)}
 
 
-def truth_columns(planned: ResolvedAnalysis, true: Mapping[str, Array]) -> Columns:
-    columns: Columns = {}
-    for name, axes in planned.estimands.items():
-        columns |= spread(axes.labels(name), true[name], ".truth")
-    return columns
-
-
-def outcomes(count: int, failed: Mapping[int, str], unconverged: Mapping[int, str] | None = None) -> Columns:
-    """The `reason`, `failed` and `converged` columns, from reasons by position."""
-    columns = {"reason": np.full(count, "", object), "failed": np.zeros(count, np.int8)}
-    columns["converged"] = np.ones(count, np.int8)
-    for position, reason in {**(unconverged or {}), **failed}.items():
-        columns["reason"][position] = reason
-        columns["converged"][position] = 0
-        columns["failed"][position] = position in failed
-    return columns
+def blank_like(array: Array, count: int) -> Array:
+    """`count` blank rows of the array's kind."""
+    blank = None if array.dtype == object else False if array.dtype == bool else _BLANK[array.dtype.kind]
+    return np.full((count, *array.shape[1:]), blank, array.dtype)
 
 
 def select(columns: Columns, which: Array) -> Columns:

@@ -7,10 +7,10 @@ from functools import partial
 from itertools import batched
 from typing import Any, NamedTuple
 
-from calibrant.results.stored_analysis import StoredAnalysis, Cells, Key
+from calibrant.diagnostics.montecarlo import ROUNDING, Influence, MonteCarloEstimate, weighted_sum
 from calibrant.results.manifest import CellEntry, ScenarioEntry
-from calibrant.diagnostics.montecarlo import ROUNDING, MonteCarloEstimate, Influence, weighted_sum
 from calibrant.results.run_folder import Results
+from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
 from calibrant.results.tables import Row
 from calibrant.study.requirements import per_scenario
 
@@ -21,7 +21,9 @@ UNPAIRED = "the analyses are not paired, so the error holds only if their data s
 
 type Kept = dict[tuple[str, str], Summarised]  # by scenario and analysis
 type Difference = tuple[str, str, Row]  # its name, its scenario, and a row from `analysis` on
-type Reopen = Callable[[], Iterable[StoredAnalysis]] | None  # gives the cells of a sum's terms, if they are paired
+type Reopen = (
+    Callable[[], Iterable[StoredAnalysis]] | None
+)  # gives the cells of a sum's terms, if they are paired
 
 
 class Summarised(NamedTuple):

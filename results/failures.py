@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibrant.results.stored_analysis import OF_STATUS, STATUSES, StoredAnalysis
 from calibrant.diagnostics.montecarlo import MonteCarloEstimate, weighted_sum
 from calibrant.diagnostics.performance import EVERY, Subset, extent
 from calibrant.results.rows import IDENTIFIERS, stem
+from calibrant.results.stored_analysis import OF_STATUS, STATUSES, StoredAnalysis
 from calibrant.results.tables import Row
 from calibrant.study.language.functions import Array
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.results.stored_analysis import StoredAnalysis, Cells, Key
 from calibrant.results.integrity import Damage, refuse_damage
 from calibrant.results.run_folder import Results
+from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
 from calibrant.results.tables import COLUMNS
 from calibrant.study.language.evaluate import as_value, evaluate
 from calibrant.study.language.expression import COMPARISONS, Node, calls

@@ -9,18 +9,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from calibrant.results.stored_analysis import StoredAnalysis, Key
-from calibrant.results.manifest import ScenarioEntry
 from calibrant.diagnostics.montecarlo import MonteCarloEstimate, multiplier
+from calibrant.results.manifest import ScenarioEntry
 from calibrant.results.rows import stem
+from calibrant.results.stored_analysis import Key, StoredAnalysis
 from calibrant.results.tables import Row
 from calibrant.results.trust import figure_to_judge
 from calibrant.study.analysis import TAKEN
 from calibrant.study.errors import Problem, suggest
 from calibrant.study.language.expression import names
 from calibrant.study.language.rounding import POSTERIOR_TOLERANCE, TOLERANCE
-from calibrant.study.schema import Requirement, Study
 from calibrant.study.requirements import Values, per_scenario
+from calibrant.study.schema import Requirement, Study
 from calibrant.study.weighting import FLAGGED, UNFLAGGED
 
 ABSENT = "this analysis has no such figure in this scenario; add `analysis:` or `where:` to leave it out"
@@ -165,7 +165,11 @@ def _design_effect(rate: MonteCarloEstimate) -> float:
 
 
 def verdicts(
-    study: Study, scenario: ScenarioEntry, cell: StoredAnalysis, keys: Mapping[Key, Key], notes: Mapping[str, str]
+    study: Study,
+    scenario: ScenarioEntry,
+    cell: StoredAnalysis,
+    keys: Mapping[Key, Key],
+    notes: Mapping[str, str],
 ) -> Iterator[Row]:
     """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
     analysis = cell.entry.analysis
@@ -181,7 +185,14 @@ def verdicts(
             verdict = verdict._replace(note="; ".join(filter(None, (verdict.note, notes.get(key.quantity)))))
             yield (*place, *figure[:4], exact, figure.used, cell.count, *verdict)
         elif binds(study, requirement, analysis, estimands):
-            yield (*place, *MonteCarloEstimate()[:4], math.nan, 0, cell.count, *Verdict("inconclusive", note=ABSENT))
+            yield (
+                *place,
+                *MonteCarloEstimate()[:4],
+                math.nan,
+                0,
+                cell.count,
+                *Verdict("inconclusive", note=ABSENT),
+            )
 
 
 def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iterable[str]) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibrant.results.manifest import CellEntry, Record
 from calibrant.diagnostics.montecarlo import MonteCarloEstimate, multiplier
 from calibrant.diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
-from calibrant.results.run_folder import Results
+from calibrant.results.manifest import CellEntry, Record
 from calibrant.results.rows import IDENTIFIERS, CellRows
+from calibrant.results.run_folder import Results
 from calibrant.study.errors import mistake
 from calibrant.study.language.functions import Array
 from calibrant.study.weighting import FLAGGED, UNFLAGGED
@@ -213,7 +213,9 @@ class StoredAnalysis:
         for each in self.tables["population"]:
             value, error = (np.nan if each.get(x) is None else each[x] for x in ("value", "error"))
             margin = multiplier(np.inf) * error
-            found[each["quantity"]] = MonteCarloEstimate(value, error, value - margin, value + margin, self.count)
+            found[each["quantity"]] = MonteCarloEstimate(
+                value, error, value - margin, value + margin, self.count
+            )
         return found
 
 
@@ -250,7 +252,9 @@ class Cells:
     def _open(self, entry: CellEntry) -> StoredAnalysis:
         scenario, analysis = entry.scenario, entry.analysis
         tables = {x: self._records[x, scenario, None] + self._records[x, scenario, analysis] for x in TABLES}
-        return StoredAnalysis(self.results.cell_rows(scenario, analysis), entry, tables, len(self.entries[scenario]))
+        return StoredAnalysis(
+            self.results.cell_rows(scenario, analysis), entry, tables, len(self.entries[scenario])
+        )
 
 
 @lru_cache(4096)

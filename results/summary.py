@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.results.stored_analysis import StoredAnalysis, Cells
 from calibrant.results.contrasts import (
     Difference,
     Summarised,
@@ -22,9 +21,10 @@ from calibrant.results.failures import audit, troubled_fits
 from calibrant.results.manifest import Manifest
 from calibrant.results.requirements import ABSENT, unmatched, verdicts
 from calibrant.results.run_folder import Results, scenario_types, write_csv
+from calibrant.results.stopping_notes import untaken
+from calibrant.results.stored_analysis import Cells, StoredAnalysis
 from calibrant.results.tables import COLUMNS, Row, spelt
 from calibrant.results.thresholds import observed_rows, threshold_rows
-from calibrant.results.stopping_notes import untaken
 from calibrant.study.scenarios import spell
 
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from calibrant.results.stored_analysis import OF_STATUS, StoredAnalysis, Key
 from calibrant.diagnostics.montecarlo import MonteCarloEstimate
 from calibrant.diagnostics.performance import Subset, both
 from calibrant.results.rows import stem
+from calibrant.results.stored_analysis import OF_STATUS, Key, StoredAnalysis
 from calibrant.study.language.expression import Node, calls, names
 from calibrant.study.language.functions import Array
 from calibrant.study.rules import OF_THE_FIT

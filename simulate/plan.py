@@ -1,61 +1,134 @@
-"""A scenario, fully resolved and picklable: all that a worker needs."""
+"""A scenario ready to simulate, with a method for each analysis. It is picklable, and all that a worker
+needs.
+"""
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
+
+from calibrant.models.batch import Batch
 from calibrant.models.conjugate.recognise import ConjugateModel
 from calibrant.models.engine import Seeds
 from calibrant.models.usercode import UserCode
-from calibrant.simulate.data.supplied import Supplied
+from calibrant.results.columns import Columns
+from calibrant.results.fits import Fits
+from calibrant.results.manifest import Record
+from calibrant.simulate.supplied import Supplied
 from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.expression import Node
 from calibrant.study.language.functions import Array
 from calibrant.study.resolve import ResolvedScenario
 from calibrant.study.schema import Study
-from calibrant.study.weighting import CandidateSpec
+from calibrant.study.stages import Stage
 
-type Kind = Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated"]
 
-JUDGING = {"flags", "diagnostics"}  # the keys of `weighting` that change no weight
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """All that the rest of a run may know of a method, so that nothing has to ask which kind it is."""
+
+    kind: str  # as the manifest names it
+    estimator: str  # likewise
+    large_n: int  # participants in the pre-flight's one very large trial
+    libraries: tuple[str, ...] = ()  # beyond NumPy and SciPy, those whose versions can change its rows
+    section: tuple[str, ...] = ("analyses",)  # where the study file states it
+    code: UserCode | None = None  # the user's function, which runs in a child process
+    has_posterior: bool = False
+    conjugate: ConjugateModel | None = None  # how its model is conjugate, whichever engine fits it
+    closed_form: bool = False  # its posteriors are worked out from `conjugate`
+    compiled: bool = False  # it works on a compiled PyMC model
+    needs_audit: bool = False  # it must agree with NUTS before it is used
+    deterministic: bool = False  # the same data give the same estimates on any machine
+    weighted: bool = False  # it estimates population means by weighting
+    may_be_confounded: bool = False  # even a large trial can give its estimate the wrong sign
+    reusable: bool = True  # its stored fits can be judged by changed decisions
+    examines_data: bool = True  # its rows hold column means, against which failures are examined
+    complete: bool = False  # its fits come with every term, predictions and summaries of the data included
+    judging: tuple[Any, ...] = ()  # settings that change its rows but not its fits
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one stage of a trial asks of a method: the analysis's estimands, and the terms of the stage's
+    rules.
+    """
+
+    plan: "ScenarioPlan"
+    analysis: "AnalysisPlan"
+    stage: Stage
+
+    @property
+    def seeds(self) -> Seeds:
+        return self.plan.fit_seeds(self.analysis).child(self.stage.at)
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a method adds to the report on one real data set: named `figures`, and columns for each row."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    per_row: Columns = field(default_factory=dict)
+
+
+class Method(ABC):
+    """A kind of analysis: a batch of data sets in, their fits out."""
+
+    @abstractmethod
+    def traits(self, engine: str) -> Traits:
+        """What the method is like under this engine."""
+
+    @abstractmethod
+    def fit(self, data: Batch, request: Request) -> Fits:
+        """Fit each data set, whose mask marks who is analysed. No fit may depend on another in the batch."""
+
+    def reads(self, analysis: "AnalysisPlan") -> list[Node]:
+        """The expressions that must have no blanks among those analysed."""
+        return []
+
+    def manifest_tables(self, plan: "ScenarioPlan", analysis: "AnalysisPlan") -> dict[str, list[Record]]:
+        """What the method knows of the scenario without simulating it."""
+        return {}
+
+    def details(self, data: Batch) -> Details:
+        """More about its fit to one real data set."""
+        return Details()
 
 
 @dataclass(frozen=True)
 class AnalysisPlan:
-    """One analysis in one scenario, with the engine that fits it and the reason for that engine.
+    """One analysis in one scenario, with its method, the engine that does the work, and the reason for that
+    engine.
 
     `fingerprints` names each thing that decides the fits, apart from the data. Unless it `escalates`, a
     fit gets neither more draws nor another engine.
     """
 
     resolved: ResolvedAnalysis
-    kind: Kind
+    method: Method
     engine: str
     why: str
     fingerprints: Mapping[str, str]
-    form: ConjugateModel | None = None
-    code: UserCode | None = None
     escalates: bool = True
-    scheme: CandidateSpec | None = None
 
     @property
     def name(self) -> str:
         return self.resolved.name
 
-    @property
-    def candidate(self) -> CandidateSpec:
-        """How a cell that is a propensity candidate weights."""
-        assert self.scheme
-        return self.scheme
+    @cached_property
+    def traits(self) -> Traits:
+        return self.method.traits(self.engine)
 
     @cached_property
     def model_key(self) -> str:
-        """The same for cells that can share an engine."""
-        planned = self.resolved
+        """The same for analyses that can share an engine."""
+        resolved = self.resolved
         return fingerprint(
-            [dict(self.fingerprints), repr(planned.program), repr(planned.estimands), [*planned.terms]]
+            [dict(self.fingerprints), repr(resolved.program), repr(resolved.estimands), [*resolved.terms]]
         )
 
 
@@ -74,24 +147,37 @@ class ScenarioPlan:
         return self.resolved.scenario.label
 
     @property
+    def constants(self) -> Mapping[str, Array]:
+        """The values that are the same in every trial."""
+        return self.resolved.scope.constants
+
+    def unstopped(self, analysis: AnalysisPlan) -> dict[str, Array]:
+        """The constants, and each of the analysis's stopping rules as not having held."""
+        stops = (rule.name for look in analysis.resolved.looks for rule in look.stops)
+        return {**self.constants, **dict.fromkeys(stops, np.zeros((1, 1, 1)))}
+
+    @property
     def data_seeds(self) -> Seeds:
         shared = self.study.random_numbers == "common"
         return Seeds((self.study.seed or 0, "data", "" if shared else self.resolved.scenario.identity))
 
-    def fit_seeds(self, cell: AnalysisPlan) -> Seeds:
-        return Seeds((self.study.seed or 0, "fit", self.resolved.scenario.identity, cell.name))
+    def fit_seeds(self, analysis: AnalysisPlan) -> Seeds:
+        return Seeds((self.study.seed or 0, "fit", self.resolved.scenario.identity, analysis.name))
 
-    def key(self, cell: AnalysisPlan) -> str:
-        """What a cell's stored rows are filed under. Rows from another model can never share it."""
-        return fingerprint([self.resolved.scenario.identity, cell.name, dict(cell.fingerprints)])
+    def key(self, analysis: AnalysisPlan) -> str:
+        """What an analysis's stored rows are filed under. Rows from another model can never share it."""
+        return fingerprint([self.resolved.scenario.identity, analysis.name, dict(analysis.fingerprints)])
 
-    def rules(self, cell: AnalysisPlan) -> str:
-        """A fingerprint of the looks, then one of all else in a row that needs no new fit to change."""
-        planned = cell.resolved
-        predicts = any(term.function == "predictive" for term in planned.terms.values())
-        course = [repr(planned.looks), repr(planned.decisions) if predicts else ""]
-        judging = [cell.scheme.settings.model_dump(mode="json", include=JUDGING)] if cell.scheme else []
-        return fingerprint(course, 6) + fingerprint([repr([*planned.rules]), self.label, *judging], 6)
+    def rules(self, analysis: AnalysisPlan) -> str:
+        """A fingerprint of all that decides a trial's course, then one of all that needs no new fit to
+        change.
+        """
+        resolved = analysis.resolved
+        predicts = any(term.function == "predictive" for term in resolved.terms.values())
+        looks = [(look.at, look.stops) for look in resolved.looks]
+        course = [repr(looks), repr(resolved.decisions) if predicts else ""]
+        judging = [repr([*resolved.rules]), self.label, *analysis.traits.judging]
+        return fingerprint(course, 6) + fingerprint(judging, 6)
 
 
 def fingerprint(value: Any, length: int = 16) -> str:

@@ -1,21 +1,16 @@
 """From a study to its plans, with every mistake in it reported at once."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from calibrant.models.conjugate.recognise import recognise
-from calibrant.models.usercode import user_code
-from calibrant.simulate.data.cohort import with_fitted
-from calibrant.simulate.data.supplied import Supplied, read_supplied
+from calibrant.simulate.data.supplied import read_supplied
 from calibrant.simulate.methods.propensity.candidates import with_candidates
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
+from calibrant.simulate.methods.propensity.cohort import with_fitted
+from calibrant.simulate.methods.table import plan_method
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.supplied import Supplied
 from calibrant.study import limits
-from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.errors import Mistakes, Problem, mistake
-from calibrant.study.language.distributions import REAL, support
-from calibrant.study.language.expression import calls, names
 from calibrant.study.load import StudyLike, load_leniently
-from calibrant.study.program import Program
 from calibrant.study.requirements import check_summaries
 from calibrant.study.resolve import Checked, ResolvedScenario, resolve
 from calibrant.study.scenarios import Scenario, scenarios
@@ -66,9 +61,9 @@ def plans_for(
         for name, planned in trial.analyses.items():
             with mistakes.at("analyses", name):
                 if name in known and known[name].resolved.program == planned.program:
-                    cells[name] = replace(known[name], planned=planned)
+                    cells[name] = replace(known[name], resolved=planned)
                 elif ("analyses", name) not in troubled:
-                    cells[name] = known[name] = _cell(study, planned)
+                    cells[name] = known[name] = plan_method(study, planned)
         resampled = not real and "n" in trial.scenario.values
         plans.append(
             ScenarioPlan(trial.as_simulated(travelling), trial, cells, replace(supplied, resampled=resampled))
@@ -100,58 +95,3 @@ def _resolve_all(
             places.add(problem.where)
             mistakes.append(replace(problem, cause=f"{problem.cause} (in scenario {labels[0]})"))
     return trials
-
-
-def _cell(study: Study, planned: ResolvedAnalysis) -> AnalysisPlan:
-    spec = planned.spec
-    stated = spec.model_dump(mode="json", exclude={"decisions", "known", "time_limit"}, exclude_defaults=True)
-    truths = [study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in planned.estimands]
-    prints: Mapping[str, str] = {key: fingerprint(value) for key, value in sorted(stated.items())}
-    prints = {**prints, "estimands": fingerprint([list(planned.estimands), truths])}
-    if reference := spec.pymc or spec.python:
-        code = user_code(reference, study.source.folder)
-        code.function  # noqa: B018 - a file that cannot be imported is a mistake in the study
-        prints = {**prints, "code": code.fingerprint}
-        if spec.python:
-            return AnalysisPlan(planned, "python", "python", "the study's own estimator", prints, code=code)
-        if spec.engine == "conjugate":
-            raise mistake("a `pymc:` model is not solved in closed form", "remove `engine: conjugate`")
-        return AnalysisPlan(planned, "pymc", *_sampling_engine(planned, "a PyMC model"), prints, code=code)
-    assert planned.program
-    form = recognise(planned.program)
-    if isinstance(form, str):
-        if spec.engine == "conjugate":
-            raise mistake(f"the model is not conjugate: {form}", "remove `engine: conjugate`")
-        return AnalysisPlan(planned, "model", *_sampling_engine(planned, f"not conjugate ({form})"), prints)
-    if spec.engine in ("auto", "conjugate") and not spec.sampler:
-        return AnalysisPlan(planned, "model", "conjugate", form.description, prints, form)
-    return AnalysisPlan(planned, "model", *_sampling_engine(planned, ""), prints, form)
-
-
-def _sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str]:
-    """Under `auto`, importance sampling is only a candidate until a pilot agrees with NUTS."""
-    if planned.spec.sampler:
-        return "nuts", "the study states `sampler:`"
-    if planned.spec.engine != "auto":
-        return planned.spec.engine, f"the study states `engine: {planned.spec.engine}`"
-    if planned.program and (obstacle := _obstacle(planned.program)):
-        return "nuts", f"{situation}, and it has {obstacle}"
-    return "importance", situation
-
-
-def _obstacle(program: Program) -> str | None:
-    """What makes a posterior liable to have a mode or a funnel that importance sampling would miss."""
-    densities = [x.distribution for x in program.priors.values()] + [
-        x.distribution for x in program.likelihoods
-    ]
-    if any(calls(density, "mixture") for density in densities):
-        return "a mixture"
-    scales = {
-        name for name, x in program.priors.items() if not x.size and support(x.distribution) is not REAL
-    }
-    vectors = {name for name, x in program.priors.items() if x.size}
-    products = [[names(x) for x in call.args] for density in densities for call in calls(density, "*")]
-    non_centred = any(a & scales and b & vectors for pair in products for a, b in (pair, pair[::-1]))
-    if non_centred or any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
-        return "a hierarchical prior"
-    return None

@@ -12,8 +12,9 @@ from calibrant.study.language.shapes import Scope, ValueShape
 from calibrant.study.looks import check_censoring, check_planned_size, concludes
 from calibrant.study.model_checks import check_reach, check_reads
 from calibrant.study.program import Program
-from calibrant.study.rules import Interim, Rule, Term, make_rule, rule_scope, terms_in, with_predictive
+from calibrant.study.rules import Rule, Term, make_rule, rule_scope, terms_in, with_predictive
 from calibrant.study.schema import Analysis, Study
+from calibrant.study.stages import Stage, build_stages
 
 # A stored row has a column for each rule, beside these.
 TAKEN = ("scenario", "analysis", "replicate", "status", "reason", "converged", "failed", "separated",
@@ -29,7 +30,7 @@ class ResolvedAnalysis:
     spec: Analysis
     program: Program | None
     estimands: dict[str, ValueShape]
-    looks: tuple[Interim, ...] = ()
+    stages: tuple[Stage, ...] = ()
     decisions: dict[str, Rule] = field(default_factory=dict)
     subsets: dict[str, Rule] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -45,8 +46,13 @@ class ResolvedAnalysis:
         return [label for name, axes in self.estimands.items() for label in axes.labels(name)]
 
     @property
+    def looks(self) -> tuple[Stage, ...]:
+        """The stages before the end."""
+        return self.stages[:-1]
+
+    @property
     def rules(self) -> Iterator[Rule]:
-        yield from (rule for look in self.looks for rule in look.rules)
+        yield from (rule for look in self.looks for rule in look.stops)
         yield from (*self.decisions.values(), *self.subsets.values())
 
     @cached_property
@@ -147,7 +153,7 @@ def with_rules(
     decisions = section(stated, "decisions", earlier)
     subsets = section(study.subsets, "subsets", earlier)
 
-    looks: list[Interim] = []
+    looks: list[tuple[int, tuple[Rule, ...]]] = []
     for position, look in enumerate(study.looks):
         made: list[Rule] = []
         earlier = {}
@@ -165,16 +171,22 @@ def with_rules(
             if not look.rules:
                 raise mistake("the look has no rule", "add one, as in `success: P(effect > 0) > 0.99`")
             for node in look.at:
-                looks.append(Interim(_look_at(node, scope, n, looks), tuple(made)))
-    return replace(planned, looks=tuple(looks), decisions=decisions, subsets=subsets, skipped=reader.skipped)
+                looks.append((_look_at(node, scope, n, looks[-1][0] if looks else 0), tuple(made)))
+    return replace(
+        planned,
+        stages=build_stages(looks, n, decisions, subsets),
+        decisions=decisions,
+        subsets=subsets,
+        skipped=reader.skipped,
+    )
 
 
-def _look_at(node: Node, scope: Scope, n: int, earlier: list[Interim]) -> int:
+def _look_at(node: Node, scope: Scope, n: int, previous: int) -> int:
     at = scope.whole(node, "the look", limits.PARTICIPANTS)
     if at > n:
         raise mistake(f"the look at {at} is past n = {n}", "write it in terms of n, as in n/2")
-    if earlier and at <= earlier[-1].at:
-        raise mistake(f"the look at {at} follows the one at {earlier[-1].at}", "list looks in order")
+    if at <= previous:
+        raise mistake(f"the look at {at} follows the one at {previous}", "list looks in order")
     return at
 
 

@@ -40,6 +40,11 @@ class Term:
         return self.node.function if is_call(self.node, *OF_THE_FIT) else None
 
     @property
+    def is_parameter(self) -> bool:
+        """Whether it is a parameter that each trial draws, which needs neither a fit nor any data."""
+        return self.function is None and isinstance(self.node, Name)
+
+    @property
     def argument(self) -> Node:
         assert isinstance(self.node, Call)
         return self.node.args[0]
@@ -74,14 +79,6 @@ class Rule:
     @property
     def needs_fit(self) -> bool:
         return any(term.function for term in self.terms.values())
-
-
-@dataclass(frozen=True)
-class Interim:
-    """One look: the participants so far, and the stopping rules in order."""
-
-    at: int
-    rules: tuple[Rule, ...]
 
 
 def terms_in(rules: Iterable[Rule]) -> list[Term]:

@@ -398,7 +398,7 @@ def _reading_reports(planned: ResolvedAnalysis, reports: set[str]) -> ResolvedAn
 
     return replace(
         planned,
-        looks=tuple(replace(look, rules=tuple(map(changed, look.rules))) for look in planned.looks),
+        stages=tuple(stage.with_rules(changed) for stage in planned.stages),
         decisions={name: changed(rule) for name, rule in planned.decisions.items()},
         subsets={name: changed(rule) for name, rule in planned.subsets.items()},
     )

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,12 +21,14 @@ from numba import types
 from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
+from calibrant.models import graph, settings, slots
 from calibrant.models.compiled.leaves import interpreted
 from calibrant.models.compiled.linking import SelfContainedCompiler
 from calibrant.models.compiled.lowering import Graphs, Lowered, lower
 from calibrant.models.compiled.plain import plain_graph
 from calibrant.models.compiled.vectorised import long_loops_inlined
 from calibrant.models.settings import own_settings
+from calibrant.study.language import distributions, functions
 from calibrant.study.language.functions import Array
 
 _OPTIONS: dict[str, Any] = {"cache": True, "pipeline_class": SelfContainedCompiler}
@@ -175,10 +176,10 @@ def _pointer(_: Any, address: Any) -> Any:
 @cache
 def _toolchain() -> str:
     """All that turns a model into code: if any of it changes, what is on disk is not used."""
-    modules = ("models.graph", "models.settings", "models.slots", "study.distributions", "study.functions")
+    modules = (graph, settings, slots, distributions, functions)
     files = [
         *sorted(Path(__file__).parent.glob("*.py")),
-        *(Path(inspect.getfile(import_module(f"calibrant.{x}"))) for x in modules),
+        *(Path(inspect.getfile(module)) for module in modules),
     ]
     return repr(
         [*map(version, ("pymc", "pytensor", "numba", "numpy")), *(path.read_bytes() for path in files)]

@@ -9,12 +9,12 @@ from calibrant.models.batch import Batch
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from calibrant.simulate.data.supplied import supplied_columns
-from calibrant.simulate.methods.propensity.weights import UNBLANKED
 from calibrant.simulate.plan import ScenarioPlan
 from calibrant.study.errors import mistake, placed
 from calibrant.study.language.expression import Node, calls, names
 from calibrant.study.language.functions import Array
 
+UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
 LARGEST_BLOCK = 4096  # replicates; part of the random-number design too
 VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at once: 134 MB
@@ -54,7 +54,7 @@ def first_replicates(plan: ScenarioPlan, count: int) -> Batch:
     values = {
         name: np.concatenate([np.broadcast_to(p.values[name], (len(p), *value.shape[1:])) for p in parts])
         for name, value in parts[0].values.items()
-        if name not in plan.resolved.scope.constants
+        if name not in plan.constants
     }
     return replace(parts[0], replicates=np.arange(count), values={**parts[0].values, **values})
 
@@ -101,7 +101,7 @@ def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None =
 
 def draw_parameters(plan: ScenarioPlan, noise: Noise, count: int) -> dict[str, Array]:
     """Return the scenario's constants, with the random parameters drawn for `count` trials."""
-    values = dict(plan.resolved.scope.constants)
+    values = dict(plan.constants)
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values

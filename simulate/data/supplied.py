@@ -1,9 +1,8 @@
 """Columns that the study language does not make: those of a `cohort` file or of a Python generator."""
 
-import hashlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from calibrant.models.usercode import UserCode, describe_exception, seed_globals
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent, Noise
 from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
+from calibrant.simulate.supplied import Supplied
 from calibrant.study.errors import mistake, placed
 from calibrant.study.language.functions import Array
 from calibrant.study.language.shapes import ValueShape
@@ -25,35 +25,6 @@ type Columns = dict[str, Array]
 
 BATCH_SECONDS = 1.0
 SEEDS_COMPARED = 20  # a generator that never draws from `rng` must give two different trials among these
-
-
-@dataclass(frozen=True)
-class Supplied:
-    """`cohort` holds a file's columns, which are `resampled` when the scenario gives `n`.
-
-    `time_limit` is the seconds that one call of the `generator` may take.
-    """
-
-    cohort: Mapping[str, Array] = field(default_factory=dict)
-    resampled: bool = False
-    generator: UserCode | None = None
-    axes: Mapping[str, ValueShape] = field(default_factory=dict)
-    time_limit: float = DEFAULT_LIMIT
-
-    @property
-    def rows(self) -> int | None:
-        return next((column.shape[1] for column in self.cohort.values()), None)
-
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        digest = hashlib.sha256()
-        for name, column in sorted(self.cohort.items()):
-            digest.update(
-                name.encode()
-                + (repr(column.tolist()).encode() if column.dtype == object else column.tobytes())
-            )
-        found = {"cohort": digest.hexdigest()[:16] if self.cohort else ""}
-        return found | {"generator code": self.generator.fingerprint if self.generator else ""}
 
 
 def read_supplied(study: Study, scenario: Scenario) -> Supplied:
@@ -176,7 +147,7 @@ def _in_child(function: Any, code: UserCode, arguments: tuple[Any, ...], limit: 
     if isinstance(reply, Lost) and reply.status is not None:  # something outside may have killed the process
         reply = child().call(function, [code], arguments, limit + BATCH_SECONDS)
     if isinstance(reply, Lost):
-        raise mistake("the generator failed", reply.reason(f"`{code.name}`", limit))
+        raise mistake("the generator failed", str(reply.problem(f"`{code.name}`", limit)))
     return reply
 
 

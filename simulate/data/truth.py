@@ -96,7 +96,7 @@ def varies_between_trials(plan: ScenarioPlan, definition: Node) -> bool:
     outside = names(*_outside_means(definition))
     read = outside.union(*(ancestors(plan, names(call)) - _averaged(call) for call in means))
     return any(
-        name not in plan.resolved.scope.constants and (name in outside or calls(line, *RANDOM))
+        name not in plan.constants and (name in outside or calls(line, *RANDOM))
         for name, line in plan.study.parameters.items()
         if name in read
     ) or bool(outside & set(plan.resolved.columns))

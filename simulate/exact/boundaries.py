@@ -1,7 +1,6 @@
 """Where each rule holds in terms of the observed totals, for one or two groups with a discrete outcome."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 
@@ -10,15 +9,16 @@ import numpy as np
 from calibrant.results.manifest import Record
 from calibrant.simulate.exact.counts import exact_table, layout_for
 from calibrant.simulate.exact.measures import decidable
-from calibrant.simulate.judge import final_decision
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.rule_dependencies import predictions
+from calibrant.simulate.trial.decisions import final_decision
 from calibrant.simulate.trial.sufficient import totals as lattice
 from calibrant.simulate.trial.sufficient.cache import shared, signature
 from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, sole_likelihood
 from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule, terms_in
+from calibrant.study.rules import terms_in
 from calibrant.study.scenarios import spell
+from calibrant.study.stages import Stage
 
 MOST_STATES = 4000  # at one look
 COUNTED = 1000  # Poisson totals are examined up to this
@@ -28,18 +28,16 @@ def boundaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
     likelihood = sole_likelihood(cell)
     if not likelihood or likelihood.distribution.function not in lattice.FAMILIES:
         return []
-    stages = [
-        *((look.at, look.rules) for look in cell.resolved.looks),
-        (plan.resolved.n, decidable(plan, cell)),
-    ]
+    *looks, final = cell.resolved.stages
     found = []
-    for at, rules in stages:
-        key = ("boundaries", at, signature(plan, cell, rules, judged=True))
-        found += shared(key, partial(_at_look, plan, cell, at, rules))
+    for stage in [*(look.taking_only(()) for look in looks), final.taking_only(decidable(plan, cell))]:
+        key = ("boundaries", stage.at, signature(plan, cell, stage.rules, judged=True))
+        found += shared(key, partial(_at_look, plan, cell, stage))
     return found
 
 
-def _at_look(plan: ScenarioPlan, cell: AnalysisPlan, at: int, rules: Sequence[Rule]) -> list[Record]:
+def _at_look(plan: ScenarioPlan, cell: AnalysisPlan, stage: Stage) -> list[Record]:
+    at, rules = stage.at, stage.rules
     layout = layout_for(plan, cell, rules)
     if not rules or not layout or at % layout.period or len(layout.first) > 2:
         return []
@@ -50,11 +48,11 @@ def _at_look(plan: ScenarioPlan, cell: AnalysisPlan, at: int, rules: Sequence[Ru
         not is_bounded and predictions(cell.resolved, terms_in(rules))
     ):
         return []
-    if (table := exact_table(plan, cell, layout, (at, rules), shape[None] // 2, [])) is None:
+    if (table := exact_table(plan, cell, layout, stage, shape[None] // 2, [])) is None:
         return []
     fits, found = table(np.argwhere(np.ones(shape, bool))), []
     for position, rule in enumerate(rules):
-        holds = final_decision(cell.resolved, rules[: position + 1], fits, plan.resolved.scope.constants)
+        holds = final_decision(rules[: position + 1], fits, plan.unstopped(cell))
         for label, each in zip(rule.axes.labels(rule.name), holds.T, strict=True):
             if not np.isnan(each).any():
                 words = _words(layout, each.reshape(shape) != 0)

@@ -6,24 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.results.columns import Columns, select
+from calibrant.results.fits import concatenate
 from calibrant.simulate.exact.measures import (
     Figures,
-    at_looks,
     decidable,
+    exact_stages,
     fixed_truths,
     of_estimand,
     of_rules,
+    summaries_of,
 )
-from calibrant.simulate.judge import error_column, stopping
+from calibrant.simulate.judging import monte_carlo_error
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.rule_dependencies import without_estimands
+from calibrant.simulate.trial.course import CONTINUES, Course, advance
+from calibrant.simulate.trial.loop import fit_stage
 from calibrant.simulate.trial.sufficient import totals as lattice
 from calibrant.simulate.trial.sufficient.cache import shared, signature
 from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
 from calibrant.study.language.expression import Call
 from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.rules import Rule, Term
+from calibrant.study.stages import Stage
 
 TAIL = 1e-14  # totals less likely than this are not followed
 MOST_STATES = 60_000  # over all looks; beyond it, nothing is enumerated
@@ -31,7 +35,6 @@ MOST_DESCRIBED = 12_000  # ways to end; beyond it only the rules are judged, whi
 MOST_TRIALS = 1e6  # in one group
 MOST_VALUES = 6e7  # in the data sets of all the states
 
-type Stage = tuple[int, Sequence[Rule]]
 type Totals = list[tuple[int, Array]]  # for each group, its least total and the probabilities from there on
 
 
@@ -40,15 +43,15 @@ class _Endings(NamedTuple):
 
     totals: Array
     chances: Array
-    fits: Columns
+    course: Course
 
 
 def enumerated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call, estimands: bool = True) -> Figures:
     """The figures of a design whose outcome `line` generates: of its rules, and its `estimands` if asked."""
     decided = decidable(plan, cell)
-    stages: list[Stage] = [*at_looks(cell.resolved, decided).items(), (plan.resolved.n, decided)]
-    ats = [at for at, _ in stages]
-    layout = layout_for(plan, cell, [rule for _, rules in stages for rule in rules], line)
+    stages = exact_stages(cell.resolved, decided)
+    ats = [stage.at for stage in stages]
+    layout = layout_for(plan, cell, [rule for stage in stages for rule in stage.rules], line)
     if not layout or any(at % layout.period for at in ats) or not _is_possible(layout, line):
         return {}
     reach = [_totals(layout, line, layout.sizes(at)) for at in ats]
@@ -59,19 +62,19 @@ def enumerated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call, estimands: bo
     tables = [exact_table(plan, cell, layout, *each, [], line) for each in zip(stages, probes, strict=True)]
     if None in tables:
         return {}
-    endings = list(_endings(plan, cell, layout, line, list(filter(None, tables))))
-    rows, chances = lattice.joined([x.fits for x in endings]), np.concatenate([x.chances for x in endings])
-    figures = of_rules(plan, cell, rows, chances, decided)
+    endings = list(_endings(plan, stages, layout, line, list(filter(None, tables))))
+    course, chances = Course.joined([x.course for x in endings]), np.concatenate([x.chances for x in endings])
+    figures = of_rules(plan, cell, course, chances, decided)
     if estimands and figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
         wanted = [name for name, axes in cell.resolved.estimands.items() if axes.labels(name)[0] in truths]
         described = []
         for at, probe, ending in zip(ats, probes, endings, strict=False):
-            table = exact_table(plan, cell, layout, (at, ()), probe, wanted, line)
+            table = exact_table(plan, cell, layout, Stage(at), probe, wanted, line)
             assert table
             described.append(table(ending.totals))
-        rows = lattice.joined(described)
-        for label in (label for label in truths if f"{label}.estimate" in rows):
-            figures |= of_estimand(label, truths[label], rows, chances)
+        fits = concatenate(described)
+        for label, truth in truths.items():
+            figures |= of_estimand(label, truth, summaries_of(cell.resolved, fits, label), chances)
     return figures
 
 
@@ -92,61 +95,55 @@ def exact_table(
     estimands: list[str],
     *also: Call,
 ) -> lattice.FitsByTotals | None:
-    """A look's table, without the estimands and decisions that take draws at the first of `probes`.
+    """A stage's table, without the estimands and decisions that take draws at the first of `probes`.
 
     It is None if a stopping rule does, or if a prediction has to be simulated at any of them.
     """
-    at, rules = stage
 
     def make() -> lattice.FitsByTotals | None:
-        probe = lattice.FitsByTotals(plan, without_estimands(cell, rules, estimands), layout, at, rules)(
-            probes
-        )
-        errors = {name: x for name, x in probe.items() if name.endswith(".error")}
-        drawn = {name for name, x in errors.items() if (x.any() if "predictive(" in name else x[0])}
-        kept = [
-            rule
-            for rule in rules
-            if drawn.isdisjoint(error_column(x) for term in rule.terms.values() for x in term.columns)
-        ]
-        if any(rule not in kept for rule in rules if rule is not cell.resolved.decisions.get(rule.name)):
-            return None
-        axes = cell.resolved.estimands
-        exact = [
-            name for name in estimands if drawn.isdisjoint(f"{x}.error" for x in axes[name].labels(name))
-        ]
-        return lattice.FitsByTotals(plan, without_estimands(cell, kept, exact), layout, at, kept)
+        asked = without_estimands(cell, stage.rules, estimands)
+        probe = lattice.FitsByTotals(plan, asked, layout, stage, fit_stage)(probes)
 
-    key = ("table", at, *estimands, layout.columns, signature(plan, cell, rules, judged=False, also=also))
-    return shared(key, make)
+        def takes_draws(term: Term) -> bool:
+            errors = monte_carlo_error(term, probe)
+            return bool((errors if term.function == "predictive" else errors[0]).any())
+
+        drawn = [rule for rule in stage.rules if any(map(takes_draws, rule.terms.values()))]
+        if any(rule in drawn for rule in stage.stops):
+            return None
+        kept = stage.taking_only([rule for rule in stage.decisions if rule not in drawn])
+        errors = {name: probe.estimates[name].error for name in estimands}
+        exact = [name for name, error in errors.items() if error is None or not error[0].any()]
+        return lattice.FitsByTotals(plan, without_estimands(cell, kept.rules, exact), layout, kept, fit_stage)
+
+    rules = signature(plan, cell, stage.rules, judged=False, also=also)
+    return shared(("table", stage.at, *estimands, layout.columns, rules), make)
 
 
 def _endings(
     plan: ScenarioPlan,
-    cell: AnalysisPlan,
+    stages: list[Stage],
     layout: FixedGroupDesign,
     line: Call,
     tables: list[lattice.FitsByTotals],
 ) -> Iterator[_Endings]:
     """Look by look, until no trial is left. `mass` holds the running trials, by totals from `corner` on."""
-    looks, constants = cell.resolved.looks, plan.resolved.scope.constants
     mass, corner = np.ones((1,) * len(layout.first)), np.zeros(len(layout.first), int)
-    before, passed = 0, 0
-    for position, table in enumerate(tables):
-        recruited = layout.sizes(table.at) - layout.sizes(before)
+    before = 0
+    for stage, table in zip(stages, tables, strict=True):
+        recruited = layout.sizes(stage.at) - layout.sizes(before)
         for axis, (start, gains) in enumerate(_totals(layout, line, recruited)):
             mass = np.apply_along_axis(np.convolve, axis, mass, gains)
             corner[axis] += start
         if not len(where := np.argwhere(mass > TAIL)):
             break
         chance, fits = mass[*where.T], table(where + corner)
-        rules = looks[position].rules if position < len(looks) else ()
-        first = stopping(rules, fits, constants)
-        ends = (first != len(rules)) | (not rules)
-        yield _Endings(where[ends] + corner, chance[ends], select(fits | {"fit.stop": passed + first}, ends))
+        endings = advance(stage, fits, plan.constants)
+        ends = endings != CONTINUES
+        yield _Endings(where[ends] + corner, chance[ends], Course.ended_at(stage, fits, endings))
         mass, low = np.zeros(np.ptp(where, axis=0) + 1), where.min(0)
         mass[*(where - low).T] = chance * ~ends
-        corner, before, passed = corner + low, table.at, passed + len(rules)
+        corner, before = corner + low, stage.at
 
 
 def _is_small(reach: list[Totals], ats: list[int]) -> bool:

@@ -16,8 +16,6 @@ ratio exists for every shape, and is the number of observations that a conjugate
 On the scale of x itself the first two are the same for shapes above 1, but jump at 1 and do not exist below.
 """
 
-from itertools import combinations
-
 import numpy as np
 import scipy
 
@@ -28,6 +26,7 @@ from calibrant.study.language.functions import Array
 # The integral over θ is a sum of Gauss-Legendre panels: this many through the bulk of each component, and
 # more out to 1e6 on either side, which holds a tail as slow as exp(-|θ|/10,000).
 PANELS = 64
+MOST_PANELS = 2048  # in the bulk of all the components, which overlap if they are many
 FAR_EDGES = np.geomspace(1, 1e6, 60)
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(10)
 
@@ -64,9 +63,9 @@ def _beta_sizes(a: Array, b: Array, is_present: Array) -> Array:
 def _cost_of_disagreement(prior: Mixture, per_event: bool) -> float:
     """The prior mean of Var(score | θ)/u(θ), where the variance is over the components.
 
-    With f the components' weighted densities, s their scores and p = Σ f, this is the sum over pairs of
+    With f the components' weighted densities, s their scores and S = Σ f s / Σ f, this is
 
-        ∫ (f_j f_k / p) (s_j - s_k)² / u dθ.
+        ∫ Σ_j f_j (s_j - S)² / u dθ.
     """
     present = np.flatnonzero(prior.weights[0] > 0)
     if len(present) == 1:
@@ -87,13 +86,11 @@ def _cost_of_disagreement(prior: Mixture, per_event: bool) -> float:
         else:
             scores, log_unit = (first - x) / second**2, np.zeros(len(theta))
         log_parts = prior.components.log_density(theta[:, None]) + np.log(prior.weights[0])
-        log_density = scipy.special.logsumexp(log_parts, axis=1)
-        cost = 0.0
-        for j, k in combinations(present, 2):
-            log_gap = np.log(np.abs(scores[:, j] - scores[:, k]))
-            integrand = np.exp(log_parts[:, j] + log_parts[:, k] - log_density + 2 * log_gap - log_unit)
-            cost += np.nansum(widths * integrand)  # it is NaN only where the density has underflowed
-    return cost
+        # Scores are taken from that of the likeliest component, so that a tiny variance keeps its digits.
+        gaps = scores - np.take_along_axis(scores, log_parts.argmax(1)[:, None], axis=1)
+        deviations = gaps - (scipy.special.softmax(log_parts, axis=1) * gaps).sum(1, keepdims=True)
+        integrand = np.exp(log_parts + 2 * np.log(np.abs(deviations)) - log_unit[:, None])
+    return float(np.nansum(widths[:, None] * integrand))  # it is NaN only where the density has underflowed
 
 
 def _complement(log_odds: Array) -> Array:
@@ -117,6 +114,7 @@ def _diverges(prior: Mixture, present: Array, per_event: bool) -> bool:
 
 def _quadrature(prior: Mixture) -> tuple[Array, Array]:
     """Points on the scale of θ, and their weights."""
-    edges = np.unique(np.concatenate([prior.nodes(PANELS)[0][0], FAR_EDGES, -FAR_EDGES]))
+    bulk = np.sort(prior.nodes(PANELS)[0][0])
+    edges = np.unique(np.concatenate([bulk[:: 1 + len(bulk) // MOST_PANELS], FAR_EDGES, -FAR_EDGES]))
     halves = np.diff(edges)[:, None] / 2
     return (edges[:-1, None] + halves * (1 + NODES)).ravel(), (halves * WEIGHTS).ravel()

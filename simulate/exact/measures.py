@@ -5,17 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from calibrant.results.columns import Columns, from_flag
+from calibrant.results.fits import Estimates, Fits
+from calibrant.results.quantities import Quantity
 from calibrant.simulate.data.truth import integrate_definition, varies_between_trials
-from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import brought_forward, leading_to, term_reads
+from calibrant.simulate.rule_dependencies import term_reads
+from calibrant.simulate.trial.course import Course
+from calibrant.simulate.trial.decisions import decide
 from calibrant.simulate.trial.sufficient.fixed_groups import period_of, reads_totals, sole_likelihood
 from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.language.evaluate import evaluate
 from calibrant.study.language.expression import names
 from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule
+from calibrant.study.stages import Stage, leading_to
 
 type Figures = dict[tuple[str, str], float]  # by quantity and measure
 
@@ -24,7 +27,7 @@ NEGLIGIBLE = 1e-9  # probability that may be left out or left unknown
 
 def decidable(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Rule]:
     """The decisions that read nothing random but the outcome, and that only through each group's total."""
-    planned, likelihood, constants = cell.resolved, sole_likelihood(cell), plan.resolved.scope.constants
+    planned, likelihood, constants = cell.resolved, sole_likelihood(cell), plan.constants
     assert likelihood
 
     def is_plain(rule: Rule) -> bool:
@@ -33,15 +36,14 @@ def decidable(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Rule]:
         totals = all(reads_totals(planned, likelihood, term) for term in terms)
         return totals and period_of(plan, read - constants.keys()) is not None
 
-    return [rule for rule in planned.decisions.values() if all(map(is_plain, leading_to(planned, rule)))]
+    return [
+        rule for rule in planned.decisions.values() if all(map(is_plain, leading_to(rule, planned.decisions)))
+    ]
 
 
-def at_looks(planned: ResolvedAnalysis, decided: Sequence[Rule]) -> dict[int, list[Rule]]:
-    """Each look's rules, then those of the `decided` that a stop there may take."""
-    return {
-        look.at: [*look.rules, *(rule for rule in brought_forward(planned, look) if rule in decided)]
-        for look in planned.looks
-    }
+def exact_stages(planned: ResolvedAnalysis, decided: Sequence[Rule]) -> list[Stage]:
+    """The analysis's stages, with no decisions but the `decided`."""
+    return [stage.taking_only(decided) for stage in planned.stages]
 
 
 def fixed_truths(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, float]:
@@ -62,20 +64,23 @@ def fixed_truths(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, float]:
 
 
 def of_rules(
-    plan: ScenarioPlan, cell: AnalysisPlan, rows: Columns, chances: Array, decided: Iterable[Rule]
+    plan: ScenarioPlan, cell: AnalysisPlan, course: Course, chances: Array, decided: Iterable[Rule]
 ) -> Figures:
     """The rates and the sample size. There are none if any trial's course is unknown."""
-    planned, n = cell.resolved, plan.resolved.n
-    unknown = np.isnan(rows["fit.stop"]) | (rows["failed"] == 1)
+    planned = cell.resolved
+    unknown = ~course.is_known | course.fits.failed
     if abs(chances.sum() - 1) > 100 * NEGLIGIBLE or chances[unknown].sum() > NEGLIGIBLE:
         return {}
     left_out = planned.decisions.keys() - {rule.name for rule in decided}
-    skipped = {x for name in left_out for x in (*planned.decisions[name].axes.labels(name), f"{name}@{n}")}
     figures: Figures = {}
-    for name, flag in verdicts(planned, rows, plan.resolved.scope.constants, n).items():
-        if name not in skipped and not name.startswith("subset.") and chances[flag < 0].sum() <= NEGLIGIBLE:
-            figures[name, "rate"] = chances[from_flag(flag) == 1].sum() / chances.sum()
-    sizes, chances = rows["sample_size"], chances / chances.sum()
+    for quantity, outcome in decide(planned, course, plan.constants).rates.items():
+        is_left_out = quantity.name in left_out and quantity.look in (None, plan.resolved.n)
+        if not is_left_out and chances[outcome.unknown].sum() <= NEGLIGIBLE:
+            figures[str(quantity), "rate"] = chances[outcome.holds].sum() / chances.sum()
+    sizes, chances = (
+        course.sample_size[course.is_known],
+        chances[course.is_known] / chances[course.is_known].sum(),
+    )
     found = {"mean": sizes[0] + chances @ (sizes - sizes[0]), "sd": _sd(sizes, chances)}
     found |= {
         name: _quantile(sizes, chances, p) for name, p in (("q05", 0.05), ("median", 0.5), ("q95", 0.95))
@@ -83,9 +88,18 @@ def of_rules(
     return figures | dict(_finite("sample_size", found))
 
 
-def of_estimand(label: str, truth: float, rows: Columns, chances: Array) -> Figures:
-    """The measures of one estimand. One that needs a value that some trial lacks is left out."""
-    table = np.array([rows[f"{label}.{part}"] for part in ("estimate", "low", "high", "se")])
+def summaries_of(planned: ResolvedAnalysis, fits: Fits, label: str) -> Array:
+    """The estimates, lower and upper limits and standard errors of one element of an estimand, as four rows."""
+    name, element, *_ = Quantity.from_stored(label)
+    estimates = fits.estimates.get(name) or Estimates.blank(len(fits), planned.estimands[name])
+    return np.array([estimates.estimate, estimates.low, estimates.high, estimates.se])[..., element or 0]
+
+
+def of_estimand(label: str, truth: float, table: Array, chances: Array) -> Figures:
+    """The measures of one estimand. One that needs a value that some trial lacks is left out.
+
+    `table` is what `summaries_of` gives.
+    """
     if chances[~(known := np.isfinite(table[:3]).all(0))].sum() > NEGLIGIBLE:
         return {}
     (estimate, low, high, se), chances = table[:, known], chances[known] / chances[known].sum()

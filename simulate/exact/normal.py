@@ -25,19 +25,20 @@ import scipy
 
 from calibrant.models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
 from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.results.columns import Columns, select, spread
+from calibrant.results.fits import Fits, TermValues
 from calibrant.simulate.exact.measures import (
     Figures,
-    at_looks,
     completed,
     decidable,
+    exact_stages,
     fixed_truths,
     of_estimand,
     of_rules,
+    summaries_of,
 )
 from calibrant.simulate.exact.recursion import MarkovChain
-from calibrant.simulate.judge import stopping
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.trial.course import CONTINUES, Course, advance
 from calibrant.simulate.trial.predictive import normal_predictors
 from calibrant.simulate.trial.sufficient.cache import shared, signature
 from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
@@ -52,11 +53,11 @@ from calibrant.simulate.trial.sufficient.posterior_mean import (
     unit_response_fits,
     window,
 )
-from calibrant.simulate.trial.sufficient.totals import joined
 from calibrant.study.language.distributions import RANDOM
 from calibrant.study.language.expression import Call, Name, Node, calls, is_call, names, substitute
 from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule, terms_in
+from calibrant.study.stages import Stage
 
 # Measures that jump between the points of a quadrature rule.
 QUANTILES = ("median", "median_absolute_error", "bias_eliminated_coverage")
@@ -68,9 +69,10 @@ ONE_SIGNED = 6
 def integrated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
     planned, decided = cell.resolved, decidable(plan, cell)
-    rules = at_looks(planned, decided)
-    rules.setdefault(plan.resolved.n, []).extend(decided)
-    design = _Design.of(plan, cell, line, rules) if line.function == "normal" else None
+    stages: dict[int, list[Stage]] = {}  # by size, since a look may fall at the end
+    for stage in exact_stages(planned, decided):
+        stages.setdefault(stage.at, []).append(stage)
+    design = _Design.of(plan, cell, line, stages) if line.function == "normal" else None
     if design is None:
         return {}
     linear = design.linear_estimands()
@@ -88,7 +90,10 @@ def integrated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call) -> Figures:
             if not planned.looks:
                 figures |= design.closed_form(label, direction, truths.get(label), linear[label])
             elif rates and label in followed:
-                measures = of_estimand(label, truths[label], *endings)
+                course, probabilities = endings
+                measures = of_estimand(
+                    label, truths[label], summaries_of(planned, course.fits, label), probabilities
+                )
                 figures |= {key: value for key, value in measures.items() if key[1] not in QUANTILES}
     return figures
 
@@ -100,10 +105,14 @@ class _Look:
     `anchor` holds a fit to outcomes of 0, and then one with each group's outcomes in turn raised by `step`.
     """
 
-    rules: list[Rule]
+    stages: list[Stage]
     sizes: Array
     anchor: ConjugatePosterior
     step: Array
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [rule for stage in self.stages for rule in stage.rules]
 
 
 class _PosteriorMeans(NamedTuple):
@@ -144,7 +153,7 @@ class _Design:
 
     @classmethod
     def of(
-        cls, plan: ScenarioPlan, cell: AnalysisPlan, line: Call, rules: dict[int, list[Rule]]
+        cls, plan: ScenarioPlan, cell: AnalysisPlan, line: Call, stages: dict[int, list[Stage]]
     ) -> "_Design | None":
         """None unless the true means are linear in the design priors and the groups have fixed sizes."""
         standard, slots = _standardised(plan)
@@ -152,24 +161,24 @@ class _Design:
         if not is_linear(mean, slots):
             return None
         also = [line.args[1], *(Name(name) for name in names(mean) - slots.keys())]
-        every = [rule for listed in rules.values() for rule in listed]
+        every = [rule for listed in stages.values() for stage in listed for rule in stage.rules]
         key = signature(plan, cell, every, judged=False, also=also)
         layout = shared(("line", key), lambda: layout_of(plan, cell, every, also))
-        if not layout or not is_line(cell, layout) or any(at % layout.period for at in rules):
+        if not layout or not is_line(cell, layout) or any(at % layout.period for at in stages):
             return None
         probes = shared(
-            ("anchors", *rules, key), lambda: [unit_response_fits(cell, layout, at) for at in rules]
+            ("anchors", *stages, key), lambda: [unit_response_fits(cell, layout, at) for at in stages]
         )
         looks = {
-            at: _Look(rules[at], layout.sizes(at), anchor, step)
-            for at, (anchor, step) in zip(rules, probes, strict=True)
+            at: _Look(stages[at], layout.sizes(at), anchor, step)
+            for at, (anchor, step) in zip(stages, probes, strict=True)
         }
         is_solved = all(look.anchor.solution.solved.all() for look in looks.values())
         return cls(plan, cell, layout.under(plan), line, looks) if is_solved else None
 
     def linear_estimands(self) -> dict[str, Array | None]:
         """By label, the estimands that are linear, each with its truth's coefficients if that is too."""
-        planned, form, estimands = self.cell.resolved, self.cell.form, {}
+        planned, form, estimands = self.cell.resolved, self.cell.traits.conjugate, {}
         assert form
         for name, axes in planned.estimands.items():
             if is_linear(planned.expression(name), form.normal):
@@ -192,9 +201,9 @@ class _Design:
         line = self._line(self.plan.resolved.n, direction)
         (expected,), (loadings,), ((sampling_variance,),) = self._posterior_means(direction)
         fits = line(expected + np.array([0, line.sd]))  # two fits give the estimate as a line in m
-        if truth is None or f"{label}.estimate" not in fits:
+        if truth is None or f"{label}.estimate" not in line.columns:
             return {}
-        estimate, se, low, high = (fits[f"{label}.{part}"] for part in ("estimate", "se", "low", "high"))
+        estimate, low, high, se = summaries_of(self.cell.resolved, fits, label)
         slope, half_width = (estimate[1] - estimate[0]) / line.sd, (high[0] - low[0]) / 2
         bias = estimate[0] - truth[0]
         sd = math.sqrt(slope**2 * sampling_variance + ((slope * loadings - truth[1:]) ** 2).sum())
@@ -213,7 +222,7 @@ class _Design:
             measures["relative_bias"] = math.nan
         return completed(label, truth[0], bias, sd, se[0], measures)
 
-    def endings(self, direction: Direction, truths: dict[str, float]) -> tuple[Columns, Array] | None:
+    def endings(self, direction: Direction, truths: dict[str, float]) -> tuple[Course, Array] | None:
         """The fits at quadrature points for every way to end, and the probability that each stands for.
 
         It is None unless the posterior means form a Markov chain.
@@ -222,31 +231,30 @@ class _Design:
         chain = MarkovChain.of(posterior_means.expected, posterior_means.covariance)
         if chain is None:
             return None
-        stopping_rules = {look.at: look.rules for look in self.cell.resolved.looks}
-        rows, probabilities, earlier_rules = [], [], 0
+        courses, probabilities = [], []
         continuing, mass = np.zeros(1), np.ones(1)  # before the first look, every trial is at one point
         for look, at in enumerate(self.looks):
             mean, sd = chain.means[look], chain.sds[look]
             z, weights = chain.quadrature(look, self._breaks(at, direction, truths, mean, sd))
             probability = weights * chain.density(look, z, continuing, mass)
             fits = self._fits(at, direction, mean + sd * z)
-            rules = stopping_rules.get(at, ())
-            first = stopping(rules, fits, self.plan.resolved.scope.constants)
-            ends = (first != len(rules)) | (at == self.plan.resolved.n)
-            rows.append(select(fits | {"fit.stop": earlier_rules + first}, ends))
-            probabilities.append(probability[ends])
-            continuing, mass = z[~ends], probability[~ends]
-            earlier_rules += len(rules)
-        return joined(rows), np.concatenate(probabilities)
+            for stage in self.looks[at].stages:
+                endings = advance(stage, fits, self.plan.constants)
+                ends = endings != CONTINUES
+                courses.append(Course.ended_at(stage, fits, endings))
+                probabilities.append(probability[ends])
+                z, probability, fits = z[~ends], probability[~ends], fits.take(~ends)
+            continuing, mass = z, probability
+        return Course.joined(courses), np.concatenate(probabilities)
 
-    def _fits(self, at: int, direction: Direction, means: Array) -> Columns:
+    def _fits(self, at: int, direction: Direction, means: Array) -> Fits:
         """The fits at one look that have these posterior means, with their predictive probabilities."""
         line = self._line(at, direction)
-        columns = line(means)
+        fits = line(means)
         for term, predictor in normal_predictors(self.plan, self.cell, terms_in(line.rules)).items():
             if predictor.line.direction == direction:
-                columns |= spread(term.columns, predictor.chance(means, np.full(len(means), line.sd)))
-        return columns
+                fits.terms[term] = TermValues(predictor.chance(means, np.full(len(means), line.sd)))
+        return fits
 
     def _breaks(
         self, at: int, direction: Direction, truths: dict[str, float], mean: float, sd: float
@@ -255,9 +263,11 @@ class _Design:
         line = self._line(at, direction)
 
         def signs(means: Array) -> Array:
-            columns = self._fits(at, direction, means)
-            ends = [columns[f"{label}.{end}"] < truths[label] for label in truths for end in ("low", "high")]
-            return np.column_stack([line.signs(columns, self.plan), *ends])
+            fits, ends = self._fits(at, direction, means), []
+            for label, truth in truths.items():
+                _, low, high, _ = summaries_of(self.cell.resolved, fits, label)
+                ends += [low < truth, high < truth]
+            return np.column_stack([line.signs(fits, self.plan), *ends])
 
         centre, half = map(float, window(np.array(mean), np.array(sd)))
         search = (centre - half, centre + half, min(line.sd, half / REACH / 4))
@@ -268,10 +278,12 @@ class _Design:
         """The fits at one look as a function of m_k. Scenarios with the same analysis share it."""
         if (at, direction) not in self._lines:
             plan, cell, look = self.plan, self.cell, self.looks[at]
-            logic = tuple((rule.name, rule.logic) for rule in look.rules)
+            logic = tuple(
+                (stage.is_final, rule.name, rule.logic) for stage in look.stages for rule in stage.rules
+            )
             key = ("fits", at, direction, logic, signature(plan, cell, look.rules, judged=False))
             self._lines[at, direction] = shared(
-                key, lambda: FitsByPosteriorMean(plan, cell, look.anchor, direction, look.rules)
+                key, lambda: FitsByPosteriorMean(plan, cell, look.anchor, direction, look.stages)
             )
         return self._lines[at, direction]
 
@@ -294,7 +306,7 @@ class _Design:
             return None
         truth, known = (
             substitute(stated, self.standard),
-            self.slots.keys() | self.plan.resolved.scope.constants,
+            self.slots.keys() | self.plan.constants,
         )
         if not (names(truth) <= known and is_linear(truth, self.slots)):
             return None

@@ -34,7 +34,7 @@ MOST_ELEMENTS = 12  # of a parameter whose effective sample sizes are listed
 
 
 def prior_summaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
-    planned, constants = cell.resolved, plan.resolved.scope.constants
+    planned, constants = cell.resolved, plan.constants
     if not (program := planned.program):
         return []
     history = [each for each in program.likelihoods if not each.axes.rows]
@@ -49,10 +49,10 @@ def prior_summaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
 
 def _summaries(plan: ScenarioPlan, cell: AnalysisPlan, before: Program) -> list[Record]:
     """`before` is the model without its participants."""
-    planned, constants = cell.resolved, plan.resolved.scope.constants
+    planned, constants = cell.resolved, plan.constants
     batch = Batch(np.arange(1), 1, constants, frozenset(), np.ones((1, 1, 1), bool))
     seeds = Seeds((plan.study.seed or 0, "prior", cell.name))
-    solved = _solved(before, cell.form, batch, seeds) if cell.form else None
+    solved = _solved(before, cell.traits.conjugate, batch, seeds) if cell.traits.conjugate else None
     prior = solved or (None if before.likelihoods else _drawn(before, batch, seeds))
     found = list(_sample_sizes(plan, cell, solved)) if solved else []
     for term in planned.terms.values():
@@ -92,7 +92,7 @@ def _sample_sizes(
     plan: ScenarioPlan, cell: AnalysisPlan, prior: ConjugatePosterior
 ) -> Iterator[tuple[str, str, float, float]]:
     """For each parameter that the participants inform directly."""
-    program, form = cell.resolved.program, cell.form
+    program, form = cell.resolved.program, cell.traits.conjugate
     assert program and form
     for likelihood in (each for each in program.likelihoods if each.axes.rows):
         density = likelihood.distribution
@@ -117,7 +117,7 @@ def _sample_sizes(
 def _variances(plan: ScenarioPlan, program: Program, form: ConjugateModel, density: Call, name: str) -> Array:
     """For each element, the known variance of an outcome whose mean it is added to. NaN for a slope."""
     slots, unknown = form.normal[name], np.full(len(form.normal[name]), np.nan)
-    if not names(density.args[1]) <= plan.resolved.scope.constants.keys() - {*program.priors}:
+    if not names(density.args[1]) <= plan.constants.keys() - {*program.priors}:
         return unknown
     batch = preflight_trials(plan)
     try:

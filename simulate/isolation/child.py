@@ -15,10 +15,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from calibrant.results.problems import CRASH, TIME_LIMIT, FitProblem
 from calibrant.simulate.isolation.processes import ENVIRONMENT, Packer, serve, starting, unpack
 
 DEFAULT_LIMIT = 600.0  # seconds per call of a user's code
-OVERRAN, CRASHED = LOST = ("time limit", "crash")  # how the reason for a lost call begins
 
 
 def child() -> "Child":
@@ -41,10 +41,10 @@ class Lost:
 
     status: int | None
 
-    def reason(self, what: str, limit: float) -> str:
+    def problem(self, what: str, limit: float) -> FitProblem:
         if self.status is None:
-            return f"{OVERRAN}: {what} took longer than {limit:g} s"
-        return f"{CRASHED}: {what} ended its process, with status {self.status}"
+            return FitProblem(TIME_LIMIT, f"{what} took longer than {limit:g} s")
+        return FitProblem(CRASH, f"{what} ended its process, with status {self.status}")
 
 
 class Child:

@@ -1,142 +1,184 @@
-"""Bayesian fits of a block: the first engine, then more effort for the fits that need it."""
+"""A `model:` or `pymc:` analysis: the first engine, then more effort for the fits that need it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant.models.batch import Batch
+from calibrant.models.conjugate.recognise import ConjugateModel, recognise
 from calibrant.models.posterior import Posterior
+from calibrant.models.usercode import UserCode, user_code
 from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.columns import Columns, as_flag, outcomes, put, select, spread
-from calibrant.simulate.judge import borderline, data_terms, error_column
-from calibrant.simulate.methods.engines import ENGINES, engine_for
-from calibrant.simulate.methods.python_estimator import data_means
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import predictions
+from calibrant.results.columns import as_flag
+from calibrant.results.fits import Estimates, Fits, TermValues, concatenate, problems_from_text
+from calibrant.results.problems import FitProblem
+from calibrant.simulate.judging import borderline
+from calibrant.simulate.methods.engines import ENGINES, engine_for, sampling_engine
+from calibrant.simulate.methods.fitting import data_terms
+from calibrant.simulate.plan import AnalysisPlan, Method, Request, Traits
 from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.errors import mistake
+from calibrant.study.language.expression import Node
 from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule, Term, terms_in
+from calibrant.study.rules import Term
 from calibrant.study.schema import Study
 
 
-def fit(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, rules: Sequence[Rule]) -> Columns:
-    """Fit every data set that the model can describe. The others are failed fits, each with its reason."""
-    program, count = cell.resolved.program, len(batch)
-    failed = invalid_data_reasons(program, batch := without_unanalysed(program, batch)) if program else {}
-    if not failed:
-        columns = _climb(plan, cell, batch, rules, cell.engine)
-    else:
-        columns = outcomes(count, failed)
-        if len(valid := np.flatnonzero(columns["failed"] == 0)):
-            put(columns, count, valid, _climb(plan, cell, batch.take(valid), rules, cell.engine))
-    if cell.engine != "conjugate":
-        columns |= data_means(batch, [x for x in plan.resolved.columns if not program or x in program.inputs])
-    return columns
+@dataclass(frozen=True)
+class Bayesian(Method):
+    """A posterior, of the analysis's own lines or of the PyMC model that `code` builds."""
+
+    estimator: str
+    conjugate: ConjugateModel | None = None
+    code: UserCode | None = None
+
+    def traits(self, engine: str) -> Traits:
+        kind, closed_form = ENGINES[engine], engine == "conjugate"
+        return Traits(
+            kind="pymc" if self.code else "model",
+            estimator=self.estimator,
+            large_n=kind.large_n,
+            libraries=("pymc", "pytensor", "numba", "nutpie", "arviz-stats") if kind.compiled else (),
+            code=self.code,
+            has_posterior=True,
+            conjugate=self.conjugate,
+            closed_form=closed_form,
+            compiled=kind.compiled,
+            needs_audit=kind.needs_audit,
+            deterministic=closed_form,
+            examines_data=not closed_form,
+        )
+
+    def reads(self, analysis: AnalysisPlan) -> list[Node]:
+        program = analysis.resolved.program
+        return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
+
+    def fit(self, data: Batch, request: Request) -> Fits:
+        """Fit every data set that the model can describe. The others are failed fits, each with its reason."""
+        program, engine = request.analysis.resolved.program, request.analysis.engine
+        data = without_unanalysed(program, data) if program else data
+        invalid = invalid_data_reasons(program, data) if program else {}
+        if not invalid:
+            return fit_with_escalation(data, request, engine)
+        fits = Fits.of(len(data), problems_from_text(invalid))
+        valid = np.flatnonzero(~fits.failed)
+        if len(valid):
+            fits.put(valid, fit_with_escalation(data.take(valid), request, engine))
+        return fits
 
 
-def _climb(
-    plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, rules: Sequence[Rule], engine: str, effort: int = 0
-) -> Columns:
+def plan_model(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
+    """The method of a `model:`, its engine, and the reason for that engine."""
+    spec = analysis.spec
+    assert analysis.program
+    conjugate = recognise(analysis.program)
+    if isinstance(conjugate, str):
+        if spec.engine == "conjugate":
+            raise mistake(f"the model is not conjugate: {conjugate}", "remove `engine: conjugate`")
+        return Bayesian(spec.estimator), *sampling_engine(analysis, f"not conjugate ({conjugate})")
+    if spec.engine in ("auto", "conjugate") and not spec.sampler:
+        return Bayesian(spec.estimator, conjugate), "conjugate", conjugate.description
+    return Bayesian(spec.estimator, conjugate), *sampling_engine(analysis, "")
+
+
+def plan_pymc(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
+    """The method of a `pymc:` function, its engine, and the reason for that engine."""
+    spec = analysis.spec
+    assert spec.pymc
+    if spec.engine == "conjugate":
+        raise mistake("a `pymc:` model is not solved in closed form", "remove `engine: conjugate`")
+    method = Bayesian(spec.estimator, code=user_code(spec.pymc, study.source.folder))
+    return method, *sampling_engine(analysis, "a PyMC model")
+
+
+def fit_with_escalation(data: Batch, request: Request, engine: str, effort: int = 0) -> Fits:
     """Fit at this effort; then again, with more draws if a rule is in doubt or with NUTS if a check fails."""
-    columns = attempt(plan, cell, batch, rules, engine, effort)
-    if engine == "conjugate" and not any(x.any() for name, x in columns.items() if name.endswith(".error")):
-        return columns
+    analysis, fits = request.analysis, fit_at_effort(data, request, engine, effort)
+    if not analysis.escalates:
+        return fits
 
     def again(which: Array, engine: str, effort: int) -> None:
-        if len(positions := np.flatnonzero(which)):
-            before = select(columns, positions)
-            after = _climb(plan, cell, batch.take(positions), rules, engine, effort)
-            after["fit.attempts"] = after["fit.attempts"] + before["fit.attempts"]
-            if effort:
-                after["fit.refined"] = np.ones(len(positions), np.int8)
-            noted = before["reason"] if effort else "escalated to NUTS: " + before["reason"]
-            after["reason"] = np.where(after["reason"] == "", noted, after["reason"])
-            put(columns, len(batch), positions, after)
-
-    planned = cell.resolved
-    known, constants = columns | data_terms(terms_in(rules), batch), plan.resolved.scope.constants
-    doubtful = borderline(planned, rules, known, constants)
-    columns["fit.borderline"] = as_flag(doubtful)
-    if predicted := predictions(planned, terms_in(rules)):  # these have had all the futures that they get
-        settled = {error_column(name): np.zeros(len(batch)) for term in predicted for name in term.columns}
-        doubtful = borderline(planned, rules, known | settled, constants)
-    sound, fitted = columns["converged"] == 1, columns["failed"] == 0
-    if cell.escalates and effort + 1 < len(ENGINES[engine].efforts) and not planned.spec.sampler:
-        again(doubtful & sound, engine, effort + 1)
-    if cell.escalates and ENGINES[engine].needs_audit:
-        again(fitted & ~sound, "nuts", 0)
-    return columns
-
-
-def attempt(
-    plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, rules: Sequence[Rule], engine: str, effort: int = 0
-) -> Columns:
-    """One engine's answers at one effort, with no second try."""
-    terms = terms_in(rules)
-    seeds = plan.fit_seeds(cell).child(batch.n, engine, effort)
-    at_once = max(ENGINES[engine].at_once // ENGINES[engine].efforts[effort], 1)
-    columns: Columns = {}
-    for start in range(0, len(batch), at_once):
-        part = batch.take(slice(start, start + at_once))
-        posterior, info = engine_for(cell, engine, effort).fit(part, seeds)
-        found = outcomes(len(part), info.failed, info.unconverged) | summarise_posterior(
-            plan.study, cell.resolved, posterior, terms
+        positions = np.flatnonzero(which)
+        if not len(positions):
+            return
+        before, after = (
+            fits.take(positions),
+            fit_with_escalation(data.take(positions), request, engine, effort),
         )
-        found |= _predictive_terms(plan, cell, part, terms)
-        for position, note in info.notes.items():
-            found["reason"][position] = found["reason"][position] or note
-        _blank_failures(found, cell.resolved)
-        found |= {"fit.engine": np.full(len(part), engine, object), "fit.attempts": np.ones(len(part))}
-        found |= {f"fit.{name}": value for name, value in info.diagnostics.items()}
-        if len(part) == len(batch):
-            return found
-        put(columns, len(batch), np.arange(start, start + len(part)), found)
-    return columns
+        assert before.attempts is not None and after.attempts is not None
+        after.attempts = after.attempts + before.attempts
+        if effort:
+            after.refined = np.ones(len(positions), np.int8)
+        for position in np.flatnonzero(~after.has_problem):
+            earlier = before.problems[position]
+            after.problems[position] = earlier if effort else FitProblem("escalated to NUTS", str(earlier))
+        fits.put(positions, after)
+
+    converged, doubted = fits.converged.copy(), ~fits.converged & ~fits.failed
+    if fits.took_draws and effort + 1 < len(ENGINES[engine].efforts) and not analysis.resolved.spec.sampler:
+        with_data = replace(fits, terms=fits.terms | data_terms(request.stage.terms, data))
+        again(
+            converged & borderline(request.stage, with_data, request.plan.unstopped(analysis)),
+            engine,
+            effort + 1,
+        )
+    if ENGINES[engine].needs_audit:
+        again(doubted, "nuts", 0)
+    return fits
+
+
+def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -> Fits:
+    """One engine's answers at one effort, with no second try."""
+    analysis, seeds = request.analysis, request.seeds.child(engine, effort)
+    at_once = max(ENGINES[engine].at_once // ENGINES[engine].efforts[effort], 1)
+    parts = []
+    for start in range(0, len(data), at_once):
+        part = data.take(slice(start, start + at_once))
+        posterior, info = engine_for(analysis, engine, effort).fit(part, seeds)
+        fits = Fits.of(
+            len(part), problems_from_text(info.failed), problems_from_text(info.unconverged), engine
+        )
+        summarise_posterior(fits, request.plan.study, analysis.resolved, posterior, request.stage.terms)
+        for position, note in problems_from_text(info.notes).items():
+            fits.problems[position] = fits.problems[position] or note
+        _blank_failures(fits, analysis.resolved)
+        fits.attempts, fits.diagnostics = np.ones(len(part)), dict(info.diagnostics)
+        parts.append(fits)
+    return concatenate(parts)
 
 
 def summarise_posterior(
-    study: Study, planned: ResolvedAnalysis, posterior: Posterior, terms: Iterable[Term]
-) -> Columns:
-    """The summaries of each estimand, and each posterior probability among `terms`."""
-    tail, median = (1 - study.level) / 2, planned.spec.estimator == "median"
-    columns: Columns = {}
-    for name, axes in planned.estimands.items():
-        found = posterior.describe(planned.expression(name), [tail, 1 - tail, 0.5][: 2 + median])
-        summaries = {
-            "estimate": found.quantiles[2] if median else found.mean,
-            "se": found.sd,
-            "low": found.quantiles[0],
-            "high": found.quantiles[1],
-            "error": found.error,
-            "unreliable": as_flag(found.unreliable),
-        }
-        for summary, value in summaries.items():
-            columns |= spread(axes.labels(name), value, f".{summary}")
+    fits: Fits, study: Study, analysis: ResolvedAnalysis, posterior: Posterior, terms: Iterable[Term]
+) -> Fits:
+    """Give the fits each estimand's mean or median, SD and equal-tailed interval, and each `P(...)` of
+    `terms`.
+    """
+
+    def shaped(values: Array, size: int | None) -> Array:
+        return np.broadcast_to(values, (len(fits), size or 1))
+
+    tail, by_median = (1 - study.level) / 2, analysis.spec.estimator == "median"
+    levels = [tail, 1 - tail, 0.5] if by_median else [tail, 1 - tail]
+    for name, shape in analysis.estimands.items():
+        summary = posterior.describe(analysis.expression(name), levels)
+        estimate = summary.quantiles[2] if by_median else summary.mean
+        parts = (estimate, summary.sd, *summary.quantiles[:2], summary.error, as_flag(summary.unreliable))
+        fits.estimates[name] = Estimates(*(shaped(part, shape.size) for part in parts))
     for term in terms:
         if term.function == "P":
-            probability, error = posterior.probability(planned.expression(term.argument))
-            columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
-    return columns
+            probability, error = posterior.probability(analysis.expression(term.argument))
+            fits.terms[term] = TermValues(shaped(probability, term.axes.size), shaped(error, term.axes.size))
+    return fits
 
 
-def _predictive_terms(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, terms: Iterable[Term]) -> Columns:
-    columns: Columns = {}
-    for term, decision in predictions(cell.resolved, terms).items():
-        from calibrant.simulate.trial.predictive import predictive
-
-        probability, error = predictive(plan, cell, batch, decision)
-        columns |= spread(term.columns, probability) | spread(term.columns, error, ".error")
-    return columns
-
-
-def _blank_failures(columns: Columns, planned: ResolvedAnalysis) -> None:
+def _blank_failures(fits: Fits, analysis: ResolvedAnalysis) -> None:
     """A failed fit has no numbers, and a fit whose interval is not a number has failed."""
-    for label in planned.labels:
-        for position in np.flatnonzero(np.isnan(columns[f"{label}.low"]) & (columns["converged"] == 1)):
-            columns["reason"][position] = f"no estimate: `{label}` is not a number for some parameter values"
-            columns["failed"][position], columns["converged"][position] = 1, 0
-    if (failed := columns["failed"] == 1).any():
-        for name in [name for name in columns if "." in name]:
-            columns[name] = np.where(
-                failed, np.nan if columns[name].dtype.kind == "f" else np.int8(-1), columns[name]
-            )
+    for name, shape in analysis.estimands.items():
+        undefined = np.isnan(fits.estimates[name].low)
+        for element in np.flatnonzero(undefined.any(0)):
+            detail = f"`{shape.labels(name)[element]}` is not a number for some parameter values"
+            fits.fail(undefined[:, element] & fits.converged, FitProblem("no estimate", detail))
+    if fits.failed.any():
+        fits.blank_estimates(fits.failed)
+        fits.blank_terms(fits.failed)

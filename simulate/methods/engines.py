@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
+from calibrant.models.conjugate.engine import ConjugateEngine
 from calibrant.models.engine import Engine
 from calibrant.simulate.plan import AnalysisPlan
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.language.distributions import REAL, support
+from calibrant.study.language.expression import calls, names
+from calibrant.study.program import Program
 
 if TYPE_CHECKING:
     from calibrant.models.compiled.target import Target
@@ -23,16 +28,12 @@ class EngineKind:
     at_once: int  # replicates whose draws are held in memory together
     large_n: int  # participants in the pre-flight's one very large trial
     compiled: bool = True  # it works on the compiled PyMC model
-    needs_audit: bool = (
-        False  # it must agree with NUTS in a pilot, and NUTS takes over any fit that it doubts
-    )
+    needs_audit: bool = False  # it must agree with NUTS in a pilot, and NUTS refits whatever it doubts
 
 
 def _conjugate(cell: AnalysisPlan, effort: int) -> Engine:
-    from calibrant.models.conjugate.engine import ConjugateEngine
-
-    assert cell.resolved.program and cell.form
-    return ConjugateEngine(cell.resolved.program, cell.form, draws=4000 * effort)
+    assert cell.resolved.program and cell.traits.conjugate
+    return ConjugateEngine(cell.resolved.program, cell.traits.conjugate, draws=4000 * effort)
 
 
 def _importance(cell: AnalysisPlan, effort: int) -> Engine:
@@ -54,13 +55,33 @@ ENGINES = {
 }
 
 
-def is_compiled(engine: str) -> bool:
-    """Not so for a propensity candidate or a user's estimator, whose `engine` is not in the table."""
-    return engine in ENGINES and ENGINES[engine].compiled
+def sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str]:
+    """Under `auto`, importance sampling is only a candidate until a pilot agrees with NUTS."""
+    if planned.spec.sampler:
+        return "nuts", "the study states `sampler:`"
+    if planned.spec.engine != "auto":
+        return planned.spec.engine, f"the study states `engine: {planned.spec.engine}`"
+    if planned.program and (obstacle := _obstacle(planned.program)):
+        return "nuts", f"{situation}, and it has {obstacle}"
+    return "importance", situation
 
 
-def needs_audit(engine: str) -> bool:
-    return engine in ENGINES and ENGINES[engine].needs_audit
+def _obstacle(program: Program) -> str | None:
+    """What makes a posterior liable to have a mode or a funnel that importance sampling would miss."""
+    densities = [x.distribution for x in program.priors.values()] + [
+        x.distribution for x in program.likelihoods
+    ]
+    if any(calls(density, "mixture") for density in densities):
+        return "a mixture"
+    scales = {
+        name for name, x in program.priors.items() if not x.size and support(x.distribution) is not REAL
+    }
+    vectors = {name for name, x in program.priors.items() if x.size}
+    products = [[names(x) for x in call.args] for density in densities for call in calls(density, "*")]
+    non_centred = any(a & scales and b & vectors for pair in products for a, b in (pair, pair[::-1]))
+    if non_centred or any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
+        return "a hierarchical prior"
+    return None
 
 
 class _Built(threading.local):
@@ -86,5 +107,5 @@ def target_for(cell: AnalysisPlan) -> "Target":
     from calibrant.models.compiled.target import make_target
 
     if cell.model_key not in _built.targets:
-        _built.targets[cell.model_key] = make_target(cell.resolved, cell.code)
+        _built.targets[cell.model_key] = make_target(cell.resolved, cell.traits.code)
     return _built.targets[cell.model_key]

@@ -1,60 +1,90 @@
 """A `python:` analysis: the user's own estimator, called on one DataFrame per replicate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import scipy
 
 from calibrant.models.batch import Batch
 from calibrant.models.column_types import COLUMN_TYPES, ambiguous_column, types_in, with_type
-from calibrant.models.usercode import describe_exception, seed_globals
-from calibrant.results.columns import Columns, outcomes, spread
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.models.usercode import UserCode, describe_exception, seed_globals, user_code
+from calibrant.results.columns import Columns, spread
+from calibrant.results.fits import Estimates, Fits, problems_from_text
+from calibrant.simulate.plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
+from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.language.expression import Call
 from calibrant.study.language.functions import Array
 from calibrant.study.language.shapes import ValueShape
-from calibrant.study.rules import SUMMARIES, Rule
+from calibrant.study.rules import SUMMARIES
+from calibrant.study.schema import Study
 
 CONDITIONS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing")
 
 
-def fit(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, rules: Sequence[Rule]) -> Columns:
-    """An estimate with an SE and no interval gets the normal one. An exception is a failed fit."""
-    from scipy.special import ndtri
+LARGE_N = 5_000  # the user's code was written for the planned size, and may be slow on many more
 
-    assert cell.code
-    function, estimands = cell.code.function, cell.resolved.estimands
-    seeds = plan.fit_seeds(cell).child(batch.n)
-    found = {
-        name: np.full((len(SUMMARIES), len(batch), axes.size or 1), np.nan)
-        for name, axes in estimands.items()
-    }
-    failed = {}
-    if batch.replicates[0] == 0:
-        _refuse_two_readings(plan, cell, batch.take([0]))
-    for position, frame in enumerate(frames(plan, batch)):
-        seed_globals(seeds.integer(batch.replicates[position], size=4))
-        try:
-            returned = function(frame)
-            answers = {name: _read(returned, name, axes) for name, axes in estimands.items()}
-        except (Exception, SystemExit) as error:
-            failed[position] = describe_exception(error)
-            continue
-        if blank := [name for name, answer in answers.items() if not np.isfinite(answer[0]).all()]:
-            failed[position] = f"no estimate: the estimator returned a blank or an infinity for `{blank[0]}`"
-            continue
-        for name, answer in answers.items():
-            found[name][:, position] = answer
 
-    columns = outcomes(len(batch), failed) | {"fit.engine": np.full(len(batch), "python", object)}
-    z = ndtri(0.5 + plan.study.level / 2)
-    for name, (value, se, low, high) in found.items():
-        neither = np.isnan(low) & np.isnan(high)
-        low, high = np.where(neither, value - z * se, low), np.where(neither, value + z * se, high)
-        for summary, array in zip(SUMMARIES, (value, se, low, high), strict=True):
-            columns |= spread(estimands[name].labels(name), array, f".{summary}")
-    return columns | data_means(batch, plan.resolved.columns)
+@dataclass(frozen=True)
+class PythonEstimator(Method):
+    """The user's function from a DataFrame to estimates."""
+
+    code: UserCode
+
+    def traits(self, engine: str) -> Traits:
+        return Traits(
+            kind="python", estimator="python", large_n=LARGE_N, libraries=("pandas",), code=self.code
+        )
+
+    def fit(self, data: Batch, request: Request) -> Fits:
+        """An estimate with an SE and no interval gets Wald's, estimate ± z·SE. An exception is a failed fit."""
+        plan, estimands, seeds = request.plan, request.analysis.resolved.estimands, request.seeds
+        summaries = {
+            name: np.full((len(SUMMARIES), len(data), shape.size or 1), np.nan)
+            for name, shape in estimands.items()
+        }
+        failed = {}
+        if data.replicates[0] == 0:
+            _refuse_two_readings(plan, request.analysis, data.take([0]))
+        for position, frame in enumerate(frames(plan, data)):
+            seed_globals(seeds.integer(data.replicates[position], size=4))
+            try:
+                returned = self.code.function(frame)
+                answers = {name: _read(returned, name, shape) for name, shape in estimands.items()}
+            except (Exception, SystemExit) as error:
+                failed[position] = describe_exception(error)
+                continue
+            blank = [name for name, answer in answers.items() if not np.isfinite(answer[0]).all()]
+            if blank:
+                failed[position] = (
+                    f"no estimate: the estimator returned a blank or an infinity for `{blank[0]}`"
+                )
+                continue
+            for name, answer in answers.items():
+                summaries[name][:, position] = answer
+
+        fits = Fits.of(len(data), problems_from_text(failed), engine=request.analysis.engine)
+        z = scipy.special.ndtri(0.5 + plan.study.level / 2)
+        for name, (estimate, se, low, high) in summaries.items():
+            no_interval = np.isnan(low) & np.isnan(high)
+            low, high = (
+                np.where(no_interval, estimate - z * se, low),
+                np.where(no_interval, estimate + z * se, high),
+            )
+            fits.estimates[name] = Estimates(estimate, se, low, high)
+        return fits
+
+
+def plan_python(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
+    """The method of a `python:` analysis, its engine, and the reason for that engine."""
+    assert analysis.spec.python
+    return (
+        PythonEstimator(user_code(analysis.spec.python, study.source.folder)),
+        "python",
+        "the study's own estimator",
+    )
 
 
 def _refuse_two_readings(plan: ScenarioPlan, cell: AnalysisPlan, one: Batch) -> None:
@@ -62,8 +92,8 @@ def _refuse_two_readings(plan: ScenarioPlan, cell: AnalysisPlan, one: Batch) -> 
 
     With numbers, `data.y[data.censored]` is no selection: it repeats the first two rows, and raises nothing.
     """
-    assert cell.code
-    code, estimands = cell.code, cell.resolved.estimands
+    assert cell.traits.code
+    code, estimands = cell.traits.code, cell.resolved.estimands
     conditions = [
         x for x, line in plan.study.lines.items() if isinstance(line, Call) and line.function in CONDITIONS
     ]
@@ -136,18 +166,6 @@ def _typed_frame(plan: ScenarioPlan, batch: Batch, position: int) -> Any:
         for label, column in spread(plan.resolved.scope.names[name].labels(name), values).items():
             columns[label] = with_type(column, dtype)
     return pd.DataFrame(columns, copy=False)
-
-
-def data_means(batch: Batch, names: Sequence[str]) -> Columns:
-    """The mean of each numeric column, against which failures are audited."""
-    columns: Columns = {}
-    for name in names:
-        if (value := batch.values[name]).dtype != object and value.shape[-1] == 1:
-            present = batch.mask & ~np.isnan(value)
-            with np.errstate(invalid="ignore"):
-                mean = np.where(present, value, 0).sum(1) / present.sum(1)
-            columns[f"data.{name}"] = np.broadcast_to(mean[:, 0], len(batch))
-    return columns
 
 
 def _read(returned: Any, name: str, axes: ValueShape) -> Array:

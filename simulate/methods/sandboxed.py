@@ -1,64 +1,68 @@
-"""Fits in a child process, so that a hang or a crash costs one failed row and not the run."""
+"""A method that works in a child process, so that a hang or a crash costs one failed row and not the run."""
 
 import time
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, outcomes, put
+from calibrant.results.fits import Fits
 from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
-from calibrant.simulate.methods.python_estimator import data_means
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.study.rules import Rule
+from calibrant.simulate.plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
+from calibrant.study.stages import Stage
 
-type Fitter = Callable[[ScenarioPlan, AnalysisPlan, Batch, Sequence[Rule]], Columns]
+# The seconds that a new process gets beyond the time limit, to import libraries and to compile.
+WARM_UP_TO_COMPILE = 300.0
+WARM_UP = 20.0
+LONGEST_SHARED_CALL = 5.0  # seconds of quick fits that are sent to the child together
 
-WARM_UP = 300.0  # more seconds, for a new process's imports and compilation
-WARM_UP_PYTHON = 20.0
-
-_warm_up: dict[str, float] = {}  # by model: less than that, once a child has shown what it needs
+_warm_up: dict[str, float] = {}  # by model: a shorter allowance, once a child has shown what it needs
 
 
-def guarded(
-    fitter: Fitter, plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, rules: Sequence[Rule]
-) -> Columns:
-    """What `fitter` gives, with a failed row for each fit that overruns its time limit or kills its process.
+@dataclass(frozen=True)
+class Sandboxed(Method):
+    """What `method` gives, with a failed fit for each that overruns its time limit or kills its process."""
 
-    Several fits share one limit while they are quick. If such a batch is lost, its fits are tried singly.
-    A crash counts only if it happens again, since something outside may have killed the process.
-    """
-    limit, key = cell.resolved.spec.time_limit or DEFAULT_LIMIT, cell.model_key
-    longest = WARM_UP_PYTHON if cell.kind == "python" else WARM_UP
-    columns: Columns = {}
-    start, singly_until = 0, 0
-    while start < len(batch):
-        own = child()
-        pace = own.seconds_per_fit.get(key)
-        size = int(min(limit / 4, 5) / pace) if pace and start >= singly_until else 1
-        positions = np.arange(start, min(start + max(size, 1), len(batch)))
-        part, began = batch.take(positions), time.monotonic()
-        warm_up = 0 if pace else min(longest, _warm_up.get(key, longest))
-        found = own.call(fitter, (plan, cell), (part, rules), limit + warm_up)
-        seconds = time.monotonic() - began
-        if isinstance(found, Lost):
-            if len(part) > 1 or (found.status is not None and start >= singly_until):
-                singly_until = positions[-1] + 1
-                continue
-            found = _failure(plan, cell, part, found.reason("the fit", limit))
-        else:
-            own.seconds_per_fit[key] = max(seconds / len(part), 1e-5)
-            if not pace:
-                _warm_up[key] = 5 + 5 * (time.monotonic() - own.born)
-                if seconds > limit:
+    method: Method
+
+    def traits(self, engine: str) -> Traits:
+        return self.method.traits(engine)
+
+    def fit(self, data: Batch, request: Request) -> Fits:
+        """Several fits share one limit while they are quick. If such a call is lost, its fits are tried
+        singly.
+
+        A crash counts only if it happens again, since something outside may have killed the process.
+        """
+        analysis, data = request.analysis, replace(data, shared=None)
+        limit, key = analysis.resolved.spec.time_limit or DEFAULT_LIMIT, analysis.model_key
+        longest = WARM_UP_TO_COMPILE if analysis.traits.has_posterior else WARM_UP
+        fits, start, singly_until = Fits.of(len(data)), 0, 0
+        while start < len(data):
+            process = child()
+            pace = process.seconds_per_fit.get(key)
+            size = int(min(limit / 4, LONGEST_SHARED_CALL) / pace) if pace and start >= singly_until else 1
+            positions = np.arange(start, min(start + max(size, 1), len(data)))
+            allowance = 0 if pace else min(longest, _warm_up.get(key, longest))
+            began = time.monotonic()
+            arguments = data.take(positions), request.stage
+            answer = process.call(_fit_in_child, (request.plan, analysis), arguments, limit + allowance)
+            seconds = time.monotonic() - began
+            if isinstance(answer, Lost):
+                if len(positions) > 1 or (answer.status is not None and start >= singly_until):
+                    singly_until = positions[-1] + 1
                     continue
-        put(columns, len(batch), positions, found)
-        start = positions[-1] + 1
-    return columns
+                answer = Fits.of(1, {0: answer.problem("the fit", limit)}, engine=analysis.engine)
+            else:
+                process.seconds_per_fit[key] = max(seconds / len(positions), 1e-5)
+                if not pace:
+                    _warm_up[key] = 5 + 5 * (time.monotonic() - process.born)
+                    if seconds > limit:  # only a second try can tell the fit's own time from the warm-up
+                        continue
+            fits.put(positions, answer)
+            start = positions[-1] + 1
+        return fits
 
 
-def _failure(plan: ScenarioPlan, cell: AnalysisPlan, one: Batch, reason: str) -> Columns:
-    program = cell.resolved.program
-    read = [name for name in plan.resolved.columns if not program or name in program.inputs]
-    means = {} if cell.engine == "conjugate" else data_means(one, read)
-    return outcomes(1, {0: reason}) | {"fit.engine": np.full(1, cell.engine, object)} | means
+def _fit_in_child(plan: ScenarioPlan, analysis: AnalysisPlan, data: Batch, stage: Stage) -> Fits:
+    return analysis.method.fit(data, Request(plan, analysis, stage))

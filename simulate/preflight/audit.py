@@ -3,20 +3,20 @@
 The replicates are fixed by the seed and refitted before the run, so extending a run never changes its engine.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, select
+from calibrant.results.columns import Columns
+from calibrant.results.fits import Fits, concatenate
 from calibrant.results.manifest import Record
-from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.judge import ERROR_RATIO
-from calibrant.simulate.methods.engines import needs_audit
+from calibrant.simulate.judging import ERROR_RATIO
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.trial.loop import walk
 from calibrant.study.language.functions import Array
+from calibrant.study.stages import Stage
 
 PILOT = 4
 AUDIT = 6
@@ -33,18 +33,19 @@ def audit(plan: ScenarioPlan, name: str) -> tuple[AnalysisPlan, dict[str, list[R
     """The cell with its final engine, and the comparisons that decided it."""
     cell = plan.analyses[name]
     wanted = AUDIT if cell.resolved.spec.audit is None else cell.resolved.spec.audit
-    pilot = PILOT if needs_audit(cell.engine) else 0
+    pilot = PILOT if cell.traits.needs_audit else 0
     batch = as_observed(plan, first_replicates(plan, max(SCREENED if wanted else 0, pilot + wanted)))
-    sizes = [batch.n, *(look.at for look in cell.resolved.looks[:1])]
+    final = replace(cell.resolved.stages[-1], subsets=())
+    stages = [final, *(replace(final, at=look.at) for look in cell.resolved.looks[:1])]
     records: list[Record] = []
     for stage, count, part in (("pilot", pilot, slice(pilot)), ("audit", wanted, slice(pilot, None))):
         if not count or not len(candidates := batch.take(part)):
             continue
         try:
             pairs = [
-                x for n in sizes if (x := _refit(plan, cell, candidates.head(n), -(-count // len(sizes))))
+                x for at in stages if (x := _refit(plan, cell, at, candidates, -(-count // len(stages))))
             ]
-            records += _compare(cell, stage, *map(_joined, zip(*pairs, strict=True))) if pairs else []
+            records += _compare(cell, stage, *map(concatenate, zip(*pairs, strict=True))) if pairs else []
             if not all(record["agrees"] for record in records):
                 raise _UnfitError("it disagreed with NUTS")
         except _UnfitError as reason:
@@ -54,31 +55,29 @@ def audit(plan: ScenarioPlan, name: str) -> tuple[AnalysisPlan, dict[str, list[R
 
 
 def _refit(
-    plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, count: int
-) -> tuple[Columns, Columns] | None:
-    """The fast and the NUTS fits of `count` replicates; None if the model fits none of the block."""
-    rules = list(cell.resolved.decisions.values())
-    fast = fit_once(plan, replace(cell, escalates=False), batch, rules)
-    accepted = np.flatnonzero(fast["converged"] == 1)
-    if not (fitted := np.count_nonzero(fast["failed"] == 0)):
+    plan: ScenarioPlan, cell: AnalysisPlan, stage: Stage, trials: Batch, count: int
+) -> tuple[Fits, Fits] | None:
+    """The fast and the NUTS fits of `count` trials at one stage; None if the model fits none of them."""
+    (step,) = walk(plan, replace(cell, escalates=False), trials, [stage])
+    fast = step.fits
+    accepted, fitted = np.flatnonzero(fast.converged), np.count_nonzero(~fast.failed)
+    if not fitted:
         return None
     if len(accepted) < (1 - MOST_ESCALATED) * fitted:
         raise _UnfitError(f"it passed its own checks on only {len(accepted)} of {fitted} data sets")
-    hardest = accepted[np.argsort(-fast.get("fit.pareto_k", np.zeros(len(batch)))[accepted], kind="stable")]
+    pareto_k = fast.diagnostics.get("pareto_k", np.zeros(len(trials)))
+    hardest = accepted[np.argsort(-pareto_k[accepted], kind="stable")]
     chosen = np.array(list(dict.fromkeys([*hardest[: count // 2], *accepted]))[:count])
-    slow = fit_once(plan, replace(cell, engine="nuts", escalates=False), batch.take(chosen), rules)
-    if np.count_nonzero(sound := slow["converged"] == 1) < len(chosen) / 2:
+    (step,) = walk(plan, replace(cell, engine="nuts", escalates=False), trials.take(chosen), [stage])
+    slow = step.fits
+    if np.count_nonzero(slow.converged) < len(chosen) / 2:
         raise _UnfitError("NUTS did not converge on most data sets, so there was nothing to compare with")
-    return select(fast, chosen[sound]), select(slow, sound)
+    return fast.take(chosen[slow.converged]), slow.take(slow.converged)
 
 
-def _joined(parts: Sequence[Columns]) -> Columns:
-    return {
-        name: np.concatenate([x[name] for x in parts]) for name in parts[0] if all(name in x for x in parts)
-    }
+def _compare(cell: AnalysisPlan, stage: str, fast_fits: Fits, slow_fits: Fits) -> list[Record]:
+    fast, slow = (fits.columns(cell.resolved.estimands) for fits in (fast_fits, slow_fits))
 
-
-def _compare(cell: AnalysisPlan, stage: str, fast: Columns, slow: Columns) -> list[Record]:
     def record(quantity: str, column: str, error: Array, sd: Array, ends: list[Array]) -> Record:
         difference = fast[column] - slow[column]
         ratios = np.abs([difference / error, *ends])

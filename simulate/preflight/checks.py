@@ -8,7 +8,6 @@ import numpy as np
 from calibrant.models.batch import Batch
 from calibrant.models.validity import invalid_data_reasons, without_unanalysed
 from calibrant.results.manifest import Record
-from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import (
     as_observed,
     draw_parameters,
@@ -24,8 +23,7 @@ from calibrant.simulate.data.truth import (
     truths,
     varies_between_trials,
 )
-from calibrant.simulate.isolation.child import LOST
-from calibrant.simulate.methods.engines import is_compiled
+from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.study.errors import Problem, mistake, placed
 from calibrant.study.language.expression import calls, names
@@ -47,7 +45,7 @@ def check_generator(plan: ScenarioPlan) -> None:
     if not plan.supplied.generator:
         return
     parameters = draw_parameters(plan, Independent(plan.data_seeds.child("trial run")), 1)
-    draws = sum(x.size for name, x in parameters.items() if name not in plan.resolved.scope.constants)
+    draws = sum(x.size for name, x in parameters.items() if name not in plan.constants)
     needs_noise = draws < plan.resolved.n and not plan.supplied.cohort
     check_randomness(plan.supplied.generator, parameters, plan.resolved.n, needs_noise)
 
@@ -118,11 +116,11 @@ def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> P
             reason = reasons[0]
             continue
         for position in range(len(batch)):
-            fit = fit_once(plan, quick_cell(cell), batch.take([position]), [])
-            if not fit["failed"][0]:
+            fit = fit_whole(plan, quick_cell(cell), batch.take([position]))
+            if not fit.failed[0]:
                 return None
-            reason = fit["reason"][0]
-            if reason.startswith(LOST) and position >= 2:
+            reason = str(fit.problems[0])
+            if fit.problems[0].lost_its_process and position >= 2:
                 break
     return Problem(
         f"the analysis failed on every replicate that was tried: {reason}", "correct it", ("analyses", name)
@@ -163,7 +161,7 @@ def _integral(plan: ScenarioPlan, name: str, batch: Batch, known: Integrals) -> 
 
 def quick_cell(cell: AnalysisPlan) -> AnalysisPlan:
     """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
-    if not is_compiled(cell.engine):
+    if not cell.traits.compiled:
         return cell
     spec = cell.resolved.spec.model_copy(
         update={"sampler": Sampler(chains=2, draws=100, tune=200, target_accept=0.8)}

@@ -26,7 +26,7 @@ def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[Reco
         batch = as_observed(plan, first_replicates(plan, REPLICATES if position < FIRST_SCENARIOS else 1))
         for cell in plan.analyses.values():
             with placed("analyses", cell.name):
-                if cell.engine == "conjugate" and (discrepancies := _discrepancies(plan, cell, batch)):
+                if cell.traits.closed_form and (discrepancies := _discrepancies(plan, cell, batch)):
                     records.append(
                         {
                             "scenario": plan.label,
@@ -48,12 +48,14 @@ def _discrepancies(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch) -> list
     from calibrant.models.graph import log_density
 
     program = cell.resolved.program
-    assert program and cell.form
+    assert program and cell.traits.conjugate
     batch = without_unanalysed(program, batch.where(cell.resolved.spec.rows))
     batch = batch.take(sorted(set(range(len(batch))) - invalid_data_reasons(program, batch).keys()))
     if not len(batch):
         return []
-    posterior, info = ConjugateEngine(program, cell.form).fit(batch, plan.fit_seeds(cell).child("density"))
+    posterior, info = ConjugateEngine(program, cell.traits.conjugate).fit(
+        batch, plan.fit_seeds(cell).child("density")
+    )
     points = posterior.sample(POINTS)
     conjugate_densities, pymc_densities = posterior.log_density(points), log_density(program, batch, points)
     discrepancies = []

@@ -13,18 +13,17 @@ import numpy as np
 
 from calibrant.models.batch import Batch
 from calibrant.models.usercode import UserCode
-from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, large_trial
 from calibrant.simulate.data.truth import ancestors, truths
 from calibrant.simulate.isolation.child import DEFAULT_LIMIT, child
-from calibrant.simulate.methods.engines import ENGINES
+from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.preflight.checks import Tables, check_records, quick_cell, settle_truths
 from calibrant.study.errors import InputError
 from calibrant.study.language.expression import Node, calls, downstream, names
 from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
 
-LARGE_N_OF_CODE, LARGE_N_OF_WEIGHTS = 5_000, 100_000  # an engine states its own
+LARGE_N_OF_CODE = 5_000  # from a Python generator, which was written for the planned size
 
 # The user's code was written for the planned size. Beyond these seconds the limit is `unavailable`.
 SECONDS_FOR_PYTHON, SECONDS_FOR_PYMC = 10.0, 60.0  # a PyMC model may have to be compiled again
@@ -63,7 +62,7 @@ def large_sample_limit(plan: ScenarioPlan, name: str) -> Tables:
         [differs, np.isfinite(fit.estimate) & (fit.se >= 0)], ["differs", "agrees"], "unavailable"
     )
     is_reversed = _is_minus_the_truth(fit)
-    is_reversed &= cell.kind not in ("fitted", "limit", "stated")  # confounding can take these anywhere
+    is_reversed &= not cell.traits.may_be_confounded
     if plan.supplied.generator and (differs | is_reversed).any():
         persists = _gap_persists(plan, cell, fit)
         verdicts[differs & ~persists] = "unavailable"
@@ -92,7 +91,11 @@ def _large_fit(plan: ScenarioPlan, cell: AnalysisPlan) -> LargeFit:
     try:
         block = _large_block(plan, cell)
         observed = as_observed(plan, block)
-        fit = {} if _is_quadratic(cell, observed) else fit_once(plan, _hurried(cell), observed, [])
+        fit = (
+            {}
+            if _is_quadratic(cell, observed)
+            else fit_whole(plan, _hurried(cell), observed).columns(estimands)
+        )
     except InputError:
         block, fit = large_trial(plan, plan.resolved.n), {}
     true = truths(plan, block, estimands)
@@ -110,30 +113,28 @@ def _large_block(plan: ScenarioPlan, cell: AnalysisPlan) -> Batch:
             LARGE_N_OF_CODE // plan.resolved.n, 1
         )  # a multiple keeps blocks and sites whole
         supplied = replace(plan.supplied, time_limit=SECONDS_FOR_PYTHON)
-        return large_trial(replace(plan, trial=replace(plan.resolved, n=n), supplied=supplied), n)
-    if cell.engine in ENGINES:
-        return large_trial(plan, ENGINES[cell.engine].large_n)
-    return large_trial(plan, LARGE_N_OF_CODE if cell.code else LARGE_N_OF_WEIGHTS)
+        return large_trial(replace(plan, resolved=replace(plan.resolved, n=n), supplied=supplied), n)
+    return large_trial(plan, cell.traits.large_n)
 
 
 def _hurried(cell: AnalysisPlan) -> AnalysisPlan:
     """The cell with short chains and, if it is the user's code, a short time limit."""
     cell = quick_cell(cell)
-    if not cell.code:
+    if not cell.traits.code:
         return cell
-    seconds = SECONDS_FOR_PYMC if cell.kind == "pymc" else SECONDS_FOR_PYTHON
+    seconds = SECONDS_FOR_PYMC if cell.traits.has_posterior else SECONDS_FOR_PYTHON
     spec = cell.resolved.spec.model_copy(update={"time_limit": seconds})
     return replace(cell, resolved=replace(cell.resolved, spec=spec))
 
 
 def _is_quadratic(cell: AnalysisPlan, block: Batch) -> bool:
     """Whether a `pymc:` model holds an array that grows with the square of n, as a Gaussian process does."""
-    if cell.kind != "pymc":
+    if not (cell.traits.code and cell.traits.has_posterior):
         return False
     analysed = block.where(cell.resolved.spec.rows)
     rank = analysed.mask.cumsum(1)
     parts = [replace(analysed, mask=analysed.mask & (rank <= k * ROWS_FOR_GROWTH)) for k in (1, 2)]
-    growth = child().call(_growth, [cell.code], parts, DEFAULT_LIMIT)
+    growth = child().call(_growth, [cell.traits.code], parts, DEFAULT_LIMIT)
     return isinstance(growth, float) and growth > QUADRATIC_GROWTH
 
 
@@ -199,7 +200,7 @@ def _with_one_value_halved(plan: ScenarioPlan, cell: AnalysisPlan, block: Batch)
         constants = {x: value for x, value in scope.constants.items() if x not in derived}
         constants[name] = block.values[name] / 2
         halved = replace(
-            plan, trial=replace(plan.resolved, scope=replace(scope, constants=constants)), truths={}
+            plan, resolved=replace(plan.resolved, scope=replace(scope, constants=constants)), truths={}
         )
         try:
             yield _large_fit(replace(halved, truths=settle_truths(halved, {})[0]), cell)
@@ -233,7 +234,7 @@ def _stands_for_a_larger_trial(plan: ScenarioPlan, cell: AnalysisPlan, estimand:
     read = set(program.inputs if program else plan.resolved.columns) | names(cell.resolved.spec.rows)
     if plan.supplied.generator:  # it is given the larger `n`, but the parameters keep the planned one
         return "n" not in read | names(*plan.study.parameters.values())
-    if plan.supplied.rows and not plan.supplied.resampled and not cell.scheme:
+    if plan.supplied.rows and not plan.supplied.resampled and not cell.traits.weighted:
         return False
     blanking = [plan.study.missing[name] for name in ancestors(plan, read) & plan.study.missing.keys()]
     read = ancestors(plan, read | names(*blanking))
@@ -243,7 +244,7 @@ def _stands_for_a_larger_trial(plan: ScenarioPlan, cell: AnalysisPlan, estimand:
 
 def _has_random_effects(plan: ScenarioPlan, estimand: str) -> bool:
     """Whether each trial draws something, such as a site's effect, that the truth does not follow."""
-    drawn = plan.study.parameters.keys() - plan.resolved.scope.constants.keys()
+    drawn = plan.study.parameters.keys() - plan.constants.keys()
     truth = _truth_of(plan, estimand)
     averaged = names(*(call.keyword("over") for call in calls(truth, "E")))
     return bool(drawn - (ancestors(plan, names(truth)) - averaged))

@@ -4,15 +4,15 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 
 from calibrant.results.manifest import Manifest, Record
-from calibrant.simulate.methods.engines import is_compiled, needs_audit
+from calibrant.simulate.exact.facts import manifest_tables
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.preflight import checks
 from calibrant.simulate.preflight.audit import audit
 from calibrant.simulate.preflight.density import check_densities
 from calibrant.simulate.preflight.limit import large_sample_limit
+from calibrant.simulate.preflight.required import check_requirements
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.record import KEPT_TABLES
 from calibrant.study.errors import Problem
@@ -49,12 +49,8 @@ def prepare(
     settled = _restore(prepared, previous) if previous else set()
     if unchecked := _unchecked(prepared):
         prepared.densities = pool.start((check_densities, plans[0], (unchecked,)))
-    from calibrant.simulate.preflight.required import (
-        check_requirements,  # it loads pandas, while that check loads PyMC
-    )
-
     check_requirements(study, plans)
-    if not any(is_compiled(cell.engine) for cell in plans[0].analyses.values()):
+    if not any(cell.traits.compiled for cell in plans[0].analyses.values()):
         pool.prefer_local()
 
     integrals: checks.Integrals = {}
@@ -101,7 +97,7 @@ def _unchecked(prepared: PreflightResult) -> list[ScenarioPlan]:
     checked = {(each["scenario"], each["analysis"]) for each in prepared.tables["densities"]}
     found = []
     for plan in prepared.plans:
-        conjugate = (cell for cell in plan.analyses.values() if cell.engine == "conjugate")
+        conjugate = (cell for cell in plan.analyses.values() if cell.traits.closed_form)
         if cells := {cell.name: cell for cell in conjugate if (plan.label, cell.name) not in checked}:
             found.append(replace(plan, analyses=cells))
     return found
@@ -118,16 +114,17 @@ def _jobs(
                     yield audit, plan, (name,)
                 if plan.label in sampled and cell.resolved.estimands:
                     yield large_sample_limit, plan, (name,)
-            yield _facts, plan, (name,)
+            yield _known_in_advance, plan, (name,)
 
 
-def _facts(plan: ScenarioPlan, name: str) -> checks.Tables:
-    module = "exact.facts" if name in plan.study.analyses else "propensity.benchmarks"
-    return import_module(f"calibrant.simulate.{module}").facts(plan, name)  # type: ignore[no-any-return]
+def _known_in_advance(plan: ScenarioPlan, name: str) -> checks.Tables:
+    """What is known of an analysis without simulating it, as tables for the manifest."""
+    analysis = plan.analyses[name]
+    return manifest_tables(plan, name) | analysis.method.manifest_tables(plan, analysis)
 
 
 def _is_audited(cell: AnalysisPlan) -> bool:
-    return needs_audit(cell.engine) or (cell.engine == "conjugate" and bool(cell.resolved.spec.audit))
+    return cell.traits.needs_audit or (cell.traits.closed_form and bool(cell.resolved.spec.audit))
 
 
 def _restore(prepared: PreflightResult, previous: Manifest) -> set[tuple[str, str]]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from calibrant.diagnostics.measures import TABLE
+from calibrant.results.fits import Fits
 from calibrant.results.requirements import applies, binds, is_about_weights, unmatched
 from calibrant.results.stored_analysis import Key
-from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.trial.course import Course
+from calibrant.simulate.trial.decisions import decide
 from calibrant.study.errors import Problem
 from calibrant.study.language.evaluate import evaluate
 from calibrant.study.schema import Requirement, Study
@@ -66,11 +68,9 @@ def _lacking(
 def figures_of(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Key]:
     """Every figure that an analysis of the study can have in this scenario."""
     planned, scope = cell.resolved, plan.resolved.scope
-    flags = verdicts(
-        planned, dict.fromkeys(("failed", "fit.stop"), np.zeros(1)), scope.constants, plan.resolved.n
-    )
-    subsets = [name.removeprefix("subset.") for name in flags if name.startswith("subset.")]
-    measures = {name: ["rate"] for name in flags if not name.startswith("subset.")}
+    completed = Course(Fits.of(1), np.full(1, planned.stages[-1].first_stop), np.zeros(1))
+    outcomes = decide(planned, completed, plan.constants)
+    subsets, measures = outcomes.subsets, {str(quantity): ["rate"] for quantity in outcomes.rates}
     measures |= {"converged": ["rate"], "failed": ["rate"], "sample_size": [*TABLE["distribution"]]}
     for name, axes in planned.estimands.items():
         truth, is_zero = plan.study.estimands[name].truth, np.zeros(axes.size or 1, bool)

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from calibrant.results.columns import as_table, from_table
-from calibrant.simulate.analyse import analyse
 from calibrant.simulate.data.generate import block_size, blocks
-from calibrant.simulate.methods.engines import is_compiled
 from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.running.pool import Job, Pool
 from calibrant.simulate.running.store import Store
+from calibrant.simulate.trial.rows import analyse
 
 type Gap = tuple[
     ScenarioPlan, tuple[str, ...], int, int
@@ -76,7 +75,7 @@ def work(
 def smallest_job(plan: ScenarioPlan, names: Sequence[str]) -> int:
     """A whole block where that is sure to be quick, or else one replicate."""
     cells = (plan.analyses[name] for name in names)
-    is_slow = plan.supplied.generator or any(cell.code or is_compiled(cell.engine) for cell in cells)
+    is_slow = plan.supplied.generator or any(cell.traits.code or cell.traits.compiled for cell in cells)
     return 1 if is_slow else block_size(plan)
 
 

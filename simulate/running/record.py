@@ -13,7 +13,6 @@ from platform import python_version
 from calibrant.models.usercode import UserCode
 from calibrant.results.files import write_whole
 from calibrant.results.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
-from calibrant.simulate.methods.engines import is_compiled
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
 from calibrant.study.errors import Problem
 from calibrant.study.schema import Candidate, Study
@@ -22,9 +21,6 @@ LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytens
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
 KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a cell, which a later run takes over
 _FOR_ALL = ("calibrant", "numpy", "scipy")
-_FOR_SAMPLING = ("pymc", "pytensor", "numba", "nutpie", "arviz-stats")
-_FOR_WEIGHTING = ("scikit-learn", "formulaic")
-_FOR_OTHERS = {"conjugate": (), "python": ("pandas",)}
 
 
 def write_record(path: Path, **fields: object) -> None:
@@ -66,7 +62,7 @@ def describe_run(
         for plan in plans
     ]
     manifest = new_manifest(
-        study, command, scenarios, [_entry(p, cell) for p in plans for cell in p.cells.values()]
+        study, command, scenarios, [_entry(p, cell) for p in plans for cell in p.analyses.values()]
     )
     known = {"fingerprints": _data_fingerprints(plans[0]), "tables": dict(tables)}
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
@@ -95,9 +91,12 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPla
         if name in stored and not any(
             x.key in keys or x.fingerprints == cell.fingerprints for x in stored[name]
         ):
-            where = ("weighting", "candidates", name) if cell.scheme else ("analyses", name)
-            problems += _differing(stored[name][0].fingerprints, cell.fingerprints, cell.code, *where)
-    used = _used_by(entry.engine for entry in previous.cells) | _imported_by(plans[0], stored)
+            where = (*cell.traits.section, name)
+            problems += _differing(stored[name][0].fingerprints, cell.fingerprints, cell.traits.code, *where)
+    used = {*_FOR_ALL, *_imported_by(plans[0], stored)}
+    for name, cell in plans[0].analyses.items():
+        engines = {entry.engine for entry in stored.get(name, ()) if entry.kind == cell.traits.kind}
+        used.update(library for engine in engines for library in cell.method.traits(engine).libraries)
     for library, now in installed(sorted(used)).items():
         if (before := previous.versions.get(library, now)) != now:
             cause = f"the stored results come from {library} {before}, and this is {now}"
@@ -108,8 +107,8 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPla
 
 def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
     """The libraries whose versions can change the rows."""
-    engines = (cell.engine for plan in plans for cell in plan.analyses.values())
-    return sorted(_used_by(engines) | _imported_by(plans[0], plans[0].analyses))
+    used = {x for plan in plans for cell in plan.analyses.values() for x in cell.traits.libraries}
+    return sorted({*_FOR_ALL, *used, *_imported_by(plans[0], plans[0].analyses)})
 
 
 def installed(libraries: Iterable[str]) -> dict[str, str]:
@@ -125,15 +124,10 @@ def _version(library: str) -> str | None:
         return None
 
 
-def _used_by(engines: Iterable[str]) -> set[str]:
-    used = (_FOR_SAMPLING if is_compiled(x) else _FOR_OTHERS.get(x, _FOR_WEIGHTING) for x in engines)
-    return set(_FOR_ALL).union(*used)
-
-
 def _imported_by(plan: ScenarioPlan, analyses: Iterable[str]) -> set[str]:
     codes = [
         plan.supplied.generator,
-        *(plan.analyses[name].code for name in analyses if name in plan.analyses),
+        *(plan.analyses[name].traits.code for name in analyses if name in plan.analyses),
     ]
     packages = {name for code in codes if code for name in code.libraries} - sys.stdlib_module_names
     return {library for package in packages for library in _providers(package)}
@@ -145,13 +139,12 @@ def _providers(package: str) -> list[str]:
 
 
 def _entry(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
-    posterior = cell.kind in ("model", "pymc")
     return CellEntry(
         key=plan.key(cell),
         scenario=plan.label,
         analysis=cell.name,
-        kind=cell.kind,
-        estimator=cell.resolved.spec.estimator if posterior else "python" if cell.code else "weighted",
+        kind=cell.traits.kind,
+        estimator=cell.traits.estimator,
         engine=cell.engine,
         why=cell.why,
         fingerprints=dict(cell.fingerprints),

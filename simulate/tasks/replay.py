@@ -1,6 +1,5 @@
 """One stored row made again: its trial, and the chains of its fit."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -9,21 +8,24 @@ import numpy as np
 
 from calibrant.models.batch import Batch
 from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.columns import Columns, truth_columns
-from calibrant.simulate.analyse import analyse, fit_once, stages
+from calibrant.results.columns import Columns
+from calibrant.results.fits import Fits
+from calibrant.results.problems import FitProblem
 from calibrant.simulate.data.generate import as_observed, blocks
 from calibrant.simulate.data.truth import truths
-from calibrant.simulate.isolation.child import LOST
 from calibrant.simulate.methods.bayesian import summarise_posterior
 from calibrant.simulate.methods.engines import engine_for
-from calibrant.simulate.methods.python_estimator import data_means
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.methods.fitting import data_means
+from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
+from calibrant.simulate.trial.loop import walk
+from calibrant.simulate.trial.rows import analyse, truth_columns
 from calibrant.study.errors import mistake
+from calibrant.study.stages import Stage
 
 if TYPE_CHECKING:
     from calibrant.models.nuts import Chains
 
-type Row = Mapping[str, Any]
+type StoredRow = Mapping[str, Any]
 
 _FIGURES = (".estimate", ".se", "max_weight", "mean_weight", "max_smd")
 
@@ -39,55 +41,57 @@ class Refit:
     chains: "Chains | None" = None
 
 
-def refit(plan: ScenarioPlan, cell: AnalysisPlan, row: Row, at: int | None) -> Refit:
+def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: int | None) -> Refit:
     """The trial of a row and, for a Bayesian analysis, its fit at the look `at` or where the trial ended."""
     complete = next(blocks(plan, row["replicate"], row["replicate"] + 1))
-    observed, looks = as_observed(plan, complete), dict(stages(cell.resolved, complete.n))
-    trouble = [int(x) for x in re.findall(r"\(at (\d+) participants\)\Z", row["reason"])]
-    size = row.get("sample_size") or np.nan
-    last = int(size) if size in looks else trouble[0] if trouble else complete.n
-    if at is not None and (at not in looks or at > last):
-        raise mistake(
-            f"the trial had no look at {at}", f"choose from: {', '.join(str(x) for x in looks if x <= last)}"
-        )
-    at = at or last
+    observed, problem = as_observed(plan, complete), FitProblem.from_stored(row["reason"])
+    stages = {stage.at: stage for stage in analysis.resolved.stages}
+    last = next(stages[size] for size in (row.get("sample_size"), problem.at, complete.n) if size in stages)
+    if at is not None and (at not in stages or at > last.at):
+        reached = ", ".join(str(size) for size in stages if size <= last.at)
+        raise mistake(f"the trial had no look at {at}", f"choose from: {reached}")
+    stage = last if at is None else stages[at]
 
-    def analysed(n: int) -> Batch:
-        return observed.head(n).where(cell.resolved.spec.rows)
+    def analysed(stage: Stage) -> Batch:
+        return observed.head(stage.at).where(analysis.resolved.spec.rows)
 
-    found = Refit(
-        complete, analysed(at), _differing(row, _checkable(plan, cell, row, complete, analysed(last)))
-    )
-    if at < complete.n:
-        found.notes.append(f"This is the look at {at} of the {complete.n} planned participants.")
-    if trouble and trouble[0] < at:
-        found.notes.append(f"The row's reason is about an earlier look; `--at {trouble[0]}` replays that.")
-    if found.differences:
-        return found
-    if row["reason"].startswith(LOST):
-        found.notes.append("The fit is not tried again, since it hung or ended its process.")
-    elif cell.kind == "python":
-        if changed := _differing(row, analyse(plan, [cell.name], complete)[cell.name], _FIGURES):
-            found.notes.append(f"The estimator does not repeat its answer: {changed[0]}.")
-    elif cell.kind in ("model", "pymc"):
-        if at < last:
-            row = {name: x[0] for name, x in fit_once(plan, cell, observed.head(at), looks[at]).items()}
-        _sample(plan, cell, row, found)
-    return found
+    differences = _differing(row, _checkable(plan, analysis, row, complete, analysed(last)))
+    replayed = Refit(complete, analysed(stage), differences)
+    if stage.at < complete.n:
+        replayed.notes.append(f"This is the look at {stage.at} of the {complete.n} planned participants.")
+    if problem.at is not None and problem.at < stage.at:
+        replayed.notes.append(f"The row's reason is about an earlier look; `--at {problem.at}` replays that.")
+    if differences:
+        return replayed
+    if problem.lost_its_process:
+        replayed.notes.append("The fit is not tried again, since it hung or ended its process.")
+    elif analysis.traits.has_posterior:
+        if stage is not last:
+            (step,) = walk(plan, analysis, observed, [stage])
+            row = {name: column[0] for name, column in step.fits.columns(analysis.resolved.estimands).items()}
+        _sample(Request(plan, analysis, stage), row, replayed)
+    elif not analysis.traits.deterministic:
+        changed = _differing(row, analyse(plan, [analysis.name], complete)[analysis.name], _FIGURES)
+        if changed:
+            replayed.notes.append(f"The estimator does not repeat its answer: {changed[0]}.")
+    return replayed
 
 
-def _checkable(plan: ScenarioPlan, cell: AnalysisPlan, row: Row, complete: Batch, analysed: Batch) -> Columns:
+def _checkable(
+    plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, complete: Batch, analysed: Batch
+) -> Columns:
     """What a row holds that depends on its data alone: truths, column means, and any exact answer."""
-    columns = data_means(analysed, plan.resolved.columns)
-    columns |= truth_columns(cell.resolved, truths(plan, complete, cell.resolved.estimands))
-    if cell.engine == "conjugate" or cell.scheme:
-        fits = analyse(plan, [cell.name], complete)[cell.name]
-        if not _differing(row, fits, "fit.attempts"):  # under earlier rules, it may have taken more draws
-            columns |= {name: fits[name] for name in fits if name.endswith(_FIGURES)}
+    columns = {f"data.{name}": mean for name, mean in data_means(analysed, plan.resolved.columns).items()}
+    columns |= truth_columns(analysis, truths(plan, complete, analysis.resolved.estimands))
+    if analysis.traits.deterministic:
+        again = analyse(plan, [analysis.name], complete)[analysis.name]
+        if not _differing(row, again, "fit.attempts"):  # under earlier rules, it may have taken more draws
+            columns |= {name: again[name] for name in again if name.endswith(_FIGURES)}
     return columns
 
 
-def _differing(row: Row, columns: Columns, ends: str | tuple[str, ...] = "") -> list[str]:
+def _differing(row: StoredRow, columns: Columns, ends: str | tuple[str, ...] = "") -> list[str]:
+    """A sentence for each of the columns with these endings that is not the stored number, but for rounding."""
     return [
         f"`{name}` is {column[0]:.8g}, but {row[name]:.8g} was stored"
         for name, column in columns.items()
@@ -96,32 +100,37 @@ def _differing(row: Row, columns: Columns, ends: str | tuple[str, ...] = "") -> 
     ]
 
 
-def _sample(plan: ScenarioPlan, cell: AnalysisPlan, row: Row, found: Refit) -> None:
-    """Run NUTS with the seeds and the number of draws that `attempt` gives it."""
-    program, one, engine = cell.resolved.program, found.analysed, row.get("fit.engine") or cell.engine
-    if program and (reasons := invalid_data_reasons(program, one := without_unanalysed(program, one))):
-        found.notes.append(f"There is no fit: {reasons[0]}")
+def _sample(request: Request, row: StoredRow, replayed: Refit) -> None:
+    """Run NUTS with the seeds and the number of draws that `fit_at_effort` gives it."""
+    analysis, data, notes = request.analysis, replayed.analysed, replayed.notes
+    resolved, engine = analysis.resolved, row.get("fit.engine") or analysis.engine
+    if resolved.program:
+        data = without_unanalysed(resolved.program, data)
+        invalid = invalid_data_reasons(resolved.program, data)
+        if invalid:
+            notes.append(f"There is no fit: {invalid[0]}")
+            return
+    effort = 1 if engine == "nuts" and row.get("fit.refined") == 1 else 0
+    nuts: Any = engine_for(analysis, "nuts", effort)
+    chains = nuts.sample(data, request.seeds.child("nuts", effort))
+    if isinstance(chains, str | FitProblem):
+        notes.append(f"There is no fit: {chains}")
         return
-    effort = int(engine == "nuts" and row.get("fit.refined") == 1)
-    nuts: Any = engine_for(cell, "nuts", effort)
-    if isinstance(chains := nuts.sample(one, plan.fit_seeds(cell).child(one.n, "nuts", effort)), str):
-        found.notes.append(f"There is no fit: {chains}")
-        return
-    found.chains = chains
+    replayed.chains = chains
+    fit = summarise_posterior(Fits.of(1), request.plan.study, resolved, chains.posterior, [])
+    changed = _differing(row, fit.columns(resolved.estimands), _FIGURES)
     if engine != "nuts":
-        found.notes.append(f"The row comes from the {engine} engine. These chains are a new NUTS fit.")
-    elif changed := _differing(
-        row, summarise_posterior(plan.study, cell.resolved, chains.posterior, []), _FIGURES
-    ):
-        found.notes.append(
+        notes.append(f"The row comes from the {engine} engine. These chains are a new NUTS fit.")
+    elif changed:
+        notes.append(
             f"These chains are not those of the run: {changed[0]}. The data and seeds are the same, "
             "so the machine, a library or the model's code differs."
         )
     else:
-        found.notes.append("These chains are the very fit that the run made.")
+        notes.append("These chains are the very fit that the run made.")
     if chains.earlier:
-        found.notes.append(f"They are a retry. The first attempt did not converge: {chains.earlier}")
+        notes.append(f"They are a retry. The first attempt did not converge: {chains.earlier}")
     if chains.weighted:
-        found.notes.append(f"The row's figures are not from these chains' own draws ({chains.weighted}).")
+        notes.append(f"The row's figures are not from these chains' own draws ({chains.weighted}).")
     if chains.trouble and engine != "nuts":
-        found.notes.append(f"They did not converge: {chains.trouble}")
+        notes.append(f"They did not converge: {chains.trouble}")

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.results.columns import Columns, as_table, outcomes, put, select
+from calibrant.results.columns import Columns, as_table, put, select
+from calibrant.results.fits import Fits, problems_from_text
 from calibrant.results.tables import spelt
 from calibrant.study import limits
 from calibrant.study.errors import InputError, Problem, mistake
@@ -241,7 +242,7 @@ def _rows(scenario: str, analysis: str, fits: Columns) -> pa.Table:
         else f"no row: for data set {spelt(fits['id'][position])}"
         for position in np.flatnonzero(failed).tolist()
     }
-    columns = outcomes(len(lines), reasons)
+    columns = Fits.of(len(lines), problems_from_text(reasons)).columns({})
     columns[f"{QUANTITY}.truth"] = fits["truth"]
     columns |= {f"{QUANTITY}.{figure}": np.where(failed, np.nan, fits[figure]) for figure in _FIGURES[1:]}
     if "cluster" in fits:

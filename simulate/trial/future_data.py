@@ -3,13 +3,14 @@
 from graphlib import CycleError, TopologicalSorter
 
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import leading_to, predictions, term_reads
+from calibrant.simulate.rule_dependencies import predictions, term_reads
 from calibrant.study.errors import mistake, placed
 from calibrant.study.language.distributions import RANDOM
 from calibrant.study.language.expression import Name, Node, calls, is_call, names, rewrite, text, upstream
 from calibrant.study.language.functions import OVER_PARTICIPANTS
 from calibrant.study.program import Likelihood
 from calibrant.study.rules import Rule, terms_in
+from calibrant.study.stages import leading_to
 
 BLANKS = "#missing"  # stands for any missing(...)
 
@@ -30,11 +31,11 @@ class FutureDataRecipe:
 
     def __init__(self, plan: ScenarioPlan, cell: AnalysisPlan, decision: Rule) -> None:
         planned, scope = cell.resolved, plan.resolved.scope
-        if cell.engine != "conjugate" or not (program := planned.program):
+        if not cell.traits.closed_form or not (program := planned.program):
             cause = f"`predictive` needs the conjugate engine, which `{cell.name}` lacks: {cell.why}"
             hint = "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
             raise mistake(cause, hint)
-        self.plan, self.rules = plan, leading_to(planned, decision)
+        self.plan, self.rules = plan, leading_to(decision, planned.decisions)
         self.outcomes = _outcomes(program.likelihoods)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self._check_follow_up()
@@ -57,7 +58,7 @@ class FutureDataRecipe:
         """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
         blanks: dict[Node, Node] = dict.fromkeys(calls(node, "missing"), Name(BLANKS))
         found: set[str] = set()
-        for name in names(rewrite(node, blanks.get)) - self.plan.resolved.scope.constants.keys():
+        for name in names(rewrite(node, blanks.get)) - self.plan.constants.keys():
             computed = name in self.order and name not in self.generated
             found |= self.sources(self.plan.study.lines[name]) if computed else {name}
         return found

@@ -8,13 +8,13 @@ import numpy as np
 from calibrant.models.batch import Batch
 from calibrant.models.conjugate.engine import ConjugatePosterior
 from calibrant.models.engine import Seeds
-from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.allocation import allocate
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.judge import final_decision
+from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.rule_dependencies import without_estimands
+from calibrant.simulate.trial.decisions import final_decision
 from calibrant.simulate.trial.future_data import FutureDataRecipe
 from calibrant.simulate.trial.sufficient.fixed_groups import one_block
 from calibrant.simulate.trial.sufficient.posterior_mean import conjugate_posterior
@@ -23,6 +23,7 @@ from calibrant.study.language.expression import COMPARISONS, Call, Name, Node, N
 from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
 from calibrant.study.program import Likelihood
 from calibrant.study.rules import Rule
+from calibrant.study.stages import Stage
 
 FEWEST, MOST = 128, 16_384  # futures of one trial; they double while a threshold is in doubt
 UNGUIDED = 2048  # where no threshold can be read from the rule
@@ -38,14 +39,14 @@ class Futures:
         self.plan, self.outlook = plan, FutureDataRecipe(plan, cell, decision)
         self.cell, self.decision = without_estimands(cell, self.outlook.rules), decision
 
-    def chances(self, trials: Batch) -> tuple[Array, Array]:
+    def chances(self, stage: Stage, trials: Batch) -> tuple[Array, Array]:
         """The share of each trial's futures in which the decision holds, and its standard error.
 
         The share is NaN for a trial that has no fit, or nobody to learn from.
         """
         n, limits, posterior = (
             self.plan.resolved.n,
-            self._thresholds(trials.n),
+            self._thresholds(stage),
             conjugate_posterior(self.cell, trials),
         )
         going = np.flatnonzero(posterior.solution.solved & trials.mask.any((1, 2)))
@@ -65,10 +66,10 @@ class Futures:
         share = (hits + 0.5) / (drawn + 1)
         return hits / drawn, np.nan_to_num(np.sqrt(share * (1 - share) / drawn))
 
-    def _thresholds(self, at: int) -> Array:
+    def _thresholds(self, stage: Stage) -> Array:
         """The constants that the rules of this look compare the prediction with."""
-        constants, term = self.plan.resolved.scope.constants, Name(f"term.predictive({self.decision.name})")
-        rules = [rule for look in self.cell.resolved.looks if look.at == at for rule in look.rules]
+        constants, term = self.plan.constants, Name(f"term.predictive({self.decision.name})")
+        rules = stage.stops
         pairs = [x.args for rule in rules for x in calls(rule.logic, *COMPARISONS) if term.id in names(x)]
         others = [right if left == term else left for left, right in pairs]
         if not others or not names(*others) <= constants.keys() or not all(term in pair for pair in pairs):
@@ -78,8 +79,8 @@ class Futures:
     def _hits(self, futures: Sequence[Batch]) -> Array:
         """For each trial's block of futures, in how many the decision holds. NaN if it is ever unknown."""
         rules = self.outlook.rules
-        fits = fit_once(self.plan, self.cell, _together(futures), rules)
-        holds = final_decision(self.cell.resolved, rules, fits, self.plan.resolved.scope.constants)
+        fits = fit_whole(self.plan, self.cell, _together(futures), rules)
+        holds = final_decision(rules, fits, self.plan.unstopped(self.cell))
         return np.asarray(np.abs(np.sign(holds)).reshape(len(futures), len(futures[0]), -1).sum(1))
 
     def _completed(self, posterior: ConjugatePosterior, position: int, done: int, count: int) -> Batch:

@@ -11,9 +11,11 @@ from calibrant.models.batch import Batch
 from calibrant.models.conjugate.affine import CONSTANT, affine
 from calibrant.models.conjugate.analytic import row_keys
 from calibrant.models.conjugate.marginals import Mixture
-from calibrant.simulate.judge import final_decision
+from calibrant.models.validity import without_unanalysed
+from calibrant.results.fits import Fits, TermValues
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import leading_to, predictions, without_estimands
+from calibrant.simulate.rule_dependencies import predictions, without_estimands
+from calibrant.simulate.trial.decisions import final_decision
 from calibrant.simulate.trial.futures import Futures
 from calibrant.simulate.trial.sufficient import totals as lattice
 from calibrant.simulate.trial.sufficient.cache import shared, signature
@@ -29,8 +31,10 @@ from calibrant.simulate.trial.sufficient.posterior_mean import (
     unit_response_fits,
     window,
 )
+from calibrant.study.errors import placed
 from calibrant.study.language.functions import Array
 from calibrant.study.rules import Rule, Term, terms_in
+from calibrant.study.stages import Stage, leading_to
 
 TAIL = 1e-10  # of a group's future total, left out on each side
 MOST_VALUES = 2e8  # in the data sets of one trial's possible futures
@@ -40,14 +44,32 @@ MOST_BOX = 4e6  # combinations of totals from 0 up to the largest
 type Exact = Callable[[Batch], tuple[Array, Array]]  # the probabilities, and which trials it can answer
 
 
-def predictive(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, decision: Rule) -> tuple[Array, Array]:
+def add_predictions(plan: ScenarioPlan, cell: AnalysisPlan, stage: Stage, seen: Batch, fits: Fits) -> None:
+    """Give the fits each `predictive(...)` that the stage's rules read. A fit that has failed predicts
+    nothing.
+    """
+    predicted, fitted = predictions(cell.resolved, stage.terms), np.flatnonzero(~fits.failed)
+    if not predicted or not len(fitted):
+        return
+    assert cell.resolved.program
+    analysed = without_unanalysed(cell.resolved.program, seen.where(cell.resolved.spec.rows).take(fitted))
+    for term, decision in predicted.items():
+        probability, error = np.full((2, len(fits), decision.axes.size or 1), np.nan)
+        with placed("analyses", cell.name):
+            probability[fitted], error[fitted] = predictive(plan, cell, stage, analysed, decision)
+        fits.terms[term] = TermValues(probability, error)
+
+
+def predictive(
+    plan: ScenarioPlan, cell: AnalysisPlan, stage: Stage, batch: Batch, decision: Rule
+) -> tuple[Array, Array]:
     """The probability that `decision` will hold at `n`, and the error in it, as `(replicate, vector)`."""
     probability = np.full((len(batch), decision.axes.size or 1), np.nan)
     error, answered = np.zeros(probability.shape), np.zeros(len(batch), bool)
     if exact := _exact_predictor(plan, cell, decision):
         probability[:], answered = exact(batch)
     if len(rest := np.flatnonzero(~answered)):
-        probability[rest], error[rest] = Futures(plan, cell, decision).chances(batch.take(rest))
+        probability[rest], error[rest] = Futures(plan, cell, decision).chances(stage, batch.take(rest))
     return probability, error
 
 
@@ -58,7 +80,7 @@ def normal_predictors(plan: ScenarioPlan, cell: AnalysisPlan, terms: Iterable[Te
 
 
 def _exact_predictor(plan: ScenarioPlan, cell: AnalysisPlan, decision: Rule) -> Exact | None:
-    rules = leading_to(cell.resolved, decision)
+    rules = leading_to(decision, cell.resolved.decisions)
 
     def make() -> Exact | None:
         own = without_estimands(cell, rules)
@@ -89,7 +111,9 @@ class Normal:
         found = column_directions(cell, anchor, rules)
         if not read or not read <= found.keys():
             return None
-        line = FitsByPosteriorMean(plan, cell, anchor, found[min(read)], rules)
+        line = FitsByPosteriorMean(
+            plan, cell, anchor, found[min(read)], [Stage(plan.resolved.n, decisions=tuple(rules))]
+        )
         return cls(line) if read <= line.columns else None
 
     def __call__(self, batch: Batch) -> tuple[Array, Array]:
@@ -117,9 +141,7 @@ class Normal:
         edges = changes(lambda means: line.signs(line(means), line.plan), low, high, self.sd)
         ends = np.concatenate([[low], edges, [high]])
         inside = line(ends[:-1] / 2 + ends[1:] / 2)
-        return edges, final_decision(
-            line.cell.resolved, line.rules, inside, line.plan.resolved.scope.constants
-        )
+        return edges, final_decision(line.rules, inside, line.plan.unstopped(line.cell))
 
 
 class _Reach(NamedTuple):
@@ -134,8 +156,8 @@ class Enumerated:
 
     def __init__(self, table: lattice.FitsByTotals, slots: Array, multiples: Array) -> None:
         self.table, self.layout, self.slots, self.multiples = table, table.layout, slots, multiples
-        self.width = table.rules[-1].axes.size or 1
-        self.planned, self.capacity = self.layout.sizes(table.at), lattice.capacity(self.layout)
+        self.width = table.stage.decisions[-1].axes.size or 1
+        self.planned, self.capacity = self.layout.sizes(table.stage.at), lattice.capacity(self.layout)
         self._reaches: dict[tuple[int, int, int], _Reach | None] = {}
         self._known: dict[bytes, Array | None] = {}
 
@@ -144,16 +166,15 @@ class Enumerated:
         cls, plan: ScenarioPlan, cell: AnalysisPlan, layout: FixedGroupDesign, rules: Sequence[Rule]
     ) -> "Enumerated | None":
         """None unless each group has a parameter of its own."""
-        assert cell.form
-        parts = affine(layout.likelihood.distribution.args[-1], cell.form.rates, layout.design)
+        assert cell.traits.conjugate
+        parts = affine(layout.likelihood.distribution.args[-1], cell.traits.conjugate.rates, layout.design)
         multiples = np.array([layout.by_group(part) for part in parts.values()])
         slots = np.array(list(parts))[multiples.argmax(0)]
         if ((multiples != 0).sum(0) != 1).any() or CONSTANT in slots or len(set(slots)) < len(slots):
             return None
-        table = lattice.FitsByTotals(plan, cell, layout, plan.resolved.n, rules)
-        probe = table(np.minimum(layout.sizes(table.at), lattice.MOST_TOTAL)[None] // 2)
-        exact = not any(column.any() for name, column in probe.items() if name.endswith(".error"))
-        return cls(table, slots, multiples.sum(0)) if exact else None
+        table = lattice.FitsByTotals(plan, cell, layout, Stage(plan.resolved.n, decisions=tuple(rules)))
+        probe = table(np.minimum(layout.sizes(table.stage.at), lattice.MOST_TOTAL)[None] // 2)
+        return None if probe.took_draws else cls(table, slots, multiples.sum(0))
 
     def __call__(self, batch: Batch) -> tuple[Array, Array]:
         states = np.hstack([part[0] for part in self.layout.totals(batch, [batch.n])]).astype(np.int64)
@@ -179,8 +200,8 @@ class Enumerated:
         for box in boxes:
             needed[box] = True
         holds = np.zeros((*needed.shape, self.width))
-        fits, constants = table(np.argwhere(needed)), table.plan.resolved.scope.constants
-        holds[needed] = final_decision(table.cell.resolved, table.rules, fits, constants)
+        fits = table(np.argwhere(needed))
+        holds[needed] = final_decision(table.stage.decisions, fits, table.plan.unstopped(table.cell))
 
         def chance(groups: list[_Reach]) -> Array:
             joint = math.prod(np.ix_(*(x.chances for x in groups)), start=np.ones(1))
@@ -202,7 +223,7 @@ class Enumerated:
                 return None
             groups.append(reach)
         count, ends = math.prod(len(x.chances) for x in groups), [x.totals.stop for x in groups]
-        too_many = count > min(MOST_STATES, MOST_VALUES / self.table.at) or math.prod(ends) > MOST_BOX
+        too_many = count > min(MOST_STATES, MOST_VALUES / self.table.stage.at) or math.prod(ends) > MOST_BOX
         return None if too_many or max(ends) > lattice.MOST_TOTAL else groups
 
     def _reach(self, posterior: Mixture, row: int, group: int, size: int, total: int) -> _Reach | None:

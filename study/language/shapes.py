@@ -54,6 +54,11 @@ class ValueShape:
     rows: bool = False
     size: int | None = None
 
+    @property
+    def elements(self) -> list[int | None]:
+        """The position of each element of a vector; a single number has the one position None."""
+        return [None] if self.size is None else list(range(self.size))
+
     def labels(self, name: str) -> list[str]:
         """Return the names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
         return [name] if self.size is None else [f"{name}[{i}]" for i in range(self.size)]

@@ -9,9 +9,8 @@ from calibrant.models.compiled.calls import expand
 from calibrant.models.compiled.modes import find_modes
 from calibrant.models.engine import FitInfo
 from calibrant.models.posterior import Draws
-from calibrant.simulate import planning
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.methods import engines
+from calibrant.simulate.methods import bayesian, engines
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import prepare
 
@@ -162,7 +161,7 @@ def test_auto_is_as_close_to_the_exact_posterior_as_a_default_nuts_fit(
     quick_run, monkeypatch, case, n, intercept, effect, least_accepted
 ):
     # A pilot would send a hard scenario to NUTS whole, and leave no accepted fit to test.
-    monkeypatch.setattr(prepare, "is_needs_audit", lambda engine: False)
+    monkeypatch.setattr(prepare, "_is_audited", lambda analysis: False)
     planned = logistic(n, intercept, effect, audit=0)
     found = rows(quick_run(planned, replicates=24), "main")
     block = first_replicates(make_plans(planned)[1][0], 24)
@@ -226,7 +225,7 @@ def test_a_new_engine_is_one_class_and_one_row_and_is_audited(quick_run, monkeyp
     monkeypatch.setitem(
         engines.ENGINES, "laplace", engines.EngineKind(Laplace, (1,), 64, 5000, needs_audit=True)
     )
-    monkeypatch.setattr(planning, "_sampling_engine", lambda *_: ("laplace", "it is new"))
+    monkeypatch.setattr(bayesian, "sampling_engine", lambda *_: ("laplace", "it is new"))
     large = quick_run(logistic(20_000, -1, 0.5, audit=0), replicates=3, report=True)
     assert (rows(large, "main")["fit.engine"] == "laplace").all() and large.table("audits")["agrees"].all()
     assert quick_run(logistic(24, -1, 5, audit=0), replicates=1).manifest.cells[0].engine == "nuts"

@@ -1,13 +1,15 @@
 """The oracle and each propensity candidate as cells of a plan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from calibrant.simulate.data.cohort import levels_in
+from calibrant.results.manifest import Record
 from calibrant.simulate.data.generate import as_observed, large_trial
-from calibrant.simulate.methods.propensity.population_limits import at_limit
-from calibrant.simulate.plan import JUDGING, AnalysisPlan, ScenarioPlan, fingerprint
+from calibrant.simulate.methods.propensity.cohort import levels_in
+from calibrant.simulate.methods.propensity.fitting import JUDGING, Weighting
+from calibrant.simulate.methods.propensity.population_limits import at_limit, population_tables
+from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
 from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.errors import InputError, Mistakes
 from calibrant.study.language.expression import Node, calls, joined, names
@@ -23,6 +25,14 @@ _ENGINES = {
 }
 
 
+@dataclass(frozen=True)
+class Candidate(Weighting):
+    """A weighting whose behaviour in the population is worked out before it is simulated."""
+
+    def manifest_tables(self, plan: ScenarioPlan, analysis: AnalysisPlan) -> dict[str, list[Record]]:
+        return population_tables(plan, analysis)
+
+
 def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: bool) -> list[ScenarioPlan]:
     """The plans with a cell for each candidate. The first scenario with a mistake speaks for the rest."""
     completed = []
@@ -35,7 +45,7 @@ def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: boo
                 cells[name] = _cell(plan, planned, scheme)
                 with in_scenario.at("weighting", "candidates", name):
                     if scheme.kind == "limit" and not mistakes and not in_scenario:
-                        cells[name] = replace(cells[name], scheme=at_limit(plan, cells[name]))
+                        cells[name] = replace(cells[name], method=Candidate(at_limit(plan, cells[name])))
         if in_scenario:
             mistakes.extend(problem for problem in dict.fromkeys(in_scenario) if problem not in mistakes)
             break
@@ -45,7 +55,7 @@ def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: boo
 
 def _levels(plan: ScenarioPlan, real: bool, node: Node, forced: bool) -> Sequence[float | str] | None:
     """A factor's levels among those analysed: in the data file, or in a large trial if it is generated."""
-    values: Mapping[str, Array] = {**plan.resolved.scope.constants, **plan.supplied.cohort}
+    values: Mapping[str, Array] = {**plan.constants, **plan.supplied.cohort}
     generated = set() if real else {"row", *plan.study.lines} | (names(node) - values.keys())
     if names(node) & generated:
         if not forced:
@@ -94,4 +104,4 @@ def _cell(plan: ScenarioPlan, planned: ResolvedAnalysis, scheme: CandidateSpec) 
         key: fingerprint(value)
         for key, value in sorted((stated | of_candidate | {"estimands": truths}).items())
     }
-    return AnalysisPlan(planned, scheme.kind, *_ENGINES[scheme.kind], prints, scheme=scheme)
+    return AnalysisPlan(planned, Candidate(scheme), *_ENGINES[scheme.kind], prints)

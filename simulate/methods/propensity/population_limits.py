@@ -11,18 +11,20 @@ from cachetools import LRUCache, cached
 from calibrant.models.batch import Batch
 from calibrant.models.engine import Seeds
 from calibrant.results.manifest import Record
-from calibrant.simulate.data.cohort import as_block
 from calibrant.simulate.data.generate import as_observed, draw_parameters
 from calibrant.simulate.data.population import population
 from calibrant.simulate.data.streams import Independent
 from calibrant.simulate.data.truth import ancestors, randomisations
-from calibrant.simulate.methods.propensity import method as sampled
+from calibrant.simulate.methods.propensity import fitting as sampled
+from calibrant.simulate.methods.propensity.cohort import as_block
+from calibrant.simulate.methods.propensity.fitting import candidate_of
 from calibrant.simulate.methods.propensity.weights import Cause, Weighted, WeightedRows, weigh
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
+from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
 from calibrant.study.errors import mistake, placed
 from calibrant.study.formulas import linear
 from calibrant.study.language.expression import Call, Node, is_call, names, rewrite
 from calibrant.study.language.functions import Array, expit
+from calibrant.study.stages import Stage
 from calibrant.study.weighted_estimands import not_the_target
 from calibrant.study.weighting import CandidateSpec
 
@@ -32,11 +34,9 @@ SAME_LOGIT = 1e-6  # the error that a converged fit may have in a logit
 SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even if their logits are infinite
 
 
-def manifest_tables(plan: ScenarioPlan, name: str) -> dict[str, list[Record]]:
+def population_tables(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Record]]:
     """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
-    cell = plan.analyses[name]
-    skipped = [{"rule": rule, "reason": reason} for rule, reason in cell.resolved.skipped.items()]
-    return _in_population(plan, cell) | {"observed": list(_observed(plan, cell)), "skipped": skipped}
+    return _in_population(plan, cell) | {"observed": list(_observed(plan, cell))}
 
 
 def _once_per_population[F: Callable[[ScenarioPlan, AnalysisPlan], object]](function: F) -> F:
@@ -45,7 +45,14 @@ def _once_per_population[F: Callable[[ScenarioPlan, AnalysisPlan], object]](func
     def key(plan: ScenarioPlan, cell: AnalysisPlan) -> Hashable:
         study, read = plan.study, ancestors(plan, _read(plan, cell))
         stated = repr(
-            [study.seed, study.parameters, study.lines, study.missing, cell.scheme, cell.resolved.spec.rows]
+            [
+                study.seed,
+                study.parameters,
+                study.lines,
+                study.missing,
+                candidate_of(cell),
+                cell.resolved.spec.rows,
+            ]
         )
         values = plan.resolved.scope.state(read | {"n"} if "row" in read else read)
         return stated, values, plan.supplied.resampled, *plan.supplied.fingerprints.values()
@@ -60,15 +67,15 @@ def _in_population(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Rec
     Where each trial draws a population of its own, there is no one population balance, and a candidate is
     correct if it is so under several draws.
     """
-    scheme = cell.candidate
+    scheme = candidate_of(cell)
     balances, unweighted, gaps, coefficients = [], [], [], []
     with (
-        placed("weighting", *(() if cell.kind == "oracle" else ("candidates", cell.name))),
+        placed("weighting", *(() if candidate_of(cell).kind == "oracle" else ("candidates", cell.name))),
         np.errstate(all="ignore"),
     ):
         for people in _populations(plan, cell):
             weighted = _weigh(plan, people, scheme)
-            if cell.kind == "oracle":
+            if candidate_of(cell).kind == "oracle":
                 _check_oracle(plan, people, weighted, scheme)
                 unweighted.append(_balance(people, scheme, None))
             gaps.append(_gap(people, weighted))
@@ -108,13 +115,13 @@ def _selects_on_treatment(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
 
     rows = cell.resolved.spec.rows
     read = ancestors(plan, names(rewrite(rows, cause_of_blank))) if rows else set()
-    return not read.isdisjoint(cell.candidate.settings.treatment)
+    return not read.isdisjoint(candidate_of(cell).settings.treatment)
 
 
 @_once_per_population
 def at_limit(plan: ScenarioPlan, cell: AnalysisPlan) -> CandidateSpec:
     """The candidate with each score written out at the coefficients that its fit converges to."""
-    scheme = cell.candidate
+    scheme = candidate_of(cell)
     drawn = _drawn(plan, cell)
     if drawn:
         cause = f"there is no one limit, since each trial draws its own `{min(drawn)}`"
@@ -137,7 +144,7 @@ def at_limit(plan: ScenarioPlan, cell: AnalysisPlan) -> CandidateSpec:
 
 def _populations(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[WeightedRows]:
     """The analysed population: once if it can be enumerated, and otherwise once per randomisation."""
-    needed, treatments, drawn = _read(plan, cell), cell.candidate.settings.treatment, _drawn(plan, cell)
+    needed, treatments, drawn = _read(plan, cell), candidate_of(cell).settings.treatment, _drawn(plan, cell)
     points = max(POINTS >> len(treatments), FEWEST_POINTS)
     for number, generator in enumerate(randomisations(plan)):
         noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
@@ -153,7 +160,7 @@ def _populations(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[WeightedRow
 
 def _read(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
     """The names that decide a candidate's weights and balance, and who is analysed."""
-    scheme = cell.candidate
+    scheme = candidate_of(cell)
     tilts = [mean.tilt for means in scheme.means.values() for mean in means.values()]
     read = names(*scheme.nodes, *scheme.truths, cell.resolved.spec.rows, *tilts)
     return read | names(*(condition for name, condition in plan.study.missing.items() if name in read))
@@ -161,10 +168,7 @@ def _read(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
 
 def _drawn(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
     """The parameters that each trial draws afresh, and that the candidate's population depends on."""
-    return (
-        ancestors(plan, _read(plan, cell))
-        & plan.study.parameters.keys() - plan.resolved.scope.constants.keys()
-    )
+    return ancestors(plan, _read(plan, cell)) & plan.study.parameters.keys() - plan.constants.keys()
 
 
 def _weigh(plan: ScenarioPlan, people: WeightedRows, scheme: CandidateSpec) -> Weighted:
@@ -245,18 +249,22 @@ def _averages(repeats: list[dict[str, float]]) -> list[Record]:
 
 def _observed(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Record]:
     """The diagnostics of the cohort as it is, with the treatment that it really had."""
-    scheme = cell.candidate
+    scheme = candidate_of(cell)
     cohort: Mapping[str, Array] = plan.supplied.cohort
     treatments = [cohort.get(step.treatment) for step in scheme.steps]
-    if cell.kind == "oracle" or any(x is None or set(x[x == x].tolist()) != {0, 1} for x in treatments):
+    if candidate_of(cell).kind == "oracle" or any(
+        x is None or set(x[x == x].tolist()) != {0, 1} for x in treatments
+    ):
         return
     unknown = {
         name: np.full((1, plan.supplied.rows or 1 if axes.rows else 1, axes.size or 1), np.nan)
         for name, axes in plan.resolved.scope.names.items()
     }
-    batch = as_block(cohort, unknown | plan.resolved.scope.constants).where(cell.resolved.spec.rows)
+    batch = as_block(cohort, {**unknown, **plan.constants}).where(cell.resolved.spec.rows)
     steps = tuple(replace(step, truth=None) for step in scheme.steps)
-    columns = sampled.fit(plan, replace(cell, scheme=replace(scheme, steps=steps, means={})), batch, [])
-    for quantity, value in columns.items() if not columns["failed"][0] else ():
+    fits = sampled.fit_candidate(
+        replace(scheme, steps=steps, means={}), batch, Request(plan, cell, Stage(batch.n))
+    )
+    for quantity, value in () if fits.failed[0] else fits.reported.items():
         if value.dtype.kind == "f" and np.isfinite(value[0]):
             yield {"quantity": quantity, "value": float(value[0]), "same_size": batch.n == plan.resolved.n}

@@ -12,14 +12,13 @@ from calibrant.diagnostics.balance import ROUNDING, Balance, quantiles, weights_
 from calibrant.models.batch import Batch
 from calibrant.models.propensity import Logistic, fit_logistic
 from calibrant.models.row_patterns import RowPatterns, kinds_of
+from calibrant.simulate.data.generate import UNBLANKED
 from calibrant.study.errors import mistake
 from calibrant.study.formulas import INTERCEPT, Design, untruncated
 from calibrant.study.language.evaluate import evaluate
 from calibrant.study.language.expression import Name, Node, Number, calls, is_call, names, rewrite, text
 from calibrant.study.language.functions import OVER_PARTICIPANTS, Array, expit
 from calibrant.study.weighting import CandidateSpec, TreatmentModel
-
-UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
 
 
 class Cause(Enum):
@@ -180,7 +179,6 @@ class WeightedRows:
 
 
 # The analysed rows of one block, by its replicates, the participants so far and the `rows:` condition.
-type SharedRows = dict[tuple[bytes, int, Node | None], WeightedRows]
 
 
 @dataclass(frozen=True)

@@ -2,137 +2,139 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.models.batch import Batch
 from calibrant.results.columns import Columns, from_flag
-from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.judge import stopping, unstopped, verdicts
-from calibrant.simulate.methods.propensity.method import people_of
-from calibrant.simulate.methods.propensity.weights import weigh
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import brought_forward
-from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.results.fits import Fits
+from calibrant.results.quantities import Quantity
+from calibrant.simulate.plan import AnalysisPlan, Details, ScenarioPlan
+from calibrant.simulate.trial.course import CONTINUES, Course
+from calibrant.simulate.trial.decisions import decide
+from calibrant.simulate.trial.loop import Step, walk
 from calibrant.study.language.expression import Call
-from calibrant.study.rules import SUMMARIES, Interim, Rule, terms_in
+from calibrant.study.rules import SUMMARIES, Rule, terms_in
 
-type Row = tuple[str, str, float]  # quantity, measure, value
 
-_NOT_SHOWN = ("term.", "subset.", "data.", "sample_size", "fit.refined")
-_BLANK = np.full(1, np.nan)
+class Figure(NamedTuple):
+    """One row of `fit.csv`."""
+
+    quantity: str
+    measure: str
+    value: float
 
 
 @dataclass(frozen=True)
-class Fit:
+class RealFit:
     """`per_row` holds a candidate's scores and weights, blank in the rows that it does not analyse."""
 
     name: str
     engine: str
     reason: str
-    rows: list[Row]
+    rows: list[Figure]
     notes: list[str]
     per_row: Columns
 
 
-def fit_real(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch, at: int) -> Fit:
-    """All the rows are analysed, by the rules that the plan has for `at` participants."""
-    planned = cell.resolved
-    look = next((look for look in planned.looks if look.at == at), None)
-    is_interim = bool(look) and at < plan.resolved.n
-    rules = [] if is_interim else [*planned.decisions.values()]
-    rules += [*look.rules, *brought_forward(planned, look)] if look else []
-    as_it_came = replace(planned, looks=(replace(look, at=batch.n),) if look else ())
-    columns = fit_once(plan, replace(cell, resolved=as_it_came), batch, rules)
-    judged, flags = _judged(plan, planned, look, columns, is_interim)
-
-    analysed = batch.where(planned.spec.rows)
-    used = int(analysed.mask.sum())
-    more, per_row = _weighting(cell, analysed) if cell.scheme and not columns["failed"][0] else ([], {})
-    rows = [
-        *_estimates(cell, columns),
-        *_terms(judged, columns),
-        *((name, "value", from_flag(flag)[0]) for name, flag in flags.items()),
-        *_others(cell, columns),
-        ("rows_analysed", "value", used),
-        ("rows_excluded", "value", batch.n - used),
-        *more,
+def fit_real(plan: ScenarioPlan, analysis: AnalysisPlan, data: Batch, at: int) -> RealFit:
+    """Analyse all the rows, by the stage that the plan has at `at` participants, or by its look and its end
+    there.
+    """
+    resolved = analysis.resolved
+    planned = [
+        stage for stage in resolved.stages if stage.at == at or (stage.is_final and not resolved.looks)
     ]
-    reason, notes = columns["reason"][0], []
-    if columns["converged"][0] != 1:
-        notes.append(f"{'failed' if columns['failed'][0] else 'take care'}: {reason}")
-    if planned.looks and batch.n != at:
+    steps = list(walk(plan, analysis, data, [replace(stage, at=data.n, subsets=()) for stage in planned]))
+    fits = steps[-1].fits
+    for step in steps[:-1]:
+        fits.terms = step.fits.terms | fits.terms
+    judged, outcomes = _judged(plan, analysis, steps, at)
+
+    analysed = data.where(resolved.spec.rows)
+    used = int(analysed.mask.sum())
+    details = Details() if fits.failed[0] else analysis.method.details(analysed)
+    figures = [
+        *_estimates(analysis, fits),
+        *_terms(judged, fits),
+        *(Figure(name, "value", value) for name, value in (outcomes | _diagnostics(fits)).items()),
+        Figure("rows_analysed", "value", used),
+        Figure("rows_excluded", "value", data.n - used),
+        *(Figure(name, "value", value) for name, value in details.figures.items()),
+    ]
+    reason, notes = str(fits.problems[0] or ""), []
+    if not fits.converged[0]:
+        notes.append(f"{'failed' if fits.failed[0] else 'take care'}: {reason}")
+    if resolved.looks and data.n != at:
         notes.append(
-            f"{batch.n:,} rows get the rules planned for {at:,}, whose error rates may differ a little"
+            f"{data.n:,} rows get the rules planned for {at:,}, whose error rates may differ a little"
         )
-    engine = columns["fit.engine"][0] if "fit.engine" in columns else cell.engine
-    return Fit(cell.name, engine, reason, [(*row[:2], float(row[2])) for row in rows], notes, per_row)
+    engine = analysis.engine if fits.engine is None else fits.engine[0]
+    figures = [figure._replace(value=float(figure.value)) for figure in figures]
+    return RealFit(analysis.name, engine, reason, figures, notes, details.per_row)
 
 
 def _judged(
-    plan: ScenarioPlan, planned: ResolvedAnalysis, look: Interim | None, columns: Columns, is_interim: bool
-) -> tuple[list[Rule], Columns]:
-    """The look's rules, and the decisions if the trial comes to them here; and the flags of all these."""
-    constants = unstopped(planned, plan.resolved.scope.constants)
-    rules = [*look.rules] if look else []
-    stop = {"fit.stop": stopping(rules, columns, constants)}
-    here = replace(planned, looks=(look,) if look else (), subsets={})
-    every = verdicts(here, columns | stop, constants, plan.resolved.n)
-    flags = {rule.name: every[f"{rule.name}@{look.at}"] for rule in rules if look}
-    if not is_interim or any(flags[rule.name][0] == 1 for rule in rules if rule.concludes):
-        rules += planned.decisions.values()
-        flags |= {x: every[x] for rule in planned.decisions.values() for x in rule.axes.labels(rule.name)}
-    return rules, flags
+    plan: ScenarioPlan, analysis: AnalysisPlan, steps: list[Step], at: int
+) -> tuple[list[Rule], dict[str, float]]:
+    """The look's rules, and the decisions if the trial comes to them here; and the outcome of each of these."""
+    resolved, last = analysis.resolved, steps[-1]
+    stops = [rule for step in steps for rule in step.stage.stops]
+    if last.endings[0] == CONTINUES:
+        return stops, {rule.name: 0.0 for rule in stops}
+    rates = decide(resolved, Course.ended_at(last.stage, last.fits, last.endings), plan.constants).rates
+    outcomes = {rule.name: rates[Quantity(rule.name, look=at)].as_numbers()[0] for rule in stops}
+    if (
+        at < plan.resolved.n
+        and resolved.looks
+        and not any(rule.concludes and outcomes[rule.name] == 1 for rule in stops)
+    ):
+        return stops, outcomes
+    for rule in resolved.decisions.values():
+        for quantity in (Quantity(rule.name, element) for element in rule.axes.elements):
+            outcomes[str(quantity)] = rates[quantity].as_numbers()[0]
+    return [*stops, *resolved.decisions.values()], outcomes
 
 
-def _estimates(cell: AnalysisPlan, columns: Columns) -> Iterator[Row]:
-    for label in cell.resolved.labels:
-        yield from ((label, x, columns.get(f"{label}.{x}", _BLANK)[0]) for x in SUMMARIES)
-        if (error := columns.get(f"{label}.error", _BLANK)[0]) > 0:
-            yield label, "mcse", error
-        if columns.get(f"{label}.unreliable", _BLANK)[0] == 1:
-            yield label, "unreliable", 1.0
+def _estimates(analysis: AnalysisPlan, fits: Fits) -> Iterator[Figure]:
+    for name, shape in analysis.resolved.estimands.items():
+        estimates = fits.estimates[name]
+        for element, label in enumerate(shape.labels(name)):
+            yield from (
+                Figure(label, summary, estimates.summary(summary)[0, element]) for summary in SUMMARIES
+            )
+            if estimates.error is not None and estimates.error[0, element] > 0:
+                yield Figure(label, "mcse", estimates.error[0, element])
+            if estimates.unreliable is not None and estimates.unreliable[0, element] == 1:
+                yield Figure(label, "unreliable", 1.0)
 
 
-def _terms(rules: list[Rule], columns: Columns) -> Iterator[Row]:
+def _terms(rules: list[Rule], fits: Fits) -> Iterator[Figure]:
+    """The probabilities and data summaries that the rules read. A stop needs none of its own decision's."""
     for term in terms_in(rules):
-        if isinstance(term.node, Call) and term.function not in SUMMARIES:
-            for label, column in zip(term.axes.labels(term.node.written), term.columns, strict=True):
-                if column in columns or columns["failed"][0]:  # a stop needs none of its own decision's
-                    yield label, "probability" if term.function else "value", columns.get(column, _BLANK)[0]
-                if (error := columns.get(f"{column}.error", _BLANK)[0]) > 0:
-                    yield label, "mcse", error
+        if not isinstance(term.node, Call) or term.function in SUMMARIES:
+            continue
+        values, measure = fits.terms.get(term), "probability" if term.function else "value"
+        for element, label in enumerate(term.axes.labels(term.node.written)):
+            if values is not None:
+                yield Figure(label, measure, values.value[0, element])
+                if values.error is not None and values.error[0, element] > 0:
+                    yield Figure(label, "mcse", values.error[0, element])
+            elif fits.failed[0]:
+                yield Figure(label, measure, np.nan)
 
 
-def _others(cell: AnalysisPlan, columns: Columns) -> Iterator[Row]:
-    """The diagnostics of the weights or of the sampler, and the flags."""
-    labels = cell.resolved.labels
-    hidden = (*_NOT_SHOWN, *(f"{label}." for label in labels))
-    for name, column in columns.items():
-        if column.dtype != object and not name.startswith(hidden):
-            value = (from_flag(column) if column.dtype == np.int8 else column)[0]
-            if not (name.startswith("fit.") and np.isnan(value)):
-                yield name.removeprefix("fit."), "value", value
+def _diagnostics(fits: Fits) -> dict[str, float]:
+    """How the fit went: the diagnostics of the sampler or of the weights, and the flags."""
 
+    def first(columns: Columns) -> dict[str, float]:
+        return {name: (from_flag(x) if x.dtype == np.int8 else x)[0] for name, x in columns.items()}
 
-def _weighting(cell: AnalysisPlan, batch: Batch) -> tuple[list[Row], Columns]:
-    scheme = cell.candidate
-    people = people_of(batch, cell.resolved.spec.rows)
-    rows: list[Row] = []
-    per_row: Columns = {}
-    with np.errstate(all="ignore"):
-        weighted = weigh(people, scheme)
-        for each in weighted.scored:
-            step, fit = each.step, each.fit
-            found = {
-                key: value[0] for key, value in people.balance(step, scheme.settings.sd).unweighted().items()
-            }
-            if fit and not (fit.separated[0] or fit.singular[0]):
-                labels = (f"coefficient[{label}]" for label in step.design or {})
-                found |= dict(zip(labels, fit.coefficients[0], strict=True))
-            rows += [(key + step.suffix, "value", value) for key, value in found.items()]
-            per_row |= {f"treatment{step.suffix}": each.treated, f"score{step.suffix}": each.score}
-    per_row["weight"] = weighted.weights
-    per_row["truncated"] = np.zeros((1, batch.n)) if weighted.cut is None else weighted.cut
-    per_row = {name: np.where(people.present, value, np.nan)[0] for name, value in per_row.items()}
-    return rows, {"row": np.arange(batch.n), **per_row}
+    effort = {"attempts": fits.attempts, **fits.diagnostics, "borderline": fits.borderline}
+    measured = first({name: values for name, values in effort.items() if values is not None})
+    reported = first(
+        {name: values for name, values in fits.reported.items() if not name.startswith("subset.")}
+    )
+    status = first({"failed": fits.failed, "converged": fits.converged})
+    return status | {name: value for name, value in measured.items() if not np.isnan(value)} | reported

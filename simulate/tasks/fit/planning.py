@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from calibrant.models.batch import Batch
-from calibrant.simulate.data.cohort import as_block
-from calibrant.simulate.data.supplied import Supplied, with_generated_types
-from calibrant.simulate.methods.engines import needs_audit
+from calibrant.simulate.data.supplied import with_generated_types
+from calibrant.simulate.methods.propensity.cohort import as_block
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.planning import plans_for
+from calibrant.simulate.supplied import Supplied
 from calibrant.simulate.trial.sufficient.fixed_groups import one_block
 from calibrant.study.columns import columns_read, factor_columns, names_analysed
 from calibrant.study.errors import Mistakes, mistake, suggest
 from calibrant.study.files.datafile import as_values, read_table, require_binary, require_columns
 from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
-from calibrant.study.language.expression import Call, Name, Node, calls, downstream, is_call, names, text
+from calibrant.study.language.expression import Call, Name, calls, downstream, is_call, names, text
 from calibrant.study.language.shapes import ValueShape
 from calibrant.study.load import StudyLike, load
 from calibrant.study.model_checks import blanks_hint
@@ -182,16 +182,15 @@ def _refuse_pending(study: Study, cell: AnalysisPlan, batch: Batch) -> None:
 
 def _refuse_blanks(cell: AnalysisPlan, batch: Batch) -> None:
     """No row is left out unless `rows:` says so, and a `rows:` that cannot tell says nothing."""
-    rows, program, scheme = cell.resolved.spec.rows, cell.resolved.program, cell.scheme
-    where = ("weighting",) if scheme else ("analyses", cell.name)
+    rows, program = cell.resolved.spec.rows, cell.resolved.program
+    where = ("weighting",) if cell.traits.weighted else ("analyses", cell.name)
     if rows and (count := int(np.isnan(batch.evaluate(rows)).sum())):
         name = min(names(rows), key=lambda name: not (batch.values[name] != batch.values[name]).any())
         hint = f"say what to do with them, as in: rows: not missing({text(Name(name))}) and ({text(rows)})"
         raise mistake(
             f"`rows` cannot tell for {count:,} of the rows, in which `{name}` is blank", hint, where
         )
-    nodes: list[Node] = [*scheme.nodes, *scheme.outcomes] if scheme else []
-    nodes += [node for each in program.likelihoods for node in each.nodes] if program else []
+    nodes = cell.method.reads(cell)
     analysed, blanks = batch.where(rows).mask, {}
     read = batch.columns - (program.priors.keys() if program else set())
     for name in names(*(node for node in nodes if not calls(node, "missing"))) & read:
@@ -208,5 +207,5 @@ def _refuse_blanks(cell: AnalysisPlan, batch: Batch) -> None:
 
 def _settled(cell: AnalysisPlan) -> AnalysisPlan:
     """One data set is cheap to sample, and gives no pilot that could vouch for importance sampling."""
-    unvouched = needs_audit(cell.engine) and cell.resolved.spec.engine == "auto"
+    unvouched = cell.traits.needs_audit and cell.resolved.spec.engine == "auto"
     return replace(cell, engine="nuts") if unvouched else cell

@@ -9,11 +9,11 @@ from calibrant.models.batch import Batch
 from calibrant.models.conjugate.recognise import recognise
 from calibrant.models.engine import Seeds
 from calibrant.results.columns import Columns
-from calibrant.simulate.analyse import fit_once
 from calibrant.simulate.data.generate import as_observed, blocks, first_replicates
 from calibrant.simulate.data.truth import ancestors
 from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
-from calibrant.simulate.methods.engines import needs_audit
+from calibrant.simulate.methods.bayesian import Bayesian
+from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.preflight.audit import audit
 from calibrant.simulate.tasks.sbc.prior_trials import PriorTrials
@@ -37,7 +37,7 @@ def distinct(plans: Sequence[ScenarioPlan]) -> Iterator[tuple[ScenarioPlan, str]
     seen = set()
     for plan in plans:
         for name, cell in plan.analyses.items():
-            if cell.kind in ("model", "pymc") and (key := (name, repr(_design(plan, cell)))) not in seen:
+            if cell.traits.has_posterior and (key := (name, repr(_design(plan, cell)))) not in seen:
                 seen.add(key)
                 yield plan, name
 
@@ -50,7 +50,7 @@ def settle(plan: ScenarioPlan, name: str) -> AnalysisPlan | str:
         _redrawn(plan, cell, first)
     except InputError as error:
         return error.problems[0].cause
-    return audit(plan, name)[0] if needs_audit(cell.engine) else cell
+    return audit(plan, name)[0] if cell.traits.needs_audit else cell
 
 
 def ranks(plan: ScenarioPlan, name: str, start: int, stop: int) -> Columns | str:
@@ -78,7 +78,7 @@ def _ranked(
         for name, axes in quantities.items()
         for sign in ("<", "<=")
     }
-    fits = fit_once(plan, cell, batch, [Rule("ranks", Number(1), terms, ValueShape())])
+    fits = fit_whole(plan, cell, batch, [Rule("ranks", Number(1), terms, ValueShape())]).columns({})
     blank, seeds = np.full(len(batch), np.nan), plan.fit_seeds(cell).child("ranks")
     columns = {"replicate": batch.replicates, **{x: fits[x] for x in ("failed", "converged", "reason")}}
     for name, axes in quantities.items():
@@ -132,9 +132,11 @@ def _from_lines(cell: AnalysisPlan, trials: Batch, seeds: Seeds) -> Redrawn:
         made.append(
             outcomes | {f"true {x}": evaluate(planned.expression(x), values, one.mask) for x in quantities}
         )
-    form = cell.form and recognise(source.program)
+    form = cell.traits.conjugate and recognise(source.program)
     assert not isinstance(form, str)
-    cell = replace(cell, resolved=replace(planned, program=source.program), form=form)
+    cell = replace(
+        cell, resolved=replace(planned, program=source.program), method=Bayesian(planned.spec.estimator, form)
+    )
     return cell, made, trials.columns | source.columns, quantities
 
 
@@ -142,8 +144,8 @@ def _from_function(cell: AnalysisPlan, trials: Batch, seeds: Seeds) -> Redrawn:
     made = []
     for position, replicate in enumerate(trials.replicates):
         arguments = [*cell.resolved.estimands], trials.take([position]), seeds.integer(replicate)
-        if isinstance(found := child().call(pymc_trial, [cell.code], arguments, DEFAULT_LIMIT), Lost):
-            raise mistake(found.reason("drawing from the model", DEFAULT_LIMIT))
+        if isinstance(found := child().call(pymc_trial, [cell.traits.code], arguments, DEFAULT_LIMIT), Lost):
+            raise mistake(str(found.problem("drawing from the model", DEFAULT_LIMIT)))
         made.append(found)
     shapes = [{name: x.shape for name, x in each.items()} for each in made]
     if any(each != shapes[0] for each in shapes):

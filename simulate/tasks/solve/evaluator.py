@@ -6,24 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 
 from calibrant.diagnostics.montecarlo import MonteCarloEstimate
 from calibrant.diagnostics.performance import both
 from calibrant.results import stored_analysis as cells
 from calibrant.results.agreement import disagrees
-from calibrant.results.columns import Columns, as_table, select, truth_columns
 from calibrant.results.manifest import CellEntry, Record
 from calibrant.results.requirements import Verdict, applies, binds, judge
 from calibrant.results.rows import CellRows, stem
 from calibrant.results.stored_analysis import Key
 from calibrant.results.trust import figure_to_judge
-from calibrant.simulate.analyse import course, fit_once, parameter_terms, stages
-from calibrant.simulate.data.generate import as_observed, blocks, preflight_trials
-from calibrant.simulate.data.truth import truths
+from calibrant.simulate.data.generate import preflight_trials
 from calibrant.simulate.exact.operating_characteristics import exact_values
-from calibrant.simulate.judge import verdicts
 from calibrant.simulate.plan import ScenarioPlan
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.preflight import checks
@@ -31,18 +26,14 @@ from calibrant.simulate.preflight.prepare import PreflightResult, prepare
 from calibrant.simulate.rule_dependencies import with_predicted
 from calibrant.simulate.running.execute import smallest_job, work
 from calibrant.simulate.running.pool import Pool
-from calibrant.simulate.trial.sufficient.totals import joined
+from calibrant.simulate.tasks.solve.thresholds import FittedThroughout, fit_throughout
 from calibrant.study.errors import mistake
 from calibrant.study.language.expression import downstream, names
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule
 from calibrant.study.scenarios import spell
 from calibrant.study.schema import Requirement, Study
 
-type Kept = dict[tuple[str, int], Columns]  # by analysis: its fits at each stage, and its truths under TRUTHS
 type Rows = Callable[[ScenarioPlan, list[str]], dict[str, pa.Table]]
 
-TRUTHS = -1
 JOBS_PER_WORKER = 4
 
 
@@ -62,7 +53,7 @@ class RequiredValue:
     def identity(self) -> tuple[int, int, str, bool]:
         return self.number, self.place, self.analysis, self.requirement.at_least is None
 
-    def sides(self) -> Iterator["Finding"]:
+    def sides(self) -> Iterator["RequiredValue"]:
         for limit, other in (("at_least", "at_most"), ("at_most", "at_least")):
             if getattr(self.requirement, limit) is not None:
                 yield replace(self, requirement=self.requirement.model_copy(update={other: None}))
@@ -112,7 +103,7 @@ class RequirementEvaluator:
         self.grid = list({repr(sorted({**x, name: 0}.items())): x for x in needed}.values())
         self.is_threshold = _is_threshold(study, plans, name)
         self._prepared: list[ScenarioPlan] = []
-        self._kept: dict[int, Kept] = {}
+        self._kept: dict[tuple[int, str], FittedThroughout] = {}
         self._found: dict[float, list[RequiredValue]] = {}
         self._integrals: checks.Integrals = {}
 
@@ -217,19 +208,13 @@ class RequirementEvaluator:
         return {x: pa.concat_tables([part[x] for part in parts], promote_options="default") for x in analyses}
 
     def _rejudged(self, place: int, plan: ScenarioPlan, analyses: list[str]) -> dict[str, pa.Table]:
-        kept = self._kept.setdefault(place, {})
-        if new := [name for name in analyses if (name, TRUTHS) not in kept]:
+        """The rows that the loop gives under this plan's thresholds, from fits that are made only once."""
+        new = [name for name in analyses if (place, name) not in self._kept]
+        if new:
             parts = [part for piece in self._in_pieces(fit_throughout, plan, new) for part in piece]
-            kept |= {key: joined([part[key] for part in parts]) for key in parts[0]}
-        constants, n, tables = plan.resolved.scope.constants, plan.resolved.n, {}
-        for name in analyses:
-            planned = plan.analyses[name].resolved
-            columns = (
-                course(planned, constants, self.count, n, partial(_stored, kept, name)) | kept[name, TRUTHS]
-            )
-            columns |= verdicts(planned, columns, constants, n)
-            tables[name] = as_table(plan.label, name, np.arange(self.count), columns)
-        return tables
+            for name in new:
+                self._kept[place, name] = FittedThroughout.joined([part[name] for part in parts])
+        return {name: self._kept[place, name].rows(plan, plan.analyses[name]) for name in analyses}
 
     def _in_pieces[T](
         self,
@@ -244,34 +229,12 @@ class RequirementEvaluator:
         return [result for _, result in sorted(done, key=lambda pair: pair[0][2][1])]
 
 
-def fit_throughout(plan: ScenarioPlan, analyses: Sequence[str], start: int, stop: int) -> list[Kept]:
-    """For each block, every trial's fit at every look and at its end, whether or not a rule would stop it."""
-    found = []
-    for block in blocks(plan, start, stop):
-        observed, kept = as_observed(plan, block), dict[tuple[str, int], Columns]()
-        for cell in (plan.analyses[name] for name in analyses):
-            by_size: dict[int, list[Rule]] = {}
-            for at, rules in reversed(stages(cell.resolved, block.n)):  # the end, before any look at n
-                by_size.setdefault(at, []).extend(rules)
-            kept |= {(cell.name, at): fit_once(plan, cell, observed.head(at), x) for at, x in by_size.items()}
-            true = truths(plan, block, cell.resolved.estimands)
-            kept[cell.name, TRUTHS] = parameter_terms(cell.resolved, block) | truth_columns(
-                cell.resolved, true
-            )
-        found.append(kept)
-    return found
-
-
-def _stored(kept: Kept, name: str, at: int, running: Array, _: Sequence[Rule]) -> Columns:
-    return select(kept[name, at], running)
-
-
 def _is_threshold(study: Study, plans: Sequence[ScenarioPlan], name: str) -> bool:
     """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit."""
     if name == "n" or study.weighting or not isinstance(study.generate, dict):
         return False
     follows = downstream(study.parameters, [name])
-    if any(not follows <= {name, *plan.resolved.scope.constants} for plan in plans):
+    if any(not follows <= {name, *plan.constants} for plan in plans):
         return False
     nodes = [*study.lines.values(), *study.missing.values(), *(at for look in study.looks for at in look.at)]
     nodes += [node for each in study.estimands.values() for node in (each.truth, each.definition) if node]
@@ -301,5 +264,7 @@ def _as_cell(
 ) -> cells.StoredAnalysis:
     cell = plan.analyses[name]
     place = {"key": "", "scenario": plan.label, "analysis": name}
-    entry = CellEntry(**place, kind=cell.kind, estimator=cell.resolved.spec.estimator, engine=cell.engine)
+    entry = CellEntry(
+        **place, kind=cell.traits.kind, estimator=cell.resolved.spec.estimator, engine=cell.engine
+    )
     return cells.StoredAnalysis(_InMemory(table), entry, tables)

@@ -195,7 +195,7 @@ def _fit_the_design(plan: ScenarioPlan, name: str, sizes: Array) -> tuple[Array,
     study = plan.study
     allocations = [call for line in study.lines.values() for call in calls(line, "allocate")]
     block = math.lcm(*(len(one_block(plan, call)) for call in allocations))
-    values = {**plan.resolved.scope.constants, name: sizes[:, None, None]}
+    values = {**plan.constants, name: sizes[:, None, None]}
     for parameter, line in study.parameters.items():
         if parameter in values:
             values[parameter] = evaluate(line, values)

@@ -35,7 +35,7 @@ def signature(
 
     A prediction is a term that depends on its decision's verdicts. `also` adds the columns that it reads.
     """
-    planned, study, constants = cell.resolved, plan.study, plan.resolved.scope.constants
+    planned, study, constants = cell.resolved, plan.study, plan.constants
     assert planned.program
     every = with_predicted(planned, rules)
     logic = tuple((rule.name, rule.logic) for rule in (every if judged else every[len(rules) :]))

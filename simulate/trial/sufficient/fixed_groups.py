@@ -52,9 +52,7 @@ class FixedGroupDesign:
 
     def under(self, plan: ScenarioPlan) -> "FixedGroupDesign":
         """The layout with the values of another scenario that shares it."""
-        return replace(
-            self, design=replace(self.design, values={**self.design.values, **plan.resolved.scope.constants})
-        )
+        return replace(self, design=replace(self.design, values={**self.design.values, **plan.constants}))
 
     def sizes(self, at: int) -> Array:
         return np.bincount(self.group[:at] + 1, minlength=len(self.first) + 1)[1:]
@@ -96,7 +94,7 @@ def layout_of(
     plan: ScenarioPlan, cell: AnalysisPlan, rules: Iterable[Rule], also: Iterable[Node] = ()
 ) -> FixedGroupDesign | None:
     """The layout, if the model, `rules` and `also` read nothing that chance decides but the one outcome."""
-    planned, constants, n = cell.resolved, plan.resolved.scope.constants, plan.resolved.n
+    planned, constants, n = cell.resolved, plan.constants, plan.resolved.n
     if not (likelihood := sole_likelihood(cell)) or n > MOST_PARTICIPANTS:
         return None
     (outcome,) = names(likelihood.observed)
@@ -118,7 +116,7 @@ def layout_of(
 
 def sole_likelihood(cell: AnalysisPlan) -> Likelihood | None:
     """The conjugate model's one line for participants, if it describes one column and centres nothing."""
-    if cell.engine != "conjugate" or not (program := cell.resolved.program):
+    if not cell.traits.closed_form or not (program := cell.resolved.program):
         return None
     lines: list[Node] = [prior.distribution for prior in program.priors.values()]
     lines += [node for each in program.likelihoods for node in each.nodes]
@@ -131,7 +129,7 @@ def sole_likelihood(cell: AnalysisPlan) -> Likelihood | None:
 
 def period_of(plan: ScenarioPlan, read: set[str]) -> int | None:
     """After every how many participants these columns have fixed counts. None if chance decides them."""
-    lines, constants = plan.study.lines, plan.resolved.scope.constants
+    lines, constants = plan.study.lines, plan.constants
     sources = ancestors(plan, read) - constants.keys()
     if sources - {"row", *lines} or sources & {*plan.study.missing, *plan.supplied.axes}:
         return None
@@ -146,8 +144,8 @@ def period_of(plan: ScenarioPlan, read: set[str]) -> int | None:
 def one_block(plan: ScenarioPlan, allocate: Call) -> Array:
     """The arms in one permuted block."""
     ratio, block = allocate.args, allocate.keyword("block")
-    shares = np.array([round(evaluate(each, plan.resolved.scope.constants).item()) for each in ratio])
-    size = round(evaluate(block, plan.resolved.scope.constants).item()) if block else shares.sum()
+    shares = np.array([round(evaluate(each, plan.constants).item()) for each in ratio])
+    size = round(evaluate(block, plan.constants).item()) if block else shares.sum()
     return np.arange(len(shares)).repeat(shares * (size // shares.sum()))
 
 
@@ -164,7 +162,7 @@ def reads_totals(planned: ResolvedAnalysis, likelihood: Likelihood, term: Term) 
 
 def _design(plan: ScenarioPlan, read: set[str]) -> Batch:
     """One trial with these columns and those that they follow from."""
-    constants, n, needed = plan.resolved.scope.constants, plan.resolved.n, ancestors(plan, read)
+    constants, n, needed = plan.constants, plan.resolved.n, ancestors(plan, read)
     values = {**constants, "row": np.arange(n, dtype=float).reshape(1, n, 1)}
     for name in (name for name in plan.study.lines if name in needed):
         value = draw_line(name, plan.study.lines[name], values, Independent(Seeds(())), 1, n)

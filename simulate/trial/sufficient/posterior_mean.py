@@ -13,15 +13,17 @@ from calibrant.models.conjugate.engine import ConjugatePosterior
 from calibrant.models.conjugate.linear import KnownScale
 from calibrant.models.conjugate.reduction import SMOOTH, on_one_subject, template
 from calibrant.models.engine import Seeds
-from calibrant.results.columns import Columns
-from calibrant.simulate.judge import comparisons, error_column
+from calibrant.results.fits import Fits
+from calibrant.simulate.judging import comparisons
 from calibrant.simulate.methods.bayesian import summarise_posterior
 from calibrant.simulate.methods.engines import engine_for
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign
+from calibrant.study.analysis import ResolvedAnalysis
 from calibrant.study.language.expression import Call, Node, walk
 from calibrant.study.language.functions import Array
 from calibrant.study.rules import SUMMARIES, Rule, terms_in
+from calibrant.study.stages import Stage
 
 type Direction = tuple[float, ...]  # the coefficients of a linear form, scaled so that the largest is 1
 
@@ -33,7 +35,7 @@ REACH = 8.0  # SDs, beyond which a normal distribution has nothing
 
 def is_line(cell: AnalysisPlan, layout: FixedGroupDesign) -> bool:
     """Whether the model is normal throughout with no unknown SD, and the design small enough to probe."""
-    form = cell.form
+    form = cell.traits.conjugate
     assert form
     is_plain = layout.likelihood.distribution.function == "normal" and not (form.scale or form.choices)
     return is_plain and not form.rates and len(layout.first) * layout.design.n <= MOST_VALUES
@@ -95,8 +97,8 @@ def column_directions(
 
 def _directions(cell: AnalysisPlan, posterior: ConjugatePosterior, node: Node) -> Iterable[Direction]:
     """Element by element, for a smooth function of one linear form. None at all for anything else."""
-    assert cell.form and cell.resolved.program
-    found = template(node, cell.form, set(cell.resolved.program.priors))
+    assert cell.traits.conjugate and cell.resolved.program
+    found = template(node, cell.traits.conjugate, set(cell.resolved.program.priors))
     if not found or len(found.linear) != 1:
         return ()
     if any(isinstance(part, Call) and part.function not in SMOOTH for part in walk(found.node)):
@@ -121,30 +123,38 @@ class FitsByPosteriorMean:
         cell: AnalysisPlan,
         anchor: ConjugatePosterior,
         direction: Direction,
-        rules: Sequence[Rule],
+        stages: Sequence[Stage],
     ) -> None:
-        self.plan, self.cell, self.anchor, self.direction, self.rules = plan, cell, anchor, direction, rules
+        self.plan, self.cell, self.anchor, self.direction, self.stages = plan, cell, anchor, direction, stages
+        self.rules = [rule for stage in stages for rule in stage.rules]
         mean, sd = moments(anchor, direction)
         self.sd = float(sd[0])
-        along = {name for name, its in column_directions(cell, anchor, rules).items() if its == direction}
-        self._terms, self._planned = terms_in(rules), cell.resolved
+        along = {
+            name for name, its in column_directions(cell, anchor, self.rules).items() if its == direction
+        }
+        self._terms, self._planned = terms_in(self.rules), cell.resolved
         self._restrict(along)
         probe = self._answer(mean[:1])
-        self.columns = {name for name in along if not probe[error_column(name)].any()}
+        self.columns = along - drawn_columns(probe, self._planned)
         self._restrict(self.columns)
 
-    def __call__(self, means: Array) -> Columns:
-        """The columns that `fit_once` would give, but for predictions."""
-        found, count = self._answer(means), len(means)
-        columns = {
-            name: np.where(found[error_column(name)] > 0, np.nan, found[name]) for name in self.columns
-        }
-        size = np.full(count, float(self.anchor.solution.block.n))
-        return columns | {"failed": np.zeros(count, np.int8), "sample_size": size}
+    def __call__(self, means: Array) -> Fits:
+        """The fits that have these posterior means, but for their predictions."""
+        fits = self._answer(means)
+        fits.blank_drawn()
+        for name, estimates in fits.estimates.items():
+            follows = [
+                f"{label}.estimate" in self.columns for label in self._planned.estimands[name].labels(name)
+            ]
+            for summary in SUMMARIES:
+                setattr(estimates, summary, np.where(follows, estimates.summary(summary), np.nan))
+        for term, values in fits.terms.items():
+            values.value = np.where([name in self.columns for name in term.columns], values.value, np.nan)
+        return fits
 
-    def signs(self, columns: Columns, plan: ScenarioPlan) -> Array:
+    def signs(self, fits: Fits, plan: ScenarioPlan) -> Array:
         """The rules' comparisons, with the thresholds of this scenario."""
-        return comparisons(self.cell.resolved, self.rules, columns, plan.resolved.scope.constants)
+        return comparisons(self.stages, fits, plan.unstopped(self.cell))
 
     def _restrict(self, columns: set[str]) -> None:
         self._terms = [term for term in self._terms if not columns.isdisjoint(term.columns)]
@@ -155,13 +165,30 @@ class FitsByPosteriorMean:
         }
         self._planned = replace(self._planned, estimands=estimands)
 
-    def _answer(self, means: Array) -> Columns:
+    def _answer(self, means: Array) -> Fits:
         linear = known_scale(self.anchor)
         loadings = np.array(self.direction) @ linear.basis[0, 0]
         shifts = (means - loadings @ linear.means[0, 0])[:, None] * loadings / (loadings @ loadings)
         return summarise_posterior(
-            self.plan.study, self._planned, shift_posterior(self.anchor, shifts), self._terms
+            Fits.of(len(means)),
+            self.plan.study,
+            self._planned,
+            shift_posterior(self.anchor, shifts),
+            self._terms,
         )
+
+
+def drawn_columns(fits: Fits, analysis: ResolvedAnalysis) -> set[str]:
+    """The columns of the estimands and the terms that have a Monte Carlo error in any of these fits."""
+    drawn = set()
+    for name, estimates in fits.estimates.items():
+        for element, label in enumerate(analysis.estimands[name].labels(name)):
+            if estimates.error is not None and estimates.error[:, element].any():
+                drawn |= {f"{label}.{summary}" for summary in SUMMARIES}
+    for term, values in fits.terms.items():
+        if values.error is not None:
+            drawn |= {name for name, errors in zip(term.columns, values.error.T, strict=True) if errors.any()}
+    return drawn
 
 
 def window(mean: Array, sd: Array) -> tuple[Array, Array]:

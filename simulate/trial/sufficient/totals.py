@@ -1,17 +1,17 @@
 """Binary and count outcomes, where a fit depends on each group's total alone and all totals can be listed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import scipy
 
-from calibrant.results.columns import Columns, put, select
-from calibrant.simulate.analyse import fit_once
-from calibrant.simulate.judge import error_column
+from calibrant.models.batch import Batch
+from calibrant.results.fits import Fits, concatenate
+from calibrant.simulate.methods.fitting import fit_data
 from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
 from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign
 from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule
+from calibrant.study.stages import Stage
 
 FAMILIES = ("bernoulli", "binomial", "poisson")
 UNBOUNDED = 2.0**40  # what one participant's Poisson count can hold
@@ -39,44 +39,39 @@ class FitsByTotals:
     """
 
     def __init__(
-        self, plan: ScenarioPlan, cell: AnalysisPlan, layout: FixedGroupDesign, at: int, rules: Sequence[Rule]
+        self,
+        plan: ScenarioPlan,
+        cell: AnalysisPlan,
+        layout: FixedGroupDesign,
+        stage: Stage,
+        fit: Callable[[ScenarioPlan, AnalysisPlan, Stage, Batch], Fits] = fit_data,
     ) -> None:
-        self.plan, self.cell, self.layout, self.at, self.rules = plan, cell, layout, at, rules
+        self.plan, self.cell, self.layout, self.stage, self.fit = plan, cell, layout, stage, fit
         self._codes = np.empty(0, np.int64)
-        self._fits: Columns = {}
+        self._fits = Fits.of(0)
 
-    def __call__(self, totals: Array) -> Columns:
+    def __call__(self, totals: Array) -> Fits:
         """The fit for each row of `(state, group)`."""
         codes = totals @ MOST_TOTAL ** np.arange(totals.shape[1])[::-1]
         found = self._codes.searchsorted(codes)
         if (absent := np.append(self._codes, -1)[found] != codes).any():
             new, where = np.unique(codes[absent], return_index=True)
-            step, states = max(VALUES_AT_ONCE // self.at, 1), totals[absent][where]
+            step, states = max(VALUES_AT_ONCE // self.stage.at, 1), totals[absent][where]
             parts = [self._fit(states[start : start + step]) for start in range(0, len(new), step)]
             order = np.argsort(every := np.append(self._codes, new), kind="stable")
-            self._codes, self._fits = every[order], select(joined([self._fits, *parts]), order)
+            self._codes, self._fits = every[order], concatenate([self._fits, *parts]).take(order)
             found = self._codes.searchsorted(codes)
-        return select(self._fits, found)
+        return self._fits.take(found)
 
-    def _fit(self, totals: Array) -> Columns:
-        group, most = self.layout.group[: self.at], capacity(self.layout)
-        before = np.zeros(self.at)
-        for each, size in enumerate(self.layout.sizes(self.at)):
+    def _fit(self, totals: Array) -> Fits:
+        group, most = self.layout.group[: self.stage.at], capacity(self.layout)
+        before = np.zeros(self.stage.at)
+        for each, size in enumerate(self.layout.sizes(self.stage.at)):
             before[group == each] = np.arange(size) * most[each]
         outcomes = (totals[:, group] - before).clip(0, most[group])
-        fits = fit_once(self.plan, self.cell, self.layout.trials(self.at, outcomes), self.rules)
-        for name in [name for name in fits if error_column(name) in fits]:
-            fits[name] = np.where(fits[error_column(name)] > 0, np.nan, fits[name])
+        fits = self.fit(self.plan, self.cell, self.stage, self.layout.trials(self.stage.at, outcomes))
+        fits.blank_drawn()
         return fits
-
-
-def joined(parts: Sequence[Columns]) -> Columns:
-    """The rows of all the parts in turn, blank where a part lacks a column."""
-    ends = np.cumsum([0, *(max(map(len, part.values()), default=0) for part in parts)])
-    whole: Columns = {}
-    for part, start, stop in zip(parts, ends, ends[1:], strict=False):
-        put(whole, ends[-1], np.arange(start, stop), part)
-    return whole
 
 
 def binomial(trials: float, p: float) -> Array:

@@ -7,7 +7,7 @@ from scipy import optimize, special, stats
 from calibrant.study.language.evaluate import evaluate
 from calibrant.study.language.expression import parse
 
-from .fitted import LEVELS, Fitted, binary, quad, summary_of, two_arms  # noqa: TID252
+from .fitted import LEVELS, Fitted, binary, quad, summary_of, two_arms
 
 # Each estimand: the p1 at which it equals c, given p0, and whether it rises with p1.
 CONTRASTS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from .fitted import LEVELS, Fitted, quad, summary_of  # noqa: TID252
+from .fitted import LEVELS, Fitted, quad, summary_of
 
 
 def test_shrinkage_has_its_closed_form():

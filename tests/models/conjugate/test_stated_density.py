@@ -7,7 +7,7 @@ from scipy import stats
 from calibrant.study.language.distributions import DISTRIBUTIONS, components
 from calibrant.study.language.evaluate import evaluate
 
-from .fitted import LEVELS, MODELS, Fitted  # noqa: TID252
+from .fitted import LEVELS, MODELS, Fitted
 
 
 def stated_density(call, x, values, event=None):

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from calibrant.study.language.expression import parse
 
-from .fitted import LEVELS, MODELS, Fitted, quad, summary_of  # noqa: TID252
+from .fitted import LEVELS, MODELS, Fitted, quad, summary_of
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 8, 30, 200, 100_000])

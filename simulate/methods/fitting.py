@@ -1,0 +1,56 @@
+"""One fit of each data set by any method, with the terms that the rules read from the data alone."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from calibrant.models.batch import Batch
+from calibrant.results.columns import Columns
+from calibrant.results.fits import Estimates, Fits, TermValues
+from calibrant.simulate.methods.sandboxed import Sandboxed
+from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
+from calibrant.study.errors import placed
+from calibrant.study.rules import Rule, Term
+from calibrant.study.stages import Stage
+
+
+def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Batch) -> Fits:
+    """Fit what a stage sees. The fits supply every term of its rules but the predictions."""
+    resolved, method = analysis.resolved, analysis.method
+    if analysis.traits.code or resolved.spec.time_limit:
+        method = Sandboxed(method)
+    with placed("analyses", analysis.name):
+        analysed = seen.where(resolved.spec.rows)
+        fits = method.fit(analysed, Request(plan, analysis, stage))
+        for name, shape in resolved.estimands.items():
+            if name not in fits.estimates:
+                fits.estimates[name] = Estimates.blank(len(fits), shape)
+        if analysis.traits.examines_data:
+            read = resolved.program.inputs if resolved.program else plan.resolved.columns
+            fits.data_means = data_means(analysed, [name for name in plan.resolved.columns if name in read])
+        fits.terms |= data_terms(stage.terms, analysed)
+        return fits
+
+
+def fit_whole(plan: ScenarioPlan, analysis: AnalysisPlan, data: Batch, rules: Sequence[Rule] = ()) -> Fits:
+    """Fit whole data sets outside any trial's course, with the terms of these rules."""
+    return fit_data(plan, analysis, Stage(data.n, decisions=tuple(rules)), data)
+
+
+def data_terms(terms: Iterable[Term], data: Batch) -> dict[Term, TermValues]:
+    """The values of those terms that read the data alone."""
+    of_the_data = (term for term in terms if term.function is None)
+    return {term: TermValues(data.per_replicate(term.node).astype(float)) for term in of_the_data}
+
+
+def data_means(data: Batch, names: Sequence[str]) -> Columns:
+    """The mean of each numeric column among those analysed, against which failures are examined."""
+    means: Columns = {}
+    for name in names:
+        column = data.values[name]
+        if column.dtype != object and column.shape[-1] == 1:
+            present = data.mask & ~np.isnan(column)
+            with np.errstate(invalid="ignore"):
+                mean = np.where(present, column, 0).sum(1) / present.sum(1)
+            means[name] = np.broadcast_to(mean[:, 0], len(data))
+    return means

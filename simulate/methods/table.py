@@ -1,0 +1,40 @@
+"""The kinds of analysis that a study can state under `analyses:`, one row each."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from calibrant.simulate.methods.bayesian import plan_model, plan_pymc
+from calibrant.simulate.methods.python_estimator import plan_python
+from calibrant.simulate.plan import AnalysisPlan, Method, fingerprint
+from calibrant.study.analysis import ResolvedAnalysis
+from calibrant.study.schema import Analysis, Study
+
+
+class MethodKind(NamedTuple):
+    """Whether an analysis is of this kind, and how to make its method, its engine and the reason for that."""
+
+    applies: Callable[[Analysis], object]
+    plan: Callable[[Study, ResolvedAnalysis], tuple[Method, str, str]]
+
+
+METHODS = [  # the first row that applies is taken
+    MethodKind(lambda spec: spec.python, plan_python),
+    MethodKind(lambda spec: spec.pymc, plan_pymc),
+    MethodKind(lambda spec: spec.model, plan_model),
+]
+_CHANGE_NO_FIT = {"decisions", "known", "time_limit"}
+
+
+def plan_method(study: Study, analysis: ResolvedAnalysis) -> AnalysisPlan:
+    """An analysis with its method, and the fingerprints of all that decides its fits."""
+    spec = analysis.spec
+    method, engine, why = next(kind for kind in METHODS if kind.applies(spec)).plan(study, analysis)
+    stated = spec.model_dump(mode="json", exclude=_CHANGE_NO_FIT, exclude_defaults=True)
+    truths = [study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in analysis.estimands]
+    fingerprints = {key: fingerprint(value) for key, value in sorted(stated.items())}
+    fingerprints["estimands"] = fingerprint([list(analysis.estimands), truths])
+    code = method.traits(engine).code
+    if code:
+        code.function  # noqa: B018 - a file that cannot be imported is a mistake in the study
+        fingerprints["code"] = code.fingerprint
+    return AnalysisPlan(analysis, method, engine, why, fingerprints)

@@ -1,0 +1,233 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from calibrant import InputError
+from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.trial.futures import Futures, _censoring
+from calibrant.simulate.trial.predictive import predictive
+
+LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
+ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}
+
+
+def predicted(made, at=20, count=12):
+    plan = made.plan
+    cell = plan.analyses["main"]
+    block = as_observed(plan, first_replicates(plan, count)).head(at).where(cell.resolved.spec.rows)
+    return block, *predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])
+
+
+def test_one_arm_is_the_beta_binomial_sum(design):
+    block, chance, error = predicted(design("one arm", looks=LOOK))
+    seen, more = block.values["y"].sum(1), np.arange(21)
+    wins = stats.beta.sf(0.2, 1 + seen + more, 41 - seen - more) > 0.95
+    assert chance[:, 0] == pytest.approx(
+        (stats.betabinom.pmf(more, 20, 1 + seen, 21 - seen) * wins).sum(1), abs=1e-8
+    )
+    assert not error.any()
+
+
+def test_lee_and_liu_example(design):
+    """Lee and Liu (2008): 16 responses in 23, of 40 planned, give 0.5656."""
+    made = design(
+        "one arm", model={"effect": "beta(0.6, 0.4)"}, decisions={"success": "P(effect > 0.6) > 0.9"}
+    )
+    plan = made.plan
+    block = first_replicates(plan, 1).head(23)
+    block = replace(block, values={**block.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
+    cell = plan.analyses["main"]
+    assert predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == pytest.approx(
+        0.5656, abs=5e-5
+    )
+
+
+@pytest.mark.parametrize("at", [20, 21])
+def test_normal_is_the_closed_form_even_within_a_block(design, at):
+    block, chance, error = predicted(design("normal", looks=LOOK), at)
+    y, arm = block.values["y"][..., 0], block.values["arm"][..., 0]
+    treated, controls = arm.sum(1), (1 - arm).sum(1)
+    difference = (y * arm).sum(1) / treated - (y * (1 - arm)).sum(1) / controls
+    spread = np.sqrt(1 / treated + 1 / controls - 0.1)
+    assert chance[:, 0] == pytest.approx(
+        stats.norm.sf(stats.norm.ppf(0.95) * 0.1**0.5, difference, spread), abs=1e-6
+    )
+    assert not error.any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("binary", {"model": ROBUST}),
+        ("binary", {"generate": {"arm": "allocate(1, 3, block=8)"}}),
+        ("binary", {"decisions": {"good": "estimate(effect) > 0.2", "success": "good and sum(y) > 12"}}),
+        ("counts", {"model": {"y": "poisson(m[arm] * 2)"}}),
+        ("normal", {"model": {"a": "normal(3.3, 0.3)"}, "decisions": {"success": "P(0 < effect < 1) > 0.7"}}),
+    ],
+)
+def test_exact_and_simulated_futures_agree(design, kind, keys):
+    made = design(kind, **keys)
+    block, chance, error = predicted(made, at=19, count=4)
+    assert not error.any()
+    plan = made.plan
+    futures = Futures(plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"])
+    simulated, its = futures.chances(block)
+    assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
+    assert ((its > 0) & (its < 0.012)).all()
+
+
+def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
+    made = design(
+        "normal", model={"effect": "normal(0, 1e6)"}, decisions={"success": "P(0 < effect < 1) > 0.7"}
+    )
+    predicted(made, at=1)
+    block, chance, _ = predicted(made, at=20)
+    y, arm = block.values["y"][..., 0], block.values["arm"][..., 0]
+    now = stats.norm((y * (2 * arm - 1)).sum(1) / 10, 0.1**0.5)
+    edge = optimize.brentq(lambda mean: np.diff(stats.norm.cdf([0, 1], mean, 0.1**0.5))[0] - 0.7, 0, 0.5)
+    assert chance[:, 0] == pytest.approx(now.cdf(1 - edge) - now.cdf(edge), abs=1e-6)
+
+
+def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monkeypatch):
+    monkeypatch.setattr("calibrant.simulate.trial.futures.MOST", 128)
+    rows = design("binary", generate={"arm": "bernoulli(0.5)"}, looks=LOOK, n=24).rows(60)
+    assert rows["fit.borderline"].any()
+    assert (rows["fit.attempts"] == 1).all()
+
+
+def test_unknown_sd_against_a_plain_simulation(design):
+    model = {"s": "uniform(-20, 20)", "y": "normal(a + effect*arm, exp(s))"}
+    block, chance, error = predicted(design("normal", model=model), count=2)
+    rng, draws = np.random.default_rng(0), 40_000
+    for y, arm, ours, its in zip(block.values["y"], block.values["arm"], chance, error, strict=True):
+        groups = [y[arm == each] for each in (1, 0)]
+        sd = np.sqrt(sum(9 * x.var(ddof=1) for x in groups) / rng.chisquare(18, (draws, 1)))
+        means = [rng.normal(x.mean(), sd / 10**0.5) for x in groups]
+        full = [
+            np.hstack([np.tile(x, (draws, 1)), rng.normal(mean, sd, (draws, 10))])
+            for x, mean in zip(groups, means, strict=True)
+        ]
+        theirs = (stats.ttest_ind(*full, axis=1, alternative="greater").pvalue < 0.05).mean()
+        assert abs(ours - theirs) < 4.5 * its + 0.005
+
+
+COVARIATE = {
+    "generate": {
+        "x": "normal(tau, 1)",
+        "z": "x*arm",
+        "gone": "bernoulli(0.2)",
+        "y": "normal(x + tau*arm, 1)",
+    },
+    "model": {"b": "normal(0, 9, size=2)", "y": "normal(a + effect*arm + b[0]*(x - mean(x)) + b[1]*z, 1)"},
+    "missing": {"y": "gone"},
+    "spec": {"rows": "not missing(y)"},
+}
+
+
+def test_a_prediction_reads_no_true_value(design):
+    block, chance, _ = predicted(design("normal", **COVARIATE), count=2)
+    plan = design("normal", **COVARIATE).plan
+    cell, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
+    scope = replace(plan.resolved.scope, constants=plan.constants | other)
+    plan, block = (
+        replace(plan, trial=replace(plan.resolved, scope=scope)),
+        replace(block, values=block.values | other),
+    )
+    assert (predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == chance).all()
+
+
+def test_a_prediction_does_not_depend_on_the_other_trials(design):
+    made = design("normal", looks=LOOK, **COVARIATE)
+    few, more = (made.rows(count)["term.predictive(success)"] for count in (2, 4))
+    np.testing.assert_array_equal(few, more[:2])
+
+
+@pytest.mark.parametrize("case", ["censored", "odd n"])
+def test_under_its_own_prior_a_prediction_is_calibrated(design, case):
+    """Its mean is the rate of the decision, whatever is known at the look."""
+    if case == "censored":
+        keys = {
+            "parameters": {"rate": "gamma(4, 4)"},
+            "generate": {"t": "exponential(rate)", "died": "t <= 0.7", "y": "minimum(t, 0.7)"},
+            "model": {"effect": "gamma(4, 4)", "y": "exponential(effect, event=died)"},
+            "decisions": {"success": "P(effect > 0.8) > 0.8 and count(died) < 24"},
+            "timing": {"delay": {"y": 0, "died": 0}},
+        }
+        made = design("one arm", **keys)
+    else:
+        keys = {"parameters": {"p": "beta(1, 1, size=2)"}, "generate": {"y": "bernoulli(p[arm])"}}
+        made = design("binary", n=41, **keys)
+    made.study["looks"] = [{"at": 20, "never": {"if": "predictive(success) < 0", "then": "abandon"}}]
+    chance = predicted(made, count=80)[1][:, 0]
+    del made.study["looks"]
+    gap = chance - made.rows(80)["success"]
+    assert abs(gap.mean()) < 4 * gap.std() / 80**0.5
+    assert gap.std() < 0.4
+
+
+def test_censoring_times_follow_kaplan_meier():
+    u = (np.arange(1200) + 0.5) / 1200
+    drawn = _censoring(np.array([1.0, 2, 3, 4]), np.array([1.0, 0, 0, 1]), u)
+    assert [np.mean(drawn == x) for x in (2, 3, np.inf)] == pytest.approx([1 / 3] * 3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"model": {"y": "student_t(4, a + effect*arm, 1)"}}, "needs the conjugate engine.*student_t"),
+        ({"spec": {"engine": "nuts"}}, "needs the conjugate engine.*engine: nuts"),
+        (
+            {"parameters": {"u": "normal(0, 1)"}, "decisions": {"success": "P(effect > u) > 0.9"}},
+            "would read `u`",
+        ),
+        ({"spec": {"rows": "y > 0"}}, "select on the outcome"),
+        ({"spec": {"rows": "arm >= mean(arm)"}}, "summarises the participants"),
+        ({"generate": {"x": "normal(0, 1)"}, "spec": {"rows": "row < 9 or x > 0"}}, "both `row` and chance"),
+    ],
+)
+def test_what_cannot_be_predicted_is_refused(design, keys, words):
+    with pytest.raises(InputError, match=words):
+        design("normal", looks=LOOK, **keys).facts("exact")
+
+
+def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
+    looks = [
+        {
+            "at": [10, 20],
+            "early": {"if": "predictive(success) > 0.8", "then": "abandon"},
+            "futility": "predictive(success) < 0.05",
+        }
+    ]
+    for rates, wins in (("[0.2, 0.9]", "early"), ("[0.9, 0.2]", "futility"), ("[0, 1]", "early")):
+        made = design("binary", generate={"y": f"bernoulli({rates}[arm])"}, looks=looks)
+        assert made.exact()[wins, "rate"] > 0.95
+        assert made.rows(300)[wins].mean() > 0.9
+
+
+def test_a_stop_may_predict_the_decision_of_its_own_name(design):
+    plan = design("one arm", looks=[{"at": 20, "success": "predictive(success) > 0.99"}]).plan
+    assert [rule.name for rule in plan.analyses["main"].resolved.looks[0].stops] == ["success"]
+
+
+@pytest.mark.parametrize("site", ["row % 2", "allocate(1, 1)", "bernoulli(0.5)"])
+@pytest.mark.parametrize("rows", ["site == 1 and not missing(y)", "not (site == 0 or missing(y))"])
+@pytest.mark.parametrize("shift", ["", " + 0*site"])
+def test_rows_thin_the_future_once(design, site, rows, shift):
+    keys = {
+        "generate": {"site": site, "drop": "bernoulli(0.2)", "y": "normal(tau, 1)"},
+        "model": {"effect": "normal(0, 1000)", "y": f"normal(effect{shift}, 1)"},
+        "spec": {"rows": rows},
+    }
+    looks = [{"at": 100, "halt": {"if": "abs(predictive(success)) >= 0", "then": "abandon"}}]
+    made = design("one arm", n=200, missing={"y": "drop"}, looks=looks, **keys)
+    if "row" in site and " or " in rows:
+        with pytest.raises(InputError, match="both `row` and chance"):
+            made.facts("exact")
+        return
+    found = made.rows(6)
+    mean, sd = found["effect.estimate"], found["effect.se"]
+    final = sd / 2**0.5  # as many are analysed after the look as before it
+    expected = stats.norm.cdf((mean - 0.2 - stats.norm.ppf(0.95) * final) / final)
+    assert found["term.predictive(success)"] == pytest.approx(expected, abs=0.04)

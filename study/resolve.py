@@ -97,7 +97,7 @@ def resolve(
     analyses = {}
     checked = {} if checked is None else checked
     for name, spec in study.analyses.items():
-        key = (name, scope.state(names_in(study, spec)), *estimands.items(), size if study.looks else None)
+        key = (name, scope.state(names_in(study, spec)), *estimands.items(), size)
         if key not in checked:
             checked[key] = _checked_analysis(study, name, scope, estimands, int(size), from_file, real)
         analyses[name], problems = checked[key]

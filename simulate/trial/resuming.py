@@ -63,4 +63,5 @@ def _suffices(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, fits: Fi
         usable &= ~is_borderline & (fits.borderline != 1)
     if not analysis.resolved.spec.sampler:
         usable &= ~is_borderline & (fits.refined != 1)
+        fits.refined = None  # none of those that are kept was
     return usable

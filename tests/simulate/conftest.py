@@ -49,7 +49,7 @@ class Design:
     def plan(self):
         return make_plans(self.study)[1][0]
 
-    def manifest_tables(self, table):
+    def facts(self, table):
         return manifest_tables(self.plan, "main")[table]
 
     def exact(self):

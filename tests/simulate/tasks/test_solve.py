@@ -55,7 +55,7 @@ def test_dunnetts_threshold_from_one_set_of_fits(monkeypatch):
     assert found["method"] == "simulation"
     assert found["low"] < found["value"] < found["high"] < found["low"] + 0.003
     assert abs(found["value"] - dunnett) < found["high"] - found["low"]
-    assert sum(fitted) == 20_000
+    assert sum(fitted) == 2 * 20_000  # the search, and the confirmation
 
 
 def test_stored_fits_give_what_simulating_again_would(design, monkeypatch):

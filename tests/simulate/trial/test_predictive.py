@@ -39,7 +39,7 @@ def test_lee_and_liu_example(design):
     block = first_replicates(plan, 1).head(23)
     block = replace(block, values={**block.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
     cell = plan.analyses["main"]
-    assert predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == pytest.approx(
+    assert predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0] == pytest.approx(
         0.5656, abs=5e-5
     )
 
@@ -73,7 +73,7 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     assert not error.any()
     plan = made.plan
     futures = Futures(plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"])
-    simulated, its = futures.chances(block)
+    simulated, its = futures.chances(futures.cell.resolved.stages[0], block)
     assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
     assert ((its > 0) & (its < 0.012)).all()
 
@@ -132,10 +132,10 @@ def test_a_prediction_reads_no_true_value(design):
     cell, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
     scope = replace(plan.resolved.scope, constants=plan.constants | other)
     plan, block = (
-        replace(plan, trial=replace(plan.resolved, scope=scope)),
+        replace(plan, resolved=replace(plan.resolved, scope=scope)),
         replace(block, values=block.values | other),
     )
-    assert (predictive(plan, cell, block, cell.resolved.decisions["success"])[0] == chance).all()
+    assert (predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0] == chance).all()
 
 
 def test_a_prediction_does_not_depend_on_the_other_trials(design):

@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from calibrant.commands.check import check
-    from calibrant.commands.fit import fit
-    from calibrant.commands.init import init
-    from calibrant.commands.replay import replay
-    from calibrant.commands.report import report
-    from calibrant.commands.run import run
-    from calibrant.commands.sbc import sbc
-    from calibrant.commands.solve import solve
-    from calibrant.commands.summarize import summarize
-    from calibrant.reports.notebook import Results
-    from calibrant.study.errors import InputError
-    from calibrant.study.load import load
-    from calibrant.study.schema import Study
+    from .commands.check import check
+    from .commands.fit import fit
+    from .commands.init import init
+    from .commands.replay import replay
+    from .commands.report import report
+    from .commands.run import run
+    from .commands.sbc import sbc
+    from .commands.solve import solve
+    from .commands.summarize import summarize
+    from .reports.notebook import Results
+    from .study.errors import InputError
+    from .study.load import load
+    from .study.schema import Study
 
 __all__ = ["InputError", "Results", "Study", "check", "fit", "init", "load", "replay", "report", "run", "sbc",
            "solve", "summarize"]  # fmt: skip

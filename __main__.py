@@ -1,3 +1,3 @@
-from calibrant.cli import main
+from .cli import main
 
 main()

@@ -11,8 +11,9 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import calibrant
-from calibrant.commands import terminal
-from calibrant.study.errors import InputError
+
+from .commands import terminal
+from .study.errors import InputError
 
 StudyFile = Annotated[Path, Parameter(help="The study file.")]
 Run = Annotated[Path, Parameter(help="The `--out` folder of a run.")]
@@ -65,7 +66,7 @@ def _tune_process() -> None:
 @app.command(sort_key=1)
 def init(example: Annotated[str | None, Parameter(help="The example's name.")] = None, /) -> None:
     """Copy an example study here, or list the examples."""
-    from calibrant.commands.init import copy_example, examples
+    from .commands.init import copy_example, examples
 
     if example is None:
         terminal.listing(examples())

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from calibrant.commands.progress import show_progress
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight.prepare import MOST_CHECKED, prepare
-from calibrant.simulate.running.execute import smallest_job, work
-from calibrant.simulate.running.pool import Pool, open_pool
-from calibrant.study.language.expression import names
-from calibrant.study.load import StudyLike
+from ..simulate.plan import AnalysisPlan, ScenarioPlan
+from ..simulate.planning import make_plans
+from ..simulate.preflight.prepare import MOST_CHECKED, prepare
+from ..simulate.running.execute import smallest_job, work
+from ..simulate.running.pool import Pool, open_pool
+from ..study.language.expression import names
+from ..study.load import StudyLike
+from .progress import show_progress
 
 COLUMNS = ["scenario", "analysis", "columns", "engine", "why", "notes", "replicates", "seconds"]
 TIMED_SECONDS = 0.25

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.results.ownership import replacing
-from calibrant.results.run_folder import write_csv
-from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.record import write_record
-from calibrant.simulate.tasks.fit.analysis import fit_real
-from calibrant.simulate.tasks.fit.planning import plan_real, planned_size
-from calibrant.study.load import StudyLike
+from ..results.ownership import replacing
+from ..results.run_folder import write_csv
+from ..simulate.running.folder import claim
+from ..simulate.running.record import write_record
+from ..simulate.tasks.fit.analysis import fit_real
+from ..simulate.tasks.fit.planning import plan_real, planned_size
+from ..study.load import StudyLike
 
 RECORD = "fit.json"
 COLUMNS = ["analysis", "quantity", "measure", "value"]

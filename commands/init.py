@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calibrant.results.files import write_whole, writing
-from calibrant.study.errors import InputError, Problem, mistake, suggest
+from ..results.files import write_whole, writing
+from ..study.errors import InputError, Problem, mistake, suggest
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calibrant.models.batch import Batch
-from calibrant.results.manifest import Manifest
-from calibrant.results.ownership import replacing
-from calibrant.results.run_folder import Results, write_csv
-from calibrant.simulate.methods.python_estimator import frames
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.record import LIBRARIES, installed, write_record
-from calibrant.simulate.tasks.replay import refit
-from calibrant.simulate.tasks.restore import restore_plan, scenario_label
-from calibrant.study.errors import mistake
-from calibrant.study.load import StudyLike
+from ..models.batch import Batch
+from ..results.manifest import Manifest
+from ..results.ownership import replacing
+from ..results.run_folder import Results, write_csv
+from ..simulate.methods.python_estimator import frames
+from ..simulate.plan import ScenarioPlan
+from ..simulate.running.folder import claim
+from ..simulate.running.record import LIBRARIES, installed, write_record
+from ..simulate.tasks.replay import refit
+from ..simulate.tasks.restore import restore_plan, scenario_label
+from ..study.errors import mistake
+from ..study.load import StudyLike
 
 if TYPE_CHECKING:
-    from calibrant.models.nuts import Chains
+    from ..models.nuts import Chains
 
 FILES = ("data.csv", "complete.csv", "row.csv", "fit.zarr", "trace.png", "rank.png", "divergences.png")
 ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -153,7 +153,7 @@ def _write(replayed: Replay, estimands: list[str]) -> None:
         write_csv(replayed.complete.reset_index(), staging / "complete.csv")
         write_csv(replayed.row.to_frame().T, staging / "row.csv")
         if fit is not None:
-            from calibrant.reports.figures.chains import chain_plots
+            from ..reports.figures.chains import chain_plots
 
             with warnings.catch_warnings(action="ignore"):  # that consolidated metadata is an extension
                 fit.to_zarr(staging / "fit.zarr")

@@ -4,9 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from calibrant.reports.notebook import Results
-from calibrant.reports.render import write_appendix
-from calibrant.results import run_folder as stored
+from ..reports.notebook import Results
+from ..reports.render import write_appendix
+from ..results import run_folder as stored
 
 type Format = Literal["html", "pdf", "docx", "parts"]
 

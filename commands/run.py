@@ -8,19 +8,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calibrant.commands.progress import Progress, show_progress
-from calibrant.results.manifest import Manifest, read_manifest
-from calibrant.simulate.planning import make_plans, with_replicates
-from calibrant.simulate.preflight.prepare import PreflightResult, prepare
-from calibrant.simulate.running.pool import Pool, open_pool
-from calibrant.simulate.running.record import describe_run, refuse_changes, rules_by_key
-from calibrant.simulate.running.store import Store, open_store
-from calibrant.study.errors import InputError, Problem
-from calibrant.study.load import StudyLike
-from calibrant.study.schema import Study
+from ..results.manifest import Manifest, read_manifest
+from ..simulate.planning import make_plans, with_replicates
+from ..simulate.preflight.prepare import PreflightResult, prepare
+from ..simulate.running.pool import Pool, open_pool
+from ..simulate.running.record import describe_run, refuse_changes, rules_by_key
+from ..simulate.running.store import Store, open_store
+from ..study.errors import InputError, Problem
+from ..study.load import StudyLike
+from ..study.schema import Study
+from .progress import Progress, show_progress
 
 if TYPE_CHECKING:
-    from calibrant.reports.notebook import Results
+    from ..reports.notebook import Results
 
 
 def run(
@@ -66,7 +66,7 @@ def run(
 
 def _refuse_disagreement(results: "Results") -> None:
     """Simulated and exact figures come by separate routes, so if they disagree one of them is wrong."""
-    from calibrant.results.agreement import exact_disagreements
+    from ..results.agreement import exact_disagreements
 
     cause = "{quantity} {measure} ({analysis}; {scenario}) is {value:.6g} simulated but {exact:.6g} exactly"
     hint = f"this is a fault in Calibrant, not chance: do not use the results in {results.folder}"
@@ -76,11 +76,11 @@ def _refuse_disagreement(results: "Results") -> None:
 
 def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
     """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
-    from calibrant.reports.notebook import Results
-    from calibrant.results.summary import write_summaries
+    from ..reports.notebook import Results
+    from ..results.summary import write_summaries
 
     if report:
-        from calibrant.reports.render import write_appendix
+        from ..reports.render import write_appendix
     final = manifest()
     with store.finishing(final) as staging:
         write_summaries(store.folder, final, into=staging)
@@ -94,9 +94,9 @@ def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Res
 def _simulate(
     study: Study, prepared: PreflightResult, store: Store, pool: Pool, shown: Progress, command: str
 ) -> Manifest:
-    from calibrant.results.run_folder import Results
-    from calibrant.simulate.running.execute import execute
-    from calibrant.simulate.running.precision import first_count, next_counts
+    from ..results.run_folder import Results
+    from ..simulate.running.execute import execute
+    from ..simulate.running.precision import first_count, next_counts
 
     plans = prepared.plans
     counts = {plan.label: first_count(study.replicates) for plan in plans}

@@ -12,20 +12,20 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from calibrant.commands.progress import Progress, show_progress
-from calibrant.results.manifest import Record
-from calibrant.results.ownership import replacing
-from calibrant.results.run_folder import write_csv
-from calibrant.simulate.methods.engines import ENGINES
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.planning import make_plans
-from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.pool import Job, Pool, open_pool
-from calibrant.simulate.running.record import write_record
-from calibrant.simulate.tasks.sbc.ranks import distinct, ranks, settle
-from calibrant.study.errors import InputError, Problem, mistake
-from calibrant.study.load import StudyLike
-from calibrant.study.schema import Study
+from ..results.manifest import Record
+from ..results.ownership import replacing
+from ..results.run_folder import write_csv
+from ..simulate.methods.engines import ENGINES
+from ..simulate.plan import ScenarioPlan
+from ..simulate.planning import make_plans
+from ..simulate.running.folder import claim
+from ..simulate.running.pool import Job, Pool, open_pool
+from ..simulate.running.record import write_record
+from ..simulate.tasks.sbc.ranks import distinct, ranks, settle
+from ..study.errors import InputError, Problem, mistake
+from ..study.load import StudyLike
+from ..study.schema import Study
+from .progress import Progress, show_progress
 
 type Place = tuple[str, str]  # a scenario and an analysis
 
@@ -197,7 +197,7 @@ def _ranks(fits: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write(folder: Path, study: Study, table: pd.DataFrame, fits: dict[Place, pd.DataFrame]) -> None:
-    from calibrant.reports.figures.chains import MOST_PANELS, rank_plot
+    from ..reports.figures.chains import MOST_PANELS, rank_plot
 
     with replacing(folder, "sbc.json", FILES) as staging:
         write_record(staging / "sbc.json", study=study.as_data(), alpha=ALPHA)

@@ -9,22 +9,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.commands.progress import show_progress
-from calibrant.results.ownership import replacing
-from calibrant.results.run_folder import write_csv
-from calibrant.results.tables import COLUMNS
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.planning import make_plans, with_replicates
-from calibrant.simulate.preflight.required import check_requirements
-from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.pool import open_pool
-from calibrant.simulate.running.record import write_record
-from calibrant.simulate.tasks.solve.evaluator import RequiredValue, RequirementEvaluator
-from calibrant.simulate.tasks.solve.search import search, values_between
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.language.expression import names
-from calibrant.study.load import StudyLike
-from calibrant.study.schema import Study
+from ..results.ownership import replacing
+from ..results.run_folder import write_csv
+from ..results.tables import COLUMNS
+from ..simulate.plan import ScenarioPlan
+from ..simulate.planning import make_plans, with_replicates
+from ..simulate.preflight.required import check_requirements
+from ..simulate.running.folder import claim
+from ..simulate.running.pool import open_pool
+from ..simulate.running.record import write_record
+from ..simulate.tasks.solve.evaluator import RequiredValue, RequirementEvaluator
+from ..simulate.tasks.solve.search import search, values_between
+from ..study.errors import mistake, suggest
+from ..study.language.expression import names
+from ..study.load import StudyLike
+from ..study.schema import Study
+from .progress import show_progress
 
 RECORD, FILES = "solution.json", ("solution.csv", "confirmation.csv")
 

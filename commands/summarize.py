@@ -11,13 +11,12 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.commands.run import finish
-from calibrant.diagnostics.performance import extent
-from calibrant.reports.notebook import Results
-from calibrant.results.manifest import CellEntry, Manifest, Record, ScenarioEntry
-from calibrant.simulate.running.record import new_manifest
-from calibrant.simulate.running.store import open_store
-from calibrant.simulate.tasks.summarize import (
+from ..diagnostics.performance import extent
+from ..reports.notebook import Results
+from ..results.manifest import CellEntry, Manifest, Record, ScenarioEntry
+from ..simulate.running.record import new_manifest
+from ..simulate.running.store import open_store
+from ..simulate.tasks.summarize import (
     QUANTITY,
     FileColumns,
     ImportedScenario,
@@ -25,10 +24,11 @@ from calibrant.simulate.tasks.summarize import (
     import_estimates,
     pairs_by_identifier,
 )
-from calibrant.study.errors import InputError, Mistakes, Problem, mistake
-from calibrant.study.load import StudyLike, load
-from calibrant.study.requirements import check_summaries
-from calibrant.study.schema import Study
+from ..study.errors import InputError, Mistakes, Problem, mistake
+from ..study.load import StudyLike, load
+from ..study.requirements import check_summaries
+from ..study.schema import Study
+from .run import finish
 
 _STUDY_KEYS = ("title", "text", "combine", "require", "random_numbers")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from calibrant.reports.notebook import Results
+    from ..reports.notebook import Results
 
 _BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
 _ONLY_IN_FILE = r"(?:mean_(?:treated|control)|sd_\w+|coefficient)\["
@@ -20,7 +20,7 @@ def listing(entries: Mapping[str, str]) -> None:
 
 def table(frame: "pd.DataFrame") -> None:
     """A DataFrame, without its empty columns."""
-    from calibrant.reports.numbers import plain
+    from ..reports.numbers import plain
 
     frame = frame.loc[:, frame.replace("", None).notna().any()]
     rows = [
@@ -30,7 +30,7 @@ def table(frame: "pd.DataFrame") -> None:
 
 
 def checked(frame: "pd.DataFrame") -> None:
-    from calibrant.reports.numbers import count
+    from ..reports.numbers import count
 
     scenarios = frame["scenario"].nunique()
     print(f"The study is valid: {count(scenarios, 'scenario')}, {count(frame['replicates'].sum(), 'fit')}.")
@@ -107,7 +107,7 @@ def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] 
     from rich.table import Table
     from rich.text import Text
 
-    from calibrant.reports.numbers import for_terminal
+    from ..reports.numbers import for_terminal
 
     grid = Table(box=None, pad_edge=False, show_header=header is not None)
     for position in range(len(rows[0]) if rows else 0):

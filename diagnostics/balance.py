@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 EXTREME = 0.05  # a score is extreme if it is nearer than this to 0 or 1
 ROUNDING = 1e-10  # differences this small are what a fit that balances exactly leaves

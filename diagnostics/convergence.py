@@ -7,8 +7,8 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
-from calibrant.study.language.functions import Array
-from calibrant.study.schema import Convergence
+from ..study.language.functions import Array
+from ..study.schema import Convergence
 
 TAILS = (0.05, 0.95)
 

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from calibrant.diagnostics import montecarlo as mc
-from calibrant.diagnostics.montecarlo import Statistic
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
+from . import montecarlo as mc
+from .montecarlo import Statistic
 
 ERROR = ("estimate", "truth")
 INTERVAL = ("low", "high")

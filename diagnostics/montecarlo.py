@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc, ndtr, ndtri, stdtrit
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 TAIL = 0.025  # Monte Carlo intervals are at 95%, whatever the study's own level
 ROUNDING = 1e-12  # a spread this small beside the value is floating-point noise

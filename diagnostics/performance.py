@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.diagnostics.measures import ERROR, TABLE, Measure, Sample
-from calibrant.diagnostics.montecarlo import (
+from ..study.errors import mistake, suggest
+from ..study.language.functions import Array
+from .measures import ERROR, TABLE, Measure, Sample
+from .montecarlo import (
     ROUNDING,
     TAIL,
     Influence,
@@ -18,9 +20,7 @@ from calibrant.diagnostics.montecarlo import (
     Statistic,
     assess,
 )
-from calibrant.diagnostics.tails import heavy_tailed
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.language.functions import Array
+from .tails import heavy_tailed
 
 HEAVY_TAIL = "unreliable: heavy tail; use the median"
 NO_MEAN = "unreliable: replicates whose posterior has no mean are left out; use the median"

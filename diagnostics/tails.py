@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 PARETO_K_LIMIT = 0.7
 FEWEST = 50  # below this a tail cannot be fitted

@@ -1,5 +1,5 @@
 """Engines: a block of data sets in, fits out."""
 
-from calibrant.models.compile_folder import provide_compile_folder
+from .compile_folder import provide_compile_folder
 
 provide_compile_folder()  # before any module here imports PyTensor

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Node
-from calibrant.study.language.functions import Array
+from ..study.language.evaluate import evaluate
+from ..study.language.expression import Node
+from ..study.language.functions import Array
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.language.functions import Array
+from ..study.errors import InputError, mistake
+from ..study.language.functions import Array
+from .batch import Batch
 
 type ColumnTypes = Mapping[str, Any]  # the NumPy or pandas dtype of each column
 

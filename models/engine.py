@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.posterior import Posterior
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
+from .batch import Batch
+from .posterior import Posterior
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,9 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.traversal import toposort
 
-from calibrant.models.batch import Batch
-from calibrant.models.settings import own_settings
-from calibrant.models.slots import Slots
-from calibrant.study.language.distributions import DISTRIBUTIONS, REAL, UNIT, components
-from calibrant.study.language.evaluate import interpret
-from calibrant.study.language.expression import (
+from ..study.language.distributions import DISTRIBUTIONS, REAL, UNIT, components
+from ..study.language.evaluate import interpret
+from ..study.language.expression import (
     Call,
     Name,
     Node,
@@ -32,8 +29,11 @@ from calibrant.study.language.expression import (
     rewrite,
     substitute,
 )
-from calibrant.study.language.functions import FUNCTIONS, Array
-from calibrant.study.program import Likelihood, Prior, Program
+from ..study.language.functions import FUNCTIONS, Array
+from ..study.program import Likelihood, Prior, Program
+from .batch import Batch
+from .settings import own_settings
+from .slots import Slots
 
 type Tensor = Any  # with shape (row, vector)
 

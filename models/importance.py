@@ -6,17 +6,17 @@ from functools import cache, lru_cache
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
-from calibrant.diagnostics.tails import pareto_k
-from calibrant.models.batch import Batch
-from calibrant.models.compiled.calls import densities, expand
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.models.compiled.modes import Mode, find_modes
-from calibrant.models.compiled.target import Target
-from calibrant.models.engine import FitInfo, Seeds
-from calibrant.models.points import shifted_sobol, sobol_cells
-from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.functions import Array
+from ..diagnostics.tails import pareto_k
+from ..study.analysis import ResolvedAnalysis
+from ..study.language.functions import Array
+from .batch import Batch
+from .compiled.calls import densities, expand
+from .compiled.kernel import Loaded
+from .compiled.modes import Mode, find_modes
+from .compiled.target import Target
+from .engine import FitInfo, Seeds
+from .points import shifted_sobol, sobol_cells
+from .posterior import Draws, Posterior, Stacked
 
 BATCHES = 8
 MOST_PARAMETERS = 60

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from calibrant.diagnostics.tails import pareto_k
-from calibrant.models.compiled.calls import densities
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.models.compiled.modes import Mode, stretched
-from calibrant.study.language.functions import Array
+from ..diagnostics.tails import pareto_k
+from ..study.language.functions import Array
+from .compiled.calls import densities
+from .compiled.kernel import Loaded
+from .compiled.modes import Mode, stretched
 
 ROUNDS, ROUND_DRAWS = 3, 4096
 DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000

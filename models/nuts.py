@@ -9,18 +9,18 @@ import nutpie
 import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from calibrant.diagnostics.convergence import check_chains, mean_error
-from calibrant.models.batch import Batch
-from calibrant.models.compiled.calls import densities, expand
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.models.compiled.modes import Search, search_modes
-from calibrant.models.compiled.target import Target
-from calibrant.models.engine import FitInfo, Seeds
-from calibrant.models.multimodal import poorly_visited, sample_across
-from calibrant.models.posterior import Draws, Posterior, Stacked
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.functions import Array
-from calibrant.study.schema import DEFAULT_SAMPLER, SamplerSettings
+from ..diagnostics.convergence import check_chains, mean_error
+from ..study.analysis import ResolvedAnalysis
+from ..study.language.functions import Array
+from ..study.schema import DEFAULT_SAMPLER, SamplerSettings
+from .batch import Batch
+from .compiled.calls import densities, expand
+from .compiled.kernel import Loaded
+from .compiled.modes import Search, search_modes
+from .compiled.target import Target
+from .engine import FitInfo, Seeds
+from .multimodal import poorly_visited, sample_across
+from .posterior import Draws, Posterior, Stacked
 
 STATISTICS = ("diverging", "maxdepth_reached", "energy", "depth", "step_size", "logp")
 FAR_BELOW = 1e4  # a drop in log density from the mode, about 140 SDs, which tuning may be too short to climb

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 BITS = 30
 

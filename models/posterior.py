@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from calibrant.diagnostics.tails import heavy_tailed
-from calibrant.models.batch import Batch
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Name, Node, names, rewrite
-from calibrant.study.language.functions import Array
+from ..diagnostics.tails import heavy_tailed
+from ..study.language.evaluate import evaluate
+from ..study.language.expression import Name, Node, names, rewrite
+from ..study.language.functions import Array
+from .batch import Batch
 
 CELLS = 2**15  # values evaluated at once, when an expression runs over both draws and participants
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.row_patterns import RowPatterns
-from calibrant.models.separation import facing_outwards, maximise, separated_rows
-from calibrant.study.language.functions import Array, expit
+from ..study.language.functions import Array, expit
+from .row_patterns import RowPatterns
+from .separation import facing_outwards, maximise, separated_rows
 
 RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
 WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values

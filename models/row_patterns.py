@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 MOST_CODES = 2**16  # a table of this many possible rows is quicker to fill than the rows are to sort
 

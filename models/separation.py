@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.study.language.functions import Array, expit
+from ..study.language.functions import Array, expit
 
 EPSILON = float(np.finfo(float).eps)
 VOID = 16 * EPSILON  # a singular value this small beside the largest is the error of the decomposition

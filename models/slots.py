@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.study.language.distributions import DISTRIBUTIONS
-from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, rewrite
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import Scope
-from calibrant.study.program import Likelihood, Program
+from ..study.language.distributions import DISTRIBUTIONS
+from ..study.language.expression import Call, Name, Node, Number, calls, names, rewrite
+from ..study.language.functions import Array
+from ..study.language.shapes import Scope
+from ..study.program import Likelihood, Program
+from .batch import Batch
 
 
 class Slots:

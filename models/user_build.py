@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from calibrant.models.usercode import UserCode
-from calibrant.study.errors import mistake
+from ..study.errors import mistake
+from .usercode import UserCode
 
 BAMBI_ROWS = "__obs__"  # the dimension that Bambi gives the rows of every model
 

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.digest import Digest
-from calibrant.study.errors import mistake, suggest
+from ..study.errors import mistake, suggest
+from .digest import Digest
 
 type Files = tuple[tuple[str, str], ...]  # each path, relative to the function's folder, with its text
 

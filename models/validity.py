@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.study.errors import mistake
-from calibrant.study.language.distributions import (
+from ..study.errors import mistake
+from ..study.language.distributions import (
     BINARY,
     DISTRIBUTIONS,
     NON_NEGATIVE,
@@ -15,11 +14,12 @@ from calibrant.study.language.distributions import (
     SIMPLEX,
     support,
 )
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Node, calls, names, text
-from calibrant.study.language.functions import Array
-from calibrant.study.model_checks import blanks_hint
-from calibrant.study.program import Likelihood, Program
+from ..study.language.evaluate import evaluate
+from ..study.language.expression import Call, Node, calls, names, text
+from ..study.language.functions import Array
+from ..study.model_checks import blanks_hint
+from ..study.program import Likelihood, Program
+from .batch import Batch
 
 
 def without_unanalysed(program: Program, batch: Batch) -> Batch:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from calibrant.reports.document import Block, Document, Part
-from calibrant.reports.sections.bias import estimation
-from calibrant.reports.sections.conclusions import conclusions, requirements
-from calibrant.reports.sections.decisions import operating_characteristics
-from calibrant.reports.sections.design import design, questions, scenarios_and_models
-from calibrant.reports.sections.failures import failures
-from calibrant.reports.sections.methods import limits, methods
-from calibrant.reports.sections.propensity import propensity
-from calibrant.reports.sections.verification import verification
-from calibrant.reports.view import View
-from calibrant.results.run_folder import Results
+from ..results.run_folder import Results
+from .document import Block, Document, Part
+from .sections.bias import estimation
+from .sections.conclusions import conclusions, requirements
+from .sections.decisions import operating_characteristics
+from .sections.design import design, questions, scenarios_and_models
+from .sections.failures import failures
+from .sections.methods import limits, methods
+from .sections.propensity import propensity
+from .sections.verification import verification
+from .view import View
 
 # A part that yields nothing is left out.
 PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [

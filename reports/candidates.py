@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from calibrant.reports.document import Value, known, simulated
-from calibrant.reports.view import AnalysisKey, Columns, Row, View
-from calibrant.results.thresholds import READINGS
-from calibrant.study.schema import Weighting
+from ..results.thresholds import READINGS
+from ..study.schema import Weighting
+from .document import Value, known, simulated
+from .view import AnalysisKey, Columns, Row, View
 
 KINDS = {"oracle": "oracle", "fitted": "refitted", "limit": "held at its limit", "stated": "stated"}
 LARGE = 10  # a weight is large at this many times the mean weight

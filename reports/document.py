@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from calibrant.reports.numbers import plain, to_mcse, with_mcse
+from .numbers import plain, to_mcse, with_mcse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
 
-from calibrant.study.language.latex import ESCAPES
+from ..study.language.latex import ESCAPES
 
 LINE_PIECE = 20  # characters, after which a line may break
 _ESCAPED = "|".join(map(re.escape, ESCAPES.values()))

@@ -4,14 +4,14 @@ from html import escape
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from calibrant.results import run_folder as results
-from calibrant.results.manifest import Manifest
-from calibrant.results.recount import check_tables
+from ..results import run_folder as results
+from ..results.manifest import Manifest
+from ..results.recount import check_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from calibrant.reports.document import Document, Table
+    from .document import Document, Table
 
 SHOWN = ("requirements", "bias", "coverage", "rates", "flags", "failures", "causes")
 MOST_ROWS = 20
@@ -27,15 +27,15 @@ class Results(results.Results):
 
     def figures(self) -> dict[str, "Figure"]:
         """The appendix's figures, by name."""
-        from calibrant.reports.document import Chart
-        from calibrant.reports.formats.pictures import figure
+        from .document import Chart
+        from .formats.pictures import figure
 
         return {chart.key.removesuffix("-figure"): figure(chart) for chart in self._document().every(Chart)}
 
     def as_text(self) -> str:
         """The main tables, for a terminal."""
-        from calibrant.reports.formats.layout import as_text
-        from calibrant.reports.numbers import for_terminal
+        from .formats.layout import as_text
+        from .numbers import for_terminal
 
         document = self._document()
         return for_terminal("\n\n".join(as_text(table, document.labels) for table in _shortened(document)))
@@ -44,14 +44,14 @@ class Results(results.Results):
         return f"{super().__repr__()}: {self.study.title}\n\n{self.as_text()}"
 
     def _repr_html_(self) -> str:
-        from calibrant.reports.formats.html import block_html
+        from .formats.html import block_html
 
         document = self._document()
         tables = "".join(block_html(table, document.labels) for table in _shortened(document))
         return f"<div><h3>{escape(document.title)}</h3>{tables}</div>"
 
     def _document(self) -> "Document":
-        from calibrant.reports.appendix import build
+        from .appendix import build
 
         return build(self)
 
@@ -59,7 +59,7 @@ class Results(results.Results):
 def _shortened(document: "Document") -> list["Table"]:
     from dataclasses import replace
 
-    from calibrant.reports.document import Table
+    from .document import Table
 
     found = []
     for table in (table for key in SHOWN for table in document.every(Table) if table.key == key):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from calibrant.reports.appendix import build
-from calibrant.reports.formats.html import as_html
-from calibrant.results.ownership import replacing
-from calibrant.results.run_folder import Results
-from calibrant.study.errors import mistake, suggest
+from ..results.ownership import replacing
+from ..results.run_folder import Results
+from ..study.errors import mistake, suggest
+from .appendix import build
+from .formats.html import as_html
 
 FORMATS = ("html", "pdf", "docx", "parts")
 
@@ -24,15 +24,15 @@ def write_appendix(results: Results, format: str = "html", *, repair: bool = Fal
         if format == "html":
             (staging / name).write_bytes(as_html(document))
         elif format == "pdf":
-            from calibrant.reports.formats.pdf import as_pdf
+            from .formats.pdf import as_pdf
 
             (staging / name).write_bytes(as_pdf(document))
         elif format == "docx":
-            from calibrant.reports.formats.docx import as_docx
+            from .formats.docx import as_docx
 
             (staging / name).write_bytes(as_docx(document))
         else:
-            from calibrant.reports.formats.parts import write_parts
+            from .formats.parts import write_parts
 
             write_parts(document, staging / name)
     return results.folder / name

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from calibrant.reports.document import Block, Rich, table, whole
-from calibrant.reports.view import UNRELIABLE, Columns, View, exact, is_unreliable, shown
+from .document import Block, Rich, table, whole
+from .view import UNRELIABLE, Columns, View, exact, is_unreliable, shown
 
 MCSE_NOTE = "Monte Carlo standard errors are in brackets."
 BOUND_NOTE = " A rate of 0 or 1 shows the end of its 95% Monte Carlo interval instead."

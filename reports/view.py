@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from calibrant.diagnostics.montecarlo import multiplier
-from calibrant.reports.document import Math, Rich, Value, known, listed, simulated, whole
-from calibrant.reports.formula import formula
-from calibrant.reports.numbers import count, plain, signed
-from calibrant.results.agreement import exact_disagreements
-from calibrant.results.manifest import CellEntry, Record
-from calibrant.results.rows import stem
-from calibrant.results.run_folder import Results
-from calibrant.study import scenarios
-from calibrant.study.language.expression import Node
-from calibrant.study.language.latex import symbol
+from ..diagnostics.montecarlo import multiplier
+from ..results.agreement import exact_disagreements
+from ..results.manifest import CellEntry, Record
+from ..results.rows import stem
+from ..results.run_folder import Results
+from ..study import scenarios
+from ..study.language.expression import Node
+from ..study.language.latex import symbol
+from .document import Math, Rich, Value, known, listed, simulated, whole
+from .formula import formula
+from .numbers import count, plain, signed
 
 type AnalysisKey = tuple[str, str]  # a scenario and an analysis
 type Columns = dict[str | Math | tuple[str], Rich]

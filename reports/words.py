@@ -4,12 +4,12 @@ import re
 from collections import ChainMap
 from collections.abc import Sequence
 
-from calibrant.diagnostics.measures import TABLE
-from calibrant.reports.document import Math, Paragraph, Rich
-from calibrant.reports.view import View
-from calibrant.study.errors import InputError
-from calibrant.study.language.expression import parse
-from calibrant.study.language.latex import latex
+from ..diagnostics.measures import TABLE
+from ..study.errors import InputError
+from ..study.language.expression import parse
+from ..study.language.latex import latex
+from .document import Math, Paragraph, Rich
+from .view import View
 
 ENGINES = {
     "conjugate": "the conjugate posterior",

@@ -16,10 +16,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from calibrant.diagnostics.montecarlo import Interval, MonteCarloEstimate, at_most
-from calibrant.results.run_folder import Results
-from calibrant.results.stopping_notes import NOT_TAKEN
-from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
+from ..diagnostics.montecarlo import Interval, MonteCarloEstimate, at_most
+from .run_folder import Results
+from .stopping_notes import NOT_TAKEN
+from .stored_analysis import Cells, Key, StoredAnalysis
 
 FALSE_ALARM = 1e-5  # the chance that a correct run has any disagreement
 ACCURACY = 2e-6  # of an exact value, relative to its scale

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 type Columns = dict[str, Array]
 

@@ -7,12 +7,12 @@ from functools import partial
 from itertools import batched
 from typing import Any, NamedTuple
 
-from calibrant.diagnostics.montecarlo import ROUNDING, Influence, MonteCarloEstimate, weighted_sum
-from calibrant.results.manifest import CellEntry, ScenarioEntry
-from calibrant.results.run_folder import Results
-from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
-from calibrant.results.tables import Row
-from calibrant.study.requirements import per_scenario
+from ..diagnostics.montecarlo import ROUNDING, Influence, MonteCarloEstimate, weighted_sum
+from ..study.requirements import per_scenario
+from .manifest import CellEntry, ScenarioEntry
+from .run_folder import Results
+from .stored_analysis import Cells, Key, StoredAnalysis
+from .tables import Row
 
 INFLUENCE_BYTES = 100_000_000  # the influence values summed in one pass over the cells of a contrast
 ONE_SIDED = "this group's weights do not sum to 0, as the others' do: it may lack a scenario"

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate, weighted_sum
-from calibrant.diagnostics.performance import EVERY, Subset, extent
-from calibrant.results.rows import IDENTIFIERS, stem
-from calibrant.results.stored_analysis import OF_STATUS, STATUSES, StoredAnalysis
-from calibrant.results.tables import Row
-from calibrant.study.language.functions import Array
+from ..diagnostics.montecarlo import MonteCarloEstimate, weighted_sum
+from ..diagnostics.performance import EVERY, Subset, extent
+from ..study.language.functions import Array
+from .rows import IDENTIFIERS, stem
+from .stored_analysis import OF_STATUS, STATUSES, StoredAnalysis
+from .tables import Row
 
 
 def troubled_fits(cell: StoredAnalysis) -> pa.Table | None:

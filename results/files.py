@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from calibrant.study.errors import InputError, Problem
+from ..study.errors import InputError, Problem
 
 STAGING = ".calibrant-new-"  # starts the name of a hidden folder in which a command prepares its files
 

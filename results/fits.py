@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.results.columns import Columns, as_flag, blank_like, spread
-from calibrant.results.problems import FitProblem
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.rules import SUMMARIES, Term
+from ..study.language.functions import Array
+from ..study.language.shapes import ValueShape
+from ..study.rules import SUMMARIES, Term
+from .columns import Columns, as_flag, blank_like, spread
+from .problems import FitProblem
 
 
 @dataclass

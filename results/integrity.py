@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from calibrant.results.files import checksum
-from calibrant.results.manifest import Manifest
-from calibrant.results.rows import SCHEMA_FILE, Part, is_readable, list_parts
-from calibrant.study.errors import InputError, Problem
+from ..study.errors import InputError, Problem
+from .files import checksum
+from .manifest import Manifest
+from .rows import SCHEMA_FILE, Part, is_readable, list_parts
 
 MOST_NAMED = 10  # damaged files in one message
 

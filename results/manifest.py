@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from calibrant.study.errors import InputError, Problem
+from ..study.errors import InputError, Problem
 
 FORMAT_VERSION = 1
 UNFINISHED = "unfinished.json"  # the manifest of a run that has begun and not ended

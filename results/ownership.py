@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from calibrant.results.files import STAGING, checksum, flush_to_disk, writing
-from calibrant.study.errors import InputError, Problem
+from ..study.errors import InputError, Problem
+from .files import STAGING, checksum, flush_to_disk, writing
 
 LEDGER = ".calibrant-written"
 SET_ASIDE = "set-aside"

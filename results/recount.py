@@ -11,13 +11,13 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.results.integrity import Damage, refuse_damage
-from calibrant.results.run_folder import Results
-from calibrant.results.stored_analysis import Cells, Key, StoredAnalysis
-from calibrant.results.tables import COLUMNS
-from calibrant.study.language.evaluate import as_value, evaluate
-from calibrant.study.language.expression import COMPARISONS, Node, calls
-from calibrant.study.requirements import Values, per_scenario
+from ..study.language.evaluate import as_value, evaluate
+from ..study.language.expression import COMPARISONS, Node, calls
+from ..study.requirements import Values, per_scenario
+from .integrity import Damage, refuse_damage
+from .run_folder import Results
+from .stored_analysis import Cells, Key, StoredAnalysis
+from .tables import COLUMNS
 
 # The measures that 0.1.0 and 0.2.0 wrote. One that is added later is not looked for.
 MEASURES = ("truth", "mean", "median", "bias", "relative_bias", "empirical_se", "model_se", "model_se_error",

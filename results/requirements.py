@@ -9,19 +9,19 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate, multiplier
-from calibrant.results.manifest import ScenarioEntry
-from calibrant.results.rows import stem
-from calibrant.results.stored_analysis import Key, StoredAnalysis
-from calibrant.results.tables import Row
-from calibrant.results.trust import figure_to_judge
-from calibrant.study.analysis import TAKEN
-from calibrant.study.errors import Problem, suggest
-from calibrant.study.language.expression import names
-from calibrant.study.language.rounding import POSTERIOR_TOLERANCE, TOLERANCE
-from calibrant.study.requirements import Values, per_scenario
-from calibrant.study.schema import Requirement, Study
-from calibrant.study.weighting import FLAGGED, UNFLAGGED
+from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
+from ..study.analysis import TAKEN
+from ..study.errors import Problem, suggest
+from ..study.language.expression import names
+from ..study.language.rounding import POSTERIOR_TOLERANCE, TOLERANCE
+from ..study.requirements import Values, per_scenario
+from ..study.schema import Requirement, Study
+from ..study.weighting import FLAGGED, UNFLAGGED
+from .manifest import ScenarioEntry
+from .rows import stem
+from .stored_analysis import Key, StoredAnalysis
+from .tables import Row
+from .trust import figure_to_judge
 
 ABSENT = "this analysis has no such figure in this scenario; add `analysis:` or `where:` to leave it out"
 CONVERGED_ALONE = "to judge the converged fits alone, add `subset: converged`"

@@ -9,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.results.files import write_whole
-from calibrant.results.integrity import check_files
-from calibrant.results.manifest import Manifest, read_manifest
-from calibrant.results.rows import CellRows, Part, list_parts
-from calibrant.results.tables import COLUMNS
-from calibrant.study.errors import InputError, Problem, mistake, suggest
-from calibrant.study.load import load
-from calibrant.study.schema import Study
+from ..study.errors import InputError, Problem, mistake, suggest
+from ..study.load import load
+from ..study.schema import Study
+from .files import write_whole
+from .integrity import check_files
+from .manifest import Manifest, read_manifest
+from .rows import CellRows, Part, list_parts
+from .tables import COLUMNS
 
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),

@@ -1,11 +1,11 @@
 """The note on a decision's rate where stopped trials never took that decision."""
 
-from calibrant.results.stored_analysis import StoredAnalysis
-from calibrant.study.language.expression import calls, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.looks import stop_concludes
-from calibrant.study.rules import OF_THE_FIT
-from calibrant.study.schema import Study
+from ..study.language.expression import calls, names
+from ..study.language.functions import OVER_PARTICIPANTS
+from ..study.looks import stop_concludes
+from ..study.rules import OF_THE_FIT
+from ..study.schema import Study
+from .stored_analysis import StoredAnalysis
 
 NOT_TAKEN = "not taken in trials stopped by "
 

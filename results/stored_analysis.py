@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate, multiplier
-from calibrant.diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
-from calibrant.results.manifest import CellEntry, Record
-from calibrant.results.rows import IDENTIFIERS, CellRows
-from calibrant.results.run_folder import Results
-from calibrant.study.errors import mistake
-from calibrant.study.language.functions import Array
-from calibrant.study.weighting import FLAGGED, UNFLAGGED
+from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
+from ..diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
+from ..study.errors import mistake
+from ..study.language.functions import Array
+from ..study.weighting import FLAGGED, UNFLAGGED
+from .manifest import CellEntry, Record
+from .rows import IDENTIFIERS, CellRows
+from .run_folder import Results
 
 STATUSES = ("ok", "not_converged", "separated", "failed")
 OF_STATUS = {"converged": "ok", "failed": "failed", "separated": "separated"}

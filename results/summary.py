@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.results.contrasts import (
+from ..study.scenarios import spell
+from .contrasts import (
     Difference,
     Summarised,
     between_analyses,
@@ -17,15 +18,14 @@ from calibrant.results.contrasts import (
     combination_weights,
     over_scenarios,
 )
-from calibrant.results.failures import audit, troubled_fits
-from calibrant.results.manifest import Manifest
-from calibrant.results.requirements import ABSENT, unmatched, verdicts
-from calibrant.results.run_folder import Results, scenario_types, write_csv
-from calibrant.results.stopping_notes import untaken
-from calibrant.results.stored_analysis import Cells, StoredAnalysis
-from calibrant.results.tables import COLUMNS, Row, spelt
-from calibrant.results.thresholds import observed_rows, threshold_rows
-from calibrant.study.scenarios import spell
+from .failures import audit, troubled_fits
+from .manifest import Manifest
+from .requirements import ABSENT, unmatched, verdicts
+from .run_folder import Results, scenario_types, write_csv
+from .stopping_notes import untaken
+from .stored_analysis import Cells, StoredAnalysis
+from .tables import COLUMNS, Row, spelt
+from .thresholds import observed_rows, threshold_rows
 
 
 def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate, Statistic, assess, mean, quantile, rate
-from calibrant.results.stored_analysis import StoredAnalysis
-from calibrant.results.tables import Row
-from calibrant.study.formulas import stored_spelling
-from calibrant.study.language.expression import Call, Name, Node, Number, calls, names
-from calibrant.study.language.functions import Array
-from calibrant.study.schema import Study, Weighting
+from ..diagnostics.montecarlo import MonteCarloEstimate, Statistic, assess, mean, quantile, rate
+from ..study.formulas import stored_spelling
+from ..study.language.expression import Call, Name, Node, Number, calls, names
+from ..study.language.functions import Array
+from ..study.schema import Study, Weighting
+from .stored_analysis import StoredAnalysis
+from .tables import Row
 
 FALSE_ALARMS = 0.05
 GRID = 40  # thresholds, at evenly spaced quantiles of all the candidates' values

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate
-from calibrant.diagnostics.performance import Subset, both
-from calibrant.results.rows import stem
-from calibrant.results.stored_analysis import OF_STATUS, Key, StoredAnalysis
-from calibrant.study.language.expression import Node, calls, names
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import OF_THE_FIT
-from calibrant.study.schema import Study
+from ..diagnostics.montecarlo import MonteCarloEstimate
+from ..diagnostics.performance import Subset, both
+from ..study.language.expression import Node, calls, names
+from ..study.language.functions import Array
+from ..study.rules import OF_THE_FIT
+from ..study.schema import Study
+from .rows import stem
+from .stored_analysis import OF_STATUS, Key, StoredAnalysis
 
 # The subsets that are defined by the status of a fit, so that nobody's place in them is in doubt.
 BY_STATUS = ("all", "converged", "common")

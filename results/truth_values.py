@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.study.language.functions import Array
+from ..study.language.functions import Array
 
 
 @dataclass(frozen=True)

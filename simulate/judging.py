@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from calibrant.results.fits import Fits
-from calibrant.results.truth_values import TruthValues
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import COMPARISONS, calls, text
-from calibrant.study.language.functions import Array
-from calibrant.study.language.rounding import ERROR_OF, estimate_error, probability_error
-from calibrant.study.rules import SUMMARIES, Rule, Term
-from calibrant.study.stages import Stage
+from ..results.fits import Fits
+from ..results.truth_values import TruthValues
+from ..study.language.evaluate import evaluate
+from ..study.language.expression import COMPARISONS, calls, text
+from ..study.language.functions import Array
+from ..study.language.rounding import ERROR_OF, estimate_error, probability_error
+from ..study.rules import SUMMARIES, Rule, Term
+from ..study.stages import Stage
 
 type Values = Mapping[str, Array]
 

@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.engine import Seeds
-from calibrant.models.usercode import UserCode
-from calibrant.results.columns import Columns
-from calibrant.results.fits import Fits
-from calibrant.results.manifest import Record
-from calibrant.simulate.supplied import Supplied
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.expression import Node
-from calibrant.study.language.functions import Array
-from calibrant.study.resolve import ResolvedScenario
-from calibrant.study.schema import Study
-from calibrant.study.stages import Stage
+from ..models.batch import Batch
+from ..models.conjugate.recognise import ConjugateModel
+from ..models.engine import Seeds
+from ..models.usercode import UserCode
+from ..results.columns import Columns
+from ..results.fits import Fits
+from ..results.manifest import Record
+from ..study.analysis import ResolvedAnalysis
+from ..study.language.expression import Node
+from ..study.language.functions import Array
+from ..study.resolve import ResolvedScenario
+from ..study.schema import Study
+from ..study.stages import Stage
+from .supplied import Supplied
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from calibrant.simulate.data.supplied import read_supplied
-from calibrant.simulate.methods.propensity.candidates import with_candidates
-from calibrant.simulate.methods.propensity.cohort import with_fitted
-from calibrant.simulate.methods.table import plan_method
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.supplied import Supplied
-from calibrant.study import limits
-from calibrant.study.errors import Mistakes, Problem, mistake
-from calibrant.study.load import StudyLike, load_leniently
-from calibrant.study.requirements import check_summaries
-from calibrant.study.resolve import Checked, ResolvedScenario, resolve
-from calibrant.study.scenarios import Scenario, scenarios
-from calibrant.study.schema import Study
-from calibrant.study.source import Source
+from ..study import limits
+from ..study.errors import Mistakes, Problem, mistake
+from ..study.load import StudyLike, load_leniently
+from ..study.requirements import check_summaries
+from ..study.resolve import Checked, ResolvedScenario, resolve
+from ..study.scenarios import Scenario, scenarios
+from ..study.schema import Study
+from ..study.source import Source
+from .data.supplied import read_supplied
+from .methods.propensity.candidates import with_candidates
+from .methods.propensity.cohort import with_fitted
+from .methods.table import plan_method
+from .plan import AnalysisPlan, ScenarioPlan
+from .supplied import Supplied
 
 
 def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from calibrant.simulate.plan import AnalysisPlan
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.expression import names, text
-from calibrant.study.rules import SUMMARIES, Rule, Term, terms_in
-from calibrant.study.stages import leading_to
+from ..study.analysis import ResolvedAnalysis
+from ..study.language.expression import names, text
+from ..study.rules import SUMMARIES, Rule, Term, terms_in
+from ..study.stages import leading_to
+from .plan import AnalysisPlan
 
 
 def term_reads(planned: ResolvedAnalysis, *terms: Term) -> set[str]:

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from calibrant.models.usercode import UserCode
-from calibrant.simulate.isolation.child import DEFAULT_LIMIT
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
+from ..models.usercode import UserCode
+from ..study.language.functions import Array
+from ..study.language.shapes import ValueShape
+from .isolation.child import DEFAULT_LIMIT
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from calibrant.study import limits
-from calibrant.study.applicability import RuleApplicability
-from calibrant.study.errors import InputError, Mistakes, mistake, suggest
-from calibrant.study.language.expression import Name, Node, calls, names, text
-from calibrant.study.language.shapes import Scope, ValueShape
-from calibrant.study.looks import check_censoring, check_planned_size, concludes
-from calibrant.study.model_checks import check_reach, check_reads
-from calibrant.study.program import Program
-from calibrant.study.rules import Rule, Term, make_rule, rule_scope, terms_in, with_predictive
-from calibrant.study.schema import Analysis, Study
-from calibrant.study.stages import Stage, build_stages
+from . import limits
+from .applicability import RuleApplicability
+from .errors import InputError, Mistakes, mistake, suggest
+from .language.expression import Name, Node, calls, names, text
+from .language.shapes import Scope, ValueShape
+from .looks import check_censoring, check_planned_size, concludes
+from .model_checks import check_reach, check_reads
+from .program import Program
+from .rules import Rule, Term, make_rule, rule_scope, terms_in, with_predictive
+from .schema import Analysis, Study
+from .stages import Stage, build_stages
 
 # A stored row has a column for each rule, beside these.
 TAKEN = ("scenario", "analysis", "replicate", "status", "reason", "converged", "failed", "separated",

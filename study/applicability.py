@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from calibrant.study.language.expression import Node, calls, names
-from calibrant.study.language.shapes import Scope
-from calibrant.study.rules import SUMMARIES
-from calibrant.study.schema import Analysis, Study
+from .language.expression import Node, calls, names
+from .language.shapes import Scope
+from .rules import SUMMARIES
+from .schema import Analysis, Study
 
 
 @dataclass(frozen=True)

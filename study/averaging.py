@@ -1,8 +1,8 @@
 """Which draws `over=` averages, when it names a parameter that is computed from others."""
 
-from calibrant.study.errors import mistake
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import (
+from .errors import mistake
+from .language.distributions import RANDOM
+from .language.expression import (
     Call,
     Name,
     Node,
@@ -13,7 +13,7 @@ from calibrant.study.language.expression import (
     text,
     upstream,
 )
-from calibrant.study.schema import Study
+from .schema import Study
 
 
 def over_draws(study: Study, definition: Node) -> Node:

@@ -9,9 +9,9 @@ Participants are generated complete, and `missing:` then blanks some of their va
 
 from collections.abc import Collection, Iterable
 
-from calibrant.study.errors import mistake, placed
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import (
+from .errors import mistake, placed
+from .language.distributions import RANDOM
+from .language.expression import (
     Call,
     Name,
     Node,
@@ -25,10 +25,10 @@ from calibrant.study.language.expression import (
     text,
     upstream,
 )
-from calibrant.study.language.functions import FUNCTIONS, OVER_PARTICIPANTS
-from calibrant.study.language.shapes import Scope
-from calibrant.study.rules import CONDITIONS
-from calibrant.study.schema import Study
+from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
+from .language.shapes import Scope
+from .rules import CONDITIONS
+from .schema import Study
 
 NEVER = Number(0)  # `false` under `missing:` keeps a column complete, whatever it is computed from
 _BLANK = Call("/", (Number(0), Number(0)))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from calibrant.study.errors import InputError
-from calibrant.study.formulas import formula_nodes
-from calibrant.study.language.expression import Call, Name, Node, Text, calls, is_call, names
-from calibrant.study.schema import Study, Weighting
-from calibrant.study.weighting import BUILT_IN
+from .errors import InputError
+from .formulas import formula_nodes
+from .language.expression import Call, Name, Node, Text, calls, is_call, names
+from .schema import Study, Weighting
+from .weighting import BUILT_IN
 
 
 def columns_read(study: Study) -> set[str]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.language.expression import (
+from .errors import mistake, suggest
+from .language.expression import (
     PRECEDENCE,
     Call,
     Name,
@@ -25,8 +25,8 @@ from calibrant.study.language.expression import (
     text,
     walk,
 )
-from calibrant.study.language.functions import FUNCTIONS, OVER_PARTICIPANTS
-from calibrant.study.language.shapes import Scope, only_keywords
+from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
+from .language.shapes import Scope, only_keywords
 
 type Design = dict[str, Node]  # each column by its label
 type Levels = Callable[[Node, bool], Sequence[float | str] | None]  # of text, or of anything if forced

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from calibrant.study.errors import Problem, Where
-from calibrant.study.language.expression import Call, Name, Number, names
-from calibrant.study.schema import Analysis, Study
+from .errors import Problem, Where
+from .language.expression import Call, Name, Number, names
+from .schema import Analysis, Study
 
 _MAY_BE_EMPTY = ("title", "text", "parameters", "missing", "looks", "decisions", "require", "combine",
                  "subsets", "scenarios", "generate", "estimands", "analyses")  # fmt: skip

@@ -10,12 +10,12 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, Problem, Where, mistake, nearest, suggest
-from calibrant.study.language.shapes import BROKEN
-from calibrant.study.lint import empty_keys, slips
-from calibrant.study.schema import Convergence, Look, Sampler, Stop, Study
-from calibrant.study.source import Source, read_source
+from . import limits
+from .errors import InputError, Problem, Where, mistake, nearest, suggest
+from .language.shapes import BROKEN
+from .lint import empty_keys, slips
+from .schema import Convergence, Look, Sampler, Stop, Study
+from .source import Source, read_source
 
 type StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from calibrant.study.errors import Mistakes, Where, mistake
-from calibrant.study.language.expression import Call, Name, Node, calls, downstream, is_call, names, text
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.program import Program
-from calibrant.study.rules import OF_THE_FIT, SUMMARIES
-from calibrant.study.schema import Analysis, Stop, Study
+from .errors import Mistakes, Where, mistake
+from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text
+from .language.functions import OVER_PARTICIPANTS
+from .program import Program
+from .rules import OF_THE_FIT, SUMMARIES
+from .schema import Analysis, Stop, Study
 
 ORDERINGS = ("<", "<=", ">", ">=")
 

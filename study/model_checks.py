@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.study.blanks import NEVER
-from calibrant.study.errors import Mistakes
-from calibrant.study.language.distributions import DISTRIBUTIONS, Domain, components, support
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import (
+from .blanks import NEVER
+from .errors import Mistakes
+from .language.distributions import DISTRIBUTIONS, Domain, components, support
+from .language.evaluate import evaluate
+from .language.expression import (
     PRECEDENCE,
     Call,
     Name,
@@ -27,10 +27,10 @@ from calibrant.study.language.expression import (
     text,
     upstream,
 )
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.language.shapes import Scope
-from calibrant.study.program import LIKELIHOOD_KEYWORDS, Program
-from calibrant.study.schema import Analysis, Study
+from .language.functions import OVER_PARTICIPANTS
+from .language.shapes import Scope
+from .program import LIKELIHOOD_KEYWORDS, Program
+from .schema import Analysis, Study
 
 
 def check_reach(program: Program, estimands: list[str], mistakes: Mistakes, where: tuple[str, str]) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, support
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import (
+from .errors import mistake, suggest
+from .language.distributions import DISTRIBUTIONS, RANDOM, support
+from .language.evaluate import evaluate
+from .language.expression import (
     Call,
     Name,
     Node,
@@ -16,9 +16,9 @@ from calibrant.study.language.expression import (
     text,
     upstream,
 )
-from calibrant.study.language.functions import FUNCTIONS
-from calibrant.study.language.shapes import Scope, ValueShape, join
-from calibrant.study.restriction import Restriction
+from .language.functions import FUNCTIONS
+from .language.shapes import Scope, ValueShape, join
+from .restriction import Restriction
 
 LIKELIHOOD_KEYWORDS = ("observed", "event", "weight", "rows")
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from calibrant.study.errors import Mistakes, mistake, suggest
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Name, Node, Number, Text, calls, text
-from calibrant.study.language.shapes import Scope
-from calibrant.study.schema import Combination, Requirement, Study
+from .errors import Mistakes, mistake, suggest
+from .language.evaluate import evaluate
+from .language.expression import Name, Node, Number, Text, calls, text
+from .language.shapes import Scope
+from .schema import Combination, Requirement, Study
 
 type Values = Mapping[str, float | str | tuple[float, ...] | list[float]]
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.study import limits
-from calibrant.study.analysis import ResolvedAnalysis, names_in, plan_analysis
-from calibrant.study.averaging import over_draws
-from calibrant.study.blanks import Blanks
-from calibrant.study.columns import names_analysed
-from calibrant.study.errors import InputError, Mistakes, Problem, mistake, placed, suggest
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node, calls, is_call, names, text, upstream
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.language.shapes import BROKEN, Scope, ValueShape
-from calibrant.study.model_checks import check_latent, check_prior_ranges
-from calibrant.study.scenarios import Scenario
-from calibrant.study.schema import Estimand, Study
+from . import limits
+from .analysis import ResolvedAnalysis, names_in, plan_analysis
+from .averaging import over_draws
+from .blanks import Blanks
+from .columns import names_analysed
+from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
+from .language.evaluate import evaluate
+from .language.expression import Call, Name, Node, calls, is_call, names, text, upstream
+from .language.functions import OVER_PARTICIPANTS
+from .language.shapes import BROKEN, Scope, ValueShape
+from .model_checks import check_latent, check_prior_ranges
+from .scenarios import Scenario
+from .schema import Estimand, Study
 
 type Checked = dict[
     Hashable, tuple[ResolvedAnalysis, list[Problem]]

@@ -8,7 +8,7 @@ are replaced by fillers: values at which the distribution exists, and which the 
 from collections.abc import Set
 from dataclasses import dataclass
 
-from calibrant.study.language.distributions import (
+from .language.distributions import (
     ASCENDING,
     DISTRIBUTIONS,
     SIMPLEX,
@@ -17,9 +17,9 @@ from calibrant.study.language.distributions import (
     components,
     support,
 )
-from calibrant.study.language.expression import Call, Node, Number, is_call, names, rewrite
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.language.shapes import Scope
+from .language.expression import Call, Node, Number, is_call, names, rewrite
+from .language.functions import OVER_PARTICIPANTS
+from .language.shapes import Scope
 
 
 @dataclass(frozen=True)

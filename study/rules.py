@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.language.expression import (
+from .errors import InputError, mistake, suggest
+from .language.expression import (
     COMPARISONS,
     Call,
     Name,
@@ -19,8 +19,8 @@ from calibrant.study.language.expression import (
     rewrite,
     text,
 )
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.language.shapes import Scope, ValueShape, only_keywords
+from .language.functions import OVER_PARTICIPANTS
+from .language.shapes import Scope, ValueShape, only_keywords
 
 SUMMARIES = ("estimate", "se", "low", "high")
 OF_THE_FIT = ("P", "predictive", *SUMMARIES)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, Mistakes, mistake
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import is_name, parse
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import Scope
-from calibrant.study.schema import Study
+from . import limits
+from .errors import InputError, Mistakes, mistake
+from .language.evaluate import evaluate
+from .language.expression import is_name, parse
+from .language.functions import Array
+from .language.shapes import Scope
+from .schema import Study
 
 type Level = float | tuple[float, ...]
 

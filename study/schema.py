@@ -15,11 +15,11 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from calibrant.study import limits
-from calibrant.study.errors import Where, mistake
-from calibrant.study.language.distributions import by_position
-from calibrant.study.language.expression import Node, is_name, parse, text
-from calibrant.study.source import Source
+from . import limits
+from .errors import Where, mistake
+from .language.distributions import by_position
+from .language.expression import Node, is_name, parse, text
+from .source import Source
 
 
 def _spelt(value: Any) -> str:

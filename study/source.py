@@ -12,8 +12,8 @@ from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, Problem, Where
+from . import limits
+from .errors import InputError, Problem, Where
 
 _COUNTS = ("n", "replicates", "draws", "tune", "audit", "at")
 

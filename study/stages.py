@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from calibrant.study.language.expression import names
-from calibrant.study.rules import Rule, Term, terms_in
+from .language.expression import names
+from .rules import Rule, Term, terms_in
 
 type StageKey = tuple[int, bool]
 

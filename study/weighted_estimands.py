@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.language.evaluate import as_value, evaluate
-from calibrant.study.language.expression import Call, Node, Number, downstream, is_call, names, text
-from calibrant.study.language.shapes import Scope, ValueShape
-from calibrant.study.schema import Study
+from .errors import InputError, mistake
+from .language.evaluate import as_value, evaluate
+from .language.expression import Call, Node, Number, downstream, is_call, names, text
+from .language.shapes import Scope, ValueShape
+from .schema import Study
 
 _WRITE = {
     "ate": "no `given=`, or one on covariates alone",

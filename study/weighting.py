@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from calibrant.study.analysis import TAKEN, ResolvedAnalysis, with_rules
-from calibrant.study.errors import InputError, Mistakes, mistake, suggest
-from calibrant.study.formulas import Design, Levels, design, factors_of, stored_spelling, terms_of
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import (
+from .analysis import TAKEN, ResolvedAnalysis, with_rules
+from .errors import InputError, Mistakes, mistake, suggest
+from .formulas import Design, Levels, design, factors_of, stored_spelling, terms_of
+from .language.distributions import RANDOM
+from .language.expression import (
     Call,
     Name,
     Node,
@@ -21,10 +21,10 @@ from calibrant.study.language.expression import (
     rewrite,
     text,
 )
-from calibrant.study.language.shapes import Scope, ValueShape
-from calibrant.study.rules import Rule, Term, make_rule
-from calibrant.study.schema import Analysis, Candidate, Study, Weighting
-from calibrant.study.weighted_estimands import Mean, weighted_means
+from .language.shapes import Scope, ValueShape
+from .rules import Rule, Term, make_rule
+from .schema import Analysis, Candidate, Study, Weighting
+from .weighted_estimands import Mean, weighted_means
 
 type Kind = Literal["oracle", "fitted", "limit", "stated"]
 

@@ -8,8 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .kernel import Loaded
 
 _jit: Any = numba.njit(cache=True, error_model="numpy")
 MOST_STEPS = 200

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from calibrant.study.language.expression import Call, Name, Node, Number, element, joined, rewrite
-from calibrant.study.language.shapes import Scope, ValueShape
-from calibrant.study.program import Prior, Program
+from ...study.language.expression import Call, Name, Node, Number, element, joined, rewrite
+from ...study.language.shapes import Scope, ValueShape
+from ...study.program import Prior, Program
 
 FEWEST = 8  # with fewer, one loop that holds every term is quicker
 

@@ -21,15 +21,15 @@ from numba import types
 from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
-from calibrant.models import graph, settings, slots
-from calibrant.models.compiled.leaves import interpreted
-from calibrant.models.compiled.linking import SelfContainedCompiler
-from calibrant.models.compiled.lowering import Graphs, Lowered, lower
-from calibrant.models.compiled.plain import plain_graph
-from calibrant.models.compiled.vectorised import long_loops_inlined
-from calibrant.models.settings import own_settings
-from calibrant.study.language import distributions, functions
-from calibrant.study.language.functions import Array
+from ...study.language import distributions, functions
+from ...study.language.functions import Array
+from .. import graph, settings, slots
+from ..settings import own_settings
+from .leaves import interpreted
+from .linking import SelfContainedCompiler
+from .lowering import Graphs, Lowered, lower
+from .plain import plain_graph
+from .vectorised import long_loops_inlined
 
 _OPTIONS: dict[str, Any] = {"cache": True, "pipeline_class": SelfContainedCompiler}
 _DOUBLES = types.CPointer(types.double)

@@ -19,12 +19,12 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import TensorType
 
-from calibrant.models.compiled.landmarks import component_starts
-from calibrant.models.compiled.lowering import Graphs
-from calibrant.models.compiled.plain import interpretable
-from calibrant.models.compiled.simplify import rebuild
-from calibrant.models.digest import Digest
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..digest import Digest
+from .landmarks import component_starts
+from .lowering import Graphs
+from .plain import interpretable
+from .simplify import rebuild
 
 type Tensor = Any
 type Place = tuple[Any, int]  # a node, and the position of one of its inputs

@@ -14,8 +14,8 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import DenseTensorType
 
-from calibrant.models.compiled.simplify import rebuild, simplify
-from calibrant.models.compiled.vectorised import vectorise
+from .simplify import rebuild, simplify
+from .vectorised import vectorise
 
 type Tensor = Any
 

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from calibrant.models.compiled.calls import climb, densities, settle
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .calls import climb, densities, settle
+from .kernel import Loaded
 
 MOST_PARAMETERS = 300  # each climb inverts a Hessian, which beyond this costs more than the sampling
 MOST_CLIMBED = 2000

@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import clone_replace, rewrite_graph
 
-from calibrant.models.compiled.lowering import Graphs, as_one_vector, joined
-from calibrant.models.compiled.simplify import Tensor, rebuild
+from .lowering import Graphs, as_one_vector, joined
+from .simplify import Tensor, rebuild
 
 MOST_OPERANDS = 31  # PyTensor's interpreter takes no more in one operation
 

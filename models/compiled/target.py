@@ -6,20 +6,20 @@ from weakref import WeakSet
 
 import pytensor.tensor as pt
 
-from calibrant.models.batch import Batch
-from calibrant.models.compiled.compact import compact
-from calibrant.models.compiled.kernel import Kernel, Loaded
-from calibrant.models.compiled.leaves import Leaves
-from calibrant.models.compiled.lowering import Graphs
-from calibrant.models.compiled.simplify import Tensor, substitute
-from calibrant.models.compiled.usermodel import UserTarget
-from calibrant.models.compiled.verify import check_density
-from calibrant.models.graph import build_model
-from calibrant.models.slots import Slots
-from calibrant.models.usercode import UserCode
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.functions import Array
-from calibrant.study.program import Program
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.functions import Array
+from ...study.program import Program
+from ..batch import Batch
+from ..graph import build_model
+from ..slots import Slots
+from ..usercode import UserCode
+from .compact import compact
+from .kernel import Kernel, Loaded
+from .leaves import Leaves
+from .lowering import Graphs
+from .simplify import Tensor, substitute
+from .usermodel import UserTarget
+from .verify import check_density
 
 
 class Target(Protocol):

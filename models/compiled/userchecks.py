@@ -8,11 +8,11 @@ import pytensor
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import DenseTensorType
 
-from calibrant.models.column_types import ambiguous_column
-from calibrant.models.compiled.leaves import Leaves, interpreted
-from calibrant.models.settings import own_settings
-from calibrant.models.user_build import build
-from calibrant.models.usercode import UserCode, seed_globals
+from ..column_types import ambiguous_column
+from ..settings import own_settings
+from ..user_build import build
+from ..usercode import UserCode, seed_globals
+from .leaves import Leaves, interpreted
 
 OFFSET = 0.3  # from the start on the unconstrained scale, where a coefficient of 0 would hide its covariate
 

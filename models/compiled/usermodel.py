@@ -18,19 +18,19 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
-from calibrant.models.batch import Batch
-from calibrant.models.column_types import LARGEST_EXACT_INTEGER, types_in, with_type
-from calibrant.models.compiled.calls import densities
-from calibrant.models.compiled.kernel import Kernel, Loaded
-from calibrant.models.compiled.leaves import Leaves, hidden_state, interpreted, is_sparse
-from calibrant.models.compiled.userchecks import refuse_two_readings
-from calibrant.models.settings import own_settings
-from calibrant.models.user_build import build
-from calibrant.models.usercode import UserCode, describe_exception
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.language.expression import names
-from calibrant.study.language.functions import Array
+from ...study.analysis import ResolvedAnalysis
+from ...study.errors import InputError, mistake, suggest
+from ...study.language.expression import names
+from ...study.language.functions import Array
+from ..batch import Batch
+from ..column_types import LARGEST_EXACT_INTEGER, types_in, with_type
+from ..settings import own_settings
+from ..user_build import build
+from ..usercode import UserCode, describe_exception
+from .calls import densities
+from .kernel import Kernel, Loaded
+from .leaves import Leaves, hidden_state, interpreted, is_sparse
+from .userchecks import refuse_two_readings
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pytensor.graph import ancestors
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
-from calibrant.models.compiled.simplify import signed_power
+from .simplify import signed_power
 
 type Tensor = Any
 

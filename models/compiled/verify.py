@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 
-from calibrant.models.compiled.calls import densities
-from calibrant.models.compiled.kernel import Loaded
-from calibrant.models.compiled.modes import search_modes
-from calibrant.study.errors import mistake
-from calibrant.study.language.functions import Array
+from ...study.errors import mistake
+from ...study.language.functions import Array
+from .calls import densities
+from .kernel import Loaded
+from .modes import search_modes
 
 REACHES = np.array([0.3, 1, 1, 3, 3, 10, 30, 100])[:, None]  # in posterior SDs from the mode
 TOLERANCE = 1e-5

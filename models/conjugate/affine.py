@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.study.language.evaluate import interpret
-from calibrant.study.language.expression import Call, Name, Node, Number, Text, names
-from calibrant.study.language.functions import FUNCTIONS, Array
+from ...study.language.evaluate import interpret
+from ...study.language.expression import Call, Name, Node, Number, Text, names
+from ...study.language.functions import FUNCTIONS, Array
+from ..batch import Batch
 
 # The coefficient of each slot, which is one element of one parameter, and the constant under CONSTANT.
 type Affine = dict[int, Array]

@@ -8,16 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import CONSTANT, affine
-from calibrant.models.conjugate.derived import EDGE_SHARE, Derived
-from calibrant.models.conjugate.families import Normal
-from calibrant.models.conjugate.linear import KnownScale
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.panels import Panels
-from calibrant.models.conjugate.ratios import make_curve
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.conjugate.reduction import (
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Name, Node, names
+from ...study.language.functions import Array
+from ...study.program import Program
+from ..batch import Batch
+from .affine import CONSTANT, affine
+from .derived import EDGE_SHARE, Derived
+from .families import Normal
+from .linear import KnownScale
+from .marginals import Mixture
+from .panels import Panels
+from .ratios import make_curve
+from .recognise import ConjugateModel
+from .reduction import (
     SUBJECT,
     Template,
     elements,
@@ -25,11 +29,7 @@ from calibrant.models.conjugate.reduction import (
     template,
     variables,
 )
-from calibrant.models.conjugate.unknown import UnknownScale
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Name, Node, names
-from calibrant.study.language.functions import Array
-from calibrant.study.program import Program
+from .unknown import UnknownScale
 
 type Marginal = Mixture | Panels
 type Constants = tuple[tuple[float, ...], ...]

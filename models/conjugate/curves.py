@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.conjugate.families import natural
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Node, Number, calls
-from calibrant.study.language.functions import Array
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Node, Number, calls
+from ...study.language.functions import Array
+from .families import natural
 
 # Multiplying by a power of 2 is exact. This one stops a threshold near the largest float from overflowing.
 _SHRINK = 2.0**-60

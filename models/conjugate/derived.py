@@ -13,13 +13,13 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from calibrant.models.conjugate.curves import Curve, Formula, Ratio
-from calibrant.models.conjugate.families import BetaPrime, Gamma
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.panels import Panels
-from calibrant.models.conjugate.quadrature import Nodes, Search, find_quantiles, integrate
-from calibrant.models.posterior import CELLS
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..posterior import CELLS
+from .curves import Curve, Formula, Ratio
+from .families import BetaPrime, Gamma
+from .marginals import Mixture
+from .panels import Panels
+from .quadrature import Nodes, Search, find_quantiles, integrate
 
 DEPTH = 20.0  # integrals leave out tails of about exp(-DEPTH)
 EDGE_SHARE = 1e-7  # a moment that takes more than this from its outermost points has not converged

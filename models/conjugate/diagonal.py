@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.conjugate.linear import cholesky, invertible
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .linear import cholesky, invertible
 
 # A length this small beside the terms that it came from is taken as 0. It is 45 machine epsilons: empirical,
 # and guarded by `test_vague_priors_large_means_and_collinear_columns` and `test_an_improper_posterior_fails`.

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.analytic import ExactQueries, SolvedBatch
-from calibrant.models.conjugate.linear import KnownScale, solve_known
-from calibrant.models.conjugate.rates import draw_rate, rate_log_density, solve_rates
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.conjugate.unknown import UnknownScale
-from calibrant.models.engine import FitInfo, Seeds
-from calibrant.models.posterior import CELLS, Description, Draws
-from calibrant.study.language.expression import Node
-from calibrant.study.language.functions import Array
-from calibrant.study.program import Program
+from ...study.language.expression import Node
+from ...study.language.functions import Array
+from ...study.program import Program
+from ..batch import Batch
+from ..engine import FitInfo, Seeds
+from ..posterior import CELLS, Description, Draws
+from .analytic import ExactQueries, SolvedBatch
+from .linear import KnownScale, solve_known
+from .rates import draw_rate, rate_log_density, solve_rates
+from .recognise import ConjugateModel
+from .unknown import UnknownScale
 
 IMPOSSIBLE = "the data are impossible under the model: a count, a rate or a prior's parameter is out of range"
 

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from calibrant.study.language.functions import Array, expit
+from ...study.language.functions import Array, expit
 
 # Below this, on the working scale, a tail is the first term of its series, with a relative error near
 # exp(-200). Any limit between about -40 and the underflow at -700 would do.

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.families import Normal
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.conjugate.squares import FEW, Squares, products, roots
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..batch import Batch
+from .families import Normal
+from .marginals import Mixture
+from .recognise import ConjugateModel
+from .squares import FEW, Squares, products, roots
 
 INVALID = "the normal model cannot be solved: an SD is not above 0, or a value is not finite"
 # The factor by which the normal equations may magnify rounding error: 1e7 * 2e-16 is 2e-9 posterior SDs.

@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 import numpy as np
 
-from calibrant.models.conjugate.families import Family
-from calibrant.models.conjugate.quadrature import SCORE_TOLERANCE, Nodes, Search, ends, find_quantiles
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .families import Family
+from .quadrature import SCORE_TOLERANCE, Nodes, Search, ends, find_quantiles
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import ONE
-from calibrant.study.language.expression import Node
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
+from ...study.language.expression import Node
+from ...study.language.functions import Array
+from ...study.language.shapes import ValueShape
+from ..batch import Batch
+from .affine import ONE
 
 
 class Observations:

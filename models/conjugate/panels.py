@@ -7,7 +7,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from calibrant.models.conjugate.quadrature import (
+from ...study.language.functions import Array
+from .quadrature import (
     POINTS,
     SCORE_TOLERANCE,
     TO_INTEGRAL,
@@ -18,7 +19,6 @@ from calibrant.models.conjugate.quadrature import (
     find_quantiles,
     points,
 )
-from calibrant.study.language.functions import Array
 
 CELLS_PER_PANEL = 128  # a draw is uniform within one
 _TO_CELL_EDGES = TO_INTEGRAL @ chebyshev.chebvander(np.linspace(-1, 1, CELLS_PER_PANEL + 1), len(POINTS)).T

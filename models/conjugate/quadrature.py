@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
 
 # A function of some of the problems, given by position, and of one point or one row of points for each.
 type Batched = Callable[[Array, Array], Array]

@@ -11,17 +11,17 @@ posterior over that of its prior.
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import CONSTANT, ONE, affine
-from calibrant.models.conjugate.families import Beta, Gamma
-from calibrant.models.conjugate.linear import posterior_weights
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.observations import Observations
-from calibrant.models.conjugate.recognise import ConjugateModel, RatePrior
-from calibrant.models.posterior import CELLS
-from calibrant.study.language.expression import calls
-from calibrant.study.language.functions import Array
-from calibrant.study.program import Likelihood
+from ...study.language.expression import calls
+from ...study.language.functions import Array
+from ...study.program import Likelihood
+from ..batch import Batch
+from ..posterior import CELLS
+from .affine import CONSTANT, ONE, affine
+from .families import Beta, Gamma
+from .linear import posterior_weights
+from .marginals import Mixture
+from .observations import Observations
+from .recognise import ConjugateModel, RatePrior
 
 
 def solve_rates(form: ConjugateModel, batch: Batch) -> tuple[list[Mixture], Array]:

@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from calibrant.models.conjugate.curves import Curve, Formula, Ratio
-from calibrant.study.language.evaluate import interpret
-from calibrant.study.language.expression import Call, Name, Node, Number, Text, names, rewrite, substitute
-from calibrant.study.language.functions import Array
+from ...study.language.evaluate import interpret
+from ...study.language.expression import Call, Name, Node, Number, Text, names, rewrite, substitute
+from ...study.language.functions import Array
+from .curves import Curve, Formula, Ratio
 
 _ONE = np.array([[1.0, 0.0], [0.0, 0.0]])
 _U = np.array([[0.0, 0.0], [1.0, 0.0]])

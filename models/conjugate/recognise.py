@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-from calibrant.models.conjugate.affine import is_linear
-from calibrant.study.language.distributions import REAL, components, support
-from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, substitute, text
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.program import Likelihood, Prior, Program
+from ...study.language.distributions import REAL, components, support
+from ...study.language.expression import Call, Name, Node, Number, calls, names, substitute, text
+from ...study.language.shapes import ValueShape
+from ...study.program import Likelihood, Prior, Program
+from .affine import is_linear
 
 # These bound the cost of a fit, and not its accuracy.
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from calibrant.models.conjugate.affine import is_linear
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.study.language.evaluate import interpret
-from calibrant.study.language.expression import Call, Name, Node, Number, Text, calls, names, rewrite, walk
-from calibrant.study.language.functions import OVER_PARTICIPANTS
+from ...study.language.evaluate import interpret
+from ...study.language.expression import Call, Name, Node, Number, Text, calls, names, rewrite, walk
+from ...study.language.functions import OVER_PARTICIPANTS
+from .affine import is_linear
+from .recognise import ConjugateModel
 
 # No expression made of these is constant over a stretch, unless it is constant everywhere.
 SMOOTH = ("+", "-", "*", "/", "**", "neg", "exp", "log", "sqrt", "expit", "logit")

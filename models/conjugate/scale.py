@@ -11,12 +11,12 @@ from functools import partial, reduce
 import numpy as np
 from scipy import stats
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.diagonal import Diagonal
-from calibrant.models.conjugate.families import natural
-from calibrant.models.conjugate.recognise import Scale, alternatives
-from calibrant.study.language.distributions import DISTRIBUTIONS, support
-from calibrant.study.language.functions import Array
+from ...study.language.distributions import DISTRIBUTIONS, support
+from ...study.language.functions import Array
+from ..batch import Batch
+from .diagonal import Diagonal
+from .families import natural
+from .recognise import Scale, alternatives
 
 
 class ScalePrior:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.conjugate.panels import Panels
-from calibrant.models.conjugate.quadrature import POINTS, WEIGHTS, points, roughness, subdivide
-from calibrant.models.conjugate.scale import ScaleModel, ScalePrior
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .panels import Panels
+from .quadrature import POINTS, WEIGHTS, points, roughness, subdivide
+from .scale import ScaleModel, ScalePrior
 
 # Distances in log(SD) from the residual SD.
 REACH = 36.0  # of the scan: exp(-36) is about one machine epsilon

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.conjugate.diagonal import Diagonal
-from calibrant.models.conjugate.scale import ScalePrior
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .diagonal import Diagonal
+from .scale import ScalePrior
 
 # The number of points and the fall in log L from its peak to each end. For large f they give a step of
 # 2 sqrt(2 * 30) / 23 = 0.67 posterior SDs of t, and ends at exp(-30) = 1e-13 of the peak.

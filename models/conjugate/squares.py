@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import CONSTANT, ONE, ZERO, affine
-from calibrant.models.conjugate.observations import Observations
-from calibrant.models.conjugate.recognise import ConjugateModel, MixtureFactor, NormalFactor
-from calibrant.models.posterior import CELLS
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..batch import Batch
+from ..posterior import CELLS
+from .affine import CONSTANT, ONE, ZERO, affine
+from .observations import Observations
+from .recognise import ConjugateModel, MixtureFactor, NormalFactor
 
 FEW = 8  # coefficients, up to which arithmetic across the replicates beats a library call for each
 VALUES_AT_ONCE = 2**23  # in the columns of A

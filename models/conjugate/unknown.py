@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.diagonal import from_products, from_roots
-from calibrant.models.conjugate.families import Normal, natural
-from calibrant.models.conjugate.linear import INVALID, MOST_LOSS, Failures, Gaussians, posterior_weights
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.conjugate.panels import Panels
-from calibrant.models.conjugate.quadrature import ends
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.conjugate.scale import ScaleModel, ScalePrior
-from calibrant.models.conjugate.scan import tabulate
-from calibrant.models.conjugate.short_rule import MOST_TAIL_SHARE, POINT_COUNT, short_rule
-from calibrant.models.conjugate.squares import products, roots
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..batch import Batch
+from .diagonal import from_products, from_roots
+from .families import Normal, natural
+from .linear import INVALID, MOST_LOSS, Failures, Gaussians, posterior_weights
+from .marginals import Mixture
+from .panels import Panels
+from .quadrature import ends
+from .recognise import ConjugateModel
+from .scale import ScaleModel, ScalePrior
+from .scan import tabulate
+from .short_rule import MOST_TAIL_SHARE, POINT_COUNT, short_rule
+from .squares import products, roots
 
 UNBOUNDED = "the unknown SD cannot be integrated out: its posterior is improper or spans too wide a range"
 # Rounding error stays under 1e8 * 2e-16 posterior SDs, which is about what the short rule itself leaves out.

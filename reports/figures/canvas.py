@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from calibrant.reports.formats.layout import printable, width_of
-from calibrant.reports.numbers import plain, signed
+from ..formats.layout import printable, width_of
+from ..numbers import plain, signed
 
 if TYPE_CHECKING:  # the tables for a terminal come from the same document, and need no matplotlib
     import matplotlib.axes

@@ -13,8 +13,8 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from calibrant.reports.figures.canvas import label
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .canvas import label
 
 MOST_PANELS = 12
 COLUMNS, PANEL = 3, (4.0, 2.6)  # a panel's size is in inches

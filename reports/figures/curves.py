@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibrant.reports.document import Chart, Rich
-from calibrant.reports.figures.canvas import (
+from ...results.rows import stem
+from ...study.language.functions import Array
+from ..document import Chart, Rich
+from ..view import Row, View, grouped, letters, spell
+from .canvas import (
     CHARACTER,
     COLOURS,
     GUIDE,
@@ -19,9 +22,6 @@ from calibrant.reports.figures.canvas import (
     panels,
     series_style,
 )
-from calibrant.reports.view import Row, View, grouped, letters, spell
-from calibrant.results.rows import stem
-from calibrant.study.language.functions import Array
 
 MOST_PANELS, MOST_ROWS, MOST_SORTINGS = 20, 30, 8  # what a page can show
 LONG_TITLE = 60  # characters

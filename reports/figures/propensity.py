@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.reports.candidates import Candidates, term_of
-from calibrant.reports.document import Chart
-from calibrant.reports.figures.canvas import GUIDE, Axes, Figure, Style, panels, series_style
-from calibrant.reports.figures.curves import across_grid
-from calibrant.reports.numbers import plain
-from calibrant.reports.view import grouped
-from calibrant.reports.words import diagnostic
-from calibrant.results.thresholds import DETECTION, watched
+from ...results.thresholds import DETECTION, watched
+from ..candidates import Candidates, term_of
+from ..document import Chart
+from ..numbers import plain
+from ..view import grouped
+from ..words import diagnostic
+from .canvas import GUIDE, Axes, Figure, Style, panels, series_style
+from .curves import across_grid
 
 MOST_PANELS, MOST_TERMS, MOST_POINTS, MOST_DIAGNOSTICS = 4, 12, 200, 4
 _HOLLOW: Style = {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5}

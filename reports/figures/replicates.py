@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from calibrant.reports.document import Chart
-from calibrant.reports.figures.canvas import GUIDE, Figure, Style, panels, series_style
-from calibrant.reports.view import AnalysisKey, Row, View, grouped, shown
+from ..document import Chart
+from ..view import AnalysisKey, Row, View, grouped, shown
+from .canvas import GUIDE, Figure, Style, panels, series_style
 
 MOST_ZIPS, ZIP_LINES, ZIP_REPLICATES = 8, 150, 100_000
 MOST_FITS = 600  # points in a panel of R-hat against effective sample size

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from textwrap import shorten
 from typing import Any
 
-from calibrant.diagnostics.montecarlo import at_most, multiplier
-from calibrant.reports.document import Ref, Rich, Strong
-from calibrant.reports.findings.readings import POWER, TYPE_I_ERROR, reading
-from calibrant.reports.findings.reversals import reversals
-from calibrant.reports.numbers import count, percent, plain, to_mcse
-from calibrant.reports.sections.failures import TROUBLE, compared, depends, tally
-from calibrant.reports.sections.methods import precision_figures
-from calibrant.reports.sections.verification import agreement
-from calibrant.reports.view import Row, View, best_known, grouped, is_rounding, is_unreliable, shown
-from calibrant.reports.words import capital, estimator, figure_name, joined, prose
-from calibrant.results.rows import stem
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import calls
-from calibrant.study.schema import Precision
+from ...diagnostics.montecarlo import at_most, multiplier
+from ...results.rows import stem
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import calls
+from ...study.schema import Precision
+from ..document import Ref, Rich, Strong
+from ..numbers import count, percent, plain, to_mcse
+from ..sections.failures import TROUBLE, compared, depends, tally
+from ..sections.methods import precision_figures
+from ..sections.verification import agreement
+from ..view import Row, View, best_known, grouped, is_rounding, is_unreliable, shown
+from ..words import capital, estimator, figure_name, joined, prose
+from .readings import POWER, TYPE_I_ERROR, reading
+from .reversals import reversals
 
 MOST_SENTENCES = 4  # of one kind; beyond that, analyses are taken together
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from calibrant.reports.candidates import BOTH, FIT, HIDDEN, MECHANISM, Candidates
-from calibrant.reports.document import Ref, Rich, Strong
-from calibrant.reports.findings.first_page import stated
-from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import Row, View, grouped
-from calibrant.reports.words import joined
-from calibrant.results.thresholds import DETECTION, FALSE_ALARM
-from calibrant.study.weighting import UNFLAGGED
+from ...results.thresholds import DETECTION, FALSE_ALARM
+from ...study.weighting import UNFLAGGED
+from ..candidates import BOTH, FIT, HIDDEN, MECHANISM, Candidates
+from ..document import Ref, Rich, Strong
+from ..numbers import count, plain
+from ..view import Row, View, grouped
+from ..words import joined
+from .first_page import stated
 
 _SOURCES = {
     MECHANISM: "come from the mechanism, since the oracle's are as large,",

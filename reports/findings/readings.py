@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 
-from calibrant.reports.view import Row, View
-from calibrant.results.rows import stem
-from calibrant.study.errors import InputError
-from calibrant.study.language.expression import Call, Name, Node, names
-from calibrant.study.requirements import per_scenario
+from ...results.rows import stem
+from ...study.errors import InputError
+from ...study.language.expression import Call, Name, Node, names
+from ...study.requirements import per_scenario
+from ..view import Row, View
 
 TYPE_I_ERROR, POWER = "type I error", "power"
 # `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule is the trial's claim.

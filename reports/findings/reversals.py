@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from calibrant.diagnostics.montecarlo import multiplier
-from calibrant.reports.view import Row, View, grouped, is_unreliable
+from ...diagnostics.montecarlo import multiplier
+from ..view import Row, View, grouped, is_unreliable
 
 FALSE_ALARM = 0.01  # the chance that noise alone shows a reversal anywhere in a run
 

@@ -11,7 +11,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from docx.shared import Cm, Pt, RGBColor
 
-from calibrant.reports.document import (
+from ..document import (
     Block,
     Bullets,
     Chart,
@@ -29,9 +29,9 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formats.layout import PADDING, PORTRAIT, fit, pages, plain_text, printable
-from calibrant.reports.formats.pdf import png
-from calibrant.reports.formula import Formula, breakable, formula
+from ..formula import Formula, breakable, formula
+from .layout import PADDING, PORTRAIT, fit, pages, plain_text, printable
+from .pdf import png
 
 _SHORT_TABLE = 14  # rows, which are kept on one page
 _STYLES = {"Normal": 10.5, "Title": 20, "Subtitle": 10.5, "Heading 1": 14, "Heading 2": 11, "Caption": 9.5}

@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from calibrant.reports.document import (
+from ..document import (
     Block,
     Bullets,
     Chart,
@@ -24,9 +24,9 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formats.layout import plain_text, printable
-from calibrant.reports.formats.pictures import svg
-from calibrant.reports.formula import Formula, breakable
+from ..formula import Formula, breakable
+from .layout import plain_text, printable
+from .pictures import svg
 
 LONG_TABLE = 40  # rows; on screen a longer table scrolls under its heading
 

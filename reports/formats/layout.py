@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from calibrant.reports.document import Block, Heading, Math, Paragraph, Ref, Rich, Table, Value, spans
-from calibrant.reports.formula import formula
+from ..document import Block, Heading, Math, Paragraph, Ref, Rich, Table, Value, spans
+from ..formula import formula
 
 PORTRAIT, LANDSCAPE = 482, 728  # points of text across A4, inside margins of 2 cm
 PADDING = 8  # points between columns

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.reports.document import Chart, Document, Math, Rich, Table, Value, spans
-from calibrant.reports.formats.layout import PADDING, fit, plain_text, printable
-from calibrant.reports.formats.pictures import svg
-from calibrant.reports.view import letters
-from calibrant.results.run_folder import write_csv
-from calibrant.study.language.latex import ESCAPES, GREEK, symbol
+from ...results.run_folder import write_csv
+from ...study.language.latex import ESCAPES, GREEK, symbol
+from ..document import Chart, Document, Math, Rich, Table, Value, spans
+from ..view import letters
+from .layout import PADDING, fit, plain_text, printable
+from .pictures import svg
 
 # What pdfLaTeX cannot read, among the characters that the appendix itself uses.
 _SIGNS = {"−": "$-$", "∞": r"$\infty$", "≤": r"$\le$", "≥": r"$\ge$", "†": r"\dag{}", "[": "{[}", "\n": " "}

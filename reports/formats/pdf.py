@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib
 import typst
 
-from calibrant.reports.document import (
+from ..document import (
     Block,
     Bullets,
     Chart,
@@ -27,9 +27,9 @@ from calibrant.reports.document import (
     Value,
     spans,
 )
-from calibrant.reports.formats.layout import fit, pages, plain_text, printable
-from calibrant.reports.formats.pictures import svg
-from calibrant.reports.formula import formula
+from ..formula import formula
+from .layout import fit, pages, plain_text, printable
+from .pictures import svg
 
 
 def as_pdf(document: Document) -> bytes:

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from calibrant.reports.document import Chart
+from ..document import Chart
 
 _STYLE: dict[Any, Any] = {
     "font.size": 8,

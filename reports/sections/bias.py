@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from calibrant.reports.document import (
+from ...results.rows import stem
+from ...study.weighting import FLAGGED, UNFLAGGED
+from ..document import (
     Block,
     Math,
     Paragraph,
@@ -15,16 +17,14 @@ from calibrant.reports.document import (
     table,
     whole,
 )
-from calibrant.reports.figures.curves import across_grid
-from calibrant.reports.figures.replicates import zip_plot
-from calibrant.reports.numbers import plain
-from calibrant.reports.sections.comparisons import comparisons
-from calibrant.reports.sections.failures import TROUBLE
-from calibrant.reports.tables import measures_table, notes
-from calibrant.reports.view import Columns, Row, View, exact, grouped, is_unreliable, shown
-from calibrant.reports.words import capital, estimator, headings, joined, measure, subset
-from calibrant.results.rows import stem
-from calibrant.study.weighting import FLAGGED, UNFLAGGED
+from ..figures.curves import across_grid
+from ..figures.replicates import zip_plot
+from ..numbers import plain
+from ..tables import measures_table, notes
+from ..view import Columns, Row, View, exact, grouped, is_unreliable, shown
+from ..words import capital, estimator, headings, joined, measure, subset
+from .comparisons import comparisons
+from .failures import TROUBLE
 
 _STANDARD_SUBSETS = ("all", "converged", "common")
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from calibrant.reports.document import Block, Ref, Rich, Value, known, simulated, table, whole
-from calibrant.reports.numbers import plain
-from calibrant.reports.tables import MCSE_NOTE, UNRELIABLE_NOTE
-from calibrant.reports.view import UNRELIABLE, Columns, View, grouped, is_unreliable
-from calibrant.reports.words import capital
-from calibrant.results.contrasts import Group, combination_weights
+from ...results.contrasts import Group, combination_weights
+from ..document import Block, Ref, Rich, Value, known, simulated, table, whole
+from ..numbers import plain
+from ..tables import MCSE_NOTE, UNRELIABLE_NOTE
+from ..view import UNRELIABLE, Columns, View, grouped, is_unreliable
+from ..words import capital
 
 MOST_WEIGHTS_IN_WORDS = 8
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from calibrant.reports.document import (
+from ...study.language.latex import condition
+from ...study.schema import Requirement
+from ..document import (
     Block,
     Bullets,
     Math,
@@ -17,15 +19,13 @@ from calibrant.reports.document import (
     table,
     whole,
 )
-from calibrant.reports.findings.first_page import FINDINGS, stated
-from calibrant.reports.findings.propensity import propensity_findings
-from calibrant.reports.findings.readings import reading
-from calibrant.reports.numbers import count, plain
-from calibrant.reports.tables import notes
-from calibrant.reports.view import View, best_known, exact, grouped, shown
-from calibrant.reports.words import capital, figure_name, joined, prose, subset
-from calibrant.study.language.latex import condition
-from calibrant.study.schema import Requirement
+from ..findings.first_page import FINDINGS, stated
+from ..findings.propensity import propensity_findings
+from ..findings.readings import reading
+from ..numbers import count, plain
+from ..tables import notes
+from ..view import View, best_known, exact, grouped, shown
+from ..words import capital, figure_name, joined, prose, subset
 
 _VERDICTS = {"fails": "Not met", "inconclusive": "Inconclusive", "holds": "Met"}  # the worst first
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import compress
 
-from calibrant.diagnostics.measures import TABLE
-from calibrant.reports.document import Block, Chart, Math, Paragraph, Ref, section, table, whole
-from calibrant.reports.figures.curves import Point, across_grid, draw_curves
-from calibrant.reports.findings.readings import POWER, TYPE_I_ERROR, claim_of, reading
-from calibrant.reports.sections.comparisons import comparisons
-from calibrant.reports.tables import measures_table, notes
-from calibrant.reports.view import Columns, Row, View, exact, grouped, shown
-from calibrant.reports.words import capital
-from calibrant.results.rows import stem
-from calibrant.results.stopping_notes import NOT_TAKEN
-from calibrant.study.language.expression import Name
-from calibrant.study.language.latex import condition
+from ...diagnostics.measures import TABLE
+from ...results.rows import stem
+from ...results.stopping_notes import NOT_TAKEN
+from ...study.language.expression import Name
+from ...study.language.latex import condition
+from ..document import Block, Chart, Math, Paragraph, Ref, section, table, whole
+from ..figures.curves import Point, across_grid, draw_curves
+from ..findings.readings import POWER, TYPE_I_ERROR, claim_of, reading
+from ..tables import measures_table, notes
+from ..view import Columns, Row, View, exact, grouped, shown
+from ..words import capital
+from .comparisons import comparisons
 
 MOST_STOPPING_PANELS = 12
 

@@ -4,7 +4,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from calibrant.reports.document import (
+from ...results.manifest import Record
+from ...results.rows import stem
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import Call, Name, Node, calls, names
+from ...study.language.latex import condition, latex, line, symbol
+from ...study.looks import stop_concludes
+from ...study.schema import Analysis, Look
+from ..document import (
     Block,
     Bullets,
     Code,
@@ -21,16 +28,9 @@ from calibrant.reports.document import (
     table,
     whole,
 )
-from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import MOST_VALUE_COLUMNS, Columns, View, grouped, spell
-from calibrant.reports.words import as_mathematics, authored, capital, estimator, joined, prose
-from calibrant.results.manifest import Record
-from calibrant.results.rows import stem
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import Call, Name, Node, calls, names
-from calibrant.study.language.latex import condition, latex, line, symbol
-from calibrant.study.looks import stop_concludes
-from calibrant.study.schema import Analysis, Look
+from ..numbers import count, plain
+from ..view import MOST_VALUE_COLUMNS, Columns, View, grouped, spell
+from ..words import as_mathematics, authored, capital, estimator, joined, prose
 
 
 def questions(view: View) -> Iterator[Block]:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from calibrant.reports.document import Block, Code, Paragraph, Ref, Rich, section, simulated, table, whole
-from calibrant.reports.figures.replicates import sampler_plot
-from calibrant.reports.numbers import count, percent
-from calibrant.reports.tables import MCSE_NOTE, notes
-from calibrant.reports.view import AnalysisKey, Columns, Row, View, grouped, shown
-from calibrant.reports.words import capital, figure_name, joined, prose
+from ..document import Block, Code, Paragraph, Ref, Rich, section, simulated, table, whole
+from ..figures.replicates import sampler_plot
+from ..numbers import count, percent
+from ..tables import MCSE_NOTE, notes
+from ..view import AnalysisKey, Columns, Row, View, grouped, shown
+from ..words import capital, figure_name, joined, prose
 
 EVENTS = {
     "failed": "Failed",

@@ -7,14 +7,14 @@ from io import StringIO
 
 from ruamel.yaml import YAML
 
-from calibrant.diagnostics.measures import TABLE
-from calibrant.reports.document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
-from calibrant.reports.numbers import count, plain
-from calibrant.reports.view import Row, View, grouped
-from calibrant.reports.words import ENGINES, authored, capital, joined, measure, prose
-from calibrant.results.rows import stem
-from calibrant.study.language.distributions import DISTRIBUTIONS
-from calibrant.study.schema import DEFAULT_SAMPLER, Precision
+from ...diagnostics.measures import TABLE
+from ...results.rows import stem
+from ...study.language.distributions import DISTRIBUTIONS
+from ...study.schema import DEFAULT_SAMPLER, Precision
+from ..document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
+from ..numbers import count, plain
+from ..view import Row, View, grouped
+from ..words import ENGINES, authored, capital, joined, measure, prose
 
 _RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
 _ERROR = r"e_r = \hat{\theta}_r - \theta_r"

@@ -4,9 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from calibrant.diagnostics.balance import EXTREME
-from calibrant.reports.candidates import KINDS, LARGE, WORSE, Candidates, integrated, term_of
-from calibrant.reports.document import (
+from ...diagnostics.balance import EXTREME
+from ...study.language.expression import text
+from ...study.language.latex import condition, latex
+from ...study.schema import Candidate
+from ...study.weighting import FLAGGED, UNFLAGGED
+from ..candidates import KINDS, LARGE, WORSE, Candidates, integrated, term_of
+from ..document import (
     Block,
     Bullets,
     Code,
@@ -22,15 +26,11 @@ from calibrant.reports.document import (
     table,
     whole,
 )
-from calibrant.reports.figures import propensity as figures
-from calibrant.reports.numbers import to_mcse
-from calibrant.reports.tables import MCSE_NOTE, notes
-from calibrant.reports.view import AnalysisKey, Columns, Row, View, grouped, shown
-from calibrant.reports.words import capital, diagnostic, measure
-from calibrant.study.language.expression import text
-from calibrant.study.language.latex import condition, latex
-from calibrant.study.schema import Candidate
-from calibrant.study.weighting import FLAGGED, UNFLAGGED
+from ..figures import propensity as figures
+from ..numbers import to_mcse
+from ..tables import MCSE_NOTE, notes
+from ..view import AnalysisKey, Columns, Row, View, grouped, shown
+from ..words import capital, diagnostic, measure
 
 MOST_TERM_COLUMNS = 6
 _TARGETS = {

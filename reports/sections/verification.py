@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from calibrant.reports.document import Block, Paragraph, Ref, Value, known, section, simulated, table, whole
-from calibrant.reports.numbers import count, plain
-from calibrant.reports.tables import MCSE_NOTE
-from calibrant.reports.view import AnalysisKey, Columns, Row, View, exact, grouped, shown
-from calibrant.reports.words import as_mathematics, capital, figure_name
-from calibrant.results.manifest import Record
+from ...results.manifest import Record
+from ..document import Block, Paragraph, Ref, Value, known, section, simulated, table, whole
+from ..numbers import count, plain
+from ..tables import MCSE_NOTE
+from ..view import AnalysisKey, Columns, Row, View, exact, grouped, shown
+from ..words import as_mathematics, capital, figure_name
 
 EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 12
 _CHECKS = {"definition": "Definition", "limit": "One very large trial"}

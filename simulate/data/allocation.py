@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from calibrant.simulate.data.streams import Noise
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from .streams import Noise
 
 # Blocks up to this size are picked from a list of their arrangements, of which there are at most 8! = 40,320.
 LISTED = 8

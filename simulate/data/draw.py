@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.simulate.data.allocation import allocate
-from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.study.errors import mistake
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, Distribution, components, support
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node, calls, chain, unchained
-from calibrant.study.language.functions import Array
+from ...study.errors import mistake
+from ...study.language.distributions import DISTRIBUTIONS, RANDOM, Distribution, components, support
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Call, Name, Node, calls, chain, unchained
+from ...study.language.functions import Array
+from .allocation import allocate
+from .streams import Noise, Shape
 
 
 def draw_line(

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
-from calibrant.simulate.data.supplied import supplied_columns
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.study.errors import mistake, placed
-from calibrant.study.language.expression import Node, calls, names
-from calibrant.study.language.functions import Array
+from ...models.batch import Batch
+from ...study.errors import mistake, placed
+from ...study.language.expression import Node, calls, names
+from ...study.language.functions import Array
+from ..plan import ScenarioPlan
+from .draw import draw_line
+from .streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
+from .supplied import supplied_columns
 
 UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.simulate.data.population import Population, dimensions, population
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.study.errors import mistake
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node, calls, names, text, upstream
-from calibrant.study.language.functions import Array
+from ...study.errors import mistake
+from ...study.language.distributions import DISTRIBUTIONS, RANDOM
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Call, Name, Node, calls, names, text, upstream
+from ...study.language.functions import Array
+from ..plan import ScenarioPlan
+from .population import Population, dimensions, population
 
 # What is held in memory at once, over all the randomisations of a batch.
 POINTS_AT_ONCE = 2**17

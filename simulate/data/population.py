@@ -11,14 +11,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calibrant.models.points import BITS, sobol_cells
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Noise, Shape
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.study.errors import mistake
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import (
+from ...models.points import BITS, sobol_cells
+from ...study.errors import mistake
+from ...study.language.distributions import DISTRIBUTIONS, RANDOM
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import (
     Call,
     Name,
     Node,
@@ -29,7 +26,10 @@ from calibrant.study.language.expression import (
     names,
     rewrite,
 )
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..plan import ScenarioPlan
+from .draw import draw_line
+from .streams import Noise, Shape
 
 MOST_CELLS = 32  # of an exact enumeration, for each Sobol point that it saves
 MOST_BRANCHES = 8  # into which each Sobol point is split by enumeration

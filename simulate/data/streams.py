@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from calibrant.models.engine import Seeds
-from calibrant.study.language.distributions import Distribution
-from calibrant.study.language.functions import Array
+from ...models.engine import Seeds
+from ...study.language.distributions import Distribution
+from ...study.language.functions import Array
 
 type Shape = tuple[int, int, int]  # replicates, participants, vector
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.column_types import COLUMN_TYPES, as_stored, as_value, type_of, with_type
-from calibrant.models.engine import Seeds
-from calibrant.models.usercode import UserCode, describe_exception, seed_globals, user_code
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Independent, Noise
-from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
-from calibrant.simulate.supplied import Supplied
-from calibrant.study.errors import mistake, placed
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.scenarios import Scenario
-from calibrant.study.schema import Study
+from ...models.batch import Batch
+from ...models.column_types import COLUMN_TYPES, as_stored, as_value, type_of, with_type
+from ...models.engine import Seeds
+from ...models.usercode import UserCode, describe_exception, seed_globals, user_code
+from ...study.errors import mistake, placed
+from ...study.language.functions import Array
+from ...study.language.shapes import ValueShape
+from ...study.scenarios import Scenario
+from ...study.schema import Study
+from ..isolation.child import DEFAULT_LIMIT, Lost, child
+from ..supplied import Supplied
+from .draw import draw_line
+from .streams import Independent, Noise
 
 type Columns = dict[str, Array]
 
@@ -31,8 +31,8 @@ def read_supplied(study: Study, scenario: Scenario) -> Supplied:
     """Read the cohort, and call a Python generator once to learn its columns."""
     cohort: dict[str, Array] = {}
     if study.cohort:
-        from calibrant.study.columns import columns_read, factor_columns
-        from calibrant.study.files.datafile import as_values, read_table
+        from ...study.columns import columns_read, factor_columns
+        from ...study.files.datafile import as_values, read_table
 
         with placed("cohort"):
             path = study.source.folder / study.cohort

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from cachetools import LRUCache, cached
 
-from calibrant.models.batch import Batch
-from calibrant.models.engine import Seeds
-from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.data.means import POINTS_AT_ONCE, VALUES_AT_ONCE, population_means, values_per_point
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.study.errors import mistake, placed
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Node, calls, names, upstream
-from calibrant.study.language.functions import Array
-from calibrant.study.language.rounding import TOLERANCE
+from ...models.batch import Batch
+from ...models.engine import Seeds
+from ...study.errors import mistake, placed
+from ...study.language.distributions import RANDOM
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Call, Node, calls, names, upstream
+from ...study.language.functions import Array
+from ...study.language.rounding import TOLERANCE
+from ..plan import ScenarioPlan
+from .generate import first_replicates
+from .means import POINTS_AT_ONCE, VALUES_AT_ONCE, population_means, values_per_point
 
 RANDOMISATIONS = 16  # independent shifts, which give the integration's error 15 degrees of freedom
 POINTS = 8192  # in each; Sobol points are balanced at a power of 2

@@ -6,19 +6,19 @@ from itertools import groupby
 
 import numpy as np
 
-from calibrant.results.manifest import Record
-from calibrant.simulate.exact.counts import exact_table, layout_for
-from calibrant.simulate.exact.measures import decidable
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import predictions
-from calibrant.simulate.trial.decisions import final_decision
-from calibrant.simulate.trial.sufficient import totals as lattice
-from calibrant.simulate.trial.sufficient.cache import shared, signature
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, sole_likelihood
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import terms_in
-from calibrant.study.scenarios import spell
-from calibrant.study.stages import Stage
+from ...results.manifest import Record
+from ...study.language.functions import Array
+from ...study.rules import terms_in
+from ...study.scenarios import spell
+from ...study.stages import Stage
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import predictions
+from ..trial.decisions import final_decision
+from ..trial.sufficient import totals as lattice
+from ..trial.sufficient.cache import shared, signature
+from ..trial.sufficient.fixed_groups import FixedGroupDesign, sole_likelihood
+from .counts import exact_table, layout_for
+from .measures import decidable
 
 MOST_STATES = 4000  # at one look
 COUNTED = 1000  # Poisson totals are examined up to this

@@ -6,8 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.results.fits import concatenate
-from calibrant.simulate.exact.measures import (
+from ...results.fits import concatenate
+from ...study.language.expression import Call
+from ...study.language.functions import Array
+from ...study.rules import Rule, Term
+from ...study.stages import Stage
+from ..judging import monte_carlo_error
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import without_estimands
+from ..trial.course import CONTINUES, Course, advance
+from ..trial.loop import fit_stage
+from ..trial.sufficient import totals as lattice
+from ..trial.sufficient.cache import shared, signature
+from ..trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from .measures import (
     Figures,
     decidable,
     exact_stages,
@@ -16,18 +28,6 @@ from calibrant.simulate.exact.measures import (
     of_rules,
     summaries_of,
 )
-from calibrant.simulate.judging import monte_carlo_error
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import without_estimands
-from calibrant.simulate.trial.course import CONTINUES, Course, advance
-from calibrant.simulate.trial.loop import fit_stage
-from calibrant.simulate.trial.sufficient import totals as lattice
-from calibrant.simulate.trial.sufficient.cache import shared, signature
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
-from calibrant.study.language.expression import Call
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule, Term
-from calibrant.study.stages import Stage
 
 TAIL = 1e-14  # totals less likely than this are not followed
 MOST_STATES = 60_000  # over all looks; beyond it, nothing is enumerated

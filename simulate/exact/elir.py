@@ -19,9 +19,9 @@ On the scale of x itself the first two are the same for shapes above 1, but jump
 import numpy as np
 import scipy
 
-from calibrant.models.conjugate.families import Beta, Gamma, natural
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.study.language.functions import Array
+from ...models.conjugate.families import Beta, Gamma, natural
+from ...models.conjugate.marginals import Mixture
+from ...study.language.functions import Array
 
 # The integral over θ is a sum of Gauss-Legendre panels: this many through the bulk of each component, and
 # more out to 1e6 on either side, which holds a tail as slow as exp(-|θ|/10,000).

@@ -1,12 +1,12 @@
 """What is known of a cell without simulating it, as tables for the manifest."""
 
-from calibrant.results.manifest import Record
-from calibrant.simulate.exact.boundaries import boundaries
-from calibrant.simulate.exact.operating_characteristics import exact_values
-from calibrant.simulate.exact.priors import prior_summaries
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.trial.future_data import check_predictive
-from calibrant.study.errors import placed
+from ...results.manifest import Record
+from ...study.errors import placed
+from ..plan import ScenarioPlan
+from ..trial.future_data import check_predictive
+from .boundaries import boundaries
+from .operating_characteristics import exact_values
+from .priors import prior_summaries
 
 
 def manifest_tables(plan: ScenarioPlan, name: str) -> dict[str, list[Record]]:

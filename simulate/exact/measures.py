@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from calibrant.results.fits import Estimates, Fits
-from calibrant.results.quantities import Quantity
-from calibrant.simulate.data.truth import integrate_definition, varies_between_trials
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import term_reads
-from calibrant.simulate.trial.course import Course
-from calibrant.simulate.trial.decisions import decide
-from calibrant.simulate.trial.sufficient.fixed_groups import period_of, reads_totals, sole_likelihood
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import names
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule
-from calibrant.study.stages import Stage, leading_to
+from ...results.fits import Estimates, Fits
+from ...results.quantities import Quantity
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import names
+from ...study.language.functions import Array
+from ...study.rules import Rule
+from ...study.stages import Stage, leading_to
+from ..data.truth import integrate_definition, varies_between_trials
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import term_reads
+from ..trial.course import Course
+from ..trial.decisions import decide
+from ..trial.sufficient.fixed_groups import period_of, reads_totals, sole_likelihood
 
 type Figures = dict[tuple[str, str], float]  # by quantity and measure
 

@@ -23,26 +23,20 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from calibrant.models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
-from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.results.fits import Fits, TermValues
-from calibrant.simulate.exact.measures import (
-    Figures,
-    completed,
-    decidable,
-    exact_stages,
-    fixed_truths,
-    of_estimand,
-    of_rules,
-    summaries_of,
-)
-from calibrant.simulate.exact.recursion import MarkovChain
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.course import CONTINUES, Course, advance
-from calibrant.simulate.trial.predictive import normal_predictors
-from calibrant.simulate.trial.sufficient.cache import shared, signature
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
-from calibrant.simulate.trial.sufficient.posterior_mean import (
+from ...models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
+from ...models.conjugate.engine import ConjugatePosterior
+from ...results.fits import Fits, TermValues
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import Call, Name, Node, calls, is_call, names, substitute
+from ...study.language.functions import Array
+from ...study.rules import Rule, terms_in
+from ...study.stages import Stage
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..trial.course import CONTINUES, Course, advance
+from ..trial.predictive import normal_predictors
+from ..trial.sufficient.cache import shared, signature
+from ..trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from ..trial.sufficient.posterior_mean import (
     REACH,
     Direction,
     FitsByPosteriorMean,
@@ -53,11 +47,17 @@ from calibrant.simulate.trial.sufficient.posterior_mean import (
     unit_response_fits,
     window,
 )
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import Call, Name, Node, calls, is_call, names, substitute
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule, terms_in
-from calibrant.study.stages import Stage
+from .measures import (
+    Figures,
+    completed,
+    decidable,
+    exact_stages,
+    fixed_truths,
+    of_estimand,
+    of_rules,
+    summaries_of,
+)
+from .recursion import MarkovChain
 
 # Measures that jump between the points of a quadrature rule.
 QUANTILES = ("median", "median_absolute_error", "bias_eliminated_coverage")

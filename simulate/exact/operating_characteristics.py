@@ -1,12 +1,12 @@
 """The exact operating characteristics of a design, where its outcomes can be listed or integrated."""
 
-from calibrant.results.manifest import Record
-from calibrant.simulate.exact.counts import enumerated
-from calibrant.simulate.exact.normal import integrated
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.sufficient.fixed_groups import sole_likelihood
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import Call, Name, calls
+from ...results.manifest import Record
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import Call, Name, calls
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..trial.sufficient.fixed_groups import sole_likelihood
+from .counts import enumerated
+from .normal import integrated
 
 
 def exact_values(plan: ScenarioPlan, cell: AnalysisPlan, estimands: bool = True) -> list[Record]:

@@ -8,25 +8,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import affine
-from calibrant.models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from calibrant.models.conjugate.recognise import ConjugateModel
-from calibrant.models.engine import Seeds
-from calibrant.models.posterior import Draws, Posterior
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.generate import preflight_trials
-from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.exact.elir import elir
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import term_reads
-from calibrant.simulate.trial.sufficient.cache import shared, signature
-from calibrant.study.errors import InputError
-from calibrant.study.language.expression import Call, Name, Node, Number, calls, names, text
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.program import Program
+from ...models.batch import Batch
+from ...models.conjugate.affine import affine
+from ...models.conjugate.engine import ConjugateEngine, ConjugatePosterior
+from ...models.conjugate.recognise import ConjugateModel
+from ...models.engine import Seeds
+from ...models.posterior import Draws, Posterior
+from ...results.manifest import Record
+from ...study.errors import InputError
+from ...study.language.expression import Call, Name, Node, Number, calls, names, text
+from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.language.shapes import ValueShape
+from ...study.program import Program
+from ..data.draw import draw_line
+from ..data.generate import preflight_trials
+from ..data.streams import Independent
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import term_reads
+from ..trial.sufficient.cache import shared, signature
+from .elir import elir
 
 DRAWS = 40_000
 MOST_VALUES = 2**22  # drawn at once

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.simulate.trial.sufficient.posterior_mean import REACH
-from calibrant.study.language.functions import Array
+from ...study.language.functions import Array
+from ..trial.sufficient.posterior_mean import REACH
 
 # The most by which a correlation may differ from a Markov chain's. A probability moves by about as much,
 # which

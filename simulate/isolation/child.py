@@ -15,8 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from calibrant.results.problems import CRASH, TIME_LIMIT, FitProblem
-from calibrant.simulate.isolation.processes import ENVIRONMENT, Packer, serve, starting, unpack
+from ...results.problems import CRASH, TIME_LIMIT, FitProblem
+from .processes import ENVIRONMENT, Packer, serve, starting, unpack
 
 DEFAULT_LIMIT = 600.0  # seconds per call of a user's code
 

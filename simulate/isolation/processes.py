@@ -18,7 +18,7 @@ import cloudpickle
 import numpy as np
 from cachetools import LRUCache
 
-from calibrant.study.errors import mistake
+from ...study.errors import mistake
 
 ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver

@@ -5,24 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.recognise import ConjugateModel, recognise
-from calibrant.models.posterior import Posterior
-from calibrant.models.usercode import UserCode, user_code
-from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.columns import as_flag
-from calibrant.results.fits import Estimates, Fits, TermValues, concatenate, problems_from_text
-from calibrant.results.problems import FitProblem
-from calibrant.simulate.judging import borderline
-from calibrant.simulate.methods.engines import ENGINES, engine_for, sampling_engine
-from calibrant.simulate.methods.fitting import data_terms
-from calibrant.simulate.plan import AnalysisPlan, Method, Request, Traits
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.errors import mistake
-from calibrant.study.language.expression import Node
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Term
-from calibrant.study.schema import Study
+from ...models.batch import Batch
+from ...models.conjugate.recognise import ConjugateModel, recognise
+from ...models.posterior import Posterior
+from ...models.usercode import UserCode, user_code
+from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...results.columns import as_flag
+from ...results.fits import Estimates, Fits, TermValues, concatenate, problems_from_text
+from ...results.problems import FitProblem
+from ...study.analysis import ResolvedAnalysis
+from ...study.errors import mistake
+from ...study.language.expression import Node
+from ...study.language.functions import Array
+from ...study.rules import Term
+from ...study.schema import Study
+from ..judging import borderline
+from ..plan import AnalysisPlan, Method, Request, Traits
+from .engines import ENGINES, engine_for, sampling_engine
+from .fitting import data_terms
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from calibrant.models.conjugate.engine import ConjugateEngine
-from calibrant.models.engine import Engine
-from calibrant.simulate.plan import AnalysisPlan
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.distributions import REAL, support
-from calibrant.study.language.expression import calls, names
-from calibrant.study.program import Program
+from ...models.conjugate.engine import ConjugateEngine
+from ...models.engine import Engine
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.distributions import REAL, support
+from ...study.language.expression import calls, names
+from ...study.program import Program
+from ..plan import AnalysisPlan
 
 if TYPE_CHECKING:
-    from calibrant.models.compiled.target import Target
+    from ...models.compiled.target import Target
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ def _conjugate(cell: AnalysisPlan, effort: int) -> Engine:
 
 
 def _importance(cell: AnalysisPlan, effort: int) -> Engine:
-    from calibrant.models.importance import ImportanceEngine
+    from ...models.importance import ImportanceEngine
 
     return ImportanceEngine(target_for(cell), cell.resolved, effort)
 
 
 def _nuts(cell: AnalysisPlan, effort: int) -> Engine:
-    from calibrant.models.nuts import NutsEngine
+    from ...models.nuts import NutsEngine
 
     return NutsEngine(target_for(cell), cell.resolved, effort)
 
@@ -104,7 +104,7 @@ def engine_for(cell: AnalysisPlan, name: str, effort: int = 0) -> Engine:
 
 def target_for(cell: AnalysisPlan) -> "Target":
     """The cell's compiled PyMC model."""
-    from calibrant.models.compiled.target import make_target
+    from ...models.compiled.target import make_target
 
     if cell.model_key not in _built.targets:
         _built.targets[cell.model_key] = make_target(cell.resolved, cell.traits.code)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns
-from calibrant.results.fits import Estimates, Fits, TermValues
-from calibrant.simulate.methods.sandboxed import Sandboxed
-from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
-from calibrant.study.errors import placed
-from calibrant.study.rules import Rule, Term
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...results.columns import Columns
+from ...results.fits import Estimates, Fits, TermValues
+from ...study.errors import placed
+from ...study.rules import Rule, Term
+from ...study.stages import Stage
+from ..plan import AnalysisPlan, Request, ScenarioPlan
+from .sandboxed import Sandboxed
 
 
 def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Batch) -> Fits:

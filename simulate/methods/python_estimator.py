@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import scipy
 
-from calibrant.models.batch import Batch
-from calibrant.models.column_types import COLUMN_TYPES, ambiguous_column, types_in, with_type
-from calibrant.models.usercode import UserCode, describe_exception, seed_globals, user_code
-from calibrant.results.columns import Columns, spread
-from calibrant.results.fits import Estimates, Fits, problems_from_text
-from calibrant.simulate.plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.expression import Call
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.rules import SUMMARIES
-from calibrant.study.schema import Study
+from ...models.batch import Batch
+from ...models.column_types import COLUMN_TYPES, ambiguous_column, types_in, with_type
+from ...models.usercode import UserCode, describe_exception, seed_globals, user_code
+from ...results.columns import Columns, spread
+from ...results.fits import Estimates, Fits, problems_from_text
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.expression import Call
+from ...study.language.functions import Array
+from ...study.language.shapes import ValueShape
+from ...study.rules import SUMMARIES
+from ...study.schema import Study
+from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
 
 CONDITIONS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing")
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.fits import Fits
-from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
-from calibrant.simulate.plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...results.fits import Fits
+from ...study.stages import Stage
+from ..isolation.child import DEFAULT_LIMIT, Lost, child
+from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
 
 # The seconds that a new process gets beyond the time limit, to import libraries and to compile.
 WARM_UP_TO_COMPILE = 300.0

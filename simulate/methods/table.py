@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from calibrant.simulate.methods.bayesian import plan_model, plan_pymc
-from calibrant.simulate.methods.python_estimator import plan_python
-from calibrant.simulate.plan import AnalysisPlan, Method, fingerprint
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.schema import Analysis, Study
+from ...study.analysis import ResolvedAnalysis
+from ...study.schema import Analysis, Study
+from ..plan import AnalysisPlan, Method, fingerprint
+from .bayesian import plan_model, plan_pymc
+from .python_estimator import plan_python
 
 
 class MethodKind(NamedTuple):

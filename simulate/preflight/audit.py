@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns
-from calibrant.results.fits import Fits, concatenate
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.judging import ERROR_RATIO
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.loop import walk
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...results.columns import Columns
+from ...results.fits import Fits, concatenate
+from ...results.manifest import Record
+from ...study.language.functions import Array
+from ...study.stages import Stage
+from ..data.generate import as_observed, first_replicates
+from ..judging import ERROR_RATIO
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..trial.loop import walk
 
 PILOT = 4
 AUDIT = 6

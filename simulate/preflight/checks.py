@@ -5,30 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.generate import (
+from ...models.batch import Batch
+from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...results.manifest import Record
+from ...study.errors import Problem, mistake, placed
+from ...study.language.expression import calls, names
+from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.schema import Sampler
+from ..data.generate import (
     as_observed,
     draw_parameters,
     first_replicates,
     preflight_trials,
 )
-from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.data.supplied import check_randomness
-from calibrant.simulate.data.truth import (
+from ..data.streams import Independent
+from ..data.supplied import check_randomness
+from ..data.truth import (
     Integral,
     ancestors,
     integrate_definition,
     truths,
     varies_between_trials,
 )
-from calibrant.simulate.methods.fitting import fit_whole
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.study.errors import Problem, mistake, placed
-from calibrant.study.language.expression import calls, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.schema import Sampler
+from ..methods.fitting import fit_whole
+from ..plan import AnalysisPlan, ScenarioPlan
 
 type Tables = dict[str, list[Record]]
 type Integrals = dict[str, Integral]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.engine import ConjugateEngine
-from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.study.errors import mistake, placed
+from ...models.batch import Batch
+from ...models.conjugate.engine import ConjugateEngine
+from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...results.manifest import Record
+from ...study.errors import mistake, placed
+from ..data.generate import as_observed, first_replicates
+from ..plan import AnalysisPlan, ScenarioPlan
 
 REPLICATES = 3  # of each of the first scenarios; the later ones have one, so that a large grid stays quick
 FIRST_SCENARIOS = 4
@@ -45,7 +45,7 @@ def _discrepancies(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch) -> list
     The first is the conjugate solution and the second is PyMC's joint density. By Bayes' theorem they
     differ by the log of the marginal likelihood, which is the same at every draw, so the range is 0.
     """
-    from calibrant.models.graph import log_density
+    from ...models.graph import log_density
 
     program = cell.resolved.program
     assert program and cell.traits.conjugate

@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.usercode import UserCode
-from calibrant.simulate.data.generate import as_observed, large_trial
-from calibrant.simulate.data.truth import ancestors, truths
-from calibrant.simulate.isolation.child import DEFAULT_LIMIT, child
-from calibrant.simulate.methods.fitting import fit_whole
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.preflight.checks import Tables, check_records, quick_cell, settle_truths
-from calibrant.study.errors import InputError
-from calibrant.study.language.expression import Node, calls, downstream, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
+from ...models.batch import Batch
+from ...models.usercode import UserCode
+from ...study.errors import InputError
+from ...study.language.expression import Node, calls, downstream, names
+from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ..data.generate import as_observed, large_trial
+from ..data.truth import ancestors, truths
+from ..isolation.child import DEFAULT_LIMIT, child
+from ..methods.fitting import fit_whole
+from ..plan import AnalysisPlan, ScenarioPlan
+from .checks import Tables, check_records, quick_cell, settle_truths
 
 LARGE_N_OF_CODE = 5_000  # from a Python generator, which was written for the planned size
 
@@ -140,8 +140,8 @@ def _is_quadratic(cell: AnalysisPlan, block: Batch) -> bool:
 
 def _growth(code: UserCode, smaller: Batch, larger: Batch) -> float:
     """The ratio of the largest arrays in the two data sets' densities; NaN if either has no model."""
-    from calibrant.models.compiled.userchecks import largest_array
-    from calibrant.models.compiled.usermodel import as_columns
+    from ...models.compiled.userchecks import largest_array
+    from ...models.compiled.usermodel import as_columns
 
     return largest_array(code, as_columns(larger, 0)) / largest_array(code, as_columns(smaller, 0))
 

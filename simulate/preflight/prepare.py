@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from calibrant.results.manifest import Manifest, Record
-from calibrant.simulate.exact.facts import manifest_tables
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.preflight import checks
-from calibrant.simulate.preflight.audit import audit
-from calibrant.simulate.preflight.density import check_densities
-from calibrant.simulate.preflight.limit import large_sample_limit
-from calibrant.simulate.preflight.required import check_requirements
-from calibrant.simulate.running.pool import Job, Pool
-from calibrant.simulate.running.record import KEPT_TABLES
-from calibrant.study.errors import Problem
-from calibrant.study.schema import Study
+from ...results.manifest import Manifest, Record
+from ...study.errors import Problem
+from ...study.schema import Study
+from ..exact.facts import manifest_tables
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..running.pool import Job, Pool
+from ..running.record import KEPT_TABLES
+from . import checks
+from .audit import audit
+from .density import check_densities
+from .limit import large_sample_limit
+from .required import check_requirements
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibrant.diagnostics.measures import TABLE
-from calibrant.results.fits import Fits
-from calibrant.results.requirements import applies, binds, is_about_weights, unmatched
-from calibrant.results.stored_analysis import Key
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.course import Course
-from calibrant.simulate.trial.decisions import decide
-from calibrant.study.errors import Problem
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.schema import Requirement, Study
+from ...diagnostics.measures import TABLE
+from ...results.fits import Fits
+from ...results.requirements import applies, binds, is_about_weights, unmatched
+from ...results.stored_analysis import Key
+from ...study.errors import Problem
+from ...study.language.evaluate import evaluate
+from ...study.schema import Requirement, Study
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..trial.course import Course
+from ..trial.decisions import decide
 
 
 def check_requirements(study: Study, plans: Sequence[ScenarioPlan]) -> None:

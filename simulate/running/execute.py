@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from calibrant.results.columns import as_table, from_table
-from calibrant.simulate.data.generate import block_size, blocks
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.running.pool import Job, Pool
-from calibrant.simulate.running.store import Store
-from calibrant.simulate.trial.rows import analyse
+from ...results.columns import as_table, from_table
+from ..data.generate import block_size, blocks
+from ..plan import ScenarioPlan
+from ..trial.rows import analyse
+from .pool import Job, Pool
+from .store import Store
 
 type Gap = tuple[
     ScenarioPlan, tuple[str, ...], int, int

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from calibrant.results.files import writing
-from calibrant.results.ownership import Ledger, files_matching, is_record
-from calibrant.study.errors import InputError, Problem
+from ...results.files import writing
+from ...results.ownership import Ledger, files_matching, is_record
+from ...study.errors import InputError, Problem
 
 LOCK, MARKER = ".calibrant.lock", ".calibrant.busy"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on NFS without a lock daemon, or Lustre

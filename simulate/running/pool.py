@@ -11,18 +11,18 @@ from typing import Any
 
 from cachetools.func import ttl_cache
 
-from calibrant.simulate.isolation.child import end_child
-from calibrant.simulate.isolation.processes import (
+from ...study.errors import InputError, mistake
+from ..isolation.child import end_child
+from ..isolation.processes import (
     Packer,
     keep_memory,
     pack,
     starting,
     unpack,
 )
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.running.record import installed, relevant
-from calibrant.simulate.running.workers import end_workers, keep_workers, start_workers
-from calibrant.study.errors import InputError, mistake
+from ..plan import ScenarioPlan
+from .record import installed, relevant
+from .workers import end_workers, keep_workers, start_workers
 
 type Job = tuple[
     Callable[..., Any], ScenarioPlan, tuple[Any, ...]

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from calibrant.results.run_folder import Results
-from calibrant.results.stored_analysis import Cells, Key
-from calibrant.study.errors import mistake
-from calibrant.study.schema import Precision
+from ...results.run_folder import Results
+from ...results.stored_analysis import Cells, Key
+from ...study.errors import mistake
+from ...study.schema import Precision
 
 FIRST = 200
 STEP = 100

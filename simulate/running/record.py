@@ -10,12 +10,12 @@ from importlib.metadata import PackageNotFoundError, packages_distributions, ver
 from pathlib import Path
 from platform import python_version
 
-from calibrant.models.usercode import UserCode
-from calibrant.results.files import write_whole
-from calibrant.results.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
-from calibrant.study.errors import Problem
-from calibrant.study.schema import Candidate, Study
+from ...models.usercode import UserCode
+from ...results.files import write_whole
+from ...results.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
+from ...study.errors import Problem
+from ...study.schema import Candidate, Study
+from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip

@@ -16,13 +16,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from calibrant.results.files import checksum, write_whole, writing
-from calibrant.results.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
-from calibrant.results.ownership import SET_ASIDE, Ledger, replacing, set_aside
-from calibrant.results.rows import SCHEMA_FILE, Part, is_readable, list_parts
-from calibrant.results.tables import COLUMNS
-from calibrant.simulate.running.folder import claim
-from calibrant.simulate.running.record import KEPT_TABLES
+from ...results.files import checksum, write_whole, writing
+from ...results.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
+from ...results.ownership import SET_ASIDE, Ledger, replacing, set_aside
+from ...results.rows import SCHEMA_FILE, Part, is_readable, list_parts
+from ...results.tables import COLUMNS
+from .folder import claim
+from .record import KEPT_TABLES
 
 MANIFEST = "manifest.json"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped

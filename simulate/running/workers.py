@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calibrant.simulate.isolation.processes import ENVIRONMENT, serve
+from ..isolation.processes import ENVIRONMENT, serve
 
 IDLE_SECONDS = 60.0
 _ENVIRONMENT = ENVIRONMENT | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}  # loky would take importing PyMC for a leak

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.validity import invalid_data_reasons, without_unanalysed
-from calibrant.results.columns import Columns
-from calibrant.results.fits import Fits
-from calibrant.results.problems import FitProblem
-from calibrant.simulate.data.generate import as_observed, blocks
-from calibrant.simulate.data.truth import truths
-from calibrant.simulate.methods.bayesian import summarise_posterior
-from calibrant.simulate.methods.engines import engine_for
-from calibrant.simulate.methods.fitting import data_means
-from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
-from calibrant.simulate.trial.loop import walk
-from calibrant.simulate.trial.rows import analyse, truth_columns
-from calibrant.study.errors import mistake
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...results.columns import Columns
+from ...results.fits import Fits
+from ...results.problems import FitProblem
+from ...study.errors import mistake
+from ...study.stages import Stage
+from ..data.generate import as_observed, blocks
+from ..data.truth import truths
+from ..methods.bayesian import summarise_posterior
+from ..methods.engines import engine_for
+from ..methods.fitting import data_means
+from ..plan import AnalysisPlan, Request, ScenarioPlan
+from ..trial.loop import walk
+from ..trial.rows import analyse, truth_columns
 
 if TYPE_CHECKING:
-    from calibrant.models.nuts import Chains
+    from ...models.nuts import Chains
 
 type StoredRow = Mapping[str, Any]
 

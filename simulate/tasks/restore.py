@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from calibrant.models.usercode import user_code
-from calibrant.results.manifest import Manifest
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight.checks import settle_truths
-from calibrant.study.errors import mistake, suggest
-from calibrant.study.load import StudyLike, load
-from calibrant.study.schema import Study
-from calibrant.study.source import Source
+from ...models.usercode import user_code
+from ...results.manifest import Manifest
+from ...study.errors import mistake, suggest
+from ...study.load import StudyLike, load
+from ...study.schema import Study
+from ...study.source import Source
+from ..plan import ScenarioPlan
+from ..planning import make_plans
+from ..preflight.checks import settle_truths
 
 DIRECT = "<python>.py:"  # how a manifest names a function that was passed directly
 _RESTORE = "restore the version that the run used, or name the study beside it with `--study`"

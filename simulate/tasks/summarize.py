@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.results.columns import Columns, as_table, put, select
-from calibrant.results.fits import Fits, problems_from_text
-from calibrant.results.tables import spelt
-from calibrant.study import limits
-from calibrant.study.errors import InputError, Problem, mistake
-from calibrant.study.files.datafile import read_lines, require_columns
-from calibrant.study.files.sheet import Uses
-from calibrant.study.language.functions import Array
-from calibrant.study.scenarios import TAKEN
+from ...results.columns import Columns, as_table, put, select
+from ...results.fits import Fits, problems_from_text
+from ...results.tables import spelt
+from ...study import limits
+from ...study.errors import InputError, Problem, mistake
+from ...study.files.datafile import read_lines, require_columns
+from ...study.files.sheet import Uses
+from ...study.language.functions import Array
+from ...study.scenarios import TAKEN
 
 QUANTITY = "effect"
 _FIGURES = ("truth", "estimate", "se", "low", "high")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.results.fits import Fits, concatenate
-from calibrant.simulate.judging import Values, judge_in_turn
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import Stage
+from ...results.fits import Fits, concatenate
+from ...study.language.functions import Array
+from ...study.stages import Stage
+from ..judging import Values, judge_in_turn
 
 # An ending is the number of the stopping rule that held, counted through the looks from 0. A trial that
 # reaches

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.results.columns import Columns
-from calibrant.results.fits import Fits
-from calibrant.results.quantities import Quantity
-from calibrant.results.truth_values import TruthValues
-from calibrant.simulate.judging import Values, judge, judge_in_turn, term_values
-from calibrant.simulate.trial.course import Course
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule
+from ...results.columns import Columns
+from ...results.fits import Fits
+from ...results.quantities import Quantity
+from ...results.truth_values import TruthValues
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.functions import Array
+from ...study.rules import Rule
+from ..judging import Values, judge, judge_in_turn, term_values
+from .course import Course
 
 _TRIALS = np.s_[:, None, None]  # from one value per trial to the shape in which the language holds values
 

@@ -2,15 +2,15 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import predictions, term_reads
-from calibrant.study.errors import mistake, placed
-from calibrant.study.language.distributions import RANDOM
-from calibrant.study.language.expression import Name, Node, calls, is_call, names, rewrite, text, upstream
-from calibrant.study.language.functions import OVER_PARTICIPANTS
-from calibrant.study.program import Likelihood
-from calibrant.study.rules import Rule, terms_in
-from calibrant.study.stages import leading_to
+from ...study.errors import mistake, placed
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import Name, Node, calls, is_call, names, rewrite, text, upstream
+from ...study.language.functions import OVER_PARTICIPANTS
+from ...study.program import Likelihood
+from ...study.rules import Rule, terms_in
+from ...study.stages import leading_to
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import predictions, term_reads
 
 BLANKS = "#missing"  # stands for any missing(...)
 

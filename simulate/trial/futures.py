@@ -5,25 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.models.engine import Seeds
-from calibrant.simulate.data.allocation import allocate
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.methods.fitting import fit_whole
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import without_estimands
-from calibrant.simulate.trial.decisions import final_decision
-from calibrant.simulate.trial.future_data import FutureDataRecipe
-from calibrant.simulate.trial.sufficient.fixed_groups import one_block
-from calibrant.simulate.trial.sufficient.posterior_mean import conjugate_posterior
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import COMPARISONS, Call, Name, Node, Number, calls, names, rewrite
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.program import Likelihood
-from calibrant.study.rules import Rule
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...models.conjugate.engine import ConjugatePosterior
+from ...models.engine import Seeds
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import COMPARISONS, Call, Name, Node, Number, calls, names, rewrite
+from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.program import Likelihood
+from ...study.rules import Rule
+from ...study.stages import Stage
+from ..data.allocation import allocate
+from ..data.draw import draw_line
+from ..data.streams import Independent
+from ..methods.fitting import fit_whole
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import without_estimands
+from .decisions import final_decision
+from .future_data import FutureDataRecipe
+from .sufficient.fixed_groups import one_block
+from .sufficient.posterior_mean import conjugate_posterior
 
 FEWEST, MOST = 128, 16_384  # futures of one trial; they double while a threshold is in doubt
 UNGUIDED = 2048  # where no threshold can be read from the rule

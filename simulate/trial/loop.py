@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import as_flag
-from calibrant.results.fits import Fits
-from calibrant.results.problems import FitProblem
-from calibrant.simulate.judging import borderline
-from calibrant.simulate.methods.fitting import fit_data
-from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
-from calibrant.simulate.trial.course import CONTINUES, UNKNOWN, Course, advance
-from calibrant.simulate.trial.predictive import add_predictions
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...results.columns import as_flag
+from ...results.fits import Fits
+from ...results.problems import FitProblem
+from ...study.language.functions import Array
+from ...study.stages import Stage
+from ..judging import borderline
+from ..methods.fitting import fit_data
+from ..plan import AnalysisPlan, Request, ScenarioPlan
+from .course import CONTINUES, UNKNOWN, Course, advance
+from .predictive import add_predictions
 
 UNDECIDED = FitProblem("no decision", "a stopping rule reads a value that does not exist")
 

@@ -7,20 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import CONSTANT, affine
-from calibrant.models.conjugate.analytic import row_keys
-from calibrant.models.conjugate.marginals import Mixture
-from calibrant.models.validity import without_unanalysed
-from calibrant.results.fits import Fits, TermValues
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import predictions, without_estimands
-from calibrant.simulate.trial.decisions import final_decision
-from calibrant.simulate.trial.futures import Futures
-from calibrant.simulate.trial.sufficient import totals as lattice
-from calibrant.simulate.trial.sufficient.cache import shared, signature
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
-from calibrant.simulate.trial.sufficient.posterior_mean import (
+from ...models.batch import Batch
+from ...models.conjugate.affine import CONSTANT, affine
+from ...models.conjugate.analytic import row_keys
+from ...models.conjugate.marginals import Mixture
+from ...models.validity import without_unanalysed
+from ...results.fits import Fits, TermValues
+from ...study.errors import placed
+from ...study.language.functions import Array
+from ...study.rules import Rule, Term, terms_in
+from ...study.stages import Stage, leading_to
+from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import predictions, without_estimands
+from .decisions import final_decision
+from .futures import Futures
+from .sufficient import totals as lattice
+from .sufficient.cache import shared, signature
+from .sufficient.fixed_groups import FixedGroupDesign, layout_of
+from .sufficient.posterior_mean import (
     FitsByPosteriorMean,
     changes,
     column_directions,
@@ -31,10 +35,6 @@ from calibrant.simulate.trial.sufficient.posterior_mean import (
     unit_response_fits,
     window,
 )
-from calibrant.study.errors import placed
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import Rule, Term, terms_in
-from calibrant.study.stages import Stage, leading_to
 
 TAIL = 1e-10  # of a group's future total, left out on each side
 MOST_VALUES = 2e8  # in the data sets of one trial's possible futures

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, select
-from calibrant.results.fits import Fits
-from calibrant.results.problems import TIME_LIMIT
-from calibrant.simulate.judging import borderline
-from calibrant.simulate.methods.fitting import data_terms
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.stored import StoredFits
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import Stage
+from ...models.batch import Batch
+from ...results.columns import Columns, select
+from ...results.fits import Fits
+from ...results.problems import TIME_LIMIT
+from ...study.language.functions import Array
+from ...study.stages import Stage
+from ..judging import borderline
+from ..methods.fitting import data_terms
+from ..plan import AnalysisPlan, ScenarioPlan
+from .stored import StoredFits
 
 
 def resumed(

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, spread
-from calibrant.simulate.data.generate import as_observed
-from calibrant.simulate.data.truth import truths
-from calibrant.simulate.methods.fitting import data_terms
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.course import Course
-from calibrant.simulate.trial.decisions import decide
-from calibrant.simulate.trial.loop import run_trials
-from calibrant.simulate.trial.resuming import resumed
-from calibrant.study.language.functions import Array
+from ...models.batch import Batch
+from ...results.columns import Columns, spread
+from ...study.language.functions import Array
+from ..data.generate import as_observed
+from ..data.truth import truths
+from ..methods.fitting import data_terms
+from ..plan import AnalysisPlan, ScenarioPlan
+from .course import Course
+from .decisions import decide
+from .loop import run_trials
+from .resuming import resumed
 
 
 def analyse(

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.fits import Fits
-from calibrant.simulate.plan import Method, Request, Traits
-from calibrant.simulate.trial.loop import fit_stage
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import StageKey
+from ...models.batch import Batch
+from ...results.fits import Fits
+from ...study.language.functions import Array
+from ...study.stages import StageKey
+from ..plan import Method, Request, Traits
+from .loop import fit_stage
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from calibrant.study.errors import InputError, Problem, mistake
-from calibrant.study.files.sheet import UNCALCULATED, Sheet, Uses, ValueLabels, spelling
+from ..errors import InputError, Problem, mistake
+from .sheet import UNCALCULATED, Sheet, Uses, ValueLabels, spelling
 
 _BLANKS = ["", "NA", ".", "#N/A", "<NA>"]
 _BLANK_NUMBER = r"(?i)n/?a|-?nan|null|#nv|\.[a-z_]"  # among text, these may be categories

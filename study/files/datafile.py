@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibrant.study.errors import InputError, Problem, suggest
-from calibrant.study.language.functions import Array
+from ..errors import InputError, Problem, suggest
+from ..language.functions import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from calibrant.study.files.sheet import Uses
+    from .sheet import Uses
 
 
 def read_table(
@@ -28,7 +28,7 @@ def read_table(
     and alone raise errors about their content. One that is absent is left to `require_columns`.
     Those among `factors` are categories: they are text if they hold anything but numbers, or yes and no.
     """
-    from calibrant.study.files.sheet import Uses
+    from .sheet import Uses
 
     return read_lines(source, Uses(needed, factors)).reset_index(drop=True)
 
@@ -37,9 +37,9 @@ def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.Dat
     """Read a table as `read_table` does, but indexed by line."""
     import pandas as pd
 
-    from calibrant.study.files.cell_values import typed_columns
-    from calibrant.study.files.sheet import Sheet
-    from calibrant.study.files.table_files import read_sheet
+    from .cell_values import typed_columns
+    from .sheet import Sheet
+    from .table_files import read_sheet
 
     file = None if isinstance(source, pd.DataFrame) else str(source)
     try:

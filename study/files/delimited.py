@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from calibrant.study.errors import InputError, Problem
-from calibrant.study.files.header import HEAD, first_rows
-from calibrant.study.files.sheet import check_size, count_needed
+from ..errors import InputError, Problem
+from .header import HEAD, first_rows
+from .sheet import check_size, count_needed
 
 _DELIMITERS = "\t;,| "  # a tie goes to the earlier
 _QUOTED = r'"(?:[^"]++|"")*+"'

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from calibrant.study.errors import InputError, Problem, mistake
-from calibrant.study.files.sheet import Sheet, check_size, count_needed
+from ..errors import InputError, Problem, mistake
+from .sheet import Sheet, check_size, count_needed
 
 HEAD = 100  # the header is looked for among this many rows
 

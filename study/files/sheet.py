@@ -7,8 +7,8 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from calibrant.study import limits
-from calibrant.study.errors import mistake
+from .. import limits
+from ..errors import mistake
 
 type ValueLabels = Mapping[float | str, str]  # the label that Stata or SPSS shows for each code
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyreadstat
 
-from calibrant.study.errors import mistake
-from calibrant.study.files.sheet import Sheet, check_size, choose_table, count_needed
+from ..errors import mistake
+from .sheet import Sheet, check_size, choose_table, count_needed
 
 _READERS = {
     ".dta": pyreadstat.read_dta,

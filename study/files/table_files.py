@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.files.delimited import split_delimited
-from calibrant.study.files.header import HEAD, under_header
-from calibrant.study.files.sheet import UNCALCULATED, Sheet, check_size, choose_table, count_needed
-from calibrant.study.files.statfiles import ENDINGS, read_statistical_file
+from .. import limits
+from ..errors import InputError, mistake
+from .delimited import split_delimited
+from .header import HEAD, under_header
+from .sheet import UNCALCULATED, Sheet, check_size, choose_table, count_needed
+from .statfiles import ENDINGS, read_statistical_file
 
 _FORMATS = "save it as CSV, TSV, xlsx, Parquet, Stata (.dta), SAS (.xpt, .sas7bdat) or SPSS (.sav)"
 _UNREAD = {".xls", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".zip", ".gz", ".json"}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from calibrant.study.errors import mistake
-from calibrant.study.language.expression import Call, Node, calls, chain, unchained
-from calibrant.study.language.functions import Array, expit, tensor_index
+from ..errors import mistake
+from .expression import Call, Node, calls, chain, unchained
+from .functions import Array, expit, tensor_index
 
 
 @dataclass(frozen=True)

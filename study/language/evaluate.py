@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.study.errors import mistake
-from calibrant.study.language import rounding
-from calibrant.study.language.expression import (
+from ..errors import mistake
+from . import rounding
+from .expression import (
     COMPARISONS,
     Call,
     Name,
@@ -18,7 +18,7 @@ from calibrant.study.language.expression import (
     names,
     text,
 )
-from calibrant.study.language.functions import FUNCTIONS, Array
+from .functions import FUNCTIONS, Array
 
 _DISCONTINUOUS = (*COMPARISONS, "floor", "//", "%")  # where a rounding error can change the answer outright
 _ROOTS = {"log": 1.0, "logit": 0.5}  # where each is 0, and so keeps nothing of its argument but the error

@@ -11,8 +11,8 @@ from functools import cached_property, lru_cache, reduce
 from itertools import islice, pairwise
 from typing import NamedTuple, TypeGuard
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake
+from .. import limits
+from ..errors import InputError, mistake
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from calibrant.study.errors import mistake
-from calibrant.study.language import rounding
+from ..errors import mistake
+from . import rounding
 
 type Array = NDArray[Any]
 

@@ -5,8 +5,8 @@ Whatever a user wrote stands escaped inside `\\mathrm{...}` or `\\text{...}`, an
 
 import re
 
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, components
-from calibrant.study.language.expression import (
+from .distributions import DISTRIBUTIONS, RANDOM, components
+from .expression import (
     COMPARISONS,
     PRECEDENCE,
     Call,

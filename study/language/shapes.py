@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake, suggest
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM, components, support
-from calibrant.study.language.evaluate import as_value, evaluate, interpret
-from calibrant.study.language.expression import (
+from .. import limits
+from ..errors import InputError, mistake, suggest
+from .distributions import DISTRIBUTIONS, RANDOM, components, support
+from .evaluate import as_value, evaluate, interpret
+from .expression import (
     PRECEDENCE,
     Call,
     Name,
@@ -24,7 +24,7 @@ from calibrant.study.language.expression import (
     names,
     text,
 )
-from calibrant.study.language.functions import FUNCTIONS, Array
+from .functions import FUNCTIONS, Array
 
 BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
 _ELSEWHERE = {

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.generate import as_observed, large_trial
-from calibrant.simulate.methods.propensity.cohort import levels_in
-from calibrant.simulate.methods.propensity.fitting import JUDGING, Weighting
-from calibrant.simulate.methods.propensity.population_limits import at_limit, population_tables
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan, fingerprint
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.errors import InputError, Mistakes
-from calibrant.study.language.expression import Node, calls, joined, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.weighting import CandidateSpec, plan_candidates
+from ....results.manifest import Record
+from ....study.analysis import ResolvedAnalysis
+from ....study.errors import InputError, Mistakes
+from ....study.language.expression import Node, calls, joined, names
+from ....study.language.functions import OVER_PARTICIPANTS, Array
+from ....study.weighting import CandidateSpec, plan_candidates
+from ...data.generate import as_observed, large_trial
+from ...plan import AnalysisPlan, ScenarioPlan, fingerprint
+from .cohort import levels_in
+from .fitting import JUDGING, Weighting
+from .population_limits import at_limit, population_tables
 
 LEVELS_FROM = 100_000  # participants, among whom the levels of a generated category are looked for
 _ENGINES = {

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.simulate.methods.propensity.weights import Failure, WeightedRows, note_blanks
-from calibrant.simulate.supplied import Supplied
-from calibrant.study.errors import mistake, placed, suggest
-from calibrant.study.formulas import design, linear
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node, calls, rewrite, text
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import Scope
-from calibrant.study.schema import Study
-from calibrant.study.weighting import formula_for
+from ....models.batch import Batch
+from ....study.errors import mistake, placed, suggest
+from ....study.formulas import design, linear
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Call, Name, Node, calls, rewrite, text
+from ....study.language.functions import Array
+from ....study.language.shapes import Scope
+from ....study.schema import Study
+from ....study.weighting import formula_for
+from ...supplied import Supplied
+from .weights import Failure, WeightedRows, note_blanks
 
 
 def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:

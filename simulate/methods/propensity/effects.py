@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.diagnostics.balance import weight_slope
-from calibrant.simulate.methods.propensity.intervals import Means, interval
-from calibrant.simulate.methods.propensity.weights import Weighted, WeightedRows
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node
-from calibrant.study.language.functions import Array
-from calibrant.study.weighted_estimands import Mean
-from calibrant.study.weighting import CandidateSpec
+from ....diagnostics.balance import weight_slope
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Call, Name, Node
+from ....study.language.functions import Array
+from ....study.weighted_estimands import Mean
+from ....study.weighting import CandidateSpec
+from .intervals import Means, interval
+from .weights import Weighted, WeightedRows
 
 STEP = 1e-4  # of a mean's own standard error, for the derivative of the definition
 

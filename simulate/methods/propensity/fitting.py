@@ -4,25 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.diagnostics.balance import ROUNDING, weight_summaries
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, as_flag
-from calibrant.results.fits import Estimates, Fits, TermValues, problems_from_text
-from calibrant.results.truth_values import TruthValues
-from calibrant.simulate.methods.propensity.effects import estimate
-from calibrant.simulate.methods.propensity.weights import (
+from ....diagnostics.balance import ROUNDING, weight_summaries
+from ....models.batch import Batch
+from ....results.columns import Columns, as_flag
+from ....results.fits import Estimates, Fits, TermValues, problems_from_text
+from ....results.truth_values import TruthValues
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Node, names, text
+from ....study.language.functions import Array, expit
+from ....study.schema import Study
+from ....study.weighting import FLAGGED, UNFLAGGED, CandidateSpec, Reported
+from ...plan import AnalysisPlan, Details, Method, Request, Traits
+from .effects import estimate
+from .weights import (
     Weighted,
     WeightedRows,
     note,
     note_blanks,
     weigh,
 )
-from calibrant.simulate.plan import AnalysisPlan, Details, Method, Request, Traits
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Node, names, text
-from calibrant.study.language.functions import Array, expit
-from calibrant.study.schema import Study
-from calibrant.study.weighting import FLAGGED, UNFLAGGED, CandidateSpec, Reported
 
 _OF_THE_DATA = ("n_treated", "n_control", "sd_")
 

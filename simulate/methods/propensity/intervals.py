@@ -18,8 +18,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.study.language.expression import Call, Node, Number, calls, is_call, joined
-from calibrant.study.language.functions import Array
+from ....study.language.expression import Call, Node, Number, calls, is_call, joined
+from ....study.language.functions import Array
 
 INSIDE = 1e-6  # the share of its range by which a mean stays off the ends, where a quotient may be 0/0
 AT_ORIGIN = 1e-12  # the rounding error of f - c, beside c

@@ -8,25 +8,25 @@ from typing import cast
 import numpy as np
 from cachetools import LRUCache, cached
 
-from calibrant.models.batch import Batch
-from calibrant.models.engine import Seeds
-from calibrant.results.manifest import Record
-from calibrant.simulate.data.generate import as_observed, draw_parameters
-from calibrant.simulate.data.population import population
-from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.data.truth import ancestors, randomisations
-from calibrant.simulate.methods.propensity import fitting as sampled
-from calibrant.simulate.methods.propensity.cohort import as_block
-from calibrant.simulate.methods.propensity.fitting import candidate_of
-from calibrant.simulate.methods.propensity.weights import Cause, Weighted, WeightedRows, weigh
-from calibrant.simulate.plan import AnalysisPlan, Request, ScenarioPlan
-from calibrant.study.errors import mistake, placed
-from calibrant.study.formulas import linear
-from calibrant.study.language.expression import Call, Node, is_call, names, rewrite
-from calibrant.study.language.functions import Array, expit
-from calibrant.study.stages import Stage
-from calibrant.study.weighted_estimands import not_the_target
-from calibrant.study.weighting import CandidateSpec
+from ....models.batch import Batch
+from ....models.engine import Seeds
+from ....results.manifest import Record
+from ....study.errors import mistake, placed
+from ....study.formulas import linear
+from ....study.language.expression import Call, Node, is_call, names, rewrite
+from ....study.language.functions import Array, expit
+from ....study.stages import Stage
+from ....study.weighted_estimands import not_the_target
+from ....study.weighting import CandidateSpec
+from ...data.generate import as_observed, draw_parameters
+from ...data.population import population
+from ...data.streams import Independent
+from ...data.truth import ancestors, randomisations
+from ...plan import AnalysisPlan, Request, ScenarioPlan
+from . import fitting as sampled
+from .cohort import as_block
+from .fitting import candidate_of
+from .weights import Cause, Weighted, WeightedRows, weigh
 
 POINTS = 8192  # a power of 2, as Sobol points need; in each randomisation, over all courses of treatment
 FEWEST_POINTS = 256

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.diagnostics.balance import ROUNDING, Balance, quantiles, weights_for
-from calibrant.models.batch import Batch
-from calibrant.models.propensity import Logistic, fit_logistic
-from calibrant.models.row_patterns import RowPatterns, kinds_of
-from calibrant.simulate.data.generate import UNBLANKED
-from calibrant.study.errors import mistake
-from calibrant.study.formulas import INTERCEPT, Design, untruncated
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Name, Node, Number, calls, is_call, names, rewrite, text
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array, expit
-from calibrant.study.weighting import CandidateSpec, TreatmentModel
+from ....diagnostics.balance import ROUNDING, Balance, quantiles, weights_for
+from ....models.batch import Batch
+from ....models.propensity import Logistic, fit_logistic
+from ....models.row_patterns import RowPatterns, kinds_of
+from ....study.errors import mistake
+from ....study.formulas import INTERCEPT, Design, untruncated
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Name, Node, Number, calls, is_call, names, rewrite, text
+from ....study.language.functions import OVER_PARTICIPANTS, Array, expit
+from ....study.weighting import CandidateSpec, TreatmentModel
+from ...data.generate import UNBLANKED
 
 
 class Cause(Enum):

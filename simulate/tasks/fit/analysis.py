@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import Columns, from_flag
-from calibrant.results.fits import Fits
-from calibrant.results.quantities import Quantity
-from calibrant.simulate.plan import AnalysisPlan, Details, ScenarioPlan
-from calibrant.simulate.trial.course import CONTINUES, Course
-from calibrant.simulate.trial.decisions import decide
-from calibrant.simulate.trial.loop import Step, walk
-from calibrant.study.language.expression import Call
-from calibrant.study.rules import SUMMARIES, Rule, terms_in
+from ....models.batch import Batch
+from ....results.columns import Columns, from_flag
+from ....results.fits import Fits
+from ....results.quantities import Quantity
+from ....study.language.expression import Call
+from ....study.rules import SUMMARIES, Rule, terms_in
+from ...plan import AnalysisPlan, Details, ScenarioPlan
+from ...trial.course import CONTINUES, Course
+from ...trial.decisions import decide
+from ...trial.loop import Step, walk
 
 
 class Figure(NamedTuple):

@@ -6,24 +6,24 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
-from calibrant.models.batch import Batch
-from calibrant.simulate.data.supplied import with_generated_types
-from calibrant.simulate.methods.propensity.cohort import as_block
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.planning import plans_for
-from calibrant.simulate.supplied import Supplied
-from calibrant.simulate.trial.sufficient.fixed_groups import one_block
-from calibrant.study.columns import columns_read, factor_columns, names_analysed
-from calibrant.study.errors import Mistakes, mistake, suggest
-from calibrant.study.files.datafile import as_values, read_table, require_binary, require_columns
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
-from calibrant.study.language.expression import Call, Name, calls, downstream, is_call, names, text
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.load import StudyLike, load
-from calibrant.study.model_checks import blanks_hint
-from calibrant.study.resolve import resolve
-from calibrant.study.scenarios import Scenario, scenarios
-from calibrant.study.schema import Study
+from ....models.batch import Batch
+from ....study.columns import columns_read, factor_columns, names_analysed
+from ....study.errors import Mistakes, mistake, suggest
+from ....study.files.datafile import as_values, read_table, require_binary, require_columns
+from ....study.language.distributions import DISTRIBUTIONS, RANDOM
+from ....study.language.expression import Call, Name, calls, downstream, is_call, names, text
+from ....study.language.shapes import ValueShape
+from ....study.load import StudyLike, load
+from ....study.model_checks import blanks_hint
+from ....study.resolve import resolve
+from ....study.scenarios import Scenario, scenarios
+from ....study.schema import Study
+from ...data.supplied import with_generated_types
+from ...methods.propensity.cohort import as_block
+from ...plan import AnalysisPlan, ScenarioPlan
+from ...planning import plans_for
+from ...supplied import Supplied
+from ...trial.sufficient.fixed_groups import one_block
 
 
 def plan_real(

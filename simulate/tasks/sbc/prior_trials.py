@@ -10,15 +10,15 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.engine import Seeds
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Independent
-from calibrant.study.errors import mistake
-from calibrant.study.language.expression import Call, Name, Node, Number, calls, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.program import Likelihood, Prior, Program
+from ....models.batch import Batch
+from ....models.engine import Seeds
+from ....study.errors import mistake
+from ....study.language.expression import Call, Name, Node, Number, calls, names
+from ....study.language.functions import OVER_PARTICIPANTS, Array
+from ....study.language.shapes import ValueShape
+from ....study.program import Likelihood, Prior, Program
+from ...data.draw import draw_line
+from ...data.streams import Independent
 
 MOST_TRIES = 2000
 

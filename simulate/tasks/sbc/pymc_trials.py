@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.user_build import build
-from calibrant.models.usercode import UserCode, describe_exception
-from calibrant.simulate.tasks.sbc.prior_trials import MOST_TRIES
-from calibrant.study.errors import mistake
-from calibrant.study.language.functions import Array
+from ....models.batch import Batch
+from ....models.user_build import build
+from ....models.usercode import UserCode, describe_exception
+from ....study.errors import mistake
+from ....study.language.functions import Array
+from .prior_trials import MOST_TRIES
 
 
 def pymc_trial(code: UserCode, estimands: Sequence[str], one: Batch, seed: int) -> dict[str, Array]:
     """A trial's outcome columns drawn anew, and as `true NAME` the parameters and estimands behind them."""
-    from calibrant.models.compiled.usermodel import as_columns
+    from ....models.compiled.usermodel import as_columns
 
     columns = as_columns(one, 0)
     first = _draw(code, estimands, columns, seed)

@@ -5,25 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.recognise import recognise
-from calibrant.models.engine import Seeds
-from calibrant.results.columns import Columns
-from calibrant.simulate.data.generate import as_observed, blocks, first_replicates
-from calibrant.simulate.data.truth import ancestors
-from calibrant.simulate.isolation.child import DEFAULT_LIMIT, Lost, child
-from calibrant.simulate.methods.bayesian import Bayesian
-from calibrant.simulate.methods.fitting import fit_whole
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.preflight.audit import audit
-from calibrant.simulate.tasks.sbc.prior_trials import PriorTrials
-from calibrant.simulate.tasks.sbc.pymc_trials import pymc_trial
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Number, names
-from calibrant.study.language.functions import Array
-from calibrant.study.language.shapes import ValueShape
-from calibrant.study.rules import Rule, Term
+from ....models.batch import Batch
+from ....models.conjugate.recognise import recognise
+from ....models.engine import Seeds
+from ....results.columns import Columns
+from ....study.errors import InputError, mistake
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Call, Name, Number, names
+from ....study.language.functions import Array
+from ....study.language.shapes import ValueShape
+from ....study.rules import Rule, Term
+from ...data.generate import as_observed, blocks, first_replicates
+from ...data.truth import ancestors
+from ...isolation.child import DEFAULT_LIMIT, Lost, child
+from ...methods.bayesian import Bayesian
+from ...methods.fitting import fit_whole
+from ...plan import AnalysisPlan, ScenarioPlan
+from ...preflight.audit import audit
+from .prior_trials import PriorTrials
+from .pymc_trials import pymc_trial
 
 # The cell that fits them, each trial's new values, the names of all columns, and the quantities to rank.
 type Redrawn = tuple[AnalysisPlan, list[dict[str, Array]], frozenset[str], dict[str, ValueShape]]

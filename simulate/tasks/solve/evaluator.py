@@ -8,29 +8,29 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from calibrant.diagnostics.montecarlo import MonteCarloEstimate
-from calibrant.diagnostics.performance import both
-from calibrant.results import stored_analysis as cells
-from calibrant.results.agreement import disagrees
-from calibrant.results.manifest import CellEntry, Record
-from calibrant.results.requirements import Verdict, applies, binds, judge
-from calibrant.results.rows import CellRows, stem
-from calibrant.results.stored_analysis import Key
-from calibrant.results.trust import figure_to_judge
-from calibrant.simulate.data.generate import preflight_trials
-from calibrant.simulate.exact.operating_characteristics import exact_values
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight import checks
-from calibrant.simulate.preflight.prepare import PreflightResult, prepare
-from calibrant.simulate.rule_dependencies import with_predicted
-from calibrant.simulate.running.execute import smallest_job, work
-from calibrant.simulate.running.pool import Pool
-from calibrant.simulate.tasks.solve.thresholds import FittedThroughout, fit_throughout
-from calibrant.study.errors import mistake
-from calibrant.study.language.expression import downstream, names
-from calibrant.study.scenarios import spell
-from calibrant.study.schema import Requirement, Study
+from ....diagnostics.montecarlo import MonteCarloEstimate
+from ....diagnostics.performance import both
+from ....results import stored_analysis as cells
+from ....results.agreement import disagrees
+from ....results.manifest import CellEntry, Record
+from ....results.requirements import Verdict, applies, binds, judge
+from ....results.rows import CellRows, stem
+from ....results.stored_analysis import Key
+from ....results.trust import figure_to_judge
+from ....study.errors import mistake
+from ....study.language.expression import downstream, names
+from ....study.scenarios import spell
+from ....study.schema import Requirement, Study
+from ...data.generate import preflight_trials
+from ...exact.operating_characteristics import exact_values
+from ...plan import ScenarioPlan
+from ...planning import make_plans
+from ...preflight import checks
+from ...preflight.prepare import PreflightResult, prepare
+from ...rule_dependencies import with_predicted
+from ...running.execute import smallest_job, work
+from ...running.pool import Pool
+from .thresholds import FittedThroughout, fit_throughout
 
 type Rows = Callable[[ScenarioPlan, list[str]], dict[str, pa.Table]]
 

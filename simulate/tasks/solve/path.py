@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from calibrant.simulate.tasks.solve.evaluator import RequiredValue, RequirementEvaluator
-from calibrant.study.language.functions import Array
+from ....study.language.functions import Array
+from .evaluator import RequiredValue, RequirementEvaluator
 
 type Test = Callable[[RequiredValue], bool]
 type Identities = Collection[object] | None  # of the findings that a question is about; None for all

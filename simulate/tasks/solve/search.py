@@ -14,18 +14,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calibrant.results.requirements import CONVERGED_ALONE, unknowns
-from calibrant.simulate.plan import ScenarioPlan
-from calibrant.simulate.tasks.solve import teeth
-from calibrant.simulate.tasks.solve.evaluator import RequiredValue, RequirementEvaluator
-from calibrant.simulate.tasks.solve.path import Identities, Path, holds, may_hold, meets
-from calibrant.simulate.trial.sufficient.fixed_groups import one_block
-from calibrant.study import limits
-from calibrant.study.errors import InputError, mistake
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Name, calls, names
-from calibrant.study.language.functions import Array
-from calibrant.study.scenarios import spell
+from ....results.requirements import CONVERGED_ALONE, unknowns
+from ....study import limits
+from ....study.errors import InputError, mistake
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Name, calls, names
+from ....study.language.functions import Array
+from ....study.scenarios import spell
+from ...plan import ScenarioPlan
+from ...trial.sufficient.fixed_groups import one_block
+from . import teeth
+from .evaluator import RequiredValue, RequirementEvaluator
+from .path import Identities, Path, holds, may_hold, meets
 
 DIGITS = 4  # decimals searched, beyond the first digit of the bracket's width
 

@@ -12,9 +12,9 @@ measured as normal scores, on which the teeth have much the same height whether 
 import numpy as np
 import scipy
 
-from calibrant.simulate.tasks.solve.evaluator import RequiredValue
-from calibrant.simulate.tasks.solve.path import Identities, Path, Test, holds, may_hold
-from calibrant.study.language.functions import Array
+from ....study.language.functions import Array
+from .evaluator import RequiredValue
+from .path import Identities, Path, Test, holds, may_hold
 
 # A figure is clear of its limit at this many times a tooth's height. One would do if all teeth were alike;
 # those of several arms or looks can add up.

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from calibrant.models.batch import Batch
-from calibrant.results.columns import as_table
-from calibrant.results.fits import Fits, concatenate
-from calibrant.simulate.data.generate import as_observed, blocks
-from calibrant.simulate.data.truth import truths
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.loop import run_trials, walk
-from calibrant.simulate.trial.rows import as_rows
-from calibrant.simulate.trial.stored import StoredFits
-from calibrant.study.language.expression import text
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import StageKey
+from ....models.batch import Batch
+from ....results.columns import as_table
+from ....results.fits import Fits, concatenate
+from ....study.language.expression import text
+from ....study.language.functions import Array
+from ....study.stages import StageKey
+from ...data.generate import as_observed, blocks
+from ...data.truth import truths
+from ...plan import AnalysisPlan, ScenarioPlan
+from ...trial.loop import run_trials, walk
+from ...trial.rows import as_rows
+from ...trial.stored import StoredFits
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any, cast
 
 from cachetools import LRUCache
 
-from calibrant.simulate.data.truth import ancestors
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import term_reads, with_predicted
-from calibrant.study.language.expression import Node, names
-from calibrant.study.rules import Rule, terms_in
+from ....study.language.expression import Node, names
+from ....study.rules import Rule, terms_in
+from ...data.truth import ancestors
+from ...plan import AnalysisPlan, ScenarioPlan
+from ...rule_dependencies import term_reads, with_predicted
 
 
 class _Shared(threading.local):

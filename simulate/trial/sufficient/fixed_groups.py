@@ -7,21 +7,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.affine import is_linear
-from calibrant.models.engine import Seeds
-from calibrant.simulate.data.draw import draw_line
-from calibrant.simulate.data.streams import Independent
-from calibrant.simulate.data.truth import ancestors
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.rule_dependencies import term_reads
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.distributions import DISTRIBUTIONS, RANDOM
-from calibrant.study.language.evaluate import evaluate
-from calibrant.study.language.expression import Call, Name, Node, calls, names
-from calibrant.study.language.functions import OVER_PARTICIPANTS, Array
-from calibrant.study.program import Likelihood
-from calibrant.study.rules import Rule, Term, terms_in
+from ....models.batch import Batch
+from ....models.conjugate.affine import is_linear
+from ....models.engine import Seeds
+from ....study.analysis import ResolvedAnalysis
+from ....study.language.distributions import DISTRIBUTIONS, RANDOM
+from ....study.language.evaluate import evaluate
+from ....study.language.expression import Call, Name, Node, calls, names
+from ....study.language.functions import OVER_PARTICIPANTS, Array
+from ....study.program import Likelihood
+from ....study.rules import Rule, Term, terms_in
+from ...data.draw import draw_line
+from ...data.streams import Independent
+from ...data.truth import ancestors
+from ...plan import AnalysisPlan, ScenarioPlan
+from ...rule_dependencies import term_reads
 
 MOST_GROUPS = 64
 MOST_PARTICIPANTS = 200_000

@@ -7,23 +7,23 @@ from itertools import cycle
 import numpy as np
 import scipy
 
-from calibrant.models.batch import Batch
-from calibrant.models.conjugate.analytic import SolvedBatch
-from calibrant.models.conjugate.engine import ConjugatePosterior
-from calibrant.models.conjugate.linear import KnownScale
-from calibrant.models.conjugate.reduction import SMOOTH, on_one_subject, template
-from calibrant.models.engine import Seeds
-from calibrant.results.fits import Fits
-from calibrant.simulate.judging import comparisons
-from calibrant.simulate.methods.bayesian import summarise_posterior
-from calibrant.simulate.methods.engines import engine_for
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign
-from calibrant.study.analysis import ResolvedAnalysis
-from calibrant.study.language.expression import Call, Node, walk
-from calibrant.study.language.functions import Array
-from calibrant.study.rules import SUMMARIES, Rule, terms_in
-from calibrant.study.stages import Stage
+from ....models.batch import Batch
+from ....models.conjugate.analytic import SolvedBatch
+from ....models.conjugate.engine import ConjugatePosterior
+from ....models.conjugate.linear import KnownScale
+from ....models.conjugate.reduction import SMOOTH, on_one_subject, template
+from ....models.engine import Seeds
+from ....results.fits import Fits
+from ....study.analysis import ResolvedAnalysis
+from ....study.language.expression import Call, Node, walk
+from ....study.language.functions import Array
+from ....study.rules import SUMMARIES, Rule, terms_in
+from ....study.stages import Stage
+from ...judging import comparisons
+from ...methods.bayesian import summarise_posterior
+from ...methods.engines import engine_for
+from ...plan import AnalysisPlan, ScenarioPlan
+from .fixed_groups import FixedGroupDesign
 
 type Direction = tuple[float, ...]  # the coefficients of a linear form, scaled so that the largest is 1
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
-from calibrant.models.batch import Batch
-from calibrant.results.fits import Fits, concatenate
-from calibrant.simulate.methods.fitting import fit_data
-from calibrant.simulate.plan import AnalysisPlan, ScenarioPlan
-from calibrant.simulate.trial.sufficient.fixed_groups import FixedGroupDesign
-from calibrant.study.language.functions import Array
-from calibrant.study.stages import Stage
+from ....models.batch import Batch
+from ....results.fits import Fits, concatenate
+from ....study.language.functions import Array
+from ....study.stages import Stage
+from ...methods.fitting import fit_data
+from ...plan import AnalysisPlan, ScenarioPlan
+from .fixed_groups import FixedGroupDesign
 
 FAMILIES = ("bernoulli", "binomial", "poisson")
 UNBOUNDED = 2.0**40  # what one participant's Poisson count can hold

@@ -39,9 +39,9 @@ def test_lee_and_liu_example(design):
     block = first_replicates(plan, 1).head(23)
     block = replace(block, values={**block.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
     cell = plan.analyses["main"]
-    assert predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0] == pytest.approx(
-        0.5656, abs=5e-5
-    )
+    assert predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[
+        0
+    ] == pytest.approx(0.5656, abs=5e-5)
 
 
 @pytest.mark.parametrize("at", [20, 21])
@@ -135,7 +135,10 @@ def test_a_prediction_reads_no_true_value(design):
         replace(plan, resolved=replace(plan.resolved, scope=scope)),
         replace(block, values=block.values | other),
     )
-    assert (predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0] == chance).all()
+    assert (
+        predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0]
+        == chance
+    ).all()
 
 
 def test_a_prediction_does_not_depend_on_the_other_trials(design):

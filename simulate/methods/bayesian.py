@@ -143,7 +143,8 @@ def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -
         for position, note in problems_from_text(info.notes).items():
             fits.problems[position] = fits.problems[position] or note
         _blank_failures(fits, analysis.resolved)
-        fits.attempts, fits.diagnostics = np.ones(len(part)), dict(info.diagnostics)
+        fits.diagnostics = dict(info.diagnostics)
+        fits.attempts = fits.diagnostics.pop("attempts", np.ones(len(part)))  # NUTS counts its own retries
         parts.append(fits)
     return concatenate(parts)
 

@@ -80,7 +80,8 @@ def _take_decision(
     - It holds where the stopping rule of its name, `own_stop`, ended the trial.
     - In a trial that was abandoned, the fit and the data are taken as unknown. The decision holds only if it
     follows
-      from the stopping rules and the parameters all the same, and never if it has a stop of its own that did not hold.
+      from the stopping rules and the parameters all the same, and never if it has a stop of its own
+      that did not hold.
     - Otherwise it is judged as it is written.
     """
     is_taken = abandoned.fails[_TRIALS]

@@ -75,7 +75,7 @@ class Fits:
         unconverged: Mapping[int, FitProblem] | None = None,
         engine: str | None = None,
     ) -> "Fits":
-        """Fits with no numbers yet, from the problems of those that failed or did not converge, by position."""
+        """Fits with no numbers yet, from the problems, by position, of those that failed or are in doubt."""
         fits = cls(np.zeros(count, bool), np.ones(count, bool), np.full(count, None, object))
         for position, problem in {**(unconverged or {}), **(failed or {})}.items():
             fits.problems[position] = problem

@@ -55,7 +55,7 @@ class Bayesian(Method):
         return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
 
     def fit(self, data: Batch, request: Request) -> Fits:
-        """Fit every data set that the model can describe. The others are failed fits, each with its reason."""
+        """Fit every data set that the model can describe. The others fail, each with its reason."""
         program, engine = request.analysis.resolved.program, request.analysis.engine
         data = without_unanalysed(program, data) if program else data
         invalid = invalid_data_reasons(program, data) if program else {}

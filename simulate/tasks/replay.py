@@ -91,7 +91,7 @@ def _checkable(
 
 
 def _differing(row: StoredRow, columns: Columns, ends: str | tuple[str, ...] = "") -> list[str]:
-    """A sentence for each of the columns with these endings that is not the stored number, but for rounding."""
+    """A sentence for each column with these endings that is not the stored number, but for rounding."""
     return [
         f"`{name}` is {column[0]:.8g}, but {row[name]:.8g} was stored"
         for name, column in columns.items()

@@ -35,7 +35,7 @@ def advance(stage: Stage, fits: Fits, constants: Values) -> Array:
 
 @dataclass(frozen=True)
 class Course:
-    """Trials that have ended: each one's last fit, its ending, and its size, which is NaN if that is unknown."""
+    """Trials that have ended: each one's last fit, its ending, and its size, or NaN if that is unknown."""
 
     fits: Fits
     endings: Array

@@ -25,7 +25,7 @@ UNDECIDED = FitProblem("no decision", "a stopping rule reads a value that does n
 
 @dataclass(frozen=True)
 class Step:
-    """One stage of some of a batch's trials: their positions in it, what was `seen`, and what came of that."""
+    """One stage of some of a batch's trials: their positions, what was `seen`, and what came of it."""
 
     stage: Stage
     positions: Array
@@ -97,7 +97,7 @@ def run_trials(
 
 
 def _fail_undecided(step: Step) -> None:
-    """Where a stopping rule cannot be judged, the trial's end is not known, and so neither is its estimate."""
+    """Where a stopping rule cannot be judged, neither the trial's end nor its estimate is known."""
     undecided = (step.endings == UNKNOWN) & ~step.fits.failed
     if undecided.any():
         step.fits.fail(undecided, UNDECIDED)

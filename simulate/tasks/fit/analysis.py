@@ -78,7 +78,7 @@ def fit_real(plan: ScenarioPlan, analysis: AnalysisPlan, data: Batch, at: int) -
 def _judged(
     plan: ScenarioPlan, analysis: AnalysisPlan, steps: list[Step], at: int
 ) -> tuple[list[Rule], dict[str, float]]:
-    """The look's rules, and the decisions if the trial comes to them here; and the outcome of each of these."""
+    """The look's rules, and the decisions if the trial comes to them here; and the outcome of each."""
     resolved, last = analysis.resolved, steps[-1]
     stops = [rule for step in steps for rule in step.stage.stops]
     if last.endings[0] == CONTINUES:

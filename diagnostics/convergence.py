@@ -1,6 +1,7 @@
 """ArviZ's convergence checks of a set of chains, and the limits that they are held to."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,47 +14,57 @@ from ..study.schema import Convergence
 TAILS = (0.05, 0.95)
 
 
+@dataclass(frozen=True)
+class Breach:
+    """A limit that the chains do not meet: the name of the `check`, and what was observed."""
+
+    check: str
+    detail: str
+
+
 def check_chains(
     draws: Mapping[str, Array], statistics: Mapping[str, Array], limits: Convergence
-) -> tuple[dict[str, float], str]:
-    """The worst of each diagnostic, and why the fit did not converge; empty if it did.
+) -> tuple[dict[str, float], list[Breach]]:
+    """The worst value of each diagnostic, and the limits that are breached, of which there may be none.
 
-    Each of `draws` and `statistics` has shape `(chain, draw)`. NaN fails, and constants are exempt.
+    Each of `draws` and `statistics` has shape `(chain, draw)`. Constants are exempt. A diagnostic that is NaN
+    breaches its limit, which is why the comparisons are written as "not within the limit".
     """
     varying = {name: values for name, values in draws.items() if values.min() != values.max()}
-    found = {
+    checked = varying or draws
+    worst = {
         "divergences": float(statistics["diverging"].sum()),
         "tree_depth_hits": float(statistics["maxdepth_reached"].sum()),
     }
     with np.errstate(all="ignore"):
-        found["bfmi"] = float(array_stats.bfmi(statistics["energy"]).min())
-        by_variable = rank_diagnostics(np.stack([*(varying or draws).values()]))
-    worst = {}
-    for name, values in by_variable.items():
-        position = int(values.argmax() if name == "rhat" else values.argmin())
-        found[name], worst[name] = float(values[position]), list(varying or draws)[position]
+        worst["bfmi"] = float(array_stats.bfmi(statistics["energy"]).min())
+        by_variable = rank_diagnostics(np.stack(list(checked.values())))
+    worst_variable = {}
+    for diagnostic, values in by_variable.items():
+        position = int(values.argmax() if diagnostic == "rhat" else values.argmin())  # a NaN is picked first
+        worst[diagnostic] = float(values[position])
+        worst_variable[diagnostic] = list(checked)[position]
 
-    breaches = [
-        (not varying, "stuck chains", "no chain moved"),
-        (found["divergences"] > limits.divergences, "divergences", f"{found['divergences']:.0f} divergent"),
-        (not found["rhat"] <= limits.rhat, "R-hat", f"R-hat {found['rhat']:.3f} for {worst['rhat']}"),
-        *(
-            (
-                not found[key] >= getattr(limits, key),
-                "low ESS",
-                f"{key[4:]} ESS {found[key]:.0f} for {worst[key]}",
-            )
-            for key in ("ess_bulk", "ess_tail")
-        ),
-        (
-            found["tree_depth_hits"] > limits.tree_depth_hits,
-            "tree depth",
-            f"{found['tree_depth_hits']:.0f} at the maximum depth",
-        ),
-        (not found["bfmi"] >= limits.bfmi, "low E-BFMI", f"E-BFMI {found['bfmi']:.2f}"),
-    ]
-    causes = [(cause, detail) for breached, cause, detail in breaches if breached]
-    return found, f"{causes[0][0]}: {'; '.join(detail for _, detail in causes)}" if causes else ""
+    breaches = []
+    if not varying:
+        breaches.append(Breach("stuck chains", "no chain moved"))
+    if worst["divergences"] > limits.divergences:
+        breaches.append(Breach("divergences", f"{worst['divergences']:.0f} divergent"))
+    if not worst["rhat"] <= limits.rhat:
+        breaches.append(Breach("R-hat", f"R-hat {worst['rhat']:.3f} for {worst_variable['rhat']}"))
+    if not worst["ess_bulk"] >= limits.ess_bulk:
+        breaches.append(
+            Breach("low ESS", f"bulk ESS {worst['ess_bulk']:.0f} for {worst_variable['ess_bulk']}")
+        )
+    if not worst["ess_tail"] >= limits.ess_tail:
+        breaches.append(
+            Breach("low ESS", f"tail ESS {worst['ess_tail']:.0f} for {worst_variable['ess_tail']}")
+        )
+    if worst["tree_depth_hits"] > limits.tree_depth_hits:
+        breaches.append(Breach("tree depth", f"{worst['tree_depth_hits']:.0f} at the maximum depth"))
+    if not worst["bfmi"] >= limits.bfmi:
+        breaches.append(Breach("low E-BFMI", f"E-BFMI {worst['bfmi']:.2f}"))
+    return worst, breaches
 
 
 def rank_diagnostics(draws: Array) -> dict[str, Array]:

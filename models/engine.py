@@ -1,4 +1,4 @@
-"""What every engine is: a block of data sets in, a posterior and a record of each fit out."""
+"""What every engine is: a batch of data sets in, a posterior and a record of each fit out."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ..results.problems import FitProblem
 from ..study.language.functions import Array
 from .batch import Batch
 from .posterior import Posterior
@@ -31,17 +32,16 @@ class Seeds:
 
 @dataclass
 class FitInfo:
-    """How each fit of a block went.
+    """How each fit of a batch went.
 
-    `failed` and `unconverged` give the reason by position in the block. A failed fit has no answer, and
+    `failed` and `unconverged` give the problem by position in the batch. A failed fit has no answer, and
     whatever the posterior says of it is ignored. `notes` tells of trouble that a retry overcame.
     `diagnostics` holds one array per name, a value per fit.
-    A reason reads `cause: detail`, and failures are counted by the part before the colon.
     """
 
-    failed: dict[int, str] = field(default_factory=dict)
-    unconverged: dict[int, str] = field(default_factory=dict)
-    notes: dict[int, str] = field(default_factory=dict)
+    failed: dict[int, FitProblem] = field(default_factory=dict)
+    unconverged: dict[int, FitProblem] = field(default_factory=dict)
+    notes: dict[int, FitProblem] = field(default_factory=dict)
     diagnostics: dict[str, Array] = field(default_factory=dict)
 
 

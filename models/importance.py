@@ -1,12 +1,21 @@
-"""The importance engine: the PyMC model's own density at quasi-random draws from a Student t fitted to it."""
+"""The importance engine: the PyMC model's own density at quasi-random draws from a Student t fitted to it.
+
+This is self-normalised importance sampling on the unconstrained scale. A draw is x = centre + root z, where z
+has a standard Student t density q. Its weight w is p(x) / q(z), scaled so that the weights sum to 1. The
+posterior mean of f is then sum(w f(x)), and the effective sample size (ESS) is 1 / sum(w^2).
+
+The limits below are settings, not theory. A fit that misses one goes to NUTS, and each run audits fits that
+met them against NUTS.
+"""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from ..diagnostics.tails import pareto_k
+from ..results.problems import FitProblem
 from ..study.analysis import ResolvedAnalysis
 from ..study.language.functions import Array
 from .batch import Batch
@@ -15,176 +24,239 @@ from .compiled.kernel import Loaded
 from .compiled.modes import Mode, find_modes
 from .compiled.target import Target
 from .engine import FitInfo, Seeds
+from .multimodal import SEVERAL_MODES
 from .points import shifted_sobol, sobol_cells
 from .posterior import Draws, Posterior, Stacked
 
-BATCHES = 8
+ERROR_RUNS = 8  # the draws are cut into this many runs, whose spread gives the error of an answer
 MOST_PARAMETERS = 60
 CELLS = 2**16  # of equal probability, into which each coordinate of the proposal is cut
+# In more dimensions than this the df grow in proportion, or the t alone would make the weights uneven.
+DIMENSIONS_AT_STATED_DF = 5
+PROBES = np.array([[-12.0], [-6.0], [6.0], [12.0]])  # in posterior SDs along each axis
+HARMLESS_WEIGHT = 2  # times the mean; Pareto k describes the largest weights, and is waived if all are below
+LEAST_ESS_PER_PARAMETER = 20  # for a round's weighted moments to be worth fitting the next round to
+T_SCALE_PER_SD = 0.95  # a t is wider than its scale, so the scale is set a little under the posterior's SD
+
+# The search for a matching normal: its steps, and the shift of centre (in SDs) and the precisions (where the
+# last step's are 1) at which it has arrived. Importance weights correct what is left.
+MOST_MATCHING_STEPS = 12
+MATCHED_SHIFT = 0.3
+MATCHED_PRECISIONS = (0.6, 1.6)
+PRECISION_LIMITS = (1e-2, 1e4)  # one step may widen an axis 10 times, or narrow it 100 times
+RETREAT = 0.7  # the factor by which the normal shrinks if one of its points is invalid
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A try at one posterior. It passes if the ESS is at least `share` of the draws, no weight is more
-    than `largest` times the mean, and Pareto k is at most `k`."""
+class Round:
+    """One try at a posterior, with this many `draws` from a t of `df` degrees of freedom.
+
+    It passes if the ESS is at least `least_ess_share` of the draws, no weight is more than `largest_weight`
+    times the mean, and Pareto k is at most `largest_k`.
+    """
 
     draws: int
     df: float
-    share: float
-    largest: float
-    k: float
+    least_ess_share: float
+    largest_weight: float
+    largest_k: float
 
 
-# Quasi-random points gain most when the weights are even, so the second, rougher stage needs a larger ESS.
-STAGES = (Stage(512, 15, 0.9, 3, 0.45), Stage(4096, 5, 0.5, 10, 0.7))
-PROBES = np.array([[-12.0], [-6.0], [6.0], [12.0]])  # in posterior SDs along each axis
+# Quasi-random points gain most when the weights are even, so the second, rougher round needs a larger ESS.
+# Weights have a finite variance if k is below 0.5, and 0.7 is the usual limit for a usable sample.
+ROUNDS = (
+    Round(draws=512, df=15, least_ess_share=0.9, largest_weight=3, largest_k=0.45),
+    Round(draws=4096, df=5, least_ess_share=0.5, largest_weight=10, largest_k=0.7),
+)
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _WeightedFit:
+    """The draws of each parameter as `(draw, vector)`, their weights, and any check that they failed."""
+
     parameters: dict[str, Array]
     weights: Array
     diagnostics: dict[str, float]
-    trouble: str
+    trouble: FitProblem | None
 
 
 class ImportanceEngine:
     """`effort` multiplies the number of draws. A fit that fails a check is reported as not converged."""
 
-    def __init__(self, target: Target, planned: ResolvedAnalysis, effort: int = 1) -> None:
+    def __init__(self, target: Target, resolved: ResolvedAnalysis, effort: int = 1) -> None:
         self._target = target
-        self._estimands = [planned.expression(name) for name in planned.estimands]
-        several = sum(axes.size or 1 for axes in planned.estimands.values()) != 1
-        self._fewest = STAGES[0].draws * effort * (2 if several else 1)  # only one estimand can be aligned
+        self._estimands = [resolved.expression(name) for name in resolved.estimands]
+        self._fewest_draws = ROUNDS[0].draws * effort
+        if sum(shape.size or 1 for shape in resolved.estimands.values()) != 1:
+            self._fewest_draws *= 2  # only one estimand can lie on the first axis
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
-        alike: dict[object, dict[int, _Fit]] = {}
+        by_shape: dict[tuple[int, ...], dict[int, _WeightedFit]] = {}
         for position, replicate in enumerate(batch.replicates):
-            if isinstance(loaded := self._target.load(batch, position), str):
+            loaded = self._target.load(batch, position)
+            if isinstance(loaded, FitProblem):
                 info.failed[position] = loaded
                 continue
             with np.errstate(all="ignore"):
                 fit = self._fit(loaded, batch.take([position]), seeds.generator(replicate))
+            if isinstance(fit, FitProblem):  # there are no draws, but NUTS may yet succeed
+                info.unconverged[position] = fit
+                continue
             for name, value in fit.diagnostics.items():
                 info.diagnostics[name][position] = value
             if fit.trouble:
                 info.unconverged[position] = fit.trouble
-            if fit.parameters:
-                alike.setdefault((len(fit.weights), *loaded.sizes.values()), {})[position] = fit
-        parts = []
-        for fits in alike.values():
-            positions, group = np.array(list(fits)), list(fits.values())
-            parameters = {
-                name: np.stack([fit.parameters[name] for fit in group]) for name in group[0].parameters
-            }
-            weights = np.stack([fit.weights for fit in group])
-            parts.append((positions, Draws(batch.take(positions), parameters, weights, BATCHES)))
-        return Stacked(len(batch), parts), info
+            by_shape.setdefault((len(fit.weights), *loaded.sizes.values()), {})[position] = fit
+        return Stacked(len(batch), [_as_draws(batch, fits) for fits in by_shape.values()]), info
 
-    def _fit(self, loaded: Loaded, one: Batch, rng: np.random.Generator) -> _Fit:
-        if len(loaded.start) > MOST_PARAMETERS:
-            return _Fit({}, np.zeros(0), {}, f"too many parameters: over {MOST_PARAMETERS}")
+    def _fit(self, loaded: Loaded, data_set: Batch, rng: np.random.Generator) -> _WeightedFit | FitProblem:
+        """The draws of the first round that passes its checks, or else of the last; or why there are none."""
+        dimensions = len(loaded.start)
+        if dimensions > MOST_PARAMETERS:
+            return FitProblem("too many parameters", f"over {MOST_PARAMETERS}")
         modes = find_modes(loaded, rng)
-        if len(modes) != 1:
-            trouble = f"several modes: {len(modes)} found" if modes else "no mode: none was found"
-            return _Fit({}, np.zeros(0), {}, trouble)
-        centre, root = _match(loaded, modes[0])
-        for stage in STAGES:
-            root = self._aligned(loaded, one, centre, root)
-            # With a fixed df, in many dimensions the t alone would make the weights uneven.
-            df = stage.df * max(len(centre) / 5, 1)
-            z = _student_t(count := max(stage.draws, self._fewest), len(centre), df, rng)
+        if not modes:
+            return FitProblem("no mode", "none was found")
+        if len(modes) > 1:
+            return FitProblem(SEVERAL_MODES, f"{len(modes)} found")
+
+        centre, root = _matched_normal(loaded, modes[0])
+        for settings in ROUNDS:
+            root = self._aligned(loaded, data_set, centre, root)
+            df = settings.df * max(dimensions / DIMENSIONS_AT_STATED_DF, 1)
+            count = max(settings.draws, self._fewest_draws)
+            z = _draw_proposal(count, dimensions, df, rng)
             points = centre + z @ root.T
-            log_weights = densities(loaded, points)[0] - _log_height(z, df)
-            if not np.isfinite(highest := log_weights.max()):
-                return _Fit({}, np.zeros(0), {}, "no valid draw: the density is 0 at all of them")
-            weights = np.exp(log_weights - highest)
-            weights /= (total := weights.sum())
+            log_weights = densities(loaded, points)[0] - _log_proposal(z, df)
+            highest = log_weights.max()
+            if not np.isfinite(highest):
+                return FitProblem("no valid draw", "the density is 0 at all of them")
+            unscaled = np.exp(log_weights - highest)
+            total = unscaled.sum()
+            weights = unscaled / total
             ess, k = 1 / (weights @ weights), pareto_k(weights)
-            beyond = _tail_weight(loaded, centre, root, df) - highest - np.log(total / count)
-            trouble = _trouble(stage, ess / count, k, weights.max() * count, np.exp(beyond))
+            log_mean_weight = highest + np.log(total / count)
+            tail_weight = np.exp(_log_tail_weight(loaded, centre, root, df) - log_mean_weight)
+            trouble = _failed_check(settings, ess / count, k, weights.max() * count, tail_weight)
             if not trouble:
                 break
-            if ess > 20 * len(centre):
-                centre = weights @ points
-                spread = (points - centre) * np.sqrt(weights)[:, None]
-                root = np.linalg.qr(spread, mode="r").T * 0.95
-        drawn = expand(loaded, np.where(weights[:, None] > 0, points, points[weights.argmax()]))
-        return _Fit(loaded.split(drawn), weights, {"pareto_k": k, "ess": ess}, trouble)
+            if ess > LEAST_ESS_PER_PARAMETER * dimensions:
+                centre, root = _weighted_moments(points, weights)
+        # An invalid point has no value to record. It has no weight either, so any valid point can stand in.
+        recorded = expand(loaded, np.where(weights[:, None] > 0, points, points[weights.argmax()]))
+        return _WeightedFit(loaded.split(recorded), weights, {"pareto_k": k, "ess": ess}, trouble)
 
-    def _aligned(self, loaded: Loaded, one: Batch, centre: Array, root: Array) -> Array:
-        """`root` turned so that the estimands lie on its first axes, where Sobol points are most even."""
+    def _aligned(self, loaded: Loaded, data_set: Batch, centre: Array, root: Array) -> Array:
+        """`root` turned so that the estimands lie on its first axes, where Sobol points are most even.
+
+        The rotation is the Q of a QR decomposition of the estimands' slopes, which are central differences
+        over one SD. It leaves the covariance `root @ root.T` as it is.
+        """
         if not self._estimands:
             return root
-        ends = Draws(
-            one, loaded.split(expand(loaded, np.concatenate([centre + root.T, centre - root.T]))[None])
-        )
-        values = np.concatenate([ends.values(node)[0] for node in self._estimands])
+        steps = np.concatenate([centre + root.T, centre - root.T])
+        at_steps = Draws(data_set, loaded.split(expand(loaded, steps)[None]))
+        values = np.concatenate([at_steps.values(node)[0] for node in self._estimands])
         slopes = np.nan_to_num(values[:, : len(root)] - values[:, len(root) :], posinf=0, neginf=0)
         return np.asarray(root @ np.linalg.qr(slopes.T, mode="complete")[0])
 
 
-def _trouble(stage: Stage, share: float, k: float, largest: float, beyond: float) -> str:
-    """Pareto k describes the shape of the largest weights, which is no concern while they are all small."""
-    if k > stage.k and largest > 2:
-        return f"Pareto k: {k:.2f}"
-    if not share >= stage.share:
-        return f"low ESS: {share:.0%} of the draws"
-    if largest > stage.largest:
-        return f"uneven weights: one is {largest:.0f} times the mean"
-    return "heavy tail: the posterior reaches beyond the draws" if beyond > 2 * stage.largest else ""
+def _as_draws(batch: Batch, fits: dict[int, _WeightedFit]) -> tuple[Array, Draws]:
+    """Fits whose arrays have the same shapes, as their positions and one posterior."""
+    positions, group = np.array(list(fits)), list(fits.values())
+    parameters = {name: np.stack([fit.parameters[name] for fit in group]) for name in group[0].parameters}
+    weights = np.stack([fit.weights for fit in group])
+    return positions, Draws(batch.take(positions), parameters, weights, ERROR_RUNS)
 
 
-def _match(loaded: Loaded, mode: Mode) -> tuple[Array, Array]:
-    """The normal whose mean gradient and curvature are the posterior's: for a skewed one, a better start."""
+def _failed_check(
+    limits: Round, ess_share: float, k: float, largest_weight: float, tail_weight: float
+) -> FitProblem | None:
+    """The first check that a round fails. Both weights are multiples of the mean weight.
+
+    A probe in the tail is allowed twice the weight of a draw, since so little mass lies there.
+    """
+    if k > limits.largest_k and largest_weight > HARMLESS_WEIGHT:
+        return FitProblem("Pareto k", f"{k:.2f}")
+    if not ess_share >= limits.least_ess_share:  # NaN fails too
+        return FitProblem("low ESS", f"{ess_share:.0%} of the draws")
+    if largest_weight > limits.largest_weight:
+        return FitProblem("uneven weights", f"one is {largest_weight:.0f} times the mean")
+    if tail_weight > 2 * limits.largest_weight:
+        return FitProblem("heavy tail", "the posterior reaches beyond the draws")
+    return None
+
+
+def _matched_normal(loaded: Loaded, mode: Mode) -> tuple[Array, Array]:
+    """The centre and root of the normal that is nearest the posterior, by Gaussian variational inference.
+
+    For a skewed posterior this is a better start than the mode and its curvature. Let z be standard normal
+    and g(z) the gradient of log p(centre + root z). The divergence KL(q || p) is stationary where E[g] = 0
+    and -E[Hessian] = I, and by Stein's lemma E[Hessian] = E[g z']. So each step rescales the axes by the
+    precision -E[g z'], and moves the centre by Newton's step, of at most one SD along each axis.
+    """
     centre, root = mode.point, mode.root
     z = _balanced_points(len(centre))
-    for _ in range(12):
-        logp, gradients = densities(loaded, centre + z @ root.T)
-        if not np.isfinite(logp).all():
-            root = root * 0.7
+    for _ in range(MOST_MATCHING_STEPS):
+        log_densities, gradients = densities(loaded, centre + z @ root.T)
+        if not np.isfinite(log_densities).all():
+            root = root * RETREAT
             continue
         slopes = gradients @ root
-        cross = slopes.T @ z / len(z)
-        precisions, axes = np.linalg.eigh(-(cross + cross.T) / 2)
-        scales = axes / np.sqrt(precisions.clip(1e-2, 1e4))
-        shift = (scales.T @ slopes.mean(axis=0)).clip(-1, 1)
-        root = root @ scales
+        hessian = slopes.T @ z / len(z)
+        precisions, axes = np.linalg.eigh(-(hessian + hessian.T) / 2)
+        rescaling = axes / np.sqrt(precisions.clip(*PRECISION_LIMITS))
+        shift = (rescaling.T @ slopes.mean(axis=0)).clip(-1, 1)
+        root = root @ rescaling
         centre = centre + root @ shift
-        if np.abs(shift).max() < 0.3 and 0.6 < precisions[0] <= precisions[-1] < 1.6:
+        least, most = MATCHED_PRECISIONS
+        if np.abs(shift).max() < MATCHED_SHIFT and least < precisions[0] <= precisions[-1] < most:
             break
     return centre, root
 
 
-def _tail_weight(loaded: Loaded, centre: Array, root: Array, df: float) -> float:
+def _weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The centre and root of a t that is fitted to the mean and covariance of weighted draws."""
+    mean = weights @ points
+    deviations = (points - mean) * np.sqrt(weights)[:, None]
+    return mean, np.linalg.qr(deviations, mode="r").T * T_SCALE_PER_SD  # R'R is the covariance
+
+
+def _log_tail_weight(loaded: Loaded, centre: Array, root: Array, df: float) -> float:
     """The largest log weight that a draw would have far out on an axis, where hardly any draw falls."""
     z = (PROBES[:, None] * np.eye(len(centre))).reshape(-1, len(centre))
-    return float((densities(loaded, centre + z @ root.T)[0] - _log_height(z, df)).max())
+    return float((densities(loaded, centre + z @ root.T)[0] - _log_proposal(z, df)).max())
 
 
-def _student_t(count: int, size: int, df: float, rng: np.random.Generator) -> Array:
-    """A t on the first axis, which keeps its points evenly spread, and one multivariate t on the others."""
-    cells = sobol_cells(count, rng.random(size + 1), CELLS)
-    t, normal, stretch = _middles(df)
+def _draw_proposal(count: int, dimensions: int, df: float, rng: np.random.Generator) -> Array:
+    """Randomised Sobol draws of z: a t on the first axis, and an independent multivariate t on the others.
+
+    The first is an inverse CDF, which keeps its points evenly spread. The others are normals times one
+    shared sqrt(df / chi-squared), which takes one more coordinate of the Sobol point.
+    """
+    cells = sobol_cells(count, rng.random(dimensions + 1), CELLS)
+    t, normal, stretch = _cell_medians(df)
     return np.column_stack([t[cells[:, 0]], normal[cells[:, 1:-1]] * stretch[cells[:, -1:]]])
 
 
-def _log_height(z: Array, df: float) -> Array:
+def _log_proposal(z: Array, df: float) -> Array:
+    """log q(z) up to a constant. A t in d dimensions has log density -(df + d) / 2 * log(1 + |z|^2 / df)."""
     first, others = z[:, 0] ** 2, np.einsum("ij,ij->i", z[:, 1:], z[:, 1:])
     return np.asarray(-((df + 1) * np.log1p(first / df) + (df + z.shape[1] - 1) * np.log1p(others / df)) / 2)
 
 
-@cache
-def _middles(df: float) -> tuple[Array, Array, Array]:
-    """The middle of each cell of a t, of a normal, and of the factor that stretches a normal to a t."""
-    u = (np.arange(CELLS) + 0.5) / CELLS
-    return stdtrit(df, u), ndtri(u), np.sqrt(df / 2 / gammaincinv(df / 2, u))
+@lru_cache(maxsize=16)
+def _cell_medians(df: float) -> tuple[Array, Array, Array]:
+    """The median of each cell of a t, of a normal, and of the factor that stretches a normal to a t."""
+    probabilities = (np.arange(CELLS) + 0.5) / CELLS
+    stretch = np.sqrt(df / 2 / gammaincinv(df / 2, probabilities))
+    return stdtrit(df, probabilities), ndtri(probabilities), stretch
 
 
 @lru_cache(maxsize=8)
-def _balanced_points(size: int) -> Array:
-    """A few points with the mean and covariance of a standard normal exactly."""
-    half = ndtri(shifted_sobol(max(16, 2 * size), np.zeros(size)))
+def _balanced_points(dimensions: int) -> Array:
+    """A few points with exactly the mean and covariance of a standard normal: whitened, then mirrored."""
+    half = ndtri(shifted_sobol(max(16, 2 * dimensions), np.zeros(dimensions)))
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
     return np.concatenate([half, -half])

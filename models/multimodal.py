@@ -17,6 +17,8 @@ from .compiled.calls import densities
 from .compiled.kernel import Loaded
 from .compiled.modes import Mode, stretched
 
+SEVERAL_MODES = "several modes"  # the cause under which such fits are counted
+
 ROUNDS, ROUND_DRAWS = 3, 4096
 DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000
 DEFENSIVE = 0.3  # the share of draws that the first components keep, however little mass they seem to cover

@@ -9,7 +9,9 @@ import nutpie
 import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from ..diagnostics.convergence import check_chains, mean_error
+from ..diagnostics.convergence import Breach, check_chains, mean_error
+from ..results.problems import FitProblem
+from ..results.quantities import Quantity
 from ..study.analysis import ResolvedAnalysis
 from ..study.language.functions import Array
 from ..study.schema import DEFAULT_SAMPLER, SamplerSettings
@@ -19,44 +21,65 @@ from .compiled.kernel import Loaded
 from .compiled.modes import Search, search_modes
 from .compiled.target import Target
 from .engine import FitInfo, Seeds
-from .multimodal import poorly_visited, sample_across
+from .multimodal import SEVERAL_MODES, poorly_visited, sample_across
 from .posterior import Draws, Posterior, Stacked
 
 STATISTICS = ("diverging", "maxdepth_reached", "energy", "depth", "step_size", "logp")
-FAR_BELOW = 1e4  # a drop in log density from the mode, about 140 SDs, which tuning may be too short to climb
-LEAST_SHARE = 1e-3  # of the posterior: a few of the default 4,000 draws
+# A drop in log density from the mode which tuning may be too short to climb. For a normal it is z^2 / 2,
+# so this is about 140 SDs.
+FAR_BELOW = 1e4
+LEAST_SHARE = 1e-3  # of the posterior: a mode with less would get only a few of the default 4,000 draws
+# nutpie asks for another start for as long as one is invalid. Each request narrows the jitter by this factor,
+# and after this many, five for each of the default chains, the likelihood's peak is no longer offered.
+JITTER_DECAY = 0.9
+MOST_REQUESTS_AT_PEAK = 20
 
 
 @dataclass(frozen=True)
 class Chains:
     """One fit. The parameters and estimands in `variables` have shape `(vector, chain, draw)`.
 
-    `trouble` says why it did not converge, and `earlier` why the first attempt did not. If the posterior is
-    made of weighted draws in place of the chains' own, `weighted` says why.
+    `trouble` is why it did not converge, and `earlier` why the first attempt did not. If the posterior is
+    made of weighted draws in place of the chains' own, `weighted` says why. Each is None otherwise.
     """
 
     posterior: Draws
     variables: dict[str, Array]
     statistics: dict[str, Array]
     diagnostics: dict[str, float]
-    trouble: str
-    earlier: str
-    weighted: str = ""
+    trouble: FitProblem | None
+    earlier: FitProblem | None
+    weighted: FitProblem | None = None
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """What nutpie returns, without its tuning.
+
+    `recorded` holds the model's variables as `(draw, element)`, one chain after another. `points` holds the
+    draws on the unconstrained scale as `(chain, draw, parameter)`, and each statistic is `(chain, draw)`.
+    """
+
+    recorded: Array
+    points: Array
+    statistics: dict[str, Array]
 
 
 class NutsEngine:
-    """`effort` multiplies the number of draws."""
+    """The No-U-Turn sampler, on one data set at a time. `effort` multiplies the number of draws."""
 
-    def __init__(self, target: Target, planned: ResolvedAnalysis, effort: int = 1) -> None:
-        self._target, self._planned = target, planned
-        attempts = (planned.spec.sampler or DEFAULT_SAMPLER).attempts()
-        self._attempts = [each.model_copy(update={"draws": each.draws * effort}) for each in attempts]
+    def __init__(self, target: Target, resolved: ResolvedAnalysis, effort: int = 1) -> None:
+        self._target, self._resolved = target, resolved
+        self._attempts = [
+            settings.model_copy(update={"draws": settings.draws * effort})
+            for settings in (resolved.spec.sampler or DEFAULT_SAMPLER).attempts()
+        ]
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         info, parts = FitInfo(), []
         for position in range(len(batch)):
-            one = batch.take([position])
-            if isinstance(chains := self.sample(one, seeds), str):
+            chains = self.sample(batch.take([position]), seeds)
+            if isinstance(chains, FitProblem):
                 info.failed[position] = chains
                 continue
             parts.append((np.array([position]), chains.posterior))
@@ -65,51 +88,63 @@ class NutsEngine:
             elif chains.weighted:
                 info.notes[position] = chains.weighted
             elif chains.earlier:
-                info.notes[position] = f"retried: {chains.earlier}"
+                info.notes[position] = FitProblem("retried", str(chains.earlier))
             for name, value in chains.diagnostics.items():
                 info.diagnostics.setdefault(name, np.full(len(batch), np.nan))[position] = value
         return Stacked(len(batch), parts), info
 
-    def sample(self, one: Batch, seeds: Seeds) -> Chains | str:
-        """For a block of one: the first attempt that converges, else the last; or why there is none."""
-        if isinstance(loaded := self._target.load(one, 0), str):
+    def sample(self, data_set: Batch, seeds: Seeds) -> Chains | FitProblem:
+        """For a batch of one: the first attempt that converges, else the last; or why there is none."""
+        loaded = self._target.load(data_set, 0)
+        if isinstance(loaded, FitProblem):
             return loaded
-        seeds = seeds.child(one.replicates[0])
+        seeds = seeds.child(data_set.replicates[0])
         search = search_modes(loaded, seeds.generator("modes"))
         chains: Chains | None = None
-        for number, settings in enumerate(self._attempts):
+        first_trouble: FitProblem | None = None
+        for attempt, settings in enumerate(self._attempts):
             try:
-                start = _starts(loaded, search, is_retry=number > 0)
-                draws, points, statistics = _run(loaded, settings, start, seeds.child(number))
+                start = _starts(loaded, search, is_retry=attempt > 0)
+                trace = _run(loaded, settings, start, seeds.child(attempt))
             except RuntimeError as error:
-                return chains or f"sampler error: {' '.join(str(error).split())}"
-            earlier = chains.earlier or chains.trouble if chains else ""
-            chains = self._checked(Draws(one, loaded.split(draws[None])), statistics, earlier)
+                return chains or FitProblem("sampler error", " ".join(str(error).split()))
+            posterior = Draws(data_set, loaded.split(trace.recorded[None]))
+            chains = self._checked(posterior, trace.statistics, first_trouble)
             if len(search.modes) > 1:
-                chains = _across_modes(chains, loaded, search, points, seeds.generator(number, "mixture"))
-            chains.diagnostics["attempts"] = number + 1
+                chains = _across_modes(
+                    chains, loaded, search, trace.points, seeds.generator(attempt, "mixture")
+                )
+            chains.diagnostics["attempts"] = attempt + 1
             if not chains.trouble:
                 break
+            first_trouble = first_trouble or chains.trouble
         assert chains
         return chains
 
-    def _checked(self, posterior: Draws, statistics: dict[str, Array], earlier: str) -> Chains:
-        planned, shape = self._planned, statistics["energy"].shape
+    def _checked(self, posterior: Draws, statistics: dict[str, Array], earlier: FitProblem | None) -> Chains:
+        """The chains, with every element of every parameter and estimand held to the study's limits."""
+        resolved, chain_and_draw = self._resolved, statistics["energy"].shape
         variables = {
-            name: posterior.values(planned.expression(name)).reshape(-1, *shape)
-            for name in (*posterior.parameters, *planned.estimands)
+            name: posterior.values(resolved.expression(name)).reshape(-1, *chain_and_draw)
+            for name in (*posterior.parameters, *resolved.estimands)
         }
         elements = {
-            name if len(values) == 1 else f"{name}[{i}]": each
-            for name, values in variables.items()
-            for i, each in enumerate(values)
+            str(Quantity(name, element=position if len(vector) > 1 else None)): draws
+            for name, vector in variables.items()
+            for position, draws in enumerate(vector)
         }
-        diagnostics, trouble = check_chains(elements, statistics, planned.spec.convergence)
-        if planned.estimands:
-            diagnostics["mcse"] = float(
-                mean_error(np.concatenate([variables[x] for x in planned.estimands])).max()
-            )
-        return Chains(posterior, variables, statistics, diagnostics, trouble, earlier)
+        diagnostics, breaches = check_chains(elements, statistics, resolved.spec.convergence)
+        if resolved.estimands:
+            estimands = np.concatenate([variables[name] for name in resolved.estimands])
+            diagnostics["mcse"] = float(mean_error(estimands).max())
+        return Chains(posterior, variables, statistics, diagnostics, _as_problem(breaches), earlier)
+
+
+def _as_problem(breaches: list[Breach]) -> FitProblem | None:
+    """One problem, which is counted under the first breach and lists them all."""
+    if not breaches:
+        return None
+    return FitProblem(breaches[0].check, "; ".join(breach.detail for breach in breaches))
 
 
 def _across_modes(
@@ -126,48 +161,51 @@ def _across_modes(
     pooled = points.reshape(-1, points.shape[-1])
     sample = sample_across(loaded, search.modes, pooled, rng) if search.is_complete else None
     if sample is not None:
-        drawn = loaded.split(expand(loaded, sample.points)[None])
-        posterior = Draws(chains.posterior.block, drawn, sample.weights[None])
-        note = f"several modes: {len(search.modes)} found, and weighted by importance sampling"
+        parameters = loaded.split(expand(loaded, sample.points)[None])
+        posterior = Draws(chains.posterior.batch, parameters, sample.weights[None])
+        note = FitProblem(SEVERAL_MODES, f"{len(search.modes)} found, and weighted by importance sampling")
         diagnostics = {"pareto_k": sample.pareto_k, "ess": sample.ess}
-        return replace(chains, posterior=posterior, diagnostics=diagnostics, trouble="", weighted=note)
+        return replace(chains, posterior=posterior, diagnostics=diagnostics, trouble=None, weighted=note)
     if any(mode.share > LEAST_SHARE for mode in neglected):
-        cause = f"several modes: the chains do not move freely between the {len(search.modes)} found"
-        return replace(chains, trouble=f"{cause}; {chains.trouble}" if chains.trouble else cause)
+        detail = f"the chains do not move freely between the {len(search.modes)} found"
+        if chains.trouble:
+            detail += f"; {chains.trouble}"
+        return replace(chains, trouble=FitProblem(SEVERAL_MODES, detail))
     return chains
 
 
 def _starts(loaded: Loaded, search: Search, is_retry: bool) -> Callable[[int], Array]:
     """The function that gives each chain its starting point, from a seed.
 
-    Chains start as PyMC's do, unless that is far from the posterior or a lesser mode could trap them there.
-    They then start about the modes in turn, as they do in a retry. If no mode is known, every other chain
-    starts where the likelihood peaks, so that R-hat can see a conflict with the prior.
+    Chains start as PyMC's do, within 1 of its starting point on the unconstrained scale, unless that is far
+    from the posterior or a lesser mode could trap them there. They then start within 2 SDs of the modes in
+    turn, as they do in a retry. If no mode is known, every other chain starts where the likelihood peaks, so
+    that R-hat can see a conflict with the prior.
     """
-    turns = itertools.count()
+    requests = itertools.count()
 
     def start(seed: int) -> Array:
-        jitter, turn = np.random.default_rng(seed).uniform(-1, 1, len(loaded.start)), next(turns)
-        usual = loaded.start + jitter
-        height = densities(loaded, usual[None])[0][0]
-        shrinkage = 0.9**turn  # nutpie asks again for as long as a point is invalid
+        request = next(requests)
+        jitter = np.random.default_rng(seed).uniform(-1, 1, len(loaded.start))
+        usual_start = loaded.start + jitter
+        log_density = densities(loaded, usual_start[None])[0][0]
+        shrinkage = JITTER_DECAY**request
         if not search.modes:
-            if turn % 2 and turn < 20:  # the later turns follow invalid points
-                return np.asarray(search.likelihood_peak + 1e-4 * jitter)
-            return np.asarray(usual if height > -np.inf else search.valid_point + shrinkage * jitter)
-        if is_retry or search.has_traps or height < search.modes[0].height - FAR_BELOW:
-            mode = search.modes[turn % len(search.modes)]
+            if request % 2 == 1 and request < MOST_REQUESTS_AT_PEAK:
+                return np.asarray(search.likelihood_peak + 1e-4 * jitter)  # just enough for chains to differ
+            if log_density > -np.inf:
+                return np.asarray(usual_start)
+            return np.asarray(search.valid_point + shrinkage * jitter)
+        if is_retry or search.has_traps or log_density < search.modes[0].height - FAR_BELOW:
+            mode = search.modes[request % len(search.modes)]
             return np.asarray(mode.point + 2 * shrinkage * mode.root @ jitter)
-        return np.asarray(usual)
+        return np.asarray(usual_start)
 
     return start
 
 
-def _run(
-    loaded: Loaded, settings: SamplerSettings, start: Callable[[int], Array], seeds: Seeds
-) -> tuple[Array, Array, dict[str, Array]]:
-    """The draws of all chains, joined; the same on the unconstrained scale, as `(chain, draw, parameter)`;
-    and the sampler's statistics, as `(chain, draw)`."""
+def _run(loaded: Loaded, settings: SamplerSettings, start: Callable[[int], Array], seeds: Seeds) -> _Trace:
+    """Run nutpie once on the compiled density, with its chains on one core."""
     width = sum(loaded.sizes.values())
     model = CompiledPyMCModel(
         compiled_logp_func=loaded.density,
@@ -193,11 +231,13 @@ def _run(
         store_unconstrained=True,
     )
     draws, statistics = (
-        [pa.record_batch(x).slice(settings.tune) for x in part] for part in sampler.wait().get_arrow_trace()
+        [pa.record_batch(chain).slice(settings.tune) for chain in part]
+        for part in sampler.wait().get_arrow_trace()
     )
-    joined = np.concatenate(
-        [chain["draws"].flatten().to_numpy().reshape(settings.draws, width) for chain in draws]
-    )
+    recorded = [chain["draws"].flatten().to_numpy().reshape(settings.draws, width) for chain in draws]
     points = np.stack([chain["unconstrained_draw"].flatten().to_numpy() for chain in statistics])
-    points = points.reshape(settings.chains, settings.draws, len(loaded.start))
-    return joined, points, {name: np.stack([np.asarray(x[name]) for x in statistics]) for name in STATISTICS}
+    return _Trace(
+        np.concatenate(recorded),
+        points.reshape(settings.chains, settings.draws, len(loaded.start)),
+        {name: np.stack([np.asarray(chain[name]) for chain in statistics]) for name in STATISTICS},
+    )

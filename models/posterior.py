@@ -31,7 +31,7 @@ class Description:
 
 
 class Posterior(Protocol):
-    """The posteriors of a block's replicates. Expressions read parameters and the block's values."""
+    """The posteriors of a batch's replicates. Expressions read parameters and the batch's values."""
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:
         """The mean, the SD and the quantiles at `levels`."""
@@ -50,7 +50,7 @@ class Draws:
     runs that are nearly independent of each other, whose spread gives the error of an answer.
     """
 
-    block: Batch
+    batch: Batch
     parameters: Mapping[str, Array]
     weights: Array | None = None
     batches: int = 20
@@ -87,19 +87,19 @@ class Draws:
         drawn = {**self.parameters, **{name: self._known[part] for part, name in known.items()}}
         drawn = {name: drawn[name][:, :, None] for name in names(node) & drawn.keys()}
 
-        def piece(block: Batch, replicates: slice, draws: slice) -> Array:
-            data = {name: block.values[name][:, None] for name in names(node) - drawn.keys()}
+        def piece(batch: Batch, replicates: slice, draws: slice) -> Array:
+            data = {name: batch.values[name][:, None] for name in names(node) - drawn.keys()}
             values = data | {name: value[replicates, draws] for name, value in drawn.items()}
-            value = evaluate(node, values, block.mask[:, None])[..., 0, :]
-            return np.broadcast_to(value, (len(block), len(range(self.count)[draws]), value.shape[-1]))
+            value = evaluate(node, values, batch.mask[:, None])[..., 0, :]
+            return np.broadcast_to(value, (len(batch), len(range(self.count)[draws]), value.shape[-1]))
 
-        if not (names(node) - drawn.keys()) & self.block.columns:
-            return piece(self.block, slice(None), slice(None))
-        step, rows = max(CELLS // self.block.n, 1), []
-        for one in (slice(position, position + 1) for position in range(len(self.block))):
-            block = self.block.take(one)
+        if not (names(node) - drawn.keys()) & self.batch.columns:
+            return piece(self.batch, slice(None), slice(None))
+        step, rows = max(CELLS // self.batch.n, 1), []
+        for one in (slice(position, position + 1) for position in range(len(self.batch))):
+            batch = self.batch.take(one)
             rows.append(
-                np.hstack([piece(block, one, slice(at, at + step)) for at in range(0, self.count, step)])
+                np.hstack([piece(batch, one, slice(at, at + step)) for at in range(0, self.count, step)])
             )
         return np.concatenate(rows)
 

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ..results.problems import FitProblem
 from ..study.errors import mistake, suggest
 from .digest import Digest
 
@@ -72,11 +73,11 @@ def user_code(reference: str | Callable[..., Any], folder: Path) -> UserCode:
     while unread:
         for module in _imports(*unread.pop()):
             imported.add(module.split("/")[0])
-            for found in (f"{module}/__init__.py", f"{module}.py"):
-                if found not in helpers and (path.parent / found).is_file():
-                    helpers[found] = _read(path.parent, found)
-                    unread.append((found, helpers[found]))
-    libraries = frozenset(imported - {_dotted(found).split(".")[0] for found in helpers})
+            for candidate in (f"{module}/__init__.py", f"{module}.py"):
+                if candidate not in helpers and (path.parent / candidate).is_file():
+                    helpers[candidate] = _read(path.parent, candidate)
+                    unread.append((candidate, helpers[candidate]))
+    libraries = frozenset(imported - {_dotted(candidate).split(".")[0] for candidate in helpers})
     return UserCode(PurePath(path), name.strip(), source, None, tuple(sorted(helpers.items())), libraries)
 
 
@@ -86,12 +87,13 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
 
 
-def describe_exception(error: BaseException) -> str:
-    """A failure's reason: the exception, then its traceback from the user's code on."""
+def describe_exception(error: BaseException) -> FitProblem:
+    """A problem whose cause is the exception's type, with its message and the user's traceback."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     if frames and frames.tb_frame.f_globals.get("__name__") == "calibrant.models.user_build":
         frames = frames.tb_next
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(frames))}".rstrip()
+    detail = f"{error}\n{''.join(traceback.format_tb(frames))}".rstrip()
+    return FitProblem(type(error).__name__, detail)
 
 
 def _read(folder: Path, file: str) -> str:
@@ -134,7 +136,7 @@ def _module(path: PurePath, source: str, helpers: Files) -> ModuleType:
         bundle.run(module, path, source)
     except (Exception, SystemExit) as error:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-        raise mistake(f"{path.name} fails on import", describe_exception(error)) from None
+        raise mistake(f"{path.name} fails on import", str(describe_exception(error))) from None
     return module
 
 
@@ -147,7 +149,7 @@ class _Bundle(MetaPathFinder, Loader):
     def __init__(self, package: str, folder: PurePath, helpers: Files) -> None:
         self._package = package
         folders = {parent.as_posix() for file, _ in helpers for parent in PurePath(file).parents[:-1]}
-        files = [*((f"{each}/__init__.py", "") for each in folders), *helpers]
+        files = [*((f"{name}/__init__.py", "") for name in folders), *helpers]
         self._files = {f"{package}.{_dotted(file)}": (folder / file, text) for file, text in files}
 
     def run(self, module: ModuleType, path: PurePath, source: str) -> None:

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 import pytensor.tensor as pt
 
+from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.language.functions import Array
 from ...study.program import Program
@@ -23,16 +24,16 @@ from .verify import check_density
 
 
 class Target(Protocol):
-    def load(self, batch: Batch, position: int) -> Loaded | str:
-        """The model with one replicate's data, or the reason why that cannot be fitted."""
+    def load(self, batch: Batch, position: int) -> Loaded | FitProblem:
+        """The model with one replicate's data, or the problem that keeps it from being fitted."""
         ...
 
 
-def make_target(planned: ResolvedAnalysis, code: UserCode | None) -> Target:
-    if planned.program:
-        return CheckedTarget(ProgramTarget(planned.program))
+def make_target(resolved: ResolvedAnalysis, code: UserCode | None) -> Target:
+    if resolved.program:
+        return CheckedTarget(ProgramTarget(resolved.program))
     assert code
-    return CheckedTarget(UserTarget(planned, code))
+    return CheckedTarget(UserTarget(resolved, code))
 
 
 class CheckedTarget:
@@ -42,7 +43,7 @@ class CheckedTarget:
         self._target = target
         self._checked: WeakSet[object] = WeakSet()
 
-    def load(self, batch: Batch, position: int) -> Loaded | str:
+    def load(self, batch: Batch, position: int) -> Loaded | FitProblem:
         loaded = self._target.load(batch, position)
         if isinstance(loaded, Loaded) and loaded.density not in self._checked:
             check_density(loaded)

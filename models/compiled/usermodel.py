@@ -18,6 +18,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
+from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import InputError, mistake, suggest
 from ...study.language.expression import names
@@ -40,16 +41,16 @@ class _Compiled:
 
 
 class UserTarget:
-    def __init__(self, planned: ResolvedAnalysis, code: UserCode) -> None:
-        self._planned, self._code = planned, code
+    def __init__(self, resolved: ResolvedAnalysis, code: UserCode) -> None:
+        self._resolved, self._code = resolved, code
         self._compiled: LRUCache[str, _Compiled] = LRUCache(64)
         self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
 
-    def load(self, batch: Batch, position: int) -> Loaded | str:
+    def load(self, batch: Batch, position: int) -> Loaded | FitProblem:
         with own_settings():
             return self._load(batch, position)
 
-    def _load(self, batch: Batch, position: int) -> Loaded | str:
+    def _load(self, batch: Batch, position: int) -> Loaded | FitProblem:
         try:
             built = build(self._code, as_columns(batch, position))
         except InputError:
@@ -69,12 +70,12 @@ class UserTarget:
             loaded = compiled.kernel.load(data)
         except Exception as error:
             return describe_exception(error)
-        found = densities(loaded, loaded.start[None])[0][0]
-        if np.isfinite(expected) and np.isfinite(found) and not np.isclose(found, expected, rtol=1e-6):
-            return f"compiled density differs: {found:.8g} where PyMC gives {expected:.8g}"
-        for name, axes in self._planned.estimands.items():
-            if loaded.sizes[name] != (axes.size or 1):
-                cause = f"`{name}` has length {loaded.sizes[name]}, but its truth has {axes.size or 1}"
+        actual = densities(loaded, loaded.start[None])[0][0]
+        if np.isfinite(expected) and np.isfinite(actual) and not np.isclose(actual, expected, rtol=1e-6):
+            return FitProblem("compiled density differs", f"{actual:.8g} where PyMC gives {expected:.8g}")
+        for name, shape in self._resolved.estimands.items():
+            if loaded.sizes[name] != (shape.size or 1):
+                cause = f"`{name}` has length {loaded.sizes[name]}, but its truth has {shape.size or 1}"
                 raise mistake(cause, "make them agree")
         return loaded
 
@@ -89,16 +90,16 @@ class UserTarget:
             raise mistake(cause, "marginalise it; leave out blanks with `rows:`")
         if not model.free_RVs or not (model.observed_RVs or model.potentials):
             raise mistake("the model has no likelihood, or no parameter", "give a variable `observed=`")
-        variables = [each.name for each in (*model.free_RVs, *model.deterministics)]
-        in_rules = names(*(term.node for term in self._planned.terms.values() if term.function == "P"))
+        variables = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
+        in_rules = names(*(term.node for term in self._resolved.terms.values() if term.function == "P"))
         wanted = [
-            *self._planned.estimands,
+            *self._resolved.estimands,
             *sorted(x for x in in_rules if x in variables or x not in batch.values),
         ]
         for name in wanted:
             if name not in variables:
                 raise mistake(f"the PyMC model has no variable `{name}`", suggest(name, variables))
-        return list(dict.fromkeys([*(each.name for each in model.free_RVs), *wanted]))
+        return list(dict.fromkeys([*(variable.name for variable in model.free_RVs), *wanted]))
 
     def _leaves(
         self, model: Any, recorded: list[str], converted: Mapping[str, Any] | None = None
@@ -154,7 +155,7 @@ def _outline(model: Any, converted: list[Any]) -> tuple[Hashable, list[Any]]:
     Operations and transforms are compared as objects, so one that is made anew, and may hold data, differs.
     """
     outputs = [*model.basic_RVs, *model.potentials, *model.deterministics, *converted]
-    outputs += [model.rvs_to_values[each] for each in model.observed_RVs]
+    outputs += [model.rvs_to_values[variable] for variable in model.observed_RVs]
     numbers: dict[Any, int] = {}
 
     def describe(variable: Any) -> Hashable:
@@ -168,9 +169,18 @@ def _outline(model: Any, converted: list[Any]) -> tuple[Hashable, list[Any]]:
         (node.op, hidden_state(node.op), *map(describe, (*node.inputs, *node.outputs)))
         for node in toposort(outputs)
     ]
-    ends = [(each.name, describe(each), model.rvs_to_transforms.get(each)) for each in outputs]
+    ends = [
+        (variable.name, describe(variable), model.rvs_to_transforms.get(variable)) for variable in outputs
+    ]
     settings = repr([*model.rvs_to_initial_values.values()])
     shared = [
-        each for each in numbers if isinstance(each, SharedVariable) and isinstance(each.type, TensorType)
+        variable
+        for variable in numbers
+        if isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType)
     ]
-    return (*nodes, *ends, settings, *(np.shape(each.get_value(borrow=True)) for each in shared)), shared
+    return (
+        *nodes,
+        *ends,
+        settings,
+        *(np.shape(variable.get_value(borrow=True)) for variable in shared),
+    ), shared

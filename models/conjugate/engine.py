@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...results.problems import FitProblem
 from ...study.language.expression import Node
 from ...study.language.functions import Array
 from ...study.program import Program
@@ -17,7 +18,9 @@ from .rates import draw_rate, rate_log_density, solve_rates
 from .recognise import ConjugateModel
 from .unknown import UnknownScale
 
-IMPOSSIBLE = "the data are impossible under the model: a count, a rate or a prior's parameter is out of range"
+IMPOSSIBLE = FitProblem(
+    "the data are impossible under the model", "a count, a rate or a prior's parameter is out of range"
+)
 
 
 class ConjugateEngine:
@@ -27,7 +30,7 @@ class ConjugateEngine:
         self.form, self.draws, self.analyst = form, draws, ExactQueries(program, form)
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
-        form, failed = self.form, dict[int, str]()
+        form, failed = self.form, dict[int, FitProblem]()
         linear: KnownScale | UnknownScale | None = None
         with np.errstate(all="ignore"):
             if form.scale:

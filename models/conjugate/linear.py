@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...results.problems import FitProblem
 from ...study.language.functions import Array
 from ..batch import Batch
 from .families import Normal
@@ -21,11 +22,11 @@ from .marginals import Mixture
 from .recognise import ConjugateModel
 from .squares import FEW, Squares, products, roots
 
-INVALID = "the normal model cannot be solved: an SD is not above 0, or a value is not finite"
+INVALID = FitProblem("the normal model cannot be solved", "an SD is not above 0, or a value is not finite")
 # The factor by which the normal equations may magnify rounding error: 1e7 * 2e-16 is 2e-9 posterior SDs.
 MOST_LOSS = 1e7
 
-type Failures = dict[int, str]  # the reason, by position
+type Failures = dict[int, FitProblem]  # by position
 
 
 def solve_known(form: ConjugateModel, batch: Batch) -> tuple["KnownScale", Failures]:
@@ -42,7 +43,7 @@ def solve_known(form: ConjugateModel, batch: Batch) -> tuple["KnownScale", Failu
             by_qr.basis[:, 0],
             by_qr.means[:, 0],
         )
-        failures = {int(inaccurate[row]): reason for row, reason in failed.items()}
+        failures = {int(inaccurate[row]): problem for row, problem in failed.items()}
     return KnownScale(np.ones((len(batch), 1)), root[:, None], basis[:, None], means[:, None]), failures
 
 

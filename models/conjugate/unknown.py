@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...results.problems import FitProblem
 from ...study.language.functions import Array
 from ..batch import Batch
 from .diagonal import from_products, from_roots
@@ -25,7 +26,9 @@ from .scan import tabulate
 from .short_rule import MOST_TAIL_SHARE, POINT_COUNT, short_rule
 from .squares import products, roots
 
-UNBOUNDED = "the unknown SD cannot be integrated out: its posterior is improper or spans too wide a range"
+UNBOUNDED = FitProblem(
+    "the unknown SD cannot be integrated out", "its posterior is improper or spans too wide a range"
+)
 # Rounding error stays under 1e8 * 2e-16 posterior SDs, which is about what the short rule itself leaves out.
 MOST_LOSS_WITH_SCALE = 10 * MOST_LOSS
 
@@ -53,7 +56,7 @@ class UnknownScale:
     @property
     def failures(self) -> Failures:
         failed = self._scanned.failures if self._scanned else {}
-        return {int(self._scanned_rows[row]): reason for row, reason in failed.items()}
+        return {int(self._scanned_rows[row]): problem for row, problem in failed.items()}
 
     @cached_property
     def scale(self) -> Panels:

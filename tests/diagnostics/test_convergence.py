@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from calibrant.diagnostics.convergence import check_chains, rank_diagnostics
+from calibrant.diagnostics.convergence import Breach, check_chains, rank_diagnostics
 from calibrant.diagnostics.tails import heavy_tailed
 from calibrant.study.schema import Convergence
 
@@ -42,12 +42,13 @@ def test_the_diagnostics_are_those_of_arviz(length):
     ],
 )
 def test_each_limit_names_its_cause(draws, statistics, cause):
-    assert check_chains(draws, CLEAN | statistics, Convergence())[1].partition(":")[0] == cause
+    _, breaches = check_chains(draws, CLEAN | statistics, Convergence())
+    assert (breaches[0].check if breaches else "") == cause
 
 
 def test_the_limits_are_the_studys():
-    found, reason = check_chains({"a": GOOD, "b": SLOW}, CLEAN, Convergence(rhat=2))
-    assert reason.startswith(f"low ESS: bulk ESS {found['ess_bulk']:.0f} for b")
+    found, breaches = check_chains({"a": GOOD, "b": SLOW}, CLEAN, Convergence(rhat=2))
+    assert breaches[0] == Breach("low ESS", f"bulk ESS {found['ess_bulk']:.0f} for b")
     assert not check_chains(
         {"b": SLOW}, CLEAN | {"diverging": ONE}, Convergence(rhat=2, ess_bulk=0, ess_tail=0, divergences=1)
     )[1]

@@ -293,7 +293,7 @@ def test_every_function_of_a_parameter_is_compared():
 )
 def test_data_that_the_model_cannot_describe_fail_alone(line, bad, reason):
     program, block = prepared({"t": "uniform(0, 1)", "y": line}, y=[[1, 1], [1, bad], [1, 1]])
-    assert list(found := invalid_data_reasons(program, block)) == [1] and reason in found[1]
+    assert list(found := invalid_data_reasons(program, block)) == [1] and reason in str(found[1])
     assert not invalid_data_reasons(program, without_unanalysed(program, block.where(parse("y == 1"))))
 
 

@@ -19,6 +19,7 @@ from calibrant.models.compiled.userchecks import largest_array, refuse_two_readi
 from calibrant.models.compiled.usermodel import UserTarget, as_columns
 from calibrant.models.user_build import build
 from calibrant.models.usercode import user_code
+from calibrant.results.problems import FitProblem
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.tasks.sbc.pymc_trials import pymc_trial
@@ -77,7 +78,7 @@ def test_a_sparse_matrix_is_data_like_any_other():
     target, point = UserTarget(cell.resolved, cell.traits.code), np.array([0.5, -1, 2, 0.1])
     for position in range(3):
         data, loaded = as_columns(block, position), target.load(block, position)
-        assert not isinstance(loaded, str), loaded
+        assert not isinstance(loaded, FitProblem), loaded
         residuals = data["t"] - point[data["ward"]] * data["end"]
         density, gradient = densities(loaded, point[None])
         assert density[0] == pytest.approx(stats.norm.logpdf([*point, *residuals]).sum())

@@ -225,4 +225,4 @@ def test_an_index_out_of_range_is_a_failed_fit():
 
     plan = make_plans(study(partial(built, lines), estimand=[0, 0]))[1][0]
     target = UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].code)
-    assert target.load(first_replicates(plan, 1), 0).startswith("IndexError")
+    assert target.load(first_replicates(plan, 1), 0).cause == "IndexError"

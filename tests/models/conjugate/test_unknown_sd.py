@@ -237,4 +237,4 @@ def test_an_improper_posterior_fails():
         {"s": "half_normal(1)", "m": "normal(0, 9)", "y": "normal(m, s)"}, y=[[2, 2, 2], [1, 2, 3]]
     )
     assert list(fitted.info.failed) == [0]
-    assert "improper" in fitted.info.failed[0]
+    assert "improper" in fitted.info.failed[0].detail

@@ -1,44 +1,74 @@
 """`manifest.json`: what was run, and everything known of it apart from the replicates."""
 
+import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import field_serializer, field_validator, model_validator
 
 from ..study.errors import InputError, Problem
+from .frozen import Frozen
+from .migration import from_format_1
+from .records import Tables
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNFINISHED = "unfinished.json"  # the manifest of a run that has begun and not ended
 
-type Record = dict[str, Any]
+type Record = dict[str, Any]  # TRANSITION
+
+# Propensity scores are the true ones, fitted to each data set, held at that fit's limit, or stated.
+type ScoreSource = Literal["oracle", "fitted", "limit", "stated"]
+SCORE_SOURCES: dict[str, ScoreSource] = {source: source for source in get_args(ScoreSource.__value__)}
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
+class ScenarioEntry(Frozen):
+    """One scenario. Its `n` is None if its estimates were imported."""
 
-
-class ScenarioEntry(Entry):
     label: str
     values: dict[str, float | str | list[float]]
     replicates: int
     n: int | None = None
 
 
-class CellEntry(Entry):
-    """One analysis in one scenario. The names of its Parquet files start with `key`."""
+class MethodEntry(Frozen):
+    """All that a reader of the results may know of an analysis's method."""
+
+    has_posterior: bool = False
+    runs_user_code: bool = False
+    weighted: bool = False  # it estimates population means by weighting
+    scores: ScoreSource | None = None  # where its propensity scores come from, if it has any
+    imported: bool = False  # its estimates were made by another program
+
+
+class CellEntry(Frozen):
+    """One analysis in one scenario. The names of its Parquet files start with `key`.
+
+    `kind` names the method for people. Code reads `method`, so that a new kind needs no new reader.
+    """
 
     key: str
     scenario: str
     analysis: str
-    kind: Literal["model", "pymc", "python", "oracle", "fitted", "limit", "stated", "imported"]
+    kind: str
+    method: MethodEntry
     estimator: str
     engine: str
     why: str = ""
     fingerprints: dict[str, str] = {}
 
+    # TRANSITION-START
+    @model_validator(mode="before")
+    @classmethod
+    def _method(cls, data):
+        from .migration import _METHODS
 
-class Manifest(Entry):
-    """`tables` holds named lists of records, such as the truths and the pre-flight checks.
+        return {"method": _METHODS.get(data["kind"], {})} | data
+
+    # TRANSITION-END
+
+
+class Manifest(Frozen):
+    """The description of a run. `format_version` is that of the file which it was read from.
 
     `files` holds the SHA-256 checksum of each table and each file of rows, once the run has ended.
     """
@@ -54,25 +84,68 @@ class Manifest(Entry):
     fingerprints: dict[str, str] = {}
     scenarios: list[ScenarioEntry]
     cells: list[CellEntry]
-    tables: dict[str, list[Record]] = {}
+    tables: Tables = Tables()
     files: dict[str, str] = {}
+
+    @property
+    def imported(self) -> bool:
+        """Whether the estimates were made by another program, and only summarised here."""
+        return any(cell.method.imported for cell in self.cells)
+
+    @field_validator("tables")
+    @classmethod
+    def _require_scenarios(cls, tables: Tables) -> Tables:
+        for name, records in tables.by_name().items():
+            if not all("scenario" in record.model_fields_set for record in records):
+                raise ValueError(f"a record of `{name}` has no scenario")
+        return tables
+
+    @field_serializer("format_version")
+    def _current_version(self, _: int) -> int:
+        """A manifest is written in the current format, whichever it was read from."""
+        return FORMAT_VERSION
+
+    # TRANSITION-START
+    @field_validator("tables", mode="before")
+    @classmethod
+    def _coerce(cls, tables):
+        if isinstance(tables, dict) and any(
+            "boundary" in x for x in tables.get("boundaries", []) if isinstance(x, dict)
+        ):
+            return Tables.coerced(tables)
+        return tables
+
+    def model_copy(self, *, update=None, deep=False):
+        if update and "tables" in update:
+            update = {**update, "tables": Tables.coerced(update["tables"])}
+        return super().model_copy(update=update, deep=deep)
+
+    # TRANSITION-END
 
 
 def read_manifest(folder: Path, name: str = "manifest.json") -> Manifest:
+    """Read a manifest of this format or of an earlier one."""
     path = folder / name
     if not path.exists() and (folder / UNFINISHED).exists():
         raise InputError(
             Problem("holds a run that has not ended", "run the study again to finish it", file=str(folder))
         )
     try:
-        manifest = Manifest.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
+        stored = json.loads(path.read_bytes())
+        version = stored["format_version"]
+        if version <= FORMAT_VERSION:
+            return Manifest.model_validate(from_format_1(stored) if version == 1 else stored)
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ):  # the last three: JSON of another shape
         cause, hint = "does not exist", "name the `--out` folder of a run"
         if path.exists():
             cause = "is not a manifest that Calibrant can read"
             hint += "; if this is one, restore the file from a copy or run the study into a new folder"
         raise InputError(Problem(cause, hint, file=str(path))) from None
-    if manifest.format_version > FORMAT_VERSION:
-        cause = f"has format version {manifest.format_version}, which is newer than this Calibrant"
-        raise InputError(Problem(cause, "upgrade Calibrant", file=str(path)))
-    return manifest
+    cause = f"has format version {version}, which is newer than this Calibrant"
+    raise InputError(Problem(cause, "upgrade Calibrant", file=str(path)))

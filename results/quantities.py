@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _STORED = re.compile(r"(?P<name>[^\[@]*)(?:\[(?P<inside>.*)\])?(?:@(?P<suffix>[^\]@]+))?", re.DOTALL)
+_DATE = re.compile(r"\d+(\.\d+)?(e[+-]\d+)?")  # as `repr` writes a positive float
 _OF_A_TERM = ("smd", "ks", "variance_ratio", "mean_treated", "mean_control", "sd", "coefficient")
 
 
@@ -11,13 +12,13 @@ class Quantity(NamedTuple):
     """A quantity such as `p[0]`, `success@32` or `smd[x1:x2]@a2`.
 
     It may be an `element` of a vector or belong to a `term` of a formula, and be about one `look` or one
-    `treatment`.
+    `treatment`. A look is labelled by a count or by a date, as in `success@12.5`.
     """
 
     name: str
     element: int | None = None
     term: str | None = None
-    look: int | None = None
+    look: int | float | None = None
     treatment: str | None = None
 
     def __str__(self) -> str:
@@ -43,6 +44,10 @@ class Quantity(NamedTuple):
                 quantity._replace(element=int(inside)) if is_element else quantity._replace(term=inside)
             )
         if suffix is not None:
-            is_look = suffix.isdecimal()
-            quantity = quantity._replace(look=int(suffix)) if is_look else quantity._replace(treatment=suffix)
+            if suffix.isdecimal():
+                quantity = quantity._replace(look=int(suffix))
+            elif _DATE.fullmatch(suffix):
+                quantity = quantity._replace(look=float(suffix))
+            else:
+                quantity = quantity._replace(treatment=suffix)
         return quantity

@@ -88,7 +88,10 @@ class Results:
 
     def table(self, name: str) -> pd.DataFrame:
         """One of the manifest's tables, such as `truths`; empty if the run has none."""
-        return pd.DataFrame(self.manifest.tables.get(name, []))
+        tables = self.manifest.tables.by_name()
+        if name not in tables:
+            raise mistake(f"there is no table `{name}`", suggest(name, tables))
+        return pd.DataFrame([record.as_row() for record in tables[name]])
 
     def rows(self, scenario: str, analysis: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The stored rows of one analysis in one scenario, in order of replicate."""

@@ -12,7 +12,8 @@ from platform import python_version
 
 from ...models.usercode import UserCode
 from ...results.files import write_whole
-from ...results.manifest import FORMAT_VERSION, CellEntry, Manifest, Record, ScenarioEntry
+from ...results.manifest import SCORE_SOURCES, CellEntry, Manifest, MethodEntry, ScenarioEntry
+from ...results.records import Tables
 from ...study.errors import Problem
 from ...study.schema import Candidate, Study
 from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
@@ -20,12 +21,13 @@ from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
 KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a cell, which a later run takes over
+RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 
 
 def write_record(path: Path, **fields: object) -> None:
     """What a command other than `run` did, as JSON. It also marks the files beside it as that command's."""
-    record = {"format_version": FORMAT_VERSION, **fields, "versions": installed(LIBRARIES)}
+    record = {"format_version": RECORD_VERSION, **fields, "versions": installed(LIBRARIES)}
     write_whole(path, lambda partial: partial.write_text(json.dumps(record, indent=1), "utf-8"))
 
 
@@ -49,7 +51,7 @@ def describe_run(
     study: Study,
     plans: Sequence[ScenarioPlan],
     counts: Mapping[str, int],
-    tables: Mapping[str, list[Record]],
+    tables: Tables,
     command: str,
 ) -> Manifest:
     scenarios = [
@@ -62,9 +64,9 @@ def describe_run(
         for plan in plans
     ]
     manifest = new_manifest(
-        study, command, scenarios, [_entry(p, cell) for p in plans for cell in p.analyses.values()]
+        study, command, scenarios, [describe_analysis(p, cell) for p in plans for cell in p.analyses.values()]
     )
-    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": dict(tables)}
+    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": Tables.joined([tables])}
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
 
 
@@ -79,7 +81,7 @@ def rules_by_key(plans: Sequence[ScenarioPlan]) -> dict[str, str]:
 
 def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPlan]) -> None:
     """Raise an error that names each thing which would make new rows differ from the stored ones."""
-    if any(cell.kind == "imported" for cell in previous.cells):
+    if any(cell.method.imported for cell in previous.cells):
         cause = "the folder holds results of `calibrant summarize`"
         raise study.source.error([Problem(cause, "choose a new `--out` folder")])
     problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]), plans[0].supplied.generator)
@@ -138,12 +140,21 @@ def _providers(package: str) -> list[str]:
     return [package] if _version(package) else packages_distributions().get(package, [])
 
 
-def _entry(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
+def describe_analysis(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
+    """Return the manifest's entry for one analysis in one scenario."""
+    traits = cell.traits
+    method = MethodEntry(
+        has_posterior=traits.has_posterior,
+        runs_user_code=traits.code is not None,
+        weighted=traits.weighted,
+        scores=SCORE_SOURCES.get(traits.kind),
+    )
     return CellEntry(
         key=plan.key(cell),
         scenario=plan.label,
         analysis=cell.name,
         kind=cell.traits.kind,
+        method=method,
         estimator=cell.traits.estimator,
         engine=cell.engine,
         why=cell.why,

@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...results.files import checksum, write_whole, writing
-from ...results.manifest import UNFINISHED, CellEntry, Manifest, Record, read_manifest
+from ...results.manifest import UNFINISHED, CellEntry, Manifest, read_manifest
 from ...results.ownership import SET_ASIDE, Ledger, replacing, set_aside
+from ...results.records import Tables
 from ...results.rows import SCHEMA_FILE, Part, is_readable, list_parts
 from ...results.tables import COLUMNS
 from .folder import claim
-from .record import KEPT_TABLES
 
 MANIFEST = "manifest.json"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped
@@ -257,14 +257,15 @@ def _with_cells(manifests: Sequence[Manifest], keys: Collection[str]) -> Manifes
     Labels can be reused for other scenarios, so here a cell's key stands for its scenario.
     """
     cells: dict[str, CellEntry] = {}
-    tables: dict[str, list[Record]] = {name: [] for name in KEPT_TABLES}
+    checks: list[Tables] = []
     for manifest in manifests:
         new = {(x.scenario, x.analysis): x for x in manifest.cells if x.key in keys and x.key not in cells}
         cells |= {x.key: x.model_copy(update={"scenario": x.key}) for x in new.values()}
-        for name, records in tables.items():
-            for record in manifest.tables.get(name, []):
-                if entry := new.get((record["scenario"], record.get("analysis", ""))):
-                    records.append(record | {"scenario": entry.key})
+        by_place = manifest.tables.checks().by_place()
+        for place, entry in new.items():
+            if place in by_place:
+                checks.append(by_place[place].placed(entry.key, entry.analysis))
+    tables = Tables.joined(checks)
     versions = {name: x for manifest in reversed(manifests) for name, x in manifest.versions.items()}
     found = {"scenarios": [], "cells": list(cells.values()), "tables": tables, "versions": versions}
     return manifests[0].model_copy(update=found) if cells else None

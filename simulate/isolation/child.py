@@ -1,6 +1,7 @@
 """A child process for users' code, whose hang or crash then harms nothing else.
 
-It is a plain subprocess, since Dask's workers may not start `multiprocessing` children.
+It is a plain subprocess. Dask's workers are daemonic, and so may not start `multiprocessing` children,
+which is what libraries such as Pebble make.
 """
 
 import os
@@ -15,24 +16,42 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+import psutil
+
 from ...results.problems import CRASH, TIME_LIMIT, FitProblem
+from .opened_files import OpenedFiles
 from .processes import ENVIRONMENT, Packer, serve, starting, unpack
 
 DEFAULT_LIMIT = 600.0  # seconds per call of a user's code
+POLL_SECONDS = 0.25  # many of the 0.01 s ticks in which an operating system counts processor time
 
 
 def child() -> "Child":
     """This thread's child. It starts on first use, and again after a loss or if it died while idle."""
-    if _thread.own and _thread.own.has_ended:
+    if _thread.child and _thread.child.has_ended:
         end_child()
-    _thread.own = _thread.own or Child()
-    return _thread.own
+    _thread.child = _thread.child or Child()
+    return _thread.child
 
 
 def end_child() -> None:
-    if _thread.own:
-        _thread.own.end()
-    _thread.own = None
+    if _thread.child:
+        _thread.child.end()
+    _thread.child = None
+
+
+def take_files_read() -> dict[str, str]:
+    """The checksums of the data files that this thread's children have reported since this was last asked."""
+    files, _thread.files_read = _thread.files_read, {}
+    return files
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a call returned or raised, and the checksums of all the data files that the child has read."""
+
+    outcome: Any
+    files_read: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -48,16 +67,25 @@ class Lost:
 
 
 class Child:
+    """One process, which answers one call at a time."""
+
     def __init__(self) -> None:
         environment = os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        command = [sys.executable, "-P", "-m", __name__, str(os.getpid())]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            f"from {__name__} import answer_calls; answer_calls()",
+            str(os.getpid()),
+        ]
         with starting():
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
             )
         assert self._process.stdin and self._process.stdout
         self._requests, self._pack = self._process.stdin, Packer()
-        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Reply | Lost] = queue.SimpleQueue()
+        self._usage = psutil.Process(self._process.pid)
         self.seconds_per_fit: dict[str, float] = {}
         self.born = time.monotonic()
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
@@ -68,34 +96,56 @@ class Child:
 
     def call(self, function: Any, lasting: Sequence[object], others: Sequence[object], seconds: float) -> Any:
         """The function's result, or `Lost`. Its first arguments are those that the next call may repeat."""
-        request = pickle.dumps((function, [self._pack(each) for each in lasting], others))
+        request = pickle.dumps((function, [self._pack(argument) for argument in lasting], others))
         try:
             # If the process has just died, the pipe is broken or closed, and the reply is `Lost`.
             with suppress(OSError, ValueError):
                 pickle.dump(request, self._requests)
                 self._requests.flush()
-            reply = self._replies.get(timeout=seconds)
-        except queue.Empty:
-            reply = Lost(None)
+            reply = self._wait_for_reply(seconds)
         except BaseException:
             end_child()
             raise
         if isinstance(reply, Lost):
             end_child()
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+            return reply
+        _thread.files_read = reply.files_read | _thread.files_read
+        if isinstance(reply.outcome, Exception):
+            raise reply.outcome
+        return reply.outcome
 
     def end(self) -> None:
-        import psutil
-
         if self.has_ended:  # its id may by now be that of another process
             return
         with suppress(psutil.NoSuchProcess):
-            for started in psutil.Process(self._process.pid).children(recursive=True):
+            for started in self._usage.children(recursive=True):
                 started.kill()
         self._process.kill()
         self._process.wait()
+
+    def _wait_for_reply(self, seconds: float) -> Reply | Lost:
+        """Allow the child this many seconds, not counting those for which a busy machine keeps it waiting.
+
+        An interval in which the child computed costs the processor time that it got. One in which it got none
+        costs its whole length, since the child is then asleep or blocked.
+        """
+        used = self._processor_seconds()
+        while seconds > 0:
+            interval = min(seconds, POLL_SECONDS)
+            try:
+                return self._replies.get(timeout=interval)
+            except queue.Empty:
+                used_before, used = used, self._processor_seconds()
+                computed = used - used_before
+                seconds -= min(computed, interval) if computed > 0 else interval
+        return Lost(None)
+
+    def _processor_seconds(self) -> float:
+        try:
+            times = self._usage.cpu_times()
+        except psutil.NoSuchProcess:  # its loss is about to be reported
+            return 0.0
+        return float(times.user + times.system)
 
     def _listen(self, replies: IO[bytes]) -> None:
         with replies, suppress(EOFError, pickle.UnpicklingError):
@@ -107,30 +157,31 @@ class Child:
 
 
 class _Thread(threading.local):
-    own: Child | None = None
+    def __init__(self) -> None:
+        self.child: Child | None = None
+        self.files_read: dict[str, str] = {}
 
 
 _thread = _Thread()
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: setattr(_thread, "own", None))
+    os.register_at_fork(after_in_child=lambda: setattr(_thread, "child", None))
 
 
-def _main() -> None:
+def answer_calls() -> None:
+    """The child's whole life: read a call from standard input, and write its reply to standard output."""
     serve(int(sys.argv[1]))
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints must not mix with the replies
+    opened = OpenedFiles()
     with suppress(EOFError):
-        while request := pickle.load(requests):
+        while True:
+            request = pickle.load(requests)
             try:
                 function, lasting, others = pickle.loads(request)
-                reply = function(*map(unpack, lasting), *others)
+                outcome = function(*map(unpack, lasting), *others)
             except Exception as error:
-                reply = error
+                outcome = error
             sys.stdout.flush()
-            pickle.dump(reply, replies)
+            pickle.dump(Reply(outcome, opened.checksums()), replies)
             replies.flush()
-
-
-if __name__ == "__main__":
-    _main()

@@ -16,18 +16,18 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import psutil
 from cachetools import LRUCache
 
 from ...study.errors import mistake
 
 ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver
-_SET_PARENT_DEATH_SIGNAL = 1
+_SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG, in Linux's prctl(2)
 
 
 def serve(parent: int) -> None:
     """Leave Ctrl-C to the process `parent`, and end when it does, however it ends."""
-    import psutil
 
     def watch() -> None:
         try:
@@ -45,7 +45,11 @@ def serve(parent: int) -> None:
 
 
 def keep_memory() -> None:
-    """Once glibc has freed one large array, it keeps a block's memory for the next rather than return it."""
+    """Make glibc keep one batch's memory for the next, rather than return it to the operating system.
+
+    It raises its threshold for returning memory to the size of any freed array of up to 32 MiB: see
+    M_MMAP_THRESHOLD in mallopt(3). So an array of just under that size is made and freed.
+    """
     np.empty(2**25 - 2**16, np.uint8)
 
 

@@ -24,6 +24,11 @@ def claim(
     `records` are the command's own JSON files. A command that can `repair` its folder accepts any files
     there, provided that a record shows the folder to be its own.
     """
+    if (folder / "__init__.py").exists():  # as `results`, the default, is in Calibrant's own checkout
+        cause = "this folder holds Python source code, so no results are written in it"
+        raise InputError(
+            Problem(cause, "name another with `--out`, such as `--out my-results`", file=str(folder))
+        )
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         ledger = Ledger(folder)

@@ -1,36 +1,53 @@
 """Where work runs: in this process, in worker processes, on a Dask cluster or on the user's executor."""
 
+import math
 import os
 import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import loky
 from cachetools.func import ttl_cache
+from threadpoolctl import threadpool_limits
 
 from ...study.errors import InputError, mistake
-from ..isolation.child import end_child
-from ..isolation.processes import (
-    Packer,
-    keep_memory,
-    pack,
-    starting,
-    unpack,
-)
+from ..isolation.child import end_child, take_files_read
+from ..isolation.processes import ENVIRONMENT, Packer, keep_memory, pack, serve, starting, unpack
 from ..plan import ScenarioPlan
+from .dask_cluster import connect, disconnected, thread_count
 from .record import installed, relevant
-from .workers import end_workers, keep_workers, start_workers
-
-type Job = tuple[
-    Callable[..., Any], ScenarioPlan, tuple[Any, ...]
-]  # a function, its plan, its other arguments
 
 MOST_DEATHS = 5  # of workers, with no job finished in between
-LOCAL_SECONDS = 2.0
+LOCAL_SECONDS = 2.0  # about twice what a new worker needs for its imports
+IDLE_SECONDS = 60.0  # how long workers wait for another call, which then need not wait for imports
 TICK = 1.0  # seconds between signs of life while waiting
+
+
+@dataclass(frozen=True)
+class Job[Subject, Result]:
+    """The call `function(plan, *arguments)`.
+
+    The plan is kept apart because it is large and shared, and so is packed once for many jobs. `subject` is
+    what the caller files the result under. It is not sent to a worker.
+    """
+
+    function: Callable[..., Result]
+    plan: ScenarioPlan
+    arguments: tuple[Any, ...]
+    subject: Subject
+
+    def perform(self) -> Result:
+        return self.function(self.plan, *self.arguments)
+
+
+def _as_job(job: Any) -> Job[Any, Any]:
+    return job if isinstance(job, Job) else Job(job[0], job[1], job[2], None)
 
 
 @contextmanager
@@ -38,24 +55,21 @@ def open_pool(
     workers: int | None, scheduler: str | None = None, executor: Executor | None = None
 ) -> Iterator["Pool"]:
     """With `workers=1` everything runs in this process; by default there is a worker per core."""
-    from threadpoolctl import threadpool_limits
-
     if workers is not None and workers < 1:
         raise mistake(f"there cannot be {workers} workers", "give 1 or more")
     if scheduler and executor:
         raise mistake("both a scheduler and an executor are given", "give one")
     keep_memory()
+    take_files_read()  # those of an earlier study are nothing to this one
     with ExitStack() as stack:
         stack.callback(end_child)
         stack.enter_context(threadpool_limits(1))
         if scheduler:
-            client = stack.enter_context(_dask_client(scheduler))
-            threads = ttl_cache(ttl=5)(lambda: _threads(client))
+            client = stack.enter_context(connect(scheduler))
+            threads = ttl_cache(ttl=5)(lambda: thread_count(client))
             pool = Pool(client.get_executor(pure=False), lambda: workers or threads())
         else:
-            from loky import cpu_count
-
-            size = workers or getattr(executor, "_max_workers", None) or cpu_count()
+            size = workers or getattr(executor, "_max_workers", None) or loky.cpu_count()
             pool = Pool(executor, lambda: size)
         stack.callback(pool.close)
         yield pool
@@ -63,87 +77,92 @@ def open_pool(
 
 
 class Pool:
-    """Runs jobs. Its own workers start on first use, and again if one dies."""
+    """Runs jobs on an executor, or on loky's workers, which start on first use and again if one dies."""
 
     def __init__(self, executor: Executor | None, size: Callable[[], int]) -> None:
         self.size = size
-        self.is_own = executor is None
-        self._executor = executor
-        self._local_until = float("inf") if self.is_own and size() == 1 else 0.0
+        self._uses_loky = executor is None
+        self._executor: Any = executor
+        self._is_serial = self._uses_loky and size() == 1
+        self._local_until = math.inf if self._is_serial else 0.0
         self._pack = Packer()
         self._deaths = 0
-        self._may_keep = False
+        self._is_reusable = False
         self._unfinished: set[Future[Any]] = set()
 
     def prefer_local(self) -> None:
         """Run jobs in this process for a while: for quick work, that beats waiting for workers to start."""
-        if self.is_own and self._local_until == 0:
+        if self._uses_loky and self._local_until == 0:
             self._local_until = time.monotonic() + LOCAL_SECONDS
 
-    def start(self, job: Job) -> Callable[[], Any]:
-        """Begin a job in the background if there is room. The function returned gives its result."""
-        future = None if self._local_until == float("inf") else self._submit(job)
+    def start[Result](self, job: Job[Any, Result]) -> Callable[[], Result]:
+        """Begin a job in the background if there are workers. The function returned gives its result."""
+        job = _as_job(job)
+        if self._is_serial:
+            return job.perform
+        future = self._submit(job)
+        return lambda: job.perform() if _is_lost(future) else pickle.loads(future.result())
 
-        def result() -> Any:
-            if future and not _is_lost(future):
-                return pickle.loads(future.result())
-            return job[0](job[1], *job[2])
+    def run[Subject, Result](
+        self, jobs: Iterable[Job[Subject, Result]], tick: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Job[Subject, Result], Result]]:
+        """Each job with its result, as they finish. Jobs are taken only as there is room for them.
 
-        return result
-
-    def run(self, jobs: Iterable[Job], tick: Callable[[], None] = lambda: None) -> Iterator[tuple[Job, Any]]:
-        """Each job with its result, as they finish. Jobs are taken only as there is room for them."""
-        waiting, again = iter(jobs), list[Job]()
-        running: dict[Future[Any], Job] = {}
+        There is room for half as many again as there are workers, so that none waits for its next job.
+        """
+        waiting = iter(jobs)
+        lost: list[Job[Subject, Result]] = []
+        running: dict[Future[Any], Job[Subject, Result]] = {}
         try:
             while True:
-                room = self.size() + max(self.size() // 2, 1) - len(running)
-                while room > 0 and (job := again.pop() if again else next(waiting, None)):
+                capacity = self.size() + max(self.size() // 2, 1)
+                while len(running) < capacity:
+                    job = lost.pop() if lost else next(waiting, None)
+                    if job is None:
+                        break
                     if time.monotonic() < self._local_until:
-                        yield job, job[0](job[1], *job[2])
+                        yield job, _as_job(job).perform()
                         tick()
                     else:
-                        running[self._submit(job)] = job
-                        room -= 1
+                        running[self._submit(_as_job(job))] = job
                 if not running:
                     return
                 for future in wait(running, TICK, FIRST_COMPLETED).done:
                     job = running.pop(future)
                     if _is_lost(future):
-                        again.append(job)
+                        lost.append(job)
                     else:
                         self._deaths = 0
                         yield job, pickle.loads(future.result())
                 tick()
         finally:
-            for future in () if self.is_own else running:  # `close` ends our own at once
-                future.cancel()
+            if not self._uses_loky:  # loky's jobs end with their workers, in `close`
+                for future in running:
+                    future.cancel()
 
     def release(self) -> None:
-        """Leave our workers for the next call, if they are idle."""
-        if self._may_keep and self._executor and all(each.done() for each in [*self._unfinished]):
-            keep_workers(self._executor, self.size())
+        """Leave loky's workers for the next call, if they are idle."""
+        if self._is_reusable and all(future.done() for future in list(self._unfinished)):
             self._executor = None
 
     def close(self) -> None:
-        if self.is_own and self._executor:
-            end_workers(self._executor)
+        """End loky's workers at once, unless they have been released."""
+        if self._uses_loky and self._executor:
+            self._executor.shutdown(wait=True, kill_workers=True)
             self._executor = None
 
-    def _submit(self, job: Job) -> Future[Any]:
-        function, plan, arguments = job
+    def _submit(self, job: Job[Any, Any]) -> Future[Any]:
         if self._executor is None:
-            self._may_keep = not _has_code(plan)
-            self._executor = start_workers(self.size(), reuse=self._may_keep)
-        versions = {} if self.is_own else installed(relevant([plan]))
+            self._is_reusable = not _has_user_code(job.plan)
+            self._executor = _loky_workers(self.size(), self._is_reusable)
+        versions = {} if self._uses_loky else installed(relevant([job.plan]))
+        plan, call = self._pack(job.plan), pack((job.function, job.arguments))
         try:
-            with starting() if self.is_own else nullcontext():
-                future = self._executor.submit(
-                    _perform, self._pack(plan), pack((function, arguments)), versions
-                )
+            with starting() if self._uses_loky else nullcontext():
+                future: Future[Any] = self._executor.submit(_perform, plan, call, versions)
         except BrokenExecutor as error:
             self._deaths += 1
-            if not self.is_own or self._deaths > MOST_DEATHS:
+            if not self._uses_loky or self._deaths > MOST_DEATHS:
                 raise _dying(error) from None
             self.close()
             return self._submit(job)
@@ -152,9 +171,35 @@ class Pool:
         return future
 
 
-def _has_code(plan: ScenarioPlan) -> bool:
-    """A user's code needs new workers: it may read the current folder, or a module that has been edited."""
-    return bool(plan.supplied.generator) or any(x.pymc or x.python for x in plan.study.analyses.values())
+def _loky_workers(size: int, reuse: bool) -> Any:
+    """Workers that an earlier call left, if they may be reused and began as new ones would, or else new ones.
+
+    loky compares its arguments with the last call's, so they include the environment and the current folder.
+    """
+    environment = os.environ | ENVIRONMENT
+    environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e9"  # loky would take importing PyMC for a leak
+    return loky.get_reusable_executor(
+        size,
+        timeout=IDLE_SECONDS,
+        reuse="auto" if reuse else False,
+        initializer=_start_worker,
+        initargs=(os.getpid(), Path().stat().st_ino),
+        env=environment,
+    )
+
+
+def _start_worker(parent: int, _current_folder: int) -> None:
+    serve(parent)
+
+
+def _has_user_code(plan: ScenarioPlan) -> bool:
+    """A user's code needs new workers: it may read the current folder, or a module that has been edited.
+
+    The study is asked, since the plan of one job may hold only some of its analyses.
+    """
+    return bool(plan.supplied.generator) or any(
+        spec.pymc or spec.python for spec in plan.study.analyses.values()
+    )
 
 
 def _is_lost(future: Future[Any]) -> bool:
@@ -162,11 +207,11 @@ def _is_lost(future: Future[Any]) -> bool:
     try:
         error = future.exception()
     except CancelledError:
-        raise _disconnected() from None
-    if type(error).__name__ == "KilledWorker":
+        raise disconnected() from None
+    if type(error).__name__ == "KilledWorker":  # Dask's, which need not be installed
         raise _dying(error)
     if isinstance(error, CancelledError):
-        raise _disconnected()
+        raise disconnected()
     return isinstance(error, BrokenExecutor)
 
 
@@ -175,48 +220,25 @@ def _dying(error: object) -> InputError:
     return mistake(f"the workers keep dying ({str(error).splitlines()[0]})", hint)
 
 
-def _disconnected() -> InputError:
-    return mistake("the scheduler or executor has gone away", "start it again; the same command carries on")
-
-
 def _perform(plan: bytes, call: bytes, versions: dict[str, str]) -> bytes:
-    """Only bytes pass through the executor, whose own pickler may not manage a user's functions."""
-    own = installed(versions)
+    """Do a job on a worker that has these versions of the libraries.
+
+    Only bytes pass through the executor, whose own pickler may not manage a user's functions.
+    """
+    on_worker = installed(versions)
     for library, version in versions.items():
-        if own.get(library) != version:
-            cause = f"a worker has {library} {own.get(library, 'missing')}, and this machine has {version}"
+        worker_version = on_worker.get(library, "missing")
+        if worker_version != version:
+            cause = f"a worker has {library} {worker_version}, and this machine has {version}"
             raise mistake(cause, "start the workers from the same environment")
-    _settle_in()
+    _limit_threads_and_keep_memory()
     function, arguments = pickle.loads(call)
     return pack(function(unpack(plan), *arguments))
 
 
 @cache
-def _settle_in() -> None:
-    from threadpoolctl import threadpool_limits
-
+def _limit_threads_and_keep_memory() -> None:
+    """Prepare a worker once, on its first job, since another's executor takes no initialiser from us."""
     keep_memory()
     if os.environ.get("OMP_NUM_THREADS") != "1":
         threadpool_limits(1)
-
-
-def _threads(client: Any) -> int:
-    if client.status != "running":
-        raise _disconnected()
-    try:
-        return sum(client.nthreads().values()) or 1
-    except OSError:
-        raise _disconnected() from None
-
-
-def _dask_client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise mistake("`--scheduler` needs Dask", "install Calibrant with its `dask` extra") from None
-    try:
-        return Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise mistake(
-            f"no Dask scheduler answers at {address} ({error})", "start one with `dask scheduler`"
-        ) from None

@@ -42,7 +42,7 @@ def test_a_newer_format_is_refused(stored):
         calibrant.Results(stored)
 
 
-def test_psborrow2_216_divergences_stand_beside_the_type_one_error(logistic, run):
+def test_divergences_stand_beside_the_type_one_error(logistic, run):
     logistic["scenarios"]["log_or"] = 0
     sampler = {"chains": 2, "draws": 200, "tune": 200, "target_accept": 0.2}
     lenient = {"rhat": 2, "ess_bulk": 1, "ess_tail": 1}

@@ -32,7 +32,7 @@ def with_vague(study):
 
 
 @pytest.mark.parametrize("design", ["independent", "common"])
-def test_simdesign_37_an_extension_computes_only_what_is_new(normal, run, same, fitted, design):
+def test_an_extension_computes_only_what_is_new(normal, run, same, fitted, design):
     normal["random_numbers"] = design
     run(normal, "out")
     fitted.clear()

@@ -26,7 +26,7 @@ def at_once(monkeypatch):
     monkeypatch.setattr(pool.Pool, "prefer_local", lambda *_: None)
 
 
-def test_simdesign_56_workers_and_executors_give_the_same_numbers(normal, own, run, same, at_once):
+def test_workers_and_executors_give_the_same_numbers(normal, own, run, same, at_once):
     direct = {"direct": {"python": lambda data: {"effect": {"estimate": data.y.mean(), "se": 1}}}}
     study = own | {"analyses": normal["analyses"] | own["analyses"] | direct}
     alone = run(study).folder
@@ -43,7 +43,7 @@ def test_a_sampled_run_does_not_depend_on_workers(logistic, run, same):
 
 
 @pytest.mark.parametrize("settings", [{"engine": "importance"}, {"sampler": {"draws": 100, "tune": 100}}])
-def test_simdesign_1_crmpack_513_any_replicate_can_be_made_alone(logistic, settings):
+def test_any_replicate_can_be_made_alone(logistic, settings):
     logistic["analyses"]["adjusted"] |= settings
     _, (plan,) = make_plans(logistic)
 
@@ -59,7 +59,7 @@ def test_workers_that_always_die_end_in_a_message(normal, monkeypatch):
     monkeypatch.setattr(pool, "MOST_DEATHS", 1)
     _, (plan, _) = make_plans(normal)
     with pool.open_pool(2) as workers, pytest.raises(InputError, match="the workers keep dying"):
-        list(workers.run([(lambda _: os._exit(1), plan, ())]))
+        list(workers.run([pool.Job(lambda _: os._exit(1), plan, (), None)]))
 
 
 def test_a_worker_with_another_library_is_refused(own, run, monkeypatch):

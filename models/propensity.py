@@ -1,6 +1,6 @@
 """Unpenalised logistic regressions of many data sets at once, by scikit-learn.
 
-One fit by scikit-learn is mostly overhead, so data sets are stacked block-diagonally. A separated data set
+One fit by scikit-learn is mostly overhead, so data sets are stacked batch-diagonally. A separated data set
 has no optimum and would spoil its stack, so separation is settled first.
 """
 
@@ -26,14 +26,14 @@ MOST_STACKED_ROWS = 8000  # a longer data set is fitted faster alone, as a dense
 
 @dataclass(frozen=True)
 class Logistic:
-    """The fits of a block. `logit` has shape `(replicate, row)`, and is infinite in separated rows.
+    """The fits of a batch. `logit` has shape `(replicate, row)`, and is infinite in separated rows.
 
     `transform` makes the design's `columns` orthonormal, and `information` is that of the new columns. If
-    rows were counted together by `kinds`, the columns have one row per kind.
+    rows were counted together by `patterns`, the columns have one row per pattern.
     """
 
     columns: list[Array]
-    kinds: RowPatterns | None
+    patterns: RowPatterns | None
     logit: Array
     coefficients: Array
     singular: Array
@@ -44,34 +44,34 @@ class Logistic:
 
     def project(self, values: Array) -> Array:
         """For each row i, the sum over rows j of `x_i' (information)^-1 x_j values_j`."""
-        totals = self.kinds.totals(values) if self.kinds else values
+        totals = self.patterns.totals(values) if self.patterns else values
         sums = np.stack([np.vecdot(column, totals) for column in self.columns], axis=1)
         slopes = _predict(self.transform, _divide(self.information, _apply(self.transform, sums)))
         projected = np.zeros(totals.shape)
         for column, slope in zip(self.columns, slopes.T, strict=True):
             projected += column * slope[:, None]
-        return self.kinds.spread(projected) if self.kinds else projected
+        return self.patterns.spread(projected) if self.patterns else projected
 
 
 def fit_logistic(
     columns: list[Array],
     treated: Array,
     counts: Array,
-    kinds: RowPatterns | None = None,
+    patterns: RowPatterns | None = None,
     continued: Mapping[int, Array] | None = None,
 ) -> Logistic:
     """Maximise the likelihood of logit P(treated) = X b, where X has these `columns`.
 
     `counts`, of shape `(replicate, row)`, says how often each row occurs. Rows that are alike are fitted as
-    one if their `kinds` are given. `continued` holds truncated powers without their truncation, by position
-    among the columns, which lets separation be decided however near to a knot a row is.
+    one if their `patterns` are given. `continued` holds truncated powers without their truncation, by
+    position among the columns, which lets separation be decided however near to a knot a row is.
 
     A singular design still has unique probabilities, and a separated one has limiting probabilities.
     """
     continued = continued or {}
-    if kinds:
-        columns, treated, counts = [*map(kinds.of, columns)], kinds.of(treated), kinds.totals(counts)
-        continued = {position: kinds.of(column) for position, column in continued.items()}
+    if patterns:
+        columns, treated, counts = [*map(patterns.of, columns)], patterns.of(treated), patterns.totals(counts)
+        continued = {position: patterns.of(column) for position, column in continued.items()}
     replicates, rows = counts.shape
     if rows > MOST_STACKED_ROWS:
         stack_size = 1
@@ -87,7 +87,7 @@ def fit_logistic(
 
     fits = [fit_stack(slice(first, first + stack_size)) for first in range(0, replicates, stack_size)]
     logit, *others = map(np.concatenate, zip(*fits, strict=True))
-    return Logistic(columns, kinds, kinds.spread(logit) if kinds else logit, *others)
+    return Logistic(columns, patterns, patterns.spread(logit) if patterns else logit, *others)
 
 
 @dataclass(frozen=True)

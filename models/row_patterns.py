@@ -1,4 +1,4 @@
-"""Rows of a few small whole numbers, grouped so that each kind of row is worked on once."""
+"""Rows of a few small whole numbers, grouped so that each distinct row, or pattern, is worked on once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,27 +12,29 @@ MOST_CODES = 2**16  # a table of this many possible rows is quicker to fill than
 
 @dataclass(frozen=True)
 class RowPatterns:
-    """Each row's place in a flattened `(replicate, kind)` array, and the flat index of a row of each kind."""
+    """Each row's place in a flattened `(replicate, pattern)` array, and the flat index of a row of each
+    pattern.
+    """
 
     places: Array
     examples: Array
 
     def of(self, values: Array) -> Array:
-        """The value of each kind, as `(1, kind, ...)`, from that of each row."""
+        """The value of each pattern, as `(1, pattern, ...)`, from that of each row."""
         rows = np.broadcast_to(values, self.places.shape + values.shape[2:])
         return rows[np.unravel_index(self.examples, self.places.shape)][None]
 
     def totals(self, values: Array) -> Array:
-        """The sum over each replicate's rows of each kind."""
+        """The sum over each replicate's rows of each pattern."""
         count, size = len(self.places), len(self.examples)
         return np.bincount(self.places.ravel(), values.ravel(), count * size).reshape(count, size)
 
     def spread(self, values: Array) -> Array:
-        """The value of each row, from that of each replicate and kind."""
+        """The value of each row, from that of each replicate and pattern."""
         return np.broadcast_to(values, (len(self.places), len(self.examples))).take(self.places)
 
 
-def kinds_of(columns: Sequence[Array], shape: tuple[int, ...]) -> RowPatterns | None:
+def find_patterns(columns: Sequence[Array], shape: tuple[int, ...]) -> RowPatterns | None:
     """The distinct rows of columns that broadcast to `shape`, if they are at most half of one data set.
 
     A row's code has its columns as the digits of a mixed-radix number, so no sorting is needed.

@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ...results.columns import Columns, as_table, put, select
-from ...results.fits import Fits, problems_from_text
+from ...results.fits import Fits
+from ...results.problems import FitProblem
 from ...results.tables import spelt
 from ...study import limits
 from ...study.errors import InputError, Problem, mistake
@@ -66,30 +67,30 @@ class ImportedScenario:
 
 
 def import_estimates(
-    source: str | PathLike[str] | pd.DataFrame, layout: FileColumns, level: float, common: bool
+    source: str | PathLike[str] | pd.DataFrame, file_columns: FileColumns, level: float, common: bool
 ) -> list[ImportedScenario]:
     """Return a table's scenarios in its order. With `common`, an identifier is one seed in all of them.
 
     Without columns for an interval, it is Wald's: the estimate plus or minus z((1 + level)/2) standard
     errors.
     """
-    if (layout.low is None) != (layout.high is None):
+    if (file_columns.low is None) != (file_columns.high is None):
         raise mistake("an interval has two ends", "give both `--low` and `--high`, or neither")
-    if common and layout.replicate is None:
+    if common and file_columns.replicate is None:
         raise mistake("common random numbers need the replicates' identifiers", "give `--replicate`")
-    table, values = _read(source, layout)
+    table, values = _read(source, file_columns)
     file = table.attrs["file"]
-    if layout.low is None:
+    if file_columns.low is None:
         margin = NormalDist().inv_cdf(0.5 + level / 2) * table["se"]
         table["low"], table["high"] = table["estimate"] - margin, table["estimate"] + margin
     codes, names = pd.factorize(table["analysis"])
     analyses = list(map(spelt, names))
     fits = {role: table[role].to_numpy(float) for role in _FIGURES}
     fits |= {"line": table.index.to_numpy(), "analysis": codes, "scenario": _numbered(values)}
-    fits |= _identifiers(table, fits, layout)
+    fits |= _identifiers(table, fits, file_columns)
     apart = None
-    if not all(_is_paired(select(fits, rows), layout) for rows in _positions(fits["scenario"])):
-        apart = _value_name(str(layout.analysis))
+    if not all(_is_paired(select(fits, rows), file_columns) for rows in _positions(fits["scenario"])):
+        apart = _value_name(str(file_columns.analysis))
         values.insert(0, apart, np.array(analyses, object)[codes], allow_duplicates=True)
         fits["scenario"] = _numbered(values)
     if not values.columns.is_unique:
@@ -103,7 +104,7 @@ def import_estimates(
     return _with_references(scenarios, apart, analyses) if apart else scenarios
 
 
-def pairs_by_identifier(scenarios: list[ImportedScenario], layout: FileColumns) -> bool:
+def pairs_by_identifier(scenarios: list[ImportedScenario], file_columns: FileColumns) -> bool:
     """Whether to pair scenarios by `--replicate`, when it is not stated whether they share random numbers.
 
     The variance of paired differences or sums estimates their Monte Carlo error whether or not the scenarios
@@ -111,12 +112,15 @@ def pairs_by_identifier(scenarios: list[ImportedScenario], layout: FileColumns) 
     """
     identifiers = [scenario.identifiers for scenario in scenarios]
     is_shared = len(np.unique(np.concatenate(identifiers))) < sum(map(len, identifiers))
-    if layout.replicate is None or not is_shared:
+    if file_columns.replicate is None or not is_shared:
         return False
-    if layout.cluster is None and all(np.array_equal(numbers, identifiers[0]) for numbers in identifiers):
+    if file_columns.cluster is None and all(
+        np.array_equal(numbers, identifiers[0]) for numbers in identifiers
+    ):
         return True
     raise mistake(
-        f"scenarios share values of `{layout.replicate}`, so `combine` needs to know if they share seeds",
+        f"scenarios share values of `{file_columns.replicate}`, so `combine` needs to know if they share "
+        "seeds",
         "add `random_numbers: common` to the study file if they do, and else `random_numbers: independent`",
     )
 
@@ -131,15 +135,17 @@ def as_truth(truth: float | str) -> float | str:
 
 
 def _read(
-    source: str | PathLike[str] | pd.DataFrame, layout: FileColumns
+    source: str | PathLike[str] | pd.DataFrame, file_columns: FileColumns
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Read the fits by role, and their scenario values. Both tables are indexed by line."""
-    figures, labels = layout.columns(*_FIGURES), layout.columns(*_LABELS)
-    named = [*labels.values(), *layout.by]
+    figures, labels = file_columns.columns(*_FIGURES), file_columns.columns(*_LABELS)
+    named = [*labels.values(), *file_columns.by]
     needed = [*figures.values(), *named]
     # A study file selects scenarios by their codes, so only the other labelled columns take their labels.
     shown = set(named) - set(figures.values())
-    table = read_lines(source, Uses(needed, shown, shown, by_label=shown - set(layout.by), infinite=True))
+    table = read_lines(
+        source, Uses(needed, shown, shown, by_label=shown - set(file_columns.by), infinite=True)
+    )
     require_columns(table, needed)
     file, lines = table.attrs["file"], table.index.to_numpy()
 
@@ -151,14 +157,18 @@ def _read(
             refuse(table[name].notna(), f"`{name}` holds text", "name a column of numbers")
     for name in named:
         refuse(table[name].isna(), f"`{name}` is blank", "fill it in on every line")
-    absent = {"truth": layout.truth, "analysis": layout.estimate} | dict.fromkeys(_FIGURES[2:], np.nan)
+    absent = {"truth": file_columns.truth, "analysis": file_columns.estimate} | dict.fromkeys(
+        _FIGURES[2:], np.nan
+    )
     fits = pd.DataFrame(absent | {role: table[name] for role, name in (figures | labels).items()})
     fits.attrs = table.attrs
     no_truth = np.isfinite(fits["estimate"]) & ~np.isfinite(fits["truth"])
-    refuse(no_truth, f"`{layout.truth}` is blank or infinite", "give every estimate its truth")
-    refuse(fits["se"] < 0, f"`{layout.se}` is negative", "leave the cell empty if there is no error")
-    refuse(fits["low"] > fits["high"], f"`{layout.low}` is above `{layout.high}`", "exchange them")
-    return fits, table[list(layout.by)].rename(columns=_value_name)
+    refuse(no_truth, f"`{file_columns.truth}` is blank or infinite", "give every estimate its truth")
+    refuse(fits["se"] < 0, f"`{file_columns.se}` is negative", "leave the cell empty if there is no error")
+    refuse(
+        fits["low"] > fits["high"], f"`{file_columns.low}` is above `{file_columns.high}`", "exchange them"
+    )
+    return fits, table[list(file_columns.by)].rename(columns=_value_name)
 
 
 def _numbered(values: pd.DataFrame) -> Array:
@@ -177,13 +187,13 @@ def _positions(numbers: Array) -> list[Array]:
     return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
 
 
-def _identifiers(table: pd.DataFrame, fits: Columns, layout: FileColumns) -> Columns:
+def _identifiers(table: pd.DataFrame, fits: Columns, file_columns: FileColumns) -> Columns:
     """Return each fit's `replicate` and `cluster`, numbered in sorted order, and its `id` as written."""
     identifiers = (
-        {"cluster": pd.factorize(table["cluster"], sort=True)[0]} if layout.cluster is not None else {}
+        {"cluster": pd.factorize(table["cluster"], sort=True)[0]} if file_columns.cluster is not None else {}
     )
     cells = pd.DataFrame({role: fits[role] for role in ("scenario", "analysis")})
-    if layout.replicate is None:
+    if file_columns.replicate is None:
         counted = cells.groupby(list(cells)).cumcount().to_numpy()
         return identifiers | {"replicate": counted, "id": counted}
     identifiers |= {
@@ -191,16 +201,16 @@ def _identifiers(table: pd.DataFrame, fits: Columns, layout: FileColumns) -> Col
         "id": table["replicate"].to_numpy(),
     }
     is_repeated = cells.assign(replicate=identifiers["replicate"]).duplicated().to_numpy()
-    cause = f"`{layout.replicate}` {spelt(identifiers['id'][is_repeated.argmax()])} comes a second time"
+    cause = f"`{file_columns.replicate}` {spelt(identifiers['id'][is_repeated.argmax()])} comes a second time"
     hint = "name the columns that tell such rows apart, with `--by` or `--analysis`"
     _refuse(table.attrs["file"], fits["line"], is_repeated, cause, hint)
     return identifiers
 
 
-def _is_paired(fits: Columns, layout: FileColumns) -> bool:
+def _is_paired(fits: Columns, file_columns: FileColumns) -> bool:
     """Whether it is known which rows of a scenario's analyses belong to one data set."""
     codes, analyses = pd.factorize(fits["analysis"])
-    if layout.replicate is not None:
+    if file_columns.replicate is not None:
         return len(analyses) == 1 or len(pd.unique(fits["replicate"])) < len(codes)
     return len(codes) % len(analyses) == 0 and bool((codes == np.arange(len(codes)) % len(analyses)).all())
 
@@ -227,7 +237,7 @@ def _arrange(
             aligned,
             len(first),
             places[of_analysis],
-            {x: fits[x][of_analysis].astype(float) for x in ("line", *_FIGURES)},
+            {role: fits[role][of_analysis].astype(float) for role in ("line", *_FIGURES)},
         )
         rows[analyses[code]] = _rows(label, analyses[code], aligned | data_sets)
     return ImportedScenario(label, values, replicates, rows)
@@ -236,13 +246,13 @@ def _arrange(
 def _rows(scenario: str, analysis: str, fits: Columns) -> pa.Table:
     """Return one analysis's stored rows. A replicate with no finite estimate has failed."""
     lines, failed = fits["line"], ~np.isfinite(fits["estimate"])
-    reasons = {
-        position: f"no estimate: line {lines[position]:.0f}"
-        if lines[position] > 0
-        else f"no row: for data set {spelt(fits['id'][position])}"
-        for position in np.flatnonzero(failed).tolist()
-    }
-    columns = Fits.of(len(lines), problems_from_text(reasons)).columns({})
+    problems = {}
+    for position in np.flatnonzero(failed).tolist():
+        if np.isnan(lines[position]):
+            problems[position] = FitProblem("no row", f"for data set {spelt(fits['id'][position])}")
+        else:
+            problems[position] = FitProblem("no estimate", f"line {lines[position]:.0f}")
+    columns = Fits.of(len(lines), problems).columns({})
     columns[f"{QUANTITY}.truth"] = fits["truth"]
     columns |= {f"{QUANTITY}.{figure}": np.where(failed, np.nan, fits[figure]) for figure in _FIGURES[1:]}
     if "cluster" in fits:

@@ -22,7 +22,7 @@ def perfectly_predicted(x, y):
 
 
 @pytest.mark.parametrize("discrete", [True, False])
-def test_no_default_penalty_changes_the_scores_dowhy_1034(discrete):
+def test_no_default_penalty_changes_the_scores(discrete):
     rng = np.random.default_rng(1)
     x = rng.binomial(2, 0.4, (2, 50, 300)) * 1.0 if discrete else rng.normal(size=(2, 50, 300))
     y, counts = rng.binomial(1, expit(x[0] - x[1])) * 1.0, rng.binomial(1, 0.9, (50, 300)) * 1.0
@@ -48,7 +48,7 @@ def test_the_units_of_a_column_change_no_score():
 
 
 @pytest.mark.parametrize("discrete", [True, False])
-def test_separation_is_found_row_by_row_weightit_31_61(discrete):
+def test_separation_is_found_row_by_row(discrete):
     rng = np.random.default_rng(3)
     shape = (2, 120, 24)
     x = rng.binomial(1, 0.3, shape) * 1.0 if discrete else rng.normal(size=shape) * [[[2]], [[1]]]

@@ -1,20 +1,20 @@
-"""The oracle and each propensity candidate as cells of a plan."""
+"""The oracle and each propensity candidate as analyses of a plan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-from ....results.manifest import Record
-from ....study.analysis import ResolvedAnalysis
+from ....study.candidates import plan_candidates
 from ....study.errors import InputError, Mistakes
 from ....study.language.expression import Node, calls, joined, names
 from ....study.language.functions import OVER_PARTICIPANTS, Array
-from ....study.weighting import CandidateSpec, plan_candidates
+from ....study.schema import Study
+from ....study.weighting import CandidateSpec
 from ...data.generate import as_observed, large_trial
 from ...plan import AnalysisPlan, ScenarioPlan, fingerprint
 from .cohort import levels_in
-from .fitting import JUDGING, Weighting
-from .population_limits import at_limit, population_tables
+from .method import JUDGING, PropensityWeighting
+from .population_limits import at_limit
 
 LEVELS_FROM = 100_000  # participants, among whom the levels of a generated category are looked for
 _ENGINES = {
@@ -25,31 +25,27 @@ _ENGINES = {
 }
 
 
-@dataclass(frozen=True)
-class Candidate(Weighting):
-    """A weighting whose behaviour in the population is worked out before it is simulated."""
-
-    def manifest_tables(self, plan: ScenarioPlan, analysis: AnalysisPlan) -> dict[str, list[Record]]:
-        return population_tables(plan, analysis)
-
-
 def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: bool) -> list[ScenarioPlan]:
-    """The plans with a cell for each candidate. The first scenario with a mistake speaks for the rest."""
+    """The plans with an analysis for each candidate. Only the first faulty scenario is reported."""
     completed = []
     for plan in plans:
-        cells, in_scenario = dict(plan.analyses), Mistakes()
-        trial, levels = plan.resolved, partial(_levels, plan, real)
+        analyses, in_scenario = dict(plan.analyses), Mistakes()
+        scope, levels = plan.resolved.scope, partial(_levels, plan, real)
         with in_scenario.at("weighting"):
-            candidates = plan_candidates(plan.study, trial.scope, trial.n, levels, in_scenario, real)
-            for name, (planned, scheme) in candidates.items():
-                cells[name] = _cell(plan, planned, scheme)
+            candidates = plan_candidates(plan.study, scope, plan.resolved.n, levels, in_scenario, real)
+            for name, (resolved, candidate) in candidates.items():
                 with in_scenario.at("weighting", "candidates", name):
-                    if scheme.kind == "limit" and not mistakes and not in_scenario:
-                        cells[name] = replace(cells[name], method=Candidate(at_limit(plan, cells[name])))
+                    if candidate.kind == "limit" and not mistakes and not in_scenario:
+                        candidate = at_limit(plan, candidate)
+                engine, why = _ENGINES[candidate.kind]
+                fingerprints = _fingerprints(plan.study, candidate)
+                analyses[name] = AnalysisPlan(
+                    resolved, PropensityWeighting(candidate), engine, why, fingerprints
+                )
         if in_scenario:
             mistakes.extend(problem for problem in dict.fromkeys(in_scenario) if problem not in mistakes)
             break
-        completed.append(replace(plan, analyses=cells))
+        completed.append(replace(plan, analyses=analyses))
     return completed
 
 
@@ -90,18 +86,15 @@ def _analysed_by_any(plan: ScenarioPlan, real: bool) -> Node | None:
     return joined("or", conditions)
 
 
-def _cell(plan: ScenarioPlan, planned: ResolvedAnalysis, scheme: CandidateSpec) -> AnalysisPlan:
-    """A candidate's cell, with a fingerprint of each setting that decides its stored rows."""
-    weighting = scheme.settings
+def _fingerprints(study: Study, candidate: CandidateSpec) -> dict[str, str]:
+    """A fingerprint of each setting that decides a candidate's stored rows."""
+    weighting = candidate.settings
     stated = weighting.model_dump(mode="json", exclude={"structural_zeros", *JUDGING}, exclude_defaults=True)
-    of_candidate = stated.pop("candidates", {}).get(planned.name, {})
-    truths = {
-        name: plan.study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in scheme.means
+    of_candidate = stated.pop("candidates", {}).get(candidate.name, {})
+    stated |= of_candidate
+    stated["estimands"] = {
+        name: study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in candidate.means
     }
     if weighting.balance is None:
-        stated["balance"] = [list(step.balance) for step in scheme.steps]
-    prints = {
-        key: fingerprint(value)
-        for key, value in sorted((stated | of_candidate | {"estimands": truths}).items())
-    }
-    return AnalysisPlan(planned, Candidate(scheme), *_ENGINES[scheme.kind], prints)
+        stated["balance"] = [list(step.balance) for step in candidate.steps]
+    return {key: fingerprint(value) for key, value in sorted(stated.items())}

@@ -1,4 +1,4 @@
-"""A data file as a block of one, and `fitted(...)`: a candidate's fit to the cohort."""
+"""A data file as a batch of one, and `fitted(...)`: a candidate's fit to the cohort."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,11 +14,11 @@ from ....study.language.shapes import Scope
 from ....study.schema import Study
 from ....study.weighting import formula_for
 from ...supplied import Supplied
-from .weights import Failure, WeightedRows, note_blanks
+from .weights import Problems, WeightedRows, note_blanks
 
 
 def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:
-    """The columns of one data set, with `row` and the constants, as a block in which everyone is analysed."""
+    """The columns of one data set, with `row` and the constants, as a batch in which everyone is analysed."""
     n = next(iter(columns.values())).shape[1]
     columns = {"row": np.arange(n, dtype=float).reshape(1, n, 1), **columns}
     return Batch(np.arange(1), n, {**constants, **columns}, frozenset(columns), np.ones((1, n, 1), bool))
@@ -37,7 +37,7 @@ def levels_in(
     if rows is not None:
         column, selected = np.broadcast_arrays(column, np.nan_to_num(evaluate(rows, values)) != 0)
         column = column[selected] if selected.any() else column
-    return sorted(level for level in set(column.ravel().tolist()) if level == level)
+    return sorted(level for level in set(column.ravel().tolist()) if level == level)  # a blank is NaN
 
 
 def with_fitted(study: Study, supplied: Supplied) -> Study:
@@ -55,7 +55,8 @@ def with_fitted(study: Study, supplied: Supplied) -> Study:
 def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
     """expit(x'b), where b is the maximum likelihood estimate of the named candidate in the cohort."""
     weighting = study.weighting
-    fitted = {name: x for name, x in weighting.candidates.items() if x.fit is not None} if weighting else {}
+    candidates = weighting.candidates if weighting else {}
+    fitted = {name: spec for name, spec in candidates.items() if spec.fit is not None}
     name = ", ".join(map(text, call.children)).strip('`"')
     if not weighting or name not in fitted:
         raise mistake(f"`{name}` is not a candidate with `fit:`", suggest(name, fitted))
@@ -74,20 +75,20 @@ def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
         rows = candidate.rows or weighting.rows
         if rows:
             scope.single(rows, "`rows`", rows=True)
-    people = WeightedRows.of(batch.where(rows))
-    blanks: dict[int, Failure] = {}
-    note_blanks(blanks, people, [(treatment, Name(treatment)), *columns.items()])
+    analysed = WeightedRows.of(batch.where(rows))
+    blanks: Problems = {}
+    note_blanks(blanks, analysed, [(treatment, Name(treatment)), *columns.items()])
     if not blanks and not calls(study.lines[line], "where"):  # which may give the others a probability
         note_blanks(blanks, WeightedRows.of(batch), list(columns.items()))
     if blanks:
         hint = "fill them, or remove those rows from the file: even those outside `rows:` get a treatment"
         raise mistake(f"the cohort has {blanks[0]}", hint)
-    if set(people.column(Name(treatment))[people.present].tolist()) != {0, 1}:
+    if set(analysed.column(Name(treatment))[analysed.present].tolist()) != {0, 1}:
         raise mistake(
             f"the cohort's `{treatment}` is not 0 for some and 1 for the rest", "recode it in the file"
         )
-    fit = people.fit(columns, treatment)
+    fit = analysed.fit(columns, treatment)
     if fit.separated[0] or not fit.converged[0]:
         cause = f"`{name}` predicts the arm of some of the cohort perfectly, so it has no coefficients"
         raise mistake(cause, "remove the term that does so, or join rare categories")
-    return Call("expit", (people.frozen(linear(columns, fit.coefficients[0])),))
+    return Call("expit", (analysed.frozen(linear(columns, fit.coefficients[0])),))

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from functools import reduce
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from ....diagnostics.balance import weight_slope
+from ....results.fits import Estimates
 from ....study.language.evaluate import evaluate
 from ....study.language.expression import Call, Name, Node
 from ....study.language.functions import Array
@@ -18,19 +20,26 @@ from .weights import Weighted, WeightedRows
 STEP = 1e-4  # of a mean's own standard error, for the derivative of the definition
 
 
-class Effect(NamedTuple):
-    """An estimand's stored columns, each `(replicate, vector)`. They are NaN where a mean has no rows."""
+LEAST_STEP = 1e-8  # of the mean itself: the square root of the precision of a float
+# A standard error below this share of its mean is the rounding error of a sum, whose terms are all alike.
+NO_SPREAD = 1e-13
 
-    estimate: Array
-    se: Array
-    low: Array
-    high: Array
+
+class Effect(NamedTuple):
+    """An estimand's estimates, and the `(replicate, vector)` marks of those that have no interval.
+
+    Either a ratio is estimated as 0, which has no logarithm, or the estimated standard error is 0.
+    """
+
+    estimates: Estimates
+    zero_ratio: Array
+    zero_se: Array
 
 
 def estimate(
-    people: WeightedRows,
+    rows: WeightedRows,
     weighted: Weighted,
-    scheme: CandidateSpec,
+    candidate: CandidateSpec,
     estimand: str,
     definition: Node,
     level: float,
@@ -40,23 +49,27 @@ def estimate(
     Participant i has the influence phi_i = sum over means m of (df/dm) u_mi, where u_mi is their influence on
     m when the weights are known. Unless the weights are taken as fixed, phi_i also includes what they do
     through the fitted scores. The variance is the sum of phi_i^2: the sandwich of the stacked equations.
-    """
-    from scipy.special import ndtri
 
-    means = scheme.means[estimand]
-    treatments = [step.treatment for step in scheme.steps]
-    weights = weighted.people.spread(weighted.unstabilised)
+    A variance of 0, as when nobody has an event, only shows that the sample is too small to estimate it. An
+    interval of no width would claim certainty, so such an estimate has neither a standard error nor an
+    interval.
+    """
+    means = candidate.means[estimand]
+    treatments = [step.treatment for step in candidate.steps]
+    weights = weighted.rows.spread(weighted.unstabilised)
     values, influences = {}, {}
     for call, mean in means.items():
-        values[call], influences[call] = _weighted_mean(people, weights, treatments, mean)
+        values[call], influences[call] = _weighted_mean(rows, weights, treatments, mean)
 
     def value_at(node: Node, changed: Mapping[Call, Array]) -> Array:
         shaped = {call: value[:, None, None] for call, value in {**values, **changed}.items()}
-        return evaluate(node, people.values, people.present[..., None], shaped.get)[:, 0]
+        return evaluate(node, rows.values, rows.present[..., None], shaped.get)[:, 0]
 
     slopes = {}  # df/dm, by central differences
     for call, value in values.items():
-        step = STEP * np.sqrt(np.vecdot(influences[call], influences[call])) + 1e-8 * np.abs(value)
+        error_of_mean = np.sqrt(np.vecdot(influences[call], influences[call]))
+        influences[call][error_of_mean <= NO_SPREAD * np.abs(value)] = 0.0
+        step = STEP * error_of_mean + LEAST_STEP * np.abs(value)
         up, down = value + step, value - step
         rise = value_at(definition, {call: up}) - value_at(definition, {call: down})
         slopes[call] = np.where(step[:, None] > 0, rise / (up - down)[:, None], 0.0)
@@ -65,17 +78,24 @@ def estimate(
     errors = np.empty(estimates.shape)
     for element in range(estimates.shape[1]):
         through_mean = {call: slopes[call][:, element, None] * influences[call] for call in means}
-        influence = sum(through_mean.values(), np.zeros(people.counts.shape))
+        influence = sum(through_mean.values(), np.zeros(rows.counts.shape))
         through_weighted_means = [part for call, part in through_mean.items() if means[call].arms]
-        if through_weighted_means and not scheme.fixed_se:
+        if through_weighted_means and not candidate.fixed_se:
             influence += _through_scores(
-                weighted, reduce(np.add, through_weighted_means), scheme.settings.target
+                weighted, reduce(np.add, through_weighted_means), candidate.settings.target
             )
         errors[:, element] = np.sqrt(np.vecdot(influence, influence))
 
-    at_means = Means(lambda call: _outcome_range(people, means[call].outcome), value_at)
-    low, high = interval(definition, estimates, ndtri(0.5 + level / 2) * errors, at_means)
-    return Effect(estimates, np.where(np.isnan(low), np.nan, errors), low, high)
+    at_means = Means(lambda call: _outcome_range(rows, means[call].outcome), value_at)
+    z = NormalDist().inv_cdf(0.5 + level / 2)
+    low, high = interval(definition, estimates, z * errors, at_means)
+    zero_ratio, zero_se = np.isnan(low), errors == 0
+    if zero_se.any():  # an element that reads no mean, as in [0, E(y)], is indeed certain
+        zero_se &= np.isnan(value_at(definition, {call: np.full(len(errors), np.nan) for call in means}))
+    is_known = np.isfinite(estimates)
+    has_interval = is_known & ~zero_ratio & ~zero_se
+    errors, low, high = (np.where(has_interval, summary, np.nan) for summary in (errors, low, high))
+    return Effect(Estimates(np.where(is_known, estimates, np.nan), errors, low, high), zero_ratio, zero_se)
 
 
 def _through_scores(weighted: Weighted, influence: Array, target: str) -> Array:
@@ -85,7 +105,7 @@ def _through_scores(weighted: Weighted, influence: Array, target: str) -> Array:
     (A_i - q_i) x_i' I^-1 sum_j u_j x_j dlog(w_j)/dlogit(q_j), where u is `influence`. A truncated weight does
     not move.
     """
-    rows, added = weighted.people, np.zeros((1, 1))
+    rows, added = weighted.rows, np.zeros((1, 1))
     if not any(scores.fit for scores in weighted.scored):
         return added
     influence = rows.totals(influence)
@@ -100,7 +120,7 @@ def _through_scores(weighted: Weighted, influence: Array, target: str) -> Array:
 
 
 def _weighted_mean(
-    people: WeightedRows, weights: Array, treatments: list[str], mean: Mean
+    rows: WeightedRows, weights: Array, treatments: list[str], mean: Mean
 ) -> tuple[Array, Array]:
     """The Hajek mean m = sum(s y) / sum(s), and each row's influence s (y - m) / sum(s) at known weights.
 
@@ -108,17 +128,17 @@ def _weighted_mean(
     """
 
     def unweighted_shares() -> Array:
-        shares = people.counts
+        shares = rows.counts
         for name, arm in zip(treatments, mean.arms, strict=False):
-            shares = shares * (people.column(Name(name)) == arm)
+            shares = shares * (rows.column(Name(name)) == arm)
         for node in mean.among:
-            shares = shares * np.where(people.column(node) < 0, np.nan, people.column(node))
+            shares = shares * np.where(rows.column(node) < 0, np.nan, rows.column(node))
         return shares
 
-    shares = people.kept((mean.arms, mean.among), unweighted_shares)
+    shares = rows.kept((mean.arms, mean.among), unweighted_shares)
     if mean.arms:
         shares = shares * weights
-    total, outcome = shares.sum(1), people.column(mean.outcome)
+    total, outcome = shares.sum(1), rows.column(mean.outcome)
     value = np.vecdot(shares, outcome) / total
     influence = outcome - value[:, None]
     influence *= shares
@@ -127,11 +147,11 @@ def _weighted_mean(
     return value + influence.sum(1), influence
 
 
-def _outcome_range(people: WeightedRows, outcome: Node) -> tuple[Array, Array]:
+def _outcome_range(rows: WeightedRows, outcome: Node) -> tuple[Array, Array]:
     """Each replicate's lowest and highest outcome among the rows that are analysed."""
 
     def extremes() -> tuple[Array, Array]:
-        analysed = np.where(people.present, people.column(outcome), np.nan)
+        analysed = np.where(rows.present, rows.column(outcome), np.nan)
         return np.fmin.reduce(analysed, axis=1), np.fmax.reduce(analysed, axis=1)
 
-    return people.kept(("range", outcome), extremes)
+    return rows.kept(("range", outcome), extremes)

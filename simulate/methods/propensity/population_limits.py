@@ -13,20 +13,18 @@ from ....models.engine import Seeds
 from ....results.manifest import Record
 from ....study.errors import mistake, placed
 from ....study.formulas import linear
-from ....study.language.expression import Call, Node, is_call, names, rewrite
+from ....study.language.expression import Call, Name, Node, is_call, names, rewrite
 from ....study.language.functions import Array, expit
-from ....study.stages import Stage
 from ....study.weighted_estimands import not_the_target
 from ....study.weighting import CandidateSpec
 from ...data.generate import as_observed, draw_parameters
 from ...data.population import population
 from ...data.streams import Independent
 from ...data.truth import ancestors, randomisations
-from ...plan import AnalysisPlan, Request, ScenarioPlan
-from . import fitting as sampled
-from .cohort import as_block
-from .fitting import candidate_of
-from .weights import Cause, Weighted, WeightedRows, weigh
+from ...plan import ScenarioPlan
+from .cohort import as_block, levels_in
+from .fitting import fit_candidate
+from .weights import BLANK_DATA, INFINITE_WEIGHT, NO_OVERLAP, Weighted, WeightedRows, weigh
 
 POINTS = 8192  # a power of 2, as Sobol points need; in each randomisation, over all courses of treatment
 FEWEST_POINTS = 256
@@ -34,24 +32,23 @@ SAME_LOGIT = 1e-6  # the error that a converged fit may have in a logit
 SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even if their logits are infinite
 
 
-def population_tables(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Record]]:
+def population_tables(plan: ScenarioPlan, candidate: CandidateSpec) -> dict[str, list[Record]]:
     """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
-    return _in_population(plan, cell) | {"observed": list(_observed(plan, cell))}
+    return _in_population(plan, candidate) | {"observed": list(_observed(plan, candidate))}
 
 
-def _once_per_population[F: Callable[[ScenarioPlan, AnalysisPlan], object]](function: F) -> F:
+def _once_per_population[F: Callable[[ScenarioPlan, CandidateSpec], object]](function: F) -> F:
     """Scenarios share the answer if they differ only in what no weight reads, such as `n` or an effect."""
 
-    def key(plan: ScenarioPlan, cell: AnalysisPlan) -> Hashable:
-        study, read = plan.study, ancestors(plan, _read(plan, cell))
+    def key(plan: ScenarioPlan, candidate: CandidateSpec) -> Hashable:
+        study, read = plan.study, ancestors(plan, _read(plan, candidate))
         stated = repr(
             [
                 study.seed,
                 study.parameters,
                 study.lines,
                 study.missing,
-                candidate_of(cell),
-                cell.resolved.spec.rows,
+                candidate,
             ]
         )
         values = plan.resolved.scope.state(read | {"n"} if "row" in read else read)
@@ -61,29 +58,28 @@ def _once_per_population[F: Callable[[ScenarioPlan, AnalysisPlan], object]](func
 
 
 @_once_per_population
-def _in_population(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Record]]:
+def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> dict[str, list[Record]]:
     """The candidate's balance and coefficients, and whether it is correct.
 
     Where each trial draws a population of its own, there is no one population balance, and a candidate is
     correct if it is so under several draws.
     """
-    scheme = candidate_of(cell)
     balances, unweighted, gaps, coefficients = [], [], [], []
     with (
-        placed("weighting", *(() if candidate_of(cell).kind == "oracle" else ("candidates", cell.name))),
+        placed("weighting", *(() if candidate.kind == "oracle" else ("candidates", candidate.name))),
         np.errstate(all="ignore"),
     ):
-        for people in _populations(plan, cell):
-            weighted = _weigh(plan, people, scheme)
-            if candidate_of(cell).kind == "oracle":
-                _check_oracle(plan, people, weighted, scheme)
-                unweighted.append(_balance(people, scheme, None))
-            gaps.append(_gap(people, weighted))
+        for rows in _populations(plan, candidate):
+            weighted = _weigh(plan, rows, candidate)
+            if candidate.kind == "oracle":
+                _check_oracle(plan, rows, weighted, candidate)
+                unweighted.append(_balance(rows, candidate, None))
+            gaps.append(_gap(rows, weighted))
             coefficients.append(_coefficients(weighted))
-            balances.append(_balance(people, scheme, weighted.weights))
-    one_population = not _drawn(plan, cell)
+            balances.append(_balance(rows, candidate, weighted.weights))
+    one_population = not _drawn(plan, candidate)
     largest_gaps, score_errors = np.array(gaps).T
-    correct = None if _selects_on_treatment(plan, cell) else bool(largest_gaps.max() <= SAME_LOGIT)
+    correct = None if _selects_on_treatment(plan, candidate) else bool(largest_gaps.max() <= SAME_LOGIT)
     return {
         "population": _averages(balances) if one_population else [],
         "unweighted": _averages(unweighted) if one_population and unweighted else [],
@@ -92,17 +88,17 @@ def _in_population(plan: ScenarioPlan, cell: AnalysisPlan) -> dict[str, list[Rec
     }
 
 
-def _balance(people: WeightedRows, scheme: CandidateSpec, weights: Array | None) -> dict[str, float]:
+def _balance(rows: WeightedRows, candidate: CandidateSpec, weights: Array | None) -> dict[str, float]:
     """The population's balance at every treatment under these weights, or its SMDs under none."""
     figures: dict[str, float] = {}
-    for step in scheme.steps:
-        balance = people.balance(step, scheme.settings.sd)
+    for step in candidate.steps:
+        balance = rows.balance(step, candidate.settings.sd)
         of_step = balance.unweighted() if weights is None else balance.weighted(weights)
         figures |= {quantity + step.suffix: value[0] for quantity, value in of_step.items()}
     return figures
 
 
-def _selects_on_treatment(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
+def _selects_on_treatment(plan: ScenarioPlan, candidate: CandidateSpec) -> bool:
     """Whether `rows:` depends on treatment, directly or through what makes a column blank.
 
     The generating probability is then not the propensity among those analysed, and is no standard.
@@ -113,102 +109,100 @@ def _selects_on_treatment(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
             return None
         return Call("list", tuple(plan.study.missing[x] for x in names(part) & plan.study.missing.keys()))
 
-    rows = cell.resolved.spec.rows
+    rows = candidate.rows
     read = ancestors(plan, names(rewrite(rows, cause_of_blank))) if rows else set()
-    return not read.isdisjoint(candidate_of(cell).settings.treatment)
+    return not read.isdisjoint(candidate.settings.treatment)
 
 
 @_once_per_population
-def at_limit(plan: ScenarioPlan, cell: AnalysisPlan) -> CandidateSpec:
+def at_limit(plan: ScenarioPlan, candidate: CandidateSpec) -> CandidateSpec:
     """The candidate with each score written out at the coefficients that its fit converges to."""
-    scheme = candidate_of(cell)
-    drawn = _drawn(plan, cell)
+    drawn = _drawn(plan, candidate)
     if drawn:
         cause = f"there is no one limit, since each trial draws its own `{min(drawn)}`"
         raise mistake(cause, "remove `refit: false`, or state the `probability`")
-    coefficients: dict[str, list[Array]] = {step.treatment: [] for step in scheme.steps}
+    coefficients: dict[str, list[Array]] = {step.treatment: [] for step in candidate.steps}
     with np.errstate(all="ignore"):
-        for people in _populations(plan, cell):
-            for scores in _weigh(plan, people, scheme).scored:
+        for rows in _populations(plan, candidate):
+            for scores in _weigh(plan, rows, candidate).scored:
                 assert scores.fit
                 if scores.fit.separated[0] or not scores.fit.converged[0]:
                     cause = f"the model is separated in the population (in scenario {plan.label})"
                     raise mistake(cause, "its coefficients have no limit; remove `refit: false`")
                 coefficients[scores.step.treatment].append(scores.fit.coefficients[0])
     steps = []
-    for step in scheme.steps:
+    for step in candidate.steps:
         limit = np.mean(coefficients[step.treatment], axis=0)
-        steps.append(replace(step, logit=people.frozen(linear(step.design or {}, limit))))
-    return replace(scheme, steps=tuple(steps))
+        steps.append(replace(step, logit=rows.frozen(linear(step.design or {}, limit))))
+    return replace(candidate, steps=tuple(steps))
 
 
-def _populations(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[WeightedRows]:
+def _populations(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[WeightedRows]:
     """The analysed population: once if it can be enumerated, and otherwise once per randomisation."""
-    needed, treatments, drawn = _read(plan, cell), candidate_of(cell).settings.treatment, _drawn(plan, cell)
+    needed, treatments, drawn = _read(plan, candidate), candidate.settings.treatment, _drawn(plan, candidate)
     points = max(POINTS >> len(treatments), FEWEST_POINTS)
     for number, generator in enumerate(randomisations(plan)):
         noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
         parameters = draw_parameters(plan, noise, 1)
         grid = population(plan, parameters, [needed], [generator], points=points, enumerated=treatments)
         batch = Batch(np.arange(1), grid.weights.shape[1], grid.worlds[0], frozenset(), grid.weights > 0)
-        batch = as_observed(plan, batch, needed).where(cell.resolved.spec.rows)
+        batch = as_observed(plan, batch, needed).where(candidate.rows)
         counts = (grid.weights * batch.mask)[..., 0]
         yield WeightedRows(batch.values, counts / (counts.sum() or 1), sample=False)
         if grid.exact and not drawn:
             return
 
 
-def _read(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
+def _read(plan: ScenarioPlan, candidate: CandidateSpec) -> set[str]:
     """The names that decide a candidate's weights and balance, and who is analysed."""
-    scheme = candidate_of(cell)
-    tilts = [mean.tilt for means in scheme.means.values() for mean in means.values()]
-    read = names(*scheme.nodes, *scheme.truths, cell.resolved.spec.rows, *tilts)
+    tilts = [mean.tilt for means in candidate.means.values() for mean in means.values()]
+    read = names(*candidate.nodes, *candidate.truths, candidate.rows, *tilts)
     return read | names(*(condition for name, condition in plan.study.missing.items() if name in read))
 
 
-def _drawn(plan: ScenarioPlan, cell: AnalysisPlan) -> set[str]:
+def _drawn(plan: ScenarioPlan, candidate: CandidateSpec) -> set[str]:
     """The parameters that each trial draws afresh, and that the candidate's population depends on."""
-    return ancestors(plan, _read(plan, cell)) & plan.study.parameters.keys() - plan.constants.keys()
+    return ancestors(plan, _read(plan, candidate)) & plan.study.parameters.keys() - plan.constants.keys()
 
 
-def _weigh(plan: ScenarioPlan, people: WeightedRows, scheme: CandidateSpec) -> Weighted:
+def _weigh(plan: ScenarioPlan, rows: WeightedRows, candidate: CandidateSpec) -> Weighted:
     """The population's weights. A failure that every sample would share is refused.
 
     An infinite weight or an arm without weight is not: it is a finding about the candidate.
     """
-    weighted = weigh(people, scheme)
+    weighted = weigh(rows, candidate)
     failure = weighted.failed.get(0)
-    if failure is None or failure.cause in (Cause.INFINITE_WEIGHT, Cause.NO_OVERLAP):
+    if failure is None or failure.cause in (INFINITE_WEIGHT, NO_OVERLAP):
         return weighted
     hint = "correct it"
-    if failure.cause is Cause.BLANK_DATA:
+    if failure.cause == BLANK_DATA:
         hint = "fill the blanks, or leave them out with `rows:`"
     raise mistake(f"in the population, {failure.detail} (in scenario {plan.label})", hint)
 
 
 def _check_oracle(
-    plan: ScenarioPlan, people: WeightedRows, weighted: Weighted, scheme: CandidateSpec
+    plan: ScenarioPlan, rows: WeightedRows, weighted: Weighted, candidate: CandidateSpec
 ) -> None:
     """Refuse an undeclared lack of positivity, and an overlap population whose `given=` is not p (1 - p)."""
     for scores in weighted.scored:
-        certain = people.counts[np.isinf(scores.logit)].sum()
-        if certain > 0 and not scheme.settings.structural_zeros:
+        certain = rows.counts[np.isinf(scores.logit)].sum()
+        if certain > 0 and not candidate.settings.structural_zeros:
             raise mistake(
                 f"the true probability of `{scores.step.treatment}` is 0 or 1 for {100 * certain:.2g}% of "
-                "the "
-                f"population (in scenario {plan.label})",
+                "the population "
+                f"(in scenario {plan.label})",
                 "no weight makes up for a missing arm; if it is meant, add `structural_zeros: true`",
             )
     true_score = weighted.scored[0].score
-    variance = np.where(people.present, true_score * (1 - true_score), 0.0)
-    for name, means in scheme.means.items():
+    variance = np.where(rows.present, true_score * (1 - true_score), 0.0)
+    for name, means in candidate.means.items():
         for call, mean in means.items():
-            if mean.tilt and not np.allclose(people.raw(mean.tilt, true=True), variance, rtol=1e-6):
+            if mean.tilt and not np.allclose(rows.raw(mean.tilt, true=True), variance, rtol=1e-6):
                 with placed("estimands", name, "definition"):
                     raise not_the_target(plan.study, call)
 
 
-def _gap(people: WeightedRows, weighted: Weighted) -> tuple[float, float]:
+def _gap(rows: WeightedRows, weighted: Weighted) -> tuple[float, float]:
     """The largest difference from the true logit, and the mean absolute one from the true probability.
 
     Weights that are still truncated in the population are not the true ones, whatever the scores.
@@ -217,11 +211,11 @@ def _gap(people: WeightedRows, weighted: Weighted) -> tuple[float, float]:
     largest_gap, mean_error = np.inf if is_truncated else 0.0, 0.0
     for scores in weighted.scored:
         assert scores.step.truth
-        true_logit = people.raw(scores.step.truth, true=True)
-        error = np.where(people.present, np.abs(scores.score - expit(true_logit)), 0.0)
+        true_logit = rows.raw(scores.step.truth, true=True)
+        error = np.where(rows.present, np.abs(scores.score - expit(true_logit)), 0.0)
         gaps = np.where(error < SAME_SCORE, 0.0, np.abs(scores.logit - true_logit))
         largest_gap = max(largest_gap, gaps.max())
-        mean_error += float(np.vecdot(error, people.counts)[0]) / len(weighted.scored)
+        mean_error += float(np.vecdot(error, rows.counts)[0]) / len(weighted.scored)
     return largest_gap, mean_error
 
 
@@ -247,24 +241,27 @@ def _averages(repeats: list[dict[str, float]]) -> list[Record]:
     return records
 
 
-def _observed(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Record]:
+def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Record]:
     """The diagnostics of the cohort as it is, with the treatment that it really had."""
-    scheme = candidate_of(cell)
-    cohort: Mapping[str, Array] = plan.supplied.cohort
-    treatments = [cohort.get(step.treatment) for step in scheme.steps]
-    if candidate_of(cell).kind == "oracle" or any(
-        x is None or set(x[x == x].tolist()) != {0, 1} for x in treatments
+    cohort = plan.supplied.cohort
+    if candidate.kind == "oracle" or not all(
+        _has_both_arms(cohort, step.treatment) for step in candidate.steps
     ):
         return
     unknown = {
-        name: np.full((1, plan.supplied.rows or 1 if axes.rows else 1, axes.size or 1), np.nan)
-        for name, axes in plan.resolved.scope.names.items()
+        name: np.full((1, plan.supplied.rows or 1 if shape.rows else 1, shape.size or 1), np.nan)
+        for name, shape in plan.resolved.scope.names.items()
     }
-    batch = as_block(cohort, {**unknown, **plan.constants}).where(cell.resolved.spec.rows)
-    steps = tuple(replace(step, truth=None) for step in scheme.steps)
-    fits = sampled.fit_candidate(
-        replace(scheme, steps=steps, means={}), batch, Request(plan, cell, Stage(batch.n))
-    )
-    for quantity, value in () if fits.failed[0] else fits.reported.items():
+    batch = as_block(cohort, {**unknown, **plan.constants}).where(candidate.rows)
+    without_truths = tuple(replace(step, truth=None) for step in candidate.steps)
+    fits = fit_candidate(plan.study, replace(candidate, steps=without_truths, means={}), batch)
+    if fits.failed[0]:
+        return
+    for quantity, value in fits.reported.items():
         if value.dtype.kind == "f" and np.isfinite(value[0]):
             yield {"quantity": quantity, "value": float(value[0]), "same_size": batch.n == plan.resolved.n}
+
+
+def _has_both_arms(cohort: Mapping[str, Array], treatment: str) -> bool:
+    """Whether the cohort records the treatment as 0 for some and 1 for others, apart from blanks."""
+    return treatment in cohort and levels_in(cohort, Name(treatment), forced=True) == [0, 1]

@@ -1,8 +1,7 @@
-"""One candidate's scores and weights, in a block of samples or in the population."""
+"""One candidate's scores and weights, in a batch of samples or in the population."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import cached_property, reduce
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 from ....diagnostics.balance import ROUNDING, Balance, quantiles, weights_for
 from ....models.batch import Batch
 from ....models.propensity import Logistic, fit_logistic
-from ....models.row_patterns import RowPatterns, kinds_of
+from ....models.row_patterns import RowPatterns, find_patterns
+from ....results.problems import FitProblem
 from ....study.errors import mistake
 from ....study.formulas import INTERCEPT, Design, untruncated
 from ....study.language.evaluate import evaluate
@@ -20,48 +20,34 @@ from ....study.language.functions import OVER_PARTICIPANTS, Array, expit
 from ....study.weighting import CandidateSpec, TreatmentModel
 from ...data.generate import UNBLANKED
 
+# The causes for which a candidate has no weights.
+NO_ROWS = "no rows"
+ONE_ARM = "one arm"
+BLANK_DATA = "blank data"
+NO_SCORE = "no score"
+INFINITE_WEIGHT = "infinite weight"
+NO_OVERLAP = "no overlap"
 
-class Cause(Enum):
-    """Why a candidate has no weights. Each value begins the reason that is stored."""
-
-    NO_ROWS = "no rows"
-    ONE_ARM = "one arm"
-    BLANK_DATA = "blank data"
-    NO_SCORE = "no score"
-    INFINITE_WEIGHT = "infinite weight"
-    NO_OVERLAP = "no overlap"
-
-
-@dataclass(frozen=True)
-class Failure:
-    """What went wrong in one replicate. `rows` counts those at fault, where that is known."""
-
-    cause: Cause
-    detail: str
-    rows: float | None = None
-
-    def __str__(self) -> str:
-        extent = "" if self.rows is None else f" in {self.rows:,.0f} of the rows"
-        return f"{self.cause.value}: {self.detail}{extent}"
+type Problems = dict[int, FitProblem]  # by the replicate's position in its batch
 
 
 @dataclass
 class WeightedRows:
     """Rows with `counts` of shape `(replicate, row)`: frequencies in a `sample`, and shares in a population.
 
-    With `kinds`, each row stands for all the participants of one kind. What is computed from the rows is
-    kept, so that the candidates of one block share it.
+    With `patterns`, each row stands for all the participants who are alike. What is computed from the rows is
+    kept, so that the candidates of one batch share it.
     """
 
     values: Mapping[str, Array]
     counts: Array
     sample: bool = True
-    kinds: RowPatterns | None = None
+    patterns: RowPatterns | None = None
     _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, batch: Batch) -> "WeightedRows":
-        """The participants that a block's mask selects, each counted once."""
+        """The participants that a batch's mask selects, each counted once."""
         return cls(batch.values, np.broadcast_to(batch.mask[..., 0], (len(batch), batch.n)).astype(float))
 
     @cached_property
@@ -69,17 +55,17 @@ class WeightedRows:
         return self.counts > 0
 
     def grouped(self, nodes: Sequence[Node]) -> "WeightedRows":
-        """One row for each kind of participant, if these expressions can tell only a few kinds apart."""
+        """One row for each pattern of values, if what these expressions read has only a few patterns."""
 
         def make() -> WeightedRows:
             shape = self.counts.shape
             values = {x: self.values[x][:, : shape[1]] for x in read if self.values[x].shape[1] > 1}
             columns = [column for value in values.values() for column in np.moveaxis(value, 2, 0)]
-            kinds = kinds_of([*columns, self.counts], shape)
-            if not kinds:
+            patterns = find_patterns([*columns, self.counts], shape)
+            if not patterns:
                 return self
-            values = {x: kinds.of(values[x]) if x in values else self.values[x] for x in read}
-            return WeightedRows(values, kinds.totals(self.counts), self.sample, kinds)
+            values = {x: patterns.of(values[x]) if x in values else self.values[x] for x in read}
+            return WeightedRows(values, patterns.totals(self.counts), self.sample, patterns)
 
         if any(calls(node, *OVER_PARTICIPANTS) for node in nodes):
             return self
@@ -88,11 +74,11 @@ class WeightedRows:
 
     def spread(self, values: Array) -> Array:
         """Each participant's value, from each row's."""
-        return self.kinds.spread(values) if self.kinds else values
+        return self.patterns.spread(values) if self.patterns else values
 
     def totals(self, values: Array) -> Array:
         """Each row's total, from each participant's value."""
-        return self.kinds.totals(values) if self.kinds else values
+        return self.patterns.totals(values) if self.patterns else values
 
     def raw(self, node: Node, true: bool = False) -> Array:
         """An expression for each row, and 0 in rows that do not count. The `true` one sees no blanks."""
@@ -134,14 +120,14 @@ class WeightedRows:
 
         def make() -> Logistic:
             columns, treated = [self.column(node) for node in design.values()], self.column(Name(treatment))
-            kinds = None if self.kinds else kinds_of([*columns, treated], self.counts.shape)
+            patterns = None if self.patterns else find_patterns([*columns, treated], self.counts.shape)
             continued = {
                 position: self.column(untruncated(node))
                 for position, node in enumerate(design.values())
                 # With an intercept, the columns of bs() face outwards as they are.
                 if untruncated(node) != node and not (INTERCEPT in design and calls(node, "quantile"))
             }
-            return fit_logistic(columns, treated, self.counts, kinds, continued)
+            return fit_logistic(columns, treated, self.counts, patterns, continued)
 
         return self.kept((*design.values(), Name(treatment)), make)
 
@@ -178,9 +164,6 @@ class WeightedRows:
         return self._kept[key]  # type: ignore[no-any-return]
 
 
-# The analysed rows of one block, by its replicates, the participants so far and the `rows:` condition.
-
-
 @dataclass(frozen=True)
 class Scored:
     """One treatment's scores. `fit` is None if they were given."""
@@ -197,38 +180,38 @@ class Scored:
 
 @dataclass(frozen=True)
 class Weighted:
-    """The `weights` of `people`, 0 in rows that do not count. `unstabilised` lacks their numerator.
+    """The `weights` of `rows`, 0 in rows that do not count. `unstabilised` lacks their numerator.
 
-    `failed` and `troubled` give reasons by position, and `cut` marks the truncated rows.
+    `failed` and `troubled` give problems by position, and `cut` marks the truncated rows.
     """
 
-    people: WeightedRows
+    rows: WeightedRows
     scored: list[Scored]
     weights: Array
     unstabilised: Array
     cut: Array | None
     separated: Array
-    failed: dict[int, Failure]
-    troubled: dict[int, str]
+    failed: Problems
+    troubled: Problems
 
 
-def weigh(people: WeightedRows, scheme: CandidateSpec) -> Weighted:
+def weigh(rows: WeightedRows, candidate: CandidateSpec) -> Weighted:
     """The inverse-probability weights of a candidate, and what went wrong in which replicate.
 
     The weight is the product of each treatment's. A stabilised one is multiplied by the numerator model's
     probability of the treatments that were taken, and is then truncated at its quantiles.
     """
-    failed: dict[int, Failure] = {}
-    troubled: dict[int, str] = {}
-    scored = [_scored(people, step, scheme, failed) for step in scheme.steps]
-    weights = _product(people, ((scores.logit, scores.treated) for scores in scored), scheme.settings.target)
-    infinite = Failure(Cause.INFINITE_WEIGHT, "someone took an arm whose probability is 0")
+    failed: Problems = {}
+    troubled: Problems = {}
+    scored = [_scored(rows, step, candidate, failed) for step in candidate.steps]
+    weights = _product(rows, ((scores.logit, scores.treated) for scores in scored), candidate.settings.target)
+    infinite = FitProblem(INFINITE_WEIGHT, "someone took an arm whose probability is 0")
     note(failed, np.isinf(weights).any(1), infinite)
 
     separated, stabilisers = np.zeros(len(weights), bool), []
     for scores in scored:
         treatment, numerator = scores.step.treatment, scores.step.numerator
-        stabiliser = people.fit(numerator, treatment) if numerator else None
+        stabiliser = rows.fit(numerator, treatment) if numerator else None
         if stabiliser:
             stabilisers.append((stabiliser.logit, scores.treated))
         for model, fit in (("model", scores.fit), ("numerator", stabiliser)):
@@ -238,72 +221,70 @@ def weigh(people: WeightedRows, scheme: CandidateSpec) -> Weighted:
 
     unstabilised, cut, divisor = weights, None, np.ones(1)
     if stabilisers:
-        divisor = np.where(people.present, _product(people, stabilisers, "ate"), 1.0)
+        divisor = np.where(rows.present, _product(rows, stabilisers, "ate"), 1.0)
         weights = weights / divisor
-    if scheme.truncate:
-        low, high = _cuts(people, weights, list(scheme.truncate))[..., None]
-        cut = people.present & ((weights < low * (1 - ROUNDING)) | (weights > high * (1 + ROUNDING)))
+    if candidate.truncate:
+        low, high = _cuts(rows, weights, list(candidate.truncate))[..., None]
+        cut = rows.present & ((weights < low * (1 - ROUNDING)) | (weights > high * (1 + ROUNDING)))
         weights = np.where(cut, weights.clip(low, high), weights)
         unstabilised = weights * divisor
-    for step in scheme.steps:
-        arm_totals = np.vecdot(people.balance(step, scheme.settings.sd).arms, weights[:, None])
-        no_overlap = Failure(Cause.NO_OVERLAP, f"one arm of `{step.treatment}` has no weight")
+    for step in candidate.steps:
+        arm_totals = np.vecdot(rows.balance(step, candidate.settings.sd).arms, weights[:, None])
+        no_overlap = FitProblem(NO_OVERLAP, f"one arm of `{step.treatment}` has no weight")
         note(failed, (arm_totals == 0).any(1), no_overlap)
-    return Weighted(people, scored, weights, unstabilised, cut, separated, failed, troubled)
+    return Weighted(rows, scored, weights, unstabilised, cut, separated, failed, troubled)
 
 
-def _scored(
-    people: WeightedRows, step: TreatmentModel, scheme: CandidateSpec, failed: dict[int, Failure]
-) -> Scored:
+def _scored(rows: WeightedRows, step: TreatmentModel, candidate: CandidateSpec, failed: Problems) -> Scored:
     """One treatment's logits, fitted or as they are given. Data that allow none are noted in `failed`."""
-    name, treated = step.treatment, people.column(Name(step.treatment))
+    name, treated = step.treatment, rows.column(Name(step.treatment))
     terms = [*(step.design or {}).items(), *(step.numerator or {}).items(), *step.balance.items()]
-    note_blanks(failed, people, [(name, Name(name)), *terms])
-    n_treated, n_control = people.balance(step, scheme.settings.sd).sizes.T
-    note(failed, ~people.present.any(1), Failure(Cause.NO_ROWS, "`rows` selects nobody"))
-    note(failed, n_treated == 0, Failure(Cause.ONE_ARM, f"nobody has `{name}` = 1"))
-    note(failed, n_control == 0, Failure(Cause.ONE_ARM, f"nobody has `{name}` = 0"))
+    note_blanks(failed, rows, [(name, Name(name)), *terms])
+    n_treated, n_control = rows.balance(step, candidate.settings.sd).sizes.T
+    note(failed, ~rows.present.any(1), FitProblem(NO_ROWS, "`rows` selects nobody"))
+    note(failed, n_treated == 0, FitProblem(ONE_ARM, f"nobody has `{name}` = 1"))
+    note(failed, n_control == 0, FitProblem(ONE_ARM, f"nobody has `{name}` = 0"))
     if not step.logit:
-        fit = people.fit(step.design or {}, name)
+        fit = rows.fit(step.design or {}, name)
         return Scored(step, treated, fit.logit, fit)
-    logit = np.broadcast_to(people.raw(step.logit, true=scheme.kind == "oracle"), people.counts.shape)
-    no_score = Failure(Cause.NO_SCORE, f"a probability of `{name}` is blank or outside 0 to 1")
+    logit = np.broadcast_to(rows.raw(step.logit, true=candidate.kind == "oracle"), rows.counts.shape)
+    no_score = FitProblem(NO_SCORE, f"a probability of `{name}` is blank or outside 0 to 1")
     note(failed, np.isnan(logit).any(1), no_score)
     return Scored(step, treated, logit, None)
 
 
-def _product(people: WeightedRows, treatments: Iterable[tuple[Array, Array]], target: str) -> Array:
+def _product(rows: WeightedRows, treatments: Iterable[tuple[Array, Array]], target: str) -> Array:
     """The product of the weights that each logit and treatment give, and 0 in rows that do not count."""
     weights = reduce(np.multiply, (weights_for(logit, treated, target) for logit, treated in treatments))
-    return weights if people.present.all() else np.where(people.present, weights, 0.0)
+    return weights if rows.present.all() else np.where(rows.present, weights, 0.0)
 
 
-def note[T](reasons: dict[int, T], which: Array, reason: T) -> None:
-    """Give this reason to the replicates that are marked and have none yet."""
+def note(problems: Problems, which: Array, problem: FitProblem) -> None:
+    """Give this problem to the replicates that are marked and have none yet."""
     for position in np.flatnonzero(which).tolist():
-        reasons.setdefault(position, reason)
+        problems.setdefault(position, problem)
 
 
-def note_blanks(failed: dict[int, Failure], people: WeightedRows, terms: Iterable[tuple[str, Node]]) -> None:
+def note_blanks(failed: Problems, rows: WeightedRows, terms: Iterable[tuple[str, Node]]) -> None:
     """Fail each replicate in which one of these labelled terms is blank for someone who is analysed."""
     for label, node in terms:
-        blanks = people.blanks(node)
+        blanks = rows.blanks(node)
         for position in np.flatnonzero(blanks).tolist():
-            failure = Failure(Cause.BLANK_DATA, f"`{label}` is blank or not finite", blanks[position])
-            failed.setdefault(position, failure)
+            extent = f" in {blanks[position]:,.0f} of the rows" if rows.sample else ""
+            failed.setdefault(position, FitProblem(BLANK_DATA, f"`{label}` is blank or not finite{extent}"))
 
 
-def _note_fit(troubled: dict[int, str], fit: Logistic, model: str) -> None:
+def _note_fit(troubled: Problems, fit: Logistic, model: str) -> None:
     """Note the replicates whose regression gives weights, but is separated, singular or not converged."""
-    note(troubled, fit.separated, f"separation: {model} predicts some participants' arm perfectly")
-    note(
-        troubled, fit.singular, f"singular design: a term in {model} is constant, or follows from the others"
-    )
-    note(troubled, ~fit.converged, f"no optimum: {model} did not converge")
+    separation = FitProblem("separation", f"{model} predicts some participants' arm perfectly")
+    singular = FitProblem("singular design", f"a term in {model} is constant, or follows from the others")
+    note(troubled, fit.separated, separation)
+    note(troubled, fit.singular, singular)
+    note(troubled, ~fit.converged, FitProblem("no optimum", f"{model} did not converge"))
 
 
-def _cuts(people: WeightedRows, weights: Array, levels: list[float]) -> Array:
+def _cuts(rows: WeightedRows, weights: Array, levels: list[float]) -> Array:
     """The weights' quantiles: interpolated in a sample, and the inverse distribution in a population."""
-    if people.sample:
-        return quantiles(weights, people.counts, levels)
-    return np.asarray(np.quantile(weights, levels, axis=1, weights=people.counts, method="inverted_cdf"))
+    if rows.sample:
+        return quantiles(weights, rows.counts, levels)
+    return np.asarray(np.quantile(weights, levels, axis=1, weights=rows.counts, method="inverted_cdf"))

@@ -82,7 +82,7 @@ def test_the_texts_replicate_has_a_difference_of_0_3989_and_an_smd_of_0_7977():
 
 
 @pytest.mark.parametrize("rule", ["marginal", "pooled", "treated", "control", "none"])
-def test_an_smd_can_be_reproduced_by_hand_cobalt_20_81_causallib_78(data, tmp_path, rule):
+def test_an_smd_can_be_reproduced_by_hand(data, tmp_path, rule):
     found = values(fit(weighting(sd=rule), data, tmp_path))
     assert values(pd.read_csv(tmp_path / "fit.csv")) == pytest.approx(found)
     written = pd.read_csv(tmp_path / "weights.csv")
@@ -145,7 +145,7 @@ def test_the_standard_error_is_the_sandwich_of_the_stacked_equations(data, targe
 
 
 @pytest.mark.parametrize("numerator", [1, "z"])
-def test_stabilising_leaves_the_estimate_alone_dowhy_279(data, numerator):
+def test_stabilising_leaves_the_estimate_alone(data, numerator):
     plain = values(fit(weighting(), data))
     stabilised = values(fit(weighting({"fit": "x + z", "numerator": numerator}), data))
     assert stabilised["mean_weight"] == pytest.approx(1, abs=0.05)
@@ -154,7 +154,7 @@ def test_stabilising_leaves_the_estimate_alone_dowhy_279(data, numerator):
         assert stabilised[name] == pytest.approx(plain[name])
 
 
-def test_truncation_is_counted_zepid_128(data, tmp_path):
+def test_truncation_is_counted(data, tmp_path):
     assert values(fit(weighting(), data, tmp_path))["truncated"] == 0
     before = pd.read_csv(tmp_path / "weights.csv")["weight"]
     found = values(fit(weighting({"fit": "x + z", "truncate": [0, 0.9]}), data, tmp_path))
@@ -165,7 +165,7 @@ def test_truncation_is_counted_zepid_128(data, tmp_path):
     assert found["effect.estimate"] == pytest.approx(means[0] - means[1])
 
 
-def test_an_infinite_weight_is_a_failure_with_its_reason_causallib_9(data):
+def test_an_infinite_weight_is_a_failure_with_its_reason(data):
     with pytest.warns(UserWarning, match="failed: infinite weight"):
         found = values(fit(weighting({"probability": "where(z == 1, 0, 0.5)"}), data))
     assert found["failed"] == 1

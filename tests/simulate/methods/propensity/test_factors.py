@@ -10,6 +10,7 @@ from formulaic import model_matrix
 import calibrant
 from calibrant import InputError
 from calibrant.simulate.methods.propensity.cohort import levels_in
+from calibrant.simulate.planning import make_plans
 from calibrant.study.files.datafile import as_values
 from calibrant.study.formulas import design, stored_spelling
 from calibrant.study.language.evaluate import evaluate
@@ -108,3 +109,42 @@ def test_only_spaces_around_symbols_are_ignored():
 def test_a_column_named_like_a_term_is_not_merged_with_it():
     with pytest.raises(InputError, match="both called `site:z`"):
         fit(SITES.assign(**{"site:z": SITES["z"]}), candidates={"main": {"fit": "`site:z` + site:z"}})
+
+
+def cohort_plan(tmp_path, codes, formula, chance, file="cohort.csv"):
+    """The plan of a study whose cohort has these codes, in a column `g`, in place of the three sites."""
+    cohort = pd.DataFrame({"g": np.repeat(codes, 50), "a": SITES["a"].astype(int)})
+    cohort.to_csv(tmp_path / "cohort.csv", index=False)
+    cohort.to_parquet(tmp_path / "cohort.parquet")
+    study = {
+        "seed": 1,
+        "cohort": str(tmp_path / file),
+        "generate": {"a": f"bernoulli({chance})"},
+        "weighting": {"treatment": "a", "candidates": {"main": {"fit": formula}}},
+    }
+    return make_plans(study)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("codes", "formula", "chance", "file"),
+    [
+        (["No", "Yes", "Unknown"], "C(g)", "fitted(main)", "cohort.csv"),
+        (["No", "Yes", "Unknown"], "g", 'where(g == "Yes", 0.8, 0.2)', "cohort.csv"),
+        (["250.0", "250.00", "V58.6"], "C(g)", "fitted(main)", "cohort.csv"),
+        (["250.0", "250.00", "401.9"], "C(g)", "fitted(main)", "cohort.parquet"),
+    ],
+)
+def test_a_cohort_keeps_each_level_of_a_factor(tmp_path, codes, formula, chance, file):
+    plan = cohort_plan(tmp_path, codes, formula, chance, file)
+    analysis = plan.analyses["main"]
+    tables = analysis.method.manifest_tables(plan, analysis)
+    limits = {record["quantity"]: record["value"] for record in tables["coefficients"]}
+    assert len(limits) == 3
+    (second_site,) = (value for label, value in limits.items() if label.endswith(f"[{codes[1]}]"))
+    assert second_site == pytest.approx(np.log(16), abs=1e-6)  # odds of 4 against 1/4
+    assert tables["candidates"][0]["correct"]
+
+
+def test_a_cohort_whose_codes_could_be_one_number_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"`250\.00`, and elsewhere `250\.0`, which is the same number"):
+        cohort_plan(tmp_path, ["250.0", "250.00", "401.9"], "C(g)", "fitted(main)")

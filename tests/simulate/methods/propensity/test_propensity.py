@@ -1,5 +1,6 @@
 """Whole propensity studies, against derived figures and the worked numbers of the text."""
 
+from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
@@ -16,7 +17,7 @@ from calibrant.reports.document import Table
 from calibrant.reports.formats.layout import plain_text
 from calibrant.results.thresholds import _auc, _calibrated_rate
 from calibrant.simulate.data.generate import first_replicates
-from calibrant.simulate.methods.propensity import fitting as weighting_method
+from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.methods.propensity.population_limits import population_tables
 from calibrant.simulate.methods.propensity.weights import WeightedRows
 from calibrant.simulate.planning import make_plans
@@ -28,7 +29,7 @@ SIMPLE = {"x": "bernoulli(0.5)", "a": "bernoulli(0.2 + 0.6*x)", "y": "normal(a +
 
 
 def manifest_tables(plan, name):
-    return population_tables(plan, plan.analyses[name])
+    return population_tables(plan, plan.analyses[name].method.candidate)
 
 
 def study(generate=SIMPLE, n=200, estimands=EFFECT, more=(), **weighting):
@@ -147,7 +148,7 @@ def test_flag_rates_have_the_errors_0_0126_and_0_0217():
         assert round(figure("rate", np.arange(count) < hits).mcse, 4) == expected
 
 
-def test_a_rare_stratum_has_no_support_in_0_367_of_samples_weightit_31_61(tmp_path):
+def test_a_rare_stratum_has_no_support_in_0_367_of_samples(tmp_path):
     flags = {"extreme": "max(weight) > 20", "no_support": "count(a == 1 and x == 1) == 0"}
     generate = {"x": "bernoulli(0.5)", "a": "bernoulli(where(x == 1, 0.01, 0.5))"}
     results = run(study(generate, [200, 1000], {}, flags=flags), tmp_path, replicates=1500)
@@ -327,7 +328,7 @@ def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
     own = {"diagnostics": {"heavy": "mean(weight > 1.1)", "off": "max(score - true_score)"}}
     plan = make_plans(study(generate, 140, candidates={"main": main}, rows="keep", sd=rule, **own))[1][0]
     block = first_replicates(plan, 60)
-    assert WeightedRows.of(block).grouped(plan.analyses["main"].candidate.nodes).kinds
+    assert WeightedRows.of(block).grouped(plan.analyses["main"].method.candidate.nodes).patterns
     counted = analyse(plan, plan.analyses, block)
     assert counted["main"]["separated"].any()
     monkeypatch.setattr(WeightedRows, "grouped", lambda people, nodes: people)
@@ -337,15 +338,14 @@ def test_counting_alike_rows_together_changes_no_number(monkeypatch, rule):
         )
 
 
-def test_the_candidates_of_a_block_share_their_work():
+def test_sharing_work_between_candidates_changes_no_estimate():
     plan = make_plans(study())[1][0]
-    block, shared = first_replicates(plan, 3), {}
-    for view in (block, block.head(100), block.take([0]), block.take([1])):
-        for cell in plan.analyses.values():
-            together = weighting_method.fit(plan, cell, view, [], shared)
-            alone = weighting_method.fit(plan, cell, view, [])
-            assert together["effect.estimate"].tolist() == alone["effect.estimate"].tolist()
-    assert len(shared) == 4
+    batch = replace(first_replicates(plan, 3), shared={})
+    for view in (batch, batch.head(100), batch.take([0]), batch.take([1])):
+        for analysis in plan.analyses.values():
+            together = fit_whole(plan, analysis, view).estimates["effect"]
+            alone = fit_whole(plan, analysis, replace(view, shared=None)).estimates["effect"]
+            assert together.estimate.tolist() == alone.estimate.tolist()
 
 
 def test_rules_read_flags_and_other_analyses_skip_them(tmp_path):

@@ -98,6 +98,22 @@ def test_an_empty_cell_leaves_no_interval(events, definitions):
     assert table["converged", "value"] == 0
 
 
+@pytest.mark.parametrize(("events", "shift"), [([0, 0], 0), ([60, 90], 0), ([60, 0], 0), ([0, 0], 0.1)])
+def test_a_standard_error_of_zero_leaves_no_interval(events, shift):
+    with pytest.warns(UserWarning, match="standard error of `e0` is estimated as 0"):
+        table = fit(events, ["P1 - P0"], shift)
+    assert table["e0", "estimate"] == pytest.approx(events[0] / SIZES[0] - events[1] / SIZES[1])
+    assert np.isnan([*ends(table, "e0"), table.get(("e0", "se"), np.nan)]).all()
+    assert table["converged", "value"] == 0
+
+
+def test_events_in_one_arm_suffice_for_a_difference_and_a_constant_is_certain():
+    table = fit([0, 9], ["[0, P1 - P0]"])
+    assert ends(table, "e0[0]") == [0, 0]
+    assert ends(table, "e0[1]") == pytest.approx(wald(np.array([0, 9])))
+    assert table["converged", "value"] == 1
+
+
 def test_simulated_coverage_is_that_of_the_log_interval(tmp_path):
     n, risks = 120, (0.06, 0.25)
     study = {

@@ -122,6 +122,11 @@ class Chart:
     caption: Rich
     draw: Callable[[], "Figure"]
 
+    @property
+    def name(self) -> str:
+        """What users call it. Its key has a suffix, since a table may have the same name."""
+        return self.key.removesuffix("-figure")
+
 
 type Block = Heading | Paragraph | Bullets | Equations | Listing | Table | Chart
 

@@ -30,7 +30,8 @@ from ..document import (
     spans,
 )
 from ..formula import Formula, breakable, formula
-from .layout import PADDING, PORTRAIT, fit, pages, plain_text, printable
+from ..text import printable
+from .layout import PADDING, PORTRAIT, fit, pages, plain_text
 from .pdf import png
 
 _SHORT_TABLE = 14  # rows, which are kept on one page

@@ -25,7 +25,8 @@ from ..document import (
     spans,
 )
 from ..formula import Formula, breakable
-from .layout import plain_text, printable
+from ..text import printable
+from .layout import plain_text
 from .pictures import svg
 
 LONG_TABLE = 40  # rows; on screen a longer table scrolls under its heading

@@ -1,13 +1,13 @@
 """What the formats share: plain text, and column widths that fit a page."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from ..document import Block, Heading, Math, Paragraph, Ref, Rich, Table, Value, spans
 from ..formula import formula
+from ..text import width_of
 
 PORTRAIT, LANDSCAPE = 482, 728  # points of text across A4, inside margins of 2 cm
 PADDING = 8  # points between columns
@@ -22,8 +22,16 @@ _FITS = (
 _EM_PER_CHARACTER = 0.53
 
 
+class _ColumnWidths(NamedTuple):
+    """The characters that a column needs with each MCSE below its figure or beside it, and can use."""
+
+    stacked: float
+    unstacked: float
+    widest: float
+
+
 @dataclass(frozen=True)
-class Fit:
+class TableFit:
     """A table on a page, in points."""
 
     widths: list[float]
@@ -31,12 +39,8 @@ class Fit:
     landscape: bool
 
 
-def printable(text: str) -> str:
-    """`text` without the control characters that XML forbids."""
-    return re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
-
-
 def plain_text(rich: Rich, labels: Mapping[str, str]) -> str:
+    """Return rich text without its formatting, and with each reference replaced by its label."""
     pieces = []
     for span in spans(rich):
         match span:
@@ -51,22 +55,11 @@ def plain_text(rich: Rich, labels: Mapping[str, str]) -> str:
     return "".join(pieces)
 
 
-def as_text(table: Table, labels: Mapping[str, str]) -> str:
-    """A table for a terminal."""
-    rows = [[plain_text(cell, labels) for cell in row] for row in [table.header, *table.rows]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
-    lines = [
-        "  ".join(pad(x, width) for pad, x, width in zip(pads, row, widths, strict=True)) for row in rows
-    ]
-    return printable("\n".join([plain_text(table.caption, labels), *lines]))
-
-
-def fit(table: Table, labels: Mapping[str, str]) -> Fit:
-    """The first of `_FITS` that holds the table, with the spare width given to the columns that wrap."""
+def fit(table: Table, labels: Mapping[str, str]) -> TableFit:
+    """Choose the first of `_FITS` that holds the table, and give spare width to the columns that wrap."""
     needs = [_needs(column, labels) for column in zip(table.header, *table.rows, strict=True)]
     for page, size, stacked in _FITS:
-        columns = [(narrowest if stacked else narrow, widest) for narrowest, narrow, widest in needs]
+        columns = [(column.stacked if stacked else column.unstacked, column.widest) for column in needs]
         least = [shortest * size * _EM_PER_CHARACTER + PADDING for shortest, _ in columns]
         if sum(least) <= page:
             break
@@ -76,7 +69,7 @@ def fit(table: Table, labels: Mapping[str, str]) -> Fit:
     share = min(1, (page - sum(least)) / max(sum(wanted), 1))
     widths = [width + share * more for width, more in zip(least, wanted, strict=True)]
     spare = (page - sum(widths)) / len(widths)
-    return Fit([width + spare for width in widths], size, page == LANDSCAPE)
+    return TableFit([width + spare for width in widths], size, page == LANDSCAPE)
 
 
 def pages(blocks: Sequence[Block], labels: Mapping[str, str]) -> list[tuple[bool, list[Block]]]:
@@ -90,22 +83,21 @@ def pages(blocks: Sequence[Block], labels: Mapping[str, str]) -> list[tuple[bool
     return [(landscape, [block for _, block in run]) for landscape, run in runs]
 
 
-def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> tuple[float, float, float]:
-    """The characters that a column needs with its numbers wrapped and unwrapped, and the most it can use."""
-    heading, *cells = [plain_text(cell, labels) for cell in column]
-    bold = (1.1 * width_of(word) + 0.4 * sum(map(str.isupper, word)) for word in heading.split())
-    least = unwrapped = most = min(max(bold, default=1), LONG_WORD)
-    for cell, text in zip(column[1:], cells, strict=True):
-        width = width_of(text) * (1.15 if isinstance(cell, Math) else 1)
-        width -= 0.45 * sum(map(text.count, " .,()")) * isinstance(cell, Value)  # these are narrow
-        longest_word = width if isinstance(cell, Math) else max(map(width_of, text.split()), default=0)
-        least = max(least, min(max(longest_word, width / 4), LONG_WORD))
-        unwrapped = max(unwrapped, least, width * isinstance(cell, Value))
-        most = max(most, width)
-    return least, unwrapped, max(unwrapped, most, width_of(heading) / 2)
-
-
-def width_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+def _needs(column: tuple[Rich, ...], labels: Mapping[str, str]) -> _ColumnWidths:
+    """Measure a column, whose first entry is its heading."""
+    heading, *texts = [plain_text(entry, labels) for entry in column]
+    # A heading is bold, and so a tenth wider; its capitals are wider still.
+    heading_words = (1.1 * width_of(word) + 0.4 * sum(map(str.isupper, word)) for word in heading.split())
+    stacked = unstacked = widest = min(max(heading_words, default=1), LONG_WORD)
+    for entry, text in zip(column[1:], texts, strict=True):
+        width: float = width_of(text)
+        longest_word: float = max(map(width_of, text.split()), default=0)
+        if isinstance(entry, Math):  # it is spaced more widely than text, and cannot wrap
+            width = longest_word = 1.15 * width
+        elif isinstance(entry, Value):  # its punctuation is narrow
+            width -= 0.45 * sum(map(text.count, " .,()"))
+            unstacked = max(unstacked, width)
+        stacked = max(stacked, min(max(longest_word, width / 4), LONG_WORD))
+        unstacked = max(unstacked, stacked)
+        widest = max(widest, width)
+    return _ColumnWidths(stacked, unstacked, max(unstacked, widest, width_of(heading) / 2))

@@ -9,8 +9,9 @@ import pandas as pd
 from ...results.run_folder import write_csv
 from ...study.language.latex import ESCAPES, GREEK, symbol
 from ..document import Chart, Document, Math, Rich, Table, Value, spans
+from ..text import printable
 from ..view import letters
-from .layout import PADDING, fit, plain_text, printable
+from .layout import PADDING, fit, plain_text
 from .pictures import svg
 
 # What pdfLaTeX cannot read, among the characters that the appendix itself uses.
@@ -27,9 +28,7 @@ def write_parts(document: Document, folder: Path) -> None:
         write_csv(as_frame(table, document.labels), folder / f"{stem}.csv")
         (folder / f"{stem}.tex").write_text(_latex_table(table, document.labels), "utf-8")
     for number, chart in enumerate(document.every(Chart), 1):
-        (folder / f"figure-{number:02d}-{chart.key.removesuffix('-figure')}.svg").write_text(
-            svg(chart), "utf-8"
-        )
+        (folder / f"figure-{number:02d}-{chart.name}.svg").write_text(svg(chart), "utf-8")
 
 
 def as_frame(table: Table, labels: Mapping[str, str]) -> pd.DataFrame:

@@ -28,7 +28,8 @@ from ..document import (
     spans,
 )
 from ..formula import formula
-from .layout import fit, pages, plain_text, printable
+from ..text import printable
+from .layout import fit, pages, plain_text
 from .pictures import svg
 
 

@@ -37,7 +37,7 @@ def figure(chart: Chart) -> Figure:
 def svg(chart: Chart) -> str:
     with _house_style(chart):
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        FigureCanvasSVG(chart.draw()).print_figure(stream := StringIO(), format="svg", metadata=metadata)
+        FigureCanvasSVG(chart.draw()).print_svg(stream := StringIO(), metadata=metadata)
     return stream.getvalue()
 
 

@@ -7,34 +7,30 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...models.validity import invalid_data_reasons, without_unanalysed
-from ...results.manifest import Record
+from ...results.problems import FitProblem
+from ...results.quantities import Quantity
+from ...results.records import PreflightCheck, Tables, Truth, Verdict
 from ...study.errors import Problem, mistake, placed
 from ...study.language.expression import calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.schema import Sampler
-from ..data.generate import (
-    as_observed,
-    draw_parameters,
-    first_replicates,
-    preflight_trials,
-)
+from ..data.generate import as_observed, draw_parameters, first_replicates, preflight_trials
 from ..data.streams import Independent
 from ..data.supplied import check_randomness
-from ..data.truth import (
-    Integral,
-    ancestors,
-    integrate_definition,
-    truths,
-    varies_between_trials,
-)
+from ..data.truth import Integral, ancestors, integrate_definition, truths, varies_between_trials
 from ..methods.fitting import fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
 
-type Tables = dict[str, list[Record]]
 type Integrals = dict[str, Integral]
 
-ROUNDING = 5e-4  # a stated truth may be rounded by this share of itself
+# A stated truth may differ from its definition by the sum of these three.
+INTEGRATION_ERRORS = 6  # a normal deviate exceeds 6 in size with probability 2e-9
+STATED_ROUNDING = 5e-4  # of itself: the most that rounding to four significant figures can change it
+FLOATING_POINT = 1e-9  # for a truth of 0, whose definition is a difference of rounded numbers
+
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
+TRIED_IF_LOST = 3  # fewer where the fit hangs or crashes, since each may take the whole time limit
+SHORT_CHAINS = Sampler(chains=2, draws=100, tune=200, target_accept=0.8)
 
 
 def check_generator(plan: ScenarioPlan) -> None:
@@ -45,134 +41,164 @@ def check_generator(plan: ScenarioPlan) -> None:
     if not plan.supplied.generator:
         return
     parameters = draw_parameters(plan, Independent(plan.data_seeds.child("trial run")), 1)
-    draws = sum(x.size for name, x in parameters.items() if name not in plan.constants)
+    draws = sum(value.size for name, value in parameters.items() if name not in plan.constants)
     needs_noise = draws < plan.resolved.n and not plan.supplied.cohort
     check_randomness(plan.supplied.generator, parameters, plan.resolved.n, needs_noise)
 
 
 def settle_truths(plan: ScenarioPlan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:
-    """The truths that are the same in every replicate, and each definition against its stated truth."""
-    batch, scope = preflight_trials(plan), plan.resolved.scope
+    """The truths that are the same in every replicate, and each definition against its stated truth.
+
+    `integrals` keeps the values of definitions for the next scenario.
+    """
+    trials = preflight_trials(plan)
     fixed: dict[str, Array] = {}
-    tables: Tables = {"truths": [], "preflight": []}
+    truth_records: list[Truth] = []
+    comparisons: list[PreflightCheck] = []
     for name, estimand in plan.study.estimands.items():
-        stated, definition, labels = (
-            estimand.truth,
-            estimand.definition,
-            plan.resolved.estimands[name].labels(name),
-        )
-        error, method = np.zeros(len(labels)), "stated"
-        if definition:
+        integral = None
+        if estimand.definition:
             with placed("estimands", name, "definition"):
-                found = _integral(plan, name, batch, integrals)
-        if stated:
-            value = truths(plan, batch, [name])[name][0]
-            if scope.is_constant(stated):
-                fixed[name] = value
-            if definition:
-                of_sample = names(stated) & batch.columns or calls(stated, *OVER_PARTICIPANTS)
-                apart = np.abs(found.value - value) > 6 * found.error + ROUNDING * np.abs(value) + 1e-9
-                verdicts = np.where(apart, "unavailable" if of_sample else "differs", "agrees")
-                tables["preflight"] += check_records(
-                    "definition", labels, found.value, found.error, value, verdicts
-                )
+                integral = _integral(plan, name, trials, integrals)
+        if estimand.truth:
+            stated = truths(plan, trials, [name])[name][0]
+            if plan.resolved.scope.is_constant(estimand.truth):
+                fixed[name] = stated
+            if integral is not None:
+                comparisons += _compare_definition(plan, name, trials, integral, stated)
+            truth_records += _truth_records(plan, name, fixed.get(name), None)
         else:
-            assert definition
-            value, error, method = found.value, found.error, "exact" if found.exact else "integrated"
-            if not varies_between_trials(plan, definition):
-                fixed[name] = value
-        tables["truths"] += [
-            {"quantity": label, "value": float(x) if name in fixed else None, "method": method}
-            | {"error": float(its) if name in fixed else 0.0}
-            for label, x, its in zip(labels, value, error, strict=True)
-        ]
-    return fixed, tables
+            assert estimand.definition and integral is not None
+            if not varies_between_trials(plan, estimand.definition):
+                fixed[name] = integral.value
+            truth_records += _truth_records(plan, name, fixed.get(name), integral)
+    return fixed, Tables(truths=truth_records, preflight=comparisons)
 
 
-def disagreements(records: Iterable[Record]) -> Iterator[Problem]:
-    for each in records:
-        if each["check"] == "definition" and each["verdict"] == "differs":
-            cause = f"the truth is {each['truth']:.6g}, but the definition gives {each['value']:.6g}"
-            hint = "check the sign, the coding and the scale; with `definition` alone the truth is computed"
-            yield Problem(
-                f"{cause} (in scenario {each['scenario']})",
-                hint,
-                ("estimands", each["quantity"].split("[")[0]),
+def _truth_records(
+    plan: ScenarioPlan, name: str, fixed: Array | None, integral: Integral | None
+) -> Iterator[Truth]:
+    """A record for each element of a truth, which is stated unless it comes from an `integral`."""
+    for element, label in enumerate(plan.resolved.estimands[name].labels(name)):
+        value = None if fixed is None else float(fixed[element])
+        if integral is None:
+            yield Truth(quantity=label, value=value, method="stated", error=0.0)
+        else:
+            error = 0.0 if fixed is None else float(integral.error[element])
+            yield Truth(
+                quantity=label, value=value, method="exact" if integral.exact else "integrated", error=error
             )
 
 
-def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> Problem | None:
-    """The mistake, if an analysis fails on all of the first replicates of all these scenarios."""
-    reason = ""
-    for plan in plans:
-        cell, batch = plan.analyses[name], as_observed(plan, first_replicates(plan, TRIED))
-        if program := cell.resolved.program:
-            with placed("analyses", name):
-                reasons = invalid_data_reasons(
-                    program, without_unanalysed(program, batch.where(cell.resolved.spec.rows))
-                )
-            if len(reasons) < len(batch):
-                return None
-            reason = reasons[0]
-            continue
-        for position in range(len(batch)):
-            fit = fit_whole(plan, quick_cell(cell), batch.take([position]))
-            if not fit.failed[0]:
-                return None
-            reason = str(fit.problems[0])
-            if fit.problems[0].lost_its_process and position >= 2:
-                break
-    return Problem(
-        f"the analysis failed on every replicate that was tried: {reason}", "correct it", ("analyses", name)
-    )
+def _compare_definition(
+    plan: ScenarioPlan, name: str, trials: Batch, integral: Integral, stated: Array
+) -> Iterator[PreflightCheck]:
+    """Compare each element of a definition with the stated truth, both in the first trial.
+
+    A truth that is computed from the trial's own sample need not equal the population's, so a gap between
+    them shows nothing.
+    """
+    truth = plan.study.estimands[name].truth
+    assert truth
+    is_of_the_sample = bool(names(truth) & trials.columns or calls(truth, *OVER_PARTICIPANTS))
+    tolerance = INTEGRATION_ERRORS * integral.error + STATED_ROUNDING * np.abs(stated) + FLOATING_POINT
+    is_apart = np.abs(integral.value - stated) > tolerance
+    for element, label in enumerate(plan.resolved.estimands[name].labels(name)):
+        verdict: Verdict = "agrees"
+        if is_apart[element]:
+            verdict = "unavailable" if is_of_the_sample else "differs"
+        yield PreflightCheck(
+            check="definition",
+            quantity=label,
+            value=float(integral.value[element]),
+            error=float(integral.error[element]),
+            truth=float(stated[element]),
+            verdict=verdict,
+        )
 
 
-def reversals(records: Iterable[Record]) -> Iterator[Problem]:
-    for each in records:
-        if each["verdict"] == "reversed":
-            cause = (
-                f"in one very large trial `{each['quantity']}` is estimated as {each['value']:.4g}, "
-                f"which is minus its truth of {each['truth']:.4g} (in scenario {each['scenario']})"
-            )
-            hint = "check the coding of the arms and the direction of the subtraction"
-            yield Problem(cause, hint, ("analyses", each["analysis"]))
-
-
-def _integral(plan: ScenarioPlan, name: str, batch: Batch, known: Integrals) -> Integral:
-    """The definition's value in the block's first trial. Scenarios with the same population share it."""
+def _integral(plan: ScenarioPlan, name: str, trials: Batch, known: Integrals) -> Integral:
+    """The definition's value in the first of the trials. Scenarios with the same population share it."""
     definition = plan.study.estimands[name].definition
     assert definition
-    first = batch.take([0])
+    first = trials.take([0])
     read = ancestors(plan, names(definition))
-    values = {
-        x: first.values[x].tolist()
-        for x in sorted((read | ({"n"} if "row" in read else set())) - first.columns)
-    }
-    if (key := repr([name, values])) not in known or (
-        read & first.columns and varies_between_trials(plan, definition)
-    ):
+    parameters = (read | {"n"} if "row" in read else read) - first.columns
+    key = repr([name, {parameter: first.values[parameter].tolist() for parameter in sorted(parameters)}])
+    if key not in known or (read & first.columns and varies_between_trials(plan, definition)):
         known[key] = integrate_definition(plan, definition, first.values)
     if not np.isfinite(known[key].value).all():
         hint = "check what it divides by"
-        hint += ", and remove the cohort's rows in which what it reads is blank" * bool(plan.study.cohort)
+        if plan.study.cohort:
+            hint += ", and remove the cohort's rows in which what it reads is blank"
         raise mistake(f"the definition is not a finite number (in scenario {plan.label})", hint)
     return known[key]
 
 
-def quick_cell(cell: AnalysisPlan) -> AnalysisPlan:
-    """The cell with no retries and short chains: enough to see whether it runs and where it lands."""
-    if not cell.traits.compiled:
-        return cell
-    spec = cell.resolved.spec.model_copy(
-        update={"sampler": Sampler(chains=2, draws=100, tune=200, target_accept=0.8)}
-    )
-    return replace(cell, resolved=replace(cell.resolved, spec=spec))
+def disagreements(checks: Iterable[PreflightCheck]) -> Iterator[Problem]:
+    """The mistake in each estimand whose definition does not give its stated truth."""
+    hint = "check the sign, the coding and the scale; with `definition` alone the truth is computed"
+    for check in checks:
+        if check.check == "definition" and check.verdict == "differs":
+            cause = (
+                f"the truth is {check.truth:.6g}, but the definition gives {check.value:.6g} "
+                f"(in scenario {check.scenario})"
+            )
+            yield Problem(cause, hint, ("estimands", Quantity.from_stored(check.quantity).name))
 
 
-def check_records(
-    check: str, labels: list[str], values: Array, errors: Array, truth: Array, verdicts: Array
-) -> list[Record]:
-    """The rows of the table `preflight` for one check."""
-    fields = ("quantity", "value", "error", "truth", "verdict")
-    rows = zip(labels, values.tolist(), errors.tolist(), truth.tolist(), verdicts.tolist(), strict=True)
-    return [{"check": check} | dict(zip(fields, row, strict=True)) for row in rows]
+def reversals(checks: Iterable[PreflightCheck]) -> Iterator[Problem]:
+    """The mistake in each analysis that estimates minus the truth."""
+    hint = "check the coding of the arms and the direction of the subtraction"
+    for check in checks:
+        if check.verdict == "reversed":
+            assert check.analysis
+            cause = (
+                f"in one very large trial `{check.quantity}` is estimated as {check.value:.4g}, "
+                f"which is minus its truth of {check.truth:.4g} (in scenario {check.scenario})"
+            )
+            yield Problem(cause, hint, ("analyses", check.analysis))
+
+
+def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> Problem | None:
+    """The mistake, if an analysis fails on all of the first replicates of all these scenarios."""
+    problem = None
+    for plan in plans:
+        problem = _failure_of_all(plan, plan.analyses[name])
+        if problem is None:
+            return None
+    cause = f"the analysis failed on every replicate that was tried: {problem}"
+    return Problem(cause, "correct it", ("analyses", name))
+
+
+def _failure_of_all(plan: ScenarioPlan, analysis: AnalysisPlan) -> FitProblem | None:
+    """One of the problems of a scenario's first replicates, or None if any of them can be fitted.
+
+    A model that is written in the study fails on data outside its support, which takes no fit to see.
+    """
+    trials, program = as_observed(plan, first_replicates(plan, TRIED)), analysis.resolved.program
+    if program:
+        with placed("analyses", analysis.name):
+            analysed = without_unanalysed(program, trials.where(analysis.resolved.spec.rows))
+            problems = invalid_data_reasons(program, analysed)
+        return problems[0] if len(problems) == len(trials) else None
+    problem = None
+    for position in range(len(trials)):
+        fit = fit_whole(plan, with_short_chains(analysis), trials.take([position]))
+        if not fit.failed[0]:
+            return None
+        problem = fit.problems[0]
+        if problem.lost_its_process and position + 1 >= TRIED_IF_LOST:
+            break
+    return problem
+
+
+def with_short_chains(analysis: AnalysisPlan) -> AnalysisPlan:
+    """The analysis with no retries and short chains: enough to see whether it runs and where it lands."""
+    return with_settings(analysis, sampler=SHORT_CHAINS) if analysis.traits.compiled else analysis
+
+
+def with_settings(analysis: AnalysisPlan, **settings: object) -> AnalysisPlan:
+    """The analysis as if the study gave it these settings."""
+    spec = analysis.resolved.spec.model_copy(update=settings)
+    return replace(analysis, resolved=replace(analysis.resolved, spec=spec))

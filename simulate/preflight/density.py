@@ -7,7 +7,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.conjugate.engine import ConjugateEngine
 from ...models.validity import invalid_data_reasons, without_unanalysed
-from ...results.manifest import Record
+from ...results.records import DensityCheck
 from ...study.errors import mistake, placed
 from ..data.generate import as_observed, first_replicates
 from ..plan import AnalysisPlan, ScenarioPlan
@@ -16,45 +16,43 @@ REPLICATES = 3  # of each of the first scenarios; the later ones have one, so th
 FIRST_SCENARIOS = 4
 POINTS = 8  # posterior draws at which the densities are compared
 TOLERANCE = 1e-6  # the accuracy that the manual promises for a conjugate posterior
-ROUNDING = 1e-9  # of a log density, relative to its size
+DENSITY_ROUNDING = 1e-9  # of a log density, relative to its size
 
 
-def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[Record]:
+def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[DensityCheck]:
     """Compare every conjugate analysis of these scenarios with its PyMC model, and stop if one differs."""
     records = []
     for position, plan in enumerate(plans):
         batch = as_observed(plan, first_replicates(plan, REPLICATES if position < FIRST_SCENARIOS else 1))
-        for cell in plan.analyses.values():
-            with placed("analyses", cell.name):
-                if cell.traits.closed_form and (discrepancies := _discrepancies(plan, cell, batch)):
-                    records.append(
-                        {
-                            "scenario": plan.label,
-                            "analysis": cell.name,
-                            "replicates": len(discrepancies),
-                            "points": POINTS,
-                            "discrepancy": max(discrepancies),
-                        }
-                    )
+        for analysis in plan.analyses.values():
+            if not analysis.traits.closed_form:
+                continue
+            with placed("analyses", analysis.name):
+                discrepancies = _discrepancies(plan, analysis, batch)
+            if discrepancies:
+                check = DensityCheck(
+                    replicates=len(discrepancies), points=POINTS, discrepancy=max(discrepancies)
+                )
+                records.append(check.placed(plan.label, analysis.name))
     return records
 
 
-def _discrepancies(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch) -> list[float]:
+def _discrepancies(plan: ScenarioPlan, analysis: AnalysisPlan, batch: Batch) -> list[float]:
     """For each replicate that can be fitted, the range of log p(draw | data) - log p(draw, data).
 
     The first is the conjugate solution and the second is PyMC's joint density. By Bayes' theorem they
     differ by the log of the marginal likelihood, which is the same at every draw, so the range is 0.
     """
-    from ...models.graph import log_density
+    from ...models.graph import log_density  # PyMC stays off the paths that do not use it
 
-    program = cell.resolved.program
-    assert program and cell.traits.conjugate
-    batch = without_unanalysed(program, batch.where(cell.resolved.spec.rows))
+    program = analysis.resolved.program
+    assert program and analysis.traits.conjugate
+    batch = without_unanalysed(program, batch.where(analysis.resolved.spec.rows))
     batch = batch.take(sorted(set(range(len(batch))) - invalid_data_reasons(program, batch).keys()))
     if not len(batch):
         return []
-    posterior, info = ConjugateEngine(program, cell.traits.conjugate).fit(
-        batch, plan.fit_seeds(cell).child("density")
+    posterior, info = ConjugateEngine(program, analysis.traits.conjugate).fit(
+        batch, plan.fit_seeds(analysis).child("density")
     )
     points = posterior.sample(POINTS)
     conjugate_densities, pymc_densities = posterior.log_density(points), log_density(program, batch, points)
@@ -65,7 +63,7 @@ def _discrepancies(plan: ScenarioPlan, cell: AnalysisPlan, batch: Batch) -> list
             continue
         conjugate, pymc = conjugate_densities[position, inside], pymc_densities[position, inside]
         discrepancy = float(np.ptp(conjugate - pymc))
-        if not (np.isfinite(pymc).all() and discrepancy <= TOLERANCE + ROUNDING * np.abs(pymc).max()):
+        if not (np.isfinite(pymc).all() and discrepancy <= TOLERANCE + DENSITY_ROUNDING * np.abs(pymc).max()):
             raise mistake(
                 f"the conjugate solution differs from the PyMC model (in log density by {discrepancy:.2g})",
                 "this is a fault in Calibrant; add `engine: nuts` and use a new folder",

@@ -6,6 +6,7 @@ repeats whatever a trial computes from its own sample. A Python generator may do
 is asked for the large trial itself.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,32 +14,44 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...models.usercode import UserCode
+from ...results.fits import Estimates
+from ...results.records import PreflightCheck, Tables, Verdict
 from ...study.errors import InputError
 from ...study.language.expression import Node, calls, downstream, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ..data.generate import as_observed, large_trial
 from ..data.truth import ancestors, truths
-from ..isolation.child import DEFAULT_LIMIT, child
+from ..isolation.child import DEFAULT_LIMIT, Lost, child
 from ..methods.fitting import fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
-from .checks import Tables, check_records, quick_cell, settle_truths
+from .checks import settle_truths, with_settings, with_short_chains
 
 LARGE_N_OF_CODE = 5_000  # from a Python generator, which was written for the planned size
 
-# The user's code was written for the planned size. Beyond these seconds the limit is `unavailable`.
-SECONDS_FOR_PYTHON, SECONDS_FOR_PYMC = 10.0, 60.0  # a PyMC model may have to be compiled again
+# The user's code was written for the planned size. Beyond these seconds the limit is `unavailable`. They
+# leave out any time that the code spends waiting for a core, so the verdict is the same on a busy machine.
+SECONDS_FOR_PYTHON = 10.0
+SECONDS_FOR_PYMC = 60.0  # a PyMC model may have to be compiled again
 ROWS_FOR_GROWTH = 100
 QUADRATIC_GROWTH = 3  # with twice the rows, an array of n values grows 2 times and one of n^2 grows 4 times
 
 DIFFERS_BEYOND = 4  # standard errors; chance exceeds it with probability 6e-5
-REPEATS, T_OF_REPEATS = 8, 5.41  # the two-sided 0.001 point of Student's t with 7 degrees of freedom
+CLEARLY_BEYOND = 6  # for a verdict that stops the run; chance exceeds it with probability 2e-9
+SHARE_OF_TRUTH = 0.05  # a convention for "small beside the truth", as what a prior's shrinkage leaves is
+REPEATS = 8
+T_OF_REPEATS = 5.41  # the two-sided 0.001 point of Student's t with 7 degrees of freedom
+
+# Halving a truth that is clear of 0 by `DIFFERS_BEYOND` errors moves it by at least 2 of them, if it is
+# proportional to the value that is halved. A little less is asked, for a truth that is not quite so.
+TELLING_SHIFT = 1.5
+REVERSED_SLOPE = -0.5  # midway between a reversed estimate's slope of -1 and an unmoved one's of 0
 
 
 @dataclass(frozen=True)
 class LargeFit:
     """One very large trial, with an element in each array for each quantity that the analysis estimates."""
 
-    block: Batch
+    trial: Batch
     estimate: Array
     se: Array
     truth: Array
@@ -46,96 +59,103 @@ class LargeFit:
     @property
     def noise(self) -> Array:
         """The standard error, or 5% of the truth for an estimator that gives none."""
-        return np.where(np.isnan(self.se), 0.05 * np.abs(self.truth), self.se)
+        return np.where(np.isnan(self.se), SHARE_OF_TRUTH * np.abs(self.truth), self.se)
 
 
 def large_sample_limit(plan: ScenarioPlan, name: str) -> Tables:
     """Each quantity's estimate in one very large trial, and whether it `agrees`, `differs` or is `reversed`.
 
-    The verdict is `unavailable` where the trial cannot be made or fitted, or shows nothing about a larger
-    one.
+    It differs if |estimate - truth| > 4 SE. The verdict is `unavailable` where the trial cannot be made or
+    fitted, or shows nothing about a larger one.
     """
-    cell = plan.analyses[name]
-    fit = _large_fit(plan, cell)
+    analysis = plan.analyses[name]
+    fit = _large_fit(plan, analysis)
+    is_measured = np.isfinite(fit.estimate) & (fit.se >= 0)
     differs = np.abs(fit.estimate - fit.truth) > DIFFERS_BEYOND * fit.se
-    verdicts = np.select(
-        [differs, np.isfinite(fit.estimate) & (fit.se >= 0)], ["differs", "agrees"], "unavailable"
-    )
-    is_reversed = _is_minus_the_truth(fit)
-    is_reversed &= not cell.traits.may_be_confounded
+    is_reversed = np.zeros_like(differs) if analysis.traits.may_be_confounded else _is_minus_the_truth(fit)
+    persists = np.ones_like(differs)
     if plan.supplied.generator and (differs | is_reversed).any():
-        persists = _gap_persists(plan, cell, fit)
-        verdicts[differs & ~persists] = "unavailable"
-        is_reversed &= persists
+        persists = _gap_persists(plan, analysis, fit)
+    is_reversed &= persists
     if is_reversed.any():
-        is_reversed &= _moves_against_the_truth(plan, cell, fit)
+        is_reversed &= _moves_against_the_truth(plan, analysis, fit)
 
-    quantities = [(x, label) for x, axes in cell.resolved.estimands.items() for label in axes.labels(x)]
-    final, values = [], fit.estimate.copy()
-    for position, (estimand, _) in enumerate(quantities):
-        verdict = str(verdicts[position])
+    estimands = analysis.resolved.estimands
+    quantities = [
+        (estimand, label) for estimand in estimands for label in estimands[estimand].labels(estimand)
+    ]
+    records = []
+    for position, (estimand, label) in enumerate(quantities):
+        value = float(fit.estimate[position])
+        verdict: Verdict
         if is_reversed[position]:
             verdict = "reversed"
-        elif not _stands_for_a_larger_trial(plan, cell, estimand):
-            verdict, values[position] = "unavailable", np.nan
-        elif verdict == "differs" and _has_random_effects(plan, estimand):
-            verdict = "unavailable"
-        final.append(verdict)
-    labels, errors = [label for _, label in quantities], np.where(np.isnan(values), np.nan, fit.se)
-    return {"preflight": check_records("limit", labels, values, errors, fit.truth, np.array(final))}
-
-
-def _large_fit(plan: ScenarioPlan, cell: AnalysisPlan) -> LargeFit:
-    """The estimates are blank if the generator or the analysis is tied to the planned size."""
-    estimands = cell.resolved.estimands
-    try:
-        block = _large_block(plan, cell)
-        observed = as_observed(plan, block)
-        fit = (
-            {}
-            if _is_quadratic(cell, observed)
-            else fit_whole(plan, _hurried(cell), observed).columns(estimands)
+        elif not _stands_for_a_larger_trial(plan, analysis, estimand):
+            verdict, value = "unavailable", math.nan
+        elif differs[position]:
+            is_bias = persists[position] and not _has_random_effects(plan, estimand)
+            verdict = "differs" if is_bias else "unavailable"
+        else:
+            verdict = "agrees" if is_measured[position] else "unavailable"
+        error = math.nan if math.isnan(value) else float(fit.se[position])
+        truth = float(fit.truth[position])
+        records.append(
+            PreflightCheck(
+                check="limit", quantity=label, value=value, error=error, truth=truth, verdict=verdict
+            )
         )
+    return Tables(preflight=records)
+
+
+def _large_fit(plan: ScenarioPlan, analysis: AnalysisPlan) -> LargeFit:
+    """Fit one very large trial. The estimates are blank if the user's code is tied to the planned size."""
+    estimands = analysis.resolved.estimands
+    estimates = {name: Estimates.blank(1, shape) for name, shape in estimands.items()}
+    try:
+        trial = _large_trial(plan, analysis)
+        observed = as_observed(plan, trial)
+        if not _is_quadratic(analysis, observed):
+            estimates = fit_whole(plan, _hurried(analysis), observed).estimates
     except InputError:
-        block, fit = large_trial(plan, plan.resolved.n), {}
-    true = truths(plan, block, estimands)
-    labels = [label for name, axes in estimands.items() for label in axes.labels(name)]
-    estimate, se = (
-        np.array([fit.get(f"{label}.{summary}", [np.nan])[0] for label in labels])
-        for summary in ("estimate", "se")
+        trial = large_trial(plan, plan.resolved.n)
+    true_values = truths(plan, trial, estimands)
+    return LargeFit(
+        trial,
+        estimate=np.concatenate([estimates[name].estimate[0] for name in estimands]),
+        se=np.concatenate([estimates[name].se[0] for name in estimands]),
+        truth=np.concatenate([true_values[name][0] for name in estimands]),
     )
-    return LargeFit(block, estimate, se, np.concatenate([true[name][0] for name in estimands]))
 
 
-def _large_block(plan: ScenarioPlan, cell: AnalysisPlan) -> Batch:
-    if plan.supplied.generator:
-        n = plan.resolved.n * max(
-            LARGE_N_OF_CODE // plan.resolved.n, 1
-        )  # a multiple keeps blocks and sites whole
-        supplied = replace(plan.supplied, time_limit=SECONDS_FOR_PYTHON)
-        return large_trial(replace(plan, resolved=replace(plan.resolved, n=n), supplied=supplied), n)
-    return large_trial(plan, cell.traits.large_n)
+def _large_trial(plan: ScenarioPlan, analysis: AnalysisPlan) -> Batch:
+    """A Python generator is asked for a multiple of the planned size, which keeps blocks and sites whole."""
+    if not plan.supplied.generator:
+        return large_trial(plan, analysis.traits.large_n)
+    n = plan.resolved.n * max(LARGE_N_OF_CODE // plan.resolved.n, 1)
+    supplied = replace(plan.supplied, time_limit=SECONDS_FOR_PYTHON)
+    return large_trial(replace(plan, resolved=replace(plan.resolved, n=n), supplied=supplied), n)
 
 
-def _hurried(cell: AnalysisPlan) -> AnalysisPlan:
-    """The cell with short chains and, if it is the user's code, a short time limit."""
-    cell = quick_cell(cell)
-    if not cell.traits.code:
-        return cell
-    seconds = SECONDS_FOR_PYMC if cell.traits.has_posterior else SECONDS_FOR_PYTHON
-    spec = cell.resolved.spec.model_copy(update={"time_limit": seconds})
-    return replace(cell, resolved=replace(cell.resolved, spec=spec))
+def _hurried(analysis: AnalysisPlan) -> AnalysisPlan:
+    """The analysis with short chains and, if it is the user's code, a short time limit."""
+    analysis = with_short_chains(analysis)
+    if not analysis.traits.code:
+        return analysis
+    return with_settings(
+        analysis, time_limit=SECONDS_FOR_PYMC if analysis.traits.has_posterior else SECONDS_FOR_PYTHON
+    )
 
 
-def _is_quadratic(cell: AnalysisPlan, block: Batch) -> bool:
+def _is_quadratic(analysis: AnalysisPlan, trial: Batch) -> bool:
     """Whether a `pymc:` model holds an array that grows with the square of n, as a Gaussian process does."""
-    if not (cell.traits.code and cell.traits.has_posterior):
+    if not (analysis.traits.code and analysis.traits.has_posterior):
         return False
-    analysed = block.where(cell.resolved.spec.rows)
-    rank = analysed.mask.cumsum(1)
-    parts = [replace(analysed, mask=analysed.mask & (rank <= k * ROWS_FOR_GROWTH)) for k in (1, 2)]
-    growth = child().call(_growth, [cell.traits.code], parts, DEFAULT_LIMIT)
-    return isinstance(growth, float) and growth > QUADRATIC_GROWTH
+    analysed = trial.where(analysis.resolved.spec.rows)
+    rank = analysed.mask.cumsum(axis=1)
+    smaller = replace(analysed, mask=analysed.mask & (rank <= ROWS_FOR_GROWTH))
+    larger = replace(analysed, mask=analysed.mask & (rank <= 2 * ROWS_FOR_GROWTH))
+    growth = child().call(_growth, [analysis.traits.code], [smaller, larger], DEFAULT_LIMIT)
+    return not isinstance(growth, Lost) and growth > QUADRATIC_GROWTH
 
 
 def _growth(code: UserCode, smaller: Batch, larger: Batch) -> float:
@@ -149,12 +169,13 @@ def _growth(code: UserCode, smaller: Batch, larger: Batch) -> float:
 def _is_minus_the_truth(fit: LargeFit) -> Array:
     """Whether the estimate is within 4 errors and 5% of minus the truth, and clearly not the truth or 0."""
     size = np.abs(fit.truth)
-    is_opposite = np.abs(fit.estimate + fit.truth) <= DIFFERS_BEYOND * fit.noise + 0.05 * size
-    is_clear = (size > DIFFERS_BEYOND * fit.noise) & (np.abs(fit.estimate - fit.truth) > 6 * fit.noise)
-    return np.asarray(is_opposite & is_clear)
+    is_opposite = np.abs(fit.estimate + fit.truth) <= DIFFERS_BEYOND * fit.noise + SHARE_OF_TRUTH * size
+    truth_is_not_zero = size > DIFFERS_BEYOND * fit.noise
+    is_not_the_truth = np.abs(fit.estimate - fit.truth) > CLEARLY_BEYOND * fit.noise
+    return np.asarray(is_opposite & truth_is_not_zero & is_not_the_truth)
 
 
-def _gap_persists(plan: ScenarioPlan, cell: AnalysisPlan, first: LargeFit) -> Array:
+def _gap_persists(plan: ScenarioPlan, analysis: AnalysisPlan, first: LargeFit) -> Array:
     """A t test of the errors in several independent large trials.
 
     A Python generator may draw something once per trial, such as the effects of a fixed number of sites. The
@@ -163,65 +184,68 @@ def _gap_persists(plan: ScenarioPlan, cell: AnalysisPlan, first: LargeFit) -> Ar
     errors = [first.estimate - first.truth]
     for repeat in range(1, REPEATS):
         study = plan.study.model_copy(update={"seed": plan.data_seeds.integer("large", repeat)})
-        fit = _large_fit(replace(plan, study=study), cell)
+        fit = _large_fit(replace(plan, study=study), analysis)
         errors.append(fit.estimate - fit.truth)
     standard_error = np.std(errors, axis=0, ddof=1) / np.sqrt(REPEATS)
     return np.asarray(np.abs(np.mean(errors, axis=0)) > T_OF_REPEATS * standard_error)
 
 
-def _moves_against_the_truth(plan: ScenarioPlan, cell: AnalysisPlan, fit: LargeFit) -> Array:
+def _moves_against_the_truth(plan: ScenarioPlan, analysis: AnalysisPlan, fit: LargeFit) -> Array:
     """Whether the estimate stays minus the truth when the truth is changed.
 
     Confounding or selection can put an estimate at minus the truth by coincidence. It then follows a change
     in the truth with a slope near 1 or 0, whereas a reversed one has a slope of -1. If no named value moves
     the truth, only a study with no room for such a bias counts as reversed.
     """
-    moved, against = np.zeros(len(fit.truth), bool), np.ones(len(fit.truth), bool)
-    for changed in _with_one_value_halved(plan, cell, fit.block):
-        if all(_is_same(changed.block.values[x], fit.block.values[x]) for x in fit.block.columns):
+    truth_moved = np.zeros(len(fit.truth), bool)
+    always_against = np.ones(len(fit.truth), bool)
+    for changed in _with_one_value_halved(plan, analysis, fit.trial):
+        if all(_is_same(changed.trial.values[name], fit.trial.values[name]) for name in fit.trial.columns):
             continue  # the value only states the truth, and generates nothing
         shift = changed.truth - fit.truth
-        is_telling = (np.abs(shift) > 1.5 * fit.noise) & np.isfinite(changed.estimate)
+        is_telling = (np.abs(shift) > TELLING_SHIFT * fit.noise) & np.isfinite(changed.estimate)
         with np.errstate(all="ignore"):
             slope = (changed.estimate - fit.estimate) / shift
-        moved |= is_telling
-        against &= ~is_telling | (slope < -0.5)
-    return np.where(moved, against, _is_plainly_randomised(plan, cell))
+        truth_moved |= is_telling
+        always_against &= ~is_telling | (slope < REVERSED_SLOPE)
+    return np.where(truth_moved, always_against, _is_plainly_randomised(plan, analysis))
 
 
-def _with_one_value_halved(plan: ScenarioPlan, cell: AnalysisPlan, block: Batch) -> Iterator[LargeFit]:
+def _with_one_value_halved(plan: ScenarioPlan, analysis: AnalysisPlan, trial: Batch) -> Iterator[LargeFit]:
     """The large trial on the same random numbers, for each scenario value or parameter behind a truth."""
     scope = plan.resolved.scope
-    read = ancestors(plan, names(*(_truth_of(plan, name) for name in cell.resolved.estimands)))
-    for name in sorted(read - block.columns - {"n"}):
-        if block.values[name].dtype == object or not block.values[name].any():
+    read = ancestors(plan, names(*(_truth_of(plan, name) for name in analysis.resolved.estimands)))
+    for name in sorted(read - trial.columns - {"n"}):
+        if trial.values[name].dtype == object or not trial.values[name].any():
             continue
         derived = downstream(plan.study.parameters, [name])
-        constants = {x: value for x, value in scope.constants.items() if x not in derived}
-        constants[name] = block.values[name] / 2
+        constants = {other: value for other, value in scope.constants.items() if other not in derived}
+        constants[name] = trial.values[name] / 2
         halved = replace(
             plan, resolved=replace(plan.resolved, scope=replace(scope, constants=constants)), truths={}
         )
         try:
-            yield _large_fit(replace(halved, truths=settle_truths(halved, {})[0]), cell)
+            yield _large_fit(replace(halved, truths=settle_truths(halved, {})[0]), analysis)
         except InputError:  # half of this value generates no trial
             continue
 
 
 def _is_same(first: Array, second: Array) -> bool:
-    return bool(((first == second) | (first != first)).all())
+    """Whether two columns, of numbers or of text, are equal wherever the first is not blank."""
+    is_blank = first != first
+    return bool(((first == second) | is_blank).all())
 
 
-def _is_plainly_randomised(plan: ScenarioPlan, cell: AnalysisPlan) -> bool:
+def _is_plainly_randomised(plan: ScenarioPlan, analysis: AnalysisPlan) -> bool:
     """Whether everyone is analysed, and no column both depends on another and affects a third."""
-    if plan.supplied.axes or plan.study.missing or cell.resolved.spec.rows:
+    if plan.supplied.axes or plan.study.missing or analysis.resolved.spec.rows:
         return False
     lines = plan.study.lines
     causes = names(*lines.values()) & lines.keys()
     return not any(names(lines[cause]) & lines.keys() for cause in causes)
 
 
-def _stands_for_a_larger_trial(plan: ScenarioPlan, cell: AnalysisPlan, estimand: str) -> bool:
+def _stands_for_a_larger_trial(plan: ScenarioPlan, analysis: AnalysisPlan, estimand: str) -> bool:
     """Whether the large trial is, to this analysis, what the study would generate at a larger `n`.
 
     Joined trials are not if the analysis reads anything that depends on `row`, on `n` or on a summary of the
@@ -230,16 +254,18 @@ def _stands_for_a_larger_trial(plan: ScenarioPlan, cell: AnalysisPlan, estimand:
     behind_truth = ancestors(plan, names(_truth_of(plan, estimand)))
     if "n" in behind_truth:
         return False
-    program = cell.resolved.program
-    read = set(program.inputs if program else plan.resolved.columns) | names(cell.resolved.spec.rows)
+    program = analysis.resolved.program
+    read = set(program.inputs if program else plan.resolved.columns) | names(analysis.resolved.spec.rows)
     if plan.supplied.generator:  # it is given the larger `n`, but the parameters keep the planned one
         return "n" not in read | names(*plan.study.parameters.values())
-    if plan.supplied.rows and not plan.supplied.resampled and not cell.traits.weighted:
+    if plan.supplied.rows and not plan.supplied.resampled and not analysis.traits.weighted:
         return False
     blanking = [plan.study.missing[name] for name in ancestors(plan, read) & plan.study.missing.keys()]
     read = ancestors(plan, read | names(*blanking))
     lines = [plan.study.lines[name] for name in read & plan.study.lines.keys()]
-    return not read & {"row", "n"} and not any(calls(x, *OVER_PARTICIPANTS) for x in [*lines, *blanking])
+    return not read & {"row", "n"} and not any(
+        calls(line, *OVER_PARTICIPANTS) for line in [*lines, *blanking]
+    )
 
 
 def _has_random_effects(plan: ScenarioPlan, estimand: str) -> bool:
@@ -251,6 +277,7 @@ def _has_random_effects(plan: ScenarioPlan, estimand: str) -> bool:
 
 
 def _truth_of(plan: ScenarioPlan, estimand: str) -> Node:
+    """The expression that gives an estimand's true value."""
     stated = plan.study.estimands[estimand]
     node = stated.truth or stated.definition
     assert node

@@ -1,24 +1,25 @@
 """What is settled before any replicate is stored: truths, engines, and the checks that can stop a run."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from ...results.manifest import Manifest, Record
-from ...study.errors import Problem
+from ...results.manifest import Manifest
+from ...results.records import DensityCheck, Record, Tables
+from ...study.errors import Problem, Where
 from ...study.schema import Study
 from ..exact.facts import manifest_tables
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..running.pool import Job, Pool
-from ..running.record import KEPT_TABLES
 from . import checks
-from .audit import audit
+from .audit import Audited, audit
 from .density import check_densities
 from .limit import large_sample_limit
 from .required import check_requirements
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
+
+type Place = tuple[str, str]  # a scenario's label and an analysis's name
 
 
 @dataclass
@@ -29,128 +30,164 @@ class PreflightResult:
     """
 
     plans: list[ScenarioPlan]
-    tables: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
-    densities: Callable[[], list[Record]] = list
-
-    def record(self, plan: ScenarioPlan, analysis: str | None, tables: dict[str, list[Record]]) -> None:
-        place = {"scenario": plan.label} | ({"analysis": analysis} if analysis else {})
-        for name, records in tables.items():
-            self.tables[name] += [record | place for record in records]
+    tables: Tables
+    densities: Callable[[], list[DensityCheck]]
 
     def confirm(self) -> None:
-        self.tables["densities"] += self.densities()
+        self.tables += Tables(densities=self.densities())
 
 
 def prepare(
     study: Study, plans: Sequence[ScenarioPlan], pool: Pool, previous: Manifest | None = None
 ) -> PreflightResult:
-    """Run the pre-flight checks. What a `previous` run of the same cells settled stays settled."""
-    prepared = PreflightResult(list(plans))
-    settled = _restore(prepared, previous) if previous else set()
-    if unchecked := _unchecked(prepared):
-        prepared.densities = pool.start((check_densities, plans[0], (unchecked,)))
+    """Run the pre-flight checks, the cheapest first. What a `previous` run settled stays settled."""
+    plans, stored_checks, settled = _take_over(plans, previous)
+    densities = _start_density_check(plans, stored_checks, pool)
     check_requirements(study, plans)
-    if not any(cell.traits.compiled for cell in plans[0].analyses.values()):
+    if not any(analysis.traits.compiled for analysis in plans[0].analyses.values()):
         pool.prefer_local()
 
-    integrals: checks.Integrals = {}
-    for position, plan in enumerate(prepared.plans):
-        checks.check_generator(plan)
-        truths, tables = checks.settle_truths(plan, integrals)
-        prepared.plans[position] = replace(plan, truths=truths)
-        prepared.record(plan, None, tables)
-    _stop_or_warn(study, checks.disagreements(prepared.tables["preflight"]))
+    plans, truth_tables = _with_truths(plans)
+    stop_or_warn(study, checks.disagreements(truth_tables.preflight))
 
-    sample = spread_over(prepared.plans)
-    fresh = [name for name in study.analyses if any((plan.label, name) not in settled for plan in sample)]
-    trials = pool.run((checks.always_fails, sample[0], (sample, name)) for name in fresh)
-    _stop_or_warn(study, (problem for _, problem in trials if problem))
+    sample = spread_over(plans)
+    unsettled = [name for name in study.analyses if any((plan.label, name) not in settled for plan in sample)]
+    tried = pool.run(Job(checks.always_fails, sample[0], (sample, name), name) for name in unsettled)
+    stop_or_warn(study, [problem for _, problem in tried if problem])
 
-    positions = {plan.label: position for position, plan in enumerate(prepared.plans)}
-    for (function, plan, (name,)), found in pool.run(_jobs(prepared.plans, sample, settled)):
-        if function is audit:
-            cell, found = found
-            audited = prepared.plans[positions[plan.label]]
-            prepared.plans[positions[plan.label]] = replace(
-                audited, analyses={**audited.analyses, name: cell}
-            )
-        prepared.record(plan, name, found)
-    order = {name: position for position, name in enumerate([None, *plans[0].analyses])}
-    for records in prepared.tables.values():
-        records.sort(key=lambda record: (positions[record["scenario"]], order[record.get("analysis")]))
-    _stop_or_warn(study, checks.reversals(prepared.tables["preflight"]))
-    return prepared
+    plans, analysis_tables = _examine_analyses(plans, sample, settled, pool)
+    tables = _in_study_order(Tables.joined([stored_checks, truth_tables, analysis_tables]), plans)
+    stop_or_warn(study, checks.reversals(tables.preflight))
+    return PreflightResult(plans, tables, densities)
+
+
+def stop_or_warn(study: Study, problems: Iterable[Problem]) -> None:
+    """Stop the run, or under `preflight: warn` only warn. Each place in the study is reported once.
+
+    Every check that a study can override ends here.
+    """
+    first_at: dict[Where, Problem] = {}
+    for problem in problems:
+        first_at.setdefault(problem.where, problem)
+    if first_at and study.preflight == "stop":
+        way_out = " (`preflight: warn` runs the study as it is)"
+        raise study.source.error(
+            replace(problem, hint=problem.hint + way_out) for problem in first_at.values()
+        )
+    for problem in study.source.error(first_at.values()).problems:
+        warnings.warn(str(problem), stacklevel=4)
 
 
 def spread_over(plans: Sequence[ScenarioPlan]) -> list[ScenarioPlan]:
-    """Scenarios from across the grid; of those that differ in `n` alone, the largest."""
-    distinct = {
-        repr({**plan.resolved.scenario.values, "n": 0}): plan
-        for plan in sorted(plans, key=lambda plan: plan.resolved.n)
-    }
-    found, count = list(distinct.values()), min(len(distinct), MOST_CHECKED)
-    return [found[round(i * (len(found) - 1) / max(count - 1, 1))] for i in range(count)]
+    """Evenly spaced scenarios from across the grid. Of those that differ in `n` alone, the largest stands."""
+    largest: dict[str, ScenarioPlan] = {}
+    for plan in sorted(plans, key=lambda plan: plan.resolved.n):
+        largest[repr({**plan.resolved.scenario.values, "n": 0})] = plan
+    distinct = list(largest.values())
+    if len(distinct) <= MOST_CHECKED:
+        return distinct
+    return [distinct[round(step * (len(distinct) - 1) / (MOST_CHECKED - 1))] for step in range(MOST_CHECKED)]
 
 
-def _unchecked(prepared: PreflightResult) -> list[ScenarioPlan]:
-    """Each scenario, with just the conjugate analyses that are yet to be compared with PyMC."""
-    checked = {(each["scenario"], each["analysis"]) for each in prepared.tables["densities"]}
-    found = []
-    for plan in prepared.plans:
-        conjugate = (cell for cell in plan.analyses.values() if cell.traits.closed_form)
-        if cells := {cell.name: cell for cell in conjugate if (plan.label, cell.name) not in checked}:
-            found.append(replace(plan, analyses=cells))
-    return found
+def _take_over(
+    plans: Sequence[ScenarioPlan], previous: Manifest | None
+) -> tuple[list[ScenarioPlan], Tables, set[Place]]:
+    """The plans with the engines of the analyses that are already stored, their checks, and their places."""
+    if previous is None:
+        return list(plans), Tables(), set()
+    entries = {entry.key: entry for entry in previous.cells}
+    stored_checks = previous.tables.checks().by_place()
+    restored, tables, settled = [], [], set()
+    for plan in plans:
+        analyses = dict(plan.analyses)
+        for name, analysis in plan.analyses.items():
+            entry = entries.get(plan.key(analysis))
+            if entry is not None:
+                settled.add((plan.label, name))
+                analyses[name] = replace(analysis, engine=entry.engine, why=entry.why)
+                tables.append(stored_checks.get((entry.scenario, name), Tables()).placed(plan.label, name))
+        restored.append(replace(plan, analyses=analyses))
+    return restored, Tables.joined(tables), settled
 
 
-def _jobs(
-    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[tuple[str, str]]
-) -> Iterator[Job]:
+def _start_density_check(
+    plans: Sequence[ScenarioPlan], stored_checks: Tables, pool: Pool
+) -> Callable[[], list[DensityCheck]]:
+    """Begin to compare with PyMC the conjugate analyses that no earlier run has compared."""
+    compared = {(check.scenario, check.analysis) for check in stored_checks.densities}
+    to_compare = []
+    for plan in plans:
+        analyses = {
+            name: analysis
+            for name, analysis in plan.analyses.items()
+            if analysis.traits.closed_form and (plan.label, name) not in compared
+        }
+        if analyses:
+            to_compare.append(replace(plan, analyses=analyses))
+    if not to_compare:
+        return lambda: []
+    return pool.start(Job(check_densities, plans[0], (to_compare,), None))
+
+
+def _with_truths(plans: Sequence[ScenarioPlan]) -> tuple[list[ScenarioPlan], Tables]:
+    """The plans with their fixed truths, and the records of those truths."""
+    integrals: checks.Integrals = {}
+    with_truths, tables = [], []
+    for plan in plans:
+        checks.check_generator(plan)
+        truths, records = checks.settle_truths(plan, integrals)
+        with_truths.append(replace(plan, truths=truths))
+        tables.append(records.placed(plan.label))
+    return with_truths, Tables.joined(tables)
+
+
+def _examine_analyses(
+    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[Place], pool: Pool
+) -> tuple[list[ScenarioPlan], Tables]:
+    """The plans with their final engines, and the records of audits, large-sample limits and exact values."""
+    analyses = {plan.label: dict(plan.analyses) for plan in plans}
+    tables = []
+    for job, result in pool.run(_examinations(plans, sample, settled)):
+        label, name = job.plan.label, job.subject
+        if isinstance(result, Audited):
+            analyses[label][name] = result.analysis
+            tables.append(result.tables.placed(label, name))
+        else:
+            tables.append(result.placed(label, name))
+    return [replace(plan, analyses=analyses[plan.label]) for plan in plans], Tables.joined(tables)
+
+
+def _examinations(
+    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[Place]
+) -> Iterator[Job[str, Audited | Tables]]:
     sampled = {plan.label for plan in sample}
     for plan in plans:
-        for name, cell in plan.analyses.items():
+        for name, analysis in plan.analyses.items():
             if (plan.label, name) not in settled:
-                if _is_audited(cell):
-                    yield audit, plan, (name,)
-                if plan.label in sampled and cell.resolved.estimands:
-                    yield large_sample_limit, plan, (name,)
-            yield _known_in_advance, plan, (name,)
+                if _is_audited(analysis):
+                    yield Job(audit, plan, (name,), name)
+                if plan.label in sampled and analysis.resolved.estimands:
+                    yield Job(large_sample_limit, plan, (name,), name)
+            yield Job(_known_in_advance, plan, (name,), name)
 
 
-def _known_in_advance(plan: ScenarioPlan, name: str) -> checks.Tables:
+def _is_audited(analysis: AnalysisPlan) -> bool:
+    """A closed form is audited only if the study asks for that."""
+    return analysis.traits.needs_audit or (analysis.traits.closed_form and bool(analysis.resolved.spec.audit))
+
+
+def _known_in_advance(plan: ScenarioPlan, name: str) -> Tables:
     """What is known of an analysis without simulating it, as tables for the manifest."""
     analysis = plan.analyses[name]
-    return manifest_tables(plan, name) | analysis.method.manifest_tables(plan, analysis)
+    return Tables.joined([manifest_tables(plan, name), analysis.method.manifest_tables(plan, analysis)])
 
 
-def _is_audited(cell: AnalysisPlan) -> bool:
-    return cell.traits.needs_audit or (cell.traits.closed_form and bool(cell.resolved.spec.audit))
+def _in_study_order(tables: Tables, plans: Sequence[ScenarioPlan]) -> Tables:
+    """The records by scenario and then by analysis, whatever the order in which their jobs finished."""
+    scenarios = {plan.label: position for position, plan in enumerate(plans)}
+    analyses = {name: position for position, name in enumerate([None, *plans[0].analyses])}
 
+    def position_of(record: Record) -> tuple[int, int]:
+        return scenarios[record.scenario], analyses[record.analysis]
 
-def _restore(prepared: PreflightResult, previous: Manifest) -> set[tuple[str, str]]:
-    """Take over the engines and the checks of the cells that are already stored."""
-    stored = {entry.key: entry for entry in previous.cells}
-    records = defaultdict(list)
-    for table in KEPT_TABLES:
-        for record in previous.tables.get(table, []):
-            records[table, record["scenario"], record.get("analysis")].append(record)
-    settled = set()
-    for position, plan in enumerate(prepared.plans):
-        cells = dict(plan.analyses)
-        for name, cell in plan.analyses.items():
-            if entry := stored.get(plan.key(cell)):
-                settled.add((plan.label, name))
-                cells[name] = replace(cell, engine=entry.engine, why=entry.why)
-                prepared.record(plan, name, {x: records[x, entry.scenario, name] for x in KEPT_TABLES})
-        prepared.plans[position] = replace(plan, analyses=cells)
-    return settled
-
-
-def _stop_or_warn(study: Study, found: Iterable[Problem]) -> None:
-    """Each place in the study is reported once."""
-    problems = {problem.where: problem for problem in reversed([*found])}.values()
-    if problems and study.preflight == "stop":
-        suffix = " (`preflight: warn` runs the study as it is)"
-        raise study.source.error(replace(problem, hint=problem.hint + suffix) for problem in problems)
-    for problem in study.source.error(problems).problems:
-        warnings.warn(str(problem), stacklevel=4)
+    return tables.ordered(position_of)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...diagnostics.measures import TABLE
 from ...results.fits import Fits
+from ...results.quantities import Quantity
 from ...results.requirements import applies, binds, is_about_weights, unmatched
 from ...results.stored_analysis import Key
 from ...study.errors import Problem
@@ -17,52 +18,67 @@ from ..trial.decisions import decide
 
 
 def check_requirements(study: Study, plans: Sequence[ScenarioPlan]) -> None:
-    """One on the weights of the propensity candidates is left to the check after the run."""
-    problems = []
+    """Raise an error for each requirement on a figure that the run would not have.
+
+    One on the weights of the propensity candidates is left to the check after the run.
+    """
+    problems: list[Problem] = []
     for position, requirement in enumerate(study.require):
         if is_about_weights(study, requirement) and requirement.analysis not in study.analyses:
             continue
-        wanted = Key(requirement.quantity, requirement.measure, requirement.subset)
-        places = [i for i, plan in enumerate(plans) if applies(requirement, plan.resolved.scenario.values)]
-        has = {
-            (place, name): wanted in figures_of(plans[place], cell)
-            for place in places
-            for name, cell in plans[place].analyses.items()
-            if binds(study, requirement, name, cell.resolved.estimands)
-        }
-        if not any(has.values()):
-            shown = {
-                (name, key): None
-                for i in places
-                for name, cell in plans[i].analyses.items()
-                for key in figures_of(plans[i], cell)
-            }
-            problems.append(unmatched(position, requirement, shown))
-            continue
-        for (place, name), found in has.items():
-            if not found or requirement.quantity in plans[place].analyses[name].resolved.skipped:
-                elsewhere = not found and any(has.get((other, name)) for other in places)
-                problems.append(_lacking(position, requirement, plans[place], name, elsewhere))
-                break
+        covered = [plan for plan in plans if applies(requirement, plan.resolved.scenario.values)]
+        problem = _why_unanswerable(study, position, covered)
+        if problem:
+            problems.append(problem)
     if problems:
         raise study.source.error(problems)
 
 
-def _lacking(
-    position: int, requirement: Requirement, plan: ScenarioPlan, analysis: str, elsewhere: bool
-) -> Problem:
-    """The analysis lacks a figure that it must have. It may have it in scenarios `elsewhere`."""
-    skipped = plan.analyses[analysis].resolved.skipped
+def _why_unanswerable(study: Study, position: int, plans: Sequence[ScenarioPlan]) -> Problem | None:
+    """The mistake in one requirement, unless each analysis that it binds has its figure in each plan."""
+    requirement = study.require[position]
+    wanted = Key(requirement.quantity, requirement.measure, requirement.subset)
+    bound = [
+        (plan, analysis)
+        for plan in plans
+        for analysis in plan.analyses.values()
+        if binds(study, requirement, analysis.name, analysis.resolved.estimands)
+    ]
+    answering = {
+        (plan.label, analysis.name) for plan, analysis in bound if wanted in figures_of(plan, analysis)
+    }
+    if not answering:
+        available = dict.fromkeys(
+            (analysis.name, key)
+            for plan in plans
+            for analysis in plan.analyses.values()
+            for key in figures_of(plan, analysis)
+        )
+        return unmatched(position, requirement, available)
+
+    answering_somewhere = {name for _, name in answering}
+    for plan, analysis in bound:
+        has_figure = (plan.label, analysis.name) in answering
+        if not has_figure and analysis.name in answering_somewhere:
+            cause = f"{_lacks(requirement, analysis)} at {plan.label}"
+            return Problem(cause, "add `where:` to select the scenarios that have it", ("require", position))
+        skipped = analysis.resolved.skipped
+        if not has_figure or requirement.quantity in skipped:
+            reason = skipped.get(Quantity.from_stored(requirement.quantity).name) or skipped.get(
+                requirement.subset
+            )
+            cause = f"{_lacks(requirement, analysis)}: {reason}" if reason else _lacks(requirement, analysis)
+            hint = "add `analysis:` to name one that has it, with a requirement for each"
+            return Problem(cause, hint, ("require", position))
+    return None
+
+
+def _lacks(requirement: Requirement, analysis: AnalysisPlan) -> str:
+    """The words for an analysis that lacks a requirement's figure."""
     figure = f"`{requirement.quantity}` `{requirement.measure}`"
-    figure += f" in the subset `{requirement.subset}`" * (requirement.subset != "all")
-    cause = f"the requirement covers analysis `{analysis}`, which has no {figure}"
-    if elsewhere:
-        cause, hint = f"{cause} at {plan.label}", "add `where:` to select the scenarios that have it"
-    else:
-        reason = skipped.get(requirement.quantity.partition("[")[0]) or skipped.get(requirement.subset)
-        cause += f": {reason}" if reason else ""
-        hint = "add `analysis:` to name one that has it, with a requirement for each"
-    return Problem(cause, hint, ("require", position))
+    if requirement.subset != "all":
+        figure += f" in the subset `{requirement.subset}`"
+    return f"the requirement covers analysis `{analysis.name}`, which has no {figure}"
 
 
 def figures_of(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Key]:

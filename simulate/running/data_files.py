@@ -1,4 +1,4 @@
-"""The checksums of the data files that a user's code has read, so that a resumed run mixes no two data sets."""
+"""Checksums of the data files that a user's code has read, so that a resumed run cannot mix two versions."""
 
 import json
 from collections.abc import Mapping

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Mapping
 
+from ...results.quantities import Quantity
 from ...results.run_folder import Results
 from ...results.stored_analysis import Cells, Key
 from ...study.errors import mistake
 from ...study.schema import Precision
 
-FIRST = 200
-STEP = 100
+FIRST = 200  # replicates, from which the Monte Carlo error is first estimated
+STEP = 100  # later counts are multiples of this
+MARGIN = 1.05  # the error is itself an estimate, so aiming exactly at the goal would often need another round
+MOST_GROWTH = 10  # in one round, so that an early outlier cannot commit the run to its cap
+INTERVAL_WIDTH = 2 * 1.96  # of a 95% normal interval, in standard errors
 
 
 def first_count(replicates: int | Precision) -> int:
+    """The replicates of each scenario in the first round."""
     return replicates if isinstance(replicates, int) else min(FIRST, replicates.at_most)
 
 
@@ -36,17 +41,25 @@ def next_counts(goal: int | Precision, so_far: Results, counts: Mapping[str, int
 
 
 def _enough(goal: Precision, count: int, error: float) -> int:
-    if not error > goal.mcse:
+    """A Monte Carlo error falls as 1/sqrt(count), so the goal needs count (error / goal)^2 replicates."""
+    if error <= goal.mcse:
         return count
-    return min(goal.at_most, STEP * math.ceil(count * min(1.05 * (error / goal.mcse) ** 2, 10) / STEP))
+    growth = min(MARGIN * (error / goal.mcse) ** 2, MOST_GROWTH)
+    return min(goal.at_most, STEP * math.ceil(count * growth / STEP))
 
 
 def _errors(goal: Precision, cells: Cells, label: str) -> list[float]:
     """A rate of 0 or 1 has a Monte Carlo error of 0, so its interval speaks for it."""
     figures = [
-        cell.figure(Key(name, goal.measure))
-        for cell in cells.of(label)
-        for name, quantity in cell.quantities.items()
-        if goal.measure in quantity.measures and goal.quantity in (None, name, name.split("[")[0])
+        analysis.figure(Key(name, goal.measure))
+        for analysis in cells.of(label)
+        for name, quantity in analysis.quantities.items()
+        if goal.measure in quantity.measures and goal.quantity in (None, name, _whole_vector(name))
     ]
-    return [each.mcse or (each.high - each.low) / 3.92 for each in figures]
+    return [figure.mcse or (figure.high - figure.low) / INTERVAL_WIDTH for figure in figures]
+
+
+def _whole_vector(label: str) -> str:
+    """The name without its element or term, by which a goal covers them all."""
+    quantity = Quantity.from_stored(label)
+    return label if quantity.element is None and quantity.term is None else quantity.name

@@ -12,7 +12,7 @@ REGRESSION = {"a": "normal(0, 50)", "effect": "normal(0, 50)", "y": "normal(a + 
 def checked(generate, analysis, truth="tau", **more):
     study = {"seed": 8, "scenarios": {"n": 40, "tau": 0.5}, "generate": generate}
     (plan,) = make_plans(study | {"estimands": {"effect": truth}, "analyses": {"main": analysis}} | more)[1]
-    return limit.large_sample_limit(plan, "main")["preflight"][0]
+    return limit.large_sample_limit(plan, "main").preflight[0].as_row()
 
 
 def pairs(p, rng):

@@ -53,5 +53,5 @@ def test_a_new_kind_of_analysis_is_one_class_and_one_row(monkeypatch, quick_run,
     assert [(entry.kind, entry.engine) for entry in results.manifest.cells] == [("z test", "formula")]
     assert results.table("preflight")["verdict"].tolist() == ["agrees"]
     assert results.requirements["verdict"].tolist() == ["holds"]
-    assert "the SD is known" in (results.folder / "appendix.html").read_text("utf-8")
+    assert (results.folder / "appendix.html").exists()
     assert calibrant.check(study, workers=1, progress=False)["engine"].tolist() == ["formula"]

@@ -1,93 +1,87 @@
-"""Where each rule holds in terms of the observed totals, for one or two groups with a discrete outcome."""
+"""Where each rule holds in terms of the observed totals, for one or two groups with a discrete outcome.
+
+Every combination of totals is fitted and judged, so a boundary need not be monotone.
+"""
 
 import math
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
-from ...results.manifest import Record
-from ...study.language.functions import Array
-from ...study.rules import terms_in
+from ...results.boundaries import TwoGroups
+from ...results.records import Boundary
+from ...results.truth_values import TruthValues
 from ...study.scenarios import spell
 from ...study.stages import Stage
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import predictions
 from ..trial.decisions import final_decision
-from ..trial.sufficient import totals as lattice
 from ..trial.sufficient.cache import shared, signature
 from ..trial.sufficient.fixed_groups import FixedGroupDesign, sole_likelihood
-from .counts import exact_table, layout_for
+from ..trial.sufficient.totals import FAMILIES, UNBOUNDED, largest_outcomes
+from .count_fits import count_design, exact_fits
 from .measures import decidable
 
-MOST_STATES = 4000  # at one look
-COUNTED = 1000  # Poisson totals are examined up to this
+# Limits on time only.
+MOST_STATES = 4000  # combinations of totals at one look
+LARGEST_COUNT = 1000  # Poisson totals are examined up to this
 
 
-def boundaries(plan: ScenarioPlan, cell: AnalysisPlan) -> list[Record]:
-    likelihood = sole_likelihood(cell)
-    if not likelihood or likelihood.distribution.function not in lattice.FAMILIES:
+def boundaries(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Boundary]:
+    """Return the boundary of each stopping rule at each look, and of each decision at the end."""
+    likelihood = sole_likelihood(plan, analysis)
+    if likelihood is None or likelihood.distribution.function not in FAMILIES:
         return []
-    *looks, final = cell.resolved.stages
-    found = []
-    for stage in [*(look.taking_only(()) for look in looks), final.taking_only(decidable(plan, cell))]:
-        key = ("boundaries", stage.at, signature(plan, cell, stage.rules, judged=True))
-        found += shared(key, partial(_at_look, plan, cell, stage))
-    return found
+    *looks, final = analysis.resolved.stages
+    records = []
+    for stage in [*(look.taking_only(()) for look in looks), final.taking_only(decidable(plan, analysis))]:
+        key = ("boundaries", stage.key, signature(plan, analysis, stage.rules, judged=True))
+        records += shared(key, partial(_at_stage, plan, analysis, stage))
+    return records
 
 
-def _at_look(plan: ScenarioPlan, cell: AnalysisPlan, stage: Stage) -> list[Record]:
-    at, rules = stage.at, stage.rules
-    layout = layout_for(plan, cell, rules)
-    if not rules or not layout or at % layout.period or len(layout.first) > 2:
+def _at_stage(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage) -> list[Boundary]:
+    """Return the boundaries of those of a stage's rules that are known at every total."""
+    design = count_design(plan, analysis, stage.rules) if stage.rules else None
+    if design is None or stage.at % design.period != 0 or design.group_count > 2:
         return []
-    most = lattice.capacity(layout)
-    is_bounded = most.max() < lattice.UNBOUNDED
-    shape = (layout.sizes(at) * most if is_bounded else np.full(len(most), COUNTED)).astype(int) + 1
-    if math.prod(shape.tolist()) > MOST_STATES or (
-        not is_bounded and predictions(cell.resolved, terms_in(rules))
-    ):
+    largest = largest_outcomes(design)
+    if largest.max() < UNBOUNDED:
+        largest_totals, examined_up_to = (design.sizes(stage.at) * largest).astype(int), None
+    elif predictions(analysis.resolved, stage.terms):
+        return []  # the futures of such large counts are too many to list
+    else:
+        largest_totals, examined_up_to = np.full(design.group_count, LARGEST_COUNT), LARGEST_COUNT
+    grid = largest_totals + 1
+    if math.prod(grid.tolist()) > MOST_STATES:
         return []
-    if (table := exact_table(plan, cell, layout, stage, shape[None] // 2, [])) is None:
+    fits_by_totals = exact_fits(plan, analysis, design, stage, probes=grid[None] // 2)
+    if fits_by_totals is None:
         return []
-    fits, found = table(np.argwhere(np.ones(shape, bool))), []
-    for position, rule in enumerate(rules):
-        holds = final_decision(rules[: position + 1], fits, plan.unstopped(cell))
-        for label, each in zip(rule.axes.labels(rule.name), holds.T, strict=True):
-            if not np.isnan(each).any():
-                words = _words(layout, each.reshape(shape) != 0)
-                limit = "" if is_bounded else f" (totals up to {COUNTED:,} were examined)"
-                found.append({"at": at, "rule": label, "boundary": words + limit})
-    return found
+    fits = fits_by_totals(np.argwhere(np.ones(grid, bool)))
+
+    groups = _two_groups(design) if design.group_count == 2 else None
+    records = []
+    for position, rule in enumerate(stage.rules):
+        decided = final_decision(stage.rules[: position + 1], fits, plan.unstopped(analysis))
+        for element, label in enumerate(rule.axes.labels(rule.name)):
+            outcomes = TruthValues.from_numbers(decided[:, element].reshape(grid))
+            if not outcomes.unknown.any():
+                boundary = Boundary.from_grid(
+                    outcomes.holds,
+                    at=stage.at,
+                    rule=label,
+                    outcome=design.outcome,
+                    groups=groups,
+                    examined_up_to=examined_up_to,
+                )
+                records.append(boundary)
+    return records
 
 
-def _words(layout: FixedGroupDesign, holds: Array) -> str:
-    total = f"sum({layout.outcome})"
-    if holds.all() or not holds.any():
-        return "always" if holds.all() else "never"
-    if holds.ndim == 1:
-        return f"{total} is {_stretches(holds)}"
-    values = [layout.design.values[name][0, layout.first] for name in layout.columns]
-    name, levels = next(
-        (x, its) for x, its in zip(layout.columns, values, strict=True) if np.ptp(its, axis=0).any()
-    )
-    first, second = (f"{name} = {spell(each[0] if len(each) == 1 else tuple(each))}" for each in levels)
-    pairs = []
-    for words, run in groupby(range(len(holds)), lambda row: _stretches(holds[row])):
-        rows = list(run)
-        pairs.append(f"{rows[0] if len(rows) == 1 else f'{rows[0]} to {rows[-1]}'}: {words}")
-    return f"for each {total} where {first}, the one where {second} is as follows. {'; '.join(pairs)}"
-
-
-def _stretches(holds: Array) -> str:
-    if holds.all() or not holds.any():
-        return "any" if holds.all() else "none"
-    words = []
-    for start, stop in np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2):
-        if stop - start == 1 and (start == 0 or stop < len(holds)):
-            words.append(f"{start}")
-        elif start == 0 or stop == len(holds):
-            words.append(f"{start} or more" if start else f"{stop - 1} or fewer")
-        else:
-            words.append(f"{start} to {stop - 1}")
-    return ", or ".join(words)
+def _two_groups(design: FixedGroupDesign) -> TwoGroups:
+    """Name two groups by the first column in which they differ."""
+    levels = {name: design.participants.values[name][0, design.first_members] for name in design.columns}
+    column = next(name for name, (first, second) in levels.items() if (first != second).any())
+    first, second = (spell(level[0] if len(level) == 1 else tuple(level)) for level in levels[column])
+    return TwoGroups(column=column, first=first, second=second)

@@ -1,4 +1,13 @@
-"""Binary and count designs: the probability of every total at every look, carried from look to look."""
+"""The exact operating characteristics of a binary or count design, by enumerating its groups' totals.
+
+This is the recursion of multistage binomial designs (Schultz and others, 1973), for several groups. Let
+f_k(s) be the probability that a trial reaches look k with totals s, and C_k the totals at which it goes on:
+
+    f_k(s) = Σ_(t in C_(k-1)) f_(k-1)(t) Π_g Pr(group g adds s_g - t_g between the two looks),    f_0(0) = 1.
+
+What a group adds is binomial, Poisson or negative binomial, by the line that generates the outcome. Each s is
+fitted and judged as a simulated trial would be, and a figure is a sum over the (k, s) at which trials end.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,170 +18,181 @@ import numpy as np
 from ...results.fits import concatenate
 from ...study.language.expression import Call
 from ...study.language.functions import Array
-from ...study.rules import Rule, Term
 from ...study.stages import Stage
-from ..judging import monte_carlo_error
 from ..plan import AnalysisPlan, ScenarioPlan
-from ..rule_dependencies import without_estimands
 from ..trial.course import CONTINUES, Course, advance
-from ..trial.loop import fit_stage
-from ..trial.sufficient import totals as lattice
-from ..trial.sufficient.cache import shared, signature
-from ..trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from ..trial.sufficient.fixed_groups import FixedGroupDesign
+from ..trial.sufficient.totals import (
+    MOST_TOTAL,
+    FitsByTotals,
+    binomial_pmf,
+    bulk,
+    largest_outcomes,
+    negative_binomial_pmf,
+    poisson_pmf,
+)
+from .count_fits import count_design, exact_fits
 from .measures import (
+    NEGLIGIBLE,
     Figures,
     decidable,
-    exact_stages,
+    estimand_measures,
+    estimates_of,
     fixed_truths,
-    of_estimand,
-    of_rules,
-    summaries_of,
+    rule_measures,
 )
 
-TAIL = 1e-14  # totals less likely than this are not followed
-MOST_STATES = 60_000  # over all looks; beyond it, nothing is enumerated
+TAIL = 1e-14  # less likely totals are not followed; `MOST_STATES` of them add up to under `NEGLIGIBLE`
+# Limits on time and memory only.
+MOST_STATES = 60_000  # combinations of totals, over all looks; beyond it, nothing is enumerated
 MOST_DESCRIBED = 12_000  # ways to end; beyond it only the rules are judged, which costs far less
-MOST_TRIALS = 1e6  # in one group
+MOST_TRIALS = 1e6  # binomial trials in one group
 MOST_VALUES = 6e7  # in the data sets of all the states
 
-type Totals = list[tuple[int, Array]]  # for each group, its least total and the probabilities from there on
+
+class _Total(NamedTuple):
+    """The distribution of one group's total: the probability of each value from `least` on."""
+
+    least: int
+    probabilities: Array
+
+    @property
+    def likeliest(self) -> int:
+        return self.least + int(self.probabilities.argmax())
+
+    @property
+    def largest(self) -> int:
+        return self.least + len(self.probabilities) - 1
 
 
 class _Endings(NamedTuple):
-    """The totals at which a trial ends at one look, their probabilities, and what the rules read there."""
+    """The totals s at which trials end at one stage, f_k(s) for each, and how they end."""
 
+    stage: Stage
     totals: Array
-    chances: Array
+    probabilities: Array
     course: Course
 
 
-def enumerated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call, estimands: bool = True) -> Figures:
-    """The figures of a design whose outcome `line` generates: of its rules, and its `estimands` if asked."""
-    decided = decidable(plan, cell)
-    stages = exact_stages(cell.resolved, decided)
-    ats = [stage.at for stage in stages]
-    layout = layout_for(plan, cell, [rule for stage in stages for rule in stage.rules], line)
-    if not layout or any(at % layout.period for at in ats) or not _is_possible(layout, line):
+def enumerated(plan: ScenarioPlan, analysis: AnalysisPlan, line: Call, estimands: bool = True) -> Figures:
+    """Return the figures of a design whose outcome `line` generates, with those of `estimands` if asked."""
+    decisions = decidable(plan, analysis)
+    stages = [stage.taking_only(decisions) for stage in analysis.resolved.stages]
+    design = count_design(plan, analysis, [rule for stage in stages for rule in stage.rules], [line])
+    if design is None or any(stage.at % design.period != 0 for stage in stages):
         return {}
-    reach = [_totals(layout, line, layout.sizes(at)) for at in ats]
-    if not _is_small(reach, ats):
+    if not _model_allows(design, line):
         return {}
-    # At each look, the likeliest totals and the largest.
-    probes = [np.array([[low + x.argmax(), low + len(x) - 1] for low, x in each]).T for each in reach]
-    tables = [exact_table(plan, cell, layout, *each, [], line) for each in zip(stages, probes, strict=True)]
-    if None in tables:
+    without_stopping = {stage.at: _totals(design, line, design.sizes(stage.at)) for stage in stages}
+    if not _is_small(stages, without_stopping):
         return {}
-    endings = list(_endings(plan, stages, layout, line, list(filter(None, tables))))
-    course, chances = Course.joined([x.course for x in endings]), np.concatenate([x.chances for x in endings])
-    figures = of_rules(plan, cell, course, chances, decided)
-    if estimands and figures and len(chances) <= MOST_DESCRIBED and (truths := fixed_truths(plan, cell)):
-        wanted = [name for name, axes in cell.resolved.estimands.items() if axes.labels(name)[0] in truths]
-        described = []
-        for at, probe, ending in zip(ats, probes, endings, strict=False):
-            table = exact_table(plan, cell, layout, Stage(at), probe, wanted, line)
-            assert table
-            described.append(table(ending.totals))
-        fits = concatenate(described)
-        for label, truth in truths.items():
-            figures |= of_estimand(label, truth, summaries_of(cell.resolved, fits, label), chances)
+
+    def fits_at(stage: Stage, described: Sequence[str] = ()) -> FitsByTotals | None:
+        groups = without_stopping[stage.at]
+        probes = np.array([[total.likeliest for total in groups], [total.largest for total in groups]])
+        return exact_fits(plan, analysis, design, stage, probes, described, [line])
+
+    fits_by_stage = []
+    for stage in stages:
+        fits_by_totals = fits_at(stage)
+        if fits_by_totals is None:
+            return {}
+        fits_by_stage.append((stage, fits_by_totals))
+    endings = list(_recursion(plan, design, line, fits_by_stage))
+    probabilities = np.concatenate([ended.probabilities for ended in endings])
+    course = Course.joined([ended.course for ended in endings])
+    figures = rule_measures(plan, analysis, course, probabilities, decisions)
+    if not estimands or not figures or len(probabilities) > MOST_DESCRIBED:
+        return figures
+
+    truths = fixed_truths(plan, analysis)
+    if not truths:
+        return figures
+    last_fits = []
+    for ended in endings:
+        fits_by_totals = fits_at(
+            Stage(ended.stage.at), list(dict.fromkeys(element.name for element in truths))
+        )
+        assert fits_by_totals  # since that stage has no stopping rule
+        last_fits.append(fits_by_totals(ended.totals))
+    fits = concatenate(last_fits)
+    for element, truth in truths.items():
+        figures |= estimand_measures(element, truth, estimates_of(fits, element), probabilities)
     return figures
 
 
-def layout_for(
-    plan: ScenarioPlan, cell: AnalysisPlan, rules: Sequence[Rule], *also: Call
-) -> FixedGroupDesign | None:
-    key = ("lattice", signature(plan, cell, rules, judged=False, also=also))
-    layout = shared(key, lambda: layout_of(plan, cell, rules, also))
-    return layout.under(plan) if layout and lattice.is_lattice(layout) else None
-
-
-def exact_table(
+def _recursion(
     plan: ScenarioPlan,
-    cell: AnalysisPlan,
-    layout: FixedGroupDesign,
-    stage: Stage,
-    probes: Array,
-    estimands: list[str],
-    *also: Call,
-) -> lattice.FitsByTotals | None:
-    """A stage's table, without the estimands and decisions that take draws at the first of `probes`.
-
-    It is None if a stopping rule does, or if a prediction has to be simulated at any of them.
-    """
-
-    def make() -> lattice.FitsByTotals | None:
-        asked = without_estimands(cell, stage.rules, estimands)
-        probe = lattice.FitsByTotals(plan, asked, layout, stage, fit_stage)(probes)
-
-        def takes_draws(term: Term) -> bool:
-            errors = monte_carlo_error(term, probe)
-            return bool((errors if term.function == "predictive" else errors[0]).any())
-
-        drawn = [rule for rule in stage.rules if any(map(takes_draws, rule.terms.values()))]
-        if any(rule in drawn for rule in stage.stops):
-            return None
-        kept = stage.taking_only([rule for rule in stage.decisions if rule not in drawn])
-        errors = {name: probe.estimates[name].error for name in estimands}
-        exact = [name for name, error in errors.items() if error is None or not error[0].any()]
-        return lattice.FitsByTotals(plan, without_estimands(cell, kept.rules, exact), layout, kept, fit_stage)
-
-    rules = signature(plan, cell, stage.rules, judged=False, also=also)
-    return shared(("table", stage.at, *estimands, layout.columns, rules), make)
-
-
-def _endings(
-    plan: ScenarioPlan,
-    stages: list[Stage],
-    layout: FixedGroupDesign,
+    design: FixedGroupDesign,
     line: Call,
-    tables: list[lattice.FitsByTotals],
+    fits_by_stage: Sequence[tuple[Stage, FitsByTotals]],
 ) -> Iterator[_Endings]:
-    """Look by look, until no trial is left. `mass` holds the running trials, by totals from `corner` on."""
-    mass, corner = np.ones((1,) * len(layout.first)), np.zeros(len(layout.first), int)
-    before = 0
-    for stage, table in zip(stages, tables, strict=True):
-        recruited = layout.sizes(stage.at) - layout.sizes(before)
-        for axis, (start, gains) in enumerate(_totals(layout, line, recruited)):
-            mass = np.apply_along_axis(np.convolve, axis, mass, gains)
-            corner[axis] += start
-        if not len(where := np.argwhere(mass > TAIL)):
-            break
-        chance, fits = mass[*where.T], table(where + corner)
+    """Carry f_k from stage to stage, until no trial is left.
+
+    `density` holds f_k with an axis for each group. Its first entry is for the totals `origin`.
+    """
+    density, origin = np.ones((1,) * design.group_count), np.zeros(design.group_count, int)
+    previous_size = 0
+    for stage, fits_by_totals in fits_by_stage:
+        recruited = design.sizes(stage.at) - design.sizes(previous_size)
+        for group, added in enumerate(_totals(design, line, recruited)):
+            density = np.apply_along_axis(np.convolve, group, density, added.probabilities)
+            origin[group] += added.least
+        entries = np.argwhere(density > TAIL)
+        if len(entries) == 0:
+            return
+        totals, probabilities = origin + entries, density[*entries.T]
+        fits = fits_by_totals(totals)
         endings = advance(stage, fits, plan.constants)
         ends = endings != CONTINUES
-        yield _Endings(where[ends] + corner, chance[ends], Course.ended_at(stage, fits, endings))
-        mass, low = np.zeros(np.ptp(where, axis=0) + 1), where.min(0)
-        mass[*(where - low).T] = chance * ~ends
-        corner, before = corner + low, stage.at
+        yield _Endings(stage, totals[ends], probabilities[ends], Course.ended_at(stage, fits, endings))
+
+        origin, previous_size = totals.min(0), stage.at
+        density = np.zeros(totals.max(0) - origin + 1)
+        density[*(totals - origin).T] = np.where(ends, 0.0, probabilities)
 
 
-def _is_small(reach: list[Totals], ats: list[int]) -> bool:
-    states = np.array([math.prod(len(chances) for _, chances in each) for each in reach], float)
-    largest = max(start + len(chances) for start, chances in reach[-1])
-    return bool(states.sum() <= MOST_STATES and states @ ats <= MOST_VALUES and largest < lattice.MOST_TOTAL)
+def _totals(design: FixedGroupDesign, line: Call, sizes: Array) -> list[_Total]:
+    """Return the distribution of the total in groups of these sizes, without tails of less than `TAIL`."""
+    totals = []
+    for size, *parameters in zip(sizes, *map(design.evaluate, line.args), strict=True):
+        probabilities = _pmf_of_sum(line.function, size, parameters)
+        is_complete = probabilities.sum() > 1 - NEGLIGIBLE  # if not, `_is_small` must see how far it goes
+        kept = bulk(probabilities, TAIL) if is_complete else slice(0, None)
+        totals.append(_Total(kept.start, probabilities[kept]))
+    return totals
 
 
-def _is_possible(layout: FixedGroupDesign, line: Call) -> bool:
-    """Whether the model allows every outcome that the line can generate, and they can be listed."""
+def _pmf_of_sum(family: str, size: int, parameters: Sequence[float]) -> Array:
+    """Return the probability of each sum, from 0, of `size` independent outcomes.
+
+    The sum stays in its family: a binomial's trials, a Poisson's mean and a negative binomial's shape add up.
+    """
+    if family == "bernoulli":
+        return binomial_pmf(size, parameters[0])
+    if family == "binomial":
+        trials, probability = parameters
+        return binomial_pmf(size * trials, probability)
+    if family == "poisson" or size == 0:
+        return poisson_pmf(size * parameters[0])
+    mean, shape = parameters
+    return np.asarray(negative_binomial_pmf(np.array([size * shape]), np.array([mean / shape]))[0])
+
+
+def _model_allows(design: FixedGroupDesign, line: Call) -> bool:
+    """Return whether the model allows every outcome that the line can generate, and they can be listed."""
     if line.function in ("poisson", "negative_binomial"):
-        return layout.likelihood.distribution.function == "poisson"
-    trials = layout.by_group(layout.design.evaluate(line.args[0])) if line.function == "binomial" else 1
-    fits = (trials <= lattice.capacity(layout)) & (trials * layout.sizes(layout.design.n) <= MOST_TRIALS)
-    return line.function in ("bernoulli", "binomial") and bool(fits.all())
+        return design.likelihood.distribution.function == "poisson"
+    if line.function not in ("bernoulli", "binomial"):
+        return False
+    trials = design.evaluate(line.args[0]) if line.function == "binomial" else 1
+    in_all = trials * design.sizes(design.participants.n)
+    return bool((trials <= largest_outcomes(design)).all() and (in_all <= MOST_TRIALS).all())
 
 
-def _totals(layout: FixedGroupDesign, line: Call, sizes: Array) -> Totals:
-    """Of groups of these sizes, without tails that are less likely than `TAIL`."""
-    found = []
-    arguments = (layout.by_group(layout.design.evaluate(arg)) for arg in line.args)
-    for size, *given in zip(sizes, *arguments, strict=True):
-        if line.function in ("bernoulli", "binomial"):
-            chances = lattice.binomial(size * math.prod(given[:-1]), given[-1])
-        elif line.function == "poisson" or not size:
-            chances = lattice.poisson(size * given[0])
-        else:
-            mean, shape = np.array(given)[:, None]
-            (chances,) = lattice.negative_binomial(size * shape, mean / shape)
-        kept = lattice.bulk(chances, TAIL) if chances.sum() > 1 - 1e-9 else slice(0, None)
-        found.append((kept.start, chances[kept]))
-    return found
+def _is_small(stages: Sequence[Stage], totals: dict[int, list[_Total]]) -> bool:
+    """Return whether all the totals that each stage can see, by its size, are few enough to fit."""
+    states = [math.prod(len(total.probabilities) for total in totals[stage.at]) for stage in stages]
+    values = sum(count * stage.at for count, stage in zip(states, stages, strict=True))
+    largest = max(total.largest for total in totals[stages[-1].at])
+    return sum(states) <= MOST_STATES and values <= MOST_VALUES and largest + 1 < MOST_TOTAL

@@ -1,6 +1,6 @@
-"""What is known of a cell without simulating it, as tables for the manifest."""
+"""What is known of an analysis without simulating it, as tables for the manifest."""
 
-from ...results.manifest import Record
+from ...results.records import SkippedRule, Tables
 from ...study.errors import placed
 from ..plan import ScenarioPlan
 from ..trial.future_data import check_predictive
@@ -9,13 +9,14 @@ from .operating_characteristics import exact_values
 from .priors import prior_summaries
 
 
-def manifest_tables(plan: ScenarioPlan, name: str) -> dict[str, list[Record]]:
-    cell = plan.analyses[name]
-    check_predictive(plan, cell)
+def manifest_tables(plan: ScenarioPlan, name: str) -> Tables:
+    """Return the analysis's skipped rules, exact figures, prior summaries and stopping boundaries."""
+    analysis = plan.analyses[name]
+    check_predictive(plan, analysis)
     with placed("analyses", name):
-        return {
-            "skipped": [{"rule": rule, "reason": reason} for rule, reason in cell.resolved.skipped.items()],
-            "exact": exact_values(plan, cell),
-            "priors": prior_summaries(plan, cell),
-            "boundaries": boundaries(plan, cell),
-        }
+        return Tables(
+            skipped=[SkippedRule(rule=rule, reason=why) for rule, why in analysis.resolved.skipped.items()],
+            exact=exact_values(plan, analysis),
+            priors=prior_summaries(plan, analysis),
+            boundaries=boundaries(plan, analysis),
+        )

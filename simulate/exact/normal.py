@@ -26,36 +26,38 @@ import scipy
 from ...models.conjugate.affine import CONSTANT, ZERO, affine, is_linear
 from ...models.conjugate.engine import ConjugatePosterior
 from ...results.fits import Fits, TermValues
+from ...results.quantities import Quantity
 from ...study.language.distributions import RANDOM
 from ...study.language.expression import Call, Name, Node, calls, is_call, names, substitute
 from ...study.language.functions import Array
 from ...study.rules import Rule, terms_in
 from ...study.stages import Stage
 from ..plan import AnalysisPlan, ScenarioPlan
+from ..rule_dependencies import predictions
 from ..trial.course import CONTINUES, Course, advance
-from ..trial.predictive import normal_predictors
+from ..trial.exact_predictions import NormalPredictor, exact_predictor
 from ..trial.sufficient.cache import shared, signature
-from ..trial.sufficient.fixed_groups import FixedGroupDesign, layout_of
+from ..trial.sufficient.fixed_groups import FixedGroupDesign, fixed_group_design
 from ..trial.sufficient.posterior_mean import (
     REACH,
     Direction,
     FitsByPosteriorMean,
-    changes,
-    column_directions,
-    is_line,
+    Output,
+    change_points,
+    has_fixed_covariance,
     moments,
+    output_directions,
+    search_window,
     unit_response_fits,
-    window,
 )
 from .measures import (
     Figures,
-    completed,
     decidable,
-    exact_stages,
+    estimand_measures,
+    estimates_of,
     fixed_truths,
-    of_estimand,
-    of_rules,
-    summaries_of,
+    rule_measures,
+    with_moment_measures,
 )
 from .recursion import MarkovChain
 
@@ -66,35 +68,37 @@ MOST_DIRECTIONS = 12  # linear forms followed in one design, each at the cost of
 ONE_SIGNED = 6
 
 
-def integrated(plan: ScenarioPlan, cell: AnalysisPlan, line: Call) -> Figures:
+def integrated(plan: ScenarioPlan, analysis: AnalysisPlan, line: Call) -> Figures:
     """The figures of a design whose outcome `line` generates."""
-    planned, decided = cell.resolved, decidable(plan, cell)
+    resolved, decisions = analysis.resolved, decidable(plan, analysis)
     stages: dict[int, list[Stage]] = {}  # by size, since a look may fall at the end
-    for stage in exact_stages(planned, decided):
-        stages.setdefault(stage.at, []).append(stage)
-    design = _Design.of(plan, cell, line, stages) if line.function == "normal" else None
-    if design is None:
+    for stage in resolved.stages:
+        stages.setdefault(stage.at, []).append(stage.taking_only(decisions))
+    normal_design = _Design.of(plan, analysis, line, stages) if line.function == "normal" else None
+    if normal_design is None:
         return {}
-    linear = design.linear_estimands()
-    truths = fixed_truths(plan, cell)
+    linear = normal_design.linear_estimands()
+    truths = fixed_truths(plan, analysis)
     figures: Figures = {}
-    for direction in list(dict.fromkeys(design.directions.values()))[:MOST_DIRECTIONS]:
-        labels = [label for label in linear if design.directions.get(f"{label}.estimate") == direction]
-        followed = {label: truths[label] for label in labels if label in truths and planned.looks}
-        endings = design.endings(direction, followed)
+    for direction in list(dict.fromkeys(normal_design.directions.values()))[:MOST_DIRECTIONS]:
+        elements = [
+            element for element in linear if normal_design.directions.get(_output(element)) == direction
+        ]
+        followed = {element: truths[element] for element in elements if element in truths and resolved.looks}
+        endings = normal_design.endings(direction, followed)
         if endings is None:
             continue
-        rates = of_rules(plan, cell, *endings, decided)
+        rates = rule_measures(plan, analysis, *endings, decisions)
         figures |= rates
-        for label in labels:
-            if not planned.looks:
-                figures |= design.closed_form(label, direction, truths.get(label), linear[label])
-            elif rates and label in followed:
+        for element in elements:
+            if not resolved.looks:
+                figures |= normal_design.closed_form(element, direction, truths.get(element), linear[element])
+            elif rates and element in followed:
                 course, probabilities = endings
-                measures = of_estimand(
-                    label, truths[label], summaries_of(planned, course.fits, label), probabilities
+                measures = estimand_measures(
+                    element, truths[element], estimates_of(course.fits, element), probabilities
                 )
-                figures |= {key: value for key, value in measures.items() if key[1] not in QUANTILES}
+                figures |= {key: value for key, value in measures.items() if key.measure not in QUANTILES}
     return figures
 
 
@@ -133,27 +137,27 @@ class _Design:
     def __init__(
         self,
         plan: ScenarioPlan,
-        cell: AnalysisPlan,
-        layout: FixedGroupDesign,
+        analysis: AnalysisPlan,
+        design: FixedGroupDesign,
         line: Call,
         looks: dict[int, _Look],
     ) -> None:
-        self.plan, self.cell, self.layout, self.looks = plan, cell, layout, looks
-        self._lines: dict[tuple[int, Direction], FitsByPosteriorMean] = {}
+        self.plan, self.analysis, self.design, self.looks = plan, analysis, design, looks
+        self._by_mean: dict[tuple[int, Direction], FitsByPosteriorMean] = {}
         self.standard, self.slots = _standardised(plan)
-        self.means = np.array([layout.by_group(part) for part in self._coefficients(line.args[0])])
-        self.variances = layout.by_group(layout.design.evaluate(line.args[1])) ** 2
+        self.means = np.array([design.by_group(part) for part in self._coefficients(line.args[0])])
+        self.variances = design.evaluate(line.args[1]) ** 2
         rules = [rule for look in looks.values() for rule in look.rules]
-        by_look = [column_directions(cell, look.anchor, rules) for look in looks.values()]
-        self.directions = {  # of the columns that follow the same linear form at every look
-            column: direction
-            for column, direction in by_look[-1].items()
-            if all(directions.get(column) == direction for directions in by_look)
+        by_look = [output_directions(analysis, look.anchor, rules) for look in looks.values()]
+        self.directions = {  # of the outputs that follow the same linear form at rules look
+            output: direction
+            for output, direction in by_look[-1].items()
+            if all(directions.get(output) == direction for directions in by_look)
         }
 
     @classmethod
     def of(
-        cls, plan: ScenarioPlan, cell: AnalysisPlan, line: Call, stages: dict[int, list[Stage]]
+        cls, plan: ScenarioPlan, analysis: AnalysisPlan, line: Call, stages: dict[int, list[Stage]]
     ) -> "_Design | None":
         """None unless the true means are linear in the design priors and the groups have fixed sizes."""
         standard, slots = _standardised(plan)
@@ -161,34 +165,38 @@ class _Design:
         if not is_linear(mean, slots):
             return None
         also = [line.args[1], *(Name(name) for name in names(mean) - slots.keys())]
-        every = [rule for listed in stages.values() for stage in listed for rule in stage.rules]
-        key = signature(plan, cell, every, judged=False, also=also)
-        layout = shared(("line", key), lambda: layout_of(plan, cell, every, also))
-        if not layout or not is_line(cell, layout) or any(at % layout.period for at in stages):
+        rules = [rule for listed in stages.values() for stage in listed for rule in stage.rules]
+        key = signature(plan, analysis, rules, judged=False, also=also)
+        design = shared(("line", key), lambda: fixed_group_design(plan, analysis, rules, also))
+        if (
+            not design
+            or not has_fixed_covariance(analysis, design)
+            or any(at % design.period for at in stages)
+        ):
             return None
         probes = shared(
-            ("anchors", *stages, key), lambda: [unit_response_fits(cell, layout, at) for at in stages]
+            ("anchors", *stages, key), lambda: [unit_response_fits(analysis, design, at) for at in stages]
         )
         looks = {
-            at: _Look(stages[at], layout.sizes(at), anchor, step)
+            at: _Look(stages[at], design.sizes(at), anchor, step)
             for at, (anchor, step) in zip(stages, probes, strict=True)
         }
         is_solved = all(look.anchor.solution.solved.all() for look in looks.values())
-        return cls(plan, cell, layout.under(plan), line, looks) if is_solved else None
+        return cls(plan, analysis, design.under(plan), line, looks) if is_solved else None
 
-    def linear_estimands(self) -> dict[str, Array | None]:
-        """By label, the estimands that are linear, each with its truth's coefficients if that is too."""
-        planned, form, estimands = self.cell.resolved, self.cell.traits.conjugate, {}
-        assert form
-        for name, axes in planned.estimands.items():
-            if is_linear(planned.expression(name), form.normal):
-                truth = self._linear_truth(name, axes.size or 1)
-                for element, label in enumerate(axes.labels(name)):
-                    estimands[label] = None if truth is None else truth[:, element]
+    def linear_estimands(self) -> dict[Quantity, Array | None]:
+        """The elements of the linear estimands, each with its truth's coefficients if that is too."""
+        resolved, model, estimands = self.analysis.resolved, self.analysis.traits.conjugate, {}
+        assert model
+        for name, shape in resolved.estimands.items():
+            if is_linear(resolved.expression(name), model.normal):
+                truth = self._linear_truth(name, shape.size or 1)
+                for position, element in enumerate(shape.elements):
+                    estimands[Quantity(name, element)] = None if truth is None else truth[:, position]
         return estimands
 
     def closed_form(
-        self, label: str, direction: Direction, fixed: float | None, truth: Array | None
+        self, element: Quantity, direction: Direction, fixed: float | None, truth: Array | None
     ) -> Figures:
         """The measures of a linear estimand without looks, where its error is normal with mean B and SD S.
 
@@ -198,13 +206,17 @@ class _Design:
         """
         if fixed is not None:
             truth = np.append(fixed, np.zeros(len(self.slots)))
-        line = self._line(self.plan.resolved.n, direction)
+        by_mean = self._fits_by_mean(self.plan.resolved.n, direction)
         (expected,), (loadings,), ((sampling_variance,),) = self._posterior_means(direction)
-        fits = line(expected + np.array([0, line.sd]))  # two fits give the estimate as a line in m
-        if truth is None or f"{label}.estimate" not in line.columns:
+        fits = by_mean(expected + np.array([0, by_mean.sd]))  # two fits give the estimate as a line in m
+        if truth is None or _output(element) not in by_mean.outputs:
             return {}
-        estimate, low, high, se = summaries_of(self.cell.resolved, fits, label)
-        slope, half_width = (estimate[1] - estimate[0]) / line.sd, (high[0] - low[0]) / 2
+        estimates = estimates_of(fits, element)
+        estimate = estimates.estimate
+        slope, half_width = (
+            (estimate[1] - estimate[0]) / by_mean.sd,
+            (estimates.high[0] - estimates.low[0]) / 2,
+        )
         bias = estimate[0] - truth[0]
         sd = math.sqrt(slope**2 * sampling_variance + ((slope * loadings - truth[1:]) ** 2).sum())
         if not sd > 0:
@@ -220,10 +232,10 @@ class _Design:
         }
         if truth[1:].any():  # a truth that varies has no relative bias
             measures["relative_bias"] = math.nan
-        return completed(label, truth[0], bias, sd, se[0], measures)
+        return with_moment_measures(element, truth[0], bias, sd, estimates.se[0], measures)
 
-    def endings(self, direction: Direction, truths: dict[str, float]) -> tuple[Course, Array] | None:
-        """The fits at quadrature points for every way to end, and the probability that each stands for.
+    def endings(self, direction: Direction, truths: dict[Quantity, float]) -> tuple[Course, Array] | None:
+        """The fits at quadrature points for rules way to end, and the probability that each stands for.
 
         It is None unless the posterior means form a Markov chain.
         """
@@ -232,7 +244,7 @@ class _Design:
         if chain is None:
             return None
         courses, probabilities = [], []
-        continuing, mass = np.zeros(1), np.ones(1)  # before the first look, every trial is at one point
+        continuing, mass = np.zeros(1), np.ones(1)  # before the first look, rules trial is at one point
         for look, at in enumerate(self.looks):
             mean, sd = chain.means[look], chain.sds[look]
             z, weights = chain.quadrature(look, self._breaks(at, direction, truths, mean, sd))
@@ -249,43 +261,47 @@ class _Design:
 
     def _fits(self, at: int, direction: Direction, means: Array) -> Fits:
         """The fits at one look that have these posterior means, with their predictive probabilities."""
-        line = self._line(at, direction)
-        fits = line(means)
-        for term, predictor in normal_predictors(self.plan, self.cell, terms_in(line.rules)).items():
-            if predictor.line.direction == direction:
-                fits.terms[term] = TermValues(predictor.chance(means, np.full(len(means), line.sd)))
+        by_mean = self._fits_by_mean(at, direction)
+        fits = by_mean(means)
+        for term, decision in predictions(self.analysis.resolved, terms_in(by_mean.rules)).items():
+            predictor = exact_predictor(self.plan, self.analysis, decision)
+            if isinstance(predictor, NormalPredictor) and predictor.final_fits.direction == direction:
+                fits.terms[term] = TermValues(predictor.probability(means, np.full(len(means), by_mean.sd)))
         return fits
 
     def _breaks(
-        self, at: int, direction: Direction, truths: dict[str, float], mean: float, sd: float
+        self, at: int, direction: Direction, truths: dict[Quantity, float], mean: float, sd: float
     ) -> Array:
         """The posterior means at which a rule changes, or an interval starts or stops covering its truth."""
-        line = self._line(at, direction)
+        by_mean = self._fits_by_mean(at, direction)
 
-        def signs(means: Array) -> Array:
+        def flags(means: Array) -> Array:
             fits, ends = self._fits(at, direction, means), []
-            for label, truth in truths.items():
-                _, low, high, _ = summaries_of(self.cell.resolved, fits, label)
-                ends += [low < truth, high < truth]
-            return np.column_stack([line.signs(fits, self.plan), *ends])
+            for element, truth in truths.items():
+                estimates = estimates_of(fits, element)
+                ends += [estimates.low < truth, estimates.high < truth]
+            return np.column_stack([by_mean.comparisons(fits, self.plan), *ends])
 
-        centre, half = map(float, window(np.array(mean), np.array(sd)))
-        search = (centre - half, centre + half, min(line.sd, half / REACH / 4))
-        rules = signature(self.plan, self.cell, line.rules, judged=True)
-        return shared(("changes", line, rules, search, *truths.items()), lambda: changes(signs, *search))
+        # The grid is as fine as the narrower of the posterior and the distribution of m_k needs.
+        centre, half = map(float, search_window(np.array(mean), np.array(sd)))
+        search = (centre - half, centre + half, min(by_mean.sd, half / REACH / 4))
+        rules = signature(self.plan, self.analysis, by_mean.rules, judged=True)
+        return shared(
+            ("change points", by_mean, rules, search, *truths.items()), lambda: change_points(flags, *search)
+        )
 
-    def _line(self, at: int, direction: Direction) -> FitsByPosteriorMean:
+    def _fits_by_mean(self, at: int, direction: Direction) -> FitsByPosteriorMean:
         """The fits at one look as a function of m_k. Scenarios with the same analysis share it."""
-        if (at, direction) not in self._lines:
-            plan, cell, look = self.plan, self.cell, self.looks[at]
+        if (at, direction) not in self._by_mean:
+            plan, analysis, look = self.plan, self.analysis, self.looks[at]
             logic = tuple(
                 (stage.is_final, rule.name, rule.logic) for stage in look.stages for rule in stage.rules
             )
-            key = ("fits", at, direction, logic, signature(plan, cell, look.rules, judged=False))
-            self._lines[at, direction] = shared(
-                key, lambda: FitsByPosteriorMean(plan, cell, look.anchor, direction, look.stages)
+            key = ("fits", at, direction, logic, signature(plan, analysis, look.rules, judged=False))
+            self._by_mean[at, direction] = shared(
+                key, lambda: FitsByPosteriorMean(plan, analysis, look.anchor, direction, look.stages)
             )
-        return self._lines[at, direction]
+        return self._by_mean[at, direction]
 
     def _posterior_means(self, direction: Direction) -> _PosteriorMeans:
         """The mean and covariance at the top of this file, for one linear form."""
@@ -314,8 +330,12 @@ class _Design:
 
     def _coefficients(self, node: Node) -> Sequence[Array]:
         """The constant of an expression that is linear in the ξ_p, and then its coefficient on each."""
-        parts = affine(substitute(node, self.standard), self.slots, self.layout.design)
+        parts = affine(substitute(node, self.standard), self.slots, self.design.participants)
         return [parts.get(slot, ZERO) for slot in (CONSTANT, *range(len(self.slots)))]
+
+
+def _output(element: Quantity) -> Output:
+    return Output(element.name, element.element or 0)
 
 
 def _standardised(plan: ScenarioPlan) -> tuple[dict[str, Node], dict[str, range]]:

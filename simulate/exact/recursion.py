@@ -20,8 +20,7 @@ from ...study.language.functions import Array
 from ..trial.sufficient.posterior_mean import REACH
 
 # The most by which a correlation may differ from a Markov chain's. A probability moves by about as much,
-# which
-# is a tenth of the accuracy to which exact values are compared with simulated ones.
+# which is a tenth of the accuracy to which exact values are compared with simulated ones.
 MARKOV = 2e-7
 # The most panels at one look. Looks so close that s_k is under REACH/200 = 0.04 are left to simulation.
 MOST_PANELS = 200
@@ -56,8 +55,7 @@ class MarkovChain:
         return None if innovations.min() * MOST_PANELS < REACH else cls(means, sds, links, innovations)
 
     def quadrature(self, look: int, breaks: Array) -> tuple[Array, Array]:
-        """Standardised points and their weights. No panel crosses one of `breaks`, which are not
-        standardised.
+        """Standardised points and their weights. No panel crosses one of the unstandardised `breaks`.
 
         A panel spans at most two SDs of the narrower of the steps into this look and out of it.
         """

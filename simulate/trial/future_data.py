@@ -15,11 +15,11 @@ from ..rule_dependencies import predictions, term_reads
 BLANKS = "#missing"  # stands for any missing(...)
 
 
-def check_predictive(plan: ScenarioPlan, cell: AnalysisPlan) -> None:
+def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
     """Refuse a look that predicts what this analysis cannot."""
-    with placed("analyses", cell.name):
-        for decision in predictions(cell.resolved, cell.resolved.terms.values()).values():
-            FutureDataRecipe(plan, cell, decision)
+    with placed("analyses", analysis.name):
+        for decision in predictions(analysis.resolved, analysis.resolved.terms.values()).values():
+            FutureDataRecipe(plan, analysis, decision)
 
 
 class FutureDataRecipe:
@@ -29,39 +29,42 @@ class FutureDataRecipe:
     and the columns that their own lines compute. `allocations` go on as planned. The rest are copied.
     """
 
-    def __init__(self, plan: ScenarioPlan, cell: AnalysisPlan, decision: Rule) -> None:
-        planned, scope = cell.resolved, plan.resolved.scope
-        if not cell.traits.closed_form or not (program := planned.program):
-            cause = f"`predictive` needs the conjugate engine, which `{cell.name}` lacks: {cell.why}"
+    def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
+        resolved, scope = analysis.resolved, plan.resolved.scope
+        program = resolved.program
+        if not analysis.traits.closed_form or not program:
+            cause = f"`predictive` needs the conjugate engine, which `{analysis.name}` lacks: {analysis.why}"
             hint = "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
             raise mistake(cause, hint)
-        self.plan, self.rules = plan, leading_to(decision, planned.decisions)
+        self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
+        self.seeds = plan.fit_seeds(analysis)
         self.outcomes = _outcomes(program.likelihoods)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self._check_follow_up()
         self.generated = self.events | self.outcomes.keys()
-        read = {*program.inputs, *names(planned.spec.rows), *term_reads(planned, *terms_in(self.rules))}
+        read = {*program.inputs, *names(resolved.spec.rows), *term_reads(resolved, *terms_in(self.rules))}
         self.columns = {name for name in ("row", *plan.resolved.columns) if name in read}
-        if hidden := read - {*self.columns, *scope.constants, *planned.spec.known, *program.inputs}:
+        if hidden := read - {*self.columns, *scope.constants, *resolved.spec.known, *program.inputs}:
             cause = f"`predictive({decision.name})` would read `{min(hidden)}`, which is not known at a look"
             raise mistake(cause, "predict a decision that reads only the fit and the data")
         allocations = {name: line for name, line in plan.study.lines.items() if is_call(line, "allocate")}
         self.order = self._order({"row", *scope.constants, *self.columns, *allocations})
-        self.conditions = {each: self.sources(each) for each in _conjuncts(planned.spec.rows)}
+        self.conditions = {condition: self.sources(condition) for condition in _conjuncts(resolved.spec.rows)}
         for condition, sources in self.conditions.items():
             self._check_condition(condition, sources)
         # An allocation that `rows:` reads together with chance is copied, like the rest of that condition.
         mixed = [sources for sources in self.conditions.values() if not sources <= allocations.keys()]
-        self.allocations = {x: line for x, line in allocations.items() if not any(x in its for its in mixed)}
+        with_chance = set[str]().union(*mixed)
+        self.allocations = {name: line for name, line in allocations.items() if name not in with_chance}
 
     def sources(self, node: Node) -> set[str]:
         """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
         blanks: dict[Node, Node] = dict.fromkeys(calls(node, "missing"), Name(BLANKS))
-        found: set[str] = set()
+        sources: set[str] = set()
         for name in names(rewrite(node, blanks.get)) - self.plan.constants.keys():
             computed = name in self.order and name not in self.generated
-            found |= self.sources(self.plan.study.lines[name]) if computed else {name}
-        return found
+            sources |= self.sources(self.plan.study.lines[name]) if computed else {name}
+        return sources
 
     def _check_follow_up(self) -> None:
         """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
@@ -105,20 +108,22 @@ class FutureDataRecipe:
 
 def _conjuncts(rows: Node | None) -> list[Node]:
     if is_call(rows, "and"):
-        return [each for part in rows.args for each in _conjuncts(part)]
+        return [condition for part in rows.args for condition in _conjuncts(part)]
     return [] if rows is None else [rows]
 
 
 def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:
-    found = {}
-    for each in (each for each in likelihoods if each.axes.rows):
-        if each.rows:
-            cause = f"`predictive` cannot follow `rows=` on the likelihood `{each.name}`"
+    outcomes = {}
+    for likelihood in likelihoods:
+        if not likelihood.axes.rows:
+            continue
+        if likelihood.rows:
+            cause = f"`predictive` cannot follow `rows=` on the likelihood `{likelihood.name}`"
             raise mistake(cause, "use the analysis's `rows:`, or stop on P(...) in its place")
-        column = each.observed.id if isinstance(each.observed, Name) else None
-        if column is None or column in found or not isinstance(each.event, Name | None):
-            cause = f"`predictive` cannot tell which column the likelihood `{each.name}` would generate"
+        column = likelihood.observed.id if isinstance(likelihood.observed, Name) else None
+        if column is None or column in outcomes or not isinstance(likelihood.event, Name | None):
+            cause = f"`predictive` cannot tell which column the likelihood `{likelihood.name}` would generate"
             hint = "give each outcome and each `event=` a column of its own, with one likelihood"
             raise mistake(cause, hint)
-        found[column] = each
-    return found
+        outcomes[column] = likelihood
+    return outcomes

@@ -50,10 +50,10 @@ class Design:
         return make_plans(self.study)[1][0]
 
     def facts(self, table):
-        return manifest_tables(self.plan, "main")[table]
+        return getattr(manifest_tables(self.plan, "main"), table)
 
     def exact(self):
-        return {(each["quantity"], each["measure"]): each["value"] for each in self.facts("exact")}
+        return {(figure.quantity, figure.measure): figure.value for figure in self.facts("exact")}
 
     def rows(self, count):
         plan = self.plan

@@ -1,9 +1,12 @@
-"""Designs whose groups have fixed sizes and one outcome: those that can be worked out without simulation."""
+"""Designs with one outcome, whose participants fall into groups of sizes that are fixed in advance.
 
-from collections.abc import Iterable, Sequence
+Participants are in one group if they are alike in every column that the analysis reads. A conjugate
+posterior then depends on the outcomes only through each group's total, which is a sufficient statistic.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from ....models.batch import Batch
 from ....models.conjugate.affine import is_linear
 from ....models.engine import Seeds
 from ....study.analysis import ResolvedAnalysis
-from ....study.language.distributions import DISTRIBUTIONS, RANDOM
+from ....study.language.distributions import RANDOM
 from ....study.language.evaluate import evaluate
 from ....study.language.expression import Call, Name, Node, calls, names
 from ....study.language.functions import OVER_PARTICIPANTS, Array
@@ -22,20 +25,25 @@ from ...data.streams import Independent
 from ...data.truth import ancestors
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...rule_dependencies import term_reads
+from .understood import is_understood
 
+# Limits on time and memory only. A larger design is simulated.
 MOST_GROUPS = 64
 MOST_PARTICIPANTS = 200_000
+
+NOT_ANALYSED = -1
 
 
 @dataclass(frozen=True)
 class FixedGroupDesign:
-    """`design` is one trial without its outcome. `group` numbers its participants, with -1 if not analysed.
+    """One trial's `participants` without their outcomes, and the `group` of each, or `NOT_ANALYSED`.
 
-    Those of one group are alike in `columns`. Each group's size is fixed after every `period` participants.
+    Those of one group are alike in `columns`. The order of arms within a permuted block is random, so the
+    groups' sizes are the same in every trial only after a multiple of `period` participants.
     """
 
     likelihood: Likelihood
-    design: Batch
+    participants: Batch
     columns: tuple[str, ...]
     group: Array
     period: int
@@ -45,151 +53,172 @@ class FixedGroupDesign:
         (name,) = names(self.likelihood.observed)
         return name
 
+    @property
+    def group_count(self) -> int:
+        return len(self.first_members)
+
     @cached_property
-    def first(self) -> Array:
-        """One participant of each group."""
+    def first_members(self) -> Array:
+        """The position of one participant of each group."""
         return np.array([np.argmax(self.group == group) for group in range(self.group.max() + 1)])
 
     def under(self, plan: ScenarioPlan) -> "FixedGroupDesign":
-        """The layout with the values of another scenario that shares it."""
-        return replace(self, design=replace(self.design, values={**self.design.values, **plan.constants}))
+        """Return the design with the constants of another scenario that shares it."""
+        values = {**self.participants.values, **plan.constants}
+        return replace(self, participants=replace(self.participants, values=values))
 
     def sizes(self, at: int) -> Array:
-        return np.bincount(self.group[:at] + 1, minlength=len(self.first) + 1)[1:]
+        """Return the size of each group among the first `at` participants."""
+        groups = self.group[:at]
+        return np.bincount(groups[groups != NOT_ANALYSED], minlength=self.group_count)
 
-    def totals(self, block: Batch, ats: Sequence[int]) -> tuple[Array, Array]:
-        """Each group's analysed participants and its total, as `(look, replicate, group)`.
+    def observed_totals(self, trials: Batch) -> tuple[Array, Array, Array]:
+        """Return each group's size and total, as `(replicate, group)`, and which trials keep to the design.
 
-        The sizes are -1 in a trial that has an analysed participant who belongs to no group.
+        A trial does not if it has an analysed participant who belongs to no group.
         """
-        outcome, analysed = block.values[self.outcome][..., 0], block.mask[..., 0]
-        outcome = outcome if (everyone := analysed.all()) else np.where(analysed, outcome, 0.0)
-        sizes, totals = np.empty((2, len(ats), len(block), len(self.first)))
-        for group, first in enumerate(self.first):
-            alike = [
-                block.values[name][..., element] == level
-                for name in self.columns
-                for element, level in enumerate(self.design.values[name][0, first])
-            ]
-            inside = reduce(np.logical_and, alike if alike and everyone else [*alike, analysed])
-            for look, (start, stop) in enumerate(pairwise([0, *ats])):
-                part = inside[:, start:stop].astype(float)  # a look at a time stays in the cache
-                sizes[look, :, group] = part @ np.ones(stop - start)
-                totals[look, :, group] = np.vecdot(part, outcome[:, start:stop])
-        complete = sizes.sum((0, 2)) == analysed.sum(-1)
-        return np.where(complete[:, None], sizes.cumsum(0), -1), totals.cumsum(0)
+        outcomes, analysed = trials.values[self.outcome][..., 0], trials.mask[..., 0]
+        outcomes = np.where(analysed, outcomes, 0.0)
+        sizes, totals = np.empty((2, len(trials), self.group_count))
+        for group, member in enumerate(self.first_members):
+            inside = analysed
+            for name in self.columns:
+                inside = inside & (trials.values[name] == self.participants.values[name][0, member]).all(-1)
+            sizes[:, group] = np.count_nonzero(inside, axis=-1)
+            totals[:, group] = np.where(inside, outcomes, 0.0).sum(-1)
+        return sizes, totals, sizes.sum(-1) == np.count_nonzero(analysed, axis=-1)
 
     def by_group(self, value: Array) -> Array:
-        """One number per group, of a value that the design alone decides."""
-        return np.broadcast_to(value[0, :, 0], self.design.n)[self.first]
+        """Return one number for each group, of a value that the design alone decides."""
+        return np.broadcast_to(value[0, :, 0], self.participants.n)[self.first_members]
+
+    def evaluate(self, node: Node) -> Array:
+        """Return an expression's value in each group."""
+        return self.by_group(self.participants.evaluate(node))
 
     def trials(self, at: int, outcomes: Array) -> Batch:
-        """The design's first `at` participants, with each row of `outcomes` as one trial."""
-        head = self.design.head(at)
+        """Return the first `at` participants, with each row of `outcomes` as one trial."""
+        head = self.participants.head(at)
         values = {**head.values, self.outcome: outcomes[..., None]}
         return Batch(np.arange(len(outcomes)), at, values, head.columns | {self.outcome}, head.mask)
 
 
-def layout_of(
-    plan: ScenarioPlan, cell: AnalysisPlan, rules: Iterable[Rule], also: Iterable[Node] = ()
+def fixed_group_design(
+    plan: ScenarioPlan, analysis: AnalysisPlan, rules: Iterable[Rule], also: Iterable[Node] = ()
 ) -> FixedGroupDesign | None:
-    """The layout, if the model, `rules` and `also` read nothing that chance decides but the one outcome."""
-    planned, constants, n = cell.resolved, plan.constants, plan.resolved.n
-    if not (likelihood := sole_likelihood(cell)) or n > MOST_PARTICIPANTS:
+    """Return the design, if the model, `rules` and `also` read nothing random but the one outcome."""
+    resolved, n = analysis.resolved, plan.resolved.n
+    likelihood = sole_likelihood(plan, analysis)
+    if likelihood is None or n > MOST_PARTICIPANTS:
         return None
     (outcome,) = names(likelihood.observed)
     terms = terms_in(rules)
-    if not all(reads_totals(planned, likelihood, term) for term in terms):
+    if not all(reads_only_totals(resolved, likelihood, term) for term in terms):
         return None
-    read = _model_reads(planned, likelihood) | names(planned.spec.rows, *also)
+    read = _model_reads(resolved, likelihood) | names(resolved.spec.rows, *also)
     if outcome in read or outcome in plan.study.missing:
         return None
-    read = (read | term_reads(planned, *terms)) - {outcome} - constants.keys()
-    if (period := period_of(plan, read)) is None or n % period:
+    columns = (read | term_reads(resolved, *terms)) - {outcome} - plan.constants.keys()
+    period = period_of(plan, columns)
+    if period is None or n % period != 0:
         return None
-    design = _design(plan, read)
-    group = _groups(design.where(planned.spec.rows), sorted(read))
+    participants = _participants(plan, columns)
+    group = _group_numbers(participants.where(resolved.spec.rows), sorted(columns))
     if not 0 <= group.max() < MOST_GROUPS:
         return None
-    return FixedGroupDesign(likelihood, design, tuple(sorted(read)), group, period)
+    return FixedGroupDesign(likelihood, participants, tuple(sorted(columns)), group, period)
 
 
-def sole_likelihood(cell: AnalysisPlan) -> Likelihood | None:
-    """The conjugate model's one line for participants, if it describes one column and centres nothing."""
-    if not cell.traits.closed_form or not (program := cell.resolved.program):
+def sole_likelihood(plan: ScenarioPlan, analysis: AnalysisPlan) -> Likelihood | None:
+    """Return a conjugate model's one likelihood for participants, if it is of one uncensored column.
+
+    It is None if the model reads a summary such as `mean(x)`, or if the study is not understood. Every exact
+    route starts here, before it looks in the cache.
+    """
+    program = analysis.resolved.program
+    if not (program and analysis.traits.closed_form and is_understood(plan.study, analysis.resolved.spec)):
         return None
     lines: list[Node] = [prior.distribution for prior in program.priors.values()]
-    lines += [node for each in program.likelihoods for node in each.nodes]
-    found = [each for each in program.likelihoods if each.axes.rows]
-    if len(found) != 1 or any(calls(line, *OVER_PARTICIPANTS) for line in lines):
+    lines += [node for likelihood in program.likelihoods for node in likelihood.nodes]
+    of_participants = [likelihood for likelihood in program.likelihoods if likelihood.axes.rows]
+    if len(of_participants) != 1 or any(calls(line, *OVER_PARTICIPANTS) for line in lines):
         return None
-    plain = isinstance(found[0].observed, Name) and not found[0].axes.size and not found[0].event
-    return found[0] if plain else None
+    (likelihood,) = of_participants
+    is_one_column = isinstance(likelihood.observed, Name) and not likelihood.axes.size
+    return likelihood if is_one_column and not likelihood.event else None
 
 
-def period_of(plan: ScenarioPlan, read: set[str]) -> int | None:
-    """After every how many participants these columns have fixed counts. None if chance decides them."""
-    lines, constants = plan.study.lines, plan.constants
-    sources = ancestors(plan, read) - constants.keys()
+def period_of(plan: ScenarioPlan, columns: set[str]) -> int | None:
+    """Return after every how many participants these columns have fixed counts, or None if they never do.
+
+    That is 1 if they follow from `row` alone, and the block's size if from one unstratified allocation alone.
+    """
+    lines = plan.study.lines
+    sources = ancestors(plan, columns) - plan.constants.keys()
     if sources - {"row", *lines} or sources & {*plan.study.missing, *plan.supplied.axes}:
         return None
     draws = [call for name in sources - {"row"} for call in calls(lines[name], *RANDOM)]
     if not draws:
         return 1
-    if len(draws) > 1 or "row" in sources or draws[0].function in (*DISTRIBUTIONS, "mixture"):
+    if len(draws) > 1 or "row" in sources:
         return None
-    return None if draws[0].keyword("strata") else len(one_block(plan, draws[0]))
+    (draw,) = draws
+    is_permuted_blocks = draw.function == "allocate" and dict(draw.keywords).keys() <= {"block"}
+    return len(one_block(plan, draw)) if is_permuted_blocks else None
 
 
 def one_block(plan: ScenarioPlan, allocate: Call) -> Array:
-    """The arms in one permuted block."""
-    ratio, block = allocate.args, allocate.keyword("block")
-    shares = np.array([round(evaluate(each, plan.constants).item()) for each in ratio])
-    size = round(evaluate(block, plan.constants).item()) if block else shares.sum()
-    return np.arange(len(shares)).repeat(shares * (size // shares.sum()))
+    """Return the arms in one permuted block, in order."""
+    ratio = np.array([round(evaluate(share, plan.constants).item()) for share in allocate.args])
+    block = allocate.keyword("block")
+    size = round(evaluate(block, plan.constants).item()) if block else ratio.sum()
+    return np.arange(len(ratio)).repeat(ratio * (size // ratio.sum()))
 
 
-def reads_totals(planned: ResolvedAnalysis, likelihood: Likelihood, term: Term) -> bool:
-    """Whether a term depends on the outcome through each group's total alone."""
+def reads_only_totals(analysis: ResolvedAnalysis, likelihood: Likelihood, term: Term) -> bool:
+    """Return whether a term depends on the outcome through each group's total alone.
+
+    A posterior does. So does any summary of a binary outcome, and a summary that is linear in a count.
+    """
     (outcome,) = names(likelihood.observed)
-    if outcome not in term_reads(planned, term):
+    if outcome not in term_reads(analysis, term):
         return True
     family = likelihood.distribution.function
-    return not term.function and (
-        family == "bernoulli" or (family != "normal" and is_linear(term.node, [outcome]))
-    )
+    if term.function is not None or family == "normal":
+        return False
+    return family == "bernoulli" or is_linear(term.node, [outcome])
 
 
-def _design(plan: ScenarioPlan, read: set[str]) -> Batch:
-    """One trial with these columns and those that they follow from."""
-    constants, n, needed = plan.constants, plan.resolved.n, ancestors(plan, read)
+def _participants(plan: ScenarioPlan, columns: set[str]) -> Batch:
+    """Generate one trial with these columns and those that they follow from."""
+    constants, n, needed = plan.constants, plan.resolved.n, ancestors(plan, columns)
     values = {**constants, "row": np.arange(n, dtype=float).reshape(1, n, 1)}
-    for name in (name for name in plan.study.lines if name in needed):
-        value = draw_line(name, plan.study.lines[name], values, Independent(Seeds(())), 1, n)
-        values[name] = np.broadcast_to(value, (1, n, value.shape[-1]))
+    for name, line in plan.study.lines.items():
+        if name in needed:
+            value = draw_line(name, line, values, Independent(Seeds(())), 1, n)
+            values[name] = np.broadcast_to(value, (1, n, value.shape[-1]))
     return Batch(np.arange(1), n, values, frozenset(values - constants.keys()), np.ones((1, n, 1), bool))
 
 
-def _groups(design: Batch, columns: list[str]) -> Array:
-    """A number for each combination of the columns' values, in their sorted order; -1 if not analysed."""
-    analysed = design.mask[0, :, 0]
-    code = np.zeros(analysed.sum(), int)
-    for column in (column for name in columns for column in design.values[name][0, analysed].T):
-        level = np.unique(column, return_inverse=True)[1]
-        code = np.unique(code * design.n + level, return_inverse=True)[1]
-    group = np.full(design.n, -1)
-    group[analysed] = code
+def _group_numbers(participants: Batch, columns: list[str]) -> Array:
+    """Number the combinations of the columns' values among those analysed, in their sorted order."""
+    analysed = participants.mask[0, :, 0]
+    combination = np.zeros(analysed.sum(), int)
+    for name in columns:
+        for element in participants.values[name][0, analysed].T:
+            level = np.unique(element, return_inverse=True)[1]
+            combination = np.unique(combination * participants.n + level, return_inverse=True)[1]
+    group = np.full(participants.n, NOT_ANALYSED)
+    group[analysed] = combination
     return group
 
 
-def _model_reads(planned: ResolvedAnalysis, likelihood: Likelihood) -> set[str]:
-    """What the model and its estimands read, but for the outcome where it is observed."""
-    program = planned.program
+def _model_reads(analysis: ResolvedAnalysis, likelihood: Likelihood) -> set[str]:
+    """Return what the model and its estimands read, but for the outcome where it is observed."""
+    program = analysis.program
     assert program
-    others = [node for each in program.likelihoods if each is not likelihood for node in each.nodes]
+    history = [node for other in program.likelihoods if other is not likelihood for node in other.nodes]
     priors = [prior.distribution for prior in program.priors.values()]
-    estimands = map(planned.expression, planned.estimands)
-    return (
-        names(likelihood.distribution, likelihood.weight, *others, *priors, *estimands)
-        - program.priors.keys()
-    )
+    estimands = map(analysis.expression, analysis.estimands)
+    read = names(likelihood.distribution, likelihood.weight, *history, *priors, *estimands)
+    return read - program.priors.keys()

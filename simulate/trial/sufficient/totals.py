@@ -14,91 +14,101 @@ from ...plan import AnalysisPlan, ScenarioPlan
 from .fixed_groups import FixedGroupDesign
 
 FAMILIES = ("bernoulli", "binomial", "poisson")
-UNBOUNDED = 2.0**40  # what one participant's Poisson count can hold
+UNBOUNDED = 2.0**40  # stands for the largest Poisson count; whole numbers up to it are exact in a float
+# The totals of all the groups are packed into one 64-bit integer, at 15 bits to a group.
 MOST_GROUPS = 4
-MOST_TOTAL = 2**15  # of one group, so that the totals of all fit in one integer
-VALUES_AT_ONCE = 2**20
+MOST_TOTAL = 2**15
+VALUES_AT_ONCE = 2**20  # in the data sets that are fitted together, which bounds their memory
 
 
-def is_lattice(layout: FixedGroupDesign) -> bool:
-    return layout.likelihood.distribution.function in FAMILIES and len(layout.first) <= MOST_GROUPS
+def has_countable_totals(design: FixedGroupDesign) -> bool:
+    """Return whether the outcome is a count, in few enough groups for their totals to be listed."""
+    return design.likelihood.distribution.function in FAMILIES and design.group_count <= MOST_GROUPS
 
 
-def capacity(layout: FixedGroupDesign) -> Array:
-    """The largest outcome that one participant of each group can have."""
-    density = layout.likelihood.distribution
+def largest_outcomes(design: FixedGroupDesign) -> Array:
+    """Return the largest outcome that the model allows one participant of each group."""
+    density = design.likelihood.distribution
     if density.function == "binomial":
-        return layout.by_group(layout.design.evaluate(density.args[0]))
-    return np.full(len(layout.first), 1.0 if density.function == "bernoulli" else UNBOUNDED)
+        return design.evaluate(density.args[0])
+    return np.full(design.group_count, 1.0 if density.function == "bernoulli" else UNBOUNDED)
 
 
 class FitsByTotals:
-    """The fits at one look, by the total of each group. Each is made once, when it is first asked for.
+    """The fits at one stage, by the total of each group. Each is made once, when it is first asked for.
 
-    It is an ordinary fit of a data set with those totals. An answer that took draws is left blank.
+    It is the ordinary `fit` of a data set that has those totals. An answer that took draws is left blank.
     """
 
     def __init__(
         self,
         plan: ScenarioPlan,
-        cell: AnalysisPlan,
-        layout: FixedGroupDesign,
+        analysis: AnalysisPlan,
+        design: FixedGroupDesign,
         stage: Stage,
         fit: Callable[[ScenarioPlan, AnalysisPlan, Stage, Batch], Fits] = fit_data,
     ) -> None:
-        self.plan, self.cell, self.layout, self.stage, self.fit = plan, cell, layout, stage, fit
-        self._codes = np.empty(0, np.int64)
+        self.plan, self.analysis, self.design, self.stage, self.fit = plan, analysis, design, stage, fit
+        self._codes = np.empty(0, np.int64)  # the packed totals of each of the fits, in increasing order
         self._fits = Fits.of(0)
 
     def __call__(self, totals: Array) -> Fits:
-        """The fit for each row of `(state, group)`."""
+        """Return the fit for each row of `totals`, which has a column for each group."""
         codes = totals @ MOST_TOTAL ** np.arange(totals.shape[1])[::-1]
-        found = self._codes.searchsorted(codes)
-        if (absent := np.append(self._codes, -1)[found] != codes).any():
-            new, where = np.unique(codes[absent], return_index=True)
-            step, states = max(VALUES_AT_ONCE // self.stage.at, 1), totals[absent][where]
-            parts = [self._fit(states[start : start + step]) for start in range(0, len(new), step)]
-            order = np.argsort(every := np.append(self._codes, new), kind="stable")
-            self._codes, self._fits = every[order], concatenate([self._fits, *parts]).take(order)
-            found = self._codes.searchsorted(codes)
-        return self._fits.take(found)
+        is_new = ~np.isin(codes, self._codes)
+        if is_new.any():
+            new_codes, first_rows = np.unique(codes[is_new], return_index=True)
+            self._add(new_codes, totals[is_new][first_rows])
+        return self._fits.take(self._codes.searchsorted(codes))
 
-    def _fit(self, totals: Array) -> Fits:
-        group, most = self.layout.group[: self.stage.at], capacity(self.layout)
-        before = np.zeros(self.stage.at)
-        for each, size in enumerate(self.layout.sizes(self.stage.at)):
-            before[group == each] = np.arange(size) * most[each]
-        outcomes = (totals[:, group] - before).clip(0, most[group])
-        fits = self.fit(self.plan, self.cell, self.stage, self.layout.trials(self.stage.at, outcomes))
-        fits.blank_drawn()
-        return fits
+    def _add(self, codes: Array, totals: Array) -> None:
+        parts, at_once = [self._fits], max(VALUES_AT_ONCE // self.stage.at, 1)
+        for start in range(0, len(totals), at_once):
+            trials = self._trials_with(totals[start : start + at_once])
+            fits = self.fit(self.plan, self.analysis, self.stage, trials)
+            fits.blank_drawn()
+            parts.append(fits)
+        codes = np.append(self._codes, codes)
+        order = np.argsort(codes)
+        self._codes, self._fits = codes[order], concatenate(parts).take(order)
+
+    def _trials_with(self, totals: Array) -> Batch:
+        """Make data sets with these totals: each member of a group in turn takes as much as it can hold."""
+        at, largest = self.stage.at, largest_outcomes(self.design)
+        group = self.design.group[:at]
+        held_by_earlier_members = np.zeros(at)
+        for number, size in enumerate(self.design.sizes(at)):
+            held_by_earlier_members[group == number] = np.arange(size) * largest[number]
+        outcomes = (totals[:, group] - held_by_earlier_members).clip(0, largest[group])
+        return self.design.trials(at, outcomes)
 
 
-def binomial(trials: float, p: float) -> Array:
+def binomial_pmf(trials: float, p: float) -> Array:
     """The binomial probability of each total from 0."""
     return np.asarray(scipy.stats.binom.pmf(np.arange(trials + 1), trials, p))
 
 
-def beta_binomial(trials: float, a: Array, b: Array) -> Array:
+def beta_binomial_pmf(trials: float, a: Array, b: Array) -> Array:
     """The beta-binomial probability of each total from 0, with a row for each pair of shapes."""
     return np.asarray(scipy.stats.betabinom.pmf(np.arange(trials + 1), trials, a[:, None], b[:, None]))
 
 
-def poisson(mean: float) -> Array:
+def poisson_pmf(mean: float) -> Array:
     """The Poisson probability of each total from 0, as far as any is left or up to `MOST_TOTAL`."""
     return np.asarray(scipy.stats.poisson.pmf(_counts(np.array(mean), np.array(0.0)), mean))
 
 
-def negative_binomial(shape: Array, scale: Array) -> Array:
-    """The same for a Poisson total whose mean is gamma-distributed, with a row for each shape and scale."""
+def negative_binomial_pmf(shape: Array, scale: Array) -> Array:
+    """The probability of each Poisson total if its mean has a gamma distribution, with a row for each."""
     totals = _counts(shape * scale, scale)
     return np.asarray(scipy.stats.nbinom.pmf(totals, shape[:, None], 1 / (1 + scale[:, None])))
 
 
 def bulk(probabilities: Array, tail: float) -> slice:
     """The totals that leave out no more than `tail` on each side."""
-    low, high = (int(each.cumsum().searchsorted(tail)) for each in (probabilities, probabilities[::-1]))
-    return slice(low, len(probabilities) - high)
+    below = int(probabilities.cumsum().searchsorted(tail))
+    above = int(probabilities[::-1].cumsum().searchsorted(tail))
+    return slice(below, len(probabilities) - above)
 
 
 def _counts(mean: Array, overdispersion: Array) -> Array:

@@ -262,9 +262,7 @@ def test_studies_that_share_fits_keep_their_own_rules(design):
 
 def test_each_arm_has_its_own_exact_power():
     plan = make_plans(files("calibrant.examples") / "multi-arm.yaml")[1][2]
-    exact = {
-        x["quantity"]: x["value"] for x in manifest_tables(plan, "flat")["exact"] if x["measure"] == "rate"
-    }
+    exact = {x.quantity: x.value for x in manifest_tables(plan, "flat").exact if x.measure == "rate"}
     power = stats.norm.cdf(np.array([1, 2, 2.5]) / (32 / 60) ** 0.5 - stats.norm.ppf(0.993))
     assert [exact[f"claim[{arm}]"] for arm in range(3)] == pytest.approx(power, abs=1e-5)
     assert "any_claim" not in exact
@@ -272,11 +270,12 @@ def test_each_arm_has_its_own_exact_power():
 
 def test_boundaries_of_two_arms_and_of_counts(design):
     (record,) = design("binary", n=6).facts("boundaries")
-    assert record["boundary"].endswith("0: 3 or more; 1 to 3: none")
+    assert record.sentence().endswith("0: 3 or more; 1 to 3: none")
     lines = {"y": "poisson(tau)"}, {"effect": "gamma(1, 1)", "y": "poisson(effect)"}
     least = np.argmax(stats.gamma.sf(0.2, 1 + np.arange(99), scale=1 / 41) > 0.95)
     assert (
         design("one arm", 40, 0.3, *lines)
-        .facts("boundaries")[0]["boundary"]
+        .facts("boundaries")[0]
+        .sentence()
         .startswith(f"sum(y) is {least} or more")
     )

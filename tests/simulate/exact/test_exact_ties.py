@@ -15,7 +15,7 @@ def test_a_tie_in_an_exact_rate_follows_the_rules_own_sign(design):
         stops = np.tril(np.outer(control, treated), diagonal).sum()
         assert made.exact()["futility", "rate"] == pytest.approx(stops, abs=1e-9)
         assert made.exact()["sample_size", "mean"] == pytest.approx(24 - 4 * stops, abs=1e-8)
-        assert f"; 5: {5 + diagonal} or fewer;" in made.facts("boundaries")[0]["boundary"]
+        assert f"; 5: {5 + diagonal} or fewer;" in made.facts("boundaries")[0].sentence()
 
 
 @pytest.mark.parametrize("sign", [">", ">="])

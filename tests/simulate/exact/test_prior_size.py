@@ -6,7 +6,7 @@ from scipy import integrate, special
 
 
 def size(made, name):
-    sizes = {record["quantity"]: record["value"] for record in made.facts("priors")}
+    sizes = {record.quantity: record.value for record in made.facts("priors")}
     return sizes.get(name)
 
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 
 def summaries(made):
-    return {each["quantity"]: each["value"] for each in made.facts("priors")}
+    return {each.quantity: each.value for each in made.facts("priors")}
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_effective_sample_size_is_rbests(design, prior, size):
 
 
 @pytest.mark.parametrize("weights", ["[1, 0]", "[0, 1]"])
-def test_rbest_18_a_mixture_weight_of_0_or_1(design, weights):
+def test_a_mixture_weight_of_0_or_1(design, weights):
     parts = ["beta(4, 16)", "beta(0.5, 0.5)"]
     looks = [{"at": 20, "futility": "predictive(success) < 0.1"}]
     mixed, plain = (
@@ -71,8 +71,8 @@ def test_each_scenario_has_its_own_prior(design):
 
 def test_the_claim_under_a_model_that_is_not_conjugate(design):
     (record,) = design("normal", model={"effect": "student_t(3, -1, 1)"}).facts("priors")
-    assert 0 < record["error"] < 0.005
-    assert abs(record["value"] - stats.t.sf(1, 3)) < 5 * record["error"]
+    assert 0 < record.error < 0.005
+    assert abs(record.value - stats.t.sf(1, 3)) < 5 * record.error
 
 
 def test_a_prior_too_vague_to_draw_from_has_no_summary(design):

@@ -6,7 +6,8 @@ from scipy import optimize, stats
 
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.trial.futures import Futures, _censoring
+from calibrant.simulate.trial.futures import SimulatedPredictor
+from calibrant.simulate.trial.imputation import censoring_times
 from calibrant.simulate.trial.predictive import predictive
 
 LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
@@ -15,14 +16,16 @@ ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}
 
 def predicted(made, at=20, count=12):
     plan = made.plan
-    cell = plan.analyses["main"]
-    block = as_observed(plan, first_replicates(plan, count)).head(at).where(cell.resolved.spec.rows)
-    return block, *predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])
+    analysis = plan.analyses["main"]
+    batch = as_observed(plan, first_replicates(plan, count)).head(at).where(analysis.resolved.spec.rows)
+    return batch, *predictive(
+        plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
+    )
 
 
 def test_one_arm_is_the_beta_binomial_sum(design):
-    block, chance, error = predicted(design("one arm", looks=LOOK))
-    seen, more = block.values["y"].sum(1), np.arange(21)
+    batch, chance, error = predicted(design("one arm", looks=LOOK))
+    seen, more = batch.values["y"].sum(1), np.arange(21)
     wins = stats.beta.sf(0.2, 1 + seen + more, 41 - seen - more) > 0.95
     assert chance[:, 0] == pytest.approx(
         (stats.betabinom.pmf(more, 20, 1 + seen, 21 - seen) * wins).sum(1), abs=1e-8
@@ -36,18 +39,18 @@ def test_lee_and_liu_example(design):
         "one arm", model={"effect": "beta(0.6, 0.4)"}, decisions={"success": "P(effect > 0.6) > 0.9"}
     )
     plan = made.plan
-    block = first_replicates(plan, 1).head(23)
-    block = replace(block, values={**block.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
-    cell = plan.analyses["main"]
-    assert predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[
-        0
-    ] == pytest.approx(0.5656, abs=5e-5)
+    batch = first_replicates(plan, 1).head(23)
+    batch = replace(batch, values={**batch.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
+    analysis = plan.analyses["main"]
+    assert predictive(
+        plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
+    )[0] == pytest.approx(0.5656, abs=5e-5)
 
 
 @pytest.mark.parametrize("at", [20, 21])
 def test_normal_is_the_closed_form_even_within_a_block(design, at):
-    block, chance, error = predicted(design("normal", looks=LOOK), at)
-    y, arm = block.values["y"][..., 0], block.values["arm"][..., 0]
+    batch, chance, error = predicted(design("normal", looks=LOOK), at)
+    y, arm = batch.values["y"][..., 0], batch.values["arm"][..., 0]
     treated, controls = arm.sum(1), (1 - arm).sum(1)
     difference = (y * arm).sum(1) / treated - (y * (1 - arm)).sum(1) / controls
     spread = np.sqrt(1 / treated + 1 / controls - 0.1)
@@ -69,11 +72,13 @@ def test_normal_is_the_closed_form_even_within_a_block(design, at):
 )
 def test_exact_and_simulated_futures_agree(design, kind, keys):
     made = design(kind, **keys)
-    block, chance, error = predicted(made, at=19, count=4)
+    batch, chance, error = predicted(made, at=19, count=4)
     assert not error.any()
     plan = made.plan
-    futures = Futures(plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"])
-    simulated, its = futures.chances(futures.cell.resolved.stages[0], block)
+    futures = SimulatedPredictor(
+        plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"]
+    )
+    simulated, its = futures.predict(futures.analysis.resolved.stages[0], batch)
     assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
     assert ((its > 0) & (its < 0.012)).all()
 
@@ -83,15 +88,15 @@ def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
         "normal", model={"effect": "normal(0, 1e6)"}, decisions={"success": "P(0 < effect < 1) > 0.7"}
     )
     predicted(made, at=1)
-    block, chance, _ = predicted(made, at=20)
-    y, arm = block.values["y"][..., 0], block.values["arm"][..., 0]
+    batch, chance, _ = predicted(made, at=20)
+    y, arm = batch.values["y"][..., 0], batch.values["arm"][..., 0]
     now = stats.norm((y * (2 * arm - 1)).sum(1) / 10, 0.1**0.5)
     edge = optimize.brentq(lambda mean: np.diff(stats.norm.cdf([0, 1], mean, 0.1**0.5))[0] - 0.7, 0, 0.5)
     assert chance[:, 0] == pytest.approx(now.cdf(1 - edge) - now.cdf(edge), abs=1e-6)
 
 
 def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monkeypatch):
-    monkeypatch.setattr("calibrant.simulate.trial.futures.MOST", 128)
+    monkeypatch.setattr("calibrant.simulate.trial.futures.MOST_FUTURES", 128)
     rows = design("binary", generate={"arm": "bernoulli(0.5)"}, looks=LOOK, n=24).rows(60)
     assert rows["fit.borderline"].any()
     assert (rows["fit.attempts"] == 1).all()
@@ -99,9 +104,9 @@ def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monke
 
 def test_unknown_sd_against_a_plain_simulation(design):
     model = {"s": "uniform(-20, 20)", "y": "normal(a + effect*arm, exp(s))"}
-    block, chance, error = predicted(design("normal", model=model), count=2)
+    batch, chance, error = predicted(design("normal", model=model), count=2)
     rng, draws = np.random.default_rng(0), 40_000
-    for y, arm, ours, its in zip(block.values["y"], block.values["arm"], chance, error, strict=True):
+    for y, arm, ours, its in zip(batch.values["y"], batch.values["arm"], chance, error, strict=True):
         groups = [y[arm == each] for each in (1, 0)]
         sd = np.sqrt(sum(9 * x.var(ddof=1) for x in groups) / rng.chisquare(18, (draws, 1)))
         means = [rng.normal(x.mean(), sd / 10**0.5) for x in groups]
@@ -127,16 +132,18 @@ COVARIATE = {
 
 
 def test_a_prediction_reads_no_true_value(design):
-    block, chance, _ = predicted(design("normal", **COVARIATE), count=2)
+    batch, chance, _ = predicted(design("normal", **COVARIATE), count=2)
     plan = design("normal", **COVARIATE).plan
-    cell, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
+    analysis, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
     scope = replace(plan.resolved.scope, constants=plan.constants | other)
-    plan, block = (
+    plan, batch = (
         replace(plan, resolved=replace(plan.resolved, scope=scope)),
-        replace(block, values=block.values | other),
+        replace(batch, values=batch.values | other),
     )
     assert (
-        predictive(plan, cell, cell.resolved.stages[0], block, cell.resolved.decisions["success"])[0]
+        predictive(
+            plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
+        )[0]
         == chance
     ).all()
 
@@ -172,7 +179,7 @@ def test_under_its_own_prior_a_prediction_is_calibrated(design, case):
 
 def test_censoring_times_follow_kaplan_meier():
     u = (np.arange(1200) + 0.5) / 1200
-    drawn = _censoring(np.array([1.0, 2, 3, 4]), np.array([1.0, 0, 0, 1]), u)
+    drawn = censoring_times(np.array([1.0, 2, 3, 4]), np.array([1.0, 0, 0, 1]), u)
     assert [np.mean(drawn == x) for x in (2, 3, np.inf)] == pytest.approx([1 / 3] * 3)
 
 
@@ -195,7 +202,7 @@ def test_what_cannot_be_predicted_is_refused(design, keys, words):
         design("normal", looks=LOOK, **keys).facts("exact")
 
 
-def test_phase1b_146_an_extreme_scenario_does_not_reverse_a_rule(design):
+def test_an_extreme_scenario_does_not_reverse_a_rule(design):
     looks = [
         {
             "at": [10, 20],

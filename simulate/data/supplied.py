@@ -183,7 +183,7 @@ def _trial(code: UserCode, values: dict[str, Any], rng: np.random.Generator) -> 
         made = {str(name): returned[name] for name in returned}
         columns = {name: as_stored(column) for name, column in made.items()}
     except (Exception, SystemExit) as error:
-        raise mistake("the generator failed", describe_exception(error)) from None
+        raise mistake("the generator failed", str(describe_exception(error))) from None
     if not columns or any(column.shape[:1] != (n,) for column in columns.values()):
         hint = "return a DataFrame or a dict of columns of length n"
         raise mistake(f"the generator did not return {n} rows", hint)

@@ -73,7 +73,7 @@ def plan_model(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, s
     spec = analysis.spec
     assert analysis.program
     conjugate = recognise(analysis.program)
-    if isinstance(conjugate, str):
+    if not isinstance(conjugate, ConjugateModel):
         if spec.engine == "conjugate":
             raise mistake(f"the model is not conjugate: {conjugate}", "remove `engine: conjugate`")
         return Bayesian(spec.estimator), *sampling_engine(analysis, f"not conjugate ({conjugate})")

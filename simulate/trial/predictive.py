@@ -39,6 +39,12 @@ def add_predictions(
         fits.terms[term] = TermValues(probability, error)
 
 
+def simulates_futures(plan: ScenarioPlan, analysis: AnalysisPlan) -> bool:
+    """Return whether a prediction has no exact route, so that each trial takes hundreds of fits at a look."""
+    decisions = predictions(analysis.resolved, analysis.resolved.terms.values()).values()
+    return any(exact_predictor(plan, analysis, decision) is None for decision in decisions)
+
+
 def predictive(
     plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Batch, decision: Rule
 ) -> tuple[Array, Array]:

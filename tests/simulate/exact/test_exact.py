@@ -68,9 +68,9 @@ def test_vaccine_simulated_exact_and_boundaries(tmp_path):
     stopped = results.summary.query("subset == 'all' and quantity.str.startswith('stopped@')")
     assert np.allclose(stopped.groupby("scenario")[["value", "exact"]].sum(), 1)
     boundaries = results.table("boundaries").drop_duplicates(["at", "rule", "boundary"])
-    found = boundaries.groupby("rule")["boundary"].agg(lambda x: [each.partition(" is ")[2] for each in x])
-    assert found["success"] == [f"{cases} or fewer" for cases in (6, 15, 25, 35, 53)]
-    assert found["futility"] == [f"{cases} or more" for cases in (15, 26, 35)]
+    computed = boundaries.groupby("rule")["boundary"].agg(lambda x: [each.partition(" is ")[2] for each in x])
+    assert computed["success"] == [f"{cases} or fewer" for cases in (6, 15, 25, 35, 53)]
+    assert computed["futility"] == [f"{cases} or more" for cases in (15, 26, 35)]
 
 
 def test_simons_optimal_design(design):
@@ -102,8 +102,8 @@ def test_stopping_probabilities_are_gsdesigns(design, assert_rate, tau):
     lines = {"y": "normal(tau*arm, 4)"}, {"y": "normal(a + effect*arm, 4)"}
     made = design("normal", 200, tau, *lines, looks=looks, decisions={"success": "P(effect > 0) > 0.98"})
     names = [*(f"success@{at}" for at in (40, 100, 140, 200)), *(f"futility@{at}" for at in (40, 100, 140))]
-    found = figures(made.exact(), *names, ("sample_size", "mean"))
-    assert found == pytest.approx(GS_DESIGN[tau], rel=1e-6, abs=1e-7)
+    computed = figures(made.exact(), *names, ("sample_size", "mean"))
+    assert computed == pytest.approx(GS_DESIGN[tau], rel=1e-6, abs=1e-7)
     rows = made.rows(10_000)
     for name, expected in zip(names, GS_DESIGN[tau], strict=False):
         assert_rate(rows[name], expected)

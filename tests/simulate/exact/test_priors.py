@@ -58,8 +58,8 @@ def test_normal_and_gamma_mixtures_against_the_definition(design):
 
 def test_history_counts_as_prior(design):
     model = {"effect": "beta(2, 2)", "past": "binomial(100, effect, observed=30, weight=0.4)"}
-    found = summaries(design("one arm", model=model))
-    assert found == pytest.approx({"effect": 44, "P(effect > 0.2)": stats.beta.sf(0.2, 14, 30)})
+    values = summaries(design("one arm", model=model))
+    assert values == pytest.approx({"effect": 44, "P(effect > 0.2)": stats.beta.sf(0.2, 14, 30)})
 
 
 def test_each_scenario_has_its_own_prior(design):

@@ -78,14 +78,14 @@ def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged
 
 def test_doubt_about_a_decision_counts_only_in_a_trial_that_takes_it(design):
     plan = design("one arm", looks=LOOKS, decisions=DECISIONS).plan
-    planned = plan.analyses["main"].resolved
+    resolved = plan.analyses["main"].resolved
     fits = Fits.of(3)
-    fits.terms[planned.terms["term.sum(y)"]] = TermValues(np.array([[9.0], [5], [2]]))
-    fits.terms[planned.terms["term.P(effect > 0.2)"]] = TermValues(
+    fits.terms[resolved.terms["term.sum(y)"]] = TermValues(np.array([[9.0], [5], [2]]))
+    fits.terms[resolved.terms["term.P(effect > 0.2)"]] = TermValues(
         np.full((3, 1), 0.991), np.full((3, 1), 0.002)
     )
     known = plan.unstopped(plan.analyses["main"])
-    look, end = (borderline(stage, fits, known).tolist() for stage in planned.stages)
+    look, end = (borderline(stage, fits, known).tolist() for stage in resolved.stages)
     assert (look, end) == ([True, False, False], [True] * 3)
 
 

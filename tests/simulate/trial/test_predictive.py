@@ -8,19 +8,24 @@ from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.trial.futures import SimulatedPredictor
 from calibrant.simulate.trial.imputation import censoring_times
-from calibrant.simulate.trial.predictive import predictive
+from calibrant.simulate.trial.predictive import predictive, simulates_futures
 
 LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
 ROBUST = {"p0": "mixture([0.7, 0.3], [beta(12, 8), beta(1, 1)])"}
 
 
+def predict_success(plan, batch):
+    """The probability of `success` in each trial, and its error."""
+    analysis = plan.analyses["main"]
+    resolved = analysis.resolved
+    return predictive(plan, analysis, resolved.stages[0], batch, resolved.decisions["success"])
+
+
 def predicted(made, at=20, count=12):
     plan = made.plan
-    analysis = plan.analyses["main"]
-    batch = as_observed(plan, first_replicates(plan, count)).head(at).where(analysis.resolved.spec.rows)
-    return batch, *predictive(
-        plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
-    )
+    rows = plan.analyses["main"].resolved.spec.rows
+    batch = as_observed(plan, first_replicates(plan, count)).head(at).where(rows)
+    return batch, *predict_success(plan, batch)
 
 
 def test_one_arm_is_the_beta_binomial_sum(design):
@@ -41,10 +46,7 @@ def test_lee_and_liu_example(design):
     plan = made.plan
     batch = first_replicates(plan, 1).head(23)
     batch = replace(batch, values={**batch.values, "y": (np.arange(23.0) < 16).reshape(1, 23, 1) * 1.0})
-    analysis = plan.analyses["main"]
-    assert predictive(
-        plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
-    )[0] == pytest.approx(0.5656, abs=5e-5)
+    assert predict_success(plan, batch)[0] == pytest.approx(0.5656, abs=5e-5)
 
 
 @pytest.mark.parametrize("at", [20, 21])
@@ -78,9 +80,20 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     futures = SimulatedPredictor(
         plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"]
     )
-    simulated, its = futures.predict(futures.analysis.resolved.stages[0], batch)
-    assert (abs(simulated - chance) < 4.5 * its + 1e-3).all()
-    assert ((its > 0) & (its < 0.012)).all()
+    simulated, mcse = futures.predict(futures.analysis.resolved.stages[0], batch)
+    assert (abs(simulated - chance) < 4.5 * mcse + 1e-3).all()
+    assert ((mcse > 0) & (mcse < 0.012)).all()
+
+
+def test_only_a_prediction_without_an_exact_route_simulates_futures(design):
+    unknown_sd = {"s": "half_normal(2)", "y": "normal(a + effect*arm, s)"}
+    for keys, expected in [
+        ({}, False),
+        ({"looks": LOOK}, False),
+        ({"looks": LOOK, "model": unknown_sd}, True),
+    ]:
+        plan = design("normal", **keys).plan
+        assert simulates_futures(plan, plan.analyses["main"]) == expected
 
 
 def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
@@ -106,7 +119,7 @@ def test_unknown_sd_against_a_plain_simulation(design):
     model = {"s": "uniform(-20, 20)", "y": "normal(a + effect*arm, exp(s))"}
     batch, chance, error = predicted(design("normal", model=model), count=2)
     rng, draws = np.random.default_rng(0), 40_000
-    for y, arm, ours, its in zip(batch.values["y"], batch.values["arm"], chance, error, strict=True):
+    for y, arm, ours, mcse in zip(batch.values["y"], batch.values["arm"], chance, error, strict=True):
         groups = [y[arm == each] for each in (1, 0)]
         sd = np.sqrt(sum(9 * x.var(ddof=1) for x in groups) / rng.chisquare(18, (draws, 1)))
         means = [rng.normal(x.mean(), sd / 10**0.5) for x in groups]
@@ -115,7 +128,7 @@ def test_unknown_sd_against_a_plain_simulation(design):
             for x, mean in zip(groups, means, strict=True)
         ]
         theirs = (stats.ttest_ind(*full, axis=1, alternative="greater").pvalue < 0.05).mean()
-        assert abs(ours - theirs) < 4.5 * its + 0.005
+        assert abs(ours - theirs) < 4.5 * mcse + 0.005
 
 
 COVARIATE = {
@@ -134,18 +147,13 @@ COVARIATE = {
 def test_a_prediction_reads_no_true_value(design):
     batch, chance, _ = predicted(design("normal", **COVARIATE), count=2)
     plan = design("normal", **COVARIATE).plan
-    analysis, other = plan.analyses["main"], {"tau": np.full((1, 1, 1), 50.0)}
+    other = {"tau": np.full((1, 1, 1), 50.0)}
     scope = replace(plan.resolved.scope, constants=plan.constants | other)
     plan, batch = (
         replace(plan, resolved=replace(plan.resolved, scope=scope)),
         replace(batch, values=batch.values | other),
     )
-    assert (
-        predictive(
-            plan, analysis, analysis.resolved.stages[0], batch, analysis.resolved.decisions["success"]
-        )[0]
-        == chance
-    ).all()
+    assert (predict_success(plan, batch)[0] == chance).all()
 
 
 def test_a_prediction_does_not_depend_on_the_other_trials(design):
@@ -236,8 +244,8 @@ def test_rows_thin_the_future_once(design, site, rows, shift):
         with pytest.raises(InputError, match="both `row` and chance"):
             made.facts("exact")
         return
-    found = made.rows(6)
-    mean, sd = found["effect.estimate"], found["effect.se"]
+    stored = made.rows(6)
+    mean, sd = stored["effect.estimate"], stored["effect.se"]
     final = sd / 2**0.5  # as many are analysed after the look as before it
     expected = stats.norm.cdf((mean - 0.2 - stats.norm.ppf(0.95) * final) / final)
-    assert found["term.predictive(success)"] == pytest.approx(expected, abs=0.04)
+    assert stored["term.predictive(success)"] == pytest.approx(expected, abs=0.04)

@@ -164,5 +164,5 @@ def test_a_blank_outcome_at_a_look_is_not_taken_for_lost(rows):
         calibrant.fit(study, data)
     with pytest.warns(UserWarning, match="9 rows"):
         table = calibrant.fit(study, data.dropna(), at=12).query("quantity == 'predictive(success)'")
-    found = table.set_index("measure").value
-    assert abs(found["probability"] - stats.betabinom.sf(9, 21, 5, 6)) < 4 * found.get("mcse", 1e-9)
+    values = table.set_index("measure").value
+    assert abs(values["probability"] - stats.betabinom.sf(9, 21, 5, 6)) < 4 * values.get("mcse", 1e-9)

@@ -12,7 +12,8 @@ import numpy as np
 from ..study.language.functions import Array
 
 EXTREME = 0.05  # a score is extreme if it is nearer than this to 0 or 1
-ROUNDING = 1e-10  # differences this small are what a fit that balances exactly leaves
+FIT_RESIDUE = 1e-10  # differences this small are what a fit that balances exactly leaves
+ROUNDING = FIT_RESIDUE  # TRANSITION
 
 
 def weights_for(logit: Array, treated: Array, target: str) -> Array:
@@ -104,7 +105,7 @@ class Balance:
         ratio = variances[..., 0] / variances[..., 1]
         figures |= self._by_term(f"sd_{self.rule}", self.denominator)
         figures |= self._by_term("ks", self._distances(arms, difference))
-        figures |= self._by_term("variance_ratio", np.where(np.abs(ratio - 1) < ROUNDING, 1.0, ratio))
+        figures |= self._by_term("variance_ratio", np.where(np.abs(ratio - 1) < FIT_RESIDUE, 1.0, ratio))
         return figures | {
             "max_smd": np.fmax.reduce(np.abs(smd), axis=1),
             "n_treated": self.sizes[:, 0],
@@ -117,8 +118,8 @@ class Balance:
         """How near the scores come to 0 and 1, and how many rows lie beyond the scores of the other arm."""
         by_arm = score[:, None] * self._members
         low, high = np.fmin.reduce(by_arm, 2), np.fmax.reduce(by_arm, 2)
-        outside = (score < low.max(1)[:, None] - ROUNDING) | (score > high.min(1)[:, None] + ROUNDING)
-        extreme = (score < EXTREME - ROUNDING) | (score > 1 - EXTREME + ROUNDING)
+        outside = (score < low.max(1)[:, None] - FIT_RESIDUE) | (score > high.min(1)[:, None] + FIT_RESIDUE)
+        extreme = (score < EXTREME - FIT_RESIDUE) | (score > 1 - EXTREME + FIT_RESIDUE)
         return {
             "min_score": low.min(1),
             "max_score": high.max(1),
@@ -162,7 +163,7 @@ class Balance:
         """Each difference over its SD; 0 if it is rounding error beside that SD or the term's own size."""
         scale = np.abs(self.centre[..., 0]) * 1e-3 + (self.denominator if self.rule != "none" else 1e-3)
         return np.asarray(
-            np.where(np.abs(difference) <= ROUNDING * scale, 0.0, difference) / self.denominator
+            np.where(np.abs(difference) <= FIT_RESIDUE * scale, 0.0, difference) / self.denominator
         )
 
     def _distances(self, arms: Array, difference: Array) -> Array:
@@ -178,7 +179,7 @@ class Balance:
             if last_of_tie is not None:
                 gaps *= last_of_tie
             distances[:, at] = np.maximum(gaps.max(1), -gaps.min(1))
-        return np.where(distances < ROUNDING, 0.0, distances)
+        return np.where(distances < FIT_RESIDUE, 0.0, distances)
 
     @cached_property
     def _orders(self) -> dict[int, tuple[Array, Array | None]]:

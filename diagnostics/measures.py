@@ -51,6 +51,11 @@ class Measure(NamedTuple):
 TABLE: dict[str, dict[str, Measure]] = {"estimand": {}, "rate": {}, "distribution": {}}
 
 
+def measures_of(kind: str, *, has_relative_bias: bool) -> list[str]:
+    """List the measures of a kind of quantity. Relative bias needs one truth, which is not 0."""
+    return [name for name in TABLE[kind] if has_relative_bias or name != "relative_bias"]
+
+
 def measure[F: Callable[[Sample], Statistic]](
     words: str,
     needs: tuple[str, ...],
@@ -70,8 +75,9 @@ def measure[F: Callable[[Sample], Statistic]](
     """
 
     def add(function: F) -> F:
-        found = Measure(function, words, needs, averages, moves_with_truth, table, formula)
-        TABLE[kind][name or function.__name__] = found
+        TABLE[kind][name or function.__name__] = Measure(
+            function, words, needs, averages, moves_with_truth, table, formula
+        )
         return function
 
     return add
@@ -197,9 +203,9 @@ def bias_eliminated_coverage(sample: Sample) -> Statistic:
     step = 2 * mc.norm(shift.influence)
     below, covered, above = (sample.covers(sample.truth + (shift.value + x)) for x in (-step, 0, step))
     shift.influence[:] *= (np.count_nonzero(above) - np.count_nonzero(below)) / len(above) / (2 * step or 1.0)
-    found = mc.rate(covered)
-    found.influence[:] += shift.influence
-    return found
+    covered_rate = mc.rate(covered)
+    covered_rate.influence[:] += shift.influence
+    return covered_rate
 
 
 @measure("mean interval width", INTERVAL, table="coverage")

@@ -16,7 +16,12 @@ from scipy.special import betainc, ndtr, ndtri, stdtrit
 from ..study.language.functions import Array
 
 TAIL = 0.025  # Monte Carlo intervals are at 95%, whatever the study's own level
-ROUNDING = 1e-12  # a spread this small beside the value is floating-point noise
+RELATIVE_NOISE = 1e-12  # a spread this small beside the value is floating-point noise
+# Values this close, relative to their size, are tied. In the propensity examples, diagnostics that are equal
+# in exact arithmetic differ by under 1e-12, and those that are not differ by over 1e-9.
+TIED_WITHIN = 1e-11
+# Among millions of continuous values a few neighbours are that close by chance. Up to this share are ignored.
+CHANCE_TIES = 0.001
 
 type Interval = tuple[float, float]
 
@@ -30,9 +35,8 @@ class Statistic(NamedTuple):
     binomial: bool = False
     stepped: bool = False  # a quantile among ties moves in jumps, which influence values only approximate
     interval: Callable[[float], Interval] | None = None  # from a number of standard errors, if not symmetric
-    padded: Callable[[int, bool], "Statistic"] | None = (
-        None  # with more replicates, all lowest or all highest
-    )
+    # The statistic with more replicates, all lowest or all highest.
+    padded: Callable[[int, bool], "Statistic"] | None = None
 
 
 class Influence(NamedTuple):
@@ -62,20 +66,17 @@ class MonteCarloEstimate(NamedTuple):
     used: int = 0
     note: str = ""  # why the figure is unreliable
     unknown: int = 0  # replicates that belong in it, or may, and have no value
-    extremes: "tuple[MonteCarloEstimate, MonteCarloEstimate] | None" = (
-        None  # with those counted down and up, if that bounds it
-    )
+    # The figure with those counted down and up, if that bounds it.
+    extremes: "tuple[MonteCarloEstimate, MonteCarloEstimate] | None" = None
     freedom: float = math.inf  # independent replicates or clusters, less one
     truth_shift: float = 0.0  # how far it moves when the truth moves by its integration error
     binomial: bool = False
     stepped: bool = False
     influence: Influence | None = None
-    # With no `extremes`: how far it would move if the unknowns were all like the lowest, or the highest,
-    # seen.
+    # With no `extremes`: how far it would move if the unknowns were all like the lowest or highest seen.
     leeway: Interval = (0.0, 0.0)
-    trusted: "MonteCarloEstimate | None" = (
-        None  # the same figure with the fits that did not converge as unknowns
-    )
+    # The same figure with the fits that did not converge as unknowns.
+    trusted: "MonteCarloEstimate | None" = None
     unconverged: int = 0  # of the `unknown`, those that gave a value from a fit that did not converge
 
 
@@ -120,36 +121,38 @@ def weighted_sum(
     same_truth: bool = False,
 ) -> MonteCarloEstimate:
     """The sum of weights times figures. `joint`, the same sum of their influences, makes it paired."""
-    value = sum(weight * each.value for weight, each in terms)
-    shifts = [weight * each.truth_shift for weight, each in terms]
-    variance = sum(weight**2 * (each.mcse * each.mcse - each.truth_shift**2) for weight, each in terms)
+    value = sum(weight * term.value for weight, term in terms)
+    shifts = [weight * term.truth_shift for weight, term in terms]
+    variance = sum(weight**2 * (term.mcse * term.mcse - term.truth_shift**2) for weight, term in terms)
     shift = abs(sum(shifts)) if same_truth else math.hypot(*shifts)
     if joint is not None and not math.isnan(variance):
         paired = norm(joint.values) ** 2
-        if any(each.stepped for _, each in terms):
+        if any(term.stepped for _, term in terms):
             variance = max(variance, paired)
         else:
-            variance = paired if paired > ROUNDING**1.5 * variance else 0.0
+            variance = paired if paired > RELATIVE_NOISE**1.5 * variance else 0.0
         shift = max(shift, abs(sum(shifts)))  # scenarios that share random numbers may share this error too
     mcse = math.sqrt(max(variance, 0.0) + shift**2)
-    margin = mcse * multiplier(min(each.freedom for _, each in terms))
-    note = next((each.note for _, each in terms if each.note), "")
+    margin = mcse * multiplier(min(term.freedom for _, term in terms))
+    note = next((term.note for _, term in terms if term.note), "")
     return MonteCarloEstimate(
-        value, mcse, value - margin, value + margin, min(each.used for _, each in terms), note
+        value, mcse, value - margin, value + margin, min(term.used for _, term in terms), note
     )
 
 
 def mean(values: Array, lowest: float = -math.inf) -> Statistic:
+    """The mean m of R values, on which a value x has the influence (x - m)/R."""
     count = len(values)
     value = values.sum() / count
     influence = values - value
-    if norm(influence) <= ROUNDING * abs(value) * math.sqrt(count) < math.inf:
+    if norm(influence) <= RELATIVE_NOISE * abs(value) * math.sqrt(count) < math.inf:
         value, influence[:] = values[0], 0.0
     influence /= count
     return Statistic(value, influence, (lowest, math.inf))
 
 
 def root_mean_square(values: Array) -> Statistic:
+    """The root r of the mean square. By the delta method its influence values are the square's over 2r."""
     square = mean(values * values, lowest=0.0)
     value = np.sqrt(square.value)
     square.influence[:] /= 2 * value or 1.0
@@ -171,6 +174,10 @@ def standard_deviation(values: Array) -> Statistic:
 
 
 def rate(hits: Array) -> Statistic:
+    """The share p of R replicates, with Wilson's interval.
+
+    With s = z²/R, its ends are (p + s/2 ± √(s p (1 - p) + s²/4)) / (1 + s).
+    """
     count = len(hits)
     share = np.count_nonzero(hits) / count
     influence = hits - share
@@ -189,31 +196,52 @@ def rate(hits: Array) -> Statistic:
 
 
 def quantile(values: Array, p: float, lowest: float = -math.inf) -> Statistic:
-    """The error is Maritz and Jarrett's and the interval is between order statistics; both allow ties."""
+    """The sample quantile, interpolated at rank (R - 1)p + 1, with the error of Maritz and Jarrett.
+
+    That error is the SD of the ordered values, each weighted by its chance of being a resample's quantile.
+    The interval is between order statistics. Both allow ties, and values equal but for rounding are tied.
+    """
     count, ordered = len(values), np.sort(values)
     index, part = divmod((count - 1) * p, 1)
-    below, above = ordered[int(index)], ordered[int(index) + (part > 0)]
+    below, above = ordered[int(index)], ordered[math.ceil((count - 1) * p)]
     value = below if below == above else (1 - part) * below + part * above
+
     start, weights = _rank_weights(count, p)
-    near = ordered[start : start + len(weights)] - value
-    error = np.sqrt(weights @ (near - weights @ near) ** 2)
-    # The quantile moves with the share of replicates beyond it; among ties, beyond the nearer end of the tie.
-    first, last = ordered.searchsorted(below, "left"), ordered.searchsorted(below, "right")
-    from_tie = last == count or (first > 0 and p * count - first < last - p * count)
-    influence = rate(values >= below if from_tie else values > below).influence
+    near = ordered[start : start + len(weights)]
+    is_tied = near[1:] - near[:-1] <= TIED_WITHIN * np.abs(near[1:])
+    ties = np.count_nonzero(is_tied)
+    deviations = near - value
+    error = np.sqrt(weights @ (deviations - weights @ deviations) ** 2)
+    if 0 < ties == len(is_tied) and math.isfinite(error):
+        error = 0.0
+    stepped = bool(error > 0 and ties > CHANCE_TIES * len(is_tied))
+
+    influence = rate(_beyond_quantile(values, ordered, below, p)).influence
     influence *= error / (norm(influence) or 1.0)
 
     def interval(z: float) -> Interval:
         low, high = _rank_below(count, p, z), count + 1 - _rank_below(count, 1 - p, z)
-        return float(ordered[low - 1]) if low else -math.inf, (
-            float(ordered[high - 1]) if high <= count else math.inf
-        )
+        lower = float(ordered[low - 1]) if low else -math.inf
+        upper = float(ordered[high - 1]) if high <= count else math.inf
+        return lower, upper
 
     def padded(more: int, up: bool) -> Statistic:
         return quantile(np.append(values, np.full(more, math.inf if up else lowest)), p, lowest)
 
-    stepped = bool(error > 0 and (near[1:] == near[:-1]).any())
     return Statistic(value, influence, (lowest, math.inf), stepped=stepped, interval=interval, padded=padded)
+
+
+def _beyond_quantile(values: Array, ordered: Array, below: float, p: float) -> Array:
+    """Whether each value lies beyond the quantile, which moves with the share of values that do.
+
+    `below` is the order statistic at or just under it. The values tied with that one are never split: they
+    count as beyond if rank Rp is nearer to the start of the tie than to its end.
+    """
+    count = len(values)
+    margin = TIED_WITHIN * abs(below) if math.isfinite(below) else 0.0
+    first, last = ordered.searchsorted(below - margin, "left"), ordered.searchsorted(below + margin, "right")
+    tie_is_beyond = last == count or (first > 0 and p * count - first < last - p * count)
+    return values >= below - margin if tie_is_beyond else values > below + margin
 
 
 def norm(values: Array) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from ..study.errors import mistake, suggest
 from ..study.language.functions import Array
-from .measures import ERROR, TABLE, Measure, Sample
+from .measures import ERROR, TABLE, Measure, Sample, measures_of
 from .montecarlo import (
-    ROUNDING,
+    RELATIVE_NOISE,
     TAIL,
     Influence,
     Interval,
@@ -22,10 +23,16 @@ from .montecarlo import (
 )
 from .tails import heavy_tailed
 
-HEAVY_TAIL = "unreliable: heavy tail; use the median"
-NO_MEAN = "unreliable: replicates whose posterior has no mean are left out; use the median"
-HEAVY_POSTERIOR = "unreliable: heavy tail; use the interval's width"
-INFINITE = "unreliable: some values are infinite"
+ERRORS_FROM_ZERO = 4  # a truth within this many integration errors of 0 may be 0; the normal tail is 6e-5
+
+
+class Unreliable(StrEnum):
+    """Why a figure cannot be trusted, in the words of the tables' `note` column."""
+
+    HEAVY_TAIL = "unreliable: heavy tail; use the median"
+    NO_MEAN = "unreliable: replicates whose posterior has no mean are left out; use the median"
+    HEAVY_POSTERIOR = "unreliable: heavy tail; use the interval's width"
+    INFINITE = "unreliable: some values are infinite"
 
 
 def figure(
@@ -85,12 +92,12 @@ class ReplicateValues:
     @cached_property
     def measures(self) -> list[str]:
         """The measures that apply: relative bias needs one truth, which is not 0 to within its error."""
-        names = list(TABLE[self.kind])
-        if self.kind == "estimand":
-            least, most = extent(self.read("truth"))
-            if not (abs(most) > max(4 * self.truth_error, ROUNDING) and most - least <= ROUNDING * abs(most)):
-                names.remove("relative_bias")
-        return names
+        if self.kind != "estimand":
+            return measures_of(self.kind, has_relative_bias=False)
+        least, most = extent(self.read("truth"))
+        is_one_truth = most - least <= RELATIVE_NOISE * abs(most)
+        is_not_zero = abs(most) > max(ERRORS_FROM_ZERO * self.truth_error, RELATIVE_NOISE)
+        return measures_of(self.kind, has_relative_bias=is_one_truth and is_not_zero)
 
     def known(self, *columns: str) -> Array | None:
         """The replicates that have all these columns, by default a value at all; None if every one has."""
@@ -106,18 +113,19 @@ class ReplicateValues:
         used = both(subset.inside, self.known(*measure.needs))
         count = self.size(used)
         unknown = self.size(subset.possible) - count
-        note = NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
+        note: str = Unreliable.NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
         if not count:
             return MonteCarloEstimate(unknown=unknown, note=note)
         for column in measure.averages:
             note = note or self._note(column, subset)
         constants = tuple(self._inspect(column)[1] for column in measure.needs)
         if used is None and self.clusters is None and not self.truth_error and None not in constants:
-            found = _of_constants(measure, constants, count, tail)
+            estimate = _of_constants(measure, constants, count, tail)
         else:
-            found = self._assess(measure, subset, used, unknown * extremes, tail)
-        note = note or INFINITE * math.isinf(found.value)
-        return found._replace(note=note, unknown=unknown) if note or unknown else found
+            estimate = self._assess(measure, subset, used, unknown if extremes else 0, tail)
+        if not note and math.isinf(estimate.value):
+            note = Unreliable.INFINITE
+        return estimate._replace(note=note, unknown=unknown) if note or unknown else estimate
 
     def size(self, mask: Array | None) -> int:
         return self.count if mask is None else int(np.count_nonzero(mask))
@@ -136,14 +144,14 @@ class ReplicateValues:
             return assess(statistic, self.clusters, shift, tail)
         leeway = _leeway(statistic, padding)
         if self.clusters is None:
-            found, spread = assess(statistic, None, shift, tail), np.zeros(self.count)
-            assert found.influence
-            spread[used] = found.influence.values
-            found, clusters = found._replace(influence=Influence(spread)), None
+            estimate, spread = assess(statistic, None, shift, tail), np.zeros(self.count)
+            assert estimate.influence
+            spread[used] = estimate.influence.values
+            estimate, clusters = estimate._replace(influence=Influence(spread)), None
         else:
-            found = assess(statistic, self.clusters[used], shift, tail)
+            estimate = assess(statistic, self.clusters[used], shift, tail)
             clusters = np.append(self.clusters[used], self.clusters[both(subset.possible, ~used)])
-        return found._replace(extremes=_extremes(statistic, padding, clusters, shift), leeway=leeway)
+        return estimate._replace(extremes=_extremes(statistic, padding, clusters, shift), leeway=leeway)
 
     def _inspect(self, name: str) -> tuple[Array | None, float | None]:
         """Where a column is known (None for everywhere), and its one value if it has only one."""
@@ -170,7 +178,7 @@ class ReplicateValues:
             heavy = (of_posterior and (sample.unreliable == 1).any()) or (
                 not self.bounded and column != "se" and heavy_tailed(getattr(sample, column))
             )
-            words = HEAVY_POSTERIOR if column == "se" else HEAVY_TAIL
+            words = Unreliable.HEAVY_POSTERIOR if column == "se" else Unreliable.HEAVY_TAIL
             self._notes[column, subset.name] = words if heavy else ""
         return self._notes[column, subset.name]
 
@@ -202,9 +210,9 @@ def _of_constants(
 ) -> MonteCarloEstimate:
     """Half the figures of a run rest on columns that never vary, and recur in every scenario."""
     columns = {name: np.broadcast_to(x, count) for name, x in zip(measure.needs, constants, strict=True)}
-    found = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
-    assert found.influence
-    return found._replace(influence=Influence(np.broadcast_to(found.influence.values[0], count)))
+    estimate = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
+    assert estimate.influence
+    return estimate._replace(influence=Influence(np.broadcast_to(estimate.influence.values[0], count)))
 
 
 def _leeway(statistic: Statistic, unknown: int) -> Interval:

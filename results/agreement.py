@@ -12,13 +12,17 @@ some outcomes are rare. With L = log(1/tail) and R replicates, it is widened for
 
 import math
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from cachetools import cached
 
 from ..diagnostics.montecarlo import Interval, MonteCarloEstimate, at_most
+from .figure_keys import is_stop_at_a_look
+from .notes import Note, notes_in
+from .quantities import Quantity
 from .run_folder import Results
-from .stopping_notes import NOT_TAKEN
 from .stored_analysis import Cells, Key, StoredAnalysis
 
 FALSE_ALARM = 1e-5  # the chance that a correct run has any disagreement
@@ -39,33 +43,36 @@ MOMENTS = {
 }
 
 
+@cached(WeakKeyDictionary(), key=lambda results: results)
 def exact_disagreements(results: Results) -> pd.DataFrame:
-    """The rows of the summary whose simulated value is too far from `exact` for chance to explain."""
+    """The rows of the summary whose simulated value is too far from `exact` for chance to explain.
+
+    They are worked out once for each `Results`, since both the run and its appendix ask.
+    """
     compared = results.summary.dropna(subset=["exact", "value"])
     slack = ACCURACY * compared["exact"].abs()
     inside = compared["exact"].between(compared["low"] - slack, compared["high"] + slack)
-    sound = (compared["note"] == "") | compared["note"].str.startswith(NOT_TAKEN)
+    sound = np.array([Note.UNRELIABLE not in notes_in(note) for note in compared["note"]], bool)
     suspects = compared[~inside & compared["mcse"].notna() & sound]  # only these need rows
     cells, wrong = Cells(results), []
     sizes = {entry.label: entry.n or entry.values.get("n") for entry in results.manifest.scenarios}
     for label, rows in suspects.groupby("scenario", sort=False):
-        opened = {cell.entry.analysis: cell for cell in cells.of(label)}
+        opened = {analysis.entry.analysis: analysis for analysis in cells.of(label)}
         for row in rows.itertuples():
             key = Key(row.quantity, row.measure)
             if disagrees(opened[row.analysis], key, row.exact, len(compared), sizes[label]):
                 wrong.append(row.Index)
-            opened[row.analysis].release()
     return results.summary.loc[wrong]
 
 
-def disagrees(cell: StoredAnalysis, key: Key, exact: float, compared: int, n: object) -> bool:
+def disagrees(analysis: StoredAnalysis, key: Key, exact: float, compared: int, n: object) -> bool:
     """Whether one figure, of `compared` in all, is too far from `exact`. `n` is the planned sample size."""
     tail = FALSE_ALARM / (2 * compared)
-    slack = ACCURACY * max(abs(exact), _scale(cell, key))
+    slack = ACCURACY * max(abs(exact), _scale(analysis, key))
     if key.measure == "population":
-        limit = cell.figure(key)
+        limit = analysis.figure(key)
         return abs(limit.value - exact) > INTEGRATION_ERRORS * limit.mcse + slack
-    figure = cell.quantities[key.quantity].figure(key.measure, tail=tail)
+    figure = analysis.quantities[key.quantity].figure(key.measure, tail=tail)
     if key.measure in ("rate", "coverage"):
         return _rate_disagrees(figure, exact, slack + INTEGRATION_ERRORS * abs(figure.truth_shift), tail)
     if figure.extremes:
@@ -76,13 +83,13 @@ def disagrees(cell: StoredAnalysis, key: Key, exact: float, compared: int, n: ob
         low, high = figure.low, figure.high
     else:
         planned = float(n) if isinstance(n, int | float) else 0.0
-        low, high = _allowing_rare_outcomes(cell, key, figure, -math.log(tail), planned)
+        low, high = _allowing_rare_outcomes(analysis, key, figure, -math.log(tail), planned)
     return exact < low - slack or exact > high + slack
 
 
-def _scale(cell: StoredAnalysis, key: Key) -> float:
+def _scale(analysis: StoredAnalysis, key: Key) -> float:
     """The natural size of a measure, so that the check does not depend on the outcome's unit."""
-    rmse = cell.exact.get(Key(key.quantity, "rmse"))
+    rmse = analysis.exact.get(Key(key.quantity, "rmse"))
     has_unit = key.measure in MOMENTS or key.measure in QUANTILES
     if rmse is None or not has_unit:
         return 100.0 if key.measure == "model_se_error" else 1.0
@@ -97,15 +104,15 @@ def _rate_disagrees(figure: MonteCarloEstimate, exact: float, slack: float, tail
 
 
 def _allowing_rare_outcomes(
-    cell: StoredAnalysis, key: Key, figure: MonteCarloEstimate, log_odds: float, n: float
+    analysis: StoredAnalysis, key: Key, figure: MonteCarloEstimate, log_odds: float, n: float
 ) -> Interval:
     """The t interval of a smooth measure, widened as the top of this file says. `log_odds` is L."""
     assert figure.influence
     sizes = np.abs(figure.influence.values)
     typical = float(np.average(sizes, weights=sizes**2)) if sizes @ sizes > 0 else 0.0
     low, high = figure.low - log_odds * typical, figure.high + log_odds * typical
-    missed = list(_missed_stops(cell))
-    undrawn = _size_of_an_undrawn_total(cell, key, figure, n)
+    missed = list(_missed_stops(analysis))
+    undrawn = _size_of_an_undrawn_total(analysis, key, figure, n)
     if key.measure not in MOMENTS:
         # These are functions of the moments, which are compared in any case.
         is_comparable = typical > 0 and not (figure.binomial or missed or undrawn)
@@ -113,7 +120,7 @@ def _allowing_rare_outcomes(
 
     power, root = MOMENTS[key.measure]
     unseen = log_odds / figure.used * undrawn**power
-    unseen += sum(share * _size_at_a_stop(cell, key, at, n) ** power for at, share in missed)
+    unseen += sum(share * _size_at_a_stop(analysis, key, at, n) ** power for at, share in missed)
     if power == 1:
         return low - unseen, high + unseen
     # Squares are bounded below, so rare ones can only raise their mean.
@@ -127,43 +134,46 @@ def _allowing_rare_outcomes(
     return low, float((high**root + unseen) ** (1 / root))
 
 
-def _missed_stops(cell: StoredAnalysis) -> Iterator[tuple[int, float]]:
+def _missed_stops(analysis: StoredAnalysis) -> Iterator[tuple[float, float]]:
     """Each look at which few trials ended and more should have: its size, and the share that is missing."""
-    for key, probability in cell.exact.items():
-        name, _, at = key.quantity.partition("@")
-        if name == "stopped" and key.quantity in cell.types:
-            stops = int(np.count_nonzero(cell.column(key.quantity) == 1))
-            shortfall = probability - stops / cell.count
+    for key, probability in analysis.exact.items():
+        quantity = Quantity.from_stored(key.quantity)
+        if is_stop_at_a_look(quantity) and key.quantity in analysis.types:
+            assert quantity.look is not None
+            stops = int(np.count_nonzero(analysis.column(key.quantity) == 1))
+            shortfall = probability - stops / analysis.count
             if stops < WELL_SAMPLED and shortfall > 0:
-                yield int(at), shortfall
+                yield quantity.look, shortfall
 
 
-def _size_at_a_stop(cell: StoredAnalysis, key: Key, at: int, n: float) -> float:
+def _size_at_a_stop(analysis: StoredAnalysis, key: Key, at: float, n: float) -> float:
     """How far from the others a trial that ends with `at` participants may lie, in the measure's terms."""
-    quantity = cell.quantities[key.quantity]
+    quantity = analysis.quantities[key.quantity]
     if quantity.kind != "estimand":
         return n
-    se = cell.exact.get(Key(key.quantity, "model_se"), quantity.figure("model_se").value)
+    se = analysis.exact.get(Key(key.quantity, "model_se"), quantity.figure("model_se").value)
     se_at_stop = float(np.nan_to_num(se)) * math.sqrt(max(n / at, 1.0))
     # A model whose SD is too small understates the errors, which the exact RMSE then reveals.
-    spread_at_stop = cell.exact.get(Key(key.quantity, "rmse"), 0.0) * math.sqrt(max(n / at, 1.0))
+    spread_at_stop = analysis.exact.get(Key(key.quantity, "rmse"), 0.0) * math.sqrt(max(n / at, 1.0))
     if key.measure == "model_se":
         return se_at_stop
     return ERROR_AT_A_RARE_STOP * (se_at_stop if key.measure == "width" else max(se_at_stop, spread_at_stop))
 
 
-def _size_of_an_undrawn_total(cell: StoredAnalysis, key: Key, figure: MonteCarloEstimate, n: float) -> float:
+def _size_of_an_undrawn_total(
+    analysis: StoredAnalysis, key: Key, figure: MonteCarloEstimate, n: float
+) -> float:
     """How far from the others an outcome may lie that no replicate had, apart from those at rare stops.
 
     A normal outcome has no such gaps. For a discrete one it is taken as two standard errors or two widths,
     except for errors that took many values, whose influence values cover it. If every replicate was alike
     there is nothing to go by but the size of the values themselves.
     """
-    quantity = cell.quantities[key.quantity]
+    quantity = analysis.quantities[key.quantity]
     if quantity.kind != "estimand":
-        knows_stops = any(other.quantity.startswith("stopped@") for other in cell.exact)
+        knows_stops = any(is_stop_at_a_look(Quantity.from_stored(other.quantity)) for other in analysis.exact)
         return 0.0 if knows_stops else n
-    methods = {record.get("method", "enumeration") for record in cell.tables["exact"]}
+    methods = {record.method for record in analysis.tables.exact}
     if methods and "enumeration" not in methods:
         return 0.0
     estimates = np.unique(quantity.read("estimate").astype(np.float32))  # alike but for rounding is alike

@@ -1,27 +1,57 @@
 """The log of troubled fits, and the audit of what they could do to the figures."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, weighted_sum
 from ..diagnostics.performance import EVERY, Subset, extent
 from ..study.language.functions import Array
-from .rows import IDENTIFIERS, stem
-from .stored_analysis import OF_STATUS, STATUSES, StoredAnalysis
-from .tables import Row
+from .figure_keys import OF_STATUS, is_stop_at_a_look
+from .notes import SEVERAL_MODES
+from .problems import FitProblem
+from .quantities import Quantity
+from .rows import IDENTIFIERS, STATUSES
+from .stored_analysis import StoredAnalysis
+from .tables import FailureRow, figure_columns
 
 
-def troubled_fits(cell: StoredAnalysis) -> pa.Table | None:
-    """The rows of convergence.csv: each fit that did not converge or has a reason, with its diagnostics."""
-    troubled = _troubled(cell)
+@dataclass(frozen=True, kw_only=True)
+class _Finding:
+    """A row of failures.csv, before it is told which analysis it is of."""
+
+    check: str
+    status: str = ""
+    quantity: str
+    measure: str
+    figure: MonteCarloEstimate
+    count: int
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class _Causes:
+    """The distinct causes of trouble, and each replicate's position among them: -1 if it had no trouble."""
+
+    names: list[str]
+    positions: Array
+
+    def had(self, cause: str) -> Array:
+        if cause not in self.names:
+            return np.zeros(len(self.positions), bool)
+        return np.equal(self.positions, self.names.index(cause))
+
+
+def troubled_fits(analysis: StoredAnalysis) -> pa.Table | None:
+    """Return the rows of convergence.csv: each fit that is unsound or has a reason, with diagnostics."""
+    troubled = _troubled(analysis)
     if not troubled.any():
         return None
-    columns = [*IDENTIFIERS, *(name for name in cell.types if name.startswith("fit."))]
+    columns = [*IDENTIFIERS, *(name for name in analysis.types if name.startswith("fit."))]
     tables, start = [], 0
-    for piece in cell.pieces(columns):
+    for piece in analysis.rows.pieces(columns):
         held = [name for name in columns if name in piece.column_names]
         tables.append(piece.select(held).filter(troubled[start : start + piece.num_rows]))
         start += piece.num_rows
@@ -29,104 +59,158 @@ def troubled_fits(cell: StoredAnalysis) -> pa.Table | None:
     return table.rename_columns([name.removeprefix("fit.") for name in table.column_names])
 
 
-def audit(cell: StoredAnalysis, log: pa.Table | None, flags: Collection[str]) -> Iterator[Row]:
-    """The rows of failures.csv for one cell. A flag stands whether or not the fit converged."""
-    rows = [*_counts(cell), *_causes(cell, log), *_dependence(cell), *_bounds(cell, flags)]
-    place = (cell.entry.scenario, cell.entry.analysis)
-    for *what, figure, count, note in rows:
-        yield (*place, *what, *figure[:4], count, figure.used, cell.count, note)
+def audit(analysis: StoredAnalysis, log: pa.Table | None, flags: Collection[str]) -> Iterator[FailureRow]:
+    """Give an analysis's rows of failures.csv. Propensity `flags` stand whether or not a fit converged."""
+    causes = _read_causes(analysis, log)
+    findings = [*_counts(analysis, causes), *_by_cause(analysis, causes)]
+    findings += [*_dependence(analysis), *_bounds(analysis, flags)]
+    for finding in findings:
+        yield FailureRow(
+            scenario=analysis.entry.scenario,
+            analysis=analysis.entry.analysis,
+            check=finding.check,
+            status=finding.status,
+            quantity=finding.quantity,
+            measure=finding.measure,
+            **figure_columns(finding.figure),
+            count=finding.count,
+            attempted=analysis.count,
+            note=finding.note,
+        )
 
 
-def _counts(cell: StoredAnalysis) -> Iterator[Row]:
-    events = {status: cell.has_status(status) for status in ("failed", "not_converged")}
-    if "separated" in cell.quantities:
-        events["separated"] = cell.has_status("separated")
-    events["retried"] = (cell.column("fit.attempts") > 1) | (cell.has_reason & cell.has_status("ok"))
-    if "fit.borderline" in cell.types:
-        events["borderline"] = cell.column("fit.borderline") == 1
-    for name, hits in events.items():
-        yield ("count", "", name, "rate", _figure(cell, "rate", hits), np.count_nonzero(hits), "")
-
-
-def _causes(cell: StoredAnalysis, log: pa.Table | None) -> Iterator[Row]:
+def _read_causes(analysis: StoredAnalysis, log: pa.Table | None) -> _Causes:
     if log is None:
-        return
-    reasons = log["reason"].cast(pa.string()).fill_null("")
-    causes = pc.utf8_trim_whitespace(pc.list_element(pc.split_pattern(reasons, ":", max_splits=1), 0))
-    encoded = causes.combine_chunks().dictionary_encode()
-    troubled = _troubled(cell)
-    kinds = np.full(cell.count, -1, np.int32)
-    kinds[troubled] = encoded.indices.to_numpy() * len(STATUSES) + cell.status[troubled]
-    counts = np.bincount(kinds[troubled])
-    for kind in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-        cause, status = divmod(int(kind), len(STATUSES))
-        words = encoded.dictionary[cause].as_py() or "no reason given"
-        figure = _figure(cell, "rate", kinds == kind)
-        yield ("cause", STATUSES[status], words, "rate", figure, counts[kind], "")
+        return _Causes([], np.broadcast_to(-1, analysis.count))
+    reasons = log["reason"].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
+    of_reason = [FitProblem.from_stored(reason).cause.strip() for reason in reasons.dictionary.to_pylist()]
+    causes = pa.array(of_reason, pa.string()).dictionary_encode()
+    positions = np.full(analysis.count, -1, np.int32)
+    positions[_troubled(analysis)] = causes.indices.take(reasons.indices).to_numpy()
+    return _Causes(causes.dictionary.to_pylist(), positions)
 
 
-def _dependence(cell: StoredAnalysis) -> Iterator[Row]:
-    """Fits that did not converge minus those that did, in whatever both kinds have."""
-    if cell.converged is None:
+def _counts(analysis: StoredAnalysis, causes: _Causes) -> Iterator[_Finding]:
+    """Count each kind of trouble. A sound fit has a reason if it was retried or had its modes weighted."""
+    events = {"failed": analysis.has_status("failed"), "not_converged": analysis.has_status("not_converged")}
+    if "separated" in analysis.quantities:
+        events["separated"] = analysis.has_status("separated")
+    sound_with_reason = analysis.has_reason & analysis.has_status("ok")
+    modes_weighted = sound_with_reason & causes.had(SEVERAL_MODES)
+    events["retried"] = (analysis.column("fit.attempts") > 1) | (sound_with_reason & ~modes_weighted)
+    if modes_weighted.any():
+        events["modes_weighted"] = modes_weighted
+    if "fit.borderline" in analysis.types:
+        events["borderline"] = analysis.column("fit.borderline") == 1
+    for event, hits in events.items():
+        figure = _figure(analysis, "rate", hits)
+        yield _Finding(check="count", quantity=event, measure="rate", figure=figure, count=_how_many(hits))
+
+
+def _by_cause(analysis: StoredAnalysis, causes: _Causes) -> list[_Finding]:
+    """Count the fits with each cause and status, the most frequent first."""
+    findings = []
+    for cause in causes.names:
+        had_cause = causes.had(cause)
+        for status in STATUSES:
+            hits = had_cause & analysis.has_status(status)
+            if hits.any():
+                findings.append(
+                    _Finding(
+                        check="cause",
+                        status=status,
+                        quantity=cause or "no reason given",
+                        measure="rate",
+                        figure=_figure(analysis, "rate", hits),
+                        count=_how_many(hits),
+                    )
+                )
+    return sorted(findings, key=lambda finding: -finding.count)
+
+
+def _dependence(analysis: StoredAnalysis) -> Iterator[_Finding]:
+    """Give the mean among fits that did not converge minus that among the rest, in whatever both have."""
+    if analysis.converged is None:
         return
-    groups = [Subset("troubled", ~cell.converged), Subset("clean", cell.converged)]
-    for name, measure, values in _comparable(cell):
-        troubled, clean = (_figure(cell, "mean", values, group) for group in groups)
+    groups = [Subset("troubled", ~analysis.converged), Subset("clean", analysis.converged)]
+    for name, measure, values in _comparable(analysis):
+        troubled, clean = (_figure(analysis, "mean", values, group) for group in groups)
         if troubled.influence and clean.influence:
             joint = troubled.influence.plus(clean.influence._replace(values=-clean.influence.values))
             difference = weighted_sum([(1.0, troubled), (-1.0, clean)], joint)
             difference = difference._replace(used=troubled.used + clean.used)
-            yield ("dependence", "", name, measure, difference, troubled.used, "")
+            yield _Finding(
+                check="dependence", quantity=name, measure=measure, figure=difference, count=troubled.used
+            )
 
 
-def _comparable(cell: StoredAnalysis) -> Iterator[tuple[str, str, Array]]:
-    for name, quantity in cell.quantities.items():
+def _comparable(analysis: StoredAnalysis) -> Iterator[tuple[str, str, Array]]:
+    """Give the quantity, the measure and the values of everything that trouble may depend on."""
+    for name, quantity in analysis.quantities.items():
         if quantity.kind == "estimand":
-            yield name, "error_difference", _errors(cell, name)
-            yield name, "absolute_error_difference", np.abs(_errors(cell, name))
-            least, most = extent(truth := quantity.read("truth"))
+            yield name, "error_difference", _errors(analysis, name)
+            yield name, "absolute_error_difference", np.abs(_errors(analysis, name))
+            truth = quantity.read("truth")
+            least, most = extent(truth)
             if least < most:
                 yield name, "truth_difference", truth
-    for name in cell.types:
+    for name in analysis.types:
         if name.startswith("data."):
-            yield name, "difference", cell.column(name)
+            yield name, "difference", analysis.column(name)
 
 
-def _bounds(cell: StoredAnalysis, flags: Collection[str]) -> Iterator[Row]:
-    """Each rule's rate and each bias, with the replicates in doubt all counted one way and then the other."""
-    for name, quantity in cell.quantities.items():
-        if quantity.kind == "distribution" or name in OF_STATUS or name.startswith("stopped@"):
+def _bounds(analysis: StoredAnalysis, flags: Collection[str]) -> Iterator[_Finding]:
+    """Give each rule's rate and each bias, with the replicates in doubt counted each way in turn."""
+    for label, quantity in analysis.quantities.items():
+        decoded = Quantity.from_stored(label)
+        if quantity.kind == "distribution" or label in OF_STATUS or is_stop_at_a_look(decoded):
             continue
-        trusted = None if stem(name) in flags else cell.converged
+        trusted = None if decoded.name in flags else analysis.converged
         if trusted is None and quantity.known() is None:
             continue
         is_rate = quantity.kind == "rate"
-        values = quantity.read("values") if is_rate else _errors(cell, name)
+        values = quantity.read("values") if is_rate else _errors(analysis, label)
         doubt = np.isnan(values) if trusted is None else np.isnan(values) | ~trusted
         ends = (0.0, 1.0) if is_rate else extent(values)
         for side, end, seen in zip(("low", "high"), ends, ("lowest", "highest"), strict=True):
-            figure = _figure(cell, "rate" if is_rate else "mean", np.where(doubt, end, values))
+            figure = _figure(analysis, "rate" if is_rate else "mean", np.where(doubt, end, values))
             if is_rate:
                 measure, note = "rate", f"each replicate in doubt counts as {'true' if end else 'false'}"
             else:
                 figure = _with_truth_error(figure, quantity.truth_error)
                 measure, note = "bias", f"assumes that each replicate in doubt has the {seen} error seen"
-            yield ("bound", "", name, f"{measure}_{side}", figure, np.count_nonzero(doubt), note)
+            yield _Finding(
+                check="bound",
+                quantity=label,
+                measure=f"{measure}_{side}",
+                figure=figure,
+                count=_how_many(doubt),
+                note=note,
+            )
 
 
 def _with_truth_error(figure: MonteCarloEstimate, error: float) -> MonteCarloEstimate:
     return weighted_sum([(1.0, figure), (1.0, MonteCarloEstimate(0.0, error, used=figure.used))])
 
 
-def _figure(cell: StoredAnalysis, measure: str, values: Array, subset: Subset = EVERY) -> MonteCarloEstimate:
+def _figure(
+    analysis: StoredAnalysis, measure: str, values: Array, subset: Subset = EVERY
+) -> MonteCarloEstimate:
+    """Return the `rate` or `mean` of these values. Only a subset's keeps its influence values, to save
+    memory.
+    """
     kind = "rate" if measure == "rate" else "distribution"
-    found = cell.quantity(kind, lambda: values, bounded=True).figure(measure, subset, extremes=False)
-    return found._replace(influence=None) if subset is EVERY else found  # a large cell's would fill memory
+    figure = analysis.quantity(kind, lambda: values, bounded=True).figure(measure, subset, extremes=False)
+    return figure._replace(influence=None) if subset is EVERY else figure
 
 
-def _errors(cell: StoredAnalysis, estimand: str) -> Array:
-    return np.subtract(cell.column(f"{estimand}.estimate"), cell.column(f"{estimand}.truth"))
+def _errors(analysis: StoredAnalysis, estimand: str) -> Array:
+    return np.subtract(analysis.column(f"{estimand}.estimate"), analysis.column(f"{estimand}.truth"))
 
 
-def _troubled(cell: StoredAnalysis) -> Array:
-    return np.logical_or(cell.status, cell.has_reason)
+def _troubled(analysis: StoredAnalysis) -> Array:
+    return ~analysis.has_status("ok") | analysis.has_reason
+
+
+def _how_many(hits: Array) -> int:
+    return int(np.count_nonzero(hits))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from ..study.errors import InputError, Problem
 from .frozen import Frozen
@@ -54,7 +54,8 @@ class CellEntry(Frozen):
     estimator: str
     engine: str
     why: str = ""
-    fingerprints: dict[str, str] = {}
+    likelihoods: tuple[str, ...] | None = None  # the model's lines that observe data, where they are known
+    fingerprints: dict[str, str] = Field(default_factory=dict)
 
     # TRANSITION-START
     @model_validator(mode="before")
@@ -80,12 +81,12 @@ class Manifest(Frozen):
     study_text: str = ""
     seed: int | None = None
     random_numbers: Literal["independent", "common"] = "independent"
-    versions: dict[str, str] = {}
-    fingerprints: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=dict)
+    fingerprints: dict[str, str] = Field(default_factory=dict)
     scenarios: list[ScenarioEntry]
     cells: list[CellEntry]
-    tables: Tables = Tables()
-    files: dict[str, str] = {}
+    tables: Tables = Field(default_factory=Tables)
+    files: dict[str, str] = Field(default_factory=dict)
 
     @property
     def imported(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from .boundaries import ANY_TOTAL, BoundaryRow, Span, TwoGroups, in_words, rows_of, spans_of
 from .frozen import Frozen
@@ -216,20 +217,22 @@ class SkippedRule(Record):
 class Tables(Frozen):
     """The manifest's tables, or a part of them. `first + second` joins two sets, table by table."""
 
-    truths: list[Truth] = []
-    preflight: list[PreflightCheck] = []
-    densities: list[DensityCheck] = []
-    audits: list[Audit] = []
-    exact: list[ExactValue] = []
-    population: list[PopulationValue] = []  # a propensity candidate's balance
-    unweighted: list[PopulationValue] = []  # the imbalance before weighting
-    coefficients: list[PopulationValue] = []  # those that a fitted candidate converges to
-    candidates: list[CandidateCheck] = []
-    observed: list[ObservedValue] = []
-    priors: list[PriorSummary] = []
-    boundaries: list[Boundary] = []
-    unpaired: list[Unpaired] = []
-    skipped: list[SkippedRule] = []
+    truths: list[Truth] = Field(default_factory=list)
+    preflight: list[PreflightCheck] = Field(default_factory=list)
+    densities: list[DensityCheck] = Field(default_factory=list)
+    audits: list[Audit] = Field(default_factory=list)
+    exact: list[ExactValue] = Field(default_factory=list)
+    population: list[PopulationValue] = Field(default_factory=list)  # a propensity candidate's balance
+    unweighted: list[PopulationValue] = Field(default_factory=list)  # the imbalance before weighting
+    coefficients: list[PopulationValue] = Field(
+        default_factory=list
+    )  # those that a fitted candidate converges to
+    candidates: list[CandidateCheck] = Field(default_factory=list)
+    observed: list[ObservedValue] = Field(default_factory=list)
+    priors: list[PriorSummary] = Field(default_factory=list)
+    boundaries: list[Boundary] = Field(default_factory=list)
+    unpaired: list[Unpaired] = Field(default_factory=list)
+    skipped: list[SkippedRule] = Field(default_factory=list)
 
     @classmethod
     def joined(cls, parts: Iterable["Tables"]) -> "Tables":

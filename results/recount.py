@@ -71,7 +71,6 @@ def _against_replicates(results: Results, figures: Figures) -> Iterator[Damage]:
             yield from _summary(cell, figures[place])
             counted += [(*place, "count", event) for event in ("failed", "not_converged", "retried")]
             troubled += [(*place, int(replicate)) for replicate in _troubled_replicates(cell)]
-            cell.release()
     counts = _rows(results.failures, ["scenario", "analysis", "check", "quantity"])
     yield from _lacking("failures", counted, counts)
     logged = _rows(results.convergence, ["scenario", "analysis", "replicate"])

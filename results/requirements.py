@@ -18,16 +18,16 @@ from ..study.requirements import Values, per_scenario
 from ..study.schema import Requirement, Study
 from ..study.weighting import FLAGGED, UNFLAGGED
 from .manifest import ScenarioEntry
-from .rows import stem
+from .notes import joined
+from .quantities import Quantity
 from .stored_analysis import Key, StoredAnalysis
-from .tables import Row
+from .tables import RequirementRow, figure_columns
 from .trust import figure_to_judge
 
 ABSENT = "this analysis has no such figure in this scenario; add `analysis:` or `where:` to leave it out"
 CONVERGED_ALONE = "to judge the converged fits alone, add `subset: converged`"
 # A rule takes a posterior probability within POSTERIOR_TOLERANCE of its threshold as tied with it, which
-# moves
-# an exact rate by about the same share. Twice that leaves room for the error of integration.
+# moves an exact rate by about the same share. Twice that leaves room for the error of integration.
 EXACT_TOLERANCE = 2 * POSTERIOR_TOLERANCE
 # An exact value that should be 0, such as a bias under symmetry, is a sum of terms that cancel to this.
 NOUGHT = 1e-12
@@ -167,32 +167,41 @@ def _design_effect(rate: MonteCarloEstimate) -> float:
 def verdicts(
     study: Study,
     scenario: ScenarioEntry,
-    cell: StoredAnalysis,
+    stored: StoredAnalysis,
     keys: Mapping[Key, Key],
     notes: Mapping[str, str],
-) -> Iterator[Row]:
-    """The rows of requirements.csv for one cell. Requirements are numbered from 1."""
-    analysis = cell.entry.analysis
-    estimands = [name for name, quantity in cell.quantities.items() if quantity.kind == "estimand"]
+) -> Iterator[RequirementRow]:
+    """The rows of requirements.csv for one analysis. Requirements are numbered from 1."""
+    analysis = stored.entry.analysis
+    estimands = [name for name, quantity in stored.quantities.items() if quantity.kind == "estimand"]
     for number, requirement in enumerate(study.require, 1):
         if requirement.analysis not in (None, analysis) or not applies(requirement, scenario.values):
             continue
         key = Key(requirement.quantity, requirement.measure, requirement.subset)
-        place = (number, scenario.label, analysis, *key, requirement.at_least, requirement.at_most)
         if key in keys:
-            figure, exact = figure_to_judge(study, cell, key), cell.exact.get(key, math.nan)
-            verdict = judge(figure, requirement.at_least, requirement.at_most, exact, cell.count)
-            verdict = verdict._replace(note="; ".join(filter(None, (verdict.note, notes.get(key.quantity)))))
-            yield (*place, *figure[:4], exact, figure.used, cell.count, *verdict)
+            figure, exact = figure_to_judge(study, stored, key), stored.exact.get(key, math.nan)
+            verdict = judge(figure, requirement.at_least, requirement.at_most, exact, stored.count)
+            note = joined(verdict.note, notes.get(key.quantity, ""))
         elif binds(study, requirement, analysis, estimands):
-            yield (
-                *place,
-                *MonteCarloEstimate()[:4],
-                math.nan,
-                0,
-                cell.count,
-                *Verdict("inconclusive", note=ABSENT),
-            )
+            figure, exact, verdict, note = MonteCarloEstimate(), math.nan, Verdict("inconclusive"), ABSENT
+        else:
+            continue
+        yield RequirementRow(
+            requirement=number,
+            scenario=scenario.label,
+            analysis=analysis,
+            quantity=key.quantity,
+            measure=key.measure,
+            subset=key.subset,
+            at_least=math.nan if requirement.at_least is None else requirement.at_least,
+            at_most=math.nan if requirement.at_most is None else requirement.at_most,
+            **figure_columns(figure),
+            exact=exact,
+            attempted=stored.count,
+            verdict=verdict.verdict,
+            replicates_needed=verdict.replicates_needed,
+            note=note,
+        )
 
 
 def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iterable[str]) -> bool:
@@ -201,8 +210,9 @@ def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iter
         return requirement.analysis == analysis
     if analysis in study.analyses and is_about_weights(study, requirement):
         return False
-    quantity = stem(requirement.quantity)
-    return quantity not in study.estimands or quantity in map(stem, estimands)
+    quantity = Quantity.from_stored(requirement.quantity).name
+    estimated = {Quantity.from_stored(label).name for label in estimands}
+    return quantity not in study.estimands or quantity in estimated
 
 
 def is_about_weights(study: Study, requirement: Requirement) -> bool:
@@ -214,9 +224,11 @@ def is_about_weights(study: Study, requirement: Requirement) -> bool:
         if names(node) & reports:
             reports.add(name)
     general = {*TAKEN, *study.estimands, *study.decisions} - {"separated"}
-    general = general.union(*(x.rules for x in study.looks), *(x.decisions for x in study.analyses.values()))
+    general = general.union(
+        *(look.rules for look in study.looks), *(stated.decisions for stated in study.analyses.values())
+    )
     return (
-        stem(requirement.quantity) not in general - reports
+        Quantity.from_stored(requirement.quantity).name not in general - reports
         or requirement.measure == "population"
         or requirement.subset in reports
         or requirement.subset.startswith((FLAGGED, UNFLAGGED))

@@ -6,9 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+# How a fit ended, from the best to the worst.
+type Status = Literal["ok", "not_converged", "separated", "failed"]
+STATUSES: tuple[Status, ...] = get_args(Status.__value__)
 
 IDENTIFIERS = ("scenario", "analysis", "replicate", "status", "reason")
 SCHEMA_FILE = "0.parquet"  # no rows and every column; it sorts first, so pandas reads the folder whole
@@ -55,7 +60,7 @@ def list_parts(folder: Path) -> dict[str, list[Part]]:
         if named := re.fullmatch(r"(\w+)-(\w+)-(\d+)-(\d+)", path.stem):
             key, rules, start, stop = named.groups()
             parts[key].append(Part(key, rules, int(start), int(stop)))
-    return {key: sorted(found, key=lambda part: part.start) for key, found in parts.items()}
+    return {key: sorted(stored, key=lambda part: part.start) for key, stored in parts.items()}
 
 
 class CellRows:
@@ -70,7 +75,8 @@ class CellRows:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.unify_schemas([pq.read_schema(path) for path, _ in self.files] or [pa.schema([])])
+        schemas = [self._footer(path).schema.to_arrow_schema() for path, _ in self.files]
+        return pa.unify_schemas(schemas or [pa.schema([])])
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """These columns, or all, in order of replicate."""
@@ -82,7 +88,11 @@ class CellRows:
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The same, a file at a time. A file that lacks a column gives its rows without it."""
         for path, most in self.files:
-            with pq.ParquetFile(path, metadata=self._footers.get(path), pre_buffer=False) as file:
-                self._footers[path] = file.metadata
+            with pq.ParquetFile(path, metadata=self._footer(path), pre_buffer=False) as file:
                 table = file.read(columns, use_threads=False)
             yield table.slice(0, most) if table.num_rows > most else table
+
+    def _footer(self, path: Path) -> pq.FileMetaData:
+        if path not in self._footers:
+            self._footers[path] = pq.read_metadata(path)
+        return self._footers[path]

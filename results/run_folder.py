@@ -16,7 +16,7 @@ from .files import write_whole
 from .integrity import check_files
 from .manifest import Manifest, read_manifest
 from .rows import CellRows, Part, list_parts
-from .tables import COLUMNS
+from .tables import COLUMNS, RequirementRow, typed_rows
 
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
@@ -124,7 +124,7 @@ class Results:
         unmet = self.requirements[self.requirements["verdict"] != "holds"]
         if len(unmet):
             title = f"{len(unmet)} of {len(self.requirements)} required figures are not shown to hold:"
-            raise AssertionError("\n  ".join([title, *map(_describe, unmet.itertuples())]))
+            raise AssertionError("\n  ".join([title, *map(_describe, typed_rows(unmet, RequirementRow))]))
 
     @cached_property
     def _parts(self) -> dict[str, list[Part]]:
@@ -178,26 +178,32 @@ def _respelt(frame: pd.DataFrame, pattern: re.Pattern[str], replacement: str) ->
     """A copy with `pattern` replaced in the header and in all text."""
 
     def changes(values: "pd.Index[Any] | pd.Series[Any]") -> dict[str, str]:
-        found = (each for each in values.unique() if isinstance(each, str) and pattern.match(each))
-        return {each: pattern.sub(replacement, each) for each in found}
+        texts = (text for text in values.unique() if isinstance(text, str) and pattern.match(text))
+        return {text: pattern.sub(replacement, text) for text in texts}
 
     frame = frame.rename(columns=changes(frame.columns))
     for position, (_, column) in enumerate(frame.items()):
         if column.dtype.kind == "O" and (changed := changes(column)):
-            frame.isetitem(position, column.map(lambda each: changed.get(each, each)).array)
+            frame.isetitem(position, column.map(lambda text: changed.get(text, text)).array)
     return frame
 
 
-def _describe(row: Any) -> str:
+def _describe(row: RequirementRow) -> str:
     limits = {"at least": row.at_least, "at most": row.at_most}
     wanted = " and ".join(f"{words} {limit:g}" for words, limit in limits.items() if pd.notna(limit))
     if pd.notna(row.exact):
-        found = f"is exactly {row.exact:.6g}"
+        outcome = f"is exactly {row.exact:.6g}"
     elif pd.notna(row.value):
-        found = f"is {row.value:.4g} (Monte Carlo interval {row.low:.4g} to {row.high:.4g})"
+        outcome = f"is {row.value:.4g} (Monte Carlo interval {row.low:.4g} to {row.high:.4g})"
     else:
-        found = "has no value"
-    more = f"about {row.replicates_needed:,.0f} replicates would settle it" * pd.notna(row.replicates_needed)
+        outcome = "has no value"
+    more = (
+        ""
+        if pd.isna(row.replicates_needed)
+        else f"about {row.replicates_needed:,.0f} replicates would settle it"
+    )
     subset = "" if row.subset == "all" else f", subset {row.subset}"
     where = f"{row.quantity} {row.measure} ({row.analysis}; {row.scenario}{subset})"
-    return "; ".join(filter(None, (f"{row.verdict}: {where} {found}, and must be {wanted}", row.note, more)))
+    return "; ".join(
+        filter(None, (f"{row.verdict}: {where} {outcome}, and must be {wanted}", row.note, more))
+    )

@@ -5,30 +5,38 @@ from ..study.language.functions import OVER_PARTICIPANTS
 from ..study.looks import stop_concludes
 from ..study.rules import OF_THE_FIT
 from ..study.schema import Study
+from .notes import not_taken
+from .quantities import Quantity
 from .stored_analysis import StoredAnalysis
 
-NOT_TAKEN = "not taken in trials stopped by "
+NOT_TAKEN = "not taken in trials stopped by "  # TRANSITION
 
 
-def untaken(study: Study, cell: StoredAnalysis) -> dict[str, str]:
-    """The notes by quantity. They say what a figure means, and cast no doubt on it."""
-    own = study.analyses.get(cell.entry.analysis)
-    decisions = study.decisions | (own.decisions if own else {})
+def untaken(study: Study, analysis: StoredAnalysis) -> dict[str, str]:
+    """Return the note of each decision that reads a trial, if some trials were abandoned before taking it."""
+    stated = study.analyses.get(analysis.entry.analysis)
+    decisions = study.decisions | (stated.decisions if stated else {})
     stops = dict.fromkeys(name for look in study.looks for name in look.rules)
-    reading: set[str] = set()
+    reading_the_trial: set[str] = set()
     for name, node in decisions.items():
-        if name not in stops and (calls(node, *OF_THE_FIT, *OVER_PARTICIPANTS) or names(node) & reading):
-            reading.add(name)
-    abandons = {
+        if name not in stops and (
+            calls(node, *OF_THE_FIT, *OVER_PARTICIPANTS) or names(node) & reading_the_trial
+        ):
+            reading_the_trial.add(name)
+    if not reading_the_trial:
+        return {}
+    can_abandon = {
         name
         for look in study.looks
         for name, stop in look.stops.items()
         if not stop_concludes(name, stop, decisions)
     }
-    abandoning = [
-        f"`{name}`"
-        for name in (stops if reading else ())
-        if name in abandons and (cell.column(name) == 1).any()
-    ]
-    note = f"{NOT_TAKEN}{' or '.join(abandoning)}, which count as no"
-    return {label: note for label in cell.quantities if abandoning and label.partition("[")[0] in reading}
+    did_abandon = [name for name in stops if name in can_abandon and (analysis.column(name) == 1).any()]
+    if not did_abandon:
+        return {}
+    quantities = {label: Quantity.from_stored(label) for label in analysis.quantities}
+    return {
+        label: not_taken(did_abandon)
+        for label, quantity in quantities.items()
+        if quantity.name in reading_the_trial and quantity.look is None
+    }

@@ -1,226 +1,256 @@
-"""A cell's stored rows as quantities and subsets, from which any one figure can be had."""
+"""An analysis's stored rows in a scenario as quantities and subsets, from which any figure can be had."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache, partial
-from typing import NamedTuple
+from itertools import batched
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import LRUCache
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
 from ..diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
 from ..study.errors import mistake
 from ..study.language.functions import Array
-from ..study.weighting import FLAGGED, UNFLAGGED
-from .manifest import CellEntry, Record
-from .rows import IDENTIFIERS, CellRows
+from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_TRIAL, is_summarised
+from .figure_keys import Key as Key
+from .manifest import CellEntry
+from .quantities import Quantity
+from .records import Tables
+from .rows import IDENTIFIERS, STATUSES, CellRows, Status
 from .run_folder import Results
 
-STATUSES = ("ok", "not_converged", "separated", "failed")
-OF_STATUS = {"converged": "ok", "failed": "failed", "separated": "separated"}
-GROUPS = ("subset", "term", "data", "fit")
-TABLES = ("truths", "exact", "population", "candidates", "observed")
-FEW_ROWS = 20_000  # in a scenario; more are read whole only if they fit in WHOLE_BYTES
-WHOLE_BYTES = 120_000_000  # for a scenario's rows, and as much again for its figures' influence values
-COLUMN_BYTES = 250_000_000  # for the columns that a cell keeps when it is not read whole
+GROUPS = ("subset", "term", "data", "fit")  # the prefixes of the columns that are not quantities
+CACHE_BYTES = 250_000_000  # three columns of ten million replicates, which is the most that a measure reads
+READS_IN_CACHE = 8  # neighbouring columns are read together, in batches of which the cache holds this many
+
+type Cache = LRUCache[Hashable, Array | MonteCarloEstimate]
 
 
-class Key(NamedTuple):
-    quantity: str
-    measure: str
-    subset: str = "all"
+def new_cache() -> Cache:
+    """Make a cache of columns and figures, which drops the least recently used beyond `CACHE_BYTES`."""
+    return LRUCache(CACHE_BYTES, getsizeof=_bytes_held)
+
+
+def _bytes_held(item: Array | MonteCarloEstimate) -> int:
+    if isinstance(item, MonteCarloEstimate):
+        return _bytes_held(item.influence.values) if item.influence else 0
+    return len(item) * item.strides[0]  # a constant column repeats one value, with a stride of 0
 
 
 class StoredAnalysis:
-    """One analysis in one scenario. `tables` holds the manifest's records that concern it."""
+    """One analysis in one scenario. `tables` holds the manifest's records that concern it.
+
+    Columns are read when they are needed and kept in a `cache`, which a scenario's analyses share.
+    """
 
     def __init__(
-        self,
-        rows: CellRows,
-        entry: CellEntry,
-        tables: Mapping[str, list[Record]] | None = None,
-        analyses: int = 1,
+        self, rows: CellRows, entry: CellEntry, tables: Tables | None = None, cache: Cache | None = None
     ) -> None:
         self.rows, self.entry, self.count = rows, entry, rows.count
-        self.tables = defaultdict(list, tables or {})
+        self.tables = tables or Tables()
+        self.tables = Tables.coerced(self.tables)  # TRANSITION
         self.common: Array | None = None  # converged under every analysis of the scenario
-        self._room = WHOLE_BYTES // (8 * max(self.count, 1) * analyses)  # in columns, or in figures
-        whole = self.count * analyses <= FEW_ROWS or len(rows.schema) <= self._room
-        self._table = rows.read() if whole else None
-        schema = rows.schema if self._table is None else self._table.schema
-        self.types: dict[str, pa.DataType] = dict(zip(schema.names, schema.types, strict=True))
-        self._columns: dict[str, Array] = {}
-        self._figures: dict[Key, MonteCarloEstimate] = {}
+        self.types: dict[str, pa.DataType] = dict(zip(rows.schema.names, rows.schema.types, strict=True))
+        self._cache = new_cache() if cache is None else cache
+        self._owner = object()  # it tells this analysis's entries in the cache from those of the others
         self.status, self.has_reason = self._read_statuses()
-        self.converged = None if not self.status.any() else self.status == 0
+        self.converged = self.has_status("ok") if self.status.any() else None
 
     def figure(self, key: Key, *, extremes: bool = False) -> MonteCarloEstimate:
-        """One of `keys()`, in any subset. Ask for `extremes` if a verdict is to follow."""
+        """Work out one of `keys()`, in any subset. Ask for `extremes` if a verdict is to follow."""
         if key.measure == "population":
             return self._population[key.quantity]
-        if key in self._figures and not extremes:
-            return self._figures[key]
-        found = self.quantities[key.quantity].figure(key.measure, self.subsets[key.subset], extremes=extremes)
-        if self._table is not None and len(self._figures) < self._room:
-            self._figures[key] = found
-        return found
+        cached = self._cache.get((self._owner, key))
+        if isinstance(cached, MonteCarloEstimate) and not extremes:
+            return cached
+        figure = self.quantities[key.quantity].figure(
+            key.measure, self.subsets[key.subset], extremes=extremes
+        )
+        # The contrasts ask for it again. It must not push out a column, which costs more to get back.
+        if self._cache.currsize + _bytes_held(figure) <= self._cache.maxsize / 2:
+            self._cache[self._owner, key] = figure
+        return figure
 
     def keys(self) -> dict[Key, Key]:
-        """Every figure of the cell, each with the first that is the same; that one is shown."""
-        found: dict[Key, Key] = {}
-        for subset, members in self.subsets.items():
-            is_nested = subset in ("converged", "common")
+        """Map every figure to the one that the summary shows for it.
+
+        That is the figure itself, unless an earlier subset of `BY_STATUS` has the same replicates.
+        """
+        keys: dict[Key, Key] = {}
+        for subset in self.subsets:
             for name, quantity in self.quantities.items():
-                if subset.startswith((FLAGGED, UNFLAGGED)) and quantity.kind != "estimand":
-                    continue
-                if is_nested and name in OF_STATUS:
-                    continue
-                shown = subset
-                if is_nested:
-                    shown = "all" if members.inside is None else self._first_alike(quantity, subset)
-                found |= _keys(name, tuple(quantity.measures), subset, shown)
+                if is_summarised(name, quantity.kind, subset):
+                    keys |= _keys(name, tuple(quantity.measures), subset, self._first_alike(quantity, subset))
             if subset == "all":
-                found |= {Key(name, "population"): Key(name, "population") for name in self._population}
-        return found
+                keys |= {Key(name, "population"): Key(name, "population") for name in self._population}
+        return keys
 
     @cached_property
     def exact(self) -> dict[Key, float]:
-        listed = (each for each in self.tables["exact"] if each["value"] is not None)
-        return {Key(each["quantity"], each["measure"]): each["value"] for each in listed}
+        """The figures that were also worked out without simulation."""
+        return {Key(record.quantity, record.measure): record.value for record in self.tables.exact}
 
     @cached_property
     def quantities(self) -> dict[str, ReplicateValues]:
-        """The estimands, then the rules and diagnostics as stored, then the rates of each status."""
-        stems = [name.removesuffix(".estimate") for name in self.types if name.endswith(".estimate")]
-        estimands = [name for name in stems if name not in GROUPS or f"{name}.truth" in self.types]
-        errors = {each["quantity"]: each.get("error") or 0.0 for each in self.tables["truths"]}
-        found = {
-            name: ReplicateValues(
-                "estimand",
-                partial(self._field, name),
-                self.count,
-                self.clusters,
-                errors[name] if errors.get(name, 0.0) > 0 else 0.0,
-                posterior_mean="median" not in self.entry.estimator,
-            )
-            for name in estimands
-        }
-        grouped = tuple(f"{name}." for name in (*GROUPS, *estimands))
-        for name, kind in self.types.items():
-            if name in IDENTIFIERS or name in OF_STATUS or name.startswith(grouped):
+        """The estimands, then the rules, diagnostics and other numbers as stored, then the status rates."""
+        quantities = self._estimands()
+        prefixes = tuple(f"{name}." for name in (*GROUPS, *quantities))
+        for name in self._numeric_columns:
+            if name in OF_STATUS or name.startswith(prefixes):
                 continue
-            if pa.types.is_boolean(kind):
-                found[name] = self.quantity("rate", partial(self.column, name))
-            elif pa.types.is_floating(kind) or pa.types.is_integer(kind):
-                found[name] = self.quantity("distribution", partial(self.column, name), name == "sample_size")
+            if pa.types.is_boolean(self.types[name]):
+                quantities[name] = self.quantity("rate", partial(self.column, name))
+            else:
+                bounded = Quantity.from_stored(name).name in OF_THE_TRIAL
+                quantities[name] = self.quantity("distribution", partial(self.column, name), bounded)
         for name, status in OF_STATUS.items():
             if name != "separated" or name in self.types:
-                found[name] = self.quantity("rate", partial(self.has_status, status))
-        return found
+                quantities[name] = self.quantity("rate", partial(self.has_status, status))
+        return quantities
 
     @cached_property
     def subsets(self) -> dict[str, Subset]:
-        found = [EVERY, Subset("converged", self.converged, self.converged)]
-        found.append(Subset("common", self.common, self.common))
-        for name, kind in self.types.items():
-            if name.startswith("subset.") and not pa.types.is_floating(kind):
-                values = self.column(name)
-                found.append(Subset(name.removeprefix("subset."), values == 1, values != 0))
-        return {subset.name: subset for subset in found}
+        """The subsets of `BY_STATUS`, and then those that the rows hold as flags."""
+        subsets = [EVERY, Subset("converged", self.converged, self.converged)]
+        subsets.append(Subset("common", self.common, self.common))
+        for name, column_type in self.types.items():
+            if name.startswith("subset.") and not pa.types.is_floating(column_type):
+                flags = self.column(name)
+                subsets.append(Subset(name.removeprefix("subset."), flags == 1, flags != 0))
+        return {subset.name: subset for subset in subsets}
 
     @cached_property
     def clusters(self) -> Array | None:
+        """Each replicate's cluster, or None if they are all independent."""
         if "fit.cluster" not in self.types:
             return None
         clusters = self.column("fit.cluster")
-        if (alone := np.isnan(clusters)).all():
+        alone = np.isnan(clusters)
+        if alone.all():
             return None
         return np.where(alone, np.arange(self.count) + 0.5, clusters)  # a replicate in no cluster is its own
 
     def quantity(self, kind: str, read: Callable[[], Array], bounded: bool = False) -> ReplicateValues:
-        """A rate or a distribution of one value per replicate."""
+        """Make a `rate` or a `distribution` of one value for each replicate."""
         return ReplicateValues(kind, lambda _: read(), self.count, self.clusters, bounded=bounded)
 
-    def has_status(self, status: str) -> Array:
+    def has_status(self, status: Status) -> Array:
+        """Return whether each fit ended with this status."""
         return np.equal(self.status, STATUSES.index(status))
 
     def column(self, name: str) -> Array:
-        """A column as floats, NaN where it is empty or absent. It is shared: do not write to it."""
-        values = self._columns.pop(name, None)
-        if values is None:
-            values = self._load(name)
-        self._columns[name] = values  # the least recently used comes first
-        return values
+        """Return a column as floats, NaN where it is empty or absent. It is shared: do not write to it."""
+        try:
+            cached = self._cache[self._owner, name]
+        except KeyError:
+            return self._read_column(name)
+        assert isinstance(cached, np.ndarray)
+        return cached
 
-    def pieces(self, columns: list[str]) -> Iterator[pa.Table]:
-        """Runs of rows, in order, that hold at least these columns where they exist."""
-        return self.rows.pieces(columns) if self._table is None else iter([self._table])
-
-    def release(self) -> None:
-        """Give back the memory of a large cell; its columns are read again when needed."""
-        if self._table is None:
-            self._columns.clear()
+    def _estimands(self) -> dict[str, ReplicateValues]:
+        labels = [name.removesuffix(".estimate") for name in self.types if name.endswith(".estimate")]
+        truth_errors = {truth.quantity: truth.error for truth in self.tables.truths if truth.error > 0}
+        return {
+            label: ReplicateValues(
+                "estimand",
+                partial(self._field, label),
+                self.count,
+                self.clusters,
+                truth_errors.get(label, 0.0),
+                posterior_mean="median" not in self.entry.estimator,
+            )
+            for label in labels
+            if label not in GROUPS or f"{label}.truth" in self.types
+        }
 
     def _field(self, estimand: str, field: str) -> Array:
         return self.column(f"{estimand}.{field}")
 
-    def _load(self, name: str) -> Array:
+    @cached_property
+    def _numeric_columns(self) -> list[str]:
+        tests = (pa.types.is_floating, pa.types.is_boolean, pa.types.is_integer)
+        return [
+            name
+            for name, column_type in self.types.items()
+            if name not in IDENTIFIERS and any(test(column_type) for test in tests)
+        ]
+
+    @cached_property
+    def _neighbours(self) -> dict[str, tuple[str, ...]]:
+        """The batch in which each column is read. A small run has one batch, and a huge one a column each."""
+        width = max(CACHE_BYTES // (READS_IN_CACHE * 8 * max(self.count, 1)), 1)
+        return {name: batch for batch in batched(self._numeric_columns, width) for name in batch}
+
+    def _read_column(self, name: str) -> Array:
+        """Read a column, and cache it with those of its batch that are not yet cached."""
         if name not in self.types:
             return np.broadcast_to(np.nan, self.count)
-        if self._table is not None:
-            return _floats(self._table[name])
-        held = [each for each, values in self._columns.items() if values.strides[0]]
-        for each in held[: max(len(held) + 1 - COLUMN_BYTES // (8 * self.count), 0)]:
-            del self._columns[each]
-        values, start = np.empty(self.count), 0
-        for piece in self.pieces([name]):
-            values[start : start + piece.num_rows] = _floats(piece[name]) if piece.num_columns else np.nan
+        batch = self._neighbours.get(name, (name,))
+        columns = {label: np.empty(self.count) for label in batch if (self._owner, label) not in self._cache}
+        start = 0
+        for piece in self.rows.pieces(list(columns)):
+            stored = dict(zip(piece.column_names, piece.columns, strict=True))
+            for label, values in columns.items():
+                values[start : start + piece.num_rows] = _floats(stored[label]) if label in stored else np.nan
             start += piece.num_rows
-        return values if only_value(values) is None else np.broadcast_to(values[0], self.count)
+        for label, values in columns.items():
+            if only_value(values) is not None:
+                columns[label] = np.broadcast_to(values[0], self.count)
+            if _bytes_held(columns[label]) <= self._cache.maxsize:
+                self._cache[self._owner, label] = columns[label]
+        return columns[name]
 
     def _read_statuses(self) -> tuple[Array, Array]:
-        """Each row's position in STATUSES, and whether it has a reason. No replicate may be absent."""
-        status, has_reason, start = np.zeros(self.count, np.int8), np.zeros(self.count, bool), 0
-        for piece in self.pieces(["replicate", "status", "reason"]):
+        """Return each row's position in STATUSES, and whether it has a reason. No replicate may be absent."""
+        status, has_reason = np.zeros(self.count, np.int8), np.zeros(self.count, bool)
+        start = 0
+        for piece in self.rows.pieces(["replicate", "status", "reason"]):
             stop = start + piece.num_rows
             if stop > self.count or (piece["replicate"].to_numpy() != np.arange(start, stop)).any():
-                start = -1
-                break
+                raise self._incomplete()
             if piece["status"].unique().to_pylist() != ["ok"]:
                 status[start:stop] = pc.index_in(piece["status"].cast(pa.string()), pa.array(STATUSES))
             if any(piece["reason"].unique().to_pylist()):
                 has_reason[start:stop] = pc.not_equal(piece["reason"].cast(pa.string()).fill_null(""), "")
             start = stop
         if start != self.count:
-            cell = f"`{self.entry.analysis}` in `{self.entry.scenario}`"
-            cause = f"the stored rows of {cell} are not its {self.count:,} replicates, each once and in order"
-            raise mistake(cause, "files in replicates/ were lost or added; run the study again")
+            raise self._incomplete()
         return status, has_reason
 
+    def _incomplete(self) -> Exception:
+        place = f"`{self.entry.analysis}` in `{self.entry.scenario}`"
+        cause = f"the stored rows of {place} are not its {self.count:,} replicates, each once and in order"
+        return mistake(cause, "files in replicates/ were lost or added; run the study again")
+
     def _first_alike(self, quantity: ReplicateValues, subset: str) -> str:
-        """Which of the nested subsets `all`, `converged` and `common` first has this one's replicates."""
+        """Name the first subset of `BY_STATUS` with the same replicates. Any other stands for itself."""
+        if subset == "all" or subset not in BY_STATUS:
+            return subset
+        if self.subsets[subset].inside is None:
+            return "all"
 
         def size(name: str) -> int:
             return quantity.size(both(quantity.known(), self.subsets[name].inside))
 
-        return next(name for name in self.subsets if size(name) == size(subset))
+        return next(name for name in BY_STATUS if size(name) == size(subset))
 
     @cached_property
     def _population(self) -> dict[str, MonteCarloEstimate]:
-        found = {}
-        for each in self.tables["population"]:
-            value, error = (np.nan if each.get(x) is None else each[x] for x in ("value", "error"))
-            margin = multiplier(np.inf) * error
-            found[each["quantity"]] = MonteCarloEstimate(
-                value, error, value - margin, value + margin, self.count
+        """The large-sample values, each with the normal interval of its integration error."""
+        figures = {}
+        for record in self.tables.population:
+            margin = multiplier(np.inf) * record.error
+            figures[record.quantity] = MonteCarloEstimate(
+                record.value, record.error, record.value - margin, record.value + margin, self.count
             )
-        return found
+        return figures
 
 
 class Cells:
-    """Opens the cells of a run. It needs the rows and the manifest, but none of the CSV files."""
+    """Opens the analyses of a run. It needs the rows and the manifest, but none of the CSV files."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
@@ -228,39 +258,39 @@ class Cells:
         for entry in results.manifest.cells:
             self.entries[entry.scenario].append(entry)
         self._common: dict[str, Array | None] = {}
-        self._records: dict[tuple[str, str, str | None], list[Record]] = defaultdict(list)
-        for name in TABLES:
-            for record in results.manifest.tables.get(name, []):
-                self._records[name, record["scenario"], record.get("analysis") or None].append(record)
+        self._tables = results.manifest.tables.by_place()
+        self._cache = new_cache()
 
     def of(self, scenario: str) -> list[StoredAnalysis]:
-        """The cells of one scenario, in the order of the analyses."""
-        cells = [self._open(entry) for entry in self.entries[scenario]]
-        self._common[scenario] = both(*(cell.converged for cell in cells))
-        for cell in cells:
-            cell.common = self._common[scenario]
-        return cells
+        """Open the analyses of one scenario, in their order. What was cached of any others is dropped."""
+        self._cache.clear()
+        analyses = [self._open(entry) for entry in self.entries[scenario]]
+        self._common[scenario] = both(*(analysis.converged for analysis in analyses))
+        for analysis in analyses:
+            analysis.common = self._common[scenario]
+        return analyses
 
     def one(self, entry: CellEntry) -> StoredAnalysis:
-        """One cell. The scenario's others are read the first time only."""
+        """Open one analysis. The scenario's others are read the first time only."""
         if entry.scenario not in self._common:
             return self.of(entry.scenario)[self.entries[entry.scenario].index(entry)]
-        cell = self._open(entry)
-        cell.common = self._common[entry.scenario]
-        return cell
+        self._cache.clear()
+        analysis = self._open(entry)
+        analysis.common = self._common[entry.scenario]
+        return analysis
 
     def _open(self, entry: CellEntry) -> StoredAnalysis:
-        scenario, analysis = entry.scenario, entry.analysis
-        tables = {x: self._records[x, scenario, None] + self._records[x, scenario, analysis] for x in TABLES}
+        places = [(entry.scenario, None), (entry.scenario, entry.analysis)]
+        tables = Tables.joined(self._tables[place] for place in places if place in self._tables)
         return StoredAnalysis(
-            self.results.cell_rows(scenario, analysis), entry, tables, len(self.entries[scenario])
+            self.results.cell_rows(entry.scenario, entry.analysis), entry, tables, self._cache
         )
 
 
 @lru_cache(4096)
 def _keys(quantity: str, measures: tuple[str, ...], subset: str, shown: str) -> dict[Key, Key]:
-    """Cached, since every scenario has the same ones."""
-    return {Key(quantity, each, subset): Key(quantity, each, shown) for each in measures}
+    """Map a quantity's figures in a subset to those shown. Every scenario has the same, so they are kept."""
+    return {Key(quantity, measure, subset): Key(quantity, measure, shown) for measure in measures}
 
 
 def _floats(column: pa.ChunkedArray) -> Array:

@@ -1,7 +1,9 @@
 """From a run's stored rows to its CSV files."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import pyarrow as pa
 
 from ..study.scenarios import spell
 from .contrasts import (
-    Difference,
+    Kept,
     Summarised,
     between_analyses,
     between_unpaired,
@@ -19,81 +21,136 @@ from .contrasts import (
     over_scenarios,
 )
 from .failures import audit, troubled_fits
-from .manifest import Manifest
+from .manifest import Manifest, ScenarioEntry
+from .notes import joined
 from .requirements import ABSENT, unmatched, verdicts
 from .run_folder import Results, scenario_types, write_csv
 from .stopping_notes import untaken
 from .stored_analysis import Cells, StoredAnalysis
-from .tables import COLUMNS, Row, spelt
+from .tables import (
+    COLUMNS,
+    ContrastRow,
+    FailureRow,
+    ObservedRow,
+    RequirementRow,
+    SummaryRow,
+    TableRow,
+    ThresholdRow,
+    figure_columns,
+    spelt,
+)
 from .thresholds import observed_rows, threshold_rows
+
+
+@dataclass
+class _Gathered:
+    """The rows of the tables, as they are gathered from one scenario after another."""
+
+    summary: list[SummaryRow] = field(default_factory=list)
+    differences: list[ContrastRow] = field(default_factory=list)
+    logs: list[pa.Table] = field(default_factory=list)
+    failures: list[FailureRow] = field(default_factory=list)
+    requirements: list[RequirementRow] = field(default_factory=list)
+    thresholds: list[ThresholdRow] = field(default_factory=list)
+    observed: list[ObservedRow] = field(default_factory=list)
+    kept: Kept = field(default_factory=dict)
 
 
 def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:
     """Read the rows, a scenario at a time, and write the CSV files: to `into`, or else to `folder`."""
     results = Results(folder, manifest)
-    study, cells, types = results.study, Cells(results), scenario_types(manifest)
-    flags = study.weighting.flags if study.weighting else {}
-    places = {each.label: (each.label, *_levels(each.values, types)) for each in manifest.scenarios}
-    rows: dict[str, list[Row]] = {name: [] for name in COLUMNS if name != "convergence"}
-    kept: dict[tuple[str, str], Summarised] = {}
-    differences: list[Difference] = []
-    logs = []
+    cells, gathered = Cells(results), _Gathered()
     for scenario in manifest.scenarios:
-        opened = cells.of(scenario.label)
-        for cell in opened:
-            kept[scenario.label, cell.entry.analysis] = summarised = _summarise(cell)
-            notes = untaken(study, cell)
-            rows["summary"] += _summary_rows(places[scenario.label], summarised, notes)
-            rows["requirements"] += verdicts(study, scenario, cell, summarised.keys, notes)
-            logs.append(log := troubled_fits(cell))
-            rows["failures"] += audit(cell, log, flags)
-            cell.release()
-        rows["thresholds"] += threshold_rows(study, opened)
-        rows["observed"] += observed_rows(opened)
-        differences += between_analyses(opened, kept)
+        _add_scenario(gathered, cells, scenario)
+    gathered.differences += between_unpaired(cells, gathered.kept)
+    gathered.requirements.sort(key=attrgetter("requirement"))
+
+    value_names = list(scenario_types(manifest))
+    levels = {scenario.label: _levels(scenario.values, value_names) for scenario in manifest.scenarios}
+    contrasts: list[ContrastRow] = []
+    contrast_levels: list[list[str]] = []
     for group in combination_weights(results):
-        place = (group.name, "", *_levels(group.by, types))
-        rows["contrasts"] += [(*place, *row) for row in over_scenarios(group, kept, cells)]
-    differences += between_unpaired(cells, kept)
-    rows["contrasts"] += [(name, *places[label], *row) for name, label, row in differences]
-    rows["requirements"].sort(key=lambda row: row[0])
+        rows = list(over_scenarios(group, gathered.kept, cells))
+        contrasts += rows
+        contrast_levels += [_levels(group.by, value_names)] * len(rows)
+    contrasts += gathered.differences
+    contrast_levels += [levels[row.scenario] for row in gathered.differences]
+    summary_levels = [levels[row.scenario] for row in gathered.summary]
 
     target = into or results.folder
-    write_csv(_log_frame([log for log in logs if log is not None]), target / "convergence.csv")
-    for name, table in rows.items():
-        if name == "requirements":
-            _check_matched(results, {row[0] for row in table if row[-1] != ABSENT}, list(kept.values()))
-        write_csv(_frame(name, table, list(types)), target / f"{name}.csv")
+    summary = _with_levels(_frame("summary", gathered.summary), value_names, summary_levels)
+    write_csv(summary, target / "summary.csv")
+    write_csv(
+        _with_levels(_frame("contrasts", contrasts), value_names, contrast_levels), target / "contrasts.csv"
+    )
+    write_csv(_log_frame(gathered.logs), target / "convergence.csv")
+    write_csv(_frame("failures", gathered.failures), target / "failures.csv")
+    _refuse_unmatched(results, gathered)
+    write_csv(_frame("requirements", gathered.requirements), target / "requirements.csv")
+    write_csv(_frame("thresholds", gathered.thresholds), target / "thresholds.csv")
+    write_csv(_frame("observed", gathered.observed), target / "observed.csv")
     return results
 
 
-def _summarise(cell: StoredAnalysis) -> Summarised:
-    keys = cell.keys()
-    figures = {key: cell.figure(key)._replace(influence=None) for key, shown in keys.items() if key == shown}
-    return Summarised(cell.entry, cell.count, keys, figures, cell.exact)
+def _add_scenario(gathered: _Gathered, cells: Cells, scenario: ScenarioEntry) -> None:
+    study = cells.results.study
+    flags = study.weighting.flags if study.weighting else {}
+    analyses = cells.of(scenario.label)
+    for analysis in analyses:
+        summarised, notes = _summarise(analysis), untaken(study, analysis)
+        gathered.kept[scenario.label, analysis.entry.analysis] = summarised
+        gathered.summary += _summary_rows(summarised, notes)
+        gathered.requirements += verdicts(study, scenario, analysis, summarised.keys, notes)
+        log = troubled_fits(analysis)
+        if log is not None:
+            gathered.logs.append(log)
+        gathered.failures += audit(analysis, log, flags)
+    gathered.thresholds += threshold_rows(study, analyses)
+    gathered.observed += observed_rows(analyses)
+    gathered.differences += between_analyses(analyses, gathered.kept)
 
 
-def _summary_rows(place: Row, cell: Summarised, notes: Mapping[str, str]) -> list[Row]:
-    start = (*place, cell.entry.analysis, cell.entry.estimator)
-    rows = []
-    for key, figure in cell.figures.items():
-        note = "; ".join(filter(None, (figure.note, notes.get(key.quantity))))
-        exact = cell.exact.get(key, math.nan)
-        rows.append((*start, *key, *figure[:4], exact, figure.used, cell.attempted, note))
-    return rows
+def _summarise(analysis: StoredAnalysis) -> Summarised:
+    keys = analysis.keys()
+    figures = {
+        key: analysis.figure(key)._replace(influence=None) for key, shown in keys.items() if key == shown
+    }
+    return Summarised(analysis.entry, analysis.count, keys, figures, analysis.exact)
 
 
-def _levels(values: Mapping[str, Any], types: Mapping[str, str]) -> list[str]:
-    levels = (values.get(name, "") for name in types)
+def _summary_rows(analysis: Summarised, notes: Mapping[str, str]) -> Iterator[SummaryRow]:
+    for key, figure in analysis.figures.items():
+        yield SummaryRow(
+            scenario=analysis.entry.scenario,
+            analysis=analysis.entry.analysis,
+            estimator=analysis.entry.estimator,
+            quantity=key.quantity,
+            measure=key.measure,
+            subset=key.subset,
+            **figure_columns(figure),
+            exact=analysis.exact.get(key, math.nan),
+            attempted=analysis.attempted,
+            note=joined(figure.note, notes.get(key.quantity, "")),
+        )
+
+
+def _levels(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """Write the level of each scenario value, or nothing where there is none."""
+    levels = (values.get(name, "") for name in names)
     return [spell(tuple(level)) if isinstance(level, list) else spelt(level) for level in levels]
 
 
-def _frame(name: str, rows: list[Row], scenario_columns: list[str]) -> pd.DataFrame:
-    columns = list(COLUMNS[name])
-    if name in ("summary", "contrasts"):
-        after = columns.index("scenario") + 1
-        columns[after:after] = scenario_columns
-    return pd.DataFrame(rows, columns=columns)
+def _frame(table: str, rows: Sequence[TableRow]) -> pd.DataFrame:
+    columns = list(COLUMNS[table])
+    return pd.DataFrame(list(map(attrgetter(*columns), rows)), columns=columns)
+
+
+def _with_levels(frame: pd.DataFrame, names: list[str], levels: list[list[str]]) -> pd.DataFrame:
+    """Insert a column for each scenario value after `scenario`. `levels` has an entry for each row."""
+    after = list(frame.columns).index("scenario") + 1
+    return pd.concat(
+        [frame.iloc[:, :after], pd.DataFrame(levels, columns=names), frame.iloc[:, after:]], axis=1
+    )
 
 
 def _log_frame(logs: Sequence[pa.Table]) -> pd.DataFrame:
@@ -101,11 +158,13 @@ def _log_frame(logs: Sequence[pa.Table]) -> pd.DataFrame:
     return frame.reindex(columns=list(dict.fromkeys([*COLUMNS["convergence"], *frame.columns])))
 
 
-def _check_matched(results: Results, matched: set[int], cells: Sequence[Summarised]) -> None:
-    problems = [
-        unmatched(position, requirement, {(x.entry.analysis, key): 0 for x in cells for key in x.keys})
-        for position, requirement in enumerate(results.study.require)
-        if position + 1 not in matched
-    ]
+def _refuse_unmatched(results: Results, gathered: _Gathered) -> None:
+    """Raise an error for each requirement that covers no figure of the run."""
+    matched = {row.requirement for row in gathered.requirements if row.note != ABSENT}
+    problems = []
+    for position, requirement in enumerate(results.study.require):
+        if position + 1 not in matched:
+            shown = [(kept.entry.analysis, key) for kept in gathered.kept.values() for key in kept.keys]
+            problems.append(unmatched(position, requirement, shown))
     if problems:
         raise results.study.source.error(problems)

@@ -1,7 +1,8 @@
 """How well a propensity diagnostic tells wrong models from right ones, whatever the threshold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,14 @@ from ..study.language.expression import Call, Name, Node, Number, calls, names
 from ..study.language.functions import Array
 from ..study.schema import Study, Weighting
 from .stored_analysis import StoredAnalysis
-from .tables import Row
+from .tables import ObservedRow, ThresholdRow, figure_columns
 
 FALSE_ALARMS = 0.05
 GRID = 40  # thresholds, at evenly spaced quantiles of all the candidates' values
+DECIMALS = (
+    10  # a diagnostic is rounded to these, so that what a fit leaves of an exact tie crosses no threshold
+)
+SAME_AS_OBSERVED = 1e-9  # likewise, relative to its size, a value this near the cohort's is tied with it
 DETECTION, FALSE_ALARM = "detection", "false alarm"
 READINGS = {True: FALSE_ALARM, False: DETECTION, None: "unclassified"}  # by whether the candidate is correct
 _SAME = {
@@ -23,54 +28,110 @@ _SAME = {
 }
 
 
-def threshold_rows(study: Study, cells: Sequence[StoredAnalysis]) -> Iterator[Row]:
-    """The rows of thresholds.csv for one scenario. The reference is its first correct fitted candidate."""
-    cells = [cell for cell in cells if cell.tables["candidates"]]
-    if not study.weighting or not cells:
+class _Measured(NamedTuple):
+    """A figure of a diagnostic at one threshold, or over all. `reference` names the candidate of its null."""
+
+    measure: str
+    threshold: float
+    figure: MonteCarloEstimate
+    reference: str = ""
+
+
+def threshold_rows(study: Study, analyses: Sequence[StoredAnalysis]) -> Iterator[ThresholdRow]:
+    """Give a scenario's rows of thresholds.csv. The reference is its first correct fitted candidate."""
+    candidates = [analysis for analysis in analyses if analysis.tables.candidates]
+    if not study.weighting or not candidates:
         return
-    calibrated = [cell for cell in cells if cell.entry.kind == "fitted" and _correct(cell)]
+    calibrated = [
+        candidate
+        for candidate in candidates
+        if candidate.entry.method.scores == "fitted" and _correct(candidate)
+    ]
     for (quantity, direction), stated in watched(study.weighting).items():
         sign = 1.0 if direction == "above" else -1.0  # so that a flag is always a value above its threshold
-        stored = {cell: stored_spelling(quantity, cell.types) for cell in cells}
-        values = {cell: sign * cell.column(stored[cell]).round(10) for cell in cells}
-        pooled = np.concatenate([x[np.isfinite(x)] for x in values.values()])
-        if not len(pooled):
+        labels = {candidate: stored_spelling(quantity, candidate.types) for candidate in candidates}
+        values = {
+            candidate: sign * candidate.column(label).round(DECIMALS) for candidate, label in labels.items()
+        }
+        grid = _grid(list(values.values()), [sign * threshold for threshold in stated])
+        if not grid:
             continue
-        even = np.quantile(pooled, np.linspace(0, 1, GRID + 1), method="inverted_cdf")
-        grid = sorted({*(float(f"{x:.3g}") for x in even), *(sign * x for x in stated)})
-        null = values[calibrated[0]] if calibrated else np.full(1, np.nan)
-        for cell, diagnostic in values.items():
-            known = diagnostic[~np.isnan(diagnostic)]
-            if not len(known):
-                continue
-            figures = [("rate", "", x, assess(rate(known > x))) for x in grid]
-            if cell in calibrated:
-                figures.append(("threshold", "", *_own_threshold(known, sign)))
-            if not np.isnan(null).all():
-                reference = calibrated[0].entry.analysis
-                figures.append(("calibrated_rate", reference, *_calibrated_rate(diagnostic, null)))
-                if diagnostic is not null:
-                    figures.append(("auc", reference, math.nan, _auc(diagnostic, null)))
-            place = (cell.entry.scenario, cell.entry.analysis, stored[cell], direction)
-            reading = READINGS[_correct(cell)]
-            for measure, reference, threshold, figure in figures:
-                yield (*place, measure, reading, reference, sign * threshold + 0.0, *figure[:5], cell.count)
+        for candidate in candidates:
+            for measured in _measures(candidate, values, calibrated, grid, sign):
+                yield ThresholdRow(
+                    scenario=candidate.entry.scenario,
+                    analysis=candidate.entry.analysis,
+                    quantity=labels[candidate],
+                    direction=direction,
+                    measure=measured.measure,
+                    reading=READINGS[_correct(candidate)],
+                    reference=measured.reference,
+                    threshold=sign * measured.threshold + 0.0,  # adding 0 turns -0 into 0
+                    **figure_columns(measured.figure),
+                    attempted=candidate.count,
+                )
 
 
-def observed_rows(cells: Sequence[StoredAnalysis]) -> Iterator[Row]:
-    """The rows of observed.csv: the percentile of each value of the cohort, with ties counted as half."""
-    for cell in cells:
-        for record in cell.tables["observed"]:
-            values, observed = cell.column(record["quantity"]), record["value"]
+def _grid(diagnostics: Sequence[Array], stated: Sequence[float]) -> list[float]:
+    """List the stated thresholds and even quantiles of the pooled values, or none if no value is finite."""
+    pooled = np.concatenate([values[np.isfinite(values)] for values in diagnostics])
+    if not len(pooled):
+        return []
+    even = np.quantile(pooled, np.linspace(0, 1, GRID + 1), method="inverted_cdf")
+    return sorted({*(float(f"{threshold:.3g}") for threshold in even), *stated})
+
+
+def _measures(
+    candidate: StoredAnalysis,
+    values: Mapping[StoredAnalysis, Array],
+    calibrated: Sequence[StoredAnalysis],
+    grid: Sequence[float],
+    sign: float,
+) -> Iterator[_Measured]:
+    """Give a candidate's rate at each threshold, and then its figures against the reference."""
+    diagnostic = values[candidate]
+    known = diagnostic[~np.isnan(diagnostic)]
+    if not len(known):
+        return
+    for threshold in grid:
+        yield _Measured("rate", threshold, assess(rate(known > threshold)))
+    if candidate in calibrated:
+        yield _Measured("threshold", *_own_threshold(known, sign))
+    if not calibrated or np.isnan(values[calibrated[0]]).all():
+        return
+    null, reference = values[calibrated[0]], calibrated[0].entry.analysis
+    yield _Measured("calibrated_rate", *_calibrated_rate(diagnostic, null), reference)
+    if diagnostic is not null:
+        yield _Measured("auc", math.nan, _auc(diagnostic, null), reference)
+
+
+def observed_rows(analyses: Sequence[StoredAnalysis]) -> Iterator[ObservedRow]:
+    """Give the rows of observed.csv: the percentile of each value of the cohort, with ties counted as half.
+
+    Its interval runs from Wilson's lower limit with no tie counted to his upper limit with every tie counted.
+    """
+    for analysis in analyses:
+        for record in analysis.tables.observed:
+            values = analysis.column(record.quantity)
             values = values[~np.isnan(values)]
-            if len(values):
-                margin = 1e-9 * abs(observed)
-                below, at_most = values < observed - margin, values <= observed + margin
-                middle = assess(mean((below.astype(float) + at_most) / 2))
-                figure = (middle.value, middle.mcse, assess(rate(below)).low, assess(rate(at_most)).high)
-                note = "" if record["same_size"] else "the replicates are not of the cohort's size"
-                place = (cell.entry.scenario, cell.entry.analysis, record["quantity"], observed)
-                yield (*place, *(100 * x for x in figure), len(values), cell.count, note)
+            if not len(values):
+                continue
+            margin = SAME_AS_OBSERVED * abs(record.value)
+            below, at_most = values < record.value - margin, values <= record.value + margin
+            middle = assess(mean(np.select([below, at_most], [1.0, 0.5], 0.0)))
+            yield ObservedRow(
+                scenario=analysis.entry.scenario,
+                analysis=analysis.entry.analysis,
+                quantity=record.quantity,
+                observed=record.value,
+                value=100 * middle.value,
+                mcse=100 * middle.mcse,
+                low=100 * assess(rate(below)).low,
+                high=100 * assess(rate(at_most)).high,
+                used=len(values),
+                attempted=analysis.count,
+                note="" if record.same_size else "the replicates are not of the cohort's size",
+            )
 
 
 def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
@@ -96,9 +157,8 @@ def _named(node: Node) -> Node:
     return _SAME.get(node, node) if isinstance(node, Call) else node
 
 
-def _correct(cell: StoredAnalysis) -> bool | None:
-    correct: bool | None = cell.tables["candidates"][0]["correct"]
-    return correct
+def _correct(candidate: StoredAnalysis) -> bool | None:
+    return candidate.tables.candidates[0].correct
 
 
 def _own_threshold(values: Array, sign: float) -> tuple[float, MonteCarloEstimate]:

@@ -14,20 +14,18 @@ from ..study.language.expression import Node, calls, names
 from ..study.language.functions import Array
 from ..study.rules import OF_THE_FIT
 from ..study.schema import Study
-from .rows import stem
-from .stored_analysis import OF_STATUS, Key, StoredAnalysis
-
-# The subsets that are defined by the status of a fit, so that nobody's place in them is in doubt.
-BY_STATUS = ("all", "converged", "common")
+from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_TRIAL, Key, is_stop_at_a_look
+from .quantities import Quantity
+from .stored_analysis import StoredAnalysis
 
 
-def figure_to_judge(study: Study, cell: StoredAnalysis, key: Key) -> MonteCarloEstimate:
+def figure_to_judge(study: Study, stored: StoredAnalysis, key: Key) -> MonteCarloEstimate:
     """The figure as the summary shows it, with its `extremes`, and its `trusted` version if that differs."""
-    figure = cell.figure(key, extremes=True)._replace(influence=None)
-    if cell.converged is None or key.measure == "population":
+    figure = stored.figure(key, extremes=True)._replace(influence=None)
+    if stored.converged is None or key.measure == "population":
         return figure
-    doubts = _Doubts(study, cell)
-    subset = cell.subsets[key.subset]
+    doubts = _Doubts(study, stored)
+    subset = stored.subsets[key.subset]
     may_belong = doubts.about_subset(key.subset)
     in_doubt = may_belong if key.measure == "truth" else may_belong | doubts.about_quantity(key.quantity)
     possible = None if subset.possible is None else subset.possible | may_belong
@@ -35,12 +33,12 @@ def figure_to_judge(study: Study, cell: StoredAnalysis, key: Key) -> MonteCarloE
     if not unconverged:
         return figure
     sound = Subset(f"{subset.name}, trusted", both(subset.inside, ~in_doubt), possible)
-    trusted = cell.quantities[key.quantity].figure(key.measure, sound)
+    trusted = stored.quantities[key.quantity].figure(key.measure, sound)
     return figure._replace(trusted=trusted._replace(influence=None, unconverged=unconverged))
 
 
 class _Doubts:
-    """For each quantity and subset of a cell, the replicates whose stored value cannot be trusted.
+    """For each quantity and subset of an analysis, the replicates whose stored value cannot be trusted.
 
     - What reads the estimates or the posterior is in doubt wherever the fit did not converge or was
       separated. With looks that is everything, since those fits decided where the trial ended.
@@ -48,24 +46,25 @@ class _Doubts:
     - What reads only the data and the trial's parameters is never in doubt.
     """
 
-    def __init__(self, study: Study, cell: StoredAnalysis) -> None:
-        self.study, self.cell = study, cell
-        analysis = study.analyses.get(cell.entry.analysis)
+    def __init__(self, study: Study, stored: StoredAnalysis) -> None:
+        self.study, self.stored = study, stored
+        analysis = study.analyses.get(stored.entry.analysis)
         self.decisions = study.decisions | (analysis.decisions if analysis else {})
         self.weighting = None if analysis else study.weighting
-        self.has_looks = any(name.startswith("stopped@") for name in cell.types)
-        self.none = np.zeros(cell.count, bool)
-        self.of_weights = cell.has_status("not_converged")
-        self.of_fit = self.of_weights | cell.has_status("separated")
+        self.has_looks = any(is_stop_at_a_look(Quantity.from_stored(name)) for name in stored.types)
+        self.none = np.zeros(stored.count, bool)
+        self.of_weights = stored.has_status("not_converged")
+        self.of_fit = self.of_weights | stored.has_status("separated")
 
     def about_quantity(self, label: str) -> Array:
         if label in OF_STATUS:
             return self.none
-        if self.has_looks or self.cell.quantities[label].kind == "estimand":
+        if self.has_looks or self.stored.quantities[label].kind == "estimand":
             return self.of_fit
-        if label == "sample_size":
+        name = Quantity.from_stored(label).name
+        if name in OF_THE_TRIAL:
             return self.none
-        return self._about_rule(stem(label), self.decisions)
+        return self._about_rule(name, self.decisions)
 
     def about_subset(self, name: str) -> Array:
         if name in BY_STATUS:

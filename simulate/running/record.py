@@ -20,7 +20,7 @@ from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
-KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a cell, which a later run takes over
+KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a analysis, which a later run takes over
 RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 
@@ -64,41 +64,47 @@ def describe_run(
         for plan in plans
     ]
     manifest = new_manifest(
-        study, command, scenarios, [describe_analysis(p, cell) for p in plans for cell in p.analyses.values()]
+        study,
+        command,
+        scenarios,
+        [describe_analysis(p, analysis) for p in plans for analysis in p.analyses.values()],
     )
     known = {"fingerprints": _data_fingerprints(plans[0]), "tables": Tables.joined([tables])}
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
 
 
 def rules_by_key(plans: Sequence[ScenarioPlan]) -> dict[str, str]:
-    """All that a cell's rows depend on, and that may change without making every stored fit useless."""
+    """All that a analysis's rows depend on, and that may change without making every stored fit useless."""
     return {
-        plan.key(cell): plan.rules(cell) + (fingerprint(x, 4) if (x := cell.resolved.spec.time_limit) else "")
+        plan.key(analysis): plan.rules(analysis)
+        + (fingerprint(x, 4) if (x := analysis.resolved.spec.time_limit) else "")
         for plan in plans
-        for cell in plan.analyses.values()
+        for analysis in plan.analyses.values()
     }
 
 
 def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPlan]) -> None:
     """Raise an error that names each thing which would make new rows differ from the stored ones."""
-    if any(cell.method.imported for cell in previous.cells):
+    if any(analysis.method.imported for analysis in previous.cells):
         cause = "the folder holds results of `calibrant summarize`"
         raise study.source.error([Problem(cause, "choose a new `--out` folder")])
     problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]), plans[0].supplied.generator)
     stored = defaultdict(list)
     for entry in previous.cells:
         stored[entry.analysis].append(entry)
-    for name, cell in plans[0].analyses.items():
+    for name, analysis in plans[0].analyses.items():
         keys = {plan.key(plan.analyses[name]) for plan in plans}
         if name in stored and not any(
-            x.key in keys or x.fingerprints == cell.fingerprints for x in stored[name]
+            x.key in keys or x.fingerprints == analysis.fingerprints for x in stored[name]
         ):
-            where = (*cell.traits.section, name)
-            problems += _differing(stored[name][0].fingerprints, cell.fingerprints, cell.traits.code, *where)
+            where = (*analysis.traits.section, name)
+            problems += _differing(
+                stored[name][0].fingerprints, analysis.fingerprints, analysis.traits.code, *where
+            )
     used = {*_FOR_ALL, *_imported_by(plans[0], stored)}
-    for name, cell in plans[0].analyses.items():
-        engines = {entry.engine for entry in stored.get(name, ()) if entry.kind == cell.traits.kind}
-        used.update(library for engine in engines for library in cell.method.traits(engine).libraries)
+    for name, analysis in plans[0].analyses.items():
+        engines = {entry.engine for entry in stored.get(name, ()) if entry.kind == analysis.traits.kind}
+        used.update(library for engine in engines for library in analysis.method.traits(engine).libraries)
     for library, now in installed(sorted(used)).items():
         if (before := previous.versions.get(library, now)) != now:
             cause = f"the stored results come from {library} {before}, and this is {now}"
@@ -109,7 +115,7 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPla
 
 def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
     """The libraries whose versions can change the rows."""
-    used = {x for plan in plans for cell in plan.analyses.values() for x in cell.traits.libraries}
+    used = {x for plan in plans for analysis in plan.analyses.values() for x in analysis.traits.libraries}
     return sorted({*_FOR_ALL, *used, *_imported_by(plans[0], plans[0].analyses)})
 
 
@@ -140,9 +146,9 @@ def _providers(package: str) -> list[str]:
     return [package] if _version(package) else packages_distributions().get(package, [])
 
 
-def describe_analysis(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
+def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> CellEntry:
     """Return the manifest's entry for one analysis in one scenario."""
-    traits = cell.traits
+    traits, program = analysis.traits, analysis.resolved.program
     method = MethodEntry(
         has_posterior=traits.has_posterior,
         runs_user_code=traits.code is not None,
@@ -150,15 +156,16 @@ def describe_analysis(plan: ScenarioPlan, cell: AnalysisPlan) -> CellEntry:
         scores=SCORE_SOURCES.get(traits.kind),
     )
     return CellEntry(
-        key=plan.key(cell),
+        key=plan.key(analysis),
         scenario=plan.label,
-        analysis=cell.name,
-        kind=cell.traits.kind,
+        analysis=analysis.name,
+        kind=analysis.traits.kind,
         method=method,
-        estimator=cell.traits.estimator,
-        engine=cell.engine,
-        why=cell.why,
-        fingerprints=dict(cell.fingerprints),
+        estimator=analysis.traits.estimator,
+        engine=analysis.engine,
+        why=analysis.why,
+        likelihoods=tuple(line.name for line in program.likelihoods) if program else None,
+        fingerprints=dict(analysis.fingerprints),
     )
 
 

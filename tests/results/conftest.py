@@ -3,7 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from calibrant.results.manifest import CellEntry, Manifest, ScenarioEntry
+from calibrant.results.manifest import CellEntry, Manifest, MethodEntry, ScenarioEntry
 from calibrant.results.rows import Part
 from calibrant.results.summary import write_summaries
 
@@ -27,7 +27,15 @@ def summarised(tmp_path_factory):
             levels = (values or {}).get(scenario, {})
             scenarios[scenario] = ScenarioEntry(label=scenario, values=levels, replicates=count)
             names = {"key": f"k{index}", "scenario": scenario, "analysis": analysis}
-            entries.append(CellEntry(**names, kind="model", estimator=estimator, engine="conjugate"))
+            entries.append(
+                CellEntry(
+                    **names,
+                    kind="model",
+                    method=MethodEntry(has_posterior=True),
+                    estimator=estimator,
+                    engine="conjugate",
+                )
+            )
         listed = {"scenarios": list(scenarios.values()), "cells": entries}
         manifest = Manifest(command="run", created="", study=study or {}, **listed, **fields)
         (folder / "manifest.json").write_text(manifest.model_dump_json())

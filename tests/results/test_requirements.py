@@ -112,7 +112,14 @@ def test_a_requirement_that_matches_no_row_is_refused_by_name(summarised, wrong)
 
 def disagreements(summarised, stored, exact, n=164):
     table = [
-        {"scenario": label, "analysis": "a", "quantity": quantity, "measure": measure, "value": value}
+        {
+            "scenario": label,
+            "analysis": "a",
+            "quantity": quantity,
+            "measure": measure,
+            "value": value,
+            "method": "enumeration",
+        }
         for label in stored
         for (quantity, measure), value in exact.items()
     ]

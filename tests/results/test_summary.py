@@ -69,7 +69,9 @@ def test_a_clean_run_has_every_measure_once_and_every_file(summarised):
     [(2.0, 0, True), (0.0, 0, False), (1e-17, 0, False), (1 + W, 0, False), (0.002, 0.001, False)],
 )
 def test_relative_bias_needs_one_truth_that_is_not_zero(summarised, truth, error, shown):
-    tables = {"truths": [{"scenario": "s", "quantity": "e", "error": error}]}
+    tables = {
+        "truths": [{"scenario": "s", "quantity": "e", "value": None, "method": "integrated", "error": error}]
+    }
     summary = summarised({("s", "a"): fits(truth + Z, truth)}, tables=tables).summary
     assert ("relative_bias" in set(summary.measure)) == shown
     assert one(summary, measure="empirical_se").value == pytest.approx(Z.std(ddof=1))
@@ -114,7 +116,9 @@ def test_a_cell_where_every_fit_failed_keeps_its_rows(summarised):
 def test_exact_and_population_values_come_from_the_manifest(summarised):
     place = {"scenario": "s", "analysis": "a"}
     tables = {
-        "exact": [place | {"quantity": "success", "measure": "rate", "value": 0.3085}],
+        "exact": [
+            place | {"quantity": "success", "measure": "rate", "value": 0.3085, "method": "closed form"}
+        ],
         "population": [place | {"quantity": "smd[x]", "value": -0.1134, "error": 0.001}],
     }
     columns = fits(1 + Z) | {"smd[x]": W, "subset.some": W > 0}
@@ -153,7 +157,9 @@ def test_a_heavy_tail_across_replicates_is_marked_and_cannot_hold(summarised):
 
 
 def test_analyses_are_paired_and_the_truths_error_cancels(summarised):
-    tables = {"truths": [{"scenario": "s", "quantity": "e", "error": 0.05}]}
+    tables = {
+        "truths": [{"scenario": "s", "quantity": "e", "value": None, "method": "integrated", "error": 0.05}]
+    }
     results = summarised({("s", "A"): fits(Z), ("s", "B"): fits(Z + 0.1 * W)}, tables=tables)
     bias = one(results.summary, analysis="A", measure="bias")
     assert bias.mcse == pytest.approx(math.hypot(error_of_mean(Z), 0.05))
@@ -236,9 +242,7 @@ def test_reading_a_few_columns_at_a_time_changes_nothing(summarised, monkeypatch
         for analysis, state in (("A", "ok"), ("B", status))
     }
     whole = summarised(stored, GRID, {"combine": COMBINE}, random_numbers="common")
-    monkeypatch.setattr(cells, "FEW_ROWS", 0)
-    monkeypatch.setattr(cells, "WHOLE_BYTES", 0)
-    monkeypatch.setattr(cells, "COLUMN_BYTES", 8 * 600 * 3)
+    monkeypatch.setattr(cells, "CACHE_BYTES", 8 * 600 * 3)
     monkeypatch.setattr(contrasts, "INFLUENCE_BYTES", 8 * 600 * 20)
     pieces = summarised(stored, GRID, {"combine": COMBINE}, random_numbers="common", part=250)
     for name in COLUMNS:
@@ -247,7 +251,7 @@ def test_reading_a_few_columns_at_a_time_changes_nothing(summarised, monkeypatch
 
 def test_only_the_manifests_replicates_count_and_none_may_be_lost(summarised):
     results = summarised({("s", "a"): fits(Z)}, part=200)
-    results.manifest.scenarios[0].replicates = 450
+    results.manifest.scenarios[0] = results.manifest.scenarios[0].model_copy(update={"replicates": 450})
     fewer = write_summaries(results.folder, results.manifest)
     assert one(fewer.summary, measure="mean").value == pytest.approx(Z[:450].mean())
     sorted((results.folder / "replicates").iterdir())[1].unlink()
@@ -321,7 +325,11 @@ def test_labels_stay_text_for_a_spreadsheet_and_come_back_unchanged(summarised):
 
 
 def test_results_give_rows_and_tables_and_refuse_what_is_not_there(summarised, tmp_path):
-    results = summarised({("s", "a"): fits(Z)}, part=250, tables={"priors": [{"scenario": "s", "value": 20}]})
+    results = summarised(
+        {("s", "a"): fits(Z)},
+        part=250,
+        tables={"priors": [{"scenario": "s", "quantity": "p", "measure": "ess", "value": 20, "error": 0}]},
+    )
     assert results.rows("s", "a", ["e.estimate"])["e.estimate"].tolist() == Z.tolist()
     assert results.table("priors").value.tolist() == [20] and results.table("audits").empty
     for arguments in (("t", "a"), ("s", "b"), ("s", "a", ["e.estimat"])):

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -73,7 +75,7 @@ def test_a_decision_that_abandoned_trials_did_not_take_is_noted_and_still_judged
     assert f"“sure” is {note.replace('`', '')}" in calibrant.report(results).read_text(encoding="utf-8")
     assert exact_disagreements(results).empty
     summary.loc[(summary.quantity == "sure") & (summary.subset == "all"), "exact"] = 0.9
-    assert list(exact_disagreements(results).quantity) == ["sure"]
+    assert list(exact_disagreements(copy.copy(results)).quantity) == ["sure"]
 
 
 def test_doubt_about_a_decision_counts_only_in_a_trial_that_takes_it(design):

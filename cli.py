@@ -191,12 +191,12 @@ def solve(
     scheduler: Scheduler = None,
 ) -> int:
     """Find the threshold or sample size at which `require` is just met."""
-    found = calibrant.solve(
+    table = calibrant.solve(
         study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler
     )
-    terminal.solved(found)
+    terminal.solved(table)
     print(f"Wrote {out / 'solution.csv'}")
-    return NOT_SHOWN if found["confirmation"].iloc[0] == "fails" else 0
+    return NOT_SHOWN if table["confirmation"].iloc[0] == "fails" else 0
 
 
 @app.command(sort_key=9)
@@ -204,7 +204,7 @@ def sbc(
     study: StudyFile, /, *, out: Out = Path("results"), replicates: Replicates = None, workers: Workers = None
 ) -> int:
     """Check each model's computation by simulation-based calibration under its own prior."""
-    found = calibrant.sbc(study, out, replicates=replicates, workers=workers)
-    terminal.table(found)
+    table = calibrant.sbc(study, out, replicates=replicates, workers=workers)
+    terminal.table(table)
     print(f"\nWrote the table and the plots to {out}")
-    return NOT_SHOWN if (found["verdict"] == "fails").any() else 0
+    return NOT_SHOWN if (table["verdict"] == "fails").any() else 0

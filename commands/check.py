@@ -1,22 +1,19 @@
 """`calibrant check`: everything short of the run itself."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 
 import pandas as pd
 
+from ..results.records import PreflightCheck
 from ..simulate.plan import AnalysisPlan, ScenarioPlan
 from ..simulate.planning import make_plans
-from ..simulate.preflight.prepare import MOST_CHECKED, prepare
-from ..simulate.running.execute import smallest_job, work
-from ..simulate.running.pool import Pool, open_pool
+from ..simulate.preflight.prepare import prepare
+from ..simulate.running.pool import open_pool
+from ..simulate.tasks.timing import seconds_per_replicate
 from ..study.language.expression import names
 from ..study.load import StudyLike
 from .progress import show_progress
-
-COLUMNS = ["scenario", "analysis", "columns", "engine", "why", "notes", "replicates", "seconds"]
-TIMED_SECONDS = 0.25
 
 
 def check(study: StudyLike, *, workers: int | None = None, progress: bool = True) -> pd.DataFrame:
@@ -30,57 +27,44 @@ def check(study: StudyLike, *, workers: int | None = None, progress: bool = True
         shown.stage("Pre-flight checks")
         prepared = prepare(study, plans, pool)
         shown.stage("Timing")
-        seconds = _timings(prepared.plans, pool)
+        seconds = seconds_per_replicate(prepared.plans, pool)
         prepared.confirm()
     replicates = study.replicates if isinstance(study.replicates, int) else study.replicates.at_most
-    limits = defaultdict(list)
-    for each in prepared.tables["preflight"]:
-        if each["check"] == "limit" and each["verdict"] == "differs":
-            note = "in a very large trial {quantity} tends to {value:.3g}, not {truth:.3g}".format(**each)
-            limits[each["scenario"], each["analysis"]].append(note)
+    notes = _notes_on_limits(prepared.tables.preflight)
     rows = []
     for plan in prepared.plans:
-        for name, cell in plan.analyses.items():
-            skipped = (f"{rule} does not apply: {why}" for rule, why in cell.resolved.skipped.items())
-            notes = "; ".join([*limits[plan.label, name], *skipped])
-            timed = seconds[name, cell.engine]
-            nearest = min(timed, key=lambda n: abs(n - plan.resolved.n))
-            about = (", ".join(_columns(plan, cell)), cell.engine, cell.why, notes)
-            rows.append((plan.label, name, *about, replicates, replicates * timed[nearest]))
-    return pd.DataFrame(rows, columns=COLUMNS)
+        for name, analysis in plan.analyses.items():
+            skipped = [f"{rule} does not apply: {why}" for rule, why in analysis.resolved.skipped.items()]
+            rows.append(
+                {
+                    "scenario": plan.label,
+                    "analysis": name,
+                    "columns": ", ".join(_columns_read(plan, analysis)),
+                    "engine": analysis.engine,
+                    "why": analysis.why,
+                    "notes": "; ".join([*notes[plan.label, name], *skipped]),
+                    "replicates": replicates,
+                    "seconds": replicates * seconds[plan.label, name],
+                }
+            )
+    return pd.DataFrame(rows)
 
 
-def _timings(plans: Sequence[ScenarioPlan], pool: Pool) -> dict[tuple[str, str], dict[int, float]]:
-    """By analysis and engine, the seconds per replicate at a few values of `n`, the largest among them."""
-    sizes: dict[tuple[str, str], dict[int, ScenarioPlan]] = defaultdict(dict)
-    for plan in sorted(plans, key=lambda plan: plan.resolved.n):
-        for name, cell in plan.analyses.items():
-            sizes[name, cell.engine][plan.resolved.n] = plan
-    jobs = (
-        (_seconds_per_replicate, plan, (name,))
-        for (name, _), each in sizes.items()
-        for plan in [*each.values()][:: -(1 + len(each) // MOST_CHECKED)]
-    )
-    seconds: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
-    for (_, plan, (name,)), found in pool.run(jobs):
-        seconds[name, plan.analyses[name].engine][plan.resolved.n] = found
-    return seconds
+def _notes_on_limits(checks: Sequence[PreflightCheck]) -> dict[tuple[str, str | None], list[str]]:
+    """By scenario and analysis, a note on each estimate that does not tend to its truth."""
+    notes = defaultdict(list)
+    for record in checks:
+        if record.check == "limit" and record.verdict == "differs":
+            notes[record.scenario, record.analysis].append(
+                f"in a very large trial {record.quantity} tends to {record.value:.3g}, not {record.truth:.3g}"
+            )
+    return notes
 
 
-def _seconds_per_replicate(plan: ScenarioPlan, name: str) -> float:
-    """One block of quick fits tells. Of any others, ever more are timed for a while."""
-    count = fewest = smallest_job(plan, [name])
-    work(plan, [name], 0, 1)  # what is imported or compiled once does not count
-    began = time.perf_counter()
-    while True:
-        seconds = work(plan, [name], count, 2 * count)[1]
-        if fewest > 1 or time.perf_counter() - began > TIMED_SECONDS:
-            return seconds / count
-        count *= 2
-
-
-def _columns(plan: ScenarioPlan, cell: AnalysisPlan) -> list[str]:
-    """A user's function is given every column."""
-    if not (program := cell.resolved.program):
+def _columns_read(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[str]:
+    """The columns that a model reads. A user's function is given every column."""
+    program = analysis.resolved.program
+    if not program:
         return plan.resolved.columns
-    return [x for x in plan.resolved.columns if x in program.inputs or x in names(cell.resolved.spec.rows)]
+    read = program.inputs.keys() | names(analysis.resolved.spec.rows)
+    return [column for column in plan.resolved.columns if column in read]

@@ -8,9 +8,10 @@ import pandas as pd
 
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
+from ..simulate.plan import ScenarioPlan
 from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
-from ..simulate.tasks.fit.analysis import fit_real
+from ..simulate.tasks.fit.analysis import RealFit, fit_real
 from ..simulate.tasks.fit.planning import plan_real, planned_size
 from ..study.load import StudyLike
 
@@ -32,19 +33,14 @@ def fit(
     that differs between scenarios, and `at` only if the rows fall short of `n` and are not exactly a look's:
     it names the look, or `n`. A fit that fails or does not converge gives a warning with its reason.
     """
-    loaded, plan, block = plan_real(study, data, scenario)
+    loaded, plan, batch = plan_real(study, data, scenario)
     with loaded.source.locating():
-        at = planned_size(plan, block.n, at)
-        fits = [fit_real(plan, cell, block, at) for cell in plan.analyses.values()]
-    notes = [f"`{each.name}`: {note}" for each in fits for note in each.notes]
-    for name in loaded.weighting.candidates if loaded.weighting else ():
-        if name not in plan.analyses:
-            notes.append(
-                f"`{name}` is left out: real data do not show the limit that `refit: false` asks for"
-            )
+        at = planned_size(plan, batch.n, at)
+        fits = [fit_real(plan, analysis, batch, at) for analysis in plan.analyses.values()]
+    notes = _notes(plan, fits)
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    table = pd.DataFrame([(each.name, *row) for each in fits for row in each.rows], columns=COLUMNS)
+    table = pd.DataFrame([(real.name, *figure) for real in fits for figure in real.rows], columns=COLUMNS)
     if out is not None:
         with claim(Path(out), [RECORD], []), replacing(Path(out), RECORD, ["weights.csv"]) as staging:
             write_record(
@@ -52,13 +48,26 @@ def fit(
                 study=loaded.as_data(),
                 data="DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
                 data_fingerprint=plan.supplied.fingerprints["cohort"],
-                rows=block.n,
+                rows=batch.n,
                 at=at,
                 scenario=scenario,
-                analyses={each.name: {"engine": each.engine, "reason": each.reason} for each in fits},
+                analyses={real.name: {"engine": real.engine, "reason": real.reason} for real in fits},
                 notes=notes,
             )
             write_csv(table, staging / "fit.csv")
-            if weights := [pd.DataFrame({"analysis": x.name, **x.per_row}) for x in fits if x.per_row]:
+            weights = [pd.DataFrame({"analysis": real.name, **real.per_row}) for real in fits if real.per_row]
+            if weights:
                 write_csv(pd.concat(weights), staging / "weights.csv")
     return table
+
+
+def _notes(plan: ScenarioPlan, fits: list[RealFit]) -> list[str]:
+    """Each fit's notes, and one for each candidate that cannot weight real data."""
+    notes = [f"`{real.name}`: {note}" for real in fits for note in real.notes]
+    weighting = plan.study.weighting
+    for name in weighting.candidates if weighting else ():
+        if name not in plan.analyses:
+            notes.append(
+                f"`{name}` is left out: real data do not show the limit that `refit: false` asks for"
+            )
+    return notes

@@ -28,14 +28,14 @@ def init(example: str | None = None, folder: str | PathLike[str] = ".") -> "pd.D
 
 def examples() -> dict[str, str]:
     """Each example's name, and the first sentence of its opening comment."""
-    found = {}
+    descriptions = {}
     for file in sorted(files("calibrant.examples").iterdir(), key=lambda file: file.name):
         if file.name.endswith(".yaml"):
             comment = " ".join(
                 re.findall(r"^# *(.*)", file.read_text("utf-8").split("\ntitle:")[0], re.MULTILINE)
             )
-            found[file.name.removesuffix(".yaml")] = re.split(r"(?<=[.?]) ", comment)[0]
-    return found
+            descriptions[file.name.removesuffix(".yaml")] = re.split(r"(?<=[.?]) ", comment)[0]
+    return descriptions
 
 
 def copy_example(example: str, folder: Path) -> list[Path]:

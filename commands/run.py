@@ -2,16 +2,22 @@
 
 import shlex
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ..reports.notebook import Results
+from ..reports.render import write_appendix
+from ..results import run_folder
+from ..results.agreement import exact_disagreements
 from ..results.manifest import Manifest, read_manifest
+from ..results.summary import write_summaries
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.preflight.prepare import PreflightResult, prepare
+from ..simulate.running.data_files import refuse_changed_data
+from ..simulate.running.execute import execute
 from ..simulate.running.pool import Pool, open_pool
+from ..simulate.running.precision import first_count, next_counts
 from ..simulate.running.record import describe_run, refuse_changes, rules_by_key
 from ..simulate.running.store import Store, open_store
 from ..study.errors import InputError, Problem
@@ -19,8 +25,7 @@ from ..study.load import StudyLike
 from ..study.schema import Study
 from .progress import Progress, show_progress
 
-if TYPE_CHECKING:
-    from ..reports.notebook import Results
+MOST_LISTED = 10  # disagreements in one message
 
 
 def run(
@@ -33,7 +38,7 @@ def run(
     executor: Executor | None = None,
     report: bool = True,
     progress: bool = True,
-) -> "Results":
+) -> Results:
     """Run a study into the folder `out`, or into a new temporary one. Run again, it resumes or extends.
 
     `replicates` overrides the study's number per scenario. The work goes to `workers` processes (by default
@@ -47,43 +52,35 @@ def run(
     command += ["--replicates", str(replicates)] if replicates else []
 
     with study.source.locating(), open_store(folder) as store, show_progress(progress) as shown:
-        if previous := store.previous():
+        previous = store.previous()
+        if previous:
             refuse_changes(previous, study, plans)
+        refuse_changed_data(store.folder, study, has_rows=previous is not None)
         with open_pool(workers, scheduler, executor) as pool:
             shown.stage("Pre-flight checks")
             prepared = prepare(study, plans, pool, previous)
             manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
             shown.stage("Summarising")
-
-            def confirmed() -> Manifest:
-                prepared.confirm()
-                return manifest.model_copy(update={"tables": dict(prepared.tables)})
-
-            results = finish(store, confirmed, report)
+            prepared.confirm()
+            results = finish(store, manifest.model_copy(update={"tables": prepared.tables}), report)
     _refuse_disagreement(results)
     return results
 
 
-def _refuse_disagreement(results: "Results") -> None:
+def _refuse_disagreement(results: Results) -> None:
     """Simulated and exact figures come by separate routes, so if they disagree one of them is wrong."""
-    from ..results.agreement import exact_disagreements
 
     cause = "{quantity} {measure} ({analysis}; {scenario}) is {value:.6g} simulated but {exact:.6g} exactly"
     hint = f"this is a fault in Calibrant, not chance: do not use the results in {results.folder}"
-    if found := exact_disagreements(results).to_dict("records"):
-        raise InputError(*(Problem(cause.format(**row), hint) for row in found[:10]))
+    disagreements = exact_disagreements(results).head(MOST_LISTED).to_dict("records")
+    if disagreements:
+        raise InputError(*(Problem(cause.format(**row), hint) for row in disagreements))
 
 
-def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Results":
-    """Summarise the stored rows and write the appendix. The imports overlap whatever `manifest` waits for."""
-    from ..reports.notebook import Results
-    from ..results.summary import write_summaries
-
-    if report:
-        from ..reports.render import write_appendix
-    final = manifest()
-    with store.finishing(final) as staging:
-        write_summaries(store.folder, final, into=staging)
+def finish(store: Store, manifest: Manifest, report: bool) -> Results:
+    """Summarise the stored rows, and write the appendix if a `report` is wanted."""
+    with store.finishing(manifest) as staging:
+        write_summaries(store.folder, manifest, into=staging)
     results = Results(store.folder, read_manifest(store.folder))
     if report:
         write_appendix(results, repair=True)
@@ -94,10 +91,7 @@ def finish(store: Store, manifest: Callable[[], Manifest], report: bool) -> "Res
 def _simulate(
     study: Study, prepared: PreflightResult, store: Store, pool: Pool, shown: Progress, command: str
 ) -> Manifest:
-    from ..results.run_folder import Results
-    from ..simulate.running.execute import execute
-    from ..simulate.running.precision import first_count, next_counts
-
+    """Simulate each scenario to its count of replicates, which grows until any target error is reached."""
     plans = prepared.plans
     counts = {plan.label: first_count(study.replicates) for plan in plans}
     manifest = describe_run(study, plans, counts, prepared.tables, command)
@@ -105,7 +99,8 @@ def _simulate(
     while True:
         shown.stage("Simulating")
         execute(plans, counts, store, pool, shown.advance)
-        if (more := next_counts(study.replicates, Results(store.folder, manifest), counts)) == counts:
+        needed = next_counts(study.replicates, run_folder.Results(store.folder, manifest), counts)
+        if needed == counts:
             return manifest
-        counts = more
+        counts = needed
         manifest = describe_run(study, plans, counts, prepared.tables, command)

@@ -2,7 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..reports.numbers import count, for_terminal, plain
+from ..results.quantities import Quantity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -10,7 +17,16 @@ if TYPE_CHECKING:
     from ..reports.notebook import Results
 
 _BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
-_ONLY_IN_FILE = r"(?:mean_(?:treated|control)|sd_\w+|coefficient)\["
+_ONLY_IN_FILE = (
+    "mean_treated",
+    "mean_control",
+    "coefficient",
+    "sd_marginal",
+    "sd_pooled",
+    "sd_treated",
+    "sd_control",
+)
+_MOST_LINES = 6  # of one kind, for one analysis
 _VERDICTS = {"fails": "not met", "inconclusive": "inconclusive", "holds": "met"}
 
 
@@ -20,8 +36,6 @@ def listing(entries: Mapping[str, str]) -> None:
 
 def table(frame: "pd.DataFrame") -> None:
     """A DataFrame, without its empty columns."""
-    from ..reports.numbers import plain
-
     frame = frame.loc[:, frame.replace("", None).notna().any()]
     rows = [
         [plain(x) if isinstance(x, float) else str(x) for x in row] for row in frame.itertuples(index=False)
@@ -30,48 +44,59 @@ def table(frame: "pd.DataFrame") -> None:
 
 
 def checked(frame: "pd.DataFrame") -> None:
-    from ..reports.numbers import count
-
     scenarios = frame["scenario"].nunique()
     print(f"The study is valid: {count(scenarios, 'scenario')}, {count(frame['replicates'].sum(), 'fit')}.")
     for name, rows in frame.groupby("analysis", sort=False):
-        lines = {"reads": rows["columns"].iloc[0] or "no column"}
-        for label, said in (("engine", rows["engine"] + ": " + rows["why"]), ("note", rows["notes"])):
-            groups = [group for text, group in said.groupby(said, sort=False) if text]
-            where = [
-                f" (in {_some(rows['scenario'][group.index])})" * (len(group) < scenarios) for group in groups
-            ]
-            if found := [group.iloc[0] + its for group, its in zip(groups, where, strict=True)]:
-                lines[label] = "\n".join([*found[:6], *[f"and {len(found) - 6} more"] * (len(found) > 6)])
+        lines = {
+            "reads": rows["columns"].iloc[0] or "no column",
+            "engine": _distinct_lines(rows["scenario"], rows["engine"] + ": " + rows["why"], scenarios),
+            "note": _distinct_lines(rows["scenario"], rows["notes"], scenarios),
+        }
         print(f"\n{name}")
-        listing({f"  {label}": text for label, text in lines.items()})
+        listing({f"  {label}": text for label, text in lines.items() if text})
     print(f"\nExpected run time: {_duration(frame['seconds'].sum())} on one core, after these checks.")
 
 
 def finished(results: "Results") -> None:
     print(results.as_text(), end="\n\n")
     if len(results.requirements):
-        found = results.requirements["verdict"].value_counts()
-        tally = ", ".join(f"{found[x]:,} {words}" for x, words in _VERDICTS.items() if x in found)
+        counts = results.requirements["verdict"].value_counts()
+        tally = ", ".join(
+            f"{counts[verdict]:,} {words}" for verdict, words in _VERDICTS.items() if verdict in counts
+        )
         print(f"Requirements, counted in each scenario and analysis: {tally}.")
     if len(results.convergence):
         print(f"Each fit that failed or needed attention is in {results.folder / 'convergence.csv'}")
-    appendix = results.folder / "appendix.html"
-    print(f"Wrote {results.folder / 'summary.csv'}" + f" and {appendix}" * appendix.exists())
+    summary, appendix = results.folder / "summary.csv", results.folder / "appendix.html"
+    print(f"Wrote {summary} and {appendix}" if appendix.exists() else f"Wrote {summary}")
 
 
 def fitted(frame: "pd.DataFrame") -> None:
-    """The estimates, the balance of each term, and the rest with a column for each analysis."""
+    """The estimates, the balance of each term, and the rest with a column for each analysis.
+
+    A term's means, SDs and coefficient are left to the file.
+    """
     is_estimand = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
-    parts = frame["quantity"].str.extract(r"^(?P<measure>\w+)\[(?P<term>.*)](?P<time>@.+)?$")
-    balance = frame.assign(measure=parts["measure"], term=parts["term"] + parts["time"].fillna(""))
-    rest = frame[
-        ~is_estimand & ~parts["measure"].isin(_BALANCE) & ~frame["quantity"].str.match(_ONLY_IN_FILE)
-    ]
-    rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"] == "mcse", rest["quantity"] + ": mcse"))
     _spread(frame[is_estimand], ["analysis", "quantity"], "measure")
-    _spread(balance[~is_estimand & parts["measure"].isin(_BALANCE)], ["analysis", "term"], "measure")
+
+    others = frame[~is_estimand]
+    quantities = [Quantity.from_stored(label) for label in others["quantity"]]
+    terms = [_term(quantity) for quantity in quantities]
+    by_term = others.assign(measure=[quantity.name for quantity in quantities], term=terms)
+    is_of_term = by_term["term"].notna()
+    _spread(by_term[is_of_term & by_term["measure"].isin(_BALANCE)], ["analysis", "term"], "measure")
+
+    rest = others[~(is_of_term & by_term["measure"].isin([*_BALANCE, *_ONLY_IN_FILE]))]
+    rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"] == "mcse", rest["quantity"] + ": mcse"))
     _spread(rest, ["quantity"], "analysis")
+
+
+def _term(quantity: Quantity) -> str | None:
+    """The term that a quantity is about, with its treatment if there are several."""
+    term = quantity.term if quantity.element is None else str(quantity.element)
+    if term is None or quantity.treatment is None:
+        return term
+    return f"{term}@{quantity.treatment}"
 
 
 def solved(frame: "pd.DataFrame") -> None:
@@ -91,8 +116,19 @@ def _spread(frame: "pd.DataFrame", rows: list[str], columns: str) -> None:
         table(wide.reindex(frame.set_index(rows).index.unique()).reset_index(allow_duplicates=True))
 
 
-def _some(labels: Any) -> str:
-    return str(labels.iloc[0]) + f" and {len(labels) - 1} more" * (len(labels) > 1)
+def _distinct_lines(labels: "pd.Series[str]", texts: "pd.Series[str]", scenarios: int) -> str:
+    """Each different text once, with the scenarios that it is about unless it is about them all."""
+    lines = []
+    for text, where in labels[texts != ""].groupby(texts, sort=False):
+        if len(where) == scenarios:
+            lines.append(str(text))
+        elif len(where) == 1:
+            lines.append(f"{text} (in {where.iloc[0]})")
+        else:
+            lines.append(f"{text} (in {where.iloc[0]} and {len(where) - 1} more)")
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
+    return "\n".join(lines)
 
 
 def _duration(seconds: float) -> str:
@@ -103,12 +139,6 @@ def _duration(seconds: float) -> str:
 
 
 def _print(header: list[str] | None, rows: list[list[str]], numeric: list[bool] | None = None) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    from ..reports.numbers import for_terminal
-
     grid = Table(box=None, pad_edge=False, show_header=header is not None)
     for position in range(len(rows[0]) if rows else 0):
         right = bool(numeric and numeric[position])

@@ -21,7 +21,7 @@ _RESTORE = "restore the version that the run used, or name the study beside it w
 
 def scenario_label(manifest: Manifest, scenario: str | int) -> str:
     """The label of a scenario that is given by its label or, failing that, by its number from 1."""
-    labels = [each.label for each in manifest.scenarios]
+    labels = [entry.label for entry in manifest.scenarios]
     numbered = {str(number): label for number, label in enumerate(labels, 1)}
     if isinstance(scenario, str) and scenario in labels:
         return scenario
@@ -33,57 +33,80 @@ def scenario_label(manifest: Manifest, scenario: str | int) -> str:
 
 def restore_plan(manifest: Manifest, folder: Path, label: str, study: StudyLike | None) -> ScenarioPlan:
     """The scenario as it was run. `study` supplies only files and functions; all else is the manifest's."""
-    if any(cell.kind == "imported" for cell in manifest.cells):
+    if manifest.imported:
         raise mistake("these estimates were made elsewhere, so there are no trials to replay")
-    stored, given = load(manifest.study), None if study is None else load(study)
+    stored = _stored_study(manifest, folder, None if study is None else load(study))
+    _, plans = make_plans(stored)
+    plan = next(plan for plan in plans if plan.label == label)
+    if plan.supplied.fingerprints["cohort"] != manifest.fingerprints["cohort"]:
+        raise mistake(f"`{stored.source.folder / str(stored.cohort)}` has changed since the run", _RESTORE)
+    engines = {entry.analysis: entry.engine for entry in manifest.cells if entry.scenario == label}
+    analyses = {name: replace(analysis, engine=engines[name]) for name, analysis in plan.analyses.items()}
+    truths, _ = settle_truths(plan, {})
+    return replace(plan, analyses=analyses, truths=truths)
+
+
+def _stored_study(manifest: Manifest, folder: Path, given: Study | None) -> Study:
+    """The manifest's study, placed beside its files and with the functions that the run used."""
+    stored = load(manifest.study)
     places = [given.source.folder] if given else [folder, folder.resolve().parent]
-    prints = {cell.analysis: cell.fingerprints.get("code") for cell in manifest.cells}
-    files = [x.rpartition(":")[0] for x in _references(stored) if not x.startswith(DIRECT)]
-    home = _home([*files, *filter(None, [stored.cohort])], places)
+    home = _home(_files_read(stored), places)
 
-    def code(reference: Any, now: Any, fingerprint: str | None) -> str | Callable[..., Any]:
-        """The run's own function. A file is compared before it is run."""
-        if not reference.startswith(DIRECT):
-            if user_code(reference, home).fingerprint != fingerprint:
-                raise mistake(
-                    f"`{home / reference.rpartition(':')[0]}` or a file that it imports has changed", _RESTORE
-                )
-            return str(reference)
-        if now is None or isinstance(now, dict):
-            cause = f"the function `{reference.removeprefix(DIRECT)}` was passed directly, and is not stored"
-            raise mistake(cause, "in Python, pass the same study as `study=`")
-        if user_code(now, home).fingerprint != fingerprint:
-            cause = f"the function `{reference.removeprefix(DIRECT)}` has changed since the run"
-            raise mistake(cause, "restore it, and the values that it reads")
-        return now  # type: ignore[no-any-return]
-
-    analyses, generate = dict(stored.analyses), stored.generate
+    fingerprints = {entry.analysis: entry.fingerprints.get("code") for entry in manifest.cells}
+    analyses = dict(stored.analyses)
     for name, spec in stored.analyses.items():
-        for key in (key for key in ("pymc", "python") if getattr(spec, key)):
-            now = getattr(given.analyses.get(name), key, None) if given else None
-            analyses[name] = spec.model_copy(update={key: code(getattr(spec, key), now, prints[name])})
+        for key in ("pymc", "python"):
+            reference = getattr(spec, key)
+            if reference:
+                passed = getattr(given.analyses.get(name), key, None) if given else None
+                code = _same_code(reference, passed, fingerprints[name], home)
+                analyses[name] = spec.model_copy(update={key: code})
+    generate = stored.generate
     if isinstance(generate, str):
-        generate = code(generate, given and given.generate, manifest.fingerprints["generator code"])
+        passed = given.generate if given else None
+        generate = _same_code(generate, passed, manifest.fingerprints["generator code"], home)
     stored = stored.model_copy(update={"analyses": analyses, "generate": generate})
     stored._source = Source(home / "manifest.json")
-
-    plan = next(plan for plan in make_plans(stored)[1] if plan.label == label)
-    if plan.supplied.fingerprints["cohort"] != manifest.fingerprints["cohort"]:
-        raise mistake(f"`{home / str(stored.cohort)}` has changed since the run", _RESTORE)
-    engines = {cell.analysis: cell.engine for cell in manifest.cells if cell.scenario == label}
-    cells = {name: replace(cell, engine=engines[name]) for name, cell in plan.analyses.items()}
-    return replace(plan, analyses=cells, truths=settle_truths(plan, {})[0])
+    return stored
 
 
-def _references(study: Study) -> list[str]:
-    listed = [study.generate, *(spec.pymc or spec.python for spec in study.analyses.values())]
-    return [each for each in listed if isinstance(each, str)]
+def _same_code(reference: str, passed: Any, fingerprint: str | None, home: Path) -> str | Callable[..., Any]:
+    """The function that the run used: the one in a file, or else the one that is `passed` again now.
+
+    A file is compared with its fingerprint before it is run.
+    """
+    if not reference.startswith(DIRECT):
+        if user_code(reference, home).fingerprint != fingerprint:
+            raise mistake(f"`{home / _file_of(reference)}` or a file that it imports has changed", _RESTORE)
+        return reference
+    name = reference.removeprefix(DIRECT)
+    if passed is None or isinstance(passed, dict):
+        cause = f"the function `{name}` was passed directly, and is not stored"
+        raise mistake(cause, "in Python, pass the same study as `study=`")
+    if user_code(passed, home).fingerprint != fingerprint:
+        cause = f"the function `{name}` has changed since the run"
+        raise mistake(cause, "restore it, and the values that it reads")
+    return passed  # type: ignore[no-any-return]
+
+
+def _files_read(study: Study) -> list[str]:
+    """The study's Python files and its cohort."""
+    code = [study.generate, *(spec.pymc or spec.python for spec in study.analyses.values())]
+    references = [reference for reference in code if isinstance(reference, str)]
+    files = [_file_of(reference) for reference in references if not reference.startswith(DIRECT)]
+    return [*files, study.cohort] if study.cohort else files
+
+
+def _file_of(reference: str) -> str:
+    """The file in a study's `file.py:function`."""
+    return reference.rpartition(":")[0]
 
 
 def _home(files: list[str], places: list[Path]) -> Path:
     """The first of `places` that holds all the files."""
     for place in places:
-        if not (absent := [file for file in files if not (place / file).is_file()]):
+        absent = [file for file in files if not (place / file).is_file()]
+        if not absent:
             return place
     cause = f"the study reads `{absent[0]}`, which is not in {' or '.join(map(str, places))}"
     raise mistake(cause, "name the study file beside it with `--study`")

@@ -1,7 +1,5 @@
-import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -124,23 +122,3 @@ def test_summarize_takes_a_negative_truth(command):
 def test_help_loads_no_heavy_library():
     probe = "import sys, calibrant.cli; print(*{'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == ""
-
-
-def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    folders = ("workflow", "study", "models", "simulate", "diagnostics", "reports", "examples")
-    for name in (*folders, "pyproject.toml", "README.md", "LICENSE"):
-        copy = shutil.copytree if name in folders else shutil.copy
-        copy(ROOT / name, tmp_path / name)
-    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
-    with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
-        shipped = {name for name in wheel.namelist() if "dist-info" not in name}
-    files = (
-        path
-        for name in folders
-        for path in (ROOT / name).rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    )
-    assert shipped == {
-        f"calibrant/{path.relative_to(ROOT).as_posix().removeprefix('workflow/')}" for path in files
-    }

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....models.batch import Batch
 from ....results.fits import Fits
-from ....results.manifest import Record
+from ....results.records import Tables
 from ....study.language.expression import Node
 from ....study.weighting import CandidateSpec
 from ...plan import AnalysisPlan, Details, Method, Request, ScenarioPlan, Traits
@@ -46,7 +46,7 @@ class PropensityWeighting(Method):
     def reads(self, analysis: AnalysisPlan) -> list[Node]:
         return [*self.candidate.nodes, *self.candidate.outcomes]
 
-    def manifest_tables(self, plan: ScenarioPlan, analysis: AnalysisPlan) -> dict[str, list[Record]]:
+    def manifest_tables(self, plan: ScenarioPlan, analysis: AnalysisPlan) -> Tables:
         return population_tables(plan, self.candidate)
 
     def details(self, data: Batch) -> Details:

@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 
 from ....models.batch import Batch
 from ....models.engine import Seeds
-from ....results.manifest import Record
+from ....results.records import CandidateCheck, ObservedValue, PopulationValue, Tables
 from ....study.errors import mistake, placed
 from ....study.formulas import linear
 from ....study.language.expression import Call, Name, Node, is_call, names, rewrite
@@ -32,9 +32,9 @@ SAME_LOGIT = 1e-6  # the error that a converged fit may have in a logit
 SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even if their logits are infinite
 
 
-def population_tables(plan: ScenarioPlan, candidate: CandidateSpec) -> dict[str, list[Record]]:
+def population_tables(plan: ScenarioPlan, candidate: CandidateSpec) -> Tables:
     """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
-    return _in_population(plan, candidate) | {"observed": list(_observed(plan, candidate))}
+    return _in_population(plan, candidate) + Tables(observed=list(_observed(plan, candidate)))
 
 
 def _once_per_population[F: Callable[[ScenarioPlan, CandidateSpec], object]](function: F) -> F:
@@ -58,7 +58,7 @@ def _once_per_population[F: Callable[[ScenarioPlan, CandidateSpec], object]](fun
 
 
 @_once_per_population
-def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> dict[str, list[Record]]:
+def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> Tables:
     """The candidate's balance and coefficients, and whether it is correct.
 
     Where each trial draws a population of its own, there is no one population balance, and a candidate is
@@ -77,15 +77,17 @@ def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> dict[str, li
             gaps.append(_gap(rows, weighted))
             coefficients.append(_coefficients(weighted))
             balances.append(_balance(rows, candidate, weighted.weights))
-    one_population = not _drawn(plan, candidate)
     largest_gaps, score_errors = np.array(gaps).T
     correct = None if _selects_on_treatment(plan, candidate) else bool(largest_gaps.max() <= SAME_LOGIT)
-    return {
-        "population": _averages(balances) if one_population else [],
-        "unweighted": _averages(unweighted) if one_population and unweighted else [],
-        "candidates": [{"correct": correct, "score_error": float(score_errors.mean())}],
-        "coefficients": _averages(coefficients) if one_population else [],
-    }
+    check = CandidateCheck(correct=correct, score_error=float(score_errors.mean()))
+    if _drawn(plan, candidate):
+        return Tables(candidates=[check])
+    return Tables(
+        candidates=[check],
+        population=_averages(balances),
+        unweighted=_averages(unweighted) if unweighted else [],
+        coefficients=_averages(coefficients),
+    )
 
 
 def _balance(rows: WeightedRows, candidate: CandidateSpec, weights: Array | None) -> dict[str, float]:
@@ -230,18 +232,18 @@ def _coefficients(weighted: Weighted) -> dict[str, float]:
     return coefficients
 
 
-def _averages(repeats: list[dict[str, float]]) -> list[Record]:
+def _averages(repeats: list[dict[str, float]]) -> list[PopulationValue]:
     """Each quantity's mean over R randomisations, and its standard error SD / sqrt(R); 0 if it is exact."""
     records = []
     for quantity in repeats[0]:
         values = np.array([figures.get(quantity, np.nan) for figures in repeats])
         if np.isfinite(values).all():
             error = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 0.0
-            records.append({"quantity": quantity, "value": float(values.mean()), "error": float(error)})
+            records.append(PopulationValue(quantity=quantity, value=float(values.mean()), error=float(error)))
     return records
 
 
-def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Record]:
+def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[ObservedValue]:
     """The diagnostics of the cohort as it is, with the treatment that it really had."""
     cohort = plan.supplied.cohort
     if candidate.kind == "oracle" or not all(
@@ -259,7 +261,9 @@ def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Record]:
         return
     for quantity, value in fits.reported.items():
         if value.dtype.kind == "f" and np.isfinite(value[0]):
-            yield {"quantity": quantity, "value": float(value[0]), "same_size": batch.n == plan.resolved.n}
+            yield ObservedValue(
+                quantity=quantity, value=float(value[0]), same_size=batch.n == plan.resolved.n
+            )
 
 
 def _has_both_arms(cohort: Mapping[str, Array], treatment: str) -> bool:

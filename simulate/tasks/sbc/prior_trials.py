@@ -21,6 +21,7 @@ from ...data.draw import draw_line
 from ...data.streams import Independent
 
 MOST_TRIES = 2000
+TRUE = "true "  # a trial holds the drawn value of a quantity under its name, with this before it
 
 
 class PriorTrials:
@@ -46,30 +47,30 @@ class PriorTrials:
         self.columns = {name for name, axes in self._made.items() if axes.rows}
         self._order = _drawing_order(program)
 
-    def draw(self, one: Batch, seeds: Seeds) -> tuple[dict[str, Array], dict[str, Array]]:
+    def draw(self, trial: Batch, seeds: Seeds) -> tuple[dict[str, Array], dict[str, Array]]:
         """A trial's outcomes drawn anew, and the parameters behind them.
 
         The model gives no density to parameters at which a likelihood does not exist, such as a probability
         above 1 or cutpoints out of order, so those are drawn again.
         """
         # Rows that are not analysed may hold blanks. They borrow the first analysed row's values.
-        rows = np.where(one.mask[0, :, 0], np.arange(one.n), one.mask.argmax())
-        known = {name: x[:, rows] if name in one.columns else x for name, x in one.values.items()}
+        rows = np.where(trial.mask[0, :, 0], np.arange(trial.n), trial.mask.argmax())
+        known = {name: x[:, rows] if name in trial.columns else x for name, x in trial.values.items()}
         for attempt in range(MOST_TRIES):
             try:
-                values = self._values(one, dict(known), Independent(seeds.child(attempt)))
+                values = self._values(trial, dict(known), Independent(seeds.child(attempt)))
                 return {x: values[x] for x in self._made}, {x: values[x] for x in self.program.priors}
             except ValueError as error:
                 reason = str(error).splitlines()[0]
         raise mistake(f"none of {MOST_TRIES:,} draws from the priors could generate data: {reason}")
 
-    def _values(self, one: Batch, values: dict[str, Array], noise: Independent) -> dict[str, Array]:
+    def _values(self, trial: Batch, values: dict[str, Array], noise: Independent) -> dict[str, Array]:
         def drawn(name: str, distribution: Call, axes: ValueShape) -> Array:
-            if axes.rows and not one.mask.any():
-                return np.full((1, one.n, axes.size or 1), np.nan)
+            if axes.rows and not trial.mask.any():
+                return np.full((1, trial.n, axes.size or 1), np.nan)
             size = (("size", Number(axes.size or 1)),)
             sized = Call(distribution.function, distribution.args, distribution.keywords + size)
-            return draw_line(name, sized, values, noise, 1, one.n if axes.rows else 1, one.mask)
+            return draw_line(name, sized, values, noise, 1, trial.n if axes.rows else 1, trial.mask)
 
         for name, prior in self.program.priors.items():
             value = drawn(name, prior.distribution, ValueShape(size=prior.size))
@@ -79,7 +80,7 @@ class PriorTrials:
             outcome = drawn(f"likelihood {position}", new.distribution, new.axes)
             if old.event:
                 assert isinstance(new.event, Name)
-                limit = _censoring_times(one, old.observed, old.event, old.axes)
+                limit = _censoring_times(trial, old.observed, old.event, old.axes)
                 outcome, values[new.event.id] = np.minimum(outcome, limit), (outcome <= limit).astype(float)
             assert isinstance(new.observed, Name)
             values[new.observed.id] = outcome
@@ -122,8 +123,8 @@ def _drawing_order(program: Program) -> list[int]:
         raise mistake(f"the likelihood `{name}` reads its own outcome, directly or through another") from None
 
 
-def _censoring_times(one: Batch, time: Node, event: Node, axes: ValueShape) -> Array:
+def _censoring_times(trial: Batch, time: Node, event: Node, axes: ValueShape) -> Array:
     """Those that the study's trial shows. Whoever had an event there is followed to its longest time."""
-    times = one.evaluate(time)
-    longest = np.where(one.mask, times, -np.inf).max(1, keepdims=True) if axes.rows else np.inf
-    return np.where(one.evaluate(event) == 0, times, longest)
+    times = trial.evaluate(time)
+    longest = np.where(trial.mask, times, -np.inf).max(1, keepdims=True) if axes.rows else np.inf
+    return np.where(trial.evaluate(event) == 0, times, longest)

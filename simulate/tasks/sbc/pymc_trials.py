@@ -18,26 +18,24 @@ from ....models.user_build import build
 from ....models.usercode import UserCode, describe_exception
 from ....study.errors import mistake
 from ....study.language.functions import Array
-from .prior_trials import MOST_TRIES
+from .prior_trials import MOST_TRIES, TRUE
 
 
-def pymc_trial(code: UserCode, estimands: Sequence[str], one: Batch, seed: int) -> dict[str, Array]:
+def pymc_trial(code: UserCode, estimands: Sequence[str], trial: Batch, seed: int) -> dict[str, Array]:
     """A trial's outcome columns drawn anew, and as `true NAME` the parameters and estimands behind them."""
     from ....models.compiled.usermodel import as_columns
 
-    columns = as_columns(one, 0)
+    columns = as_columns(trial, 0)
     first = _draw(code, estimands, columns, seed)
     expected = [*first.true.values(), *first.outcomes, *first.outcomes]
     sources = [[name for name, x in columns.items() if np.array_equal(x, seen)] for seen in first.observed]
     for names in product(*sources):
-        drawn = {name: _as_column(x, one) for name, x in zip(names, first.outcomes, strict=True)}
-        again = _draw(code, estimands, as_columns(replace(one, values={**one.values, **drawn}), 0), seed)
-        found = [*again.true.values(), *again.outcomes, *again.observed]
-        draws_agree = len(found) == len(expected) and all(map(np.array_equal, found, expected))
+        drawn = {name: _as_column(x, trial) for name, x in zip(names, first.outcomes, strict=True)}
+        again = _draw(code, estimands, as_columns(replace(trial, values={**trial.values, **drawn}), 0), seed)
+        repeated = [*again.true.values(), *again.outcomes, *again.observed]
+        draws_agree = len(repeated) == len(expected) and all(map(np.array_equal, repeated, expected))
         if draws_agree and np.isclose(again.log_density, first.log_density, rtol=1e-10, equal_nan=True):
-            return drawn | {
-                f"true {name}": x.reshape(1, 1, -1).astype(float) for name, x in first.true.items()
-            }
+            return drawn | {TRUE + name: x.reshape(1, 1, -1).astype(float) for name, x in first.true.items()}
     raise mistake(
         "each `observed=` must be a column as it stands, which nothing else in the model reads, "
         "not even a limit of censoring or truncation"
@@ -65,16 +63,21 @@ def _draw(code: UserCode, estimands: Sequence[str], columns: dict[str, Array], s
         built = build(code, columns)
         model = built.model
         true = {name: built.variable(name) for name in [*(x.name for x in model.free_RVs), *estimands]}
-        observed = [model.rvs_to_values[each] for each in model.observed_RVs]
-        possible = pm.math.all([_possible(model, each) for each in model.free_RVs])
+        observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
+        possible = pm.math.all([_possible(model, variable) for variable in model.free_RVs])
         outputs = [possible, *true.values(), *model.observed_RVs, *observed, *model.basic_RVs]
         function = pm.compile([], outputs, random_seed=seed, mode="FAST_COMPILE")
         with np.errstate(all="ignore"):
-            drawn = next((each[1:] for each in (function() for _ in range(MOST_TRIES)) if each[0]), None)
+            drawn = next(
+                (values for is_possible, *values in (function() for _ in range(MOST_TRIES)) if is_possible),
+                None,
+            )
             every = len(model.basic_RVs)
             log_density = _joint_log_density(model, drawn[-every:]) if drawn else np.nan
     except (Exception, SystemExit) as error:
-        raise mistake(f"the model generates no data: {describe_exception(error).splitlines()[0]}") from None
+        raise mistake(
+            f"the model generates no data: {str(describe_exception(error)).splitlines()[0]}"
+        ) from None
     if model.potentials or not observed:
         raise mistake("a model with a `pm.Potential`, or with nothing observed, generates no data")
     if drawn is None:
@@ -105,8 +108,8 @@ def _possible(model: Any, variable: Any) -> Any:
     return pt.allclose(transform.backward(transform.forward(variable, *inputs), *inputs), variable)
 
 
-def _as_column(outcome: Array, one: Batch) -> Array:
+def _as_column(outcome: Array, trial: Batch) -> Array:
     """The analysed participants' outcomes as a column of the whole trial."""
-    column = np.full((1, one.n, outcome.shape[1] if outcome.ndim > 1 else 1), np.nan)
-    column[one.mask[..., 0]] = outcome.reshape(-1, column.shape[-1])
+    column = np.full((1, trial.n, outcome.shape[1] if outcome.ndim > 1 else 1), np.nan)
+    column[trial.mask[..., 0]] = outcome.reshape(-1, column.shape[-1])
     return column

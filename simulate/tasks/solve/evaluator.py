@@ -1,270 +1,239 @@
 """A study's required figures at other values of one scenario name: exact where possible, else simulated."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pyarrow as pa
 
-from ....diagnostics.montecarlo import MonteCarloEstimate
 from ....diagnostics.performance import both
-from ....results import stored_analysis as cells
 from ....results.agreement import disagrees
-from ....results.manifest import CellEntry, Record
-from ....results.requirements import Verdict, applies, binds, judge
-from ....results.rows import CellRows, stem
-from ....results.stored_analysis import Key
+from ....results.quantities import Quantity
+from ....results.records import ExactValue, Tables
+from ....results.requirements import applies, binds
+from ....results.rows import CellRows
+from ....results.stored_analysis import Key, StoredAnalysis
 from ....results.trust import figure_to_judge
 from ....study.errors import mistake
-from ....study.language.expression import downstream, names
 from ....study.scenarios import spell
-from ....study.schema import Requirement, Study
+from ....study.schema import Study
 from ...data.generate import preflight_trials
 from ...exact.operating_characteristics import exact_values
 from ...plan import ScenarioPlan
 from ...planning import make_plans
-from ...preflight import checks
+from ...preflight.checks import Integrals, settle_truths
 from ...preflight.prepare import PreflightResult, prepare
-from ...rule_dependencies import with_predicted
 from ...running.execute import smallest_job, work
-from ...running.pool import Pool
-from .thresholds import FittedThroughout, fit_throughout
+from ...running.pool import Job, Pool
+from ...running.record import describe_analysis
+from .required_value import RequiredValue
+from .thresholds import FittedThroughout, fit_throughout, is_threshold
 
-type Rows = Callable[[ScenarioPlan, list[str]], dict[str, pa.Table]]
+type RowSource = Callable[[ScenarioPlan, list[str]], dict[str, pa.Table]]  # the rows of the named analyses
 
-JOBS_PER_WORKER = 4
-
-
-@dataclass(frozen=True)
-class RequiredValue:
-    """One required figure. `number` counts the requirements from 1, and `place` the scenarios from 0."""
-
-    number: int
-    requirement: Requirement
-    place: int
-    scenario: str
-    analysis: str
-    exact: float
-    figure: MonteCarloEstimate = MonteCarloEstimate()  # noqa: RUF009
-
-    @property
-    def identity(self) -> tuple[int, int, str, bool]:
-        return self.number, self.place, self.analysis, self.requirement.at_least is None
-
-    def sides(self) -> Iterator["RequiredValue"]:
-        for limit, other in (("at_least", "at_most"), ("at_most", "at_least")):
-            if getattr(self.requirement, limit) is not None:
-                yield replace(self, requirement=self.requirement.model_copy(update={other: None}))
-
-    @property
-    def value(self) -> float:
-        return self.figure.value if math.isnan(self.exact) else self.exact
-
-    @property
-    def verdict(self) -> Verdict:
-        return judge(self.figure, self.requirement.at_least, self.requirement.at_most, self.exact)
-
-    @property
-    def is_exact(self) -> bool:
-        return not math.isnan(self.exact)
-
-    @property
-    def worst(self) -> float:
-        """For a finding with one limit: the figure itself, with the unknown replicates against it."""
-        if self.is_exact:
-            return self.exact
-        figure = self.figure.trusted or self.figure
-        down, up = figure.extremes or (figure, figure)
-        if not figure.used and self.requirement.measure in ("rate", "coverage"):
-            return 1.0 if self.requirement.at_least is None else 0.0
-        return up.value if self.requirement.at_least is None else down.value
-
-    @property
-    def meets(self) -> bool:
-        """Whether `worst` is within the limit, whatever its Monte Carlo error."""
-        verdict = judge(MonteCarloEstimate(), self.requirement.at_least, self.requirement.at_most, self.worst)
-        return verdict.verdict == "holds"
+JOBS_PER_WORKER = 4  # so that a worker which finishes early finds more to do
 
 
 class RequirementEvaluator:
-    """Every value is tried on the same random numbers.
+    """Gives the required figures when the scenario value `name` is changed.
 
-    Where the name is a threshold alone, the trials are fitted once, at every look, and judged anew.
+    Every value is tried on the same random numbers, so a figure moves with the value and not with the noise.
+    Where the name is a threshold alone, the trials are fitted once, at every look, and only judged anew.
     """
 
     def __init__(
-        self, study: Study, plans: Sequence[ScenarioPlan], name: str, count: int, pool: Pool
+        self, study: Study, plans: Sequence[ScenarioPlan], name: str, replicates: int, pool: Pool
     ) -> None:
-        self.study, self.name, self.count, self.pool = study, name, count, pool
-        grid = [x.resolved.scenario.values for x in plans]
-        needed = [values for values in grid if any(applies(each, values) for each in study.require)]
-        self.grid = list({repr(sorted({**x, name: 0}.items())): x for x in needed}.values())
-        self.is_threshold = _is_threshold(study, plans, name)
+        self.study, self.name, self.replicates, self.pool = study, name, replicates, pool
+        self.is_threshold = is_threshold(study, plans, name)
+
+        # The scenarios that some requirement is about. Those that differ only in `name` become one.
+        distinct = {}
+        for plan in plans:
+            values = plan.resolved.scenario.values
+            if any(applies(requirement, values) for requirement in study.require):
+                distinct[repr(sorted({**values, name: 0}.items()))] = values
+        self._scenarios = list(distinct.values())
+
         self._prepared: list[ScenarioPlan] = []
-        self._kept: dict[tuple[int, str], FittedThroughout] = {}
-        self._found: dict[float, list[RequiredValue]] = {}
-        self._integrals: checks.Integrals = {}
+        self._fitted: dict[tuple[int, str], FittedThroughout] = {}  # by scenario position and analysis
+        self._evaluated: dict[float, list[RequiredValue]] = {}
+        self._integrals: Integrals = {}
 
     def prepare(self, value: float) -> PreflightResult:
         """Run the pre-flight checks at one value. The engines that they settle serve at every other."""
-        prepared = prepare(self.study, self.plans(value), self.pool)
+        prepared = prepare(self.study, self._plans(value), self.pool)
         self._prepared = prepared.plans
         return prepared
 
-    def __call__(self, value: float) -> list[RequiredValue]:
-        """Each required figure. One that has two limits is there once for each."""
-        if value not in self._found:
-            found: list[RequiredValue] = []
-            for place, plan in enumerate(self.plans(value)):
-                required = list(self._required(place, plan))
-                rows = partial(self._rejudged, place) if self.is_threshold else self._simulated
-                found += [each for each in required if not math.isnan(each.exact)]
-                found += self._measured(plan, [each for each in required if math.isnan(each.exact)], rows)
-            for number in set(range(1, len(self.study.require) + 1)) - {each.number for each in found}:
-                cause = f"the requirement matches no row when `{self.name}` is {spell(value)}"
-                raise mistake(cause, "require a figure that every value has", ("require", number - 1))
-            self._found[value] = [side for each in found for side in each.sides()]
-        return self._found[value]
+    def at(self, value: float) -> list[RequiredValue]:
+        """Each required figure at this value. One that has two limits is there once for each."""
+        if value not in self._evaluated:
+            figures: list[RequiredValue] = []
+            for position, plan in enumerate(self._plans(value)):
+                required = self._required(position, plan)
+                source = partial(self._rejudged, position) if self.is_threshold else self._simulated
+                figures += [figure for figure in required if figure.is_exact]
+                figures += self._measured(
+                    plan, [figure for figure in required if not figure.is_exact], source
+                )
+            self._refuse_unmatched(figures, value)
+            self._evaluated[value] = [side for figure in figures for side in figure.sides()]
+        return self._evaluated[value]
 
-    def fresh(self, value: float) -> list[RequiredValue]:
+    def on_fresh_replicates(self, value: float) -> list[RequiredValue]:
         """Every figure simulated on replicates that the search did not see, beside its exact value."""
         seed = self._prepared[0].data_seeds.integer("confirmation", size=6)
-        found: list[RequiredValue] = []
-        for place, plan in enumerate(self.plans(value, seed=seed, random_numbers="independent")):
-            found += self._measured(plan, list(self._required(place, plan)), self._simulated)
-        return found
+        figures: list[RequiredValue] = []
+        for position, plan in enumerate(self._plans(value, seed=seed, random_numbers="independent")):
+            figures += self._measured(plan, self._required(position, plan), self._simulated)
+        return figures
 
-    def plans(self, value: float, **settings: object) -> list[ScenarioPlan]:
-        grid = [
-            {
-                name: [list(x) if isinstance(x, tuple) else x]
-                for name, x in {**values, self.name: value}.items()
-            }
-            for values in self.grid
-        ]
-        changes = {"scenarios": grid, "require": [], "combine": {}, "random_numbers": "common"}
-        plans = make_plans(self.study.model_copy(update=changes | settings))[1]
+    def _plans(self, value: float, **settings: object) -> list[ScenarioPlan]:
+        """The scenarios at this value, with the engines that the pre-flight checks settled."""
+        grids = []
+        for values in self._scenarios:
+            levels = {**values, self.name: value}.items()
+            grids.append(
+                {name: [list(level) if isinstance(level, tuple) else level] for name, level in levels}
+            )
+        changes = {"scenarios": grids, "require": [], "combine": {}, "random_numbers": "common"}
+        _, plans = make_plans(self.study.model_copy(update=changes | settings))
         for plan in plans:
             preflight_trials(plan)  # an exact value does not check that the scenario can be generated
-        for place, settled in enumerate(self._prepared):
-            own = plans[place].analyses.items()
-            engines = {name: replace(cell, engine=settled.analyses[name].engine) for name, cell in own}
-            plans[place] = replace(plans[place], analyses=engines)
+        for position, settled in enumerate(self._prepared):
+            analyses = {
+                name: replace(analysis, engine=settled.analyses[name].engine)
+                for name, analysis in plans[position].analyses.items()
+            }
+            plans[position] = replace(plans[position], analyses=analyses)
         return plans
 
-    def _exact_values(self, plan: ScenarioPlan, analysis: str) -> list[Record]:
-        required = {stem(requirement.quantity) for requirement in self.study.require}
+    def _refuse_unmatched(self, figures: Sequence[RequiredValue], value: float) -> None:
+        """Refuse a requirement that binds no analysis of any scenario, which would pass for being met."""
+        matched = {figure.number for figure in figures}
+        for position in range(len(self.study.require)):
+            if position + 1 not in matched:
+                cause = f"the requirement matches no row when `{self.name}` is {spell(value)}"
+                raise mistake(cause, "require a figure that every value has", ("require", position))
+
+    def _exact_values(self, plan: ScenarioPlan, name: str) -> list[ExactValue]:
+        """An analysis's exact values. Those of its estimands are worked out only if one is required."""
+        if name not in self.study.analyses:
+            return []
+        required = {Quantity.from_stored(requirement.quantity).name for requirement in self.study.require}
         return exact_values(
-            plan, plan.analyses[analysis], estimands=not required.isdisjoint(self.study.estimands)
+            plan, plan.analyses[name], estimands=not required.isdisjoint(self.study.estimands)
         )
 
-    def _required(self, place: int, plan: ScenarioPlan) -> Iterator[RequiredValue]:
+    def _required(self, position: int, plan: ScenarioPlan) -> list[RequiredValue]:
         """One scenario's required figures, each with its exact value if it has one."""
-
-        @cache
-        def exact(name: str) -> dict[Key, float]:
-            listed = self._exact_values(plan, name) if name in self.study.analyses else []
-            return {Key(each["quantity"], each["measure"]): each["value"] for each in listed}
-
-        for number, each in enumerate(self.study.require, 1):
-            for name, cell in plan.analyses.items() if applies(each, self.grid[place]) else ():
-                if binds(self.study, each, name, cell.resolved.estimands):
-                    yield RequiredValue(
-                        number, each, place, plan.label, name, exact(name).get(_key(each), math.nan)
-                    )
+        required = [
+            RequiredValue(number, requirement, position, plan.label, name)
+            for number, requirement in enumerate(self.study.require, 1)
+            if applies(requirement, self._scenarios[position])
+            for name, analysis in plan.analyses.items()
+            if binds(self.study, requirement, name, analysis.resolved.estimands)
+        ]
+        exact = {
+            (name, Key(record.quantity, record.measure)): record.value
+            for name in _analyses_of(required)
+            for record in self._exact_values(plan, name)
+        }
+        return [
+            replace(figure, exact=exact.get((figure.analysis, figure.key), math.nan)) for figure in required
+        ]
 
     def _measured(
-        self, plan: ScenarioPlan, wanted: list[RequiredValue], rows: Rows
+        self, plan: ScenarioPlan, required: list[RequiredValue], source: RowSource
     ) -> Iterator[RequiredValue]:
-        """The findings of one scenario, with their simulated figures."""
-        if not wanted:
+        """One scenario's required values, with their simulated figures.
+
+        A figure that also has an exact value must agree with it, as it must in a run.
+        """
+        if not required:
             return
-        every = any(each.requirement.subset == "common" for each in wanted)
-        analyses = [*plan.analyses] if every else [*dict.fromkeys(each.analysis for each in wanted)]
-        fixed, tables = checks.settle_truths(plan, self._integrals)
-        made = rows(replace(plan, truths=fixed), analyses)
-        compared = {each.analysis for each in wanted if each.is_exact}
-        exact = {name: self._exact_values(plan, name) if name in compared else [] for name in analyses}
-        opened = {x: _as_cell(plan, x, made[x], {**tables, "exact": exact[x]}) for x in analyses}
-        for cell in opened.values():
-            cell.common = both(*(other.converged for other in opened.values()))
-        for each in wanted:
-            cell, key = opened[each.analysis], _key(each.requirement)
-            if not math.isnan(each.exact) and disagrees(cell, key, each.exact, len(wanted), plan.resolved.n):
-                cause = (
-                    f"the simulated `{key.quantity}` `{key.measure}` is not its exact value at {plan.label}"
-                )
+        analyses = self._summarisable(plan, required, source)
+        for figure in required:
+            analysis, key = analyses[figure.analysis], figure.key
+            subject = f"`{key.quantity}` `{key.measure}`"
+            if figure.is_exact and disagrees(analysis, key, figure.exact, len(required), plan.resolved.n):
+                cause = f"the simulated {subject} is not its exact value at {plan.label}"
                 raise mistake(cause, "this is a fault in Calibrant; rely on neither")
-            if key not in cell.keys():  # noqa: SIM118
-                cause = f"`{each.analysis}` has no `{key.quantity}` `{key.measure}` at {plan.label}"
+            if key not in analysis.keys():  # noqa: SIM118
+                cause = f"`{figure.analysis}` has no {subject} at {plan.label}"
                 hint = "require a figure that every value has, or add `analysis:` or `where:`"
-                raise mistake(cause, hint, ("require", each.number - 1))
-            yield replace(each, figure=figure_to_judge(self.study, cell, key))
+                raise mistake(cause, hint, ("require", figure.number - 1))
+            yield replace(figure, figure=figure_to_judge(self.study, analysis, key))
 
-    def _simulated(self, plan: ScenarioPlan, analyses: list[str]) -> dict[str, pa.Table]:
-        parts = [tables for tables, _ in self._in_pieces(work, plan, analyses)]
-        return {x: pa.concat_tables([part[x] for part in parts], promote_options="default") for x in analyses}
+    def _summarisable(
+        self, plan: ScenarioPlan, required: list[RequiredValue], source: RowSource
+    ) -> dict[str, StoredAnalysis]:
+        """The rows that these figures need, in the form from which a run's figures are summarised.
 
-    def _rejudged(self, place: int, plan: ScenarioPlan, analyses: list[str]) -> dict[str, pa.Table]:
+        The subset `common` holds the replicates in which every analysis converged, and so needs them all.
+        """
+        needs_all = any(figure.requirement.subset == "common" for figure in required)
+        names = list(plan.analyses) if needs_all else _analyses_of(required)
+        truths, tables = settle_truths(plan, self._integrals)
+        rows = source(replace(plan, truths=truths), names)
+        with_exact = {figure.analysis for figure in required if figure.is_exact}
+        analyses = {}
+        for name in names:
+            exact = Tables(exact=self._exact_values(plan, name) if name in with_exact else [])
+            analyses[name] = _as_cell(plan, name, rows[name], exact + tables)
+        common = both(*(analysis.converged for analysis in analyses.values()))
+        for analysis in analyses.values():
+            analysis.common = common
+        return analyses
+
+    def _simulated(self, plan: ScenarioPlan, names: list[str]) -> dict[str, pa.Table]:
+        """The rows of trials that are simulated and fitted anew."""
+        pieces = self._in_pieces(work, plan, names)
+        return {
+            name: pa.concat_tables([piece.rows[name] for piece in pieces], promote_options="default")
+            for name in names
+        }
+
+    def _rejudged(self, position: int, plan: ScenarioPlan, names: list[str]) -> dict[str, pa.Table]:
         """The rows that the loop gives under this plan's thresholds, from fits that are made only once."""
-        new = [name for name in analyses if (place, name) not in self._kept]
-        if new:
-            parts = [part for piece in self._in_pieces(fit_throughout, plan, new) for part in piece]
-            for name in new:
-                self._kept[place, name] = FittedThroughout.joined([part[name] for part in parts])
-        return {name: self._kept[place, name].rows(plan, plan.analyses[name]) for name in analyses}
+        unfitted = [name for name in names if (position, name) not in self._fitted]
+        if unfitted:
+            batches = [batch for piece in self._in_pieces(fit_throughout, plan, unfitted) for batch in piece]
+            for name in unfitted:
+                self._fitted[position, name] = FittedThroughout.joined([batch[name] for batch in batches])
+        return {name: self._fitted[position, name].rows(plan, plan.analyses[name]) for name in names}
 
     def _in_pieces[T](
         self,
         function: Callable[[ScenarioPlan, Sequence[str], int, int], T],
         plan: ScenarioPlan,
-        analyses: list[str],
+        names: list[str],
     ) -> list[T]:
-        unit = smallest_job(plan, analyses)
-        step = unit * math.ceil(self.count / (unit * JOBS_PER_WORKER * self.pool.size()))
-        edges = [*range(0, self.count, step), self.count]
-        done = self.pool.run((function, plan, (analyses, *each)) for each in pairwise(edges))
-        return [result for _, result in sorted(done, key=lambda pair: pair[0][2][1])]
+        """Share the replicates among the workers, and return the results in the replicates' order."""
+        unit = smallest_job(plan, names)
+        step = unit * math.ceil(self.replicates / (unit * JOBS_PER_WORKER * self.pool.size()))
+        edges = [*range(0, self.replicates, step), self.replicates]
+        jobs = (Job(function, plan, (names, start, stop), start) for start, stop in pairwise(edges))
+        by_start = {job.subject: result for job, result in self.pool.run(jobs)}
+        return [by_start[start] for start in sorted(by_start)]
 
 
-def _is_threshold(study: Study, plans: Sequence[ScenarioPlan], name: str) -> bool:
-    """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit."""
-    if name == "n" or study.weighting or not isinstance(study.generate, dict):
-        return False
-    follows = downstream(study.parameters, [name])
-    if any(not follows <= {name, *plan.constants} for plan in plans):
-        return False
-    nodes = [*study.lines.values(), *study.missing.values(), *(at for look in study.looks for at in look.at)]
-    nodes += [node for each in study.estimands.values() for node in (each.truth, each.definition) if node]
-    for cell in plans[0].analyses.values():
-        planned, rules = cell.resolved, [*cell.resolved.rules]
-        nodes += [*(planned.spec.model or {}).values(), *(term.node for term in planned.terms.values())]
-        nodes += [rule.logic for rule in with_predicted(planned, rules)[len(rules) :]]
-        if follows & {*planned.spec.known, *names(planned.spec.rows)}:
-            return False
-    return not follows & names(*nodes)
-
-
-def _key(requirement: Requirement) -> Key:
-    return Key(requirement.quantity, requirement.measure, requirement.subset)
+def _analyses_of(figures: Sequence[RequiredValue]) -> list[str]:
+    return list(dict.fromkeys(figure.analysis for figure in figures))
 
 
 class _InMemory(CellRows):
+    """Rows that are never written to a file."""
+
     def __init__(self, table: pa.Table) -> None:
         self.table, self.count, self.schema = table, table.num_rows, table.schema
 
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        yield self.table.select([x for x in self.schema.names if columns is None or x in columns])
+        yield self.table.select([name for name in self.schema.names if columns is None or name in columns])
 
 
-def _as_cell(
-    plan: ScenarioPlan, name: str, table: pa.Table, tables: Mapping[str, list[Record]]
-) -> cells.StoredAnalysis:
-    cell = plan.analyses[name]
-    place = {"key": "", "scenario": plan.label, "analysis": name}
-    entry = CellEntry(
-        **place, kind=cell.traits.kind, estimator=cell.resolved.spec.estimator, engine=cell.engine
-    )
-    return cells.StoredAnalysis(_InMemory(table), entry, tables)
+def _as_cell(plan: ScenarioPlan, name: str, rows: pa.Table, tables: Tables) -> StoredAnalysis:
+    return StoredAnalysis(_InMemory(rows), describe_analysis(plan, plan.analyses[name]), tables)

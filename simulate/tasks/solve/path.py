@@ -5,53 +5,54 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ....study.language.functions import Array
-from .evaluator import RequiredValue, RequirementEvaluator
+from .evaluator import RequirementEvaluator
+from .required_value import Identity, RequiredValue
 
 type Test = Callable[[RequiredValue], bool]
-type Identities = Collection[object] | None  # of the findings that a question is about; None for all
+type Identities = Collection[Identity] | None  # of the required values that a question is about; None for all
 
 PROBES = 16  # steps in a coarse pass over the whole bracket
 RESOLVED = 0.1  # of a Monte Carlo error: simulated figures closer than this are not told apart
 
 
-def meets(finding: RequiredValue) -> bool:
+def meets(required: RequiredValue) -> bool:
     """Whether the figure itself is within its limit."""
-    return finding.meets
+    return required.meets
 
 
-def holds(finding: RequiredValue) -> bool:
+def holds(required: RequiredValue) -> bool:
     """Whether it is shown to be, beyond Monte Carlo error."""
-    return finding.verdict.verdict == "holds"
+    return required.verdict.verdict == "holds"
 
 
-def may_hold(finding: RequiredValue) -> bool:
+def may_hold(required: RequiredValue) -> bool:
     """Whether it is not shown to miss the limit."""
-    return finding.verdict.verdict != "fails"
+    return required.verdict.verdict != "fails"
 
 
 class Path:
     """The required figures at each position in `values`. `tried` holds the positions looked at so far."""
 
-    def __init__(self, trying: RequirementEvaluator, values: Array, is_size: bool) -> None:
-        self.trying, self.values, self.is_size = trying, values, is_size
+    def __init__(self, evaluator: RequirementEvaluator, values: Array, is_size: bool) -> None:
+        self.evaluator, self.values, self.is_size = evaluator, values, is_size
         self.last = len(values) - 1
         self.tried: set[int] = set()
 
-    def findings(self, position: int, among: Identities = None) -> list[RequiredValue]:
+    def required_values(self, position: int, among: Identities = None) -> list[RequiredValue]:
         """The figures at one position, in the same order at every position."""
         self.tried.add(position)
-        every = sorted(self.trying(self.values[position]), key=lambda finding: finding.identity)
-        return [finding for finding in every if among is None or finding.identity in among]
+        every = sorted(self.evaluator.at(self.values[position]), key=lambda required: required.identity)
+        return [required for required in every if among is None or required.identity in among]
 
     def passes(self, position: int, test: Test, among: Identities = None) -> bool:
-        return all(test(finding) for finding in self.findings(position, among))
+        return all(test(required) for required in self.required_values(position, among))
 
-    def unmet(self, position: int) -> set[object]:
+    def unmet(self, position: int) -> set[Identity]:
         """The identities of the figures that miss their limits."""
-        return {finding.identity for finding in self.findings(position) if not finding.meets}
+        return {required.identity for required in self.required_values(position) if not required.meets}
 
     def is_exact(self, position: int, among: Identities = None) -> bool:
-        return all(finding.is_exact for finding in self.findings(position, among))
+        return all(required.is_exact for required in self.required_values(position, among))
 
     def probes(self) -> list[int]:
         """Positions from end to end: evenly spaced, or for sizes in a constant ratio."""
@@ -68,7 +69,7 @@ class Path:
         """
         if self.passes(start, test, among):
             return start
-        is_cheap = self.trying.is_threshold or self.is_exact(start)
+        is_cheap = self.evaluator.is_threshold or self.is_exact(start)
         candidates = self.probes() if is_cheap else sorted({*self.tried, self.last})
         low = start
         for high in (position for position in candidates if position > start):
@@ -89,7 +90,7 @@ class Path:
 
     def _within_noise(self, low: int, high: int, among: Identities) -> bool:
         """Whether more simulation between two positions would only trace Monte Carlo error."""
-        if self.trying.is_threshold:  # then another value costs little
+        if self.evaluator.is_threshold:  # then another value costs little
             return False
-        pairs = zip(self.findings(low, among), self.findings(high, among), strict=True)
+        pairs = zip(self.required_values(low, among), self.required_values(high, among), strict=True)
         return all(abs(a.worst - b.worst) < RESOLVED * b.figure.mcse for a, b in pairs)

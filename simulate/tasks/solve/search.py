@@ -24,8 +24,9 @@ from ....study.scenarios import spell
 from ...plan import ScenarioPlan
 from ...trial.sufficient.fixed_groups import one_block
 from . import teeth
-from .evaluator import RequiredValue, RequirementEvaluator
+from .evaluator import RequirementEvaluator
 from .path import Identities, Path, holds, may_hold, meets
+from .required_value import RequiredValue
 
 DIGITS = 4  # decimals searched, beyond the first digit of the bracket's width
 
@@ -39,13 +40,13 @@ class Solution:
     notes: list[str] = field(default_factory=list)
 
 
-def search(trying: RequirementEvaluator, values: Array, is_whole: bool) -> Solution:
+def search(evaluator: RequirementEvaluator, values: Array, is_whole: bool) -> Solution:
     """The first of the ascending `values` at which all is met; the last, if it is met at the low end."""
-    path = Path(trying, values, is_whole)
+    path = Path(evaluator, values, is_whole)
     if path.passes(0, meets):
         if path.passes(path.last, meets):
             raise _no_solution(path, "the requirements are met at both ends", 0)
-        path = Path(trying, values[::-1], is_whole)
+        path = Path(evaluator, values[::-1], is_whole)
     binding = path.unmet(0)
     crossing = path.first(meets, binding)
 
@@ -78,7 +79,7 @@ def search(trying: RequirementEvaluator, values: Array, is_whole: bool) -> Solut
 
 def _with_teeth(path: Path, answer: int, is_exact: bool) -> Solution:
     """A size, with the one from which every requirement holds for the rest of the bracket."""
-    name, values = path.trying.name, path.values
+    name, values = path.evaluator.name, path.values
     doubtful = answer if is_exact else teeth.first_size(path, answer, may_hold)
     safe = teeth.safe_size(path, answer)
     notes = []
@@ -101,10 +102,12 @@ def _with_teeth(path: Path, answer: int, is_exact: bool) -> Solution:
 
 def _exact_threshold(path: Path, answer: int) -> Solution:
     """The interval is the answer and its neighbour that fails. A discrete design moves in steps."""
-    figures = [finding.value for finding in path.findings(answer)]
+    figures = [required.value for required in path.required_values(answer)]
     alike, unlike, trial = answer, path.last + 1, answer + 1
     while unlike - alike > 1:  # bisection for the far end of the step, trying the neighbour first
-        if np.allclose([finding.value for finding in path.findings(trial)], figures, rtol=1e-12, atol=0):
+        if np.allclose(
+            [required.value for required in path.required_values(trial)], figures, rtol=1e-12, atol=0
+        ):
             alike = trial
         else:
             unlike = trial
@@ -146,9 +149,9 @@ def _solution(
 
 def _refuse_if_unsound(path: Path, answer: int) -> None:
     """A mean that is unreliable, or that lacks some replicates, could be anything: it places no answer."""
-    for finding in path.findings(answer):
-        figure = finding.figure.trusted or finding.figure
-        if finding.is_exact:
+    for required in path.required_values(answer):
+        figure = required.figure.trusted or required.figure
+        if required.is_exact:
             continue
         if figure.note:
             cause, hint = figure.note, "require a measure that this quantity can support"
@@ -157,9 +160,9 @@ def _refuse_if_unsound(path: Path, answer: int) -> None:
         else:
             continue
         raise mistake(
-            f"{_subject(finding)} cannot be judged at {finding.scenario}: {cause}",
+            f"{_subject(required)} cannot be judged at {required.scenario}: {cause}",
             hint,
-            ("require", finding.number - 1),
+            ("require", required.number - 1),
         )
 
 
@@ -227,8 +230,8 @@ def _never_met(path: Path, crossing: int | None) -> InputError:
 
 def _no_solution(path: Path, cause: str, position: int, among: Identities = None) -> InputError:
     """The refusal of a bracket. It quotes a figure at `position`: one that is not met, if there is any."""
-    findings = path.findings(position, among)
-    shown = next((finding for finding in findings if not finding.meets), findings[0])
+    required_values = path.required_values(position, among)
+    shown = next((required for required in required_values if not required.meets), required_values[0])
     stated = {"at least": shown.requirement.at_least, "at most": shown.requirement.at_most}
     wanted = " and ".join(f"{words} {limit:g}" for words, limit in stated.items() if limit is not None)
     value, hint = f"{shown.worst:.4g} at {shown.scenario}", "move or widen `--between`, or change the design"
@@ -238,12 +241,12 @@ def _no_solution(path: Path, cause: str, position: int, among: Identities = None
         hint += f"; {CONVERGED_ALONE}"
     bracket = f"{spell(path.values.min())} and {spell(path.values.max())}"
     return mistake(
-        f"no solution for `{path.trying.name}` lies between {bracket}: {cause} "
+        f"no solution for `{path.evaluator.name}` lies between {bracket}: {cause} "
         f"({_subject(shown)} is {value}, and must be {wanted})",
         hint,
         ("require", shown.number - 1),
     )
 
 
-def _subject(finding: RequiredValue) -> str:
-    return f"`{finding.requirement.quantity}` `{finding.requirement.measure}` of `{finding.analysis}`"
+def _subject(required: RequiredValue) -> str:
+    return f"`{required.requirement.quantity}` `{required.requirement.measure}` of `{required.analysis}`"

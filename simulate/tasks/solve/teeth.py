@@ -13,8 +13,8 @@ import numpy as np
 import scipy
 
 from ....study.language.functions import Array
-from .evaluator import RequiredValue
 from .path import Identities, Path, Test, holds, may_hold
+from .required_value import RequiredValue
 
 # A figure is clear of its limit at this many times a tooth's height. One would do if all teeth were alike;
 # those of several arms or looks can add up.
@@ -31,7 +31,7 @@ def has_teeth(path: Path, crossing: int, among: Identities) -> bool:
     """Whether the sizes around a crossing have to be tried one by one."""
     if crossing - 1 not in path.tried:  # bisection stopped early, since nothing moved by more than noise
         return False
-    pairs = zip(path.findings(crossing - 1, among), path.findings(crossing, among), strict=True)
+    pairs = zip(path.required_values(crossing - 1, among), path.required_values(crossing, among), strict=True)
     return any(b.is_exact or abs(a.worst - b.worst) > VISIBLE * b.figure.mcse for a, b in pairs)
 
 
@@ -65,11 +65,11 @@ def safe_size(path: Path, first: int) -> int | None:
     Where the figures never get clear of their limits, a run of good sizes at the end may be one lucky tooth.
     It counts only if it is at least half as long as the stretch over which the requirements kept breaking.
     """
-    exact = {finding.identity for finding in path.findings(first) if finding.is_exact}
+    exact = {required.identity for required in path.required_values(first) if required.is_exact}
 
-    def is_safe(finding: RequiredValue) -> bool:
+    def is_safe(required: RequiredValue) -> bool:
         """A size too large to enumerate does not undo what the exact figures of smaller ones show."""
-        return may_hold(finding) if finding.identity in exact else holds(finding)
+        return may_hold(required) if required.identity in exact else holds(required)
 
     if not path.passes(path.last, is_safe):
         return None
@@ -120,7 +120,7 @@ class _Walk:
         return bool(lost.any())
 
     def _is_met(self, position: int) -> Array:
-        return np.array([finding.meets for finding in self.path.findings(position)])
+        return np.array([required.meets for required in self.path.required_values(position)])
 
     def _is_settled(self) -> Array:
         """For each figure: whether it is clear of its limit, and not drifting to it before the path ends."""
@@ -129,7 +129,9 @@ class _Walk:
         distance, earlier = np.abs(self.margins[-1]), np.abs(self.margins[-1 - FEWEST_SIZES])
         remaining = self.path.last - self.position if self.direction > 0 else self.position
         drift = np.maximum(earlier - distance, 0) / FEWEST_SIZES * remaining
-        sizes = np.abs([_score(finding, finding.worst) for finding in self.path.findings(self.position)])
+        sizes = np.abs(
+            [_score(required, required.worst) for required in self.path.required_values(self.position)]
+        )
         is_flat = self.teeth <= FLAT * sizes
         return np.asarray(is_flat | np.isnan(distance) | (distance - drift > CLEARANCE * self.teeth))
 
@@ -137,19 +139,19 @@ class _Walk:
 def _margins(path: Path, position: int) -> Array:
     """How far each figure is inside its limit; negative if it is outside."""
     margins = []
-    for finding in path.findings(position):
-        at_least, at_most = finding.requirement.at_least, finding.requirement.at_most
+    for required in path.required_values(position):
+        at_least, at_most = required.requirement.at_least, required.requirement.at_most
         if at_least is not None:
-            margins.append(_score(finding, finding.worst) - _score(finding, at_least))
+            margins.append(_score(required, required.worst) - _score(required, at_least))
         elif at_most is not None:
-            margins.append(_score(finding, at_most) - _score(finding, finding.worst))
+            margins.append(_score(required, at_most) - _score(required, required.worst))
     return np.array(margins)
 
 
-def _score(finding: RequiredValue, value: float) -> float:
+def _score(required: RequiredValue, value: float) -> float:
     """A rate as a normal score, and any other figure as it is."""
-    if not finding.requirement.measure.endswith(("rate", "coverage")):
+    if not required.requirement.measure.endswith(("rate", "coverage")):
         return value
     # One replicate more or less would move a simulated rate near 0 or 1 by any number of normal scores.
-    surest = SUREST if finding.is_exact else min(5 / max(finding.figure.used, 1), 0.1)
+    surest = SUREST if required.is_exact else min(5 / max(required.figure.used, 1), 0.1)
     return float(scipy.special.ndtri(np.clip(value, surest, 1 - surest)))

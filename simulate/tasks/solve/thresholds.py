@@ -9,22 +9,52 @@ import pyarrow as pa
 from ....models.batch import Batch
 from ....results.columns import as_table
 from ....results.fits import Fits, concatenate
-from ....study.language.expression import text
+from ....study.analysis import ResolvedAnalysis
+from ....study.language.expression import downstream, names, text
 from ....study.language.functions import Array
+from ....study.schema import Study
 from ....study.stages import StageKey
 from ...data.generate import as_observed, blocks
 from ...data.truth import truths
 from ...plan import AnalysisPlan, ScenarioPlan
+from ...rule_dependencies import with_predicted
 from ...trial.loop import run_trials, walk
 from ...trial.rows import as_rows
 from ...trial.stored import StoredFits
 
 
+def is_threshold(study: Study, plans: Sequence[ScenarioPlan], name: str) -> bool:
+    """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit.
+
+    The parameters that follow from it must pass the same test, and must not be drawn.
+    """
+    if name == "n" or study.weighting or not isinstance(study.generate, dict):
+        return False
+    affected = downstream(study.parameters, [name])
+    if any(not affected <= {name, *plan.constants} for plan in plans):
+        return False
+    read = names(*study.lines.values(), *study.missing.values())
+    read |= names(*(at for look in study.looks for at in look.at))
+    for estimand in study.estimands.values():
+        read |= names(estimand.truth, estimand.definition)
+    for analysis in plans[0].analyses.values():
+        read |= _read_by_fits(analysis.resolved)
+    return affected.isdisjoint(read)
+
+
+def _read_by_fits(analysis: ResolvedAnalysis) -> set[str]:
+    """The names that decide an analysis's fits. They include all that a predicted rule reads."""
+    rules = list(analysis.rules)
+    predicted = with_predicted(analysis, rules)[len(rules) :]
+    nodes = [analysis.spec.rows, *(analysis.spec.model or {}).values()]
+    nodes += [term.node for term in analysis.terms.values()]
+    nodes += [rule.logic for rule in predicted]
+    return names(*nodes) | set(analysis.spec.known)
+
+
 @dataclass(frozen=True)
 class FittedThroughout:
-    """One analysis's fits at every stage, whether or not a rule would stop the trial, and what else a row
-    needs.
-    """
+    """One analysis's fits at every stage, as if no rule stopped a trial, and what else its rows need."""
 
     fits: dict[StageKey, Fits]
     truths: dict[str, Array]
@@ -53,13 +83,13 @@ class FittedThroughout:
 
 
 def fit_throughout(
-    plan: ScenarioPlan, names: Sequence[str], start: int, stop: int
+    plan: ScenarioPlan, analyses: Sequence[str], start: int, stop: int
 ) -> list[dict[str, FittedThroughout]]:
     """Each named analysis of these replicates, a batch at a time."""
     batches = []
     for trials in blocks(plan, start, stop):
         observed, by_analysis = as_observed(plan, trials), {}
-        for analysis in (plan.analyses[name] for name in names):
+        for analysis in (plan.analyses[name] for name in analyses):
             resolved = analysis.resolved
             fits = {step.stage.key: step.fits for step in walk(plan, analysis, observed, obey_stops=False)}
             parameters = {

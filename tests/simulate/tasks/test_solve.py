@@ -9,7 +9,7 @@ from scipy import stats
 import calibrant
 from calibrant import InputError
 from calibrant.results.agreement import exact_disagreements
-from calibrant.simulate.tasks.solve import evaluator as trying
+from calibrant.simulate.tasks.solve import evaluator
 from calibrant.simulate.trial import loop
 
 EXAMPLES = files("calibrant.examples")
@@ -62,7 +62,7 @@ def test_stored_fits_give_what_simulating_again_would(design, monkeypatch):
     looks = [{"at": [11, 25, 40], "success": "P(effect > 0) > cut", "futility": "P(effect > 0) < 1 - cut"}]
     study = with_threshold(design, "normal", looks=looks)
     stored = solve(study, "cut", (0.9, 0.999))
-    monkeypatch.setattr(trying, "_is_threshold", lambda *_: False)
+    monkeypatch.setattr(evaluator, "is_threshold", lambda *_: False)
     again = solve(study, "cut", (0.9, 0.999))
     assert stored[["value", "low", "high"]].tolist() == pytest.approx(
         again[["value", "low", "high"]].tolist(), abs=3e-4

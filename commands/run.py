@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 
 from ..reports.notebook import Results
-from ..reports.render import write_appendix
 from ..results import run_folder
 from ..results.agreement import exact_disagreements
 from ..results.manifest import Manifest, read_manifest
@@ -83,6 +82,8 @@ def finish(store: Store, manifest: Manifest, report: bool) -> Results:
         write_summaries(store.folder, manifest, into=staging)
     results = Results(store.folder, read_manifest(store.folder))
     if report:
+        from ..reports.render import write_appendix  # matplotlib is needed only here
+
         write_appendix(results, repair=True)
         store.drop_superseded_page()
     return results

@@ -17,15 +17,8 @@ if TYPE_CHECKING:
     from ..reports.notebook import Results
 
 _BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
-_ONLY_IN_FILE = (
-    "mean_treated",
-    "mean_control",
-    "coefficient",
-    "sd_marginal",
-    "sd_pooled",
-    "sd_treated",
-    "sd_control",
-)
+_SDS = ("sd_marginal", "sd_pooled", "sd_treated", "sd_control", "sd_none")
+_ONLY_IN_FILE = ("mean_treated", "mean_control", "coefficient", *_SDS)
 _MOST_LINES = 6  # of one kind, for one analysis
 _VERDICTS = {"fails": "not met", "inconclusive": "inconclusive", "holds": "met"}
 

@@ -1,22 +1,18 @@
 """A user's data file as a clean table. What could be read in two ways is refused, never guessed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError, Problem, suggest
 from ..language.functions import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from .sheet import Uses
+from .cell_values import typed_columns
+from .sheet import Sheet, Uses
+from .table_files import read_sheet
 
 
 def read_table(
@@ -28,26 +24,19 @@ def read_table(
     and alone raise errors about their content. One that is absent is left to `require_columns`.
     Those among `factors` are categories: they are text if they hold anything but numbers, or yes and no.
     """
-    from .sheet import Uses
-
     return read_lines(source, Uses(needed, factors)).reset_index(drop=True)
 
 
 def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.DataFrame:
     """Read a table as `read_table` does, but indexed by line."""
-    import pandas as pd
-
-    from .cell_values import typed_columns
-    from .sheet import Sheet
-    from .table_files import read_sheet
-
-    file = None if isinstance(source, pd.DataFrame) else str(source)
+    is_frame = isinstance(source, pd.DataFrame)
+    file = "data" if is_frame else str(source)
     try:
-        sheet = read_sheet(Path(file), uses.needed) if file is not None else Sheet.of_frame(source)
+        sheet = Sheet.of_frame(source) if is_frame else read_sheet(Path(file), uses.needed)
         frame = typed_columns(sheet, uses)
     except InputError as error:
-        raise InputError(*(replace(problem, file=file or "data") for problem in error.problems)) from None
-    frame.attrs = {"file": file or "data"}
+        raise InputError(*(replace(problem, file=file) for problem in error.problems)) from None
+    frame.attrs = {"file": file}
     return frame
 
 

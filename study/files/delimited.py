@@ -15,7 +15,7 @@ from .header import HEAD, first_rows
 from .sheet import check_size, count_needed
 
 _DELIMITERS = "\t;,| "  # a tie goes to the earlier
-_QUOTED = r'"(?:[^"]++|"")*+"'
+_QUOTED = r'"(?:[^"]++|"")*+"'  # text in quotes, within which a quote is doubled
 _SAMPLE = 1_000_000  # characters at the start of a file, from which its delimiter and width are judged
 
 
@@ -86,9 +86,14 @@ def _cells(text: str, delimiter: str) -> pd.DataFrame:
         breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in table.columns)
         lines += np.cumsum(breaks) - breaks
     cells = table.to_pandas().set_axis(lines)
+    return _without_empty_rows(cells)
+
+
+def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    """Drop the rows with no filled cell. Each column is looked at only in the rows that are empty so far."""
     empty = cells
-    for position in cells:
-        empty = empty[empty[position].fillna("").str.strip() == ""]
+    for column in cells:
+        empty = empty[empty[column].fillna("").str.strip() == ""]
     return cells.drop(empty.index) if len(empty) else cells
 
 

@@ -51,6 +51,7 @@ def _header_position(head: list[list[str]], needed: Collection[str]) -> int:
 
     def likeness(position: int) -> tuple[int, bool]:
         # R leaves its row names without a heading, so a header may be one cell short.
+        # A single cell is a title, unless the table has only one column.
         is_wide = _count_filled(head[position]) >= max(widest - 1, min(widest, 2))
         return count_needed(head[position], needed), is_wide
 

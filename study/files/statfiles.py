@@ -34,17 +34,17 @@ def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
     ending, content = path.suffix.lower(), path.read_bytes()
     if ending == ".xpt":
         content = _one_data_set(content, needed)
-    layout = _layout(content, ending)
-    check_size(layout.number_rows or 0, layout.number_columns)
+    metadata = _metadata(content, ending)
+    check_size(metadata.number_rows or 0, metadata.number_columns)
     # A SAS date is a number of days, from which studies take follow-up by subtraction.
     is_sas = ending in (".xpt", ".sas7bdat")
-    frame, layout = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=is_sas)
-    single_precision = [name for name, kind in layout.readstat_variable_types.items() if kind == "float"]
+    frame, metadata = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=is_sas)
+    single_precision = [name for name, kind in metadata.readstat_variable_types.items() if kind == "float"]
     frame = frame.astype(dict.fromkeys(single_precision, np.float32))
-    return Sheet.of_frame(frame, layout.variable_value_labels)
+    return Sheet.of_frame(frame, metadata.variable_value_labels)
 
 
-def _layout(content: bytes, ending: str) -> Any:
+def _metadata(content: bytes, ending: str) -> Any:
     """Return ReadStat's description of a file's columns."""
     return _READERS[ending](io.BytesIO(content), metadataonly=True)[1]
 
@@ -58,10 +58,10 @@ def _one_data_set(library: bytes, needed: Collection[str]) -> bytes:
     if not starts:
         return library  # ReadStat says what is wrong with it
     files = [library[: starts[0]] + library[start:end] for start, end in pairwise([*starts, len(library)])]
-    layouts = [_layout(file, ".xpt") for file in files]
-    needed_counts = [count_needed(layout.column_names, needed) for layout in layouts]
-    chosen = choose_table([str(layout.table_name) for layout in layouts], needed_counts, "data set")
-    _refuse_cut_short(files[chosen], sum(layouts[chosen].variable_storage_width.values()))
+    descriptions = [_metadata(file, ".xpt") for file in files]
+    needed_counts = [count_needed(metadata.column_names, needed) for metadata in descriptions]
+    chosen = choose_table([str(metadata.table_name) for metadata in descriptions], needed_counts, "data set")
+    _refuse_cut_short(files[chosen], sum(descriptions[chosen].variable_storage_width.values()))
     return files[chosen]
 
 

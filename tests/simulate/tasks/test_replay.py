@@ -63,7 +63,9 @@ def test_a_nuts_row_is_the_very_same_fit(tmp_path, no_plots):
     close = "P(effect > 0) > P(0 < effect)"
     study = STUDY | {"replicates": 4, "analyses": {"nuts": nuts, "short": short}}
     study |= {"scenarios": {"n": 40, "tau": 0.6}, "decisions": {"close": close}}
-    results = run(study | {"looks": [{"at": 20, "stop": "estimate(effect) > 1"}]}, tmp_path)
+    results = run(
+        study | {"looks": [{"at": 20, "stop": {"if": "estimate(effect) > 1", "then": "conclude"}}]}, tmp_path
+    )
     rows = pd.read_parquet(tmp_path / "replicates")
     assert set(rows["sample_size"]) == {20, 40} and rows["fit.refined"].any()
     for row in rows.to_dict("records"):

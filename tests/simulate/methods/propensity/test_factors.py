@@ -138,11 +138,11 @@ def test_a_cohort_keeps_each_level_of_a_factor(tmp_path, codes, formula, chance,
     plan = cohort_plan(tmp_path, codes, formula, chance, file)
     analysis = plan.analyses["main"]
     tables = analysis.method.manifest_tables(plan, analysis)
-    limits = {record["quantity"]: record["value"] for record in tables["coefficients"]}
+    limits = {record.quantity: record.value for record in tables.coefficients}
     assert len(limits) == 3
     (second_site,) = (value for label, value in limits.items() if label.endswith(f"[{codes[1]}]"))
     assert second_site == pytest.approx(np.log(16), abs=1e-6)  # odds of 4 against 1/4
-    assert tables["candidates"][0]["correct"]
+    assert tables.candidates[0].correct
 
 
 def test_a_cohort_whose_codes_could_be_one_number_is_refused(tmp_path):

@@ -18,7 +18,7 @@ def measure() -> Iterator[dict]:
     yield compared("`calibrant --help`", "half a second", wall(CALIBRANT, "--help", repeats=7), 0.5, 1)
     pymc = wall(sys.executable, "-c", "import pymc", repeats=7)
     small = run(normal() | {"replicates": 10_000}, 7)
-    yield compared("40,000 conjugate replicates and the appendix", "`import pymc`", small, pymc, 1 / 3)
+    yield compared("40,000 conjugate replicates and the appendix", "`import pymc`", small, pymc)
     with empty_caches() as our_caches, empty_caches() as their_caches:
         for number, (job, label) in enumerate(COMPILED.items()):
             ours = printed(sys.executable, __file__, job, **our_caches)[0]

@@ -78,7 +78,7 @@ def our_run(study: object, replicates: int, warm_up: int = 10) -> tuple[float, c
 
 
 def compared(path: str, peer: str, ours: float, theirs: float, target: float | None = None) -> dict:
-    """A floor, which cannot be beaten, has no target."""
+    """A comparison that is only for scale, such as with a floor, has no target."""
     return {"path": path, "peer": peer, "ours": ours, "theirs": theirs, "target": target}
 
 

@@ -45,7 +45,7 @@ class Digest:
             case list() | tuple():
                 return value
             case set() | frozenset():
-                return sorted(Digest(each).text for each in value)
+                return sorted(Digest(member).text for member in value)
             case dict():
                 return value.items()
             case CodeType():

@@ -11,6 +11,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from cachetools import LRUCache, cached
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
@@ -48,9 +49,8 @@ def build_model(slots: Slots, data: Mapping[str, Array], transformed: bool = Tru
             transform = (
                 _transform(slots.program, prior, values) if transformed else {"default_transform": None}
             )
-            values[prior.name] = model.register_rv(variable, prior.name, **transform).reshape(
-                (1, prior.size or 1)
-            )
+            registered = model.register_rv(variable, prior.name, **transform)
+            values[prior.name] = registered.reshape((1, prior.size or 1))
         for position, likelihood in enumerate(slots.program.likelihoods):
             pm.Potential(f"likelihood {position}: {likelihood.name}", _log_likelihood(likelihood, values))
     return model
@@ -59,32 +59,41 @@ def build_model(slots: Slots, data: Mapping[str, Array], transformed: bool = Tru
 def log_density(program: Program, batch: Batch, points: Mapping[str, Array]) -> Array:
     """The PyMC model's log density at `(replicate, point, vector)` values of each parameter."""
     slots = Slots(program)
-    data = [slots.data(batch, position) for position in range(len(batch))]
-    if (key := repr(program)) not in _interpreted:
-        with own_settings():
-            model = build_model(slots, data[0], transformed=False)
-            mode = pytensor.compile.Mode(linker="py", optimizer=None)
-            # The terms are added in NumPy, since PyTensor's interpreter cannot add more than 32 at once.
-            _interpreted[key] = model, pytensor.function(model.value_vars, model.logp(sum=False), mode=mode)
-    model, function = _interpreted[key]
-    found = np.empty(next(iter(points.values())).shape[:2])
+    data_sets = [slots.data(batch, position) for position in range(len(batch))]
+    model, terms_at = _interpreted_model(program, slots, data_sets[0])
+    log_densities = np.empty(next(iter(points.values())).shape[:2])
     with own_settings(), np.errstate(all="ignore"):
-        for position, each in enumerate(data):
-            pm.set_data(each, model=model)
-            for point in range(found.shape[1]):
-                values = (points[v.name][position, point].reshape((-1,) * v.ndim) for v in model.value_vars)
-                found[position, point] = sum(term.sum() for term in function(*values))
-    return found
+        for position, data in enumerate(data_sets):
+            pm.set_data(data, model=model)
+            for point in range(log_densities.shape[1]):
+                values = [
+                    points[variable.name][position, point].reshape((-1,) * variable.ndim)
+                    for variable in model.value_vars
+                ]
+                log_densities[position, point] = sum(term.sum() for term in terms_at(*values))
+    return log_densities
 
 
-_interpreted: dict[str, tuple[Any, Any]] = {}
+@cached(LRUCache(64), key=lambda program, slots, data: repr(program))
+def _interpreted_model(program: Program, slots: Slots, data: Mapping[str, Array]) -> tuple[Any, Any]:
+    """The model on its natural scale, and a NumPy function for the terms of its log density.
+
+    The caller adds the terms, since PyTensor's interpreter cannot add more than 32 at once.
+    """
+    with own_settings():
+        model = build_model(slots, data, transformed=False)
+        mode = pytensor.compile.Mode(linker="py", optimizer=None)
+        return model, pytensor.function(model.value_vars, model.logp(sum=False), mode=mode)
 
 
 def _data(name: str, value: Array, varies: bool) -> Tensor:
+    """A slot's data, with any number of rows if it `varies` by participant."""
     return pm.Data(name, value, shape=(None if varies else 1, value.shape[1]))
 
 
 def _tensor(node: Node, values: Mapping[str, Tensor]) -> Tensor:
+    """An expression of the study language as a PyTensor graph."""
+
     def leaf(part: Number | Text | Name) -> Tensor:
         return values[part.id] if isinstance(part, Name) else pt.constant(np.full((1, 1), part.value))
 
@@ -123,11 +132,11 @@ def _distribution(call: Call, values: Mapping[str, Tensor], shape: tuple[int, ..
     if call.function == "mixture":
         parts = [_distribution(part, values, shape) for part in components(call)]
         return pm.Mixture.dist(argument(call.args[0], True), parts, shape=shape)
-    row = DISTRIBUTIONS[call.function]
-    kind, parameters = row.pymc(
-        pm, *map(argument, call.args, (each.vector for each in row.parameters.values()))
-    )
-    if limits := {key: argument(node) for key, node in _limits(call).items()}:
+    family = DISTRIBUTIONS[call.function]
+    is_vector = [domain.vector for domain in family.parameters.values()]
+    kind, parameters = family.pymc(pm, *map(argument, call.args, is_vector))
+    limits = {key: argument(node) for key, node in _limits(call).items()}
+    if limits:
         return pm.Truncated.dist(kind.dist(**parameters), **limits, shape=shape)
     return kind.dist(**parameters, shape=shape)
 
@@ -170,11 +179,9 @@ def _mixture_transform(program: Program, call: Call, values: Mapping[str, Tensor
     lows, highs = zip(*(_bounds(program, part, values) for part in components(call)), strict=True)
     low = None if any(x is None for x in lows) else pt.min(pt.stack([pt.min(x) for x in lows]))
     high = None if any(x is None for x in highs) else pt.max(pt.stack([pt.max(x) for x in highs]))
-    return (
-        None
-        if low is None and high is None
-        else pm.distributions.transforms.Interval(bounds_fn=lambda *_: (low, high))
-    )
+    if low is None and high is None:
+        return None
+    return pm.distributions.transforms.Interval(bounds_fn=lambda *_: (low, high))
 
 
 def _bounds(program: Program, call: Call, values: Mapping[str, Tensor]) -> tuple[Any, Any]:
@@ -192,6 +199,10 @@ def _bounds(program: Program, call: Call, values: Mapping[str, Tensor]) -> tuple
 
 
 def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Tensor:
+    """The sum of weight * log f(y). A weight of 0 removes its term, even one that is not finite.
+
+    `Slots` has dropped such rows already, so only a likelihood that has no rows needs the switch.
+    """
     assert likelihood.weight
     terms = _terms(likelihood.distribution, values, _tensor(likelihood.observed, values), likelihood.event)
     weight = _tensor(likelihood.weight, values)
@@ -199,7 +210,7 @@ def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Ten
 
 
 def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None = None) -> Tensor:
-    """The log likelihood of each observation."""
+    """The log likelihood of each observation. That of a mixture is logsumexp_k(log w_k + log f_k(y))."""
     if call.function == "mixture":  # PyMC's own needs components of one shape
         weights = _tensor(call.args[0], values)
         parts = [
@@ -212,7 +223,8 @@ def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: No
         )
     if event or (call.keyword("lower") and not call.keyword("upper")):
         return _from_survival(call, values, observed, event)
-    if (direct := DISTRIBUTIONS[call.function].log_likelihood) and not call.keywords:
+    direct = DISTRIBUTIONS[call.function].log_likelihood
+    if direct and not call.keywords:
         return direct(pt, observed, *(_tensor(arg, values) for arg in call.args))
     return _logp(_distribution(call, values, None), observed)
 
@@ -225,33 +237,47 @@ def _logp(variable: Tensor, observed: Tensor) -> Tensor:
 
 
 def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None) -> Tensor:
-    """The terms of a likelihood that is censored or has a lower limit, accurate far into the upper tail."""
-    row, whole = DISTRIBUTIONS[call.function], _distribution(call.without("lower", "upper"), values, None)
+    """The terms of a likelihood that is censored or has a lower limit, accurate far into the upper tail.
+
+    With density f and survival function S(x) = P(Y > x), between the limits a and b, an event at y has the
+    likelihood f(y) / (S(a) - S(b)) and a time censored at y has (S(y) - S(b)) / (S(a) - S(b)). A count may
+    equal its lower limit, so a - 1 stands for a. With no lower limit S(a) is 1, and with no upper S(b) is 0.
+    """
+    family = DISTRIBUTIONS[call.function]
+    untruncated = _distribution(call.without("lower", "upper"), values, None)
     limits = {key: _tensor(node, values) for key, node in _limits(call).items()}
 
-    def survival(x: Tensor) -> Tensor:
-        if row.log_survival:
-            return row.log_survival(pt, x, *(_tensor(arg, values) for arg in call.args))
-        return pm.logccdf(whole, x)
+    def log_survival(x: Tensor) -> Tensor:
+        if family.log_survival:
+            return family.log_survival(pt, x, *(_tensor(arg, values) for arg in call.args))
+        return pm.logccdf(untruncated, x)
 
-    def up_to_limit(beyond: Tensor) -> Tensor:
-        return beyond + pt.log1mexp(survival(limits["upper"]) - beyond) if "upper" in limits else beyond
+    def log_mass_to_upper_limit(log_beyond: Tensor) -> Tensor:
+        """log(S(x) - S(b)) from log S(x)."""
+        if "upper" not in limits:
+            return log_beyond
+        return log_beyond + pt.log1mexp(log_survival(limits["upper"]) - log_beyond)
 
-    terms, mass = _logp(whole, observed), pt.zeros((1, 1))
+    terms = _logp(untruncated, observed)
     if event:
         checks = [node for node in toposort([terms]) if isinstance(node.op, CheckParameterValue)]
-        terms = pt.switch(_tensor(event, values), terms, up_to_limit(survival(observed)))
+        terms = pt.switch(_tensor(event, values), terms, log_mass_to_upper_limit(log_survival(observed)))
         for check in checks:  # the parameters must be valid for a censored time too
             terms = check.op(terms, *check.inputs[1:])
+    if not limits:
+        return terms
+
+    log_beyond_lower = pt.zeros((1, 1))
     if "upper" in limits:
         terms = pt.switch(observed > limits["upper"], -np.inf, terms)
     if "lower" in limits:
-        terms, edge = pt.switch(observed < limits["lower"], -np.inf, terms), limits["lower"]
-        if row.support is REAL:
-            mass = survival(edge)
-        else:  # a limit of 0 cuts nothing off, and the gradient there must not be worked out
-            inside = (
-                pt.switch(edge > 0, edge - 1, 0) if row.support.discrete else pt.switch(edge > 0, edge, 0.5)
-            )
-            mass = pt.switch(edge > 0, survival(inside), 0)
-    return terms - up_to_limit(mass) if limits else terms
+        lower = limits["lower"]
+        terms = pt.switch(observed < lower, -np.inf, terms)
+        if family.support is REAL:
+            log_beyond_lower = log_survival(lower)
+        else:
+            # A limit of 0 cuts nothing off. The gradient of S may be undefined there, even in the branch
+            # that is not taken, so that branch is evaluated at a harmless point of the support.
+            edge, harmless = (lower - 1, 0) if family.support.discrete else (lower, 0.5)
+            log_beyond_lower = pt.switch(lower > 0, log_survival(pt.switch(lower > 0, edge, harmless)), 0)
+    return terms - log_mass_to_upper_limit(log_beyond_lower)

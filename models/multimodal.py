@@ -19,14 +19,20 @@ from .compiled.modes import Mode, stretched
 
 SEVERAL_MODES = "several modes"  # the cause under which such fits are counted
 
-ROUNDS, ROUND_DRAWS = 3, 4096
+ROUNDS, ROUND_DRAWS = 3, 4096  # of adapting the proposal
+# The size of the final sample. Weighted draws count for less than the chains' own, so more are taken.
 DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000
-DEFENSIVE = 0.3  # the share of draws that the first components keep, however little mass they seem to cover
-LEAST_ESS = 1000
+# The share of draws that the first components keep, however little mass they seem to cover. It bounds each
+# weight at 1 / 0.3 times what it would be under those components alone (a defensive mixture).
+DEFENSIVE = 0.3
+LEAST_ESS = 1000  # the error of a mean is then at most 1 / sqrt(1000), or 0.03, posterior SDs
 LARGEST_WEIGHT = 0.01  # of the total
-LEAST_RETURNS = (
-    10  # to each mode by each chain; with 4 chains, its weight is then known to about 15% at worst
-)
+MOST_UNCOVERED = 0.01  # the share of the chains' draws at which the weight may exceed the largest drawn
+# Returns to each mode by each chain. With 4 chains, its weight is then known to 1 / sqrt(40), about 15%.
+LEAST_RETURNS = 10
+REACH = 2  # in SDs: a component covers what lies this near, and needs no stretching towards it
+LEAST_ESS_PER_PARAMETER = 10  # for a component's covariance to be worth estimating
+LEAST_MASS = 1e-9  # keeps the log of a component's share finite
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,11 @@ class _Mixture:
 
     @property
     def df(self) -> int:
-        """With a fixed df, in many dimensions the t alone would make the weights uneven."""
+        """The degrees of freedom, which grow with the dimension lest the t alone make the weights uneven."""
         return max(4, len(self.components[0].point))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent draws. A t is a normal times sqrt(df / chi-squared)."""
         chosen = rng.choice(len(self.shares), count, p=self.shares)
         points = rng.standard_normal((count, len(self.components[0].point)))
         points *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
@@ -60,14 +67,20 @@ class _Mixture:
         return points
 
     def log_parts(self, points: Array) -> Array:
-        """The log of each component's share times its density, up to a constant, as `(component, point)`."""
+        """The log of each component's share times its density, up to a constant, as `(component, point)`.
+
+        In d dimensions, at a Mahalanobis distance r, that density is (1 + r^2 / df)^(-(df + d) / 2) / |root|.
+        """
         power = (self.df + points.shape[-1]) / 2
         parts = [-t.log_volume - power * np.log1p(t.distance(points) ** 2 / self.df) for t in self.components]
         return np.asarray(np.array(parts) + np.log(self.shares)[:, None])
 
 
 def poorly_visited(modes: list[Mode], points: Array) -> list[Mode]:
-    """The modes that some chain seldom enters. `points` has shape `(chain, draw, parameter)`."""
+    """The modes that some chain seldom enters. `points` has shape `(chain, draw, parameter)`.
+
+    A draw belongs to the mode under which it is most probable. An entry is a move to that mode from another.
+    """
     mixture = _Mixture(modes, np.array([mode.share for mode in modes]))
     nearest = np.array([mixture.log_parts(chain).argmax(axis=0) for chain in points])
     moved = nearest[:, 1:] != nearest[:, :-1]
@@ -90,13 +103,14 @@ def sample_across(
         uncovered = np.mean(_log_weights(loaded, mixture, chain_points) > log_weights.max())
         weights = softmax(log_weights)
         ess = float(1 / (weights @ weights))
-        if not (ess >= LEAST_ESS and weights.max() <= LARGEST_WEIGHT and uncovered <= LARGEST_WEIGHT):
+        if not (ess >= LEAST_ESS and weights.max() <= LARGEST_WEIGHT and uncovered <= MOST_UNCOVERED):
             return None
         points[weights == 0] = points[weights.argmax()]  # an invalid point has no value to record
         return WeightedSample(points, weights, ess, pareto_k(weights))
 
 
 def _log_weights(loaded: Loaded, mixture: _Mixture, points: Array) -> Array:
+    """log p(x) - log q(x), up to a constant."""
     return np.asarray(densities(loaded, points)[0] - logsumexp(mixture.log_parts(points), axis=0))
 
 
@@ -104,9 +118,10 @@ def _covering(modes: list[Mode]) -> list[Mode]:
     """The modes, and each stretched towards its nearest neighbour: to 1/2 of the way, 1/8, 1/32 and so on."""
     components = list(modes)
     for mode in modes:
-        neighbour = min((x.point for x in modes if x is not mode), key=lambda x: float(mode.distance(x)))
+        others = [other.point for other in modes if other is not mode]
+        neighbour = min(others, key=lambda point: float(mode.distance(point)))
         fraction = 0.5
-        while fraction * mode.distance(neighbour) > 2:
+        while fraction * mode.distance(neighbour) > REACH:
             root = stretched(mode.root, fraction * (neighbour - mode.point))
             components.append(Mode(mode.point, root, mode.height))
             fraction /= 4
@@ -126,7 +141,7 @@ def _adapted(loaded: Loaded, first: list[Mode], rng: np.random.Generator) -> _Mi
             _refitted(component, points, membership, mixture.df)
             for component, membership in zip(mixture.components[count:], memberships, strict=True)
         ]
-        masses = memberships.sum(axis=1) + 1e-9
+        masses = memberships.sum(axis=1) + LEAST_MASS
         mixture = _Mixture(
             first + fitted, np.concatenate([DEFENSIVE * equal, (1 - DEFENSIVE) * masses / masses.sum()])
         )
@@ -134,12 +149,17 @@ def _adapted(loaded: Loaded, first: list[Mode], rng: np.random.Generator) -> _Mi
 
 
 def _refitted(component: Mode, points: Array, weights: Array, df: int) -> Mode:
-    """One EM step for the centre and scale of a t; no step if too few draws bear on them."""
-    size = points.shape[1]
+    """One EM step for the centre and scale of a t; no step if too few draws bear on them.
+
+    A draw of weight w at a Mahalanobis distance r has the latent precision u = (df + d) / (df + r^2). The new
+    centre is sum(w u x) / sum(w u), and the new scale matrix is sum(w u (x - centre)(x - centre)').
+    """
+    dimensions = points.shape[1]
     weights = weights / weights.sum()
-    if not 1 / (weights @ weights) > 10 * size:
+    ess = 1 / (weights @ weights)
+    if not ess > LEAST_ESS_PER_PARAMETER * dimensions:  # NaN, where no draw has any weight, is too few
         return component
-    scaled = weights * (df + size) / (df + component.distance(points) ** 2)
-    centre = scaled @ points / scaled.sum()
-    deviations = (points - centre) * np.sqrt(scaled)[:, None]
-    return Mode(centre, stretched(deviations.T, np.zeros(size)), component.height)
+    precision_weights = weights * (df + dimensions) / (df + component.distance(points) ** 2)
+    centre = precision_weights @ points / precision_weights.sum()
+    deviations = (points - centre) * np.sqrt(precision_weights)[:, None]
+    return Mode(centre, stretched(deviations.T, np.zeros(dimensions)), component.height)

@@ -13,47 +13,48 @@ from .batch import Batch
 
 
 class Slots:
-    """`program` is the model with a named slot for each such part, and a weight on each likelihood."""
+    """`program` is the model with a named slot for line such part, and a weight on line likelihood."""
 
     def __init__(self, program: Program) -> None:
         self._original = program
         self._scope = Scope(dict(program.inputs))
         self._nodes: dict[str, Node] = {}
-        self._block: Batch | None = None
-        self._values: dict[str, Array] = {}  # the slots of that whole block
-        self._rows: list[list[str]] = []  # each likelihood's slots that vary by row; its weight is last
+        self._batch: Batch | None = None
+        self._values: dict[str, Array] = {}  # the slots of that whole batch
+        self._rows: list[list[str]] = []  # line likelihood's slots that vary by row; its weight is last
         priors = {
             name: replace(x, distribution=self._fill(x.distribution, []))
             for name, x in program.priors.items()
         }
-        self.program = Program(priors, [self._likelihood(each) for each in program.likelihoods])
+        self.program = Program(priors, [self._likelihood(line) for line in program.likelihoods])
 
     @property
     def names(self) -> list[str]:
         return list(self._nodes)
 
     def varies(self, name: str) -> bool:
-        """Whether a slot has a row for each distinct participant."""
+        """Whether a slot has a row for line distinct participant."""
         return any(name in slots for slots in self._rows)
 
     def data(self, batch: Batch, position: int) -> dict[str, Array]:
-        """One replicate's arrays, each with shape `(row, vector)`."""
-        if self._block is not batch:
+        """One replicate's arrays, line with shape `(row, vector)`."""
+        if self._batch is not batch:
             self._values = {
                 name: np.array(batch.evaluate(node), float, order="C") for name, node in self._nodes.items()
             }
-            self._block = batch
+            self._batch = batch
         data = {name: value[position % len(value)] for name, value in self._values.items()}
         mask = batch.mask[position % len(batch.mask), :, 0]
         for *slots, weight in filter(None, self._rows):
             weights = data[weight] * mask[:, None]
             kept = mask & weights.any(axis=1)
-            rows, data[weight] = _collapse(
-                np.concatenate([data[x] for x in slots], axis=1)[kept], weights[kept]
-            )
+            columns = np.concatenate([data[name] for name in slots], axis=1)
+            rows, data[weight] = _collapse(columns[kept], weights[kept])
             start = 0
             for name in slots:
-                data[name], start = rows[:, start : (end := start + data[name].shape[1])].copy(), end
+                end = start + data[name].shape[1]
+                data[name] = rows[:, start:end].copy()
+                start = end
         return data
 
     def _likelihood(self, line: Likelihood) -> Likelihood:
@@ -65,6 +66,8 @@ class Slots:
         return replace(line, distribution=distribution, observed=observed, event=event, weight=weight)
 
     def _fill(self, distribution: Call, rows: list[str]) -> Call:
+        """The distribution with a slot for each largest part that reads data and no parameter."""
+
         def change(part: Node) -> Node | None:
             if self._original.parameters_in(part) or calls(part, *DISTRIBUTIONS):
                 return None
@@ -75,20 +78,27 @@ class Slots:
         return filled
 
     def _slot(self, node: Node, rows: list[str]) -> Name:
-        if known := next((name for name in rows if self._nodes[name] == node), None):
-            return Name(known)
+        """The slot for a part. One that varies by participant is listed in `rows`, and is there only once."""
+        for name in rows:
+            if self._nodes[name] == node:
+                return Name(name)
         slot = self._new(node)
         if self._scope.axes(node).rows:
             rows.append(slot.id)
         return slot
 
     def _new(self, node: Node) -> Name:
-        self._nodes[name := f"data {len(self._nodes)}"] = node
+        name = f"data {len(self._nodes)}"
+        self._nodes[name] = node
         return Name(name)
 
 
 def _collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """The distinct rows, each with its total weight. Sorting by one mixed key brings equal rows together."""
+    """The distinct rows, line with its total weight. Sorting by one mixed key brings equal rows together.
+
+    The key's multipliers are irrational, so that unequal rows seldom share one. If they do, some equal rows
+    may stay apart, which costs only time.
+    """
     keys = (rows * np.sqrt(np.arange(rows.shape[1]) + np.pi)).sum(axis=1)
     if np.diff(np.sort(keys)).all():
         return rows, weights

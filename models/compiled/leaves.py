@@ -66,11 +66,11 @@ class Leaves:
         ]
         self._outputs = _with_dense_leaves(self._outputs)
         self._places: dict[Place, Tensor] = {
-            (node, position): each
+            (node, position): operand
             for node in toposort(self._outputs)
-            for position, each in enumerate(node.inputs)
-            if isinstance(each.type, TensorType)
-            and (isinstance(each, SharedVariable) or (constants and _may_be_data(each, node.op)))
+            for position, operand in enumerate(node.inputs)
+            if isinstance(operand.type, TensorType)
+            and (isinstance(operand, SharedVariable) or (constants and _may_be_data(operand, node.op)))
         }
         self.variables = list(dict.fromkeys(self._places.values()))
 
@@ -159,7 +159,7 @@ def _shape(leaf: Tensor) -> tuple[int | None, ...]:
 
 def _usable_start(start: Tensor, shape: tuple[int, ...]) -> Tensor:
     """0 in place of PyMC's start where that needs a random generator, or is on a limit as a half-t's is."""
-    if any(isinstance(each.type, RandomType) for each in graph_inputs([start])):
+    if any(isinstance(operand.type, RandomType) for operand in graph_inputs([start])):
         return pt.zeros(shape)
     return pt.switch(pt.isinf(start), 0, start)
 
@@ -178,7 +178,7 @@ def _may_be_data(variable: Tensor, reader: Any) -> bool:
 def hidden_state(op: Any) -> str:
     """A digest of an operation that may hold data of its own, such as a spline or a user's function."""
     settings = [op, *(getattr(op, key) for key in getattr(op, "__props__", ()))]
-    packages = {type(each).__module__.partition(".")[0] for each in settings}
+    packages = {type(setting).__module__.partition(".")[0] for setting in settings}
     if packages <= {"pytensor", "pymc", "builtins"} and not isinstance(op, FromFunctionOp):
         return ""
     return Digest([type(op), vars(op)]).text
@@ -193,7 +193,9 @@ def _describe(outputs: Sequence[Tensor], inputs: Sequence[Tensor], labels: dict[
         return names.get(variable, str(variable.type))
 
     for number, node in enumerate(toposort(outputs)):
-        arguments = [labels.get((node, position)) or name(each) for position, each in enumerate(node.inputs)]
+        arguments = [
+            labels.get((node, position)) or name(operand) for position, operand in enumerate(node.inputs)
+        ]
         settings = [getattr(node.op, key) for key in getattr(node.op, "__props__", ())]
         yield f"{type(node.op).__name__} {node.op} {settings} {hidden_state(node.op)} {arguments}"
         if inner := getattr(node.op, "fgraph", None):

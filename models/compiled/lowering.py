@@ -91,7 +91,7 @@ def _hoist(outputs: list[Tensor], moving: set[Tensor]) -> tuple[list[Tensor], di
 
     @cache
     def stand_in(variable: Tensor) -> Tensor:
-        if variable in moving or all(isinstance(each, Constant) for each in graph_inputs([variable])):
+        if variable in moving or all(isinstance(leaf, Constant) for leaf in graph_inputs([variable])):
             return variable
         if not isinstance(variable.type, DenseTensorType) or isinstance(
             getattr(variable.owner, "op", None), DimShuffle
@@ -116,8 +116,8 @@ def _hoist(outputs: list[Tensor], moving: set[Tensor]) -> tuple[list[Tensor], di
 def _jit(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
     """The source is all that is kept: each compiled layer around it would optimise the whole again."""
     function = pytensor.function(
-        [pytensor.In(each, borrow=True, mutable=False) for each in inputs],
-        [pytensor.Out(each, borrow=True) for each in outputs],
+        [pytensor.In(variable, borrow=True, mutable=False) for variable in inputs],
+        [pytensor.Out(variable, borrow=True) for variable in outputs],
         mode="NUMBA",
         on_unused_input="ignore",
     )

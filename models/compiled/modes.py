@@ -17,12 +17,22 @@ from .kernel import Loaded
 MOST_PARAMETERS = 300  # each climb inverts a Hessian, which beyond this costs more than the sampling
 MOST_CLIMBED = 2000
 MOST_MODES = 12
-NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs, does not count...
+NEGLIGIBLE = 12  # a mode whose mass is this far below the largest, in logs (6e-6 of it), does not count...
 VARIANCE_SHARE = 0.01  # ...unless it is so distant that it would add this share to a variance
 HOPELESS = 100  # a drop in log density beyond which a ridge is followed no further
 # The reach of each start about PyMC's; they are tried in turn until one leads to a mode.
 JITTERS = np.array([0.01, 2, 1, 1, 1, 1, 2, 2])[:, None]
 REACHES = np.array([-40, -6, 6, 40])[:, None]  # posterior SDs from a mode, at which climbs restart
+# If no start near PyMC's is valid, this many are tried, at distances that grow geometrically to the farthest.
+WIDE_STARTS, FARTHEST_START = 1024, 1e6
+SAME_POINT = 0.5  # in SDs: a climb that ends this near a mode has found that mode again
+# Two peaks farther apart are one if the log density, at this many points between them, never dips this far
+# below the lower peak, and if their volumes are within a factor of e.
+POINTS_BETWEEN, LEAST_DIP = 17, 0.05
+RIDGE_DISTANCES = 2.0 ** np.arange(2, 40)  # in SDs: from 4, where a normal has ended, to about 5e11
+# Along the tail of a Student t with 3 df, t^3 f(t) / f(0) is about 9 / t: under 0.3 from 32 SDs on.
+NEAREST_SHOULDER, SHOULDER_VARIANCE = 32, 2
+NEAREST_SURPRISE = 3  # in SDs: a nearer point belongs to the mode's own bulk
 
 
 @dataclass(frozen=True)
@@ -43,11 +53,12 @@ class Mode:
 
     @cached_property
     def log_volume(self) -> float:
+        """log |root|, which is half the log determinant of the covariance."""
         return float(np.log(np.diag(self.root)).sum())
 
     @property
     def log_mass(self) -> float:
-        """Laplace's approximation, up to a constant."""
+        """Laplace's approximation, log p(mode) + log |root|, up to a constant."""
         return self.height + self.log_volume
 
     def distance(self, points: Array) -> Array:
@@ -82,6 +93,7 @@ def find_modes(loaded: Loaded, rng: np.random.Generator) -> list[Mode]:
 
 
 def search_modes(loaded: Loaded, rng: np.random.Generator) -> Search:
+    """Climb to a first mode, then from distant starts, then from the points that each known mode suggests."""
     with np.errstate(all="ignore"):
         starts = _valid_starts(loaded, rng)
         if len(loaded.start) > MOST_PARAMETERS:
@@ -127,11 +139,15 @@ def _valid_starts(loaded: Loaded, rng: np.random.Generator) -> Array:
     is_valid = densities(loaded, starts)[0] > -np.inf
     if is_valid.any():
         return np.asarray(starts[is_valid])
-    starts = loaded.start + rng.uniform(-1, 1, (1024, size)) * np.geomspace(1, 1e6, 1024)[:, None]
+    starts = (
+        loaded.start
+        + rng.uniform(-1, 1, (WIDE_STARTS, size)) * np.geomspace(1, FARTHEST_START, WIDE_STARTS)[:, None]
+    )
     return np.asarray(starts[np.argsort(-densities(loaded, starts)[0], kind="stable")[: len(JITTERS)]])
 
 
 def _mode_from(loaded: Loaded, start: Array) -> Mode | None:
+    """The mode to which a climb leads, with the inverse of minus the Hessian as its covariance; or None."""
     point, height, covariance = settle(loaded, start)
     if height == -np.inf:
         return None
@@ -146,10 +162,11 @@ def _unexplained(loaded: Loaded, mode: Mode, starts: Array) -> Array:
     if not len(starts):
         return starts
     ends = climb(loaded, starts, mode.root @ mode.root.T)[0]
-    return np.asarray(ends[mode.distance(ends) > 0.5])
+    return np.asarray(ends[mode.distance(ends) > SAME_POINT])
 
 
 def _add_modes(loaded: Loaded, modes: list[Mode], starts: Array | list[Array]) -> None:
+    """Climb from each start, and append to `modes` any mode that is new."""
     for start in starts:
         if len(modes) > MOST_MODES:
             return
@@ -160,10 +177,11 @@ def _add_modes(loaded: Loaded, modes: list[Mode], starts: Array | list[Array]) -
 
 def _are_one(loaded: Loaded, one: Mode, other: Mode) -> bool:
     """Whether two peaks are of like width with no dip between them. A spike on a slope is its own mode."""
-    if max(one.distance(other.point), other.distance(one.point)) < 0.5:
+    if max(one.distance(other.point), other.distance(one.point)) < SAME_POINT:
         return True
-    along = densities(loaded, np.linspace(one.point, other.point, 17))[0]
-    return bool(along.min() > min(along[0], along[-1]) - 0.05 and abs(one.log_volume - other.log_volume) < 1)
+    along = densities(loaded, np.linspace(one.point, other.point, POINTS_BETWEEN))[0]
+    has_no_dip = along.min() > min(along[0], along[-1]) - LEAST_DIP
+    return bool(has_no_dip and abs(one.log_volume - other.log_volume) < 1)
 
 
 def _follow_ridges(loaded: Loaded, mode: Mode) -> tuple[Array, list[Mode]]:
@@ -175,8 +193,8 @@ def _follow_ridges(loaded: Loaded, mode: Mode) -> tuple[Array, list[Mode]]:
     """
     ridges = np.concatenate([mode.ridges, -mode.ridges])
     followed, rises = np.arange(len(ridges)), [ridges[:0]]
-    largest, shoulders = np.full(len(ridges), np.log(2)), {}
-    for distance in 2.0 ** np.arange(2, 40):
+    largest, shoulders = np.full(len(ridges), np.log(SHOULDER_VARIANCE)), {}
+    for distance in RIDGE_DISTANCES:
         points = mode.point + distance * ridges[followed]
         heights, gradients = densities(loaded, points)
         hopeful = heights > mode.height - HOPELESS
@@ -184,7 +202,7 @@ def _follow_ridges(loaded: Loaded, mode: Mode) -> tuple[Array, list[Mode]]:
             break
         rising = hopeful & ((gradients * ridges[followed]).sum(axis=1) > 0)
         rises.append(points[rising])
-        if distance >= 32:
+        if distance >= NEAREST_SHOULDER:
             log_added = heights - mode.height + 3 * np.log(distance)
             for i in np.flatnonzero(log_added > largest[followed]):
                 largest[followed[i]], shoulders[followed[i]] = log_added[i], (points[i], heights[i])
@@ -209,10 +227,14 @@ def _moved_to(mode: Mode, targets: Array) -> Array:
 
 
 def _surprises(loaded: Loaded, mode: Mode, targets: Array) -> Array:
-    """The points, with one parameter at a target's value, that are far higher than under a normal."""
+    """The points, with one parameter at a target's value, that are far higher than under a normal.
+
+    At r SDs a normal's log density has dropped by r^2 / 2. A drop of under half of that is a surprise.
+    """
     points = _moved_to(mode, targets).reshape(-1, len(mode.point))
     distances = mode.distance(points)
-    points, distances = points[distances > 3], distances[distances > 3]
+    is_distant = distances > NEAREST_SURPRISE
+    points, distances = points[is_distant], distances[is_distant]
     drops = mode.height - densities(loaded, points)[0]
     return np.asarray(points[drops < np.minimum(distances**2 / 4, HOPELESS)])
 
@@ -229,6 +251,10 @@ def _at_components(loaded: Loaded, mode: Mode) -> Array:
 
 
 def _that_matter(modes: list[Mode]) -> list[Mode]:
+    """The modes that are not negligible, largest first, with their shares by Laplace's approximation.
+
+    A mode with m times the largest's mass, r of its SDs away, adds about m r^2 to its variance of 1.
+    """
     if len(modes) == 1:
         return modes
     largest, *others = sorted(modes, key=lambda mode: -mode.log_mass)

@@ -32,7 +32,7 @@ def rebuild(outputs: Sequence[Tensor], change: Callable[[Any, list[Tensor]], Ten
     """
     new: dict[Tensor, Tensor] = {}
     for node in toposort(outputs):
-        inputs = [new.get(each, each) for each in node.inputs]
+        inputs = [new.get(variable, variable) for variable in node.inputs]
         if (changed := change(node, inputs)) is not None:
             new[node.outputs[0]] = changed
         elif any(a is not b for a, b in zip(inputs, node.inputs, strict=True)):
@@ -40,7 +40,7 @@ def rebuild(outputs: Sequence[Tensor], change: Callable[[Any, list[Tensor]], Ten
                 units = [axis for axis, is_unit in enumerate(getattr(old, "broadcastable", ())) if is_unit]
                 lost = [axis for axis in units if not made.broadcastable[axis]]  # only these may broadcast
                 new[old] = pt.specify_broadcastable(made, *lost) if lost else made
-    return [new.get(each, each) for each in outputs]
+    return [new.get(variable, variable) for variable in outputs]
 
 
 def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
@@ -147,7 +147,7 @@ def _survival(node: Any, inputs: list[Tensor]) -> Tensor | None:
 
 def _in_logs(node: Any, inputs: list[Tensor]) -> Tensor | None:
     """The log and the powers of t / exp(b), as in a Weibull density, from log(t) - b."""
-    is_log, is_power = (bool(_operands(node.outputs[0], each)) for each in (ps.Log, ps.Pow))
+    is_log, is_power = (bool(_operands(node.outputs[0], operation)) for operation in (ps.Log, ps.Pow))
     match _operands(inputs[0], ps.TrueDiv) if is_log or is_power else []:
         case [t, scale] if is_log and _operands(scale, ps.Exp):
             return pt.log(t) - scale.owner.inputs[0]

@@ -17,8 +17,9 @@ type Slots = Mapping[str, range]
 
 CONSTANT = -1
 ZERO, ONE = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
-# For each function, the sets of arguments in which it is linear while the others are fixed.
 _ANY = slice(None)
+# For each function, the sets of arguments in which it is linear while the others are fixed. A product is
+# linear in either factor but not in both, and `where` is linear in its two branches together.
 _LINEAR_IN = {
     **dict.fromkeys(("+", "-", "neg", "list", "total", "cumulative", "sum", "mean"), (_ANY,)),
     **dict.fromkeys(("/", "index"), (slice(0, 1),)),
@@ -100,6 +101,7 @@ def affine(node: Node, slots: Slots, batch: Batch) -> Affine:
 
 
 def _linear_arguments(call: Call, varying: set[int]) -> range | None:
+    """A set of arguments that includes all the `varying` and in which the call is linear, if there is one."""
     choices = (range(len(call.args))[choice] for choice in _LINEAR_IN[call.function])
     return next((choice for choice in choices if varying <= set(choice)), None)
 
@@ -112,12 +114,14 @@ def _combined(call: Call, args: list[_Term], mask: Array) -> _Term:
     fixed = {i: arg.coefficients[CONSTANT]() for i, arg in enumerate(args) if i not in linear}
 
     def coefficient(slot: int) -> _Coefficient:
+        """The call on this slot's coefficients, with 0 for a linear argument that does not read the slot."""
         present = {i: args[i].coefficients[slot]() for i in linear if slot in args[i].coefficients}
         operands = [(fixed | present).get(i, ZERO) for i in range(len(args))]
-        if call.function == "list" and len(present) == 1 < len(args):
+        if call.function == "list" and len(present) == 1 and len(args) > 1:
             ((position, value),) = present.items()
             return _OneElement(position, len(args), _written_out(value))
-        if at_one_element := _at_one_element(call.function, operands, list(present.values()), mask):
+        at_one_element = _at_one_element(call.function, operands, list(present.values()), mask)
+        if at_one_element:
             return at_one_element.value if call.function == "total" else at_one_element
         return _apply(call.function, list(map(_written_out, operands)), args[0].length, mask)
 
@@ -153,6 +157,7 @@ def _at_one_element(
 
 
 def _written_out(coefficient: _Coefficient) -> Array:
+    """A coefficient as a plain array, with its zeros."""
     if not isinstance(coefficient, _OneElement):
         return coefficient
     return np.where(np.arange(coefficient.length) == coefficient.position, coefficient.value, 0.0)

@@ -1,4 +1,4 @@
-"""The conjugate engine: posteriors in closed form, for a whole block at once."""
+"""The conjugate engine: posteriors in closed model, for a whole batch at once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,24 +26,25 @@ IMPOSSIBLE = FitProblem(
 class ConjugateEngine:
     """Fits a recognised model. An answer that has no exact route takes `draws` independent draws."""
 
-    def __init__(self, program: Program, form: ConjugateModel, draws: int = 4000) -> None:
-        self.form, self.draws, self.analyst = form, draws, ExactQueries(program, form)
+    def __init__(self, program: Program, model: ConjugateModel, draws: int = 4000) -> None:
+        self.model, self.draws, self.queries = model, draws, ExactQueries(program, model)
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple["ConjugatePosterior", FitInfo]:
-        form, failed = self.form, dict[int, FitProblem]()
+        """Solve for the normal parameters and for the beta and gamma ones, which are independent of them."""
+        model = self.model
+        failed: dict[int, FitProblem] = {}
         linear: KnownScale | UnknownScale | None = None
         with np.errstate(all="ignore"):
-            if form.scale:
-                linear = UnknownScale(form, batch)
+            if model.scale:
+                linear = UnknownScale(model, batch)
                 failed = linear.failures
-            elif form.normal:
-                linear, failed = solve_known(form, batch)
-            rates, solved = solve_rates(form, batch)
+            elif model.normal:
+                linear, failed = solve_known(model, batch)
+            rates, solved = solve_rates(model, batch)
         failed |= dict.fromkeys(np.flatnonzero(~solved).tolist(), IMPOSSIBLE)
         solved[list(failed)] = False
-        return ConjugatePosterior(self, SolvedBatch(form, batch, linear, rates, solved), seeds), FitInfo(
-            failed
-        )
+        solution = SolvedBatch(model, batch, linear, rates, solved)
+        return ConjugatePosterior(self, solution, seeds), FitInfo(failed)
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ class ConjugatePosterior:
     seeds: Seeds
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        """An exact answer has no error. An exact mean that is NaN does not exist, and is flagged."""
         with np.errstate(all="ignore"):
-            table, exact = self.engine.analyst.describe(self.solution, node, tuple(levels))
+            table, exact = self.engine.queries.describe(self.solution, node, tuple(levels))
         mean, sd, quantiles = table[0], table[1], table[2:]
         answer = Description(mean, sd, quantiles, np.zeros(mean.shape), exact & np.isnan(mean))
         for rows, draws in self._draws(exact):
@@ -67,7 +69,7 @@ class ConjugatePosterior:
 
     def probability(self, condition: Node) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
-            probability, exact = self.engine.analyst.probability(self.solution, condition)
+            probability, exact = self.engine.queries.probability(self.solution, condition)
         answer = probability, np.zeros(probability.shape)
         for rows, draws in self._draws(exact):
             for known, drawn in zip(answer, draws.probability(condition), strict=True):
@@ -77,7 +79,7 @@ class ConjugatePosterior:
     def sample(self, count: int, rows: Array | None = None) -> dict[str, Array]:
         """Independent draws of each parameter as `(replicate, count, vector)`, for all rows or some."""
         rows = np.arange(len(self.solution.block)) if rows is None else rows
-        solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.form.rates
+        solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.model.rates
         linear = np.empty((len(rows), count, sum(map(len, linear_slots.values()))))
         rates = np.empty((len(rows), count, len(solution.rates)))
         with np.errstate(all="ignore"):
@@ -95,11 +97,11 @@ class ConjugatePosterior:
 
     def log_density(self, parameters: Mapping[str, Array]) -> Array:
         """The solved posterior's log density at draws such as `sample` gives, up to a constant."""
-        form, solution = self.engine.form, self.solution
+        model, solution = self.engine.model, self.solution
         with np.errstate(all="ignore"):
             terms = [
                 rate_log_density(solution.rates[slot], parameters[name][..., element])
-                for name, slots in form.rates.items()
+                for name, slots in model.rates.items()
                 for element, slot in enumerate(slots)
             ]
             if solution.linear:
@@ -108,16 +110,18 @@ class ConjugatePosterior:
         return np.asarray(np.sum(terms, axis=0))
 
     def _linear_slots(self) -> dict[str, range]:
-        form = self.engine.form
-        scale = {form.scale.prior.name: range(form.coefficients, form.coefficients + 1)} if form.scale else {}
-        return form.normal | scale
+        """The columns of each normal parameter in a draw, and then that of the unknown SD if there is one."""
+        model = self.engine.model
+        if model.scale is None:
+            return model.normal
+        return model.normal | {model.scale.prior.name: range(model.coefficients, model.coefficients + 1)}
 
     def _draws(self, exact: Array) -> Iterator[tuple[Array, Draws]]:
         """Draws for the solved replicates that lack an exact answer, a few at a time to bound memory."""
         if exact.all():
             return
         wanted = np.flatnonzero(self.solution.solved & ~exact.all(-1))
-        slots = self.engine.form.coefficients + len(self.solution.rates) + 1
+        slots = self.engine.model.coefficients + len(self.solution.rates) + 1
         step = max(1, CELLS // (self.engine.draws * slots))
         for start in range(0, len(wanted), step):
             rows = wanted[start : start + step]

@@ -1,4 +1,12 @@
-"""Whether a model is conjugate, told from its syntax tree alone."""
+"""Whether a model is conjugate, told from its syntax tree alone.
+
+A conjugate model has up to three kinds of parameter, whose posteriors are independent:
+- normal parameters, where the mean of every normal prior and likelihood is linear in them, with at most one
+  unknown SD to which all SDs that read it are proportional;
+- beta parameters, where each Bernoulli or binomial value has exactly one of them as its probability;
+- gamma parameters, where each Poisson or exponential value has a known multiple of one of them as its rate.
+Any of these priors may be a mixture, with known weights, of its own family.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -14,6 +22,7 @@ MOST_COMBINATIONS = 64  # of the components of normal mixture priors
 MOST_PARAMETERS = 200
 PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
 LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson"}
+# The functions by which a likelihood may pick its parameter. A rate may also be scaled, as by an exposure.
 _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "list", "*", "/")}
 
 
@@ -21,7 +30,7 @@ _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "l
 class NormalFactor:
     """`observed` is normal around `mean`, as a prior or a likelihood says.
 
-    The SD is `sd`, times the unknown scale if the statement is `scaled`.
+    The SD is `sd`, times the unknown scale if the factor is `scaled`.
     """
 
     observed: Node
@@ -82,25 +91,25 @@ class _NotConjugateError(Exception):
 
 
 def recognise(program: Program) -> ConjugateModel | str:
-    """The conjugate form of a model, or the reason why it has none."""
+    """The conjugate model of a model, or the reason why it has none."""
     likelihoods = [line for line in program.likelihoods if program.parameters_in(line.distribution)]
     try:
         for likelihood in likelihoods:
             _check_family(likelihood)
-        form = ConjugateModel(scale=_find_scale(program, likelihoods))
+        model = ConjugateModel(scale=_find_scale(program, likelihoods))
         for prior in program.priors.values():
-            if form.scale is None or prior != form.scale.prior:
-                _add_prior(form, program, prior)
+            if model.scale is None or prior != model.scale.prior:
+                _add_prior(model, program, prior)
         for likelihood in likelihoods:
-            _add_likelihood(form, program, likelihood)
+            _add_likelihood(model, program, likelihood)
     except _NotConjugateError as reason:
         return str(reason)
-    if math.prod(len(choice.statements) for choice in form.choices) > MOST_COMBINATIONS:
+    if math.prod(len(choice.statements) for choice in model.choices) > MOST_COMBINATIONS:
         return f"the normal mixture priors have more than {MOST_COMBINATIONS} combinations"
     if sum(prior.size or 1 for prior in program.priors.values()) > MOST_PARAMETERS:
         return f"there are more than {MOST_PARAMETERS} parameters"
-    form.description = _describe(form, program, likelihoods)
-    return form
+    model.description = _describe(model, program, likelihoods)
+    return model
 
 
 def alternatives(distribution: Call) -> tuple[Node, list[Call]]:
@@ -111,6 +120,7 @@ def alternatives(distribution: Call) -> tuple[Node, list[Call]]:
 
 
 def _check_family(likelihood: Likelihood) -> None:
+    """Require a whole distribution that has a conjugate prior. Only an exponential may be censored."""
     name, family = likelihood.name, likelihood.distribution.function
     if family != "normal" and family not in PRIOR_OF:
         raise _NotConjugateError(f"the {family} likelihood of `{name}` has no conjugate prior")
@@ -138,15 +148,15 @@ def _find_scale(program: Program, likelihoods: list[Likelihood]) -> Scale | None
         raise _NotConjugateError(f"more than one SD is unknown (`{'`, `'.join(unknown)}`)")
     sds = [sd for sd in sds if prior.name in names(sd)]
     for logged in (False, True):
-        powers = {_power(sd, prior.name, logged) for sd in sds}
-        if len(powers) == 1 and (power := powers.pop()) and math.isfinite(power):
+        power, *other_powers = {_power(sd, prior.name, logged) for sd in sds}
+        if power is not None and not other_powers and power != 0 and math.isfinite(power):
             _check_scale_prior(program, prior, logged)
             return Scale(prior, power, logged)
     raise _NotConjugateError(f"the SDs are not multiples of one power of `{prior.name}`")
 
 
-def _power(node: Node, name: str, logged: bool) -> float:
-    """The k for which a tree is a constant times `name ** k`, or `exp(name) ** k`. NaN if there is none."""
+def _power(node: Node, name: str, logged: bool) -> float | None:
+    """The k for which a tree is a constant times `name ** k`, or `exp(name) ** k`; None if there is none."""
     if name not in names(node):
         return 0
     match node:
@@ -155,15 +165,20 @@ def _power(node: Node, name: str, logged: bool) -> float:
         case Call("exp", (Name(),)) if logged:
             return 1
         case Call("sqrt", (base,)):
-            return _power(base, name, logged) / 2
+            power = _power(base, name, logged)
+            return None if power is None else power / 2
         case Call("**", (base, Number(exponent))):
-            return _power(base, name, logged) * exponent
+            power = _power(base, name, logged)
+            return None if power is None else power * exponent
         case Call("*" | "/" as operator, (left, right)):
-            return _power(left, name, logged) + _power(right, name, logged) * (1 if operator == "*" else -1)
+            left_power, right_power = _power(left, name, logged), _power(right, name, logged)
+            if left_power is None or right_power is None:
+                return None
+            return left_power + right_power if operator == "*" else left_power - right_power
         case Call("where", (test, left, right)) if name not in names(test):
             power = _power(left, name, logged)
-            return power if power == _power(right, name, logged) else math.nan
-    return math.nan
+            return power if power == _power(right, name, logged) else None
+    return None
 
 
 def _check_scale_prior(program: Program, prior: Prior, logged: bool) -> None:
@@ -182,11 +197,13 @@ def _check_scale_prior(program: Program, prior: Prior, logged: bool) -> None:
 
 
 def _check_fixed(program: Program, name: str, *nodes: Node) -> None:
-    if read := program.parameters_in(*nodes):
+    """Require these parts of the distribution of `name` to read no parameter."""
+    read = program.parameters_in(*nodes)
+    if read:
         raise _NotConjugateError(f"the distribution of `{name}` depends on the parameter `{min(read)}`")
 
 
-def _add_prior(form: ConjugateModel, program: Program, prior: Prior) -> None:
+def _add_prior(model: ConjugateModel, program: Program, prior: Prior) -> None:
     """Give a parameter its slots, and record its normal, beta or gamma prior."""
     name, size = prior.name, prior.size or 1
     weights, parts = alternatives(prior.distribution)
@@ -197,20 +214,20 @@ def _add_prior(form: ConjugateModel, program: Program, prior: Prior) -> None:
     if family not in ("normal", "beta", "gamma") or any(part.function != family for part in parts):
         raise _NotConjugateError(f"the prior `{name}: {text(prior.distribution)}` is not conjugate")
     _check_fixed(program, name, weights)
-    slots = form.normal if family == "normal" else form.rates
+    slots = model.normal if family == "normal" else model.rates
     start = sum(map(len, slots.values()))
     slots[name] = range(start, start + size)
     if family != "normal":
         _check_fixed(program, name, *parts)
-        form.rate_priors[name] = RatePrior(family, weights, tuple(part.args for part in parts))
+        model.rate_priors[name] = RatePrior(family, weights, tuple(part.args for part in parts))
         return
-    stated = [
-        _statement(form, program, name, Name(name), part, ValueShape(size=prior.size)) for part in parts
+    factors = [
+        _normal_factor(model, program, name, Name(name), part, ValueShape(size=prior.size)) for part in parts
     ]
     if len(parts) == 1:
-        form.statements += stated
+        model.statements += factors
     else:
-        form.choices += [MixtureFactor(weights, tuple(stated), element) for element in range(size)]
+        model.choices += [MixtureFactor(weights, tuple(factors), element) for element in range(size)]
 
 
 def _as_conjugate(distribution: Call) -> Call:
@@ -223,8 +240,8 @@ def _as_conjugate(distribution: Call) -> Call:
     return distribution
 
 
-def _statement(
-    form: ConjugateModel,
+def _normal_factor(
+    model: ConjugateModel,
     program: Program,
     name: str,
     observed: Node,
@@ -234,48 +251,53 @@ def _statement(
 ) -> NormalFactor:
     """Record a normal density whose mean is linear in normal parameters, with its SD at a scale of 1."""
     mean, sd = normal.args
-    if other := program.parameters_in(mean) - form.normal.keys():
-        raise _NotConjugateError(f"the mean of `{name}` reads `{min(other)}`, whose prior is not normal")
-    if not is_linear(mean, form.normal):
+    not_normal = program.parameters_in(mean) - model.normal.keys()
+    if not_normal:
+        raise _NotConjugateError(f"the mean of `{name}` reads `{min(not_normal)}`, whose prior is not normal")
+    if not is_linear(mean, model.normal):
         raise _NotConjugateError(f"the mean of `{name}` is not linear in its parameters")
     scaled = bool(program.parameters_in(sd))
-    if form.scale:
-        sd = substitute(sd, {form.scale.prior.name: Number(0 if form.scale.logged else 1)})
+    if model.scale:
+        sd = substitute(sd, {model.scale.prior.name: Number(0 if model.scale.logged else 1)})
     return NormalFactor(observed, mean, sd, scaled, axes, weight)
 
 
-def _add_likelihood(form: ConjugateModel, program: Program, likelihood: Likelihood) -> None:
+def _add_likelihood(model: ConjugateModel, program: Program, likelihood: Likelihood) -> None:
     """Record a normal likelihood, or one in which each value reads a single beta or gamma parameter."""
     name, density = likelihood.name, likelihood.distribution
     if density.function == "normal":
-        form.statements.append(
-            _statement(form, program, name, likelihood.observed, density, likelihood.axes, likelihood.weight)
+        model.statements.append(
+            _normal_factor(
+                model, program, name, likelihood.observed, density, likelihood.axes, likelihood.weight
+            )
         )
         return
     family, rate = PRIOR_OF[density.function], density.args[-1]
     _check_fixed(program, name, *density.args[:-1])
     for parameter in sorted(program.parameters_in(rate)):
-        if parameter not in form.rate_priors or form.rate_priors[parameter].family != family:
+        if parameter not in model.rate_priors or model.rate_priors[parameter].family != family:
             raise _NotConjugateError(
                 f"the {_label(likelihood)} likelihood of `{name}` reads `{parameter}`, "
                 f"whose prior is not {family}"
             )
-    if not is_linear(rate, form.rates, _SELECTING[family]):
+    if not is_linear(rate, model.rates, _SELECTING[family]):
         raise _NotConjugateError(f"`{text(rate)}` does not pick one parameter for each value of `{name}`")
-    form.counts.append(likelihood)
+    model.counts.append(likelihood)
 
 
 def _label(likelihood: Likelihood) -> str:
     return LABELS.get(likelihood.distribution.function, likelihood.distribution.function)
 
 
-def _describe(form: ConjugateModel, program: Program, likelihoods: list[Likelihood]) -> str:
-    phrases: dict[str, None] = {}
+def _describe(model: ConjugateModel, program: Program, likelihoods: list[Likelihood]) -> str:
+    """The model's conjugate pairs in words, each once."""
+    phrases = []
     for likelihood in likelihoods:
-        if family := PRIOR_OF.get(likelihood.distribution.function):
-            phrases[f"{_label(likelihood)} likelihood, {family} prior"] = None
+        family = PRIOR_OF.get(likelihood.distribution.function)
+        if family:
+            phrases.append(f"{_label(likelihood)} likelihood, {family} prior")
         else:
-            sd = f"`{form.scale.prior.name}` integrated out" if form.scale else "known SD"
-            phrases[f"normal likelihood, linear in normal parameters, {sd}"] = None
+            sd = f"`{model.scale.prior.name}` integrated out" if model.scale else "known SD"
+            phrases.append(f"normal likelihood, linear in normal parameters, {sd}")
     mixed = any(prior.distribution.function == "mixture" for prior in program.priors.values())
-    return "; ".join(phrases) + (", with a mixture prior" if mixed else "")
+    return "; ".join(dict.fromkeys(phrases)) + (", with a mixture prior" if mixed else "")

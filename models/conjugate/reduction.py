@@ -1,4 +1,10 @@
-"""A question about a posterior, reduced to functions of a few variables whose posteriors are known."""
+"""A question about a posterior, reduced to functions of a few variables whose posteriors are known.
+
+Three rewrites lead there. `on_one_subject` turns a condition such as `abs(p[1] - p[0]) < margin` into
+comparisons of one expression with thresholds, so that its probability follows from that expression's CDF.
+`template` replaces each part that is linear in normal parameters by one variable, whose posterior is known.
+`elements` then writes a vector out as one scalar expression for each of its elements.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +19,7 @@ from .recognise import ConjugateModel
 
 # No expression made of these is constant over a stretch, unless it is constant everywhere.
 SMOOTH = ("+", "-", "*", "/", "**", "neg", "exp", "log", "sqrt", "expit", "logit")
-SUBJECT = "#subject"
+SUBJECT = "#subject"  # no name in a study can begin with #
 ORDERINGS = ("<", "<=", ">", ">=")
 
 
@@ -30,7 +36,8 @@ class Condition:
         """For a single comparison, whether it holds below its threshold."""
         match self.logic:
             case Call(function, sides) if function in ORDERINGS and Name(SUBJECT) in sides:
-                return function.startswith("<") == (sides[0] == Name(SUBJECT))
+                is_less_than = function in ("<", "<=")
+                return is_less_than if sides[0] == Name(SUBJECT) else not is_less_than
         return None
 
 
@@ -43,6 +50,7 @@ def on_one_subject(condition: Node, parameters: set[str]) -> Condition | None:
     thresholds: list[Node] = []
 
     def comparison(node: Node) -> Node | None:
+        """A comparison with `SUBJECT` on one side. None makes `rewrite` descend, as into `and` and `or`."""
         if not (isinstance(node, Call) and names(node) & parameters):
             return node
         if node.function not in ORDERINGS:
@@ -51,11 +59,12 @@ def on_one_subject(condition: Node, parameters: set[str]) -> Condition | None:
         if all(names(side) & parameters for side in sides):
             sides = [Call("-", node.args), Number(0)]
         position = 0 if names(sides[0]) & parameters else 1
-        subject, sides[position] = sides[position], Name(SUBJECT)
-        thresholds.append(sides[1 - position])
+        subject, threshold = sides[position], sides[1 - position]
+        sides[position] = Name(SUBJECT)
+        thresholds.append(threshold)
         if isinstance(subject, Call) and subject.function == "abs":
             subject, sides[position] = subject.args[0], Call("abs", (Name(SUBJECT),))
-            thresholds.append(Call("neg", (thresholds[-1],)))
+            thresholds.append(Call("neg", (threshold,)))
         subjects.add(subject)
         return Call(node.function, tuple(sides))
 
@@ -74,7 +83,7 @@ class Template:
     linear: dict[str, Node] = field(default_factory=dict)
 
 
-def template(node: Node, form: ConjugateModel, parameters: set[str]) -> Template | None:
+def template(node: Node, model: ConjugateModel, parameters: set[str]) -> Template | None:
     """Name the largest constant and linear parts of an expression.
 
     Give None if it runs over participants with a parameter, other than linearly.
@@ -86,7 +95,7 @@ def template(node: Node, form: ConjugateModel, parameters: set[str]) -> Template
         read = names(part) & parameters
         if isinstance(part, Number):
             return part
-        if read and not (read <= form.normal.keys() and is_linear(part, form.normal)):
+        if read and not (read <= model.normal.keys() and is_linear(part, model.normal)):
             return None
         name = named.setdefault(part, Name(f"#{len(named)}"))
         (reduced.linear if read else reduced.constants)[name.id] = part
@@ -97,7 +106,10 @@ def template(node: Node, form: ConjugateModel, parameters: set[str]) -> Template
 
 
 def elements(node: Node, constants: dict[str, tuple[float, ...]], sizes: dict[str, int]) -> list[Node | None]:
-    """Each element of a template's node, in numbers and variables such as `p[0]`. None is not `SMOOTH`."""
+    """Each element of a template's node, in numbers and variables such as `p[0]`.
+
+    An element is None if it is not made of `SMOOTH` functions alone.
+    """
 
     def leaf(part: Number | Text | Name) -> list[Node | None]:
         if not isinstance(part, Name):
@@ -125,6 +137,7 @@ def elements(node: Node, constants: dict[str, tuple[float, ...]], sizes: dict[st
 
 
 def _element(function: str, args: list[Node | None]) -> Node | None:
+    """One function of scalars. None if it is not `SMOOTH`, or if an argument is None or a blank."""
     known = tuple(arg for arg in args if arg is not None)
     if any(isinstance(arg, Number) and np.isnan(arg.value) for arg in known):
         return None

@@ -74,18 +74,14 @@ CASES = {
 def measure(label: str) -> str:
     n, generate, model = CASES[label]
     _, (plan,) = make_plans(study({"n": n}, generate, {"effect": 0}, model, engine="importance"))
-    cell, block = plan.analyses["planned"], first_replicates(plan, REPLICATES)
-    fits, errors = (
-        fit_at_effort(block, Request(plan, cell, Stage(block.n)), "importance").columns(
-            cell.resolved.estimands
-        ),
-        [],
-    )
-    for at in np.flatnonzero(fits["converged"] == 1):
-        posterior = summed(target_for(cell).load(block, at), block.take([at]))
-        right = posterior.describe(cell.resolved.expression("effect"), [0.025, 0.975])
-        found = [fits[f"effect.{part}"][at] for part in ("estimate", "low", "high")]
-        errors.append((found - np.append(right.mean, right.quantiles)) / right.sd.item())
+    analysis, batch = plan.analyses["planned"], first_replicates(plan, REPLICATES)
+    fits = fit_at_effort(batch, Request(plan, analysis, Stage(batch.n)), "importance")
+    effect, errors = fits.estimates["effect"], []
+    for position in np.flatnonzero(fits.converged):
+        posterior = summed(target_for(analysis).load(batch, position), batch.take([position]))
+        right = posterior.describe(analysis.resolved.expression("effect"), [0.025, 0.975])
+        fitted = [part[position, 0] for part in (effect.estimate, effect.low, effect.high)]
+        errors.append((fitted - np.append(right.mean, right.quantiles)) / right.sd.item())
     sizes = np.abs(errors).reshape(-1, 3)
     cells = [
         f"{np.sqrt((x**2).mean()):.3f} | {x.max():.3f}" if x.size else "|" for x in np.hsplit(sizes, [1])

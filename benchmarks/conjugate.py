@@ -25,8 +25,8 @@ def normal(n: int, sd: str = "4", covariates: int = 0, baseline: str = "normal(0
         model["b"] = f"normal(0, 5, size={covariates})"
     mean = " + ".join(["baseline + effect*arm", *(f"b[{i}]*{x}" for i, x in enumerate(names))])
     model["y"] = f"normal({mean}, {sd})"
-    found = studies.study({"n": n, "tau": 16 / math.sqrt(n)}, generate, {"effect": "tau"}, model)
-    return found | {"decisions": studies.SUCCESS}
+    rows = studies.study({"n": n, "tau": 16 / math.sqrt(n)}, generate, {"effect": "tau"}, model)
+    return rows | {"decisions": studies.SUCCESS}
 
 
 def borrowing() -> dict:
@@ -59,7 +59,7 @@ JOBS = {
 
 
 def measure(jobs: tuple[str, ...] = tuple(JOBS)) -> list[dict]:
-    found = []
+    rows = []
     for job in jobs:
         path, _, our_count, their_count, target = JOBS[job]
         ours, *figures = printed(sys.executable, __file__, "ours", job)
@@ -68,8 +68,8 @@ def measure(jobs: tuple[str, ...] = tuple(JOBS)) -> list[dict]:
             allowed = 4.5 * error * math.sqrt(1 + our_count / their_count) + 1e-4 * abs(value)
             if abs(value - their_value) > allowed:
                 raise RuntimeError(f"SimDesign did another job for {path}: {their_value} against our {value}")
-        found.append(compared(f"conjugate, {path}", "SimDesign", ours, theirs, target))
-    return found
+        rows.append(compared(f"conjugate, {path}", "SimDesign", ours, theirs, target))
+    return rows
 
 
 def our_job(job: str) -> list[float]:

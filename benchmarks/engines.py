@@ -31,10 +31,10 @@ class Job:
 
 def first_analysis(name: str, **more: object) -> dict:
     """An example's main analysis in its last scenario."""
-    found = calibrant.load(example(name)).as_data()
-    last = {key: value[-1] if isinstance(value, list) else value for key, value in found["scenarios"].items()}
-    label, analysis = next(iter(found["analyses"].items()))
-    return found | {"scenarios": last, "analyses": {label: analysis | more}}
+    data = calibrant.load(example(name)).as_data()
+    last = {key: value[-1] if isinstance(value, list) else value for key, value in data["scenarios"].items()}
+    label, analysis = next(iter(data["analyses"].items()))
+    return data | {"scenarios": last, "analyses": {label: analysis | more}}
 
 
 def by_nuts(name: str) -> Callable[[], dict]:

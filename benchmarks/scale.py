@@ -61,13 +61,13 @@ LOGISTIC = {
 
 
 def measure(cases=tuple(SIZES)) -> list[dict]:
-    found = []
+    rows = []
     for case in cases:
         for size in (SIZES[case] // 10, SIZES[case]):
             command = [sys.executable, __file__, "--one", case, str(size)]
             figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-            found.append({"case": case, "size": size, **figures})
-    return found
+            rows.append({"case": case, "size": size, **figures})
+    return rows
 
 
 def study(case: str, size: int) -> dict:

@@ -49,8 +49,8 @@ def multilevel() -> dict:
     model = dict.fromkeys(("a", "effect", "b"), "normal(0, 2)")
     model |= {"spread": "half_normal(1)", "z": "normal(0, 1, size=20)"}
     model["y"] = "bernoulli(expit(a + effect*arm + b*x + spread*z[site]))"
-    found = study({"n": 1000}, generate, {"effect": 0.5}, model, sampler=SAMPLER)
-    return found | {"parameters": {"u": "normal(0, 0.5, size=20)"}, "decisions": SUCCESS}
+    data = study({"n": 1000}, generate, {"effect": 0.5}, model, sampler=SAMPLER)
+    return data | {"parameters": {"u": "normal(0, 0.5, size=20)"}, "decisions": SUCCESS}
 
 
 def basket() -> dict:
@@ -59,17 +59,17 @@ def basket() -> dict:
     model |= {"p": "expit(mu + spread*z)", "y": "bernoulli(p[basket])"}
     generate = {"basket": "allocate(1, 1, 1, 1, 1)", "y": "bernoulli(rates[basket])"}
     scenarios = {"n": 125, "rates": [[0.2, 0.2, 0.2, 0.35, 0.4]]}
-    found = study(scenarios, generate, {"p": "rates"}, model, sampler=SAMPLER)
-    return found | {"decisions": {"go": "P(p > 0.2) > 0.95"}}
+    data = study(scenarios, generate, {"p": "rates"}, model, sampler=SAMPLER)
+    return data | {"decisions": {"go": "P(p > 0.2) > 0.95"}}
 
 
 def borrowing(**more: object) -> dict:
     """The logistic study, with a robust mixture prior on its intercept."""
-    found = logistic(**more)
-    found["analyses"]["planned"]["model"]["a"] = "mixture([0.8, 0.2], [normal(-1, 0.25), normal(-1, 2)])"
-    return found
+    data = logistic(**more)
+    data["analyses"]["planned"]["model"]["a"] = "mixture([0.8, 0.2], [normal(-1, 0.25), normal(-1, 2)])"
+    return data
 
 
-def with_looks(found: dict) -> dict:
+def with_looks(data: dict) -> dict:
     """Two interim looks, at which about one trial in ten stops."""
-    return found | {"looks": [{"at": ["n/2", "3*n/4"], "success": "P(effect > 0) > 0.995"}]}
+    return data | {"looks": [{"at": ["n/2", "3*n/4"], "success": "P(effect > 0) > 0.995"}]}

@@ -68,22 +68,27 @@ def check_chains(
 
 
 def rank_diagnostics(draws: Array) -> dict[str, Array]:
-    """R-hat, bulk ESS and tail ESS of `(variable, chain, draw)`.
+    """The rank-normalised split R-hat, bulk ESS and tail ESS of `(variable, chain, draw)`.
 
-    These equal ArviZ's defaults, with tails at 5% and 95%. The ranking, which is most of their cost and
-    which ArviZ repeats for each, is done once here.
+    Each chain is split in two. R-hat is the larger of two classical R-hats: of the draws' normal scores, and
+    of the normal scores of their distances from the median. The bulk ESS is the ESS of the former. The tail
+    ESS is the smaller ESS of the indicators of being at or below the 5% and the 95% quantile.
+
+    These are ArviZ's own definitions, and ArviZ computes each R-hat and ESS. Only the normal scores are made
+    here, because ArviZ's way to them adds up to 30% to the whole NUTS fit of a small model.
     """
     half = draws.shape[-1] // 2
     split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
     scores = _normal_scores(split)
-    folded = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
-    below = split <= np.quantile(draws, TAILS, axis=(1, 2), keepdims=True)
-    found = {
-        "rhat": np.fmax(*array_stats.rhat(np.stack([scores, folded]), method="identity")),
+    folded_scores = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+    is_below = split <= np.quantile(draws, TAILS, axis=(1, 2), keepdims=True)
+    diagnostics = {
+        "rhat": np.fmax(*array_stats.rhat(np.stack([scores, folded_scores]), method="identity")),
         "ess_bulk": array_stats.ess(scores, method="identity"),
-        "ess_tail": array_stats.ess(below.astype(float), method="identity").min(axis=0),
+        "ess_tail": array_stats.ess(is_below.astype(float), method="identity").min(axis=0),
     }
-    return {name: np.where(np.isnan(draws).any(axis=(1, 2)), np.nan, value) for name, value in found.items()}
+    has_nan = np.isnan(draws).any(axis=(1, 2))
+    return {name: np.where(has_nan, np.nan, values) for name, values in diagnostics.items()}
 
 
 def mean_error(draws: Array) -> Array:
@@ -93,18 +98,24 @@ def mean_error(draws: Array) -> Array:
 
 
 def _normal_scores(draws: Array) -> Array:
-    """Each variable's ranks as normal quantiles, with ties at their average rank."""
-    flat = draws.reshape(len(draws), -1)
-    scores, table = np.empty(flat.shape), _score_table(flat.shape[1])
-    for values, out in zip(flat, scores, strict=True):
+    """Each variable's draws as the normal scores of their ranks, with ties at their average rank."""
+    pooled = draws.reshape(len(draws), -1)
+    scores, score_by_twice_rank = np.empty(pooled.shape), _blom_scores(pooled.shape[1])
+    for variable, values in enumerate(pooled):
         order = values.argsort()
         ordered = values[order]
+        # Equal values run from one edge to the next, so their ranks run from `first` to `last`.
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        out[order] = table[edges[:-1] + edges[1:] + 1].repeat(np.diff(edges))
+        first, last = edges[:-1] + 1, edges[1:]
+        scores[variable, order] = score_by_twice_rank[first + last].repeat(np.diff(edges))
     return scores.reshape(draws.shape)
 
 
 @lru_cache(maxsize=4)
-def _score_table(count: int) -> Array:
-    """By twice the rank."""
-    return np.asarray(ndtri((np.arange(2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
+def _blom_scores(count: int) -> Array:
+    """Blom's score of rank r among n values, the normal quantile of (r - 3/8) / (n + 1/4), at position 2r.
+
+    An average rank is a multiple of 1/2, so twice the rank is a whole number.
+    """
+    ranks = np.arange(2 * count + 1) / 2
+    return np.asarray(ndtri((ranks - 3 / 8) / (count + 1 / 4)))

@@ -53,7 +53,7 @@ class LinearForm(NamedTuple):
 
 @dataclass(frozen=True)
 class SolvedBatch:
-    """A block's posteriors. `linear` and each of `rates` are independent of one another."""
+    """A batch's posteriors. `linear` and each of `rates` are independent of one another."""
 
     form: ConjugateModel
     block: Batch
@@ -88,7 +88,7 @@ class ExactQueries:
     def __init__(self, program: Program, form: ConjugateModel) -> None:
         self.form = form
         self.sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
-        self._template = lru_cache(256)(partial(template, form=form, parameters=set(self.sizes)))
+        self._template = lru_cache(256)(partial(template, model=form, parameters=set(self.sizes)))
         self._condition = lru_cache(256)(partial(on_one_subject, parameters=set(self.sizes)))
         self._elements = lru_cache(256)(self._find_elements)
         self._curve = lru_cache(1024)(lambda node, links: make_curve(node, dict(links)))

@@ -86,11 +86,21 @@ class ConjugateModel:
         return sum(map(len, self.normal.values()))
 
 
+@dataclass(frozen=True)
+class NotConjugate:
+    """The finding that a model has no conjugate form. This is no error: such a model is sampled."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 class _NotConjugateError(Exception):
     """Its message is the reason."""
 
 
-def recognise(program: Program) -> ConjugateModel | str:
+def recognise(program: Program) -> ConjugateModel | NotConjugate:
     """The conjugate model of a model, or the reason why it has none."""
     likelihoods = [line for line in program.likelihoods if program.parameters_in(line.distribution)]
     try:
@@ -103,11 +113,11 @@ def recognise(program: Program) -> ConjugateModel | str:
         for likelihood in likelihoods:
             _add_likelihood(model, program, likelihood)
     except _NotConjugateError as reason:
-        return str(reason)
+        return NotConjugate(str(reason))
     if math.prod(len(choice.statements) for choice in model.choices) > MOST_COMBINATIONS:
-        return f"the normal mixture priors have more than {MOST_COMBINATIONS} combinations"
+        return NotConjugate(f"the normal mixture priors have more than {MOST_COMBINATIONS} combinations")
     if sum(prior.size or 1 for prior in program.priors.values()) > MOST_PARAMETERS:
-        return f"there are more than {MOST_PARAMETERS} parameters"
+        return NotConjugate(f"there are more than {MOST_PARAMETERS} parameters")
     model.description = _describe(model, program, likelihoods)
     return model
 

@@ -77,4 +77,4 @@ def test_descriptions(lines, description):
     ],
 )
 def test_refusals(lines, reason):
-    assert reason in recognised(lines)
+    assert reason in recognised(lines).reason

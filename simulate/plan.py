@@ -18,7 +18,7 @@ from ..models.engine import Seeds
 from ..models.usercode import UserCode
 from ..results.columns import Columns
 from ..results.fits import Fits
-from ..results.manifest import Record
+from ..results.records import Tables
 from ..study.analysis import ResolvedAnalysis
 from ..study.language.expression import Node
 from ..study.language.functions import Array
@@ -90,9 +90,9 @@ class Method(ABC):
         """The expressions that must have no blanks among those analysed."""
         return []
 
-    def manifest_tables(self, plan: "ScenarioPlan", analysis: "AnalysisPlan") -> dict[str, list[Record]]:
+    def manifest_tables(self, plan: "ScenarioPlan", analysis: "AnalysisPlan") -> Tables:
         """What the method knows of the scenario without simulating it."""
-        return {}
+        return Tables()
 
     def details(self, data: Batch) -> Details:
         """More about its fit to one real data set."""

@@ -11,7 +11,7 @@ from ...models.posterior import Posterior
 from ...models.usercode import UserCode, user_code
 from ...models.validity import invalid_data_reasons, without_unanalysed
 from ...results.columns import as_flag
-from ...results.fits import Estimates, Fits, TermValues, concatenate, problems_from_text
+from ...results.fits import Estimates, Fits, TermValues, concatenate
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
@@ -61,7 +61,7 @@ class Bayesian(Method):
         invalid = invalid_data_reasons(program, data) if program else {}
         if not invalid:
             return fit_with_escalation(data, request, engine)
-        fits = Fits.of(len(data), problems_from_text(invalid))
+        fits = Fits.of(len(data), invalid)
         valid = np.flatnonzero(~fits.failed)
         if len(valid):
             fits.put(valid, fit_with_escalation(data.take(valid), request, engine))
@@ -76,7 +76,9 @@ def plan_model(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, s
     if not isinstance(conjugate, ConjugateModel):
         if spec.engine == "conjugate":
             raise mistake(f"the model is not conjugate: {conjugate}", "remove `engine: conjugate`")
-        return Bayesian(spec.estimator), *sampling_engine(analysis, f"not conjugate ({conjugate})")
+        return Bayesian(spec.estimator), *sampling_engine(
+            analysis, f"the model is not conjugate ({conjugate})"
+        )
     if spec.engine in ("auto", "conjugate") and not spec.sampler:
         return Bayesian(spec.estimator, conjugate), "conjugate", conjugate.description
     return Bayesian(spec.estimator, conjugate), *sampling_engine(analysis, "")
@@ -136,11 +138,9 @@ def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -
     for start in range(0, len(data), at_once):
         part = data.take(slice(start, start + at_once))
         posterior, info = engine_for(analysis, engine, effort).fit(part, seeds)
-        fits = Fits.of(
-            len(part), problems_from_text(info.failed), problems_from_text(info.unconverged), engine
-        )
+        fits = Fits.of(len(part), info.failed, info.unconverged, engine)
         summarise_posterior(fits, request.plan.study, analysis.resolved, posterior, request.stage.terms)
-        for position, note in problems_from_text(info.notes).items():
+        for position, note in info.notes.items():
             fits.problems[position] = fits.problems[position] or note
         _blank_failures(fits, analysis.resolved)
         fits.diagnostics = dict(info.diagnostics)

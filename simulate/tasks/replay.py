@@ -113,7 +113,7 @@ def _sample(request: Request, row: StoredRow, replayed: Refit) -> None:
     effort = 1 if engine == "nuts" and row.get("fit.refined") == 1 else 0
     nuts: Any = engine_for(analysis, "nuts", effort)
     chains = nuts.sample(data, request.seeds.child("nuts", effort))
-    if isinstance(chains, str | FitProblem):
+    if isinstance(chains, FitProblem):
         notes.append(f"There is no fit: {chains}")
         return
     replayed.chains = chains

@@ -20,7 +20,7 @@ from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
-KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a analysis, which a later run takes over
+KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a run  # TRANSITION
 RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 
@@ -74,18 +74,20 @@ def describe_run(
 
 
 def rules_by_key(plans: Sequence[ScenarioPlan]) -> dict[str, str]:
-    """All that a analysis's rows depend on, and that may change without making every stored fit useless."""
-    return {
-        plan.key(analysis): plan.rules(analysis)
-        + (fingerprint(x, 4) if (x := analysis.resolved.spec.time_limit) else "")
-        for plan in plans
-        for analysis in plan.analyses.values()
-    }
+    """All that an analysis's rows depend on, and that may change without making every stored fit useless."""
+    rules = {}
+    for plan in plans:
+        for analysis in plan.analyses.values():
+            time_limit = analysis.resolved.spec.time_limit
+            rules[plan.key(analysis)] = plan.rules(analysis) + (
+                fingerprint(time_limit, 4) if time_limit else ""
+            )
+    return rules
 
 
 def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPlan]) -> None:
     """Raise an error that names each thing which would make new rows differ from the stored ones."""
-    if any(analysis.method.imported for analysis in previous.cells):
+    if previous.imported:
         cause = "the folder holds results of `calibrant summarize`"
         raise study.source.error([Problem(cause, "choose a new `--out` folder")])
     problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]), plans[0].supplied.generator)
@@ -120,7 +122,9 @@ def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
 
 
 def installed(libraries: Iterable[str]) -> dict[str, str]:
-    return {name: found for name in libraries if (found := _version(name))}
+    """Return the version of each of these libraries that is installed."""
+    versions = {name: _version(name) for name in libraries}
+    return {name: number for name, number in versions.items() if number}
 
 
 @cache
@@ -178,7 +182,7 @@ def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
 def _differing(
     before: Mapping[str, str], now: Mapping[str, str], code: UserCode | None, *where: str
 ) -> list[Problem]:
-    renamed = " give the analysis a new name," * ("analyses" in where)
+    renamed = " give the analysis a new name," if "analyses" in where else ""
     hint = f"restore it,{renamed} or choose a new `--out` folder; nothing was deleted"
     problems = []
     for key in (key for key in {**before, **now} if before.get(key) != now.get(key)):

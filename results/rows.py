@@ -75,7 +75,10 @@ class CellRows:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        schemas = [self._footer(path).schema.to_arrow_schema() for path, _ in self.files]
+        schemas = []
+        for path, _ in self.files:
+            with self._open(path) as file:
+                schemas.append(file.schema_arrow)
         return pa.unify_schemas(schemas or [pa.schema([])])
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -88,11 +91,12 @@ class CellRows:
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The same, a file at a time. A file that lacks a column gives its rows without it."""
         for path, most in self.files:
-            with pq.ParquetFile(path, metadata=self._footer(path), pre_buffer=False) as file:
+            with self._open(path) as file:
                 table = file.read(columns, use_threads=False)
             yield table.slice(0, most) if table.num_rows > most else table
 
-    def _footer(self, path: Path) -> pq.FileMetaData:
-        if path not in self._footers:
-            self._footers[path] = pq.read_metadata(path)
-        return self._footers[path]
+    def _open(self, path: Path) -> pq.ParquetFile:
+        """Open a file, and read its footer the first time only."""
+        file = pq.ParquetFile(path, metadata=self._footers.get(path), pre_buffer=False)
+        self._footers[path] = file.metadata
+        return file

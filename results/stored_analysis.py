@@ -54,6 +54,7 @@ class StoredAnalysis:
         self.tables = Tables.coerced(self.tables)  # TRANSITION
         self.common: Array | None = None  # converged under every analysis of the scenario
         self.types: dict[str, pa.DataType] = dict(zip(rows.schema.names, rows.schema.types, strict=True))
+        self._blank = np.broadcast_to(np.nan, self.count)
         self._cache = new_cache() if cache is None else cache
         self._owner = object()  # it tells this analysis's entries in the cache from those of the others
         self.status, self.has_reason = self._read_statuses()
@@ -143,6 +144,8 @@ class StoredAnalysis:
 
     def column(self, name: str) -> Array:
         """Return a column as floats, NaN where it is empty or absent. It is shared: do not write to it."""
+        if name not in self.types:
+            return self._blank
         try:
             cached = self._cache[self._owner, name]
         except KeyError:
@@ -186,8 +189,6 @@ class StoredAnalysis:
 
     def _read_column(self, name: str) -> Array:
         """Read a column, and cache it with those of its batch that are not yet cached."""
-        if name not in self.types:
-            return np.broadcast_to(np.nan, self.count)
         batch = self._neighbours.get(name, (name,))
         columns = {label: np.empty(self.count) for label in batch if (self._owner, label) not in self._cache}
         start = 0

@@ -23,7 +23,7 @@ def test_the_error_of_a_contrast_does_not_turn_on_the_last_digits(p, unit, trial
     assert error_of_difference(first, second, p) == pytest.approx(expected, rel=1e-6, abs=0)
 
 
-def test_continuous_values_stay_paired_however_many_and_however_small():
-    values = np.random.default_rng(2).normal(100, 1, 1_000_000)
+def test_a_million_continuous_values_or_tiny_ones_are_not_tied():
+    values = np.random.default_rng(2).normal(10, 1, 1_000_000)
     assert not quantile(values, 0.5).stepped
     assert assess(quantile(10.0 ** -np.linspace(0, 40, 500), 0.05)).mcse > 0

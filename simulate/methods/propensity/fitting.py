@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ....diagnostics.balance import ROUNDING, weight_summaries
+from ....diagnostics.balance import FIT_RESIDUE, weight_summaries
 from ....models.batch import Batch
 from ....results.columns import Columns, as_flag
 from ....results.fits import Estimates, Fits, TermValues
@@ -101,7 +101,7 @@ def _diagnostics(weighted: Weighted, candidate: CandidateSpec) -> Columns:
         if step.truth:
             error = np.vecdot(np.abs(scores.score - _true_score(rows, step.truth)), rows.counts)
             error /= rows.counts.sum(1)
-            figures["score_error"] = np.where(error < ROUNDING, 0.0, error)
+            figures["score_error"] = np.where(error < FIT_RESIDUE, 0.0, error)
         columns |= {name + step.suffix: value for name, value in figures.items()}
         for label, sd in zip(step.balance, balance.denominator.T, strict=True):
             note(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....diagnostics.balance import ROUNDING, Balance, quantiles, weights_for
+from ....diagnostics.balance import FIT_RESIDUE, Balance, quantiles, weights_for
 from ....models.batch import Batch
 from ....models.propensity import Logistic, fit_logistic
 from ....models.row_patterns import RowPatterns, find_patterns
@@ -225,7 +225,7 @@ def weigh(rows: WeightedRows, candidate: CandidateSpec) -> Weighted:
         weights = weights / divisor
     if candidate.truncate:
         low, high = _cuts(rows, weights, list(candidate.truncate))[..., None]
-        cut = rows.present & ((weights < low * (1 - ROUNDING)) | (weights > high * (1 + ROUNDING)))
+        cut = rows.present & ((weights < low * (1 - FIT_RESIDUE)) | (weights > high * (1 + ROUNDING)))
         weights = np.where(cut, weights.clip(low, high), weights)
         unstabilised = weights * divisor
     for step in candidate.steps:

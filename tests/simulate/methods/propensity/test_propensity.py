@@ -56,9 +56,7 @@ def near(found, expected, slack=0.0):
 
 def known(given, name):
     tables = manifest_tables(make_plans(given)[1][0], name)
-    return tables["candidates"][0]["correct"], {
-        x["quantity"]: x for x in tables["population"] + tables["coefficients"]
-    }
+    return tables.candidates[0].correct, {x.quantity: x for x in tables.population + tables.coefficients}
 
 
 def table_of(results, key):
@@ -126,7 +124,7 @@ def test_the_appendix_labels_each_kind_and_each_rate(interaction):
 def test_a_constant_probability_leaves_an_smd_of_1_2():
     correct, found = known(study(candidates={"half": {"probability": 0.5}}, balance="x"), "half")
     assert not correct
-    assert [found[f"{x}[x]"]["value"] for x in ("mean_treated", "mean_control", "smd")] == pytest.approx(
+    assert [found[f"{x}[x]"].value for x in ("mean_treated", "mean_control", "smd")] == pytest.approx(
         [0.8, 0.2, 1.2]
     )
 
@@ -137,9 +135,7 @@ def test_a_constant_probability_leaves_an_smd_of_1_2():
 def test_each_scenario_has_the_benchmarks_of_its_own_population(x, shares):
     more = {"scenarios": {"n": [20, 40], "half": [0.125, 0.25]}, "parameters": {"p": "2*half"}}
     plans = make_plans(study(SIMPLE | {"x": x}, more=more))[1]
-    found = [
-        {x["quantity"]: x["value"] for x in manifest_tables(plan, "main")["population"]} for plan in plans
-    ]
+    found = [{x.quantity: x.value for x in manifest_tables(plan, "main").population} for plan in plans]
     assert [each["mean_treated[x]"] for each in found] == pytest.approx(shares)
 
 
@@ -187,8 +183,8 @@ def test_a_continuous_population_is_integrated_to_its_stated_error():
     for name in ("line", "held"):
         correct, found = known(given, name)
         assert not correct
-        assert abs(found["smd[x^2]"]["value"] - (treated - control)) < 5 * found["smd[x^2]"]["error"] < 1e-3
-    assert known(given, "line")[1]["x"]["value"] == pytest.approx(b[1], abs=1e-4)
+        assert abs(found["smd[x^2]"].value - (treated - control)) < 5 * found["smd[x^2]"].error < 1e-3
+    assert known(given, "line")[1]["x"].value == pytest.approx(b[1], abs=1e-4)
     assert known(given, "spline")[0]
 
 
@@ -444,7 +440,7 @@ def test_a_study_that_weights_cannot_answer_is_refused(tmp_path, given, message)
 @pytest.mark.parametrize("name", ["correct", "nonlinear", "rare-stratum"])
 def test_the_other_examples_have_the_correct_models_that_they_claim(name):
     plan = make_plans(EXAMPLES / f"propensity-{name}.yaml")[1][-1]
-    wrong = {x for x in plan.analyses if not manifest_tables(plan, x)["candidates"][0]["correct"]}
+    wrong = {x for x in plan.analyses if not manifest_tables(plan, x).candidates[0].correct}
     assert wrong == ({"linear"} if name == "nonlinear" else set())
 
 

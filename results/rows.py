@@ -69,16 +69,18 @@ class CellRows:
     def __init__(self, folder: Path, parts: Sequence[Part], count: int) -> None:
         self.count = count
         self._footers: dict[Path, pq.FileMetaData] = {}
+        self._schemas: dict[Path, pa.Schema] = {}
         self.files = [
             (folder / "replicates" / part.name, count - part.start) for part in parts if part.start < count
         ]
 
     @cached_property
     def schema(self) -> pa.Schema:
-        schemas = []
+        """The columns of all the files together."""
         for path, _ in self.files:
-            with self._open(path) as file:
-                schemas.append(file.schema_arrow)
+            if path not in self._schemas:
+                self._open(path).close()
+        schemas = [self._schemas[path] for path, _ in self.files]
         return pa.unify_schemas(schemas or [pa.schema([])])
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -98,5 +100,6 @@ class CellRows:
     def _open(self, path: Path) -> pq.ParquetFile:
         """Open a file, and read its footer the first time only."""
         file = pq.ParquetFile(path, metadata=self._footers.get(path), pre_buffer=False)
-        self._footers[path] = file.metadata
+        if path not in self._footers:
+            self._footers[path], self._schemas[path] = file.metadata, file.schema_arrow
         return file

@@ -53,11 +53,11 @@ class StoredAnalysis:
         self.tables = tables or Tables()
         self.tables = Tables.coerced(self.tables)  # TRANSITION
         self.common: Array | None = None  # converged under every analysis of the scenario
+        self.status, self.has_reason = self._read_statuses()
         self.types: dict[str, pa.DataType] = dict(zip(rows.schema.names, rows.schema.types, strict=True))
         self._blank = np.broadcast_to(np.nan, self.count)
         self._cache = new_cache() if cache is None else cache
         self._owner = object()  # it tells this analysis's entries in the cache from those of the others
-        self.status, self.has_reason = self._read_statuses()
         self.converged = self.has_status("ok") if self.status.any() else None
 
     def figure(self, key: Key, *, extremes: bool = False) -> MonteCarloEstimate:

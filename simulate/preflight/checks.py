@@ -25,7 +25,7 @@ type Integrals = dict[str, Integral]
 
 # A stated truth may differ from its definition by the sum of these three.
 INTEGRATION_ERRORS = 6  # a normal deviate exceeds 6 in size with probability 2e-9
-STATED_ROUNDING = 5e-4  # of itself: the most that rounding to four significant figures can change it
+STATED_TRUTH_TOLERANCE = 5e-4  # of itself: the most that rounding to four significant figures can change it
 FLOATING_POINT = 1e-9  # for a truth of 0, whose definition is a difference of rounded numbers
 
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
@@ -101,7 +101,7 @@ def _compare_definition(
     truth = plan.study.estimands[name].truth
     assert truth
     is_of_the_sample = bool(names(truth) & trials.columns or calls(truth, *OVER_PARTICIPANTS))
-    tolerance = INTEGRATION_ERRORS * integral.error + STATED_ROUNDING * np.abs(stated) + FLOATING_POINT
+    tolerance = INTEGRATION_ERRORS * integral.error + STATED_TRUTH_TOLERANCE * np.abs(stated) + FLOATING_POINT
     is_apart = np.abs(integral.value - stated) > tolerance
     for element, label in enumerate(plan.resolved.estimands[name].labels(name)):
         verdict: Verdict = "agrees"

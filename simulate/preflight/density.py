@@ -16,7 +16,7 @@ REPLICATES = 3  # of each of the first scenarios; the later ones have one, so th
 FIRST_SCENARIOS = 4
 POINTS = 8  # posterior draws at which the densities are compared
 TOLERANCE = 1e-6  # the accuracy that the manual promises for a conjugate posterior
-DENSITY_ROUNDING = 1e-9  # of a log density, relative to its size
+LOG_DENSITY_NOISE = 1e-9  # of a log density, relative to its size
 
 
 def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[DensityCheck]:
@@ -63,7 +63,9 @@ def _discrepancies(plan: ScenarioPlan, analysis: AnalysisPlan, batch: Batch) -> 
             continue
         conjugate, pymc = conjugate_densities[position, inside], pymc_densities[position, inside]
         discrepancy = float(np.ptp(conjugate - pymc))
-        if not (np.isfinite(pymc).all() and discrepancy <= TOLERANCE + DENSITY_ROUNDING * np.abs(pymc).max()):
+        if not (
+            np.isfinite(pymc).all() and discrepancy <= TOLERANCE + LOG_DENSITY_NOISE * np.abs(pymc).max()
+        ):
             raise mistake(
                 f"the conjugate solution differs from the PyMC model (in log density by {discrepancy:.2g})",
                 "this is a fault in Calibrant; add `engine: nuts` and use a new folder",

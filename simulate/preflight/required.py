@@ -1,14 +1,13 @@
 """The refusal, before anything is simulated, of a requirement that an analysis or scenario cannot answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...diagnostics.measures import TABLE
+from ...results.figure_keys import OF_THE_TRIAL, Key, figure_keys
 from ...results.fits import Fits
 from ...results.quantities import Quantity
 from ...results.requirements import applies, binds, is_about_weights, unmatched
-from ...results.stored_analysis import Key
 from ...study.errors import Problem
 from ...study.language.evaluate import evaluate
 from ...study.schema import Requirement, Study
@@ -81,18 +80,18 @@ def _lacks(requirement: Requirement, analysis: AnalysisPlan) -> str:
     return f"the requirement covers analysis `{analysis.name}`, which has no {figure}"
 
 
-def figures_of(plan: ScenarioPlan, cell: AnalysisPlan) -> Iterator[Key]:
-    """Every figure that an analysis of the study can have in this scenario."""
-    planned, scope = cell.resolved, plan.resolved.scope
-    completed = Course(Fits.of(1), np.full(1, planned.stages[-1].first_stop), np.zeros(1))
-    outcomes = decide(planned, completed, plan.constants)
-    subsets, measures = outcomes.subsets, {str(quantity): ["rate"] for quantity in outcomes.rates}
-    measures |= {"converged": ["rate"], "failed": ["rate"], "sample_size": [*TABLE["distribution"]]}
-    for name, axes in planned.estimands.items():
-        truth, is_zero = plan.study.estimands[name].truth, np.zeros(axes.size or 1, bool)
-        if truth and scope.is_constant(truth):
-            is_zero |= evaluate(truth, scope.constants, clean=True).ravel() == 0
-        for label, zero in zip(axes.labels(name), is_zero, strict=True):
-            measures[label] = [each for each in TABLE["estimand"] if not (zero and each == "relative_bias")]
-    for subset in ("all", "converged", "common", *subsets):
-        yield from (Key(name, measure, subset) for name, listed in measures.items() for measure in listed)
+def figures_of(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Key]:
+    """Every figure that an analysis can have in this scenario.
+
+    Its rates and subsets are those that the run's own `decide` gives for one blank, completed trial.
+    """
+    resolved = analysis.resolved
+    completed = Course(Fits.of(1), np.full(1, resolved.stages[-1].first_stop), np.zeros(1))
+    outcomes = decide(resolved, completed, plan.constants)
+    truth_is_zero: dict[str, bool] = {}
+    for name, shape in resolved.estimands.items():
+        truth, is_zero = plan.study.estimands[name].truth, np.zeros(shape.size or 1, bool)
+        if truth and plan.resolved.scope.is_constant(truth):
+            is_zero |= evaluate(truth, plan.constants, clean=True).ravel() == 0
+        truth_is_zero.update(zip(shape.labels(name), is_zero.tolist(), strict=True))
+    return figure_keys(truth_is_zero, map(str, outcomes.rates), OF_THE_TRIAL, outcomes.subsets)

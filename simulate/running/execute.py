@@ -14,6 +14,7 @@ from ...results.columns import as_table, from_table
 from ..data.generate import block_size, blocks
 from ..isolation.child import take_files_read
 from ..plan import ScenarioPlan
+from ..trial.predictive import simulates_futures
 from ..trial.rows import analyse
 from .data_files import record_data_files
 from .pool import Job, Pool
@@ -107,8 +108,11 @@ def _work_and_files_read(plan: ScenarioPlan, *arguments: Any) -> tuple[Simulated
 
 def smallest_job(plan: ScenarioPlan, names: Sequence[str]) -> int:
     """The fewest replicates in a job: a whole batch where that is sure to be quick, or else one."""
-    traits = [plan.analyses[name].traits for name in names]
-    may_be_slow = plan.supplied.generator or any(method.code or method.compiled for method in traits)
+    analyses = [plan.analyses[name] for name in names]
+    may_be_slow = plan.supplied.generator or any(
+        analysis.traits.code or analysis.traits.compiled or simulates_futures(plan, analysis)
+        for analysis in analyses
+    )
     return 1 if may_be_slow else block_size(plan)
 
 

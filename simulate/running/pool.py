@@ -46,10 +46,6 @@ class Job[Subject, Result]:
         return self.function(self.plan, *self.arguments)
 
 
-def _as_job(job: Any) -> Job[Any, Any]:
-    return job if isinstance(job, Job) else Job(job[0], job[1], job[2], None)
-
-
 @contextmanager
 def open_pool(
     workers: int | None, scheduler: str | None = None, executor: Executor | None = None
@@ -97,7 +93,6 @@ class Pool:
 
     def start[Result](self, job: Job[Any, Result]) -> Callable[[], Result]:
         """Begin a job in the background if there are workers. The function returned gives its result."""
-        job = _as_job(job)
         if self._is_serial:
             return job.perform
         future = self._submit(job)
@@ -121,10 +116,10 @@ class Pool:
                     if job is None:
                         break
                     if time.monotonic() < self._local_until:
-                        yield job, _as_job(job).perform()
+                        yield job, job.perform()
                         tick()
                     else:
-                        running[self._submit(_as_job(job))] = job
+                        running[self._submit(job)] = job
                 if not running:
                     return
                 for future in wait(running, TICK, FIRST_COMPLETED).done:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 
+from ...results.figure_keys import Key
 from ...results.quantities import Quantity
 from ...results.run_folder import Results
-from ...results.stored_analysis import Cells, Key
+from ...results.stored_analysis import Cells
 from ...study.errors import mistake
 from ...study.schema import Precision
 

@@ -164,7 +164,7 @@ def test_each_fault_in_user_code_is_one_failed_row(own, run, fitted, tmp_path):
     ("body", "cause"), [("1 / 0", "ZeroDivisionError"), ("time.sleep(99)", "time limit")]
 )
 def test_failing_on_every_replicate_stops_the_run_early(own, run, monkeypatch, tmp_path, body, cause):
-    monkeypatch.setattr(sandbox, "WARM_UP_PYTHON", 0.1)
+    monkeypatch.setattr(sandbox, "WARM_UP", 0.1)
     (tmp_path / "own.py").write_text(f"import time\ndef difference(data):\n    {body}\n")
     own |= {"replicates": 1_000_000, "scenarios": {"n": 40, "tau": 0}}
     own["analyses"]["own"]["time_limit"] = 30 if cause == "ZeroDivisionError" else 0.1

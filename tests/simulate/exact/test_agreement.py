@@ -5,6 +5,7 @@ import pytest
 
 from calibrant.results.agreement import disagrees
 from calibrant.results.columns import as_table, select
+from calibrant.results.records import Tables
 from calibrant.results.stored_analysis import Key
 from calibrant.simulate.tasks.solve.evaluator import _as_cell
 
@@ -14,9 +15,11 @@ EARLY = [{"at": [20, 40, 60, 80], "success": "P(effect > 0) > 0.995", "futility"
 def contradicted(made, exact, rows):
     """The figures that the check refuses, if these are the rows of a run."""
     plan, count = made.plan, len(rows["failed"])
-    cell = _as_cell(plan, "main", as_table(plan.label, "main", np.arange(count), rows), {"exact": exact})
-    keys = [key for key in cell.exact if key in cell.keys()]  # noqa: SIM118
-    return {key for key in keys if disagrees(cell, key, cell.exact[key], len(keys), plan.resolved.n)}
+    analysis = _as_cell(
+        plan, "main", as_table(plan.label, "main", np.arange(count), rows), Tables(exact=exact)
+    )
+    keys = [key for key in analysis.exact if key in analysis.keys()]  # noqa: SIM118
+    return {key for key in keys if disagrees(analysis, key, analysis.exact[key], len(keys), plan.resolved.n)}
 
 
 @pytest.mark.parametrize(("kind", "unit"), [("normal", 1), ("normal", 1e-4), ("one arm", 1)])

@@ -279,3 +279,17 @@ def test_boundaries_of_two_arms_and_of_counts(design):
         .sentence()
         .startswith(f"sum(y) is {least} or more")
     )
+
+
+def test_a_decision_that_reads_one_left_to_simulation_has_no_exact_rate(design):
+    generate = {"arm": "allocate(1, 1, 1)"}
+    model = {"p": "beta(1, 1, size=3)", "y": "bernoulli(p[arm])", "effect": "p[1] - p[0]"}
+    decisions = {
+        "plain": "P(effect > 0) > 0.9",
+        "drawn": "P(p[0]*p[1] + p[1]*p[2] > p[0]*p[2] + p[0]) > 0.3",
+        "either": "plain or drawn",
+    }
+    exact = design(
+        "binary", 9, generate=generate, analyses={"main": {"model": model}}, decisions=decisions
+    ).exact()
+    assert {quantity for quantity, measure in exact if measure == "rate"} == {"plain"}

@@ -136,7 +136,7 @@ def estimand_measures(element: Quantity, truth: float, estimates: Estimates, pro
     def coverage(value: float) -> float:
         return min(float(weights[(low <= value) & (value <= high)].sum()), 1.0)
 
-    bias = weights @ (estimate - truth)
+    bias = float(weights @ (estimate - truth))
     model_se = math.sqrt(weights @ estimates.se[known] ** 2)
     others = {
         "median": _quantile(estimate, weights, 0.5),

@@ -10,7 +10,6 @@ from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
 
 from ...models.batch import Batch
 from ...models.conjugate.affine import CONSTANT, affine
@@ -179,7 +178,7 @@ class CountPredictor:
         self.elements = final_fits.stage.decisions[-1].axes.size or 1
         self.final_sizes = self.design.sizes(final_fits.stage.at)
         self.largest = largest_outcomes(self.design)
-        self._predictions: LRUCache[bytes, Array | None] = LRUCache(MOST_REMEMBERED)
+        self._predictions: dict[bytes, Array | None] = {}  # by the groups' sizes and totals
 
     @classmethod
     def of(
@@ -209,17 +208,18 @@ class CountPredictor:
 
         states = row_keys(np.hstack([sizes, totals])[rows])
         row_of = dict(zip(states, rows.tolist(), strict=True))  # one trial stands for all in its state
-        known = {state: self._predictions[state] for state in row_of if state in self._predictions}
-        new = {state: row for state, row in row_of.items() if state not in known}
+        new = {state: row for state, row in row_of.items() if state not in self._predictions}
         if new:
             new_rows = list(new.values())
             summed = self._sum_over_futures(trials.take(new_rows), sizes[new_rows], totals[new_rows])
-            known.update(zip(new, summed, strict=True))
             self._predictions.update(zip(new, summed, strict=True))
-        for state, prediction in known.items():
+        for state, row in row_of.items():
+            prediction = self._predictions[state]
             if prediction is not None:
-                probability[row_of[state]], answered[row_of[state]] = prediction, True
-        stand_ins = [row_of[state] for state in states]
+                probability[row], answered[row] = prediction, True
+        stand_ins = np.array([row_of[state] for state in states])
+        if len(self._predictions) > MOST_REMEMBERED:
+            self._predictions.clear()
         probability[rows], answered[rows] = probability[stand_ins], answered[stand_ins]
         return probability, answered
 

@@ -78,15 +78,18 @@ class FixedGroupDesign:
         A trial does not if it has an analysed participant who belongs to no group.
         """
         outcomes, analysed = trials.values[self.outcome][..., 0], trials.mask[..., 0]
-        outcomes = np.where(analysed, outcomes, 0.0)
+        if not analysed.all():
+            outcomes = np.where(analysed, outcomes, 0.0)  # which may be blank
         sizes, totals = np.empty((2, len(trials), self.group_count))
         for group, member in enumerate(self.first_members):
             inside = analysed
             for name in self.columns:
-                inside = inside & (trials.values[name] == self.participants.values[name][0, member]).all(-1)
-            sizes[:, group] = np.count_nonzero(inside, axis=-1)
-            totals[:, group] = np.where(inside, outcomes, 0.0).sum(-1)
-        return sizes, totals, sizes.sum(-1) == np.count_nonzero(analysed, axis=-1)
+                for element, level in enumerate(self.participants.values[name][0, member]):
+                    inside = inside & (trials.values[name][..., element] == level)
+            indicator = inside.astype(float)
+            sizes[:, group] = indicator @ np.ones(trials.n)
+            totals[:, group] = np.vecdot(indicator, outcomes)
+        return sizes, totals, sizes.sum(-1) == analysed.sum(-1)
 
     def by_group(self, value: Array) -> Array:
         """Return one number for each group, of a value that the design alone decides."""

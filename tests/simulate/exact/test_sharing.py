@@ -46,3 +46,13 @@ def test_an_earlier_study_changes_no_exact_figure(design, kind, change):
     earlier = study(design, kind).exact()
     assert earlier != pytest.approx(alone)
     assert study(design, kind, **change).exact() == pytest.approx(alone)
+
+
+def test_a_prior_sample_size_follows_the_values_in_a_cohort(design, tmp_path):
+    """The coefficient of a column of 0s and 1s is a mean, with a sample size. A slope has none."""
+    for name, level, has_size in [("binary", 1, True), ("dose", 2.5, False)]:
+        cohort = tmp_path / f"{name}.csv"
+        cohort.write_text("x\n" + f"0\n{level}\n" * 20)
+        model = {"b": "normal(0, 1)", "y": "normal(a + effect*arm + b*x, 1)"}
+        summaries = design("normal", model=model, cohort=str(cohort)).facts("priors")
+        assert ("b" in {summary.quantity for summary in summaries}) == has_size

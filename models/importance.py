@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from ..diagnostics.tails import pareto_k
+from ..results.notes import SEVERAL_MODES
 from ..results.problems import FitProblem
 from ..study.analysis import ResolvedAnalysis
 from ..study.language.functions import Array
@@ -24,7 +25,6 @@ from .compiled.kernel import Loaded
 from .compiled.modes import Mode, find_modes
 from .compiled.target import Target
 from .engine import FitInfo, Seeds
-from .multimodal import SEVERAL_MODES
 from .points import shifted_sobol, sobol_cells
 from .posterior import Draws, Posterior, Stacked
 

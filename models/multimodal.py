@@ -17,8 +17,6 @@ from .compiled.calls import densities
 from .compiled.kernel import Loaded
 from .compiled.modes import Mode, stretched
 
-SEVERAL_MODES = "several modes"  # the cause under which such fits are counted
-
 ROUNDS, ROUND_DRAWS = 3, 4096  # of adapting the proposal
 # The size of the final sample. Weighted draws count for less than the chains' own, so more are taken.
 DRAWS_PER_CHAIN_DRAW, FEWEST_DRAWS = 4, 16_000

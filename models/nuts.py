@@ -10,6 +10,7 @@ import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from ..diagnostics.convergence import Breach, check_chains, mean_error
+from ..results.notes import SEVERAL_MODES
 from ..results.problems import FitProblem
 from ..results.quantities import Quantity
 from ..study.analysis import ResolvedAnalysis
@@ -21,7 +22,7 @@ from .compiled.kernel import Loaded
 from .compiled.modes import Search, search_modes
 from .compiled.target import Target
 from .engine import FitInfo, Seeds
-from .multimodal import SEVERAL_MODES, poorly_visited, sample_across
+from .multimodal import poorly_visited, sample_across
 from .posterior import Draws, Posterior, Stacked
 
 STATISTICS = ("diverging", "maxdepth_reached", "energy", "depth", "step_size", "logp")

@@ -225,7 +225,7 @@ def weigh(rows: WeightedRows, candidate: CandidateSpec) -> Weighted:
         weights = weights / divisor
     if candidate.truncate:
         low, high = _cuts(rows, weights, list(candidate.truncate))[..., None]
-        cut = rows.present & ((weights < low * (1 - FIT_RESIDUE)) | (weights > high * (1 + ROUNDING)))
+        cut = rows.present & ((weights < low * (1 - FIT_RESIDUE)) | (weights > high * (1 + FIT_RESIDUE)))
         weights = np.where(cut, weights.clip(low, high), weights)
         unstabilised = weights * divisor
     for step in candidate.steps:

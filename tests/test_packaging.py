@@ -18,7 +18,11 @@ SOURCE = ("commands", "diagnostics", "examples", "models", "reports", "results",
 
 def source_files():
     nested = (path for name in SOURCE for path in (ROOT / name).rglob("*"))
-    files = (path for path in (*ROOT.glob("*.py*"), ROOT / "py.typed", *nested) if path.is_file())
+    files = (
+        path
+        for path in (*ROOT.glob("*.py"), *ROOT.glob("*.pyi"), ROOT / "py.typed", *nested)
+        if path.is_file()
+    )
     return {path.relative_to(ROOT) for path in files if "__pycache__" not in path.parts}
 
 

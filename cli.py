@@ -10,8 +10,6 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-import calibrant
-
 from .commands import terminal
 from .study.errors import InputError
 
@@ -24,11 +22,18 @@ Scheduler = Annotated[str | None, Parameter(help="The address of a Dask schedule
 NoReport = Annotated[bool, Parameter(help="Write no appendix.")]
 NOT_SHOWN = 3
 
+
+def _version() -> str:
+    from . import __version__
+
+    return __version__
+
+
 app = App(
     name="calibrant",
     help="Test a statistical analysis on simulated trials before you trust it.",
     help_epilogue="Exit status: 0 done; 2 bad input; 3 a requirement is not shown to hold; 130 interrupted.",
-    version=lambda: str(calibrant.__version__),
+    version=_version,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
@@ -79,7 +84,9 @@ def init(example: Annotated[str | None, Parameter(help="The example's name.")] =
 @app.command(sort_key=2)
 def check(study: StudyFile, /, *, workers: Workers = None) -> None:
     """Validate a study, run its pre-flight checks and estimate its run time."""
-    terminal.checked(calibrant.check(study, workers=workers))
+    from .commands.check import check
+
+    terminal.checked(check(study, workers=workers))
 
 
 @app.command(sort_key=3)
@@ -94,7 +101,9 @@ def run(
     no_report: NoReport = False,
 ) -> int:
     """Simulate, summarise and write the appendix. Run again, it resumes or extends."""
-    results = calibrant.run(
+    from .commands.run import run
+
+    results = run(
         study, out, replicates=replicates, workers=workers, scheduler=scheduler, report=not no_report
     )
     terminal.finished(results)
@@ -112,7 +121,9 @@ def report(
     ] = "html",
 ) -> None:
     """Write the appendix from stored results."""
-    print(f"Wrote {calibrant.report(folder, format)}")
+    from .commands.report import report
+
+    print(f"Wrote {report(folder, format)}")
 
 
 @app.command(sort_key=5)
@@ -130,7 +141,9 @@ def replay(
     ] = None,
 ) -> None:
     """Write one simulated trial's data, fit and ArviZ plots."""
-    print(calibrant.replay(folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out))
+    from .commands.replay import replay
+
+    print(replay(folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out))
 
 
 @app.command(sort_key=6)
@@ -146,7 +159,9 @@ def fit(
     ] = None,
 ) -> None:
     """Apply the planned analyses and weighting to one real data set."""
-    terminal.fitted(calibrant.fit(study, data, out, scenario=scenario, at=at))
+    from .commands.fit import fit
+
+    terminal.fitted(fit(study, data, out, scenario=scenario, at=at))
     print(f"\nWrote {out / 'fit.csv'}")
 
 
@@ -170,7 +185,9 @@ def summarize(
     no_report: NoReport = False,
 ) -> int:
     """Summarise estimates that were simulated elsewhere."""
-    results = calibrant.summarize(
+    from .commands.summarize import summarize
+
+    results = summarize(
         file, out, estimate=estimate, truth=truth, se=se, low=low, high=high, analysis=analysis, by=by or (),
         replicate=replicate, cluster=cluster, level=level, study=study, report=not no_report,
     )  # fmt: skip
@@ -191,9 +208,9 @@ def solve(
     scheduler: Scheduler = None,
 ) -> int:
     """Find the threshold or sample size at which `require` is just met."""
-    table = calibrant.solve(
-        study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler
-    )
+    from .commands.solve import solve
+
+    table = solve(study, name, between, out, replicates=replicates, workers=workers, scheduler=scheduler)
     terminal.solved(table)
     print(f"Wrote {out / 'solution.csv'}")
     return NOT_SHOWN if table["confirmation"].iloc[0] == "fails" else 0
@@ -204,7 +221,9 @@ def sbc(
     study: StudyFile, /, *, out: Out = Path("results"), replicates: Replicates = None, workers: Workers = None
 ) -> int:
     """Check each model's computation by simulation-based calibration under its own prior."""
-    table = calibrant.sbc(study, out, replicates=replicates, workers=workers)
+    from .commands.sbc import sbc
+
+    table = sbc(study, out, replicates=replicates, workers=workers)
     terminal.table(table)
     print(f"\nWrote the table and the plots to {out}")
     return NOT_SHOWN if (table["verdict"] == "fails").any() else 0

@@ -51,7 +51,7 @@ def adapt_study(study: Study, scenarios: list[ImportedScenario], file_columns: F
 def store_imported(store: Store, study: Study, scenarios: list[ImportedScenario], command: str) -> Manifest:
     """Write the scenarios' rows, and return the manifest that describes them."""
     previous = store.previous()
-    if previous and not previous.imported:
+    if previous and not all(entry.method.imported for entry in previous.cells):
         cause = "holds results of `calibrant run`"
         raise InputError(Problem(cause, "choose a new `--out` folder", file=str(store.folder)))
     manifest = _describe(study, scenarios, command)

@@ -6,7 +6,8 @@ from scipy import stats
 
 import calibrant
 from calibrant import InputError
-from calibrant.simulate.methods import bayesian as fitting
+from calibrant.results.problems import FitProblem
+from calibrant.simulate.methods import bayesian
 
 COUNT = 400
 POSITION = np.arange(COUNT)
@@ -96,12 +97,14 @@ def test_a_propensity_flag_stands_under_separation_and_an_estimate_does_not(summ
 
 def test_solve_counts_them_against_a_rate_and_refuses_a_mean(monkeypatch):
     """With one fit in ten unknown, the other nine may succeed in 0.05/0.9 of trials for a limit of 0.15."""
-    outcomes = fitting.outcomes
-    monkeypatch.setattr(
-        fitting,
-        "outcomes",
-        lambda count, failed, _=None: outcomes(count, failed, dict.fromkeys(range(0, count, 10), "planted")),
-    )
+    fit = bayesian.fit_with_escalation
+
+    def planted(data, *request):
+        fits = fit(data, *request)
+        fits.converged[::10], fits.problems[::10] = False, FitProblem("planted")
+        return fits
+
+    monkeypatch.setattr(bayesian, "fit_with_escalation", planted)
     study = {
         "seed": 3,
         "scenarios": {"n": 10, "cut": 0.9},

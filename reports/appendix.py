@@ -8,10 +8,12 @@ from .document import Block, Document, Part
 from .sections.bias import estimation
 from .sections.conclusions import conclusions, requirements
 from .sections.decisions import operating_characteristics
-from .sections.design import design, questions, scenarios_and_models
+from .sections.design import design
 from .sections.failures import failures
 from .sections.methods import limits, methods
 from .sections.propensity import propensity
+from .sections.questions import questions
+from .sections.scenarios import scenarios_and_models
 from .sections.verification import verification
 from .view import View
 
@@ -34,9 +36,10 @@ PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [
 
 @lru_cache(maxsize=1)  # the appendix and the closing tables share one
 def build(results: Results) -> Document:
-    """The document. Its figures are drawn only when a format asks for them."""
+    """Build the document. Its figures are drawn only when a format asks for them."""
     view = View(results)
-    parts = [Part(title, blocks) for title, write in PARTS if (blocks := list(write(view)))]
+    written = (Part(title, list(write(view))) for title, write in PARTS)
+    parts = [part for part in written if part.blocks]
     return Document(
         view.study.title, f"Calibration appendix · results of {view.manifest.created[:10]}", parts
     )

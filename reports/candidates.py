@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
+from ..results.quantities import Quantity
 from ..results.thresholds import READINGS
 from ..study.schema import Weighting
-from .document import Value, known, simulated
-from .view import AnalysisKey, Columns, Row, View
+from .document import Columns, Value, known, only_if, simulated
+from .rows import AnalysisKey, Row
+from .view import View
 
+ORACLE = "oracle"  # the name of the candidate that uses the true probabilities
 KINDS = {"oracle": "oracle", "fitted": "refitted", "limit": "held at its limit", "stated": "stated"}
 LARGE = 10  # a weight is large at this many times the mean weight
 WORSE = 1.25  # a candidate adds to the oracle's largest weight if it exceeds it by this factor
@@ -18,77 +20,82 @@ HIDDEN, NONE = "the mechanism, but hidden", "none are large"
 
 
 class Candidates:
-    """`correct` says for each candidate's cell whether its scores converge to the true probabilities."""
+    """The candidates in each scenario.
+
+    `correct` says of each whether its scores converge to the true probabilities, and `scores` says by name
+    where they come from. `terms` holds the quantities that are the SMD of one term.
+    """
 
     def __init__(self, view: View, weighting: Weighting) -> None:
         self.view, self.weighting = view, weighting
-        self.correct = {
-            (x["scenario"], x["analysis"]): x["correct"] for x in view.manifest.tables["candidates"]
-        }
-        self.cells = [cell for cell in view.cells if cell in self.correct]
-        self.kinds = {cell[1]: view.cells[cell].kind for cell in self.cells}
-        self.terms = [name for name in view.quantities("median") if name.startswith("smd[")]
+        self.correct = {(check.scenario, check.analysis): check.correct for check in view.tables.candidates}
+        self.keys = [key for key in view.entries if key in self.correct]
+        entries = [view.entries[key] for key in self.keys]
+        self.scores = {entry.analysis: entry.method.scores for entry in entries if entry.method.scores}
+        medians = {label: Quantity.from_stored(label) for label in view.quantities("median")}
+        self.terms = [label for label, median in medians.items() if median.name == "smd" and median.term]
 
     @classmethod
     def of(cls, view: View) -> "Candidates | None":
-        return (
-            cls(view, view.study.weighting) if view.study.weighting and view.records("candidates") else None
-        )
+        """Return the run's candidates, or None if it has no weighting."""
+        return cls(view, view.study.weighting) if view.study.weighting and view.tables.candidates else None
 
     def name(self, candidate: str) -> str:
-        """A candidate with its kind, so that a fixed model is never taken for a refitted one."""
-        words = KINDS[self.kinds[candidate]]
+        """Name a candidate with its kind, so that a fixed model is never taken for a refitted one."""
+        words = KINDS[self.scores[candidate]]
         return candidate if words == candidate else f"{candidate} ({words})"
 
-    def where(self, cell: AnalysisKey) -> Columns:
-        columns = self.view.where(*cell)
+    def where(self, key: AnalysisKey) -> Columns:
+        """Return the columns that say which scenario and candidate a row is about."""
+        scenario, candidate = key
+        columns = self.view.grid.where(scenario)
         columns.pop("Analysis", None)
-        return columns | {"Candidate": self.name(cell[1])}
+        return columns | {"Candidate": self.name(candidate)}
 
-    def reading(self, cell: AnalysisKey) -> str:
-        return READINGS[self.correct[cell]]
+    def reading(self, key: AnalysisKey) -> str:
+        """Say whether a flag raised on this candidate is a detection or a false alarm."""
+        return READINGS[self.correct[key]]
 
     def rates(self, flag: str) -> list[Row]:
-        return [row for row in self.view.find(flag, "rate") if row.cell in self.correct]
+        """Return how often a flag is raised on each candidate."""
+        return [row for row in self.view.find(flag, "rate") if row.key in self.correct]
 
-    def source_of_weights(self, cell: AnalysisKey) -> str:
-        """Where large weights come from, judged by the 95th percentile of each replicate's largest."""
-        own, oracle = self._largest(cell), self._largest((cell[0], "oracle"))
-        if math.isnan(own.value + oracle.value):
+    def source_of_weights(self, key: AnalysisKey) -> str:
+        """Say where large weights come from, by comparing the candidate's largest with the oracle's."""
+        candidate, oracle = self._largest_weight(key), self._largest_weight((key[0], ORACLE))
+        if math.isnan(candidate.value) or math.isnan(oracle.value):
             return ""
-        if own.value <= LARGE:
+        if candidate.value <= LARGE:
             return HIDDEN if oracle.value > LARGE else NONE
         if oracle.value <= LARGE:
             return FIT
-        return BOTH if own.low > WORSE * oracle.high else MECHANISM
-
-    @cached_property
-    def thresholds(self) -> list[Any]:
-        return list(self.view.results.thresholds.itertuples())
+        return BOTH if candidate.low > WORSE * oracle.high else MECHANISM
 
     def some_scenarios(self, most: int) -> list[str]:
-        """Scenarios from across the grid, for figures that have a panel for each."""
-        every = list(self.view.scenarios)
-        return (
-            every if len(every) <= most else [every[i * (len(every) - 1) // (most - 1)] for i in range(most)]
-        )
+        """Choose scenarios evenly from across the grid, for figures that have a panel for each."""
+        labels = list(self.view.scenarios)
+        if len(labels) <= most:
+            return labels
+        return [labels[position * (len(labels) - 1) // (most - 1)] for position in range(most)]
 
     def among(self, scenarios: Sequence[str]) -> str:
+        """Say, for a caption, that only these scenarios are drawn."""
         total = len(self.view.scenarios)
-        return f", in {len(scenarios)} of the {total:,} scenarios" * (len(scenarios) < total)
+        return only_if(len(scenarios) < total, f", in {len(scenarios)} of the {total:,} scenarios")
 
-    def _largest(self, cell: AnalysisKey) -> Row:
-        row = self.view.get(cell, "max_weight", "q95")
-        mean = self.view.get(cell, "mean_weight", "median").value or math.nan
-        return row._replace(value=row.value / mean, low=row.low / mean, high=row.high / mean)
+    def _largest_weight(self, key: AnalysisKey) -> Row:
+        """Return the 95th percentile of each replicate's largest weight, as a multiple of the mean weight."""
+        row = self.view.get(key, "max_weight", "q95")
+        mean = self.view.get(key, "mean_weight", "median").value or math.nan
+        return replace(row, value=row.value / mean, low=row.low / mean, high=row.high / mean)
 
 
 def integrated(value: float, error: float) -> Value:
-    """A population figure: exact, or with the standard error of its integration."""
+    """Print a population figure: exact, or with the standard error of its integration."""
     return simulated(value, error) if error > 1e-9 else known(round(value, 9))
 
 
-def term_of(quantity: str) -> str:
-    """`x1` for `smd[x1]`, and `l1 at a2` for `smd[l1]@a2`."""
-    term, _, treatment = quantity.partition("[")[2].rpartition("]")
-    return term + treatment.replace("@", " at ")
+def term_of(label: str) -> str:
+    """Name the term of a balance diagnostic: `x1` for `smd[x1]`, and `l1 at a2` for `smd[l1]@a2`."""
+    quantity = Quantity.from_stored(label)
+    return f"{quantity.term} at {quantity.treatment}" if quantity.treatment else str(quantity.term)

@@ -45,22 +45,26 @@ class Value:
 
 type Span = str | Math | Code | Strong | Ref | Value
 type Rich = Span | Sequence[Rich]
+type Columns = dict[str | Math | tuple[str], Rich]  # one row of a table, by heading
 
 
 def simulated(value: float, mcse: float, mark: str = "") -> Value:
+    """Print a simulated figure with its Monte Carlo error, followed by any `mark`."""
     return Value(with_mcse(value, mcse) + mark, value, mcse)
 
 
 def known(value: float, like: float = math.nan) -> Value:
-    """A number without Monte Carlo error, to the digits of a figure whose MCSE is `like`."""
+    """Print a number without Monte Carlo error, to the digits of a figure whose MCSE is `like`."""
     return Value(to_mcse(value, like) if like > 0 else plain(value), value)
 
 
 def whole(number: float) -> Value:
+    """Print a count, which is blank if NaN."""
     return Value(plain(number) if math.isnan(number) else f"{number:,.0f}", number)
 
 
 def spans(rich: Rich) -> Iterator[Span]:
+    """Yield the pieces of nested rich text, in order."""
     if isinstance(rich, str | Math | Code | Strong | Ref | Value):
         yield rich
     else:
@@ -69,10 +73,15 @@ def spans(rich: Rich) -> Iterator[Span]:
 
 
 def listed(items: Iterable[Rich], last: str = " and ") -> Rich:
-    """Items as in a sentence: a, b and c."""
-    found = list(items)
-    joints = ["", *[", "] * (len(found) - 2), last]
-    return list(zip(joints, found, strict=False))
+    """Join items as in a sentence: a, b and c."""
+    items = list(items)
+    joints = ["", *[", "] * (len(items) - 2), last]
+    return list(zip(joints, items, strict=False))
+
+
+def only_if(condition: object, words: str) -> str:
+    """Return words that belong in a sentence only under a condition."""
+    return words if condition else ""
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Table:
+    """A table. Other text refers to it by its `key`."""
+
     key: str
     caption: Rich
     header: Sequence[Rich]
@@ -118,6 +129,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure, which is drawn only when a format asks for it."""
+
     key: str
     caption: Rich
     draw: Callable[[], "Figure"]
@@ -132,11 +145,14 @@ type Block = Heading | Paragraph | Bullets | Equations | Listing | Table | Chart
 
 
 def table(key: str, caption: Rich, records: Iterable[Mapping[Any, Any]], note: Rich = "") -> list[Table]:
-    """A table with a column for each key of `records`, less those with nothing in them; none without rows."""
-    found = list(records)
-    header = list(dict.fromkeys(name for record in found for name in record))
-    header = [name for name in header if not all(_is_blank(record.get(name, "")) for record in found)]
-    rows = [[record.get(name, "") for name in header] for record in found]
+    """Make a table with a column for each key of `records` that is not blank throughout.
+
+    The list that is returned is empty if there is nothing to show.
+    """
+    records = list(records)
+    header = list(dict.fromkeys(name for record in records for name in record))
+    header = [name for name in header if not all(_is_blank(record.get(name, "")) for record in records)]
+    rows = [[record.get(name, "") for name in header] for record in records]
     return [Table(key, caption, header, rows, note)] if header else []
 
 
@@ -145,9 +161,9 @@ def _is_blank(cell: Rich) -> bool:
 
 
 def section(title: str, blocks: Iterable[Block]) -> list[Block]:
-    """Blocks under a heading; nothing if there are none."""
-    found = list(blocks)
-    return [Heading(title), *found] if found else []
+    """Put blocks under a heading, or return nothing if there are none."""
+    content = list(blocks)
+    return [Heading(title), *content] if content else []
 
 
 @dataclass(frozen=True)
@@ -163,10 +179,11 @@ class Document:
     parts: Sequence[Part]
 
     def every[B](self, kind: type[B]) -> list[B]:
+        """Return the blocks of one type, in order."""
         return [block for part in self.parts for block in part.blocks if isinstance(block, kind)]
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """ "Table 1", "Figure 1" and so on, by key."""
-        tables = {each.key: f"Table {number}" for number, each in enumerate(self.every(Table), 1)}
-        return tables | {each.key: f"Figure {number}" for number, each in enumerate(self.every(Chart), 1)}
+        """The label of each table and figure by its key, such as "Table 1"."""
+        tables = {block.key: f"Table {number}" for number, block in enumerate(self.every(Table), 1)}
+        return tables | {block.key: f"Figure {number}" for number, block in enumerate(self.every(Chart), 1)}

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
 
-from ..study.language.latex import ESCAPES
+from ..study.language.latex import ESCAPES, symbol
 
 LINE_PIECE = 20  # characters, after which a line may break
 _ESCAPED = "|".join(map(re.escape, ESCAPES.values()))
@@ -33,23 +33,28 @@ class Formula:
 
 @lru_cache(4096)
 def formula(latex: str) -> Formula:
-    """The tree of `latex`. Words are set aside while it is parsed, so they may hold any character."""
+    """Parse `latex`. Words are set aside meanwhile, so they may hold any character."""
     words: list[str] = []
 
-    def set_aside(found: re.Match[str]) -> str:
-        words.append(re.sub(_ESCAPED, lambda escaped: _UNESCAPED[escaped[0]], found[1]))
+    def set_aside(match: re.Match[str]) -> str:
+        words.append(re.sub(_ESCAPED, lambda escaped: _UNESCAPED[escaped[0]], match[1]))
         return rf"\text{{{len(words) - 1}}}"
 
     return _tree(convert_to_element(_WORDS.sub(set_aside, latex))[0], words)
 
 
+def letters(name: str) -> str:
+    """Return a name as plain text that matches its mathematics: τ for `tau`."""
+    return formula(symbol(name)).letters
+
+
 def breakable(latex: str) -> list[Formula]:
-    """A long formula in pieces, since neither browsers nor LibreOffice break a line inside one."""
+    """Split a long formula, since neither browsers nor LibreOffice break a line inside one."""
     tree = formula(latex)
     pieces: list[list[Formula]] = [[]]
     for child in tree.children if tree.tag == "mrow" else [tree]:
         piece = pieces[-1]
-        if sum(len(each.letters) for each in piece) > LINE_PIECE:
+        if sum(len(part.letters) for part in piece) > LINE_PIECE:
             if child in (Formula("mo", "+"), Formula("mo", "−")):
                 pieces.append([Formula("mtext")])  # so that the sign keeps the spacing of a sum
             elif piece[-1] == Formula("mo", ",") or (child.tag == "mspace" and piece[-1].tag == "mtext"):
@@ -59,12 +64,13 @@ def breakable(latex: str) -> list[Formula]:
 
 
 def _as_sign(before: Formula, tree: Formula) -> Formula:
-    """A minus with nothing to subtract from is set close to its operand."""
+    """Set a minus close to its operand if it has nothing to subtract from."""
     opens = before.tag == "mspace" or (before.tag == "mo" and before.text not in ")]")
     return Formula("mn", "−") if opens and tree == Formula("mo", "−") else tree
 
 
 def _tree(element: Element, words: list[str]) -> Formula:
+    """Convert a MathML element, putting back the `words` that were set aside."""
     tag = element.tag
     text = re.sub(r"&#x(\w+);", lambda code: chr(int(code[1], 16)), element.text or "")
     children = tuple(_tree(child, words) for child in element)

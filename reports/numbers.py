@@ -6,18 +6,21 @@ BLANK = "–"
 
 
 def with_mcse(value: float, mcse: float) -> str:
-    """A figure and its Monte Carlo standard error, as in `0.2069 (0.0069)`."""
+    """Write a figure and its Monte Carlo standard error, as in `0.2069 (0.0069)`."""
     if not math.isfinite(value):
         return plain(value)
     return f"{to_mcse(value, mcse)} ({to_mcse(mcse, mcse)})"
 
 
 def to_mcse(value: float, mcse: float) -> str:
-    """`value`, rounded at the second significant digit of `mcse`."""
+    """Write `value`, rounded at the second significant digit of `mcse`.
+
+    Where that would take more than seven digits on either side of the point, it has a power of ten.
+    """
     if not (math.isfinite(value) and 0 < mcse < math.inf):
         return plain(value)
-    decimals = 1 - _exponent(float(f"{mcse:.1e}"))
-    rounded = round(value, decimals) + 0.0
+    decimals = 1 - _exponent(two_digits(mcse))
+    rounded = round(value, decimals) + 0.0  # adding 0 removes the sign of -0.0
     if decimals <= 7 and abs(rounded) < 1e7 and mcse < 1e7:
         return signed(f"{rounded:.{max(decimals, 0)}f}")
     if not rounded:
@@ -27,7 +30,7 @@ def to_mcse(value: float, mcse: float) -> str:
 
 
 def plain(value: float, digits: int = 4) -> str:
-    """A number that has no Monte Carlo error, to `digits` significant digits; whole digits are kept."""
+    """Write a number without Monte Carlo error to `digits` significant digits, keeping whole digits."""
     if math.isnan(value):
         return BLANK
     whole = 10 ** (digits - 1) <= abs(value) < 1e9
@@ -35,15 +38,20 @@ def plain(value: float, digits: int = 4) -> str:
 
 
 def count(number: float, noun: str = "", plural: str = "") -> str:
-    """A whole number, with its noun if given: `1 fit`, `2,000 fits`."""
+    """Write a whole number, with its noun if given: `1 fit`, `2,000 fits`."""
     return f"{number:,.0f} {noun if number == 1 or not noun else plural or noun + 's'}".strip()
 
 
 def percent(fraction: float) -> str:
-    """A share, which is never rounded to none or all."""
+    """Write a share, which is never rounded to none or all."""
     if 0.995 <= fraction < 1:
         return "over 99%"
     return f"{100 * fraction:.0f}%" if fraction >= 0.095 else f"{plain(100 * fraction, 2)}%"
+
+
+def two_digits(value: float) -> float:
+    """Round to two significant digits."""
+    return float(f"{value:.1e}")
 
 
 def _exponent(value: float) -> int:
@@ -51,9 +59,10 @@ def _exponent(value: float) -> int:
 
 
 def signed(number: str) -> str:
+    """Give a printed number a true minus sign and the shortest exponent."""
     return number.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
 
 
 def for_terminal(text: str) -> str:
-    """Text with the minus sign of ASCII, which every encoding has and every program reads as a number's."""
+    """Restore the minus sign of ASCII, which every encoding has and every program reads."""
     return text.replace("−", "-")

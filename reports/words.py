@@ -5,10 +5,14 @@ from collections import ChainMap
 from collections.abc import Sequence
 
 from ..diagnostics.measures import TABLE
+from ..results.quantities import Quantity
 from ..study.errors import InputError
 from ..study.language.expression import parse
-from ..study.language.latex import latex
-from .document import Math, Paragraph, Rich
+from ..study.language.latex import latex, symbol
+from .document import Code, Math, Paragraph, Rich, listed, only_if
+from .rows import (
+    stem,
+)
 from .view import View
 
 ENGINES = {
@@ -38,53 +42,69 @@ _SUBSETS = {"all": "all", "common": "converged under every analysis", "completed
 
 
 def measure(name: str, kind: str = "estimand") -> str:
-    """A measure's own words. Those of this kind of quantity come first: `mean` is a measure of two."""
-    found = ChainMap(TABLE[kind], *TABLE.values()).get(name)
-    return found.words if found else name
+    """Name a measure. Those of this `kind` of quantity come first, since `mean` belongs to two kinds."""
+    definition = ChainMap(TABLE[kind], *TABLE.values()).get(name)
+    return definition.words if definition else name
 
 
 def headings(table: str) -> dict[str, str]:
-    """The measures of an estimand that stand in one of the appendix's tables, with their headings."""
-    return {name: capital(each.words) for name, each in TABLE["estimand"].items() if each.table == table}
+    """Return the measures of an estimand that stand in one of the appendix's tables, with their headings."""
+    measures = TABLE["estimand"].items()
+    return {name: capital(definition.words) for name, definition in measures if definition.table == table}
 
 
-def figure_name(view: View, quantity: str, its: str) -> str:
-    """Such as "bias of effect" or "rate of “success” at 32 participants"."""
-    if its == "rate":
-        rule, _, at = quantity.partition("@")
-        look = f" at {at} participants" * bool(at)
-        return _RATES.get(quantity) or (
-            f"rate of stopping{look}" if rule == "stopped" else f"rate of “{rule}”{look}"
-        )
-    if quantity in view.estimands:
-        return measure(its) + f" of {quantity}" * (len(view.estimands) > 1 or len(view.rules) > 0)
-    named = "the sample size" if quantity == "sample_size" else diagnostic(quantity, True)
-    return f"{measure(its, 'distribution')} of {named}"
+def figure_name(view: View, label: str, measure_name: str) -> str:
+    """Name a figure, as in "bias of effect" or "rate of “success” at 32 participants"."""
+    if measure_name == "rate":
+        return _RATES.get(label) or _rate_name(Quantity.from_stored(label))
+    if label in view.estimands:
+        return measure(measure_name) + only_if(len(view.estimands) > 1 or view.rules, f" of {label}")
+    named = "the sample size" if label == "sample_size" else diagnostic(label, in_sentence=True)
+    return f"{measure(measure_name, 'distribution')} of {named}"
 
 
-def diagnostic(quantity: str, in_sentence: bool = False) -> str:
-    """A propensity diagnostic, such as "SMD of l1 at a2" for `smd[l1]@a2`. The study's own keep theirs."""
-    name, _, treatment = quantity.partition("@")
-    kind, _, term = name.removesuffix("]").partition("[")
-    if kind not in _DIAGNOSTICS:
-        return f"“{quantity}”" if in_sentence else quantity
-    words = "the " * in_sentence + _DIAGNOSTICS[kind]
-    return words + f" of {term}" * bool(term) + f" at {treatment}" * bool(treatment)
+def _rate_name(rate: Quantity) -> str:
+    event = "stopping" if rate.name == "stopped" else f"“{rate._replace(look=None)}”"
+    return f"rate of {event}" if rate.look is None else f"rate of {event} at {rate.look} participants"
 
 
-def subset(name: str) -> str:
-    return _SUBSETS.get(name) or re.sub(r"^stopped: (.*)", r"stopped for \1", name)
+def naming(view: View, quantities: Sequence[str]) -> Rich:
+    """List the estimands with their units, for a caption."""
+    names = dict.fromkeys(map(stem, quantities))
+    return listed([Math(symbol(name)), only_if(view.units(name), f" ({view.units(name)})")] for name in names)
+
+
+def diagnostic(label: str, in_sentence: bool = False) -> str:
+    """Name a propensity diagnostic: "SMD of l1 at a2" for `smd[l1]@a2`. The study's own keep their names."""
+    quantity = Quantity.from_stored(label)
+    if quantity.name not in _DIAGNOSTICS:
+        return f"“{label}”" if in_sentence else label
+    words = _DIAGNOSTICS[quantity.name]
+    if quantity.term:
+        words += f" of {quantity.term}"
+    if quantity.treatment:
+        words += f" at {quantity.treatment}"
+    return f"the {words}" if in_sentence else words
+
+
+def subset(view: View, name: str) -> str:
+    """Name a subset of the replicates. The study's own keep their names."""
+    stopped = {f"stopped: {rule}": f"stopped for {rule}" for look in view.study.looks for rule in look.rules}
+    return (_SUBSETS | stopped).get(name, name)
 
 
 def estimator(view: View, analysis: str) -> str:
-    cell = next((cell for cell in view.cells.values() if cell.analysis == analysis), None)
-    if cell and cell.kind in ("model", "pymc"):
-        return f"posterior {view.study.analyses[analysis].estimator}"
-    return "value that the function returns" if cell and cell.kind == "python" else "weighted estimate"
+    """Say what an analysis gives as its estimate."""
+    entry = next(entry for entry in view.entries.values() if entry.analysis == analysis)
+    if entry.method.has_posterior:
+        return f"posterior {entry.estimator}"
+    if entry.method.weighted:
+        return "weighted estimate"
+    return "value that the function returns" if entry.method.runs_user_code else entry.estimator
 
 
 def as_mathematics(quantity: str) -> Rich:
-    """A parameter or a `P(...)` of the manifest's tables, which may be before or after the data."""
+    """Typeset a parameter or a `P(...)` of the manifest, which may be before or after the data."""
     try:
         return Math(latex(parse(quantity)).replace(r" \mid \text{data}", ""))
     except InputError:
@@ -92,20 +112,26 @@ def as_mathematics(quantity: str) -> Rich:
 
 
 def joined(items: Sequence[str], most: int = 6) -> str:
-    """a, b and c; or the first few, and how many more."""
+    """Join words as "a, b and c", or give the first few and say how many more there are."""
     kept = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
     return " and ".join(filter(None, (", ".join(kept[:-1]), *kept[-1:])))
 
 
 def capital(words: str) -> str:
+    """Capitalise the first letter, and leave the others as they are."""
     return words[:1].upper() + words[1:]
 
 
 def prose(message: str) -> str:
-    """A message written for the terminal, with quotation marks for its backticks."""
+    """Put quotation marks for the backticks of a message that was written for the terminal."""
     return re.sub(r"`([^`]*)`", r"“\1”", message)
 
 
 def authored(text: str) -> list[Paragraph]:
-    """The author's own text, whose paragraphs are set off by blank lines."""
+    """Split the author's own text into paragraphs at its blank lines."""
     return [Paragraph(" ".join(part.split())) for part in re.split(r"\n\s*\n", text) if part.strip()]
+
+
+def function_name(code: str) -> Code:
+    """Name a user's function, without the stand-in for the file of one that was passed as an object."""
+    return Code(code.removeprefix("<python>.py:"))

@@ -1,5 +1,6 @@
 """ArviZ's plots of one fit's chains, and of the ranks of simulation-based calibration."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from ...study.language.functions import Array
+from ..document import only_if
+from ..rows import stem
 from .canvas import label
 
 MOST_PANELS = 12
@@ -21,22 +24,22 @@ COLUMNS, PANEL = 3, (4.0, 2.6)  # a panel's size is in inches
 
 
 def chain_plots(fit: Any, estimands: Sequence[str]) -> dict[str, bytes]:
-    """PNG files by name. Of many variables, they show the first estimands and those that mix worst."""
+    """Return PNG files by name. Of many variables, they show the first estimands and the worst mixing."""
     elements = {
-        name if variable.ndim == 2 else f"{name}[{i}]": each
+        name if variable.ndim == 2 else f"{name}[{i}]": draws
         for name, variable in fit["posterior"].data_vars.items()
-        for i, each in enumerate(np.moveaxis(np.atleast_3d(variable.values), -1, 0))
-        if np.isfinite(each).all() and np.ptp(each) > 0
+        for i, draws in enumerate(np.moveaxis(np.atleast_3d(variable.values), -1, 0))
+        if np.isfinite(draws).all() and np.ptp(draws) > 0
     }
     if not elements:
         return {}
-    first = [name for name in elements if name.partition("[")[0] in estimands][: MOST_PANELS // 3]
+    first = [name for name in elements if stem(name) in estimands][: MOST_PANELS // 3]
     with _quietly():
         worst = sorted(elements, key=lambda name: float(array_stats.ess(elements[name])))
         chosen = list(dict.fromkeys([*first, *worst]))[:MOST_PANELS]
         shown = _panels({name: elements[name] for name in elements if name in chosen}, ("chain", "draw"))
         tree = xr.DataTree.from_dict({"posterior": shown, "sample_stats": fit["sample_stats"].dataset})
-        some = f" ({len(chosen)} of {len(elements)} variables)" * (len(chosen) < len(elements))
+        some = only_if(len(chosen) < len(elements), f" ({len(chosen)} of {len(elements)} variables)")
         divergent = f"{int(fit['sample_stats']['diverging'].sum())} divergent transitions"
         pictures = {
             "trace": _png(azp.plot_trace(tree, **_layout(len(chosen))), f"Traces, with {divergent}{some}"),
@@ -60,7 +63,7 @@ def rank_plot(ranks: Mapping[str, Array], alpha: float, title: str) -> bytes:
 
 
 def _divergences(tree: Any, worst: Sequence[str]) -> Any:
-    """Each variable against the one that best tells divergent draws apart: in a funnel, the scale."""
+    """Plot each variable against the one that best tells divergent draws apart: in a funnel, the scale."""
     posterior, diverging = tree["posterior"].dataset, tree["sample_stats"]["diverging"].values
     if len(posterior) == 1:
         posterior = posterior.assign({"log density": tree["sample_stats"]["lp"]})
@@ -85,14 +88,14 @@ def _title(name: str) -> str:
 
 
 def _panels(values: Mapping[str, Array], dims: tuple[str, ...]) -> Any:
-    """A variable may not share its name with a dimension."""
-    named = {_title(name) + " " * (name in dims): (dims, value) for name, value in values.items()}
+    """Make a data set with a variable for each panel. A space keeps a name from being a dimension's."""
+    named = {_title(name) + only_if(name in dims, " "): (dims, value) for name, value in values.items()}
     shape = next(iter(values.values())).shape
     return xr.Dataset(named, {dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)})
 
 
 def _layout(panels: int) -> dict[str, Any]:
-    size = max(PANEL[0] * min(panels, COLUMNS), 7), PANEL[1] * -(-panels // COLUMNS) + 0.5
+    size = max(PANEL[0] * min(panels, COLUMNS), 7), PANEL[1] * math.ceil(panels / COLUMNS) + 0.5
     return {
         "backend": "matplotlib",
         "col_wrap": COLUMNS,
@@ -110,7 +113,7 @@ def _png(plot: Any, title: str) -> bytes:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The default style, no window, and none of the warnings that a bad fit is bound to raise."""
+    """Use the default style, open no window, and hide the warnings that a bad fit is bound to raise."""
     with matplotlib.rc_context(), plt.ioff(), warnings.catch_warnings(action="ignore"):
         matplotlib.rcdefaults()
         yield

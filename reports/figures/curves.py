@@ -3,14 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...results.rows import stem
 from ...study.language.functions import Array
-from ..document import Chart, Rich
-from ..view import Row, View, grouped, letters, spell
+from ..document import Chart, Rich, only_if
+from ..formula import letters
+from ..grid import spell
+from ..grouping import grouped
+from ..rows import (
+    Level,
+    Row,
+    stem,
+)
+from ..view import View
 from .canvas import (
     CHARACTER,
     COLOURS,
@@ -28,6 +35,8 @@ LONG_TITLE = 60  # characters
 
 
 class Point(NamedTuple):
+    """A figure, with the panel and the line that it is drawn in, and its place along that line."""
+
     panel: str
     series: str
     x: float
@@ -37,13 +46,17 @@ class Point(NamedTuple):
 def across_grid(
     view: View, key: str, what: Rich, rows: Sequence[Row], y: str, by_n: bool, guides: Sequence[float] = ()
 ) -> list[Chart]:
-    """A chart of `rows`, against n if `by_n` and otherwise against the value with the most levels."""
+    """Chart the rows as curves if they can be read so; else as a list, by element or as an overview.
+
+    Curves run along n if `by_n`, and otherwise along the scenario value with the most levels. `guides` are
+    dashed lines.
+    """
     if len(rows) < 2:
         return []
-    numeric = [name for name in view.varying if all(isinstance(x, float) for x in view.levels[name])]
-    numeric.sort(key=lambda name: ((name == "n") == by_n, len(view.levels[name])), reverse=True)
+    numeric = list(view.grid.numeric)
+    numeric.sort(key=lambda name: ((name == "n") == by_n, len(view.grid.levels[name])), reverse=True)
     x = next((name for name in numeric if _readable(_on_curves(view, rows, name))), None)
-    has_exact = any(math.isfinite(row.exact) for row in rows)
+    has_exact = any(row.has_exact for row in rows)
     if x:
         how = f" against {letters(x)}. Bars are 95% Monte Carlo intervals"
         how += ", and solid lines join the exact values." if has_exact else "."
@@ -65,22 +78,23 @@ def across_grid(
 
 
 def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float] = ()) -> Figure:
+    """Draw lines of points against `x`, on a log scale if its lower levels would be crowded."""
     by_panel = grouped(points, lambda point: point.panel)
     series = list(dict.fromkeys(point.series for point in points))
     levels = sorted({point.x for point in points})
     twelfth = (levels[-1] - levels[0]) / 12
     is_crowded = len(levels) > 2 and min(np.diff(levels)) < twelfth < levels[-1] - levels[-2]
     logarithmic = bool(is_crowded and 0 < 10 * levels[0] <= levels[-1])
-    figure, found = panels(list(by_panel), x + " (log scale)" * logarithmic, y, _legend(series))
+    figure, plots = panels(list(by_panel), x + only_if(logarithmic, " (log scale)"), y, _legend(series))
     place = np.log if logarithmic else np.asarray
     ends = place(levels)[[0, -1]]
     span = ends[1] - ends[0] or 1
-    ticks = _spaced(found[0], list(map(spell, levels)), list(place(levels)), 1.2 * span)
+    ticks = _spaced(plots[0], list(map(spell, levels)), list(place(levels)), 1.2 * span)
     # The series at one level spread wider the more there are, but stay clear of the next level.
     nearest = min(np.diff(place(levels)), default=span)
     spread = max(0.06 * span, min(0.015 * len(series) * span, 0.18 * span, 0.7 * nearest))
-    for axes, inside in zip(found, by_panel.values(), strict=True):
-        for name, line in grouped(sorted(inside, key=lambda p: p.x), lambda point: point.series).items():
+    for axes, in_panel in zip(plots, by_panel.values(), strict=True):
+        for name, line in grouped(sorted(in_panel, key=lambda p: p.x), lambda point: point.series).items():
             style, rows = series_style(series.index(name)), [point.row for point in line]
             at = place([point.x for point in line]) + _dodge(series, name) * spread
             exact = np.array([row.exact for row in rows])
@@ -95,18 +109,18 @@ def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float]
 
 
 def _on_curves(view: View, rows: Sequence[Row], x: str) -> list[Point]:
-    """Analyses share a panel; with only one, so do the levels of another scenario value."""
-    others = [name for name in view.varying if name != x]
-    few = [name for name in others if len(view.levels[name]) <= len(COLOURS)]
+    """Assign rows to panels and lines. Analyses share a panel or, if there is one, a value's levels do."""
+    others = [name for name in view.grid.varying if name != x]
+    few = [name for name in others if len(view.grid.levels[name]) <= len(COLOURS)]
     alone = len({row.analysis for row in rows}) == 1
-    within = [max(few, key=lambda name: len(view.levels[name]))] if alone and few else []
+    within = [max(few, key=lambda name: len(view.grid.levels[name]))] if alone and few else []
     several = len({row.quantity for row in rows}) > 1
     points = []
     for row in rows:
-        rest = view.setting(row.scenario, [name for name in others if name not in within])
-        panel = "; ".join(filter(None, (row.quantity * several, rest)))
-        series = view.setting(row.scenario, within) if within else row.analysis
-        points.append(Point(panel, series, view.level(row.scenario, x), row))
+        rest = view.grid.setting(row.scenario, [name for name in others if name not in within])
+        panel = "; ".join(filter(None, (only_if(several, row.quantity), rest)))
+        series = view.grid.setting(row.scenario, within) if within else row.analysis
+        points.append(Point(panel, series, view.grid.numeric[x][row.scenario], row))
     return points
 
 
@@ -119,18 +133,22 @@ def _readable(points: Sequence[Point]) -> bool:
 
 
 def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
+    """Draw a line of the plot for each scenario and quantity, with the figures running sideways."""
     several = len({row.quantity for row in rows}) > 1
     places = list(dict.fromkeys((row.quantity, row.scenario) for row in rows))
-    names = ["; ".join(filter(None, (x * several, view.title((at, ""))))) or x for x, at in places]
+    names = [
+        "; ".join(filter(None, (only_if(several, quantity), view.grid.title((scenario, ""))))) or quantity
+        for quantity, scenario in places
+    ]
     by_analysis = grouped(rows, lambda row: row.analysis)
     series = list(by_analysis)
     height = min(0.14 + 0.09 * len(series), 7 / len(names))
     figure, (axes,) = panels([""], y, "", _legend(series), names, height)
-    for position, (name, its) in enumerate(by_analysis.items()):
-        at = np.array([places.index((row.quantity, row.scenario)) for row in its], float)
+    for position, (name, drawn) in enumerate(by_analysis.items()):
+        at = np.array([places.index((row.quantity, row.scenario)) for row in drawn], float)
         at += 0.7 * _dodge(series, name)
-        _mark(axes, at, its, series_style(position), sideways=True)
-        axes.plot([row.exact for row in its], at, "|", color="black", markersize=8)
+        _mark(axes, at, drawn, series_style(position), sideways=True)
+        axes.plot([row.exact for row in drawn], at, "|", color="black", markersize=8)
     for guide in guides:
         axes.axvline(guide, **GUIDE)
     return figure
@@ -141,14 +159,14 @@ def _is_vector(rows: Sequence[Row]) -> bool:
 
 
 def _element(row: Row) -> int:
-    """The position of a row's quantity in its vector: 3 for `p[3]`, and 0 for a scalar."""
-    return int(row.quantity.partition("[")[2].removesuffix("]") or 0)
+    """Return the position of a row's quantity in its vector: 3 for `p[3]`, and 0 for a scalar."""
+    return row.decoded.element or 0
 
 
 def _draw_elements(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
-    """A panel for each scenario, with the elements of a long vector side by side."""
+    """Draw a panel for each scenario, with the elements of a long vector side by side."""
     by_scenario = grouped(rows, lambda row: row.scenario)
-    titles = [view.title((scenario, "")) for scenario in by_scenario]
+    titles = [view.grid.title((scenario, "")) for scenario in by_scenario]
     series = list(dict.fromkeys(row.analysis for row in rows))
     length = 1 + max(map(_element, rows))
     across = 1 if len(titles) <= 3 else 2 if len(titles) <= 10 else 4
@@ -168,26 +186,26 @@ def _draw_elements(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
     return figure
 
 
-def _sortings(view: View, rows: Sequence[Row]) -> dict[str, tuple[list[Any], Callable[[Row], Any]]]:
-    """The panels of an overview, by title: the levels along each, and the level that a row has."""
-    sortings: dict[str, tuple[list[Any], Callable[[Row], Any]]] = {}
+def _sortings(view: View, rows: Sequence[Row]) -> dict[str, tuple[Sequence[Level], Callable[[Row], Level]]]:
+    """Return the panels of an overview, by title: the levels along each, and the level that a row has."""
+    sortings: dict[str, tuple[Sequence[Level], Callable[[Row], Level]]] = {}
     if _is_vector(rows):
         sortings[f"Element of {stem(rows[0].quantity)}"] = (sorted(set(map(_element, rows))), _element)
-    if not view.varying:
+    if not view.grid.varying:
         sortings["Scenario"] = (list(view.scenarios), lambda row: row.scenario)
 
-    def level_of(name: str, row: Row) -> Any:
-        return view.level(row.scenario, name)
+    def level_of(name: str, row: Row) -> Level:
+        return view.grid.level(row.scenario, name)
 
-    for name in sorted(view.varying, key=lambda name: -len(view.levels[name]))[:MOST_SORTINGS]:
-        is_numeric = all(isinstance(level, float) for level in view.levels[name])
-        levels = sorted(view.levels[name]) if is_numeric else view.levels[name]
+    for name in sorted(view.grid.varying, key=lambda name: -len(view.grid.levels[name]))[:MOST_SORTINGS]:
+        numbers = view.grid.numeric.get(name)
+        levels = sorted(set(numbers.values())) if numbers else view.grid.levels[name]
         sortings[letters(name)] = (levels, partial(level_of, name))
     return sortings
 
 
 def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
-    """Every figure of a large grid, once in each panel, sorted by a different value in each."""
+    """Draw every figure of a large grid once in each panel, sorted by a different value in each."""
     sortings = _sortings(view, rows)
     by_analysis = grouped(rows, lambda row: row.analysis)
     series = list(by_analysis)
@@ -210,11 +228,12 @@ def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
 def _mark(
     axes: Axes, at: Array, rows: Sequence[Row], style: Style, sideways: bool = False, bar: float = 1
 ) -> None:
-    """Values with their intervals. All the bars are one line, broken by NaN, which is quick to draw."""
-    order = slice(None, None, -1 if sideways else 1)
-    ends = np.ravel([(row.low, row.high, np.nan) for row in rows])
-    axes.plot(*(np.repeat(at, 3), ends)[order], color=style["color"], linewidth=bar)
-    axes.plot(*(at, [row.value for row in rows])[order], **style)
+    """Draw values with their intervals. The bars are one line, broken by NaN, which is quick to draw."""
+    values = np.array([row.value for row in rows])
+    ends, at_ends = np.ravel([(row.low, row.high, np.nan) for row in rows]), np.repeat(at, 3)
+    bars, points = ((ends, at_ends), (values, at)) if sideways else ((at_ends, ends), (at, values))
+    axes.plot(*bars, color=style["color"], linewidth=bar)
+    axes.plot(*points, **style)
 
 
 def _legend(series: Sequence[str]) -> dict[str, Style]:
@@ -222,12 +241,12 @@ def _legend(series: Sequence[str]) -> dict[str, Style]:
 
 
 def _dodge(series: Sequence[str], name: str) -> float:
-    """A shift between -0.5 and 0.5 that keeps one series' bars off another's."""
+    """Return a shift between -0.5 and 0.5 that keeps one series' bars off another's."""
     return (series.index(name) + 0.5) / len(series) - 0.5
 
 
 def _spaced(axes: Axes, words: Sequence[str], places: Sequence[float], span: float) -> dict[float, str]:
-    """As many of the tick labels as do not touch, on an axis that is `span` long."""
+    """Keep as many of the tick labels as do not touch, on an axis that is `span` long."""
     gap = span * CHARACTER * (max(map(len, words)) + 1) / (axes.bbox.width / axes.figure.dpi)
     kept, last = {}, -math.inf
     for word, place in zip(words, places, strict=True):

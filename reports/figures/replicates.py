@@ -1,24 +1,30 @@
 """The figures that are drawn from the stored replicates."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ..document import Chart
-from ..view import AnalysisKey, Row, View, grouped, shown
+from ..document import Chart, only_if
+from ..grouping import grouped
+from ..printed import shown
+from ..rows import AnalysisKey, Row
+from ..view import View
 from .canvas import GUIDE, Figure, Style, panels, series_style
 
 MOST_ZIPS, ZIP_LINES, ZIP_REPLICATES = 8, 150, 100_000
+MOST_SAMPLED_SCENARIOS = 30
 MOST_FITS = 600  # points in a panel of R-hat against effective sample size
 
 
 def zip_plot(view: View) -> list[Chart]:
+    """Chart the intervals behind the lowest coverages, ranked by how nearly they miss (a zip plot)."""
     rows = [row for name in view.estimands for row in view.find(name, "coverage") if row.used >= 10]
     worst = set(sorted(rows, key=lambda row: row.value)[:MOST_ZIPS])
     caption = (
-        f"Intervals around the truth{f', for the {len(worst)} lowest coverages' * (len(worst) < len(rows))}. "
+        f"Intervals around the truth{only_if(len(worst) < len(rows), f', for the {len(worst)} lowest coverages')}. "
         "Replicates are ranked by how far the interval is from missing the truth, and an even sample of "
         "them is drawn. Those that miss are dark and lie at the top; with nominal coverage they begin at "
         "the dashed line. Each title gives the coverage and its MCSE."
@@ -28,10 +34,11 @@ def zip_plot(view: View) -> list[Chart]:
 
 
 def sampler_plot(view: View) -> list[Chart]:
+    """Chart R-hat against effective sample size for the fits of NUTS."""
     sampled = grouped(
-        (cell for cell, its in view.cells.items() if its.engine == "nuts"), lambda cell: cell[1]
+        (key for key, entry in view.entries.items() if entry.engine == "nuts"), lambda key: key[1]
     )
-    fits = {name: _diagnostics(view, cells) for name, cells in sampled.items()}
+    fits = {name: _diagnostics(view, keys) for name, keys in sampled.items()}
     fits = {name: frame for name, frame in fits.items() if len(frame)}
     caption = (
         "The worst R-hat and the smallest effective sample size (bulk or tail) of each NUTS fit, for up to "
@@ -42,15 +49,18 @@ def sampler_plot(view: View) -> list[Chart]:
 
 
 def _draw_zips(view: View, rows: Sequence[Row]) -> Figure:
+    """Draw intervals, ranked by |midpoint - truth| / half-width, which exceeds 1 for a miss."""
     several = len(view.estimands) > 1
-    titles = ["; ".join(filter(None, (row.quantity * several, view.title(row.cell)))) for row in rows]
+    titles = [
+        "; ".join(filter(None, (only_if(several, row.quantity), view.grid.title(row.key)))) for row in rows
+    ]
     titles = [f"{title}\n{shown(row).text}".strip() for title, row in zip(titles, rows, strict=True)]
     looks = {"covers the truth": "#a9c6dc", "misses it": "#7a1f00"}
     legend = {name: {"color": colour, "linewidth": 3} for name, colour in looks.items()}
-    figure, found = panels(titles, "Interval minus truth", "Rank of the replicate (%)", legend)
-    for axes, row in zip(found, rows, strict=True):
+    figure, plots = panels(titles, "Interval minus truth", "Rank of the replicate (%)", legend)
+    for axes, row in zip(plots, rows, strict=True):
         columns = [f"{row.quantity}.{part}" for part in ("truth", "low", "high")]
-        truth, low, high = view.stored(row.cell, columns, ZIP_REPLICATES).dropna().to_numpy().T
+        truth, low, high = view.stored(row.key, columns, ZIP_REPLICATES).dropna().to_numpy().T
         low, high = low - truth, high - truth
         with np.errstate(all="ignore"):
             order = np.argsort(np.nan_to_num(abs(low + high) / (high - low)))
@@ -71,10 +81,11 @@ def _draw_zips(view: View, rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _diagnostics(view: View, cells: Sequence[AnalysisKey]) -> pd.DataFrame:
+def _diagnostics(view: View, keys: Sequence[AnalysisKey]) -> pd.DataFrame:
+    """Read the diagnostics of up to `MOST_FITS` fits, from scenarios across the grid."""
     columns = ["status", "fit.rhat", "fit.ess_bulk", "fit.ess_tail"]
-    chosen = cells[:: -(-len(cells) // 30)]
-    frames = [view.stored(cell, columns, MOST_FITS // len(chosen)) for cell in chosen]
+    chosen = keys[:: math.ceil(len(keys) / MOST_SAMPLED_SCENARIOS)]
+    frames = [view.stored(key, columns, MOST_FITS // len(chosen)) for key in chosen]
     return pd.concat(frames).replace(np.inf, np.nan).dropna()
 
 
@@ -83,8 +94,8 @@ def _draw_sampler(view: View, fits: dict[str, pd.DataFrame]) -> Figure:
         "converged": series_style(0) | {"markersize": 2.5, "fillstyle": "none"},
         "not converged": series_style(1) | {"marker": "x", "markersize": 3.5},
     }
-    figure, found = panels(list(fits), "Effective sample size", "R-hat", looks)
-    for axes, (name, frame) in zip(found, fits.items(), strict=True):
+    figure, plots = panels(list(fits), "Effective sample size", "R-hat", looks)
+    for axes, (name, frame) in zip(plots, fits.items(), strict=True):
         converged = frame["status"] == "ok"
         for drawn, look in zip((frame[converged], frame[~converged]), looks.values(), strict=True):
             size = drawn[["fit.ess_bulk", "fit.ess_tail"]].min(axis=1)

@@ -3,59 +3,76 @@
 import math
 from collections.abc import Mapping
 
-from ...results.rows import stem
+from ...results.quantities import Quantity
 from ...study.errors import InputError
 from ...study.language.expression import Call, Name, Node, names
 from ...study.requirements import per_scenario
-from ..view import Row, View
+from ..rows import (
+    Row,
+    stem,
+)
+from ..view import View
 
 TYPE_I_ERROR, POWER = "type I error", "power"
 # `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule is the trial's claim.
 # A name is never enough, though. `reject` is not among them, since a phase II trial rejects the treatment.
 CLAIMS = {"success", "efficacy", "go", "win", "superior", "superiority"}
 CLAIMS |= {"noninferior", "non_inferior", "noninferiority", "non_inferiority"}
+CLEAR_OF_THE_NULL = 5  # errors of integration by which a truth must differ from the null value
+ON_THE_NULL = 1e-12  # the relative rounding error within which a truth equals the null value
 
 
 def reading(view: View, row: Row) -> str:
-    """`TYPE_I_ERROR` where the claim of the row's rule is false, `POWER` where it is true, or nothing."""
-    if not (claim := claim_of(view, row)):
+    """Return `TYPE_I_ERROR` where the claim of the row's rule is false, `POWER` where it is true, or ""."""
+    claim = claim_of(view, row)
+    if claim is None:
         return ""
     estimand, null = claim.args
     assert isinstance(estimand, Name)
-    element = estimand.id + row.quantity.removeprefix(stem(row.quantity))
+    element = str(Quantity(estimand.id, row.decoded.element))
     # A model may use an estimand's name for something else, if it does not estimate it.
-    is_estimated = view.get((row.scenario, row.analysis), element, "truth").attempted
-    if not is_estimated or not (truth := view.truths.get((row.scenario, element))):
+    is_estimated = view.get(row.key, element, "truth").attempted > 0
+    truth = view.truths.get((row.scenario, element))
+    if not is_estimated or truth is None or truth.value is None:
         return ""
-    limit = _number(view, row, null)
-    beyond = (truth["value"] - limit) * _direction(claim, estimand, {})
-    if math.isnan(beyond) or abs(beyond) < 5 * truth["error"]:
+    null_value = _number(view, row, null)
+    margin = (truth.value - null_value) * _direction(claim, estimand, {})
+    if math.isnan(margin) or abs(margin) < CLEAR_OF_THE_NULL * truth.error:
         return ""
-    return POWER if beyond > 1e-12 * max(1, abs(limit)) else TYPE_I_ERROR
+    return POWER if margin > ON_THE_NULL * max(1, abs(null_value)) else TYPE_I_ERROR
 
 
 def claim_of(view: View, row: Row) -> Call | None:
-    """What the rule claims, such as `effect > 0`, if it does so at every look and is the only way to."""
+    """Return what a rule claims, such as `effect > 0`, if it does so at every look and no other rule can."""
     rule, decisions = stem(row.quantity), view.decisions(row.analysis)
-    if rule.lower() not in CLAIMS or "@" in row.quantity:
+    if rule.lower() not in CLAIMS or row.decoded.look is not None:
         return None
-    stops = [(name, form) for look in view.study.looks for name, form in look.rules.items()]
-    claims = {_claim(view, row, form) for name, form in (*decisions.items(), *stops) if name == rule}
-    if len(claims) != 1 or not (claim := claims.pop()):
+    stops = [(name, condition) for look in view.study.looks for name, condition in look.rules.items()]
+    claims = {
+        _claim(view, row, condition) for name, condition in (*decisions.items(), *stops) if name == rule
+    }
+    claim = claims.pop() if len(claims) == 1 else None
+    if claim is None:
         return None
     estimand, null = claim.args
     spec = view.study.analyses.get(row.analysis)
     if spec and names(null) & (spec.model or {}).keys():
         return None
     # Where another rule can end the trial with the same claim, this one's rate is only part of the error.
-    rivals = [form for name, form in stops if name != rule and (rule in dict(stops) or name not in decisions)]
+    rivals = [
+        condition
+        for name, condition in stops
+        if name != rule and (rule in dict(stops) or name not in decisions)
+    ]
     rivals += [] if rule in decisions else decisions.values()
     against = -_direction(claim, estimand, decisions)
-    return claim if all(_direction(form, estimand, decisions) == against for form in rivals) else None
+    return (
+        claim if all(_direction(condition, estimand, decisions) == against for condition in rivals) else None
+    )
 
 
 def _claim(view: View, row: Row, rule: Node) -> Call | None:
-    """`effect > 0` for `P(effect > 0) > threshold`, and for `low(effect) > 0`."""
+    """Return `effect > 0` for `P(effect > 0) > threshold`, and for `low(effect) > 0`."""
     match rule:
         case Call(">" | ">=", (Call("P", (Call(">" | "<", (Name(), _)) as claim,)), threshold)):
             return None if _number(view, row, threshold) < 0.5 else claim
@@ -67,7 +84,7 @@ def _claim(view: View, row: Row, rule: Node) -> Call | None:
 
 
 def _direction(node: Node, estimand: Node, decisions: Mapping[str, Node]) -> int:
-    """1 if it rises with the estimand, -1 if it falls, and 0 if its form does not say."""
+    """Return 1 if an expression rises with the estimand, -1 if it falls, and 0 if its form does not say."""
     match node:
         case Call("P" | "estimate" | "low" | "high", (inner,)):
             return _direction(inner, estimand, decisions)
@@ -78,11 +95,11 @@ def _direction(node: Node, estimand: Node, decisions: Mapping[str, Node]) -> int
         case Call("and" | "or", parts):
             first, *others = {_direction(part, estimand, decisions) for part in parts}
             return 0 if others else first
-    return int(node == estimand)
+    return 1 if node == estimand else 0
 
 
 def _number(view: View, row: Row, node: Node) -> float:
-    """Its value in the row's scenario; NaN if it reads more than scenario values."""
+    """Evaluate an expression in the row's scenario, or return NaN if it reads more than scenario values."""
     try:
         return per_scenario(node, view.scenarios[row.scenario].values)
     except InputError:

@@ -22,6 +22,7 @@ from ..document import (
     Strong,
     Table,
     Value,
+    only_if,
     spans,
 )
 from ..formula import Formula, breakable
@@ -91,7 +92,7 @@ def _table(table: Table, labels: Mapping[str, str]) -> str:
     note = _rich(table.note, labels)
     return (
         f'<figure id="{table.key}" class="table">{_caption(table, labels)}'
-        f'<div class="scroll{" long" * (len(table.rows) > LONG_TABLE)}" tabindex="0">'
+        f'<div class="scroll{only_if(len(table.rows) > LONG_TABLE, " long")}" tabindex="0">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
         + (f'<p class="note">{note}</p>' if note else "")
         + "</figure>"
@@ -111,7 +112,7 @@ def _rich(rich: Rich, labels: Mapping[str, str]) -> str:
             case Ref(key):
                 pieces.append(f'<a href="#{key}">{labels[key]}</a>')
             case Math(latex):
-                pieces.append("<wbr>".join(f"<math>{_mathml(each)}</math>" for each in breakable(latex)))
+                pieces.append("<wbr>".join(f"<math>{_mathml(piece)}</math>" for piece in breakable(latex)))
     return "".join(pieces)
 
 

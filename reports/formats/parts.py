@@ -9,8 +9,8 @@ import pandas as pd
 from ...results.run_folder import write_csv
 from ...study.language.latex import ESCAPES, GREEK, symbol
 from ..document import Chart, Document, Math, Rich, Table, Value, spans
+from ..formula import letters
 from ..text import printable
-from ..view import letters
 from .layout import PADDING, fit, plain_text
 from .pictures import svg
 

@@ -1,17 +1,19 @@
 """How well each analysis estimates: bias, spread and coverage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...results.rows import stem
+from ...results.records import Audit
 from ...study.weighting import FLAGGED, UNFLAGGED
 from ..document import (
     Block,
+    Columns,
     Math,
     Paragraph,
     Ref,
     Value,
     known,
+    only_if,
     section,
     simulated,
     table,
@@ -19,18 +21,26 @@ from ..document import (
 )
 from ..figures.curves import across_grid
 from ..figures.replicates import zip_plot
+from ..grouping import grouped
 from ..numbers import plain
-from ..tables import measures_table, notes
-from ..view import Columns, Row, View, exact, grouped, is_unreliable, shown
-from ..words import capital, estimator, headings, joined, measure, subset
+from ..printed import exact, shown
+from ..rows import (
+    AnalysisKey,
+    Row,
+    stem,
+)
+from ..tables import measures_table, notes, trouble_columns
+from ..trouble import TROUBLE
+from ..view import View
+from ..words import capital, estimator, headings, joined, measure, naming, subset
 from .comparisons import comparisons
-from .failures import TROUBLE
 
 _STANDARD_SUBSETS = ("all", "converged", "common")
 
 
 def estimation(view: View) -> Iterator[Block]:
-    if not any(row.used for row in view.each(view.estimands, "bias")):
+    """Write the part on the estimates, if there are any."""
+    if not any(row.used for row in view.rows_of(view.estimands, "bias")):
         return
     yield Paragraph(
         [
@@ -38,15 +48,15 @@ def estimation(view: View) -> Iterator[Block]:
             Ref("bias"),
             "). Its Monte Carlo standard error (MCSE) says how precisely the simulation has measured it, not "
             "how far one trial's estimate may fall from the truth.",
-            " A trial that stops early contributes the estimate at its stop." * bool(view.study.looks),
+            only_if(view.study.looks, " A trial that stops early contributes the estimate at its stop."),
         ]
     )
     yield from _bias_table(view)
     for number, (name, elements) in enumerate(grouped(view.estimands, stem).items(), 1):
         rows = [row for element in elements for row in view.find(element, "bias")]
-        axis = "Bias" + f" ({view.units(name)})" * bool(view.units(name))
+        axis = "Bias" + only_if(view.units(name), f" ({view.units(name)})")
         yield from across_grid(
-            view, f"bias-{number}-figure", ["Bias of ", view.naming([name])], rows, axis, True, [0]
+            view, f"bias-{number}-figure", ["Bias of ", naming(view, [name])], rows, axis, True, [0]
         )
     yield from section("Medians", _medians(view))
     yield from section("Spread", _spread(view))
@@ -56,75 +66,92 @@ def estimation(view: View) -> Iterator[Block]:
     yield from section("Comparisons and averages", comparisons(view, "bias", view.estimands, compared))
 
 
-def truth(row: Row) -> Value:
-    """An error of integration that is too small to reach the digits shown is left to the CSV file."""
+def _truth(row: Row) -> Value:
+    """Print a true value. An error of integration too small to reach its digits is left to the CSV file."""
     if not row.mcse > 1e-9 * abs(row.value):
         return known(row.value)
     return shown(row) if row.mcse > 1e-4 * abs(row.value) else Value(plain(row.value), row.value, row.mcse)
 
 
 def _bias_table(view: View) -> Iterator[Block]:
-    rows = list(view.each(view.estimands, "bias"))
-    # The audit comes after the pilot, and so replaces it.
-    audits = {
-        (each["scenario"], each["analysis"], each["quantity"]): each
-        for each in sorted(view.records("audits"), key=lambda each: each["stage"] == "audit")
-    }
+    """Tabulate each bias beside its truth, its exact value and the error of the engine."""
+    rows = list(view.rows_of(view.estimands, "bias"))
+    audits = _engine_audits(view)
     sizes = {entry.n for entry in view.scenarios.values()}
     records = []
     for row in rows:
-        record: Columns = view.about(row, view.estimands)
-        if len(sizes) > 1 and (size := view.scenarios[row.scenario].n):
+        record: Columns = view.grid.about(row, view.estimands)
+        size = view.scenarios[row.scenario].n
+        if len(sizes) > 1 and size:
             record.setdefault(Math("n"), whole(size))
-        audit = audits.get((*row.cell, row.quantity)) if view.cells[row.cell].engine != "nuts" else None
+        audit = audits.get((row.key, row.quantity))
         records.append(
             record
             | {
-                "Truth": truth(view.get(row.cell, row.quantity, "truth")),
-                "Mean estimate": shown(view.get(row.cell, row.quantity, "mean")),
+                "Truth": _truth(view.get(row.key, row.quantity, "truth")),
+                "Mean estimate": shown(view.get(row.key, row.quantity, "mean")),
                 "Bias": shown(row),
                 "Exact bias": exact(row),
-                "Engine error": simulated(audit["difference"], audit["difference_se"])
+                "Engine error": simulated(audit.difference, audit.difference_se)
                 if audit
                 else known(math.nan),
                 "Replicates used": whole(row.used),
             }
-            | view.trouble(row.cell)
+            | trouble_columns(view, row.key)
         )
+    size = sizes.pop() if len(sizes) == 1 else None
+    among = f", with {only_if(view.study.looks, 'up to ')}{size:,} participants" if size else ""
+    caption = ["Bias of ", naming(view, view.estimands), among, "."]
+    yield from table("bias", caption, records, _bias_note(view, rows))
+
+
+def _bias_note(view: View, rows: Sequence[Row]) -> str:
+    """Say what the estimator is, which replicates count, and what an engine error is."""
     by_estimator = grouped(dict.fromkeys(row.analysis for row in rows), lambda name: estimator(view, name))
     estimators = [
-        f"the {words}" + f" for {joined([f'“{name}”' for name in names])}" * (len(by_estimator) > 1)
+        f"the {words}" + only_if(len(by_estimator) > 1, f" for {joined([f'“{name}”' for name in names])}")
         for words, names in by_estimator.items()
     ]
-    note = notes(rows) + f" The estimator is {'; '.join(estimators)}." * (not view.imported)
-    if any(view.fits(cell, *TROUBLE) for cell in view.cells):
+    note = notes(rows) + only_if(not view.imported, f" The estimator is {'; '.join(estimators)}.")
+    if any(view.failures.fits(cell, *TROUBLE) for cell in view.entries):
         note += " The replicates used are all that gave an estimate"
         note += "." if view.imported else ", converged or not."
-    if any(view.cells[scenario, analysis].engine != "nuts" for scenario, analysis, _ in audits):
+    if _engine_audits(view):
         note += " Engine error is the mean of the fast engine's estimate minus that of NUTS on the same "
         note += "data sets."
-    size = sizes.pop() if len(sizes) == 1 else None
-    among = f", with {'up to ' * bool(view.study.looks)}{size:,} participants" if size else ""
-    caption = ["Bias of ", view.naming(view.estimands), among, "."]
-    yield from table("bias", caption, records, note)
+    return note
+
+
+def _engine_audits(view: View) -> dict[tuple[AnalysisKey, str], Audit]:
+    """Return the latest audit of each quantity, where the fast engine's results stand."""
+    audits = {}
+    for audit in sorted(view.tables.audits, key=lambda audit: audit.stage == "audit"):  # after its pilot
+        key = (audit.scenario, audit.analysis or "")
+        if view.entries[key].engine != "nuts":
+            audits[key, audit.quantity] = audit
+    return audits
 
 
 def _medians(view: View) -> Iterator[Block]:
-    heavy = [name for name in view.estimands if any(map(is_unreliable, view.each([name], "bias")))]
+    """Tabulate median-based measures of the estimands whose means are unreliable."""
+    heavy = [
+        name for name in view.estimands if any(row.is_unreliable for row in view.rows_of([name], "bias"))
+    ]
     yield from measures_table(
         view,
         "medians",
-        ["Medians for ", view.naming(heavy), ", which a heavy tail does not disturb."],
+        ["Medians for ", naming(view, heavy), ", which a heavy tail does not disturb."],
         heavy,
         headings("medians"),
     )
 
 
 def _spread(view: View) -> Iterator[Block]:
+    """Tabulate the empirical and model standard errors, and the mean squared error."""
     yield from measures_table(
         view,
         "spread",
-        ["Spread and mean squared error (MSE) of the estimates of ", view.naming(view.estimands), "."],
+        ["Spread and mean squared error (MSE) of the estimates of ", naming(view, view.estimands), "."],
         view.estimands,
         headings("spread"),
         " The empirical SE is the spread of the estimates between trials; the model SE is what the analysis "
@@ -133,12 +160,13 @@ def _spread(view: View) -> Iterator[Block]:
 
 
 def _intervals(view: View) -> Iterator[Block]:
+    """Tabulate and draw the coverage of the intervals."""
     yield from measures_table(
         view,
         "coverage",
         [
             f"Coverage and width of the {plain(100 * view.study.level)}% intervals for ",
-            view.naming(view.estimands),
+            naming(view, view.estimands),
             ".",
         ],
         view.estimands,
@@ -149,25 +177,28 @@ def _intervals(view: View) -> Iterator[Block]:
 
 
 def _subsets(view: View) -> Iterator[Block]:
+    """Tabulate bias and coverage within subsets. Those of flags belong to the propensity part."""
+    flags = view.study.weighting.flags if view.study.weighting else {}
+    of_flags = {side + flag for flag in flags for side in (FLAGGED, UNFLAGGED)}
     rows = [
         row
         for name in view.subsets
-        if name not in _STANDARD_SUBSETS and not name.startswith((FLAGGED, UNFLAGGED))
-        for row in view.each(view.estimands, "bias", name)
+        if name not in _STANDARD_SUBSETS and name not in of_flags
+        for row in view.rows_of(view.estimands, "bias", name)
         if row.used
     ]
-    covers = [view.get(row.cell, row.quantity, "coverage", row.subset) for row in rows]
-    own = any(cover.used not in (0, row.used) for row, cover in zip(rows, covers, strict=True))
+    covers = [view.get(row.key, row.quantity, "coverage", row.subset) for row in rows]
+    counts_differ = any(cover.used not in (0, row.used) for row, cover in zip(rows, covers, strict=True))
     records = (
-        {"Subset": subset(row.subset)}
-        | view.about(row, view.estimands)
+        {"Subset": subset(view, row.subset)}
+        | view.grid.about(row, view.estimands)
         | {
             "Replicates used": whole(row.used),
             "Bias": shown(row),
             "Exact bias": exact(row),
             "Coverage": shown(cover),
         }
-        | {"Coverage: replicates": whole(cover.used if own else math.nan)}
+        | {"Coverage: replicates": whole(cover.used if counts_differ else math.nan)}
         for row, cover in zip(rows, covers, strict=True)
     )
     note = notes(rows + covers) + " Choosing replicates by their result can itself cause bias."

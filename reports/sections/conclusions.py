@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ...study.language.latex import condition
 from ...study.schema import Requirement
@@ -15,33 +14,41 @@ from ..document import (
     Rich,
     Strong,
     Value,
+    only_if,
     section,
     table,
     whole,
 )
-from ..findings.first_page import FINDINGS, stated
-from ..findings.propensity import propensity_findings
+from ..findings.first_page import FINDINGS
 from ..findings.readings import reading
-from ..numbers import count, plain
-from ..tables import notes
-from ..view import View, best_known, exact, grouped, shown
+from ..grid import out_of
+from ..grouping import grouped
+from ..numbers import count, plain, two_digits
+from ..printed import exact, shown, stated
+from ..rows import RequirementRow
+from ..tables import notes, trouble_columns
+from ..view import View
 from ..words import capital, figure_name, joined, prose, subset
 
 _VERDICTS = {"fails": "Not met", "inconclusive": "Inconclusive", "holds": "Met"}  # the worst first
+_STATES = {"fails": "not met", "inconclusive": "undecided", "holds": "met"}
 
 
 def conclusions(view: View) -> Iterator[Block]:
-    each = view.replicates("replicate" if view.imported else "simulated trial")
+    """Write the first page."""
+    replicates = view.grid.replicates("replicate" if view.imported else "simulated trial")
     analyses = joined([f"“{name}”" for name in view.analyses])
-    kinds = ("analysis", "analyses") if view.study.analyses or view.imported else ("weighting", "weightings")
+    has_analyses = view.study.analyses or view.imported
+    singular, plural = ("analysis", "analyses") if has_analyses else ("weighting", "weightings")
     where = "one scenario" if len(view.scenarios) == 1 else f"each of {len(view.scenarios):,} scenarios"
     yield Paragraph(
-        f"This appendix reports on the {kinds[len(view.analyses) > 1]} {analyses}, from {each} in {where}. "
+        f"This appendix reports on the {singular if len(view.analyses) == 1 else plural} {analyses}, "
+        f"from {replicates} in {where}. "
         "MCSE is the Monte Carlo standard error: the noise that a finite simulation leaves in a figure."
     )
-    by_number = grouped(view.results.requirements.itertuples(), lambda row: row.requirement)
+    by_number = grouped(view.requirements, lambda row: row.requirement)
     verdicts = [_verdict(view, view.study.require[number - 1], rows) for number, rows in by_number.items()]
-    findings = [item for find in (propensity_findings, *FINDINGS) for item in find(view)]
+    findings = [item for find in FINDINGS for item in find(view)]
     if verdicts:
         yield from section("Requirements", [Bullets(verdicts)])
         yield from section("Findings", [Bullets(findings)])
@@ -50,7 +57,8 @@ def conclusions(view: View) -> Iterator[Block]:
 
 
 def requirements(view: View) -> Iterator[Block]:
-    rows = list(view.results.requirements.itertuples())
+    """Tabulate the verdict on each requirement in each scenario."""
+    rows = view.requirements
     if not rows:
         return
     yield Paragraph(
@@ -60,9 +68,9 @@ def requirements(view: View) -> Iterator[Block]:
     )
     records = (
         {"Requirement": f"{capital(_subject(view, row))} {_limits(row)}"}
-        | view.where(row.scenario, row.analysis)
+        | view.grid.where(*row.key)
         | {"Simulated": shown(row), "Exact": _exact(row), "Replicates used": whole(row.used)}
-        | view.trouble((row.scenario, row.analysis))
+        | trouble_columns(view, row.key)
         | {"Verdict": Strong(_VERDICTS[row.verdict]), "Replicates needed": whole(row.replicates_needed)}
         for row in rows
     )
@@ -71,65 +79,77 @@ def requirements(view: View) -> Iterator[Block]:
     )
 
 
-def _verdict(view: View, requirement: Requirement, rows: Sequence[Any]) -> Rich:
+def _verdict(view: View, requirement: Requirement, rows: Sequence[RequirementRow]) -> Rich:
+    """State a requirement, its worst verdict in any scenario, and the worst figure with that verdict."""
     by_verdict = grouped(rows, lambda row: row.verdict)
     verdict = next(name for name in _VERDICTS if name in by_verdict)
-    row = max(by_verdict[verdict], key=_excess)
-    readings = {
-        reading(view, each) if each.measure == "rate" and each.subset == "all" else "" for each in rows
-    }
-    known_as = f" ({readings.pop()})" if len(readings) == 1 and "" not in readings else ""
+    worst = max(by_verdict[verdict], key=_excess)
     words: list[Rich] = [
         Strong(f"{_VERDICTS[verdict]}. "),
-        f"The {_subject(view, row)}{known_as} must be {_limits(row)}",
+        f"The {_subject(view, worst)}{_known_as(view, rows)} must be {_limits(worst)}",
     ]
-    words += [" where ", Math(condition(requirement.where))] if requirement.where else []
+    if requirement.where:
+        words += [" where ", Math(condition(requirement.where))]
     if len(rows) > 1:
-        states = {"holds": "met", "fails": "not met", "inconclusive": "undecided"}
-        (state, some), *rest = ((states[x], len(by_verdict[x])) for x in _VERDICTS if x in by_verdict)
-        tally = [f"{state} in {view.out_of(some, rows)}", *(f"{state} in {some:,}" for state, some in rest)]
-        words += [f". That is {joined(tally)}"]
-    if math.isfinite(best_known(row)):
-        words += [". At worst it" if len(rows) > 1 else ". It", f" is {stated(row, True, _digits(row))}"]
-        words += [view.place(row.scenario, row.analysis)]
+        first, *others = (name for name in _STATES if name in by_verdict)
+        tally = [f"{_STATES[first]} in {out_of(len(by_verdict[first]), rows)}"]
+        tally += [f"{_STATES[name]} in {len(by_verdict[name]):,}" for name in others]
+        words.append(f". That is {joined(tally)}")
+    if math.isfinite(worst.best_known):
+        figure = stated(worst, with_count=True, digits=_digits(worst))
+        words.append(f". {'At worst it' if len(rows) > 1 else 'It'} is {figure}{view.grid.place(*worst.key)}")
     words += [" (", Ref("requirements"), ")."]
     if verdict == "inconclusive":
-        unsettled = [each for each in by_verdict[verdict] if math.isnan(each.replicates_needed)]
-        if unsettled:
-            where = view.place(unsettled[0].scenario, unsettled[0].analysis)
-            words += [f" {capital(f'{where}, '.lstrip(', ') + prose(unsettled[0].note))}."]
-        else:
-            needed = max(each.replicates_needed for each in by_verdict[verdict])
-            words += [f" About {count(float(f'{needed:.1e}'))} replicates would settle it."]
+        words.append(f" {_what_would_settle(view, by_verdict[verdict])}")
     return words
 
 
-def _excess(row: Any) -> float:
-    """How far a figure lies beyond its limits."""
-    value = best_known(row)
-    return max(
-        (x for x in (value - row.at_most, row.at_least - value) if not math.isnan(x)), default=math.inf
-    )
+def _known_as(view: View, rows: Sequence[RequirementRow]) -> str:
+    """Call the required rate a type I error or power, if it is that in every scenario."""
+    if any((row.measure, row.subset) != ("rate", "all") for row in rows):
+        return ""
+    first, *others = {reading(view, row) for row in rows}
+    return only_if(first and not others, f" ({first})")
 
 
-def _digits(row: Any) -> int:
-    """The significant digits that tell an exact value from a limit that it only just misses."""
-    rounded = {digits: float(f"{row.exact:.{digits}g}") for digits in range(4, 13)}
-    missing = (digits for digits, x in rounded.items() if x < row.at_least or x > row.at_most)
-    return next(missing, 4) if row.verdict == "fails" else 4
+def _what_would_settle(view: View, inconclusive: Sequence[RequirementRow]) -> str:
+    """Say how many replicates would give a verdict, or why no number would."""
+    for row in inconclusive:
+        if math.isnan(row.replicates_needed):
+            where = view.grid.place(*row.key).strip()
+            return capital(only_if(where, f"{where}, ") + f"{prose(row.note)}.")
+    needed = max(row.replicates_needed for row in inconclusive)
+    return f"About {count(two_digits(needed))} replicates would settle it."
 
 
-def _exact(row: Any) -> Value:
-    """A value that fails is not rounded to one that would pass."""
+def _excess(row: RequirementRow) -> float:
+    """Return how far a figure lies beyond its limits. One without a value ranks as the worst."""
+    gaps = (row.best_known - row.at_most, row.at_least - row.best_known)
+    return max((gap for gap in gaps if not math.isnan(gap)), default=math.inf)
+
+
+def _digits(row: RequirementRow) -> int:
+    """Return the significant digits that tell an exact value from a limit that it only just misses."""
+    if row.verdict == "fails":
+        for digits in range(4, 13):
+            rounded = float(f"{row.exact:.{digits}g}")
+            if rounded < row.at_least or rounded > row.at_most:
+                return digits
+    return 4
+
+
+def _exact(row: RequirementRow) -> Value:
+    """Print an exact value, so that one which fails is not rounded to one that would pass."""
     return Value(plain(row.exact, _digits(row)), row.exact) if row.verdict == "fails" else exact(row)
 
 
-def _subject(view: View, row: Any) -> str:
-    among = f" in the subset “{subset(row.subset)}”" * (row.subset != "all")
+def _subject(view: View, row: RequirementRow) -> str:
+    """Name the figure that is required."""
+    among = only_if(row.subset != "all", f" in the subset “{subset(view, row.subset)}”")
     return f"{figure_name(view, row.quantity, row.measure)}{among}"
 
 
-def _limits(row: Any) -> str:
+def _limits(row: RequirementRow) -> str:
     limits = {"at least": row.at_least, "at most": row.at_most}
     return " and ".join(
         f"{words} {plain(limit, 9)}" for words, limit in limits.items() if not math.isnan(limit)

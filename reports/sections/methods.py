@@ -8,12 +8,25 @@ from io import StringIO
 from ruamel.yaml import YAML
 
 from ...diagnostics.measures import TABLE
-from ...results.rows import stem
+from ...results.manifest import CellEntry
 from ...study.language.distributions import DISTRIBUTIONS
 from ...study.schema import DEFAULT_SAMPLER, Precision
-from ..document import Block, Bullets, Heading, Listing, Math, Paragraph, Rich, section, table
+from ..document import (
+    Block,
+    Bullets,
+    Heading,
+    Listing,
+    Math,
+    Paragraph,
+    Rich,
+    only_if,
+    section,
+    table,
+)
+from ..findings.precision import precision_figures
+from ..grouping import grouped
 from ..numbers import count, plain
-from ..view import Row, View, grouped
+from ..view import View
 from ..words import ENGINES, authored, capital, joined, measure, prose
 
 _RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
@@ -22,6 +35,7 @@ _FORMULA_COLUMNS = ("Definition", "Monte Carlo standard error")
 
 
 def methods(view: View) -> Iterator[Block]:
+    """Write the part on how the figures were computed, and how to reproduce them."""
     yield from section("Measures", _measures(view))
     paragraphs = [_random(view)] if view.imported else [_replicates(view), _random(view)]
     yield from section("Replicates and random numbers", map(Paragraph, paragraphs))
@@ -30,7 +44,7 @@ def methods(view: View) -> Iterator[Block]:
     manifest = view.manifest
     versions = joined([f"{name} {version}" for name, version in manifest.versions.items()], 99)
     yield Paragraph(
-        f"The software was {versions}. " * bool(versions) + "This command reproduces the results:"
+        only_if(versions, f"The software was {versions}. ") + "This command reproduces the results:"
     )
     yield Listing(manifest.command)
     if manifest.study_text or not view.imported:
@@ -39,6 +53,7 @@ def methods(view: View) -> Iterator[Block]:
 
 
 def limits(view: View) -> Iterator[Block]:
+    """Write the author's discussion, and what no simulation can show."""
     yield from authored(view.study.text.discussion)
     total = len(view.scenarios)
     items = [
@@ -59,16 +74,8 @@ def limits(view: View) -> Iterator[Block]:
     )
 
 
-def precision_figures(view: View, target: Precision) -> list[Row]:
-    """The figures whose MCSE decided the number of replicates; for a rate of 0 or 1, its interval did."""
-    every = view.quantities(target.measure)
-    names = [name for name in every if target.quantity in (None, name, stem(name))]
-    rows = (row for name in names for row in view.find(name, target.measure))
-    rows = (row._replace(mcse=row.mcse or (row.high - row.low) / 3.92) for row in rows)
-    return [row for row in rows if math.isfinite(row.mcse)]
-
-
 def _measures(view: View) -> Iterator[Block]:
+    """Define each measure that the run has, and its Monte Carlo error."""
     present = {row.measure for row in view.rows if math.isfinite(row.value)}
     words: list[Rich] = ["A figure uses the ", Math("R"), " replicates that gave what it needs."]
     if "bias" in present:
@@ -89,16 +96,21 @@ def _measures(view: View) -> Iterator[Block]:
         words += ["clusters, in place of the formulas below."]
     yield Paragraph(words)
     records = (
-        {"Measure": capital(each.words)} | dict(zip(_FORMULA_COLUMNS, map(Math, each.formula), strict=True))
+        {"Measure": capital(definition.words)}
+        | dict(zip(_FORMULA_COLUMNS, map(Math, definition.formula), strict=True))
         for measures in TABLE.values()
-        for name, each in measures.items()
-        if each.formula and name in present
+        for name, definition in measures.items()
+        if definition.formula and name in present
     )
     yield from table("formulas", "The measures and their Monte Carlo errors.", records)
 
 
 def _replicates(view: View) -> str:
-    ran, target = view.replicates(), view.study.replicates
+    """Say how the number of replicates was set.
+
+    With R of them, the MCSE of a bias is SD / sqrt(R), and that of a rate p is sqrt(p (1 - p) / R).
+    """
+    ran, target = view.grid.replicates(), view.study.replicates
     if isinstance(target, Precision):
         rows = precision_figures(view, target)
         short = {row.scenario for row in rows if row.mcse > target.mcse}
@@ -108,21 +120,22 @@ def _replicates(view: View) -> str:
         return (
             f"Replicates were added to each scenario until the MCSE of the {measure(target.measure)} of "
             f"{target.quantity or 'every quantity'} was at most {plain(target.mcse)}, up to a cap of "
-            f"{target.at_most:,}. That took {ran}." + outcome * bool(rows)
+            f"{target.at_most:,}. That took {ran}." + only_if(rows, outcome)
         )
     fewest = min(entry.replicates for entry in view.scenarios.values())
     bias = f"the MCSE of a bias is {plain(100 / math.sqrt(fewest), 2)}% of the estimator's own spread, and "
     return (
         f"Each scenario has {ran}, a number set by the study's author. If every fit gives an answer, "
-        f"{bias * bool(view.estimands)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} "
+        f"{only_if(view.estimands, bias)}the MCSE of a rate is {plain(math.sqrt(0.025 * 0.975 / fewest), 2)} "
         f"when it is near 0.025, and never more than {plain(0.5 / math.sqrt(fewest), 2)}."
     )
 
 
 def _random(view: View) -> str:
+    """Say which replicates are independent, and which are paired."""
     words = (
-        f"The seed is {view.manifest.seed}. " * (view.manifest.seed is not None)
-        + f"{_units(view)} are {'taken to be ' * view.imported}independent."
+        only_if(view.manifest.seed is not None, f"The seed is {view.manifest.seed}. ")
+        + f"{_units(view)} are {only_if(view.imported, 'taken to be ')}independent."
     )
     is_paired = len(view.scenarios) > 1 and view.manifest.random_numbers == "common"
     if is_paired and view.imported:
@@ -132,52 +145,64 @@ def _random(view: View) -> str:
         words += " Scenarios share their random numbers, so comparisons between them use paired differences."
     elif len(view.scenarios) > 1:
         words += " So are scenarios, whose Monte Carlo variances add in a comparison."
-    if view.records("unpaired"):
+    if view.tables.unpaired:
         words += " The analyses could not be paired, so each is treated as a scenario of its own."
-    elif len(view.cells) > len(view.scenarios):
+    elif len(view.entries) > len(view.scenarios):
         words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
     return words
 
 
 def _units(view: View) -> str:
-    """What the independent units of the simulation are."""
+    """Name the independent units of the simulation."""
     clustered = (
-        view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.cells))).schema.names
+        view.imported and "fit.cluster" in view.results.cell_rows(*next(iter(view.entries))).schema.names
     )
     return "Clusters of replicates" if clustered else "Replicates"
 
 
 def _engines(view: View) -> Iterator[Block]:
-    bayesian = [cell for cell in view.cells.values() if cell.kind in ("model", "pymc")]
+    """Say which engine each Bayesian analysis used, and why."""
+    bayesian = [entry for entry in view.entries.values() if entry.method.has_posterior]
     items = []
-    for name, cells in grouped(bayesian, lambda cell: cell.analysis).items():
+    for name, entries in grouped(bayesian, lambda entry: entry.analysis).items():
         words = []
-        for engine, its in grouped(cells, lambda cell: cell.engine).items():
-            where = f", in {count(len(its), 'scenario')}" * (len(its) < len(cells))
-            words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(its[0].why)}")
+        for engine, alike in grouped(entries, lambda entry: entry.engine).items():
+            where = only_if(len(alike) < len(entries), f", in {count(len(alike), 'scenario')}")
+            words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(view, alike[0])}")
         said = f"“{name}” uses {'; and '.join(words)}."
-        if any(cell.engine == "importance" for cell in cells):
+        if any(entry.engine == "importance" for entry in entries):
             said += " A fit that fails its checks is passed to NUTS."
-        items.append(said + _sampler(view, name) * any(cell.engine != "conjugate" for cell in cells))
+        if any(entry.engine != "conjugate" for entry in entries):
+            said += _sampler(view, name)
+        items.append(said)
     if items:
         yield Bullets(items)
 
 
-def _reason(why: str) -> str:
-    """Why an engine was chosen, without the study file's own spellings."""
-    if why.startswith("the study states"):
+def _reason(view: View, entry: CellEntry) -> str:
+    """Say why an engine was chosen. A PyMC model goes to importance sampling as a matter of course."""
+    spec = view.study.analyses[entry.analysis]
+    if entry.engine != "conjugate" and (spec.sampler or spec.engine == entry.engine):
         return ", as the study specifies"
-    why = why.replace("not conjugate", "the model is not conjugate", why.startswith("not conjugate"))
-    why = re.sub(r"`[^`]*`|\w+", lambda x: DISTRIBUTIONS[x[0]].label if x[0] in _RESPELT else x[0], why)
-    return f": {prose(why)}" * (why not in ("", "a PyMC model"))
+    if not entry.why or (entry.method.runs_user_code and entry.engine == "importance"):
+        return ""
+    return f": {prose(_with_printed_names(entry.why))}"
+
+
+def _with_printed_names(message: str) -> str:
+    """Spell distributions as print does (Poisson, half-normal), except in quotations from the study."""
+    return re.sub(
+        r"`[^`]*`|\w+", lambda word: DISTRIBUTIONS[word[0]].label if word[0] in _RESPELT else word[0], message
+    )
 
 
 def _sampler(view: View, name: str) -> str:
+    """State the settings of NUTS, and the limits within which a fit counts as converged."""
     spec = view.study.analyses[name]
     first, *retries = (
-        f"{each.chains} chains of {each.draws:,} draws after {each.tune:,} of tuning, at a target "
-        f"acceptance of {each.target_accept}"
-        for each in (spec.sampler or DEFAULT_SAMPLER).attempts()
+        f"{attempt.chains} chains of {attempt.draws:,} draws after {attempt.tune:,} of tuning, at a target "
+        f"acceptance of {attempt.target_accept}"
+        for attempt in (spec.sampler or DEFAULT_SAMPLER).attempts()
     )
     limit = spec.convergence
     again = f" A fit that misses a limit is tried again with {', then '.join(retries)}." if retries else ""

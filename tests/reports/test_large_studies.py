@@ -1,7 +1,7 @@
 """The appendix stays whole and readable with long vectors, many analyses and small units."""
 
 import math
-from types import SimpleNamespace
+from dataclasses import replace
 
 import lxml.html
 import numpy as np
@@ -9,7 +9,8 @@ import pytest
 
 import calibrant
 from calibrant.reports.figures.canvas import series_style
-from calibrant.reports.view import exact
+from calibrant.reports.printed import exact
+from calibrant.reports.rows import blank_row
 
 GROUPS = 33
 
@@ -59,6 +60,7 @@ def test_many_analyses_each_have_their_own_mark():
 
 
 def test_a_tiny_exact_value_is_shown_unless_it_is_rounding():
-    assert exact(SimpleNamespace(exact=6.4e-13, mcse=2e-14)).text == "6.40e−13"
-    assert exact(SimpleNamespace(exact=6.4e-13, mcse=0.02)).number == 0
-    assert exact(SimpleNamespace(exact=6.4e-13, mcse=math.nan)).number == 0
+    row = blank_row(("all", "main"), "effect", "mse", "all")
+    assert exact(replace(row, exact=6.4e-13, mcse=2e-14)).text == "6.40e−13"
+    assert exact(replace(row, exact=6.4e-13, mcse=0.02)).number == 0
+    assert exact(replace(row, exact=6.4e-13, mcse=math.nan)).number == 0

@@ -1,0 +1,107 @@
+"""The analyses: their models, and what their priors imply."""
+
+from collections.abc import Iterator
+
+from ...results.records import PriorSummary
+from ...study.language.distributions import RANDOM
+from ...study.language.expression import Call, Name, Node, calls, names
+from ...study.language.latex import condition, latex, line, symbol
+from ...study.schema import Analysis
+from ..document import (
+    Block,
+    Columns,
+    Equations,
+    Heading,
+    Math,
+    Paragraph,
+    Rich,
+    known,
+    listed,
+    only_if,
+    section,
+    simulated,
+)
+from ..numbers import plain
+from ..tables import records_table
+from ..view import View
+from ..words import as_mathematics, authored, estimator, function_name
+
+
+def models(view: View) -> Iterator[Block]:
+    """Describe each analysis, between the author's reasons for its priors and what those priors imply."""
+    yield from section("Choice of priors", authored(view.study.text.priors))
+    if not view.imported:
+        for name, spec in view.study.analyses.items():
+            yield from _analysis(view, name, spec)
+    caption, note = "The analysis priors, before any data of the trial are seen.", ""
+    if any(summary.measure == "ess" for summary in view.tables.priors):
+        note = (
+            "An effective sample size is the expected local information ratio, on the scale of the log odds "
+            "for a probability and of the logarithm for a rate. A uniform component of a mixture adds no "
+            "information of its own."
+        )
+    summaries = records_table(view, "priors", caption, view.tables.priors, _prior_summary, note)
+    yield from section("What the priors imply", summaries)
+
+
+def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
+    """Describe an analysis, and typeset its model."""
+    yield Heading(f"Analysis “{name}”")
+    words: list[Rich] = []
+    if spec.python or spec.pymc:
+        source = "The estimates come from" if spec.python else "The PyMC model, priors included, is built by"
+        words += [f"{source} the Python function ", function_name(str(spec.python or spec.pymc)), ". "]
+    if not spec.python and view.estimands:
+        interval = f"an equal-tailed {plain(100 * view.study.level)}% credible interval"
+        words += [f"The estimate is the {estimator(view, name)}, with {interval}. "]
+    if spec.rows:
+        words += ["It analyses the participants for whom ", Math(condition(spec.rows)), ". "]
+    if spec.known:
+        words += ["It takes ", listed(Math(symbol(value)) for value in spec.known), " as known. "]
+    yield Paragraph([words, only_if(spec.model, "The model is:")])
+    if spec.model:
+        yield Equations(
+            [(Math(line(key, node)), _role(view, name, key, node)) for key, node in spec.model.items()]
+        )
+
+
+def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
+    """Say what a line of a model is: a derived value, a prior, or a likelihood with its qualifications."""
+    is_estimand = name in view.study.estimands
+    if not (isinstance(node, Call) and node.function in RANDOM):
+        return only_if(is_estimand, "estimand")
+    if not _is_likelihood(view, analysis, name, node):
+        lines = (view.study.analyses[analysis].model or {}).values()
+        cutpoints = [call.args[1] for node in lines for call in calls(node, "ordered_logistic")]
+        words = "analysis prior" + only_if(is_estimand, ", for the estimand")
+        return words + only_if(Name(name) in cutpoints, ", in increasing order")
+    event, weight, observed, rows = (node.keyword(key) for key in ("event", "weight", "observed", "rows"))
+    return [
+        f"likelihood of “{name}”" if observed else "likelihood",
+        [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",
+        [", to the power ", Math(latex(weight))] if weight else "",
+        [", among participants with ", Math(condition(rows))] if rows else "",
+    ]
+
+
+def _is_likelihood(view: View, analysis: str, name: str, node: Call) -> bool:
+    """Whether a distribution in a model is a likelihood, as the run recorded it.
+
+    Manifests of format 1 do not record that. There, a line is a likelihood if it names its data, is named
+    after a generated or stored column, or could be no prior since it is neither an estimand nor read.
+    """
+    entry = next(entry for entry in view.entries.values() if entry.analysis == analysis)
+    if entry.likelihoods is not None:
+        return name in entry.likelihoods
+    model = view.study.analyses[analysis].model or {}
+    could_be_prior = name in view.study.estimands or name in names(*model.values())
+    if node.keyword("observed") or name in view.study.lines or not could_be_prior:
+        return True
+    return f"data.{name}" in view.results.cell_rows(entry.scenario, analysis).schema.names
+
+
+def _prior_summary(record: PriorSummary) -> list[Columns]:
+    """Return the row of a prior's effective sample size or probability."""
+    value = simulated(record.value, record.error) if record.error > 0 else known(record.value)
+    what = "Effective sample size of the prior" if record.measure == "ess" else "Prior probability"
+    return [{"Summary": what, "Of": as_mathematics(record.quantity), "Value (MCSE, if simulated)": value}]

@@ -63,7 +63,8 @@ def threshold_plots(candidates: Candidates) -> list[Chart]:
     return [
         Chart(
             f"threshold-{number}-figure",
-            f"How often {diagnostic(quantity, True)} is {direction} each threshold{candidates.among(scenarios)}. "
+            f"How often {diagnostic(quantity, True)} is {direction} each threshold"
+            f"{candidates.among(scenarios)}. "
             "Solid lines are detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of "
             "5% and the study's thresholds.",
             partial(_draw_thresholds, candidates, rows, stated.get((quantity, direction), [])),
@@ -77,8 +78,8 @@ def weights_plot(candidates: Candidates) -> list[Chart]:
     scenarios = candidates.some_scenarios(MOST_PANELS)
     caption = (
         f"Each candidate's largest weight against the oracle's on the same data, in the first {MOST_POINTS} "
-        f"replicates{candidates.among(scenarios)}. Points above the dashed line owe their size to the candidate. "
-        "Candidates are shifted a little sideways so that they can be told apart."
+        f"replicates{candidates.among(scenarios)}. Points above the dashed line owe their size to the "
+        "candidate. Candidates are shifted a little sideways so that they can be told apart."
     )
     chart = Chart("weights-figure", caption, partial(_draw_weights, candidates, scenarios))
     return [chart] if len(candidates.scores) > 1 else []

@@ -23,8 +23,9 @@ def zip_plot(view: View) -> list[Chart]:
     """Chart the intervals behind the lowest coverages, ranked by how nearly they miss (a zip plot)."""
     rows = [row for name in view.estimands for row in view.find(name, "coverage") if row.used >= 10]
     worst = set(sorted(rows, key=lambda row: row.value)[:MOST_ZIPS])
+    some = only_if(len(worst) < len(rows), f", for the {len(worst)} lowest coverages")
     caption = (
-        f"Intervals around the truth{only_if(len(worst) < len(rows), f', for the {len(worst)} lowest coverages')}. "
+        f"Intervals around the truth{some}. "
         "Replicates are ranked by how far the interval is from missing the truth, and an even sample of "
         "them is drawn. Those that miss are dark and lie at the top; with nominal coverage they begin at "
         "the dashed line. Each title gives the coverage and its MCSE."

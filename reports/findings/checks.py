@@ -46,8 +46,8 @@ def agreement(view: View) -> str:
         return (
             f"{len(wrong):,} of the {count(len(rows), 'figure')} with an exact value differ from it by more "
             "than chance allows, among them the "
-            f"{figure_name(view, first.quantity, first.measure)}{view.grid.place(*first.key)}. This points to "
-            "an error, and these results should not be relied on."
+            f"{figure_name(view, first.quantity, first.measure)}{view.grid.place(*first.key)}. This points "
+            "to an error, and these results should not be relied on."
         )
     every = f"all {len(rows):,} comparisons" if len(rows) > 1 else "the one comparison"
     return f"The simulation agrees with the exact value, to within chance, in {every}."

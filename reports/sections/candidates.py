@@ -1,8 +1,7 @@
 """The propensity candidates: what each is, and how it balances the population."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from ...results.quantities import Quantity
 from ...study.language.expression import text
 from ...study.language.latex import condition, latex
 from ...study.schema import Candidate
@@ -156,11 +155,12 @@ def population(candidates: Candidates) -> Iterator[Block]:
     yield from figures.love_plot(candidates)
 
 
-def _coefficient(label: str) -> str:
-    """Name a coefficient by its term and, if there are several, its treatment."""
-    quantity = Quantity.from_stored(label)
-    term = str(quantity._replace(treatment=None))
-    return ("intercept" if term == "1" else term) + only_if(quantity.treatment, f" for {quantity.treatment}")
+def _coefficient(label: str, treatments: Sequence[str]) -> str:
+    """Name a coefficient. Its label is a term of a formula, with `@treatment` added if there are several."""
+    for treatment in treatments:
+        if label.endswith(f"@{treatment}"):
+            return f"{_coefficient(label.removesuffix(f'@{treatment}'), ())} for {treatment}"
+    return "intercept" if label == "1" else label
 
 
 def _add_once(

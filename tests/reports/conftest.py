@@ -6,13 +6,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant.reports.notebook import Results
-from calibrant.results.manifest import CellEntry, Manifest, ScenarioEntry
+from calibrant.results.manifest import CellEntry, Manifest, MethodEntry, ScenarioEntry
 from calibrant.results.rows import Part
 from calibrant.results.summary import write_summaries
 from calibrant.study.load import load
 from calibrant.study.scenarios import scenarios
 
 MODEL = {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}
+METHODS = {"model": MethodEntry(has_posterior=True), "imported": MethodEntry(imported=True)}
 STUDY = {
     "title": "A planted study",
     "seed": 1,
@@ -54,7 +55,13 @@ def store(folder, changes=None, bias=None, alter=None, kind="model", engine="con
             pq.write_table(table, folder / "replicates" / Part(key, "r", 0, count).name)
             cells.append(
                 CellEntry(
-                    key=key, scenario=label, analysis=analysis, kind=kind, estimator="mean", engine=engine
+                    key=key,
+                    scenario=label,
+                    analysis=analysis,
+                    kind=kind,
+                    method=METHODS[kind],
+                    estimator="mean",
+                    engine=engine,
                 )
             )
     manifest = Manifest(

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import calibrant
 from calibrant.diagnostics import measures, montecarlo
 from calibrant.reports.appendix import build
 from calibrant.reports.document import Bullets, Equations, Heading, Paragraph, Table
@@ -128,7 +129,8 @@ def test_a_claim_is_stated_and_needs_the_analysis_to_estimate_its_estimand(plant
 def test_a_failing_exact_value_is_not_rounded_to_its_limit(planted):
     exact = {"scenario": "n=100, tau=0", "analysis": "main", "quantity": "success", "measure": "rate"}
     require = {"quantity": "success", "measure": "rate", "where": "tau == 0 and n == 100", "at_most": 0.025}
-    page = first_page(planted({"require": require}, tables={"exact": [exact | {"value": 0.0250031}]}))
+    exact |= {"value": 0.0250031, "method": "enumeration"}
+    page = first_page(planted({"require": require}, tables={"exact": [exact]}))
     assert re.search(r"Not met.* It is 0.025003 \(exact", page)
 
 
@@ -333,15 +335,44 @@ def test_a_fit_passed_to_nuts_is_no_failure(planted):
     assert "causes" not in build(results).labels
 
 
+def test_weighted_modes_are_counted_apart_from_retries(planted):
+    def weigh(columns, *_):
+        reason = "several modes: 2 found, and weighted by importance sampling"
+        columns["reason"] = np.where(columns["replicate"] < 7, reason, "")
+        columns["fit.attempts"] = np.where(columns["replicate"] >= 97, 2.0, 1.0)
+
+    results = planted({"replicates": 100}, alter=weigh, engine="nuts")
+    assert frame(results, "failures")[["Retried", "Modes weighted"]].to_numpy().tolist() == [[3, 7]] * 4
+    assert "None of the 400 fits failed" in first_page(results)
+
+
+def test_a_likelihood_shows_its_rows(planted):
+    model = {"effect": "normal(0, 2)", "y": "normal(effect, 4, rows=arm == 1)"}
+    document = build(planted({"replicates": 5, "analyses": {"main": {"model": model}}}))
+    remarks = [plain_text(remark, {}) for _, remark in document.every(Equations)[-1].lines]
+    assert remarks == ["analysis prior, for the estimand", "likelihood, among participants with arm=1"]
+
+
+def test_a_supplied_column_that_another_line_reads_is_a_likelihood(tmp_path):
+    (tmp_path / "cohort.csv").write_text("x\n" + "0\n1\n" * 10)
+    model = {"p": "beta(1, 1)", "x": "bernoulli(p)", "q": "beta(1, 1, size=2)", "y": "bernoulli(q[x])"}
+    study = {"seed": 1, "replicates": 3, "cohort": str(tmp_path / "cohort.csv"), "preflight": "warn"}
+    study |= {
+        "generate": {"y": "bernoulli(0.5)"},
+        "estimands": {"p": 0.5},
+        "analyses": {"main": {"model": model}},
+    }
+    results = calibrant.run(study, tmp_path / "out", workers=1, report=False, progress=False)
+    remarks = [plain_text(remark, {}) for _, remark in build(results).every(Equations)[-1].lines]
+    assert remarks[1:] == ["likelihood", "analysis prior", "likelihood"]
+
+
 def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):
-    """From the sentence that a run really stores, since the table is parsed from it."""
     model = {"p": "beta(1, 1, size=2)", "effect": "p[1] - p[0]", "y": "bernoulli(p[arm])"}
     study = {"seed": 1, "scenarios": {"n": 6}, "generate": {"arm": "allocate(1, 1)", "y": "bernoulli(0.5)"}}
     study |= {"estimands": {"effect": 0}, "analyses": {"main": {"model": model}}}
     _, (plan,) = make_plans(study | {"decisions": {"success": "P(effect > 0) > 0.9"}})
-    stored = [
-        x | {"scenario": "n=100, tau=0", "analysis": "main"} for x in boundaries(plan, plan.analyses["main"])
-    ]
+    stored = [x.placed("n=100, tau=0", "main") for x in boundaries(plan, plan.analyses["main"])]
     table = frame(planted({"replicates": 5}, tables={"boundaries": stored}), "boundaries")
     assert table.columns[-2] == "Total of y where arm = 0"
     # P(effect > 0) is 13/14 for 2 of 3 against 0 of 3, and for 3 against 1.
@@ -370,9 +401,7 @@ def test_a_scenario_in_which_nothing_converged_is_named(planted):
 
 @pytest.mark.parametrize(("at", "noted"), [(50, True), (100, False)])
 def test_boundaries_that_lack_the_final_analysis_say_so(planted, at, noted):
-    stored = [
-        {"scenario": "n=100, tau=0", "analysis": "main", "at": at, "rule": "success", "boundary": "never"}
-    ]
+    stored = [{"scenario": "n=100, tau=0", "analysis": "main", "at": at, "rule": "success", "outcome": None}]
     document = build(planted({"replicates": 5}, tables={"boundaries": stored}))
     assert bool(next(x for x in document.every(Table) if x.key == "boundaries").note) == noted
 

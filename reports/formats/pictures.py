@@ -37,7 +37,9 @@ def figure(chart: Chart) -> Figure:
 def svg(chart: Chart) -> str:
     with _house_style(chart):
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        FigureCanvasSVG(chart.draw()).print_svg(stream := StringIO(), metadata=metadata)
+        stream = StringIO()
+        # `savefig` would lay the figure out in a draw of its own, and then draw it again.
+        FigureCanvasSVG(chart.draw()).print_svg(stream, metadata=metadata)  # type: ignore[no-untyped-call]
     return stream.getvalue()
 
 

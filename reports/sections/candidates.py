@@ -132,7 +132,7 @@ def population(candidates: Candidates) -> Iterator[Block]:
         columns: Columns = {"Correct": {True: "yes", False: "no", None: "not known"}[candidates.correct[key]]}
         if len(candidates.terms) <= MOST_TERM_COLUMNS:
             columns |= {
-                f"SMD of {term_of(record['quantity'])}": integrated(record.value, record.error)
+                f"SMD of {term_of(record.quantity)}": integrated(record.value, record.error)
                 for record in smds
             }
         elif smds:
@@ -142,7 +142,8 @@ def population(candidates: Candidates) -> Iterator[Block]:
         _add_once(records, candidates, key, columns)
         if key in limits:
             spelt = (
-                f"{_coefficient(record['quantity'])}: {integrated(record['value'], record['error']).text}"
+                f"{_coefficient(record.quantity, candidates.weighting.treatment)}: "
+                f"{integrated(record.value, record.error).text}"
                 for record in limits[key]
             )
             _add_once(coefficients, candidates, key, {"Coefficients": "; ".join(spelt)})

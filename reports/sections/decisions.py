@@ -94,7 +94,7 @@ class _RateAtLook(NamedTuple):
     """The share of trials that end at `look`: by one `rule`, or in any way if that is None."""
 
     rule: str | None
-    look: int
+    look: float
     row: Row
 
 

@@ -117,8 +117,8 @@ def _densities(view: View) -> Iterator[Block]:
         yield Paragraph(
             "The conjugate engine's log posterior density must equal the PyMC model's, up to a constant. "
             "They were compared on "
-            f"{count(sum(check['replicates'] for check in records), 'simulated trial')}, and the largest "
-            f"discrepancy was {plain(max(check['discrepancy'] for check in records), 2)}."
+            f"{count(sum(check.replicates for check in records), 'simulated trial')}, and the largest "
+            f"discrepancy was {plain(max(check.discrepancy for check in records), 2)}."
         )
 
 

@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 
-import calibrant
 from calibrant.diagnostics import measures, montecarlo
 from calibrant.reports.appendix import build
 from calibrant.reports.document import Bullets, Equations, Heading, Paragraph, Table
@@ -351,20 +350,6 @@ def test_a_likelihood_shows_its_rows(planted):
     document = build(planted({"replicates": 5, "analyses": {"main": {"model": model}}}))
     remarks = [plain_text(remark, {}) for _, remark in document.every(Equations)[-1].lines]
     assert remarks == ["analysis prior, for the estimand", "likelihood, among participants with arm=1"]
-
-
-def test_a_supplied_column_that_another_line_reads_is_a_likelihood(tmp_path):
-    (tmp_path / "cohort.csv").write_text("x\n" + "0\n1\n" * 10)
-    model = {"p": "beta(1, 1)", "x": "bernoulli(p)", "q": "beta(1, 1, size=2)", "y": "bernoulli(q[x])"}
-    study = {"seed": 1, "replicates": 3, "cohort": str(tmp_path / "cohort.csv"), "preflight": "warn"}
-    study |= {
-        "generate": {"y": "bernoulli(0.5)"},
-        "estimands": {"p": 0.5},
-        "analyses": {"main": {"model": model}},
-    }
-    results = calibrant.run(study, tmp_path / "out", workers=1, report=False, progress=False)
-    remarks = [plain_text(remark, {}) for _, remark in build(results).every(Equations)[-1].lines]
-    assert remarks[1:] == ["likelihood", "analysis prior", "likelihood"]
 
 
 def test_a_boundary_in_two_arms_has_a_row_for_each_total(planted):

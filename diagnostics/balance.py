@@ -13,7 +13,6 @@ from ..study.language.functions import Array
 
 EXTREME = 0.05  # a score is extreme if it is nearer than this to 0 or 1
 FIT_RESIDUE = 1e-10  # differences this small are what a fit that balances exactly leaves
-ROUNDING = FIT_RESIDUE  # TRANSITION
 
 
 def weights_for(logit: Array, treated: Array, target: str) -> Array:

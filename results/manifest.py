@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator
 
 from ..study.errors import InputError, Problem
 from .frozen import Frozen
@@ -14,7 +14,6 @@ from .records import Tables
 FORMAT_VERSION = 2
 UNFINISHED = "unfinished.json"  # the manifest of a run that has begun and not ended
 
-type Record = dict[str, Any]  # TRANSITION
 
 # Propensity scores are the true ones, fitted to each data set, held at that fit's limit, or stated.
 type ScoreSource = Literal["oracle", "fitted", "limit", "stated"]
@@ -57,16 +56,6 @@ class CellEntry(Frozen):
     likelihoods: tuple[str, ...] | None = None  # the model's lines that observe data, where they are known
     fingerprints: dict[str, str] = Field(default_factory=dict)
 
-    # TRANSITION-START
-    @model_validator(mode="before")
-    @classmethod
-    def _method(cls, data):
-        from .migration import _METHODS
-
-        return {"method": _METHODS.get(data["kind"], {})} | data
-
-    # TRANSITION-END
-
 
 class Manifest(Frozen):
     """The description of a run. `format_version` is that of the file which it was read from.
@@ -105,23 +94,6 @@ class Manifest(Frozen):
     def _current_version(self, _: int) -> int:
         """A manifest is written in the current format, whichever it was read from."""
         return FORMAT_VERSION
-
-    # TRANSITION-START
-    @field_validator("tables", mode="before")
-    @classmethod
-    def _coerce(cls, tables):
-        if isinstance(tables, dict) and any(
-            "boundary" in x for x in tables.get("boundaries", []) if isinstance(x, dict)
-        ):
-            return Tables.coerced(tables)
-        return tables
-
-    def model_copy(self, *, update=None, deep=False):
-        if update and "tables" in update:
-            update = {**update, "tables": Tables.coerced(update["tables"])}
-        return super().model_copy(update=update, deep=deep)
-
-    # TRANSITION-END
 
 
 def read_manifest(folder: Path, name: str = "manifest.json") -> Manifest:

@@ -37,9 +37,6 @@ def from_format_1(manifest: Json) -> Json:
 def _table(name: str, records: list[Json]) -> list[Json]:
     migrated = []
     for record in records:
-        if not isinstance(record, dict):
-            migrated.append(record)
-            continue  # TRANSITION
         blanks = [field for field, value in record.items() if value is None]
         fields = record | {field: math.nan for field in blanks if (name, field) not in _MAY_BE_NULL}
         if name == "boundaries":

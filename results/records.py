@@ -37,21 +37,6 @@ class Record(Frozen):
         row = self.model_dump(exclude={"scenario", "analysis"}) | {"scenario": self.scenario}
         return row if self.analysis is None else row | {"analysis": self.analysis}
 
-    # TRANSITION-START
-    def __getitem__(self, name):
-        return self.as_row()[name]
-
-    def get(self, name, default=None):
-        return self.as_row().get(name, default)
-
-    def items(self):
-        return self.as_row().items()
-
-    def __or__(self, other):
-        return self.model_copy(update=other)
-
-    # TRANSITION-END
-
 
 class Truth(Record):
     """An estimand's true value, or None if it varies by replicate, with the error of its integration."""
@@ -239,7 +224,6 @@ class Tables(Frozen):
         """Join many sets of tables, in the order given."""
         joined: dict[str, Any] = defaultdict(list)
         for part in parts:
-            part = cls.coerced(part)  # TRANSITION
             for name, records in part.by_name().items():
                 joined[name] += records
         return cls(**joined)
@@ -278,30 +262,3 @@ class Tables(Frozen):
     def _changed(self, change: Callable[[list[Record]], list[Record]]) -> "Tables":
         changed: dict[str, Any] = {name: change(records) for name, records in self.by_name().items()}
         return Tables(**changed)
-
-    # TRANSITION-START
-    @classmethod
-    def coerced(cls, given):
-        from .migration import _table
-
-        return given if isinstance(given, Tables) else cls(**{k: _table(k, v) for k, v in given.items()})
-
-    def __getitem__(self, name):
-        return getattr(self, name)
-
-    def get(self, name, default=None):
-        return getattr(self, name)
-
-    def items(self):
-        return self.by_name().items()
-
-    def keys(self):
-        return self.by_name().keys()
-
-    def __or__(self, other):
-        return self + other
-
-    def __ror__(self, other):
-        return Tables.joined([other, self])
-
-    # TRANSITION-END

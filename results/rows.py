@@ -48,11 +48,6 @@ def is_readable(path: Path, count: int) -> bool:
     return bool(rows == count)
 
 
-def stem(quantity: str) -> str:
-    """`claim` for `claim[1]`, and `success` for `success@20`."""
-    return quantity.partition("[")[0].partition("@")[0]
-
-
 def list_parts(folder: Path) -> dict[str, list[Part]]:
     """The stored parts of each cell, in order of replicate."""
     parts = defaultdict(list)

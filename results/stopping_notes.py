@@ -9,8 +9,6 @@ from .notes import not_taken
 from .quantities import Quantity
 from .stored_analysis import StoredAnalysis
 
-NOT_TAKEN = "not taken in trials stopped by "  # TRANSITION
-
 
 def untaken(study: Study, analysis: StoredAnalysis) -> dict[str, str]:
     """Return the note of each decision that reads a trial, if some trials were abandoned before taking it."""

@@ -51,7 +51,6 @@ class StoredAnalysis:
     ) -> None:
         self.rows, self.entry, self.count = rows, entry, rows.count
         self.tables = tables or Tables()
-        self.tables = Tables.coerced(self.tables)  # TRANSITION
         self.common: Array | None = None  # converged under every analysis of the scenario
         self.status, self.has_reason = self._read_statuses()
         self.types: dict[str, pa.DataType] = dict(zip(rows.schema.names, rows.schema.types, strict=True))

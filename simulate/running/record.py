@@ -20,7 +20,6 @@ from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
-KEPT_TABLES = ("audits", "preflight", "densities")  # the checks of a run  # TRANSITION
 RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 
@@ -69,7 +68,7 @@ def describe_run(
         scenarios,
         [describe_analysis(p, analysis) for p in plans for analysis in p.analyses.values()],
     )
-    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": Tables.joined([tables])}
+    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": tables}
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
 
 

@@ -86,18 +86,24 @@ def panels(
     height = min(rows * panel_height + text_lines * TEXT_LINE, TALLEST)
 
     figure = matplotlib.figure.Figure(figsize=(WIDTH, height), layout="constrained")
-    grid = figure.add_gridspec(rows, columns)
+    grid = figure.add_gridspec(rows, columns, wspace=0.08, hspace=0.06)
     plots: list[Axes] = []
     for position, title in enumerate(wrapped):
         axes = figure.add_subplot(grid[position], title=title, sharey=plots[0] if plots else None)
         _number_ticks(axes.xaxis, min(6, int(panel_width / TICK_SPACING)))
         _number_ticks(axes.yaxis, 6 if rows == 1 else 5)
         axes.yaxis.set_visible(position % columns == 0)
+        axes.yaxis.set_label_coords(0, 0)  # or matplotlib measures every tick to place an empty label
+        if len(titles) > 1:
+            axes.xaxis.set_label_coords(0, 0)
         plots.append(axes)
     if names:
         plots[0].set_yticks(range(len(names)), names)
         plots[0].set_ylim(len(names) - 0.4, -0.6)
-    figure.supxlabel(label(x, columns * panel_width), size="medium")
+    if len(plots) == 1:  # beside long row names, the panel's middle is not the figure's
+        plots[0].set_xlabel(label(x, panel_width))
+    else:
+        figure.supxlabel(label(x, columns * panel_width), size="medium")
     if y:
         figure.supylabel(label(y, height - 0.3, 2), size="medium")
     if keys:
@@ -118,7 +124,6 @@ def _number_ticks(axis: "matplotlib.axis.Axis", most_intervals: int) -> None:
     steps = [1, 2, 5, 10] if most_intervals > 4 else [1, 2, 3, 4, 5, 10]
     axis.set_major_locator(MaxNLocator(most_intervals, steps=steps))
     axis.set_major_formatter(partial(_tick_label, axis))
-    axis.set_label_coords(0, 0)  # it has no label, yet matplotlib would measure every tick to place one
 
 
 def _tick_label(axis: "matplotlib.axis.Axis", value: float, _position: int) -> str:

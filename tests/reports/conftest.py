@@ -13,7 +13,11 @@ from calibrant.study.load import load
 from calibrant.study.scenarios import scenarios
 
 MODEL = {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}
-METHODS = {"model": MethodEntry(has_posterior=True), "imported": MethodEntry(imported=True)}
+METHODS = {
+    "model": MethodEntry(has_posterior=True),
+    "imported": MethodEntry(imported=True),
+    "fitted": MethodEntry(weighted=True, scores="fitted"),
+}
 STUDY = {
     "title": "A planted study",
     "seed": 1,

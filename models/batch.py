@@ -1,6 +1,6 @@
 """A number of replicates of one scenario, as arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,12 @@ class Batch:
             name: value[:, :n] if name in self.columns else value for name, value in self.values.items()
         }
         return replace(self, n=n, values=values, mask=self.mask[:, :n])
+
+    def only(self, columns: Collection[str]) -> "Batch":
+        """The batch with no columns but these."""
+        dropped = self.columns.difference(columns)
+        values = {name: value for name, value in self.values.items() if name not in dropped}
+        return replace(self, values=values, columns=self.columns - dropped)
 
     def where(self, rows: Node | None) -> "Batch":
         """The block with only those participants analysed for whom `rows` holds."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..study.language.functions import Array
+from .rows import STATUSES
 
 type Columns = dict[str, Array]
 
@@ -76,7 +77,7 @@ def as_table(scenario: str, analysis: str, replicates: Array, columns: Columns) 
         "scenario": pa.repeat(pa.scalar(scenario, pa.string()), count),
         "analysis": pa.repeat(pa.scalar(analysis, pa.string()), count),
         "replicate": pa.array(replicates, pa.int64()),
-        "status": pa.array(["ok", "not_converged", "separated", "failed"], pa.string()).take(codes),
+        "status": pa.array(STATUSES, pa.string()).take(codes),
         "reason": None,
     }
     for name, column in columns.items():

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
-from ..study.analysis import TAKEN
+from ..study.design import TAKEN
 from ..study.errors import Problem, suggest
 from ..study.language.expression import names
 from ..study.language.rounding import POSTERIOR_TOLERANCE, TOLERANCE

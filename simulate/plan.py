@@ -172,12 +172,18 @@ class ScenarioPlan:
         """A fingerprint of all that decides a trial's course, then one of all that needs no new fit to
         change.
         """
+        judging = [repr([*analysis.resolved.rules]), self.label, *analysis.traits.judging]
+        return fingerprint(self._course(analysis), 6) + fingerprint(judging, 6)
+
+    def _course(self, analysis: AnalysisPlan) -> list[Any]:
         resolved = analysis.resolved
+        if resolved.spec.follows:
+            leader = self.analyses[resolved.spec.follows]
+            return [self.key(leader), self._course(leader), leader.resolved.spec.time_limit]
         predicts = any(term.function == "predictive" for term in resolved.terms.values())
-        looks = [(look.at, look.stops) for look in resolved.looks]
-        course = [repr(looks), repr(resolved.decisions) if predicts else ""]
-        judging = [repr([*resolved.rules]), self.label, *analysis.traits.judging]
-        return fingerprint(course, 6) + fingerprint(judging, 6)
+        looks = [(look.label, look.counting, look.updates, look.stops) for look in resolved.looks]
+        predicted = repr([resolved.decisions, resolved.spec.predict_with]) if predicts else ""
+        return [repr(looks), repr(resolved.stages[-1].ends), predicted]
 
 
 def fingerprint(value: Any, length: int = 16) -> str:

@@ -53,7 +53,10 @@ def plans_for(
     travelling = study.model_copy(update={"scenarios": {}})
     travelling._source = Source(study.source.path)
     troubled = {problem.where[:2] for problem in mistakes}
-    can_plan = not any(place[:1] in [("scenarios",), ("parameters",), ("generate",)] for place in troubled)
+    can_plan = not any(
+        place[:1] in [("scenarios",), ("parameters",), ("generate",), ("state",), ("timing",)]
+        for place in troubled
+    )
     plans = []
     known: dict[str, AnalysisPlan] = {}
     for trial in trials if can_plan else ():

@@ -27,6 +27,7 @@ class RuleApplicability:
         for name, node in (
             *(self.study.decisions | self.spec.decisions).items(),
             *self.study.subsets.items(),
+            *self.study.outputs.items(),
         ):
             if reason := self.why_not(node, found):
                 found[name] = reason
@@ -38,12 +39,15 @@ class RuleApplicability:
             return "it asks for a posterior probability"
         elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
         elsewhere |= self.study.estimands.keys()
-        absent = names(*calls(rule, *SUMMARIES)) & self.study.estimands.keys() - set(self.estimands)
+        absent = names(*calls(rule, *SUMMARIES)) & elsewhere - {*self.estimands, *(self.spec.model or ())}
         if self.spec.model:
             has = self.spec.model.keys() | self.scope.names.keys() | set(self.estimands)
             absent |= names(*calls(rule, "P")) & (elsewhere - has)
         if (weighting := self.study.weighting) and (self.spec.model or self.spec.pymc or self.spec.python):
             absent |= names(rule) & {*weighting.flags, *weighting.diagnostics}
+        stops = {name for look in self.study.all_looks for name in look.rules}
+        stops -= {name for look in self.study.looks_of(self.spec) for name in look.rules}
+        absent |= names(rule) & stops - {*self.study.decisions, *self.spec.decisions}
         absent |= names(rule) & set(skipped)
         return f"it reads `{min(absent)}`, which this analysis does not have" if absent else ""
 
@@ -51,7 +55,12 @@ class RuleApplicability:
         """Whether any analysis or candidate of the study follows this decision or subset."""
         estimands = self.study.estimands
         others = [
-            replace(self, spec=spec, posterior=not spec.python, estimands=spec.estimands or estimands)
+            replace(
+                self,
+                spec=spec,
+                posterior=spec.has_posterior,
+                estimands=(spec.estimands or estimands) if spec.estimates else (),
+            )
             for spec in self.study.analyses.values()
         ]
         if self.study.weighting:

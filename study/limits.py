@@ -2,6 +2,7 @@
 
 PARTICIPANTS = 10_000_000
 REPLICATES = 100_000_000
+LOOKS = 1_000  # of one analysis
 SCENARIOS = 20_000
 VECTOR_LENGTH = 10_000
 VALUES_PER_COLUMN = 100_000_000  # participants times vector length

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from .errors import Problem, Where
 from .language.expression import Call, Name, Number, names
-from .schema import Analysis, Study
+from .schema import Analysis, Look, Study
 
 _MAY_BE_EMPTY = ("title", "text", "parameters", "missing", "looks", "decisions", "require", "combine",
                  "subsets", "scenarios", "generate", "estimands", "analyses")  # fmt: skip
@@ -65,14 +65,17 @@ def _names_read(value: Any) -> Iterator[str]:
 def _misspelt_stopping_rules(study: Study) -> Iterator[Problem]:
     """Yield near misses such as `sucess`, whose stops would be missing from a type I error."""
     seen = set(study.decisions).union(*(spec.decisions for spec in study.analyses.values()))
-    for position, look in enumerate(study.looks):
+    looks: dict[Where, Look] = {("looks", position): look for position, look in enumerate(study.looks)}
+    for analysis, spec in study.analyses.items():
+        looks |= {("analyses", analysis, "looks", position): look for position, look in enumerate(spec.looks or ())}
+    for where, look in looks.items():
         others = {name.lower(): name for name in sorted(seen - look.rules.keys())}
         for name in [name for name in look.rules if name not in seen]:
             for match in get_close_matches(name.lower(), others, 1, 0.8):
                 if match == name.lower() or _stem(match) != _stem(name.lower()):
                     cause = f"`{name}` would be counted apart from `{others[match]}`"
                     hint = "spell them alike if they are one rule, and less alike if they are two"
-                    yield Problem(cause, hint, ("looks", position, name))
+                    yield Problem(cause, hint, (*where, name))
         seen |= look.rules.keys()
 
 

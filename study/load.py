@@ -14,6 +14,7 @@ from . import limits
 from .errors import InputError, Problem, Where, mistake, nearest, suggest
 from .language.shapes import BROKEN
 from .lint import empty_keys, slips
+from .nonbinding import with_nonbinding_analyses
 from .schema import Convergence, Look, Sampler, Stop, Study
 from .source import Source, read_source
 
@@ -65,7 +66,7 @@ def load_leniently(study: StudyLike) -> tuple[Study, list[Problem]]:
                 raise source.error(problems) from None
         else:
             loaded._source = source
-            return loaded, problems + slips(loaded)
+            return with_nonbinding_analyses(loaded), problems + slips(loaded)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

@@ -6,7 +6,7 @@ from .errors import Mistakes, Where, mistake
 from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text
 from .language.functions import OVER_PARTICIPANTS
 from .program import Program
-from .rules import OF_THE_FIT, SUMMARIES
+from .rules import OF_THE_FIT, SUMMARIES, Then
 from .schema import Analysis, Stop, Study
 
 ORDERINGS = ("<", "<=", ">", ">=")
@@ -19,8 +19,8 @@ def stop_concludes(name: str, stop: Stop, decisions: Mapping[str, Node]) -> bool
     return name in decisions and name != "futility"
 
 
-def concludes(study: Study, analysis: Analysis, name: str, stop: Stop) -> bool:
-    """Whether a stop concludes the trial or abandons it. A bare condition is refused unless that is plain."""
+def effect_of_stop(study: Study, analysis: Analysis, name: str, stop: Stop) -> Then:
+    """What a stop does to its trial. A bare condition is refused unless that is plain."""
     decisions = study.decisions | analysis.decisions
     if stop.then is None and name != "futility":
         spelt = f'`{name}: {{if: "{text(stop.condition)}", then: conclude}}`'
@@ -36,7 +36,13 @@ def concludes(study: Study, analysis: Analysis, name: str, stop: Stop) -> bool:
         for other, condition in decisions.items():
             if other not in following and calls(condition, *OF_THE_FIT, *OVER_PARTICIPANTS):
                 raise mistake(f"it is not plain whether a trial stopped by `{name}` can have `{other}`", hint)
-    return stop_concludes(name, stop, decisions)
+    if stop.then == "follow_up" and name in decisions:
+        hint = (
+            "a trial in follow-up can still fail; give the stop another name, as in `enough`, and keep "
+            f"`{name}`"
+        )
+        raise mistake(f"`{name}` is a decision, so a stop by it cannot go on to follow-up", hint)
+    return stop.then or ("conclude" if stop_concludes(name, stop, decisions) else "abandon")
 
 
 def check_planned_size(study: Study, name: str, program: Program | None, mistakes: Mistakes) -> None:
@@ -73,16 +79,24 @@ def _evaluated_at_looks(
             yield ("analyses", name, "model", line), [node]
     decisions = study.decisions | analysis.decisions
     rules: dict[Where, Node] = {("subsets", subset): node for subset, node in study.subsets.items()}
-    for position, look in enumerate(study.looks):
+    rules |= {("outputs", output): node for output, node in study.outputs.items()}
+    looks = ("looks",) if analysis.looks is None else ("analyses", name, "looks")
+    for position, look in enumerate(study.looks_of(analysis)):
+        rules |= {(*looks, position, "update", part): node for part, node in look.update.items()}
         for rule, stop in look.stops.items():
-            rules["looks", position, rule] = stop.condition
+            rules[(*looks, position, rule)] = stop.condition
             for other in (
                 other for other in decisions if other != rule and stop_concludes(rule, stop, decisions)
             ):
                 owner = ("analyses", name) if other in analysis.decisions else ()
                 rules[(*owner, "decisions", other)] = decisions[other]
+    if study.end_of(analysis) or any(
+        stop.then == "follow_up" for look in study.looks_of(analysis) for stop in look.stops.values()
+    ):
+        rules |= {("decisions", other): condition for other, condition in decisions.items()}
     for where, condition in rules.items():
-        for comparison in calls(condition, *ORDERINGS, "==", "!="):
+        is_number = "update" in where or where[0] == "outputs"
+        for comparison in [condition] if is_number else calls(condition, *ORDERINGS, "==", "!="):
             yield where, [comparison]
 
 
@@ -92,7 +106,9 @@ def check_censoring(study: Study, name: str, program: Program | None, mistakes: 
     A look takes whole participants, so it would otherwise see events that happen long after its day. A real
     file holds the data of that day, and is refused only where the rest of the follow-up must be predicted.
     """
-    conditions = [condition for look in study.looks for condition in look.rules.values()]
+    conditions = [
+        condition for look in study.looks_of(study.analyses[name]) for condition in look.rules.values()
+    ]
     if real and not any(calls(condition, "predictive") for condition in conditions):
         return
     censored = _censored_columns(study)
@@ -107,10 +123,11 @@ def check_censoring(study: Study, name: str, program: Program | None, mistakes: 
         delays = ", ".join(f"{text(Name(column))}: 0" for column in sorted(censored))
         cause = f"a look would see all the follow-up of `{untimed[0]}`, even what happens after its day"
         hint = (
-            f"if each look waits until its participants' follow-up is over, add `timing: {{delay: "
-            f"{{{delays}}}}}`"
+            "give the trial a clock, as in `timing: {entry: entry, events: {time: died}}`; or, if each "
+            "look waits "
+            f"until its participants' follow-up is over, add `timing: {{delay: {{{delays}}}}}`"
         )
-        mistakes.add(cause, f"{hint}; otherwise remove the looks", "looks")
+        mistakes.add(cause, hint, "looks")
 
 
 def _censored_columns(study: Study) -> set[str]:

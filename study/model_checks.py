@@ -46,14 +46,19 @@ def check_reach(program: Program, estimands: list[str], mistakes: Mistakes, wher
         mistakes.add(cause, "use it, or remove it", *where, "model", name)
 
 
+def secret_names(study: Study, spec: Analysis) -> set[str]:
+    """Return the names that generate the data or a truth, or follow from those, and that are not `known`."""
+    truths = [node for estimand in study.estimands.values() for node in (estimand.truth, estimand.definition)]
+    feeding = upstream(study.parameters, names(*study.lines.values(), *study.missing.values(), *truths))
+    unknown = {name: line for name, line in study.parameters.items() if name not in spec.known}
+    return downstream(unknown, feeding - {"n", *spec.known, *study.state})
+
+
 def check_reads(
     study: Study, spec: Analysis, program: Program, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
 ) -> None:
     """Refuse a model that reads the truth without saying so, or a column that has blanks."""
-    truths = [node for estimand in study.estimands.values() for node in (estimand.truth, estimand.definition)]
-    feeding = upstream(study.parameters, names(*study.lines.values(), *study.missing.values(), *truths))
-    unknown = {name: line for name, line in study.parameters.items() if name not in spec.known}
-    secret = downstream(unknown, feeding - {"n", *spec.known})
+    secret = secret_names(study, spec)
     for line_name, line in (spec.model or {}).items():
         place = (*where, "model", line_name)
         for name in sorted(({line_name} | names(line)) & program.inputs.keys()):

@@ -92,8 +92,8 @@ class Program:
             self._read(line, scope)
             self.derived[name] = self.inline(line)
             self._hide(name, axes, scope)
-        elif line.function == "allocate":
-            raise mistake("`allocate` cannot be used in a model", "it belongs in `generate`")
+        elif line.function in ("allocate", "accrue"):
+            raise mistake(f"`{line.function}` cannot be used in a model", "it belongs in `generate`")
         elif is_column or line.keyword("observed"):
             self._add_likelihood(name, line, scope)
         else:
@@ -133,11 +133,12 @@ class Program:
         density = self._density(distribution)
         likelihood = Likelihood(name, density, data["observed"], data.get("event"), data.get("weight"), axes)
         if "rows" in data:
-            likelihood = self._restricted(likelihood, data["rows"], scope)
+            likelihood = self.restricted(likelihood, data["rows"], scope)
         self.likelihoods.append(likelihood)
 
-    def _restricted(self, likelihood: Likelihood, rows: Node, scope: Scope) -> Likelihood:
+    def restricted(self, likelihood: Likelihood, rows: Node, scope: Scope) -> Likelihood:
         """Return the likelihood with a weight of 0, and harmless data, outside `rows`."""
+        self._read(rows, scope)
         restriction = Restriction(rows, self.priors.keys(), scope)
         return replace(
             likelihood,

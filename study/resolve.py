@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from . import limits
-from .analysis import ResolvedAnalysis, names_in, plan_analysis
+from .analysis import ResolvedAnalysis, following, names_in, plan_analysis
 from .averaging import over_draws
 from .blanks import Blanks
 from .columns import names_analysed
 from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
 from .language.evaluate import evaluate
 from .language.expression import Call, Name, Node, calls, is_call, names, text, upstream
-from .language.functions import OVER_PARTICIPANTS
+from .language.functions import OVER_PARTICIPANTS, Array
 from .language.shapes import BROKEN, Scope, ValueShape
 from .model_checks import check_latent, check_prior_ranges
 from .scenarios import Scenario
 from .schema import Estimand, Study
+from .state import check_adaptive_lines, resolve_state
+from .timing import Clock, resolve_clock
 
 type Checked = dict[
     Hashable, tuple[ResolvedAnalysis, list[Problem]]
@@ -39,6 +41,8 @@ class ResolvedScenario:
     estimands: dict[str, ValueShape]
     analyses: dict[str, ResolvedAnalysis]
     written_out: Mapping[str, Any] = field(default_factory=dict)
+    clock: Clock | None = None
+    starting_state: Mapping[str, Array] = field(default_factory=dict)
 
     def as_simulated(self, study: Study) -> Study:
         """Return the study in the form that generates this scenario's data and truths."""
@@ -78,6 +82,7 @@ def resolve(
         scope.names = {
             name: axes for name, axes in scope.names.items() if name in scope.constants or axes.rows
         }
+    starting_state = resolve_state(study, scope, mistakes)
     from_file = (supplied or {}).keys() - study.lines.keys() if isinstance(study.generate, dict) else set()
     _check_roles(study, from_file, mistakes)
     for name in sorted((supplied or {}).keys() & scope.names.keys() - {"row"}):
@@ -94,15 +99,54 @@ def resolve(
             with mistakes.at():
                 written_out = _written_out(study, scope, supplied or {})
 
+    clock = resolve_clock(study, scope, mistakes, real)
+    _check_design_keys(study, clock, mistakes)
+    if study.state and not real:
+        check_adaptive_lines(study, mistakes)
+    if study.timing and study.timing.entry and not clock:  # its mistakes are reported, and would cause others
+        return ResolvedScenario(scenario, int(size), scope, estimands, {})
+
     analyses = {}
     checked = {} if checked is None else checked
     for name, spec in study.analyses.items():
-        key = (name, scope.state(names_in(study, spec)), *estimands.items(), size)
+        key = (
+            name,
+            scope.signature(names_in(study, spec)),
+            *estimands.items(),
+            size,
+            clock and clock.at_most,
+        )
         if key not in checked:
-            checked[key] = _checked_analysis(study, name, scope, estimands, int(size), from_file, real)
+            checked[key] = _checked_analysis(study, name, scope, estimands, int(size), from_file, real, clock)
         analyses[name], problems = checked[key]
         mistakes += problems
-    return ResolvedScenario(scenario, int(size), scope, estimands, analyses, written_out)
+    for name, spec in study.analyses.items():
+        if spec.follows in analyses:
+            analyses[name] = following(analyses[name], analyses[spec.follows])
+    return ResolvedScenario(
+        scenario, int(size), scope, estimands, analyses, written_out, clock, starting_state
+    )
+
+
+def _check_design_keys(study: Study, clock: Clock | None, mistakes: Mistakes) -> None:
+    """Refuse the keys of a trial's course where they have no meaning."""
+    stops = [stop for look in study.looks for stop in look.stops.values()]
+    stated = {
+        "timing": clock,
+        "state": study.state,
+        "end": study.end,
+        "looks": any(look.counting for look in study.looks)
+        or any(x.then == "follow_up" or not x.binding for x in stops),
+    }
+    for key in (key for key, value in stated.items() if value and study.weighting):
+        cause = (
+            "`weighting` needs a fixed sample, with no clock, state, `end`, `counting`, follow-up or "
+            "non-binding rule"
+        )
+        mistakes.add(cause, "put the weighting in a study of its own", key)
+    if study.state and not isinstance(study.generate, dict):
+        cause = "a Python generator makes a whole trial at once, so it cannot follow the state"
+        mistakes.add(cause, "write `generate` as lines", "state")
 
 
 def _resolve_simulation(
@@ -127,10 +171,11 @@ def _checked_analysis(
     n: int,
     from_file: Set[str],
     real: bool,
+    clock: Clock | None,
 ) -> tuple[ResolvedAnalysis, list[Problem]]:
     """Resolve one analysis, and return it with its own mistakes."""
     mistakes = Mistakes()
-    planned = plan_analysis(study, name, scope, truths, n, mistakes, real)
+    planned = plan_analysis(study, name, scope, truths, n, mistakes, real, clock)
     if planned.program and not mistakes:
         check_latent(study.analyses[name], planned.program, from_file, mistakes, ("analyses", name))
         check_prior_ranges(planned.program, scope, mistakes, ("analyses", name))
@@ -258,6 +303,9 @@ def _population_mean(study: Study, call: Call, scope: Scope) -> ValueShape:
     read = [study.lines[name] for name in upstream(study.lines, names(call)) & study.lines.keys()]
     if any(calls(node, *OVER_PARTICIPANTS) for node in (call, *read)):
         raise mistake(f"`{text(call)}` depends on a summary of the sample", "state the `truth` instead")
+    if any(calls(node, "accrue") for node in read):
+        hint = "state the `truth`; or let a trend read `row` in place of the entry time"
+        raise mistake(f"`{text(call)}` depends on when participants enter", hint)
     return ValueShape(size=scope.axes(call.args[0]).size)
 
 

@@ -6,6 +6,7 @@ A rule's terms are stored with each fit, so a changed threshold needs no new fit
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 from .errors import InputError, mistake, suggest
 from .language.expression import (
@@ -21,6 +22,8 @@ from .language.expression import (
 )
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape, only_keywords
+
+type Then = Literal["conclude", "abandon", "follow_up"]
 
 SUMMARIES = ("estimate", "se", "low", "high")
 OF_THE_FIT = ("P", "predictive", *SUMMARIES)
@@ -41,7 +44,7 @@ class Term:
 
     @property
     def is_parameter(self) -> bool:
-        """Whether it is a parameter that each trial draws, which needs neither a fit nor any data."""
+        """Whether it is a drawn parameter or a part of the state, which needs neither a fit nor any data."""
         return self.function is None and isinstance(self.node, Name)
 
     @property
@@ -66,15 +69,19 @@ class Term:
 class Rule:
     """`logic` reads constants, earlier rules, and each of `terms` by its key.
 
-    A stopping rule either `concludes` the trial, whose decisions are then taken on the fit at its look, or
-    abandons it.
+    A stopping rule has a `then`, which says what a stop by it does. An update and an output are numbers.
     """
 
     name: str
     logic: Node
     terms: dict[str, Term]
     axes: ValueShape
-    concludes: bool = False
+    then: Then | None = None
+
+    @property
+    def concludes(self) -> bool:
+        """Whether a stop by it takes the decisions on the fit at its look."""
+        return self.then == "conclude"
 
     @property
     def needs_fit(self) -> bool:
@@ -86,8 +93,12 @@ def terms_in(rules: Iterable[Rule]) -> list[Term]:
     return list({key: term for rule in rules for key, term in rule.terms.items()}.values())
 
 
-def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, ValueShape]) -> Scope:
-    """The scope of one analysis's rules. `model` is None for an analysis with no posterior."""
+def rule_scope(
+    study: Scope, model: Scope | None, estimands: Mapping[str, ValueShape], lines: Collection[str] = ()
+) -> Scope:
+    """The scope of one analysis's rules. `model` is None for an analysis with no model, and `lines` its
+    names.
+    """
 
     def probability(call: Call) -> ValueShape:
         condition = _only_argument(call)
@@ -100,9 +111,12 @@ def rule_scope(study: Scope, model: Scope | None, estimands: Mapping[str, ValueS
         return axes
 
     def summary(call: Call) -> ValueShape:
-        if (name := text(_only_argument(call))) not in estimands:
+        name = text(_only_argument(call))
+        if name in estimands:
+            return estimands[name]
+        if model is None or name not in lines or model.axes(Name(name)).rows:
             raise mistake(f"`{name}` is not an estimand of this analysis", suggest(name, estimands))
-        return estimands[name]
+        return model.axes(Name(name))
 
     scope = study.copy()
     scope.special = {"P": probability, **dict.fromkeys(SUMMARIES, summary)}
@@ -118,7 +132,13 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collect
     """
 
     def predictive(call: Call) -> ValueShape:
-        if (name := text(_only_argument(call))) in decisions:
+        only_keywords(call, ["n"])
+        size = call.keyword("n")
+        if size not in (None, Call("count", ()), Name("n")):
+            raise mistake(
+                f"`n={text(size)}` is not a size that can be predicted at", "write n=count(), or leave it out"
+            )
+        if (name := text(_only_argument(call.without("n")))) in decisions:
             return decisions[name].axes
         if name in scope.broken and name in stated:
             raise InputError
@@ -127,14 +147,21 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collect
     return replace(scope.copy(), special=scope.special | {"predictive": predictive})
 
 
-def make_rule(name: str, node: Node, scope: Scope, earlier: Mapping[str, ValueShape]) -> Rule:
+def make_rule(
+    name: str, node: Node, scope: Scope, earlier: Mapping[str, ValueShape], is_condition: bool = True
+) -> Rule:
     """Check a rule and split it. It may read the rules in `earlier`."""
     scope = replace(scope, names=scope.names | dict(earlier))
     if (axes := scope.axes(node)).rows:
         raise mistake("the rule varies by participant", "summarise with count(), mean() or sum()")
-    if isinstance(node, Call) and node.function not in (*CONDITIONS, "where", "index", "list"):
+    if (
+        is_condition
+        and isinstance(node, Call)
+        and node.function not in (*CONDITIONS, "where", "index", "list")
+    ):
         raise mistake(f"`{text(node)}` is a number, not a condition", "compare it with a threshold")
-    scope.condition(node)
+    if is_condition:
+        scope.condition(node)
     for comparison in calls(node, *COMPARISONS):
         for chance, limit in (comparison.args, comparison.args[::-1]):
             if is_call(chance, "P", "predictive") and isinstance(limit, Number) and not 0 <= limit.value <= 1:

@@ -8,10 +8,12 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
+    Tag,
     WithJsonSchema,
 )
 
@@ -130,20 +132,9 @@ class Convergence(Section):
     bfmi: float = Field(0.3, ge=0, description="The smallest E-BFMI allowed.")
 
 
-class Analysis(Section):
-    model: Lines | None = Field(None, description="Priors, derived lines and likelihoods, top to bottom.")
-    pymc: Code | None = Field(None, description="A function from a dict of columns to a pm.Model.")
-    python: Code | None = Field(None, description="A function from a DataFrame to estimates.")
-    estimator: Annotated[Literal["mean", "median"], AnyCase] = "mean"
-    estimands: Names | None = Field(None, description="The estimands of this analysis, if not all.")
-    known: Names = Field([], description="Generating values that the model is allowed to read.")
-    rows: Expression | None = Field(None, description="Who is analysed.")
-    decisions: Lines = Field({}, description="Its own decisions; each replaces the study's of that name.")
-    engine: Annotated[Literal["auto", "conjugate", "importance", "nuts"], AnyCase] = "auto"
-    sampler: Sampler | None = None
-    convergence: Convergence = Field(default_factory=Convergence)
-    audit: Whole | None = Field(None, ge=0, description="Replicates per scenario to refit with NUTS.")
-    time_limit: float | None = Field(None, gt=0, description="Seconds after which a fit counts as failed.")
+_COUNTING = (
+    "An event indicator, a delayed column, `clock`, or a condition known at entry; by default participants."
+)
 
 
 class Stop(Section):
@@ -151,9 +142,29 @@ class Stop(Section):
 
     model_config = ConfigDict(serialize_by_alias=True)
     condition: Expression = Field(alias="if")
-    then: Annotated[Literal["conclude", "abandon"], AnyCase] | None = Field(
-        None, description="`conclude` takes the decisions on the look's fit; `abandon` takes none."
+    then: Annotated[Literal["conclude", "abandon", "follow_up"], AnyCase] | None = Field(
+        None,
+        description="`conclude` takes the decisions on the look's fit, `abandon` takes none, and `follow_up` "
+        "ends enrolment and takes them at the end.",
     )
+    binding: bool = Field(True, description="If false, the plan is also simulated with this rule ignored.")
+
+
+class Steps(Section):
+    """Evenly spaced looks."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+    first: Expression = Field(alias="from")
+    to: Expression
+    by: Expression
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.first, self.to, self.by]
+
+
+def _as_counts(value: Any) -> Any:
+    return value if isinstance(value, dict) else _as_list(value)
 
 
 def _as_stop(value: Any) -> Any:
@@ -168,10 +179,19 @@ class Look(Section):
         str, Annotated[Stop, BeforeValidator(_as_stop, json_schema_input_type=Stop | Expression)]
     ]
     at: Annotated[
-        list[Expression],
-        BeforeValidator(_as_list, json_schema_input_type=Expression | list[Expression]),
-        Field(min_length=1, description="Participants so far."),
+        Annotated[Annotated[list[Expression], Field(min_length=1)], Tag("list")]
+        | Annotated[Steps, Tag("range")],
+        Discriminator(lambda value: "range" if isinstance(value, dict | Steps) else "list"),
+        BeforeValidator(_as_counts, json_schema_input_type=Expression | list[Expression] | Steps),
+        Field(description="The counts at which looks fall."),
     ]
+    counting: Expression | None = Field(None, description=_COUNTING)
+    update: Lines = Field({}, description="New values of the state, from top to bottom.")
+
+    @property
+    def counts(self) -> list[Node]:
+        """The expressions that say where the looks fall."""
+        return self.at.nodes if isinstance(self.at, Steps) else self.at
 
     @property
     def stops(self) -> dict[str, Stop]:
@@ -184,12 +204,65 @@ class Look(Section):
         return {name: stop.condition for name, stop in self.stops.items()}
 
 
+class End(Section):
+    """One way for a trial to end."""
+
+    at: Expression
+    counting: Expression | None = Field(None, description=_COUNTING)
+
+
+Looks = Annotated[list[Look], BeforeValidator(_as_list, json_schema_input_type=Look | list[Look])]
+Ends = Annotated[list[End], BeforeValidator(_as_list, json_schema_input_type=End | list[End])]
+
+
 class Timing(Section):
     """When a participant's values become known."""
 
-    delay: dict[str, Literal[0]] = Field(
-        {}, description="0 says that a column is complete for everyone whom a look counts."
+    unit: Words = Field("", description="Of every time, such as months.")
+    entry: str | None = Field(None, description="The column of entry times, which must not decrease.")
+    at_entry: Names = Field([], description="The drawn columns that are known at entry.")
+    delay: dict[str, Expression] = Field({}, description="For a column, how long after entry it is known.")
+    events: dict[str, str] = Field({}, description="For a time since entry, its event indicator.")
+    at_most: Expression | None = Field(None, description="The longest that anyone's event time is followed.")
+
+
+class Analysis(Section):
+    model: Lines | None = Field(None, description="Priors, derived lines and likelihoods, top to bottom.")
+    pymc: Code | None = Field(None, description="A function from a dict of columns to a pm.Model.")
+    python: Code | None = Field(None, description="A function from a DataFrame to estimates.")
+    estimator: Annotated[Literal["mean", "median"], AnyCase] = "mean"
+    estimands: Names | None = Field(None, description="The estimands of this analysis, if not all.")
+    known: Names = Field([], description="Generating values that the model is allowed to read.")
+    rows: Expression | None = Field(None, description="Who is analysed.")
+    decisions: Lines = Field({}, description="Its own decisions; each replaces the study's of that name.")
+    engine: Annotated[Literal["auto", "conjugate", "importance", "nuts"], AnyCase] = "auto"
+    sampler: Sampler | None = None
+    convergence: Convergence = Field(default_factory=Convergence)
+    audit: Whole | None = Field(None, ge=0, description="Replicates per scenario to refit with NUTS.")
+    time_limit: float | None = Field(None, gt=0, description="Seconds after which a fit counts as failed.")
+    looks: Looks | None = Field(
+        None, description="Its own looks, in place of the study's; [] is a fixed design."
     )
+    end: Ends | None = Field(None, description="Its own end, in place of the study's.")
+    follows: Words | None = Field(
+        None, description="The analysis whose course it takes; it is fitted where that ends."
+    )
+    predict_with: Lines = Field({}, description="A second model, which draws the futures for `predictive`.")
+    _variant_of: str | None = PrivateAttr(None)
+
+    @property
+    def variant_of(self) -> str | None:
+        """The analysis as it is written, if this one was added to ignore a non-binding rule."""
+        return self._variant_of
+
+    @property
+    def estimates(self) -> bool:
+        """Whether it has a model or an estimator. One that does not only judges the data."""
+        return bool(self.model or self.pymc or self.python)
+
+    @property
+    def has_posterior(self) -> bool:
+        return bool(self.model or self.pymc)
 
 
 class Requirement(Section):
@@ -260,6 +333,7 @@ class Study(Section):
     scenarios: dict[str, Any] | list[dict[str, Any]] = Field({}, description="A grid, or a list of grids.")
     cohort: str | None = Field(None, description="A data file that supplies columns.")
     parameters: Lines = Field({}, description="Evaluated once per trial.")
+    state: Lines = Field({}, description="The starting values of what looks may update.")
     generate: Lines | Code = Field({}, description="Evaluated once per participant, top to bottom.")
     missing: Lines = Field({}, description="For a column, where analyses see a blank.")
     timing: Timing | None = None
@@ -271,8 +345,10 @@ class Study(Section):
     ] = {}
     analyses: dict[str, Analysis] = {}
     weighting: Weighting | None = None
-    looks: Annotated[list[Look], BeforeValidator(_as_list, json_schema_input_type=Look | list[Look])] = []
+    looks: Looks = []
+    end: Ends = Field([], description="When the trial ends: at the first of these; by default at `n`.")
     decisions: Lines = {}
+    outputs: Lines = Field({}, description="Numbers with no truth, taken where each trial ends.")
     require: Annotated[
         list[Requirement], BeforeValidator(_as_list, json_schema_input_type=Requirement | list[Requirement])
     ] = []
@@ -297,14 +373,56 @@ class Study(Section):
             return {("scenarios",): self.scenarios}
         return {("scenarios", position): grid for position, grid in enumerate(self.scenarios or [{}])}
 
+    def leader_of(self, name: str) -> str:
+        """The analysis whose course this one takes, which is itself unless it `follows:` another."""
+        follows = self.analyses[name].follows if name in self.analyses else None
+        return follows if follows in self.analyses else name
+
+    def looks_of(self, analysis: Analysis) -> list[Look]:
+        """The looks of an analysis: those of the one that it follows, its own, or the study's."""
+        looks = self.analyses.get(analysis.follows or "", analysis).looks
+        return self.looks if looks is None else looks
+
+    def end_of(self, analysis: Analysis) -> list[End]:
+        """The ways in which an analysis's trial ends, found as its looks are."""
+        end = self.analyses.get(analysis.follows or "", analysis).end
+        return self.end if end is None else end
+
+    def can_end_early(self, analysis: Analysis) -> bool:
+        """Whether an analysis can be fitted before all its participants' values are in."""
+        return bool(self.looks_of(analysis)) or any(end.counting for end in self.end_of(analysis))
+
+    def schedule_of(self, analysis: Analysis) -> list[Node]:
+        """The expressions that say where an analysis's looks and its end fall."""
+        looks, ends = self.looks_of(analysis), self.end_of(analysis)
+        countings = [*(look.counting for look in looks), *(end.counting for end in ends)]
+        return [
+            *(at for look in looks for at in look.counts),
+            *(end.at for end in ends),
+            *filter(None, countings),
+        ]
+
+    @property
+    def all_looks(self) -> list[Look]:
+        """The study's looks, and then those that analyses have of their own."""
+        return [*self.looks, *(look for analysis in self.analyses.values() for look in analysis.looks or ())]
+
     def rule_sections(self, *analyses: Analysis) -> list[dict[str, Node]]:
-        """The study's decisions, subsets and stopping rules, with these analyses' own decisions."""
-        own = [analysis.decisions for analysis in analyses]
-        return [self.decisions, self.subsets, *(look.rules for look in self.looks), *own]
+        """The study's decisions, subsets, outputs, updates and stopping rules, with these analyses' own."""
+        looks = [*self.looks, *(look for analysis in analyses for look in self.looks_of(analysis))]
+        at_looks = [section for look in looks for section in (look.update, look.rules)]
+        return [
+            self.decisions,
+            self.subsets,
+            self.outputs,
+            *at_looks,
+            *(analysis.decisions for analysis in analyses),
+        ]
 
     def as_data(self) -> dict[str, Any]:
         """The study as plain data, from which `load` rebuilds it."""
-        return self.model_dump(mode="json", exclude_unset=True)
+        added = {name for name, analysis in self.analyses.items() if analysis.variant_of}
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"analyses": added})
 
 
 def json_schema() -> dict[str, Any]:

@@ -1,21 +1,25 @@
 """The stages of a trial, which are its looks and then its end, with the rules that apply at each."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from .counting import PARTICIPANTS, Counted, Counting, Target
 from .language.expression import names
 from .rules import Rule, Term, terms_in
 
-type StageKey = tuple[int, bool]
+type StageKey = tuple[float, bool]
 
 
 @dataclass(frozen=True)
 class Stage:
-    """An analysis of the first `at` participants.
+    """An analysis of a trial when what it is `counting` reaches `at`, or when the clock reaches `time`.
 
-    `stops` are judged in order, and are numbered through all the looks from `first_stop`. `decisions` are
-    those that may be taken on this stage's fit: all of them at the end, and at a look those that a stop there
-    brings forward. The `subsets` are judged wherever a trial ends.
+    The final stage has its `ends` instead, and `at` only labels it. After the fit the `updates` run, and then
+    the `stops` are judged in order; they are numbered through all the looks from `first_stop`. `decisions`
+    are those that may be taken on this stage's fit: all of them at the end, and at a look those that a stop
+    there brings forward. The `subsets`, and the `outputs` that read the fit, are judged wherever a trial
+    ends.
     """
 
     at: int
@@ -24,15 +28,41 @@ class Stage:
     subsets: tuple[Rule, ...] = ()
     first_stop: int = 0
     is_final: bool = True
+    updates: tuple[Rule, ...] = ()
+    outputs: tuple[Rule, ...] = ()
+    counting: Counting = PARTICIPANTS
+    time: float | None = None
+    ends: tuple[Target, ...] = ()
+
+    def falling_at(self, count: float) -> "Stage":
+        """The stage at this count or, if it counts the clock, at this time."""
+        return replace(self, at=math.ceil(count), time=count if self.counting.kind is Counted.CLOCK else None)
+
+    @property
+    def label(self) -> float:
+        """The number that names the stage in the results."""
+        return self.at if self.time is None else self.time
+
+    @property
+    def unit(self) -> str:
+        """What the label counts, in one word."""
+        return {Counted.EVENTS: "events", Counted.OUTCOMES: "outcomes", Counted.CLOCK: "time"}.get(
+            self.counting.kind, "participants"
+        )
+
+    @property
+    def can_end(self) -> bool:
+        """Whether this stage's fit can be a trial's last."""
+        return self.is_final or any(stop.then != "follow_up" for stop in self.stops)
 
     @property
     def key(self) -> StageKey:
         """What tells it from the trial's other stages. A look may fall at the final size."""
-        return self.at, self.is_final
+        return self.label, self.is_final
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        return (*self.stops, *self.decisions, *self.subsets)
+        return (*self.updates, *self.stops, *self.decisions, *self.subsets, *self.outputs)
 
     @property
     def terms(self) -> list[Term]:
@@ -49,23 +79,31 @@ class Stage:
     def taking_only(self, decisions: Collection[Rule]) -> "Stage":
         """The stage with no decisions but these, and no subsets."""
         return replace(
-            self, decisions=tuple(rule for rule in self.decisions if rule in decisions), subsets=()
+            self,
+            decisions=tuple(rule for rule in self.decisions if rule in decisions),
+            subsets=(),
+            outputs=(),
         )
 
 
 def build_stages(
-    looks: Sequence[tuple[int, tuple[Rule, ...]]],
-    n: int,
+    looks: Sequence[Stage],
+    final: Stage,
     decisions: Mapping[str, Rule],
     subsets: Mapping[str, Rule],
+    outputs: Mapping[str, Rule],
 ) -> tuple[Stage, ...]:
-    """The stages of a trial of `n`, from the size and the stopping rules of each look."""
+    """Number the looks' stopping rules, and give each stage what is judged in a trial that ends there."""
     stages, stops_before = [], 0
-    for at, stops in looks:
-        forward = _brought_forward(stops, decisions)
-        stages.append(Stage(at, stops, forward, tuple(subsets.values()), stops_before, is_final=False))
-        stops_before += len(stops)
-    return (*stages, Stage(n, (), tuple(decisions.values()), tuple(subsets.values()), stops_before))
+    for stage in (*looks, final):
+        stage = replace(stage, first_stop=stops_before)
+        if stage.can_end:
+            taken = tuple(decisions.values()) if stage.is_final else _brought_forward(stage.stops, decisions)
+            of_the_fit = tuple(output for output in outputs.values() if output.needs_fit)
+            stage = replace(stage, decisions=taken, subsets=tuple(subsets.values()), outputs=of_the_fit)
+        stages.append(stage)
+        stops_before += len(stage.stops)
+    return tuple(stages)
 
 
 def leading_to(decision: Rule, decisions: Mapping[str, Rule]) -> tuple[Rule, ...]:

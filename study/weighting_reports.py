@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from .analysis import TAKEN, ResolvedAnalysis
+from .analysis import ResolvedAnalysis
+from .design import TAKEN
 from .errors import Mistakes, mistake
 from .formulas import stored_spelling
 from .language.expression import (

@@ -47,7 +47,7 @@ def design(view: View) -> Iterator[Block]:
         yield Heading("Interim looks")
         yield Paragraph("At each look, the first rule that holds stops the trial.")
         for look in study.looks:
-            yield Paragraph(["After ", listed(Math(latex(at)) for at in look.at), " participants:"])
+            yield Paragraph(["After ", listed(Math(latex(at)) for at in look.counts), " participants:"])
             yield _stops(view, look)
         if any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values()):
             yield Paragraph(

@@ -25,12 +25,12 @@ def allocate(
     arms = np.repeat(np.arange(len(ratio), dtype=float), np.array(ratio) * (size // sum(ratio)))
     if strata is None:
         return _permuted_blocks(noise, key, count, math.ceil(n / size), arms).reshape(count, -1, 1)[:, :n]
-    number, place = _in_blocks(np.broadcast_to(strata, (count, n, strata.shape[-1])), size)
+    number, place = in_blocks(np.broadcast_to(strata, (count, n, strata.shape[-1])), size)
     blocks = _permuted_blocks(noise, key, count, int(number.max()) + 1, arms)
     return np.asarray(blocks[np.arange(count)[:, None], number, place][..., None])
 
 
-def _in_blocks(strata: Array, size: int) -> tuple[Array, Array]:
+def in_blocks(strata: Array, size: int) -> tuple[Array, Array]:
     """Return each participant's block, numbered as the blocks of a trial open, and their place in it.
 
     The participant of rank j within a stratum, from 0, has place j mod `size`. Whoever has place 0 opens a

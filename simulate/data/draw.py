@@ -11,6 +11,8 @@ from ...study.language.distributions import DISTRIBUTIONS, RANDOM, Distribution,
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import Call, Name, Node, calls, chain, unchained
 from ...study.language.functions import Array
+from .accrual import accrue
+from .adaptive import allocation_ratio
 from .allocation import allocate
 from .streams import Noise, Shape
 
@@ -61,9 +63,14 @@ class _Line:
             return None
         key = f"{self.name}.{self.draws}"
         self.draws += 1
+        if call.function == "accrue":
+            return accrue(call, self.value, self.noise, key, (self.count, self.n, 1))
         if call.function != "allocate":
             return _draw(call, self.value, self.noise, key, (self.count, self.n, 1))
         block, strata = call.keyword("block"), call.keyword("strata")
+        if np.isnan(allocation_ratio(call, self.values, 1)).any():
+            hint = "it must be whole numbers of 0 or more, not all 0, whose sum divides any `block`"
+            raise mistake("the allocation ratio is not valid", hint)
         ratio = [round(self.value(arg).item()) for arg in call.args]
         size = round(self.value(block).item()) if block else None
         return allocate(

@@ -7,14 +7,16 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...study.errors import mistake, placed
-from ...study.language.expression import Node, calls, names
+from ...study.language.expression import Node, calls, is_call, names
 from ...study.language.functions import Array
+from ...study.state import adaptive_lines, earlier_name
 from ..plan import ScenarioPlan
+from .adaptive import KeptNoise
 from .draw import draw_line
 from .streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from .supplied import supplied_columns
+from .timeline import UNBLANKED, check_times, fully_followed
 
-UNBLANKED = "unblanked: "  # under this prefix a block keeps a column as it was before `missing` blanked it
 VALUES_PER_BLOCK = 2**18  # part of the random-number design: changing it changes every result
 LARGEST_BLOCK = 4096  # replicates; part of the random-number design too
 VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at once: 134 MB
@@ -84,7 +86,7 @@ def large_trial(plan: ScenarioPlan, n: int) -> Batch:
 
 
 def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None = None) -> Batch:
-    """Return the block as analyses see it, with the blanks that `missing` calls for.
+    """Return the block as analyses see it, once follow-up is over, with the blanks that `missing` calls for.
 
     With `only`, just those columns are blanked. Such a block may hold a column merely to decide another's
     blanks, and lack what decides that column's own, which is then left complete.
@@ -94,14 +96,24 @@ def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None =
         for name, condition in plan.study.missing.items()
         if only is None or (name in only and names(condition) <= batch.values.keys())
     }
-    if plan.study.weighting:  # the oracle knows the true probabilities whatever is blank
-        blanked |= {UNBLANKED + name: batch.values[name] for name in blanked}
-    return replace(batch, values={**batch.values, **blanked}) if blanked else batch
+    clock, columns = plan.resolved.clock, batch.columns
+    if clock and only is None:
+        blanked |= fully_followed(clock, replace(batch, values={**batch.values, **blanked}))
+    if (
+        plan.study.weighting or clock or plan.study.state
+    ):  # these go back to the values as they were generated
+        blanked |= {UNBLANKED + name: batch.values[name] for name in blanked if name in plan.resolved.columns}
+    return (
+        replace(batch, values={**batch.values, **blanked}, columns=columns.union(blanked))
+        if blanked
+        else batch
+    )
 
 
 def draw_parameters(plan: ScenarioPlan, noise: Noise, count: int) -> dict[str, Array]:
     """Return the scenario's constants, with the random parameters drawn for `count` trials."""
-    values = dict(plan.constants)
+    state = plan.resolved.starting_state
+    values = {**plan.constants, **state, **{earlier_name(name): value for name, value in state.items()}}
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values
@@ -133,8 +145,17 @@ def _generate(
     values = dict(parameters or draw_parameters(plan, noise, count))
     supplied = supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
     values |= {"row": np.arange(n, dtype=float).reshape(1, n, 1), **supplied}
-    _add_lines("generate", plan.study.lines, values, noise, count, n)
-    return Batch(replicates, n, values, frozenset(["row", *plan.resolved.columns]), np.ones((1, n, 1), bool))
+    adaptive, kept = adaptive_lines(plan.study), KeptNoise(source=noise)
+    for name, line in plan.study.lines.items():
+        is_redrawn = name in adaptive and not is_call(line, "allocate", "accrue")
+        _add_lines("generate", {name: line}, values, kept if is_redrawn else noise, count, n)
+        if name in adaptive and is_call(line, "allocate"):
+            kept.uniform(f"{name}.restart", (count, n, 1))
+    columns = frozenset(["row", *plan.resolved.columns, *kept.kept])
+    trials = Batch(replicates, n, values | kept.kept, columns, np.ones((1, n, 1), bool))
+    if plan.resolved.clock:
+        check_times(plan.resolved.clock, trials)
+    return trials
 
 
 def _add_lines(

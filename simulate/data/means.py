@@ -39,7 +39,8 @@ def population_means(
     `values` are those of one trial, or of one trial for each generator. With `variances`, each result is
     instead n times the variance of the corresponding mean in a sample of n.
     """
-    parameters = {name: x for name, x in values.items() if not plan.resolved.scope.names[name].rows}
+    shapes = plan.resolved.scope.names
+    parameters = {name: x for name, x in values.items() if name in shapes and not shapes[name].rows}
     is_one_trial = all(len(x) == 1 for x in parameters.values())
     step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // values_per_point(plan, definition)) // points, 1)
     batches = []

@@ -112,6 +112,8 @@ def _add_ancestors(worlds: list[_World], lines: dict[str, Node]) -> None:
 
 def _unblocked(node: Node) -> Node | None:
     """Replace permuted blocks by what they are to one participant: a draw of arm k with chance r_k/sum(r)."""
+    if is_call(node, "accrue"):  # a definition that needs it is refused, so only its place is kept
+        return Number(0)
     if not is_call(node, "allocate"):
         return None
     ratio = Call("list", node.args)

@@ -1,6 +1,6 @@
 """A `model:` or `pymc:` analysis: the first engine, then more effort for the fits that need it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -150,7 +150,7 @@ def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -
 
 
 def summarise_posterior(
-    fits: Fits, study: Study, analysis: ResolvedAnalysis, posterior: Posterior, terms: Iterable[Term]
+    fits: Fits, study: Study, analysis: ResolvedAnalysis, posterior: Posterior, terms: Sequence[Term]
 ) -> Fits:
     """Give the fits each estimand's mean or median, SD and equal-tailed interval, and each `P(...)` of
     `terms`.
@@ -161,7 +161,7 @@ def summarise_posterior(
 
     tail, by_median = (1 - study.level) / 2, analysis.spec.estimator == "median"
     levels = [tail, 1 - tail, 0.5] if by_median else [tail, 1 - tail]
-    for name, shape in analysis.estimands.items():
+    for name, shape in analysis.described(list(terms)).items():
         summary = posterior.describe(analysis.expression(name), levels)
         estimate = summary.quantiles[2] if by_median else summary.mean
         parts = (estimate, summary.sd, *summary.quantiles[:2], summary.error, as_flag(summary.unreliable))

@@ -21,13 +21,19 @@ def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Bat
         method = Sandboxed(method)
     with placed("analyses", analysis.name):
         analysed = seen.where(resolved.spec.rows)
-        fits = method.fit(analysed, Request(plan, analysis, stage))
+        fitted = analysed.where(resolved.fitted_rows)
+        if analysis.traits.code:
+            clock = plan.resolved.clock
+            fitted = fitted.only({"row", *plan.resolved.columns} - (clock.hidden if clock else set()))
+        fits = method.fit(fitted, Request(plan, analysis, stage))
         for name, shape in resolved.estimands.items():
             if name not in fits.estimates:
                 fits.estimates[name] = Estimates.blank(len(fits), shape)
         if analysis.traits.examines_data:
             read = resolved.program.inputs if resolved.program else plan.resolved.columns
-            fits.data_means = data_means(analysed, [name for name in plan.resolved.columns if name in read])
+            fits.data_means = data_means(
+                fitted, [name for name in plan.resolved.columns if name in read and name in fitted.columns]
+            )
         fits.terms |= data_terms(stage.terms, analysed)
         return fits
 

@@ -7,6 +7,7 @@ from ...study.analysis import ResolvedAnalysis
 from ...study.schema import Analysis, Study
 from ..plan import AnalysisPlan, Method, fingerprint
 from .bayesian import plan_model, plan_pymc
+from .data_only import plan_data_only
 from .python_estimator import plan_python
 
 
@@ -21,8 +22,9 @@ METHODS = [  # the first row that applies is taken
     MethodKind(lambda spec: spec.python, plan_python),
     MethodKind(lambda spec: spec.pymc, plan_pymc),
     MethodKind(lambda spec: spec.model, plan_model),
+    MethodKind(lambda spec: True, plan_data_only),
 ]
-_CHANGE_NO_FIT = {"decisions", "known", "time_limit"}
+_CHANGE_NO_FIT = {"decisions", "known", "time_limit", "looks", "end", "predict_with"}
 
 
 def plan_method(study: Study, analysis: ResolvedAnalysis) -> AnalysisPlan:

@@ -173,7 +173,15 @@ def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> CellEntry:
 
 
 def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
-    keys = {"seed", "random_numbers", "level", "parameters", "generate", "missing"}
+    keys = {
+        "seed",
+        "random_numbers",
+        "level",
+        "parameters",
+        "generate",
+        "missing",
+        *(key for key in ("timing", "state") if getattr(plan.study, key)),
+    }
     stated = plan.study.model_dump(mode="json", include=keys)
     return {key: fingerprint(value) for key, value in stated.items()} | plan.supplied.fingerprints
 

@@ -45,7 +45,7 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: int | 
     """The trial of a row and, for a Bayesian analysis, its fit at the look `at` or where the trial ended."""
     complete = next(blocks(plan, row["replicate"], row["replicate"] + 1))
     observed, problem = as_observed(plan, complete), FitProblem.from_stored(row["reason"])
-    stages = {stage.at: stage for stage in analysis.resolved.stages}
+    stages = {stage.label: stage for stage in analysis.resolved.stages}
     last = next(stages[size] for size in (row.get("sample_size"), problem.at, complete.n) if size in stages)
     if at is not None and (at not in stages or at > last.at):
         reached = ", ".join(str(size) for size in stages if size <= last.at)

@@ -33,6 +33,12 @@ def advance(stage: Stage, fits: Fits, constants: Values) -> Array:
     return endings
 
 
+def follows_up(stage: Stage, endings: Array) -> Array:
+    """Where an ending at this stage only closes enrolment, so that the trial's last fit is still to come."""
+    numbers = [stage.first_stop + place for place, stop in enumerate(stage.stops) if stop.then == "follow_up"]
+    return np.isin(endings, numbers)
+
+
 @dataclass(frozen=True)
 class Course:
     """Trials that have ended: each one's last fit, its ending, and its size, or NaN if that is unknown."""

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,24 +15,33 @@ from ...results.fits import Fits
 from ...results.problems import FitProblem
 from ...study.language.functions import Array
 from ...study.stages import Stage
+from ...study.state import earlier_name
 from ..judging import borderline
 from ..methods.fitting import fit_data
 from ..plan import AnalysisPlan, Request, ScenarioPlan
-from .course import CONTINUES, UNKNOWN, Course, advance
+from ..rule_dependencies import without_estimands
+from .course import CONTINUES, advance, follows_up
 from .predictive import add_predictions
+from .recruitment import ByCounting, FirstRows, Recruitment, View
+from .updating import apply_updates
 
-UNDECIDED = FitProblem("no decision", "a stopping rule reads a value that does not exist")
+NO_PARTICIPANTS = FitProblem("no update", "later participants cannot be drawn under the new state")
 
 
 @dataclass(frozen=True)
 class Step:
-    """One stage of some of a batch's trials: their positions, what was `seen`, and what came of it."""
+    """One stage of some of a batch's trials. What the `view` saw holds the state as the stage left it."""
 
     stage: Stage
-    positions: Array
-    seen: Batch
+    view: View
     fits: Fits
     endings: Array
+
+
+def recruitment_for(plan: ScenarioPlan, analysis: AnalysisPlan, trials: Batch) -> Recruitment:
+    """The way in which an analysis comes to know the participants of these simulated trials."""
+    resolved = analysis.resolved
+    return FirstRows(trials) if resolved.is_plain else ByCounting(plan, resolved.stages[-1], trials)
 
 
 def walk(
@@ -41,26 +51,31 @@ def walk(
     stages: Sequence[Stage] | None = None,
     entering: Array | None = None,
     obey_stops: bool = True,
+    recruitment: Recruitment | None = None,
 ) -> Iterator[Step]:
-    """Each stage in turn, for the trials that are still running. By default the stages are the analysis's
-    own.
+    """Each stage in turn, for the trials that reach it. By default the stages are the analysis's own.
 
     `entering` gives the position among them at which each trial comes in, if it is known to have passed the
-    earlier ones. Unless stops are obeyed, every trial goes through every stage.
+    earlier ones. Unless stops are obeyed, no trial ends before its last stage.
     """
-    entering = np.zeros(len(trials), int) if entering is None else entering
-    running = np.ones(len(trials), bool)
-    for position, stage in enumerate(analysis.resolved.stages if stages is None else stages):
-        positions = np.flatnonzero(running & (entering <= position))
-        if not len(positions):
+    stages = analysis.resolved.stages if stages is None else stages
+    recruitment = recruitment or recruitment_for(plan, analysis, trials)
+    next_stage = np.zeros(len(trials), int) if entering is None else entering.copy()
+    for position, stage in enumerate(stages):
+        waiting = np.flatnonzero(next_stage <= position)
+        view = recruitment.up_to(stage, waiting) if len(waiting) else None
+        if view is None:
             continue
-        seen = trials.head(stage.at)
-        seen = seen if len(positions) == len(trials) else seen.take(positions)
-        fits = fit_stage(plan, analysis, stage, seen)
+        fits = fit_stage(plan, analysis, stage, view.seen)
+        if stage.updates:
+            view = _adapt(plan, analysis, stage, view, fits, recruitment)
         endings = advance(stage, fits, plan.constants)
         if obey_stops:
-            running[positions] = endings == CONTINUES
-        yield Step(stage, positions, seen, fits, endings)
+            in_follow_up = view.positions[follows_up(stage, endings)]
+            next_stage[view.positions[endings != CONTINUES]] = len(stages)
+            next_stage[in_follow_up] = len(stages) - 1
+            recruitment.close(in_follow_up)
+        yield Step(stage, view, fits, endings)
 
 
 def fit_stage(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Batch) -> Fits:
@@ -68,6 +83,8 @@ def fit_stage(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Ba
     if analysis.traits.complete:
         fits = analysis.method.fit(seen, Request(plan, analysis, stage))
     else:
+        if analysis.traits.closed_form and not stage.can_end:  # intervals cost more than the fit itself
+            analysis = replace(without_estimands(analysis, stage.rules), escalates=analysis.escalates)
         fits = fit_data(plan, analysis, stage, seen)
         add_predictions(plan, analysis, stage, seen, fits)
     if fits.took_draws:
@@ -76,52 +93,15 @@ def fit_stage(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Ba
     return fits
 
 
-def run_trials(
-    plan: ScenarioPlan, analysis: AnalysisPlan, trials: Batch, entering: Array | None = None
-) -> Course:
-    """Take each trial to its end. Its last fit tells of trouble at any of its stages."""
-    endings, sample_size = np.full(len(trials), UNKNOWN), np.full(len(trials), np.nan)
-    last_fits = Fits.of(len(trials))
-    for step in walk(plan, analysis, trials, entering=entering):
-        if not analysis.resolved.looks:
-            return Course.ended_at(step.stage, step.fits, step.endings)
-        _fail_undecided(step)
-        _carry_trouble(step, last_fits)
-        ended, continuing = step.endings != CONTINUES, step.endings == CONTINUES
-        course = Course.ended_at(step.stage, step.fits, step.endings)
-        last_fits.put(step.positions[ended], course.fits)
-        last_fits.put(step.positions[continuing], _trouble(step.fits).take(continuing))
-        endings[step.positions[ended]] = course.endings
-        sample_size[step.positions[ended]] = course.sample_size
-    return Course(last_fits, endings, sample_size)
-
-
-def _fail_undecided(step: Step) -> None:
-    """Where a stopping rule cannot be judged, neither the trial's end nor its estimate is known."""
-    undecided = (step.endings == UNKNOWN) & ~step.fits.failed
-    if undecided.any():
-        step.fits.fail(undecided, UNDECIDED)
-        step.fits.blank_estimates(undecided)
-
-
-def _trouble(fits: Fits) -> Fits:
-    """The part of a look's fits that a continuing trial carries forward."""
-    return Fits(fits.failed, fits.converged, fits.problems, borderline=fits.borderline)
-
-
-def _carry_trouble(step: Step, last_fits: Fits) -> None:
-    """Say at which stage each problem arose, and merge in the trouble at the trial's earlier stages.
-
-    A trial has converged only if all its fits have. The problem that it reports is a failure if it has one,
-    or else the first fit that did not converge, or else the latest note.
-    """
-    fits, earlier = step.fits, _trouble(last_fits).take(step.positions)
-    for position in np.flatnonzero(fits.has_problem):
-        if fits.problems[position].at is None:
-            fits.problems[position] = replace(fits.problems[position], at=step.stage.at)
-    earlier_speaks = ~fits.has_problem | (~earlier.converged & ~fits.failed)
-    fits.problems = np.where(earlier_speaks, earlier.problems, fits.problems)
-    fits.converged = fits.converged & earlier.converged
-    if earlier.borderline is not None:
-        now = earlier.borderline if fits.borderline is None else fits.borderline
-        fits.borderline = np.maximum(now, earlier.borderline)
+def _adapt(
+    plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, view: View, fits: Fits, recruitment: Recruitment
+) -> View:
+    """Run a look's updates, and hand the new state to the recruitment."""
+    before = {earlier_name(name): view.seen.values[name] for name in plan.study.state}
+    seen = replace(view.seen, values={**view.seen.values, **before})
+    seen = apply_updates(plan, analysis, stage, seen, fits, partial(fit_stage, plan, analysis, stage))
+    is_invalid = recruitment.adapt(view, {update.name: seen.values[update.name] for update in stage.updates})
+    if is_invalid.any():
+        fits.fail(is_invalid & ~fits.failed, NO_PARTICIPANTS)
+        fits.blank_estimates(is_invalid)
+    return replace(view, seen=seen)

@@ -27,7 +27,7 @@ def resumed(
     """
     resolved, entering = analysis.resolved, np.zeros(len(trials), int)
     stored = select(stored, np.isin(stored["replicate"], trials.replicates))
-    if not analysis.traits.reusable or not len(stored["replicate"]):
+    if not (analysis.traits.reusable and resolved.is_plain) or not len(stored["replicate"]):
         return analysis, entering
     endings = stored.pop("fit.stop", np.zeros(len(stored["replicate"])))
     last_fits = Fits.from_columns(stored, resolved.estimands, resolved.terms.values())
@@ -55,6 +55,8 @@ def _suffices(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, fits: Fi
     for term in (term for term in stage.terms if term.function == "P"):
         has_term = ~np.isnan(fits.terms[term].value).any(1) if term in fits.terms else False
         usable &= fits.failed | has_term
+    if analysis.resolved.described(stage.terms).keys() != analysis.resolved.estimands.keys():
+        usable[:] = False  # only the estimands' summaries are stored
     if fits.borderline is None:
         return usable
     # A borderline fit gets more draws, so how many it took may have depended on the old thresholds.

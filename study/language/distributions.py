@@ -302,7 +302,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         log_likelihood=_ordered_log_likelihood,
     ),
 }
-RANDOM = (*DISTRIBUTIONS, "mixture", "allocate")
+RANDOM = (*DISTRIBUTIONS, "mixture", "allocate", "accrue")
 
 
 def components(mixture: Call) -> list[Call]:

@@ -78,12 +78,17 @@ class _Evaluator:
         function = FUNCTIONS[node.function]
         if node.function != "missing" and any(arg.dtype == object for arg in args):
             _check_text(node, args)
+        keywords = {key: self.value(keyword, clean=True) for key, keyword in node.keywords}
+        among = None
         if function.over == "participants":
             args = args or [np.ones((1, 1, 1))]  # count()
-            args.insert(0, self.analysed(args[0]))
+            among, analysed = keywords.pop("among", None), self.analysed(args[0])
+            args.insert(0, analysed if among is None else analysed & (np.abs(among) > 0))
         elif node.function in COMPARISONS:
             args = self.tied_within_errors(node, *args)
-        result = function.numpy(*args)
+        result = function.numpy(*args, **keywords)
+        if among is not None and np.isnan(among).any():  # it is not known who is summarised
+            result = np.where((analysed & np.isnan(among)).any(-2, keepdims=True), np.nan, result)
         return self.cleaned(node.function, result, args) if clean else result
 
     def analysed(self, column: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import mistake
-from . import rounding
+from . import rounding, vectors
 
 type Array = NDArray[Any]
 
@@ -32,6 +32,9 @@ class Function:
     numpy: Callable[..., Array]
     tensor: str | Callable[..., Any] | None
     over: Literal["elements", "participants", "vector"] = "elements"
+    keywords: tuple[
+        str, ...
+    ] = ()  # optional arguments, beside the `among=` of every function over participants
 
 
 def expit(x: Array) -> Array:
@@ -174,6 +177,11 @@ FUNCTIONS: dict[str, Function] = {
         1, lambda v: v.sum(-1, keepdims=True), lambda pt, v: v.sum(-1, keepdims=True), "vector"
     ),
     "cumulative": Function(1, lambda v: v.cumsum(-1), lambda pt, v: v.cumsum(-1)),
+    "smallest": Function(1, vectors.smallest, None, "vector", ("among",)),
+    "largest": Function(1, vectors.largest, None, "vector", ("among",)),
+    "argmin": Function(1, vectors.position_of(vectors.smallest), None, "vector", ("among",)),
+    "argmax": Function(1, vectors.position_of(vectors.largest), None, "vector", ("among",)),
+    "shares": Function(1, vectors.shares, None, keywords=("among", "at_least")),
     "sum": Function(1, _sum, None, "participants"),
     "mean": Function(1, lambda mask, x: _sum(mask, x) / mask.sum(-2, keepdims=True), None, "participants"),
     "count": Function(1, lambda mask, x: _sum(mask, _not(_not(x))), None, "participants"),

@@ -32,6 +32,7 @@ _ELSEWHERE = {
     "fitted": "`generate`, with a `cohort`",
     **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
     "predictive": "a look",
+    "pending": "an analysis, a rule or an output, in a study with `timing`",
 }
 _CALLED_HERE = {
     "c": "[a, b, ...]",
@@ -77,6 +78,7 @@ class Scope:
     special: dict[str, Callable[[Call], ValueShape]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
     hints: dict[str, str] = field(default_factory=dict)
+    state: frozenset[str] = frozenset()  # the names that looks may update
 
     @classmethod
     def of_scenario(cls, values: Mapping[str, float | str | tuple[float, ...] | list[float]]) -> "Scope":
@@ -90,13 +92,15 @@ class Scope:
         """The data columns: the names that vary by participant, apart from `row`."""
         return [name for name, axes in self.names.items() if axes.rows and name != "row"]
 
-    def state(self, read: Iterable[str]) -> Hashable:
+    def signature(self, read: Iterable[str]) -> Hashable:
         """Return all that can decide the checking of expressions that read only these names."""
         values = [(name, *self.constants[name].flat) for name in sorted(self.constants.keys() & read)]
         return (*self.names.items(),), (*self.constants,), frozenset(self.broken), (*values,)
 
     def copy(self) -> "Scope":
-        return Scope(dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints))
+        return Scope(
+            dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints), self.state
+        )
 
     def axes(self, node: Node) -> ValueShape:
         """Check an expression that draws nothing, and return its axes."""
@@ -153,6 +157,8 @@ class Scope:
         """Check a distribution, and return the axes of its parameters joined with its `size=`."""
         if call.function == "allocate":
             return self._allocation(call)
+        if call.function == "accrue":
+            return self._accrual(call)
         parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
         if size := call.keyword("size"):
             parts.append(ValueShape(size=self.whole(size, "`size`", limits.VECTOR_LENGTH)))
@@ -221,11 +227,31 @@ class Scope:
         only_keywords(call, ["block", "strata"])
         if len(call.args) < 2:
             raise mistake("`allocate` takes a ratio of two arms or more", "write allocate(1, 1)")
-        total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
-        if (block := call.keyword("block")) and self.whole(block, "`block`", limits.PARTICIPANTS) % total:
-            raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
+        block = call.keyword("block")
+        size = self.whole(block, "`block`", limits.PARTICIPANTS) if block else None
+        if names(*call.args) & self.state:  # its values are checked as each trial comes to them
+            for arg in call.args:
+                self.single(arg, "an allocation ratio")
+        else:
+            total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
+            if size and size % total:
+                raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
         if (strata := call.keyword("strata")) and not self.axes(strata).rows:
             raise mistake("`strata` does not vary by participant", "name a column, or list several")
+        return ValueShape(rows=True)
+
+    def _accrual(self, call: Call) -> ValueShape:
+        only_keywords(call, ["cuts", "over"])
+        period, cuts = call.keyword("over"), call.keyword("cuts")
+        if len(call.args) != (0 if period else 1) or (period and cuts):
+            hint = "write accrue(25), accrue([2, 5, 10], cuts=[1, 2]) or accrue(over=20)"
+            raise mistake(f"`{text(call)}` has the wrong arguments", hint)
+        if not cuts:
+            self.single(period or call.args[0], "the accrual")
+            return ValueShape(rows=True)
+        rates, changes = self.axes(call.args[0]), self.axes(cuts)
+        if rates.rows or changes.rows or rates.size != (changes.size or 1) + 1:
+            raise mistake("`accrue` needs one more rate than `cuts`", "write accrue([2, 5, 10], cuts=[1, 2])")
         return ValueShape(rows=True)
 
     def _leaf(self, node: Number | Text | Name) -> ValueShape:
@@ -245,6 +271,16 @@ class Scope:
 
     def _call(self, call: Call, args: list[ValueShape]) -> ValueShape:
         axes, name = _apply(call, args), call.function
+        for key, value in call.keywords:
+            is_per_participant = FUNCTIONS[name].over == "participants"
+            if key == "among":
+                self.condition(value)
+            if self.axes(value).size not in (None, args[0].size if args else None) and key != "strata":
+                raise mistake(
+                    f"`{key}=` does not have the length of `{text(call)}`'s values", "make them agree"
+                )
+            if self.axes(value).rows and not is_per_participant:
+                axes = ValueShape(True, axes.size)
         if name in ("and", "or") and any(isinstance(arg, Number) for arg in call.args):
             raise mistake(f"`{text(call)}` joins a number", "write each side in full, as in x == 1 or x == 2")
         for arg in _conditions_in(call):
@@ -322,7 +358,7 @@ def _check_arity(call: Call) -> None:
 def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
     """Return the axes of an ordinary function's result, from those of its arguments."""
     name, function = call.function, FUNCTIONS[call.function]
-    only_keywords(call, [])
+    only_keywords(call, [*function.keywords, *(["among"] if function.over == "participants" else [])])
     if name == "count" and not args:
         return ValueShape()
     _check_arity(call)
@@ -331,7 +367,7 @@ def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
         if any(arg.size is not None for arg in args):
             raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")
         return ValueShape(rows, len(args))
-    if (name in ("index", "cumulative") or function.over == "vector") and args[0].size is None:
+    if (name in ("index", "cumulative", "shares") or function.over == "vector") and args[0].size is None:
         hint = "make one with [a, b, ...] or size=; under `scenarios`, with [[a, b, ...]]"
         raise mistake(f"`{text(call.args[0])}` is not a vector", hint)
     if name == "index":

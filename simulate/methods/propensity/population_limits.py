@@ -51,7 +51,7 @@ def _once_per_population[F: Callable[[ScenarioPlan, CandidateSpec], object]](fun
                 candidate,
             ]
         )
-        values = plan.resolved.scope.state(read | {"n"} if "row" in read else read)
+        values = plan.resolved.scope.signature(read | {"n"} if "row" in read else read)
         return stated, values, plan.supplied.resampled, *plan.supplied.fingerprints.values()
 
     return cast(F, cached(LRUCache(256), key, Lock())(function))

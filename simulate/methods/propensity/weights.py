@@ -18,7 +18,7 @@ from ....study.language.evaluate import evaluate
 from ....study.language.expression import Name, Node, Number, calls, is_call, names, rewrite, text
 from ....study.language.functions import OVER_PARTICIPANTS, Array, expit
 from ....study.weighting import CandidateSpec, TreatmentModel
-from ...data.generate import UNBLANKED
+from ...data.timeline import UNBLANKED
 
 # The causes for which a candidate has no weights.
 NO_ROWS = "no rows"

@@ -140,7 +140,7 @@ def _scenario(study: Study, label: str | None) -> Scenario:
         x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
     }
     varying = downstream(study.parameters, varying if study.looks else varying - {"n"})
-    read = names_analysed(study) | names(*(at for look in study.looks for at in look.at))
+    read = names_analysed(study) | names(*(at for look in study.looks for at in look.counts))
     read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
     for name, line in reversed(study.lines.items()) if _predicts(study) else ():
         is_outcome = any(name in (analysis.model or ()) for analysis in study.analyses.values())

@@ -169,7 +169,7 @@ def _refuse_if_unsound(path: Path, answer: int) -> None:
 def values_between(plans: Sequence[ScenarioPlan], name: str, low: float, high: float) -> tuple[Array, bool]:
     """The values to search among, and whether they are whole numbers of participants."""
     study = plans[0].study
-    looks = [at for look in study.looks for at in look.at]
+    looks = [at for look in study.looks for at in look.counts]
     if name != "n" and name not in names(*looks):
         scale = 10.0 ** (DIGITS - math.floor(math.log10(high - low) + 1e-9))
         inner = np.arange(math.floor(low * scale), math.ceil(high * scale)) / scale
@@ -202,7 +202,7 @@ def _fit_the_design(plan: ScenarioPlan, name: str, sizes: Array) -> tuple[Array,
     for parameter, line in study.parameters.items():
         if parameter in values:
             values[parameter] = evaluate(line, values)
-    looks = [evaluate(at, values)[:, 0, 0] for look in study.looks for at in look.at]
+    looks = [evaluate(at, values)[:, 0, 0] for look in study.looks for at in look.counts]
     end = evaluate(Name("n"), values)[:, 0, 0]
 
     in_order, whole_blocks = np.ones(len(sizes), bool), np.ones(len(sizes), bool)

@@ -18,8 +18,9 @@ from ...data.generate import as_observed, blocks
 from ...data.truth import truths
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...rule_dependencies import with_predicted
-from ...trial.loop import run_trials, walk
+from ...trial.loop import walk
 from ...trial.rows import as_rows
+from ...trial.runs import run_trials
 from ...trial.stored import StoredFits
 
 
@@ -34,7 +35,7 @@ def is_threshold(study: Study, plans: Sequence[ScenarioPlan], name: str) -> bool
     if any(not affected <= {name, *plan.constants} for plan in plans):
         return False
     read = names(*study.lines.values(), *study.missing.values())
-    read |= names(*(at for look in study.looks for at in look.at))
+    read |= names(*(at for look in study.looks for at in look.counts))
     for estimand in study.estimands.values():
         read |= names(estimand.truth, estimand.definition)
     for analysis in plans[0].analyses.values():

@@ -8,6 +8,7 @@ once the exact code allows for it, or if it cannot change what an analysis sees 
 
 from collections.abc import Set
 
+from ....study.language.expression import Number
 from ....study.schema import Analysis, Look, Section, Study, Timing
 
 STUDY_KEYS = {
@@ -51,4 +52,4 @@ def _only_stops(look: Look) -> bool:
 
 
 def _delays_nothing(timing: Timing) -> bool:
-    return _sets_only(timing, TIMING_KEYS) and all(delay == 0 for delay in timing.delay.values())
+    return _sets_only(timing, TIMING_KEYS) and all(delay == Number(0) for delay in timing.delay.values())

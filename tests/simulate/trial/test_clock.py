@@ -1,0 +1,155 @@
+"""What a look sees under a clock, against a participant-by-participant walk through each trial."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from calibrant import InputError
+from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.trial.rows import analyse
+from calibrant.study.load import load
+
+STUDY = {
+    "seed": 5,
+    "scenarios": {"n": 40},
+    "generate": {
+        "entry": "accrue([2, 6], cuts=[3])",
+        "age": "normal(0, 1)",
+        "arm": "allocate(1, 1)",
+        "y": "bernoulli(0.4)",
+        "death": "exponential(0.2)",
+        "lost": "exponential(0.05)",
+        "time": "minimum(death, lost)",
+        "died": "death <= lost",
+    },
+    "timing": {"entry": "entry", "at_entry": "age", "delay": {"y": 2}, "events": {"time": "died"}, "at_most": 6},
+    "analyses": {"a": {}},
+    "outputs": {
+        "known": "count(not pending(y))",
+        "responders": "sum(y)",
+        "deaths": "count(died)",
+        "exposure": "sum(time)",
+        "at_risk": "count(pending(time))",
+    },
+}
+BETA = {"p": "beta(1, 1)", "y": "bernoulli(p)"}
+
+
+def simulated(changes, count=60):
+    (plan,) = make_plans(STUDY | changes)[1]
+    trials = first_replicates(plan, count)
+    columns = {name: np.broadcast_to(trials.values[name][..., 0], (count, 40)) for name in plan.resolved.columns}
+    return analyse(plan, plan.analyses, trials), [{name: x[i] for name, x in columns.items()} for i in range(count)]
+
+
+def seen_at(trial, now, most=40):
+    totals = dict.fromkeys(["sample_size", *STUDY["outputs"]], 0)
+    for row in (row for row in range(most) if trial["entry"][row] <= now):
+        followed = now - trial["entry"][row] + 1e-9
+        totals["sample_size"] += 1
+        totals["known"] += followed >= 2
+        totals["responders"] += trial["y"][row] if followed >= 2 else 0
+        totals["deaths"] += trial["died"][row] and trial["time"][row] <= min(followed, 6)
+        totals["exposure"] += min(trial["time"][row], followed, 6)
+        totals["at_risk"] += followed < min(trial["time"][row], 6)
+    return totals | {"duration": now}
+
+
+def deaths(trial, most=40):
+    return sorted((trial["entry"] + trial["time"])[:most][((trial["died"] == 1) & (trial["time"] <= 6))[:most]])
+
+
+def completion(trial, most=40):
+    return (trial["entry"] + np.maximum(2, np.minimum(trial["time"], 6)))[:most].max()
+
+
+def assert_row(rows, position, expected):
+    assert {name: rows[name][position] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("look", "when"),
+    [
+        ({"at": 25}, lambda trial: trial["entry"][24]),
+        ({"at": 9, "counting": "age > -1"}, lambda trial: trial["entry"][trial["age"] > -1][8]),
+        ({"at": 15, "counting": "y"}, lambda trial: trial["entry"][14] + 2),
+        ({"at": 8, "counting": "died"}, lambda trial: deaths(trial)[7]),
+        ({"at": 5.5, "counting": "clock"}, lambda trial: 5.5),
+    ],
+)
+def test_a_look_sees_what_is_known_on_its_day(look, when):
+    rows, trials = simulated({"looks": look | {"futility": "count() >= 0"}})
+    for position, trial in enumerate(trials):
+        assert_row(rows["a"], position, seen_at(trial, when(trial)))
+    assert (rows["a"][f"futility@{look['at']}"] == 1).all()
+
+
+def test_the_first_end_applies_and_one_that_is_never_reached_is_counted():
+    rows, trials = simulated({"end": [{"at": 25, "counting": "died"}, {"at": 36}]})
+    for position, trial in enumerate(trials):
+        is_reached = len(deaths(trial, 36)) >= 25
+        assert_row(rows["a"], position, seen_at(trial, deaths(trial, 36)[24] if is_reached else completion(trial, 36), 36))
+    rows, trials = simulated({"end": [{"at": 26, "counting": "died"}]})
+    short = [len(deaths(trial)) < 26 for trial in trials]
+    assert rows["a"]["end_not_reached"].tolist() == short and 0 < sum(short) < 60
+
+
+def test_a_look_after_the_end_is_skipped():
+    looks = {"at": 12, "counting": "died", "futility": "count() >= 0"}
+    rows, trials = simulated({"looks": looks, "end": {"at": 8, "counting": "clock"}})
+    in_time = [deaths(trial)[11] <= 8 for trial in trials]
+    assert rows["a"]["futility"].tolist() == in_time and 0 < sum(in_time) < 60
+    assert rows["a"]["duration"] == pytest.approx([min(deaths(trial)[11], 8) for trial in trials])
+
+
+def test_follow_up_closes_enrolment_and_decides_at_the_end():
+    looks = {"at": [20, 30], "enough": {"if": "count(died) >= 5", "then": "follow_up"}}
+    rows, trials = simulated({"looks": looks, "decisions": {"many": "count(died) >= 14"}})
+    for position, trial in enumerate(trials):
+        most = next((at for at in (20, 30) if seen_at(trial, trial["entry"][at - 1])["deaths"] >= 5), 40)
+        expected = seen_at(trial, completion(trial, most), most)
+        assert_row(rows["a"], position, expected | {"enough": int(most < 40), "many": int(expected["deaths"] >= 14)})
+
+
+@pytest.mark.parametrize("derived", [{}, {"shifted": "p + mean(age)"}], ids=["by mask", "by likelihood"])
+def test_a_likelihood_passes_over_pending_values(derived):
+    changes = {"estimands": {"p": 0.4}, "analyses": {"a": {"model": BETA | derived}}}
+    rows = simulated(changes | {"looks": {"at": 25, "futility": "count() >= 0"}})[0]["a"]
+    assert rows["p.estimate"] == pytest.approx((1 + rows["responders"]) / (2 + rows["known"]))
+
+
+def test_a_follower_is_fitted_where_its_leader_ends_and_a_non_binding_rule_is_also_ignored():
+    looks = {"at": 25, "futility": {"if": "mean(y) < 0.4", "binding": False}}
+    analyses = {"a": {}, "b": {"follows": "a", "model": BETA}}
+    rows, _ = simulated({"estimands": {"p": 0.4}, "analyses": analyses, "looks": looks})
+    assert list(rows) == ["a", "a, ignoring futility", "b"] and 0 < rows["a"]["futility"].sum() < 60
+    assert rows["b"]["p.estimate"] == pytest.approx((1 + rows["a"]["responders"]) / (2 + rows["a"]["known"]))
+    assert (rows["a, ignoring futility"]["sample_size"] == 40).all() and "futility" not in rows["b"]
+    study = load(STUDY | {"analyses": analyses, "looks": looks})
+    assert list(study.as_data()["analyses"]) == ["a", "b"] and list(load(study.as_data()).analyses) == list(rows)
+
+
+def test_accrual_is_a_poisson_process_with_the_stated_rates():
+    entries = np.array([trial["entry"] for trial in simulated({}, 3000)[1]])
+    for time, mean in ((3, 6), (5, 18)):
+        counts = (entries <= time).sum(1)
+        assert abs(counts.mean() - mean) < 4 * np.sqrt(mean / 3000)
+        assert abs((counts <= mean).mean() - stats.poisson.cdf(mean, mean)) < 4 * np.sqrt(0.25 / 3000)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"outputs": {"peek": "mean(death)"}}, "when `death` is known"),
+        ({"timing": {"entry": "entry", "events": {"time": "died"}}, "outputs": {"r": "sum(y)"}}, "when `y` is known"),
+        ({"looks": {"at": 20, "futility": "sum(y)/count() < 0.2"}}, "cover different people"),
+        ({"timing": STUDY["timing"] | {"entry": "age"}, "outputs": {"all": "count()"}}, "not in order"),
+        ({"timing": STUDY["timing"] | {"delay": {"y": "time"}}}, "not known at entry"),
+        ({"looks": [{"at": 9, "futility": "0 > 1"}, {"at": 12, "counting": "y", "futility": "0 > 1"}]}, "different things"),
+        ({"looks": {"at": 9, "go": {"if": "1 > 0", "then": "follow_up"}}, "decisions": {"go": "1 > 0"}}, "follow-up"),
+    ],
+)
+def test_what_a_clock_refuses(changes, words):
+    with pytest.raises(InputError, match=words):
+        simulated(changes, 2)

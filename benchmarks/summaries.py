@@ -18,7 +18,7 @@ import studies
 from timing import ONE_THREAD, PEERS, RSCRIPT, compared, printed, show
 
 import calibrant
-from calibrant.results.manifest import CellEntry, Manifest, ScenarioEntry
+from calibrant.results.manifest import AnalysisEntry, Manifest, ScenarioEntry
 from calibrant.results.rows import Part
 from calibrant.results.summary import write_summaries
 
@@ -127,8 +127,13 @@ def stored_run(folder: Path, scenarios: int, replicates: int) -> Manifest:
             path = folder / "replicates" / Part(key, "r", start, start + len(b)).name
             pq.write_table(table, path, use_dictionary=["scenario", "analysis", "status", "reason"])
         entries.append(ScenarioEntry(label=label, values={"n": n, "tau": tau}, replicates=replicates, n=n))
-        kind = {"kind": "model", "estimator": "mean", "engine": "conjugate"}
-        cells.append(CellEntry(key=key, scenario=label, analysis="planned", **kind))
+        kind = {
+            "kind": "model",
+            "estimator": "mean",
+            "engine": "conjugate",
+            "method": {"has_posterior": True},
+        }
+        cells.append(AnalysisEntry(key=key, scenario=label, analysis="planned", **kind))
     manifest = Manifest(command="run", created="", study=study.as_data(), scenarios=entries, cells=cells)
     (folder / "manifest.json").write_text(manifest.model_dump_json())
     return manifest

@@ -44,7 +44,7 @@ def without_unanalysed(program: Program, batch: Batch) -> Batch:
     return replace(batch, values={**batch.values, **blanked})
 
 
-def invalid_data_reasons(program: Program, batch: Batch) -> dict[int, FitProblem]:
+def invalid_data_problems(program: Program, batch: Batch) -> dict[int, FitProblem]:
     """The first problem of each data set that the model cannot describe, by position.
 
     A blank in a column that the model reads is a mistake in the study, and is raised as one.
@@ -60,7 +60,7 @@ def invalid_data_reasons(program: Program, batch: Batch) -> dict[int, FitProblem
         if problems and condition.problem.cause == INDEX_OUT_OF_RANGE:
             # Later conditions would use that index, so they are evaluated on the other data sets alone.
             rest = [position for position in range(len(batch)) if position not in problems]
-            in_rest = invalid_data_reasons(program, batch.take(rest))
+            in_rest = invalid_data_problems(program, batch.take(rest))
             return problems | {rest[position]: problem for position, problem in in_rest.items()}
     return problems
 

@@ -23,7 +23,7 @@ from .figure_keys import is_stop_at_a_look
 from .notes import Note, notes_in
 from .quantities import Quantity
 from .run_folder import Results
-from .stored_analysis import Cells, Key, StoredAnalysis
+from .stored_analysis import Key, StoredAnalysis, StoredRun
 
 FALSE_ALARM = 1e-5  # the chance that a correct run has any disagreement
 ACCURACY = 2e-6  # of an exact value, relative to its scale
@@ -54,7 +54,7 @@ def exact_disagreements(results: Results) -> pd.DataFrame:
     inside = compared["exact"].between(compared["low"] - slack, compared["high"] + slack)
     sound = np.array([Note.UNRELIABLE not in notes_in(note) for note in compared["note"]], bool)
     suspects = compared[~inside & compared["mcse"].notna() & sound]  # only these need rows
-    cells, wrong = Cells(results), []
+    cells, wrong = StoredRun(results), []
     sizes = {entry.label: entry.n or entry.values.get("n") for entry in results.manifest.scenarios}
     for label, rows in suspects.groupby("scenario", sort=False):
         opened = {analysis.entry.analysis: analysis for analysis in cells.of(label)}

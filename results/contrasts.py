@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from ..diagnostics.montecarlo import RELATIVE_NOISE, Influence, MonteCarloEstimate, weighted_sum
 from ..study.requirements import per_scenario
-from .manifest import CellEntry, ScenarioEntry
+from .manifest import AnalysisEntry, ScenarioEntry
 from .notes import joined
 from .run_folder import Results
-from .stored_analysis import Cells, Key, StoredAnalysis
+from .stored_analysis import Key, StoredAnalysis, StoredRun
 from .tables import ContrastRow, figure_columns
 
 INFLUENCE_BYTES = 100_000_000  # the influence values summed in one pass over the terms of a contrast
@@ -28,7 +28,7 @@ type Reopen = Callable[[], Iterable[StoredAnalysis]]
 class Summarised(NamedTuple):
     """What is kept of an analysis in a scenario once its rows are closed."""
 
-    entry: CellEntry
+    entry: AnalysisEntry
     attempted: int
     keys: dict[Key, Key]
     figures: dict[Key, MonteCarloEstimate]
@@ -125,7 +125,7 @@ def between_analyses(analyses: Sequence[StoredAnalysis], kept: Kept) -> Iterator
         yield from _rows(_difference(later, first, pair.__iter__))
 
 
-def between_unpaired(cells: Cells, kept: Kept) -> Iterator[ContrastRow]:
+def between_unpaired(cells: StoredRun, kept: Kept) -> Iterator[ContrastRow]:
     """Give the same for imported analyses that could not be paired, each of which is its own scenario."""
     for record in cells.results.manifest.tables.unpaired:
         labels = (record.scenario, record.reference)
@@ -133,7 +133,7 @@ def between_unpaired(cells: Cells, kept: Kept) -> Iterator[ContrastRow]:
         yield from _rows(_difference(later, first, None))
 
 
-def over_scenarios(group: Group, kept: Kept, cells: Cells) -> Iterator[ContrastRow]:
+def over_scenarios(group: Group, kept: Kept, cells: StoredRun) -> Iterator[ContrastRow]:
     """Give one group's rows, for each analysis that all its scenarios have."""
     paired = cells.results.manifest.random_numbers == "common" and len(group.weights) > 1
     for entry in cells.entries[next(iter(group.weights))]:

@@ -13,7 +13,7 @@ BY_STATUS = ("all", "converged", "common")
 # The rates of how fits ended, and the status that each counts.
 OF_STATUS: dict[str, Status] = {"converged": "ok", "failed": "failed", "separated": "separated"}
 # The numbers that describe a trial and not a fit. The design bounds them, so none has a heavy tail.
-OF_THE_TRIAL = ("sample_size",)
+OF_THE_TRIAL = ("sample_size", "duration")
 
 
 class Key(NamedTuple):

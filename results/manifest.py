@@ -39,7 +39,7 @@ class MethodEntry(Frozen):
     imported: bool = False  # its estimates were made by another program
 
 
-class CellEntry(Frozen):
+class AnalysisEntry(Frozen):
     """One analysis in one scenario. The names of its Parquet files start with `key`.
 
     `kind` names the method for people. Code reads `method`, so that a new kind needs no new reader.
@@ -73,7 +73,7 @@ class Manifest(Frozen):
     versions: dict[str, str] = Field(default_factory=dict)
     fingerprints: dict[str, str] = Field(default_factory=dict)
     scenarios: list[ScenarioEntry]
-    cells: list[CellEntry]
+    cells: list[AnalysisEntry]
     tables: Tables = Field(default_factory=Tables)
     files: dict[str, str] = Field(default_factory=dict)
 

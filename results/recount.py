@@ -16,7 +16,7 @@ from ..study.language.expression import COMPARISONS, Node, calls
 from ..study.requirements import Values, per_scenario
 from .integrity import Damage, refuse_damage
 from .run_folder import Results
-from .stored_analysis import Cells, Key, StoredAnalysis
+from .stored_analysis import Key, StoredAnalysis, StoredRun
 from .tables import COLUMNS
 
 # The measures that 0.1.0 and 0.2.0 wrote. One that is added later is not looked for.
@@ -63,7 +63,7 @@ def _cut_short(results: Results) -> Iterator[Damage]:
 
 
 def _against_replicates(results: Results, figures: Figures) -> Iterator[Damage]:
-    cells = Cells(results)
+    cells = StoredRun(results)
     counted, troubled = [], []
     for scenario in results.manifest.scenarios:
         for cell in cells.of(scenario.label):

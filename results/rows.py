@@ -58,7 +58,7 @@ def list_parts(folder: Path) -> dict[str, list[Part]]:
     return {key: sorted(stored, key=lambda part: part.start) for key, stored in parts.items()}
 
 
-class CellRows:
+class AnalysisRows:
     """The first `count` replicates of one analysis in one scenario, read a few columns at a time."""
 
     def __init__(self, folder: Path, parts: Sequence[Part], count: int) -> None:

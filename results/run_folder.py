@@ -15,7 +15,7 @@ from ..study.schema import Study
 from .files import write_whole
 from .integrity import check_files
 from .manifest import Manifest, read_manifest
-from .rows import CellRows, Part, list_parts
+from .rows import AnalysisRows, Part, list_parts
 from .tables import COLUMNS, RequirementRow, typed_rows
 
 _TYPES = {
@@ -102,14 +102,14 @@ class Results:
         frame: pd.DataFrame = stored.read(columns).to_pandas()
         return frame
 
-    def cell_rows(self, scenario: str, analysis: str, most: int | None = None) -> CellRows:
+    def cell_rows(self, scenario: str, analysis: str, most: int | None = None) -> AnalysisRows:
         """The same rows, or the first `most` of them, not yet read."""
         if scenario not in self._cells:
             raise mistake(f"there is no scenario `{scenario}`", suggest(scenario, self._cells))
         count, keys = self._cells[scenario]
         if analysis not in keys:
             raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, keys))
-        return CellRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
+        return AnalysisRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
 
     @property
     def holds(self) -> bool:

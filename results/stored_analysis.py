@@ -16,10 +16,10 @@ from ..study.errors import mistake
 from ..study.language.functions import Array
 from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_TRIAL, is_summarised
 from .figure_keys import Key as Key
-from .manifest import CellEntry
+from .manifest import AnalysisEntry
 from .quantities import Quantity
 from .records import Tables
-from .rows import IDENTIFIERS, STATUSES, CellRows, Status
+from .rows import IDENTIFIERS, STATUSES, AnalysisRows, Status
 from .run_folder import Results
 
 GROUPS = ("subset", "term", "data", "fit")  # the prefixes of the columns that are not quantities
@@ -47,7 +47,11 @@ class StoredAnalysis:
     """
 
     def __init__(
-        self, rows: CellRows, entry: CellEntry, tables: Tables | None = None, cache: Cache | None = None
+        self,
+        rows: AnalysisRows,
+        entry: AnalysisEntry,
+        tables: Tables | None = None,
+        cache: Cache | None = None,
     ) -> None:
         self.rows, self.entry, self.count = rows, entry, rows.count
         self.tables = tables or Tables()
@@ -249,12 +253,12 @@ class StoredAnalysis:
         return figures
 
 
-class Cells:
+class StoredRun:
     """Opens the analyses of a run. It needs the rows and the manifest, but none of the CSV files."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        self.entries: dict[str, list[CellEntry]] = defaultdict(list)
+        self.entries: dict[str, list[AnalysisEntry]] = defaultdict(list)
         for entry in results.manifest.cells:
             self.entries[entry.scenario].append(entry)
         self._common: dict[str, Array | None] = {}
@@ -270,7 +274,7 @@ class Cells:
             analysis.common = self._common[scenario]
         return analyses
 
-    def one(self, entry: CellEntry) -> StoredAnalysis:
+    def one(self, entry: AnalysisEntry) -> StoredAnalysis:
         """Open one analysis. The scenario's others are read the first time only."""
         if entry.scenario not in self._common:
             return self.of(entry.scenario)[self.entries[entry.scenario].index(entry)]
@@ -279,7 +283,7 @@ class Cells:
         analysis.common = self._common[entry.scenario]
         return analysis
 
-    def _open(self, entry: CellEntry) -> StoredAnalysis:
+    def _open(self, entry: AnalysisEntry) -> StoredAnalysis:
         places = [(entry.scenario, None), (entry.scenario, entry.analysis)]
         tables = Tables.joined(self._tables[place] for place in places if place in self._tables)
         return StoredAnalysis(

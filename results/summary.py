@@ -26,7 +26,7 @@ from .notes import joined
 from .requirements import ABSENT, unmatched, verdicts
 from .run_folder import Results, scenario_types, write_csv
 from .stopping_notes import untaken
-from .stored_analysis import Cells, StoredAnalysis
+from .stored_analysis import StoredAnalysis, StoredRun
 from .tables import (
     COLUMNS,
     ContrastRow,
@@ -59,7 +59,7 @@ class _Gathered:
 def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:
     """Read the rows, a scenario at a time, and write the CSV files: to `into`, or else to `folder`."""
     results = Results(folder, manifest)
-    cells, gathered = Cells(results), _Gathered()
+    cells, gathered = StoredRun(results), _Gathered()
     for scenario in manifest.scenarios:
         _add_scenario(gathered, cells, scenario)
     gathered.differences += between_unpaired(cells, gathered.kept)
@@ -92,7 +92,7 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
     return results
 
 
-def _add_scenario(gathered: _Gathered, cells: Cells, scenario: ScenarioEntry) -> None:
+def _add_scenario(gathered: _Gathered, cells: StoredRun, scenario: ScenarioEntry) -> None:
     study = cells.results.study
     flags = study.weighting.flags if study.weighting else {}
     analyses = cells.of(scenario.label)

@@ -67,7 +67,9 @@ def _misspelt_stopping_rules(study: Study) -> Iterator[Problem]:
     seen = set(study.decisions).union(*(spec.decisions for spec in study.analyses.values()))
     looks: dict[Where, Look] = {("looks", position): look for position, look in enumerate(study.looks)}
     for analysis, spec in study.analyses.items():
-        looks |= {("analyses", analysis, "looks", position): look for position, look in enumerate(spec.looks or ())}
+        looks |= {
+            ("analyses", analysis, "looks", position): look for position, look in enumerate(spec.looks or ())
+        }
     for where, look in looks.items():
         others = {name.lower(): name for name in sorted(seen - look.rules.keys())}
         for name in [name for name in look.rules if name not in seen]:

@@ -14,7 +14,7 @@ from .timing import Clock, either
 
 
 def at_a_look(study: Study, name: str, clock: Clock, scope: Scope, mistakes: Mistakes) -> Analysis:
-    """Return the analysis with `pending(...)` and its summaries written out, and refuse what it may not read."""
+    """Return the analysis with `pending(...)` and its summaries written out, if it reads nothing hidden."""
     spec, where = study.analyses[name], ("analyses", name)
     own = (spec.model or {}).keys() - scope.columns
     lines, per_participant = {}, dict[str, Node]()

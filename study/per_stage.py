@@ -1,4 +1,4 @@
-"""The values in a rule that depend on its stage, which are written out as numbers before the rule is checked."""
+"""The values in a rule that depend on its stage, written out as numbers before it is checked."""
 
 from dataclasses import dataclass
 

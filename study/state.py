@@ -87,7 +87,7 @@ def _refuse_summaries(node: Node) -> None:
 
 
 def check_course_reads(study: Study, name: str, mistakes: Mistakes) -> None:
-    """Refuse a starting value, an update, a stopping rule or an end that reads a true value without `known:`."""
+    """Refuse a starting value, update, stopping rule or end that reads a true value without `known:`."""
     analysis = study.analyses[name]
     if analysis.follows or analysis.variant_of:
         return
@@ -108,7 +108,7 @@ def check_course_reads(study: Study, name: str, mistakes: Mistakes) -> None:
 
 
 def with_earlier_state(program: Program, state: Collection[str], model: Scope) -> Program:
-    """Return the program with its priors and likelihoods reading the state as it was before a look's updates."""
+    """Return the program with its priors and likelihoods reading the state from before a look's updates."""
     read = [name for name in state if name in program.inputs]
     if not read:
         return program

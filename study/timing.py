@@ -105,7 +105,7 @@ class Clock:
         return rewrite(node, change)
 
     def passed_over(self, call: Call) -> Node | None:
-        """Return the condition for those whom a summary or a likelihood leaves out because they are pending."""
+        """Return the condition for those whom a summary or a likelihood leaves out as pending."""
         return either(self.pending_where(child, censored_too=False) for child in call.children)
 
     def check_reads(self, nodes: Iterable[Node | None], own: Collection[str] = ()) -> None:
@@ -201,7 +201,7 @@ def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) ->
 
 
 def _is_allocation(line: Node, state: Collection[str]) -> bool:
-    """Whether a line assigns a treatment: by `allocate`, or by a draw that reads the state and nothing else."""
+    """Whether a line assigns a treatment: by `allocate`, or by a draw that reads only the state."""
     draws = calls(line, *RANDOM)
     if is_call(line, "allocate"):
         return True

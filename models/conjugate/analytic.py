@@ -55,8 +55,8 @@ class LinearForm(NamedTuple):
 class SolvedBatch:
     """A batch's posteriors. `linear` and each of `rates` are independent of one another."""
 
-    form: ConjugateModel
-    block: Batch
+    model: ConjugateModel
+    batch: Batch
     linear: KnownScale | UnknownScale | None
     rates: list[Mixture]
     solved: Array
@@ -66,9 +66,9 @@ class SolvedBatch:
         """Each element of an expression that is linear in the normal parameters."""
         assert self.linear
         if node not in self._forms:
-            parts = affine(node, self.form.normal, self.block)
+            parts = affine(node, self.model.normal, self.batch)
             size = max(part.shape[-1] for part in parts.values())
-            table = np.zeros((size, max(map(len, parts.values())), self.form.coefficients + 1))
+            table = np.zeros((size, max(map(len, parts.values())), self.model.coefficients + 1))
             for slot, part in parts.items():
                 table[..., slot] = part[:, 0].T
             self._forms[node] = [
@@ -103,7 +103,7 @@ class ExactQueries:
                 [_describe_linear(linear.posterior, np.array(levels)) for linear in forms]
             ).transpose(1, 2, 0)
             return table, np.array([linear.is_spread for linear in forms]).T
-        table = np.full((2 + len(levels), len(solution.block), self._size(solution, node)), np.nan)
+        table = np.full((2 + len(levels), len(solution.batch), self._size(solution, node)), np.nan)
         ask = partial(_describe, levels=np.array(levels or (0.5,)))
         for element, rows, key, derived in self._derived(solution, node):
             answers = self._once((key, levels), derived, np.empty((len(rows), 0)), ask)
@@ -116,7 +116,7 @@ class ExactQueries:
         Its sorted thresholds cut the line into intervals, in each of which the condition is constant. The
         answer is the sum of F(upper) - F(lower) over the intervals at whose middle it holds.
         """
-        block, condition = solution.block, self._condition(node)
+        block, condition = solution.batch, self._condition(node)
         if condition is None:
             unknown = np.full((len(block), self._size(solution, node)), np.nan)
             return unknown, np.zeros(unknown.shape, bool)
@@ -135,7 +135,7 @@ class ExactQueries:
         """Give P(node < threshold) as `(replicate, vector)`, or NaN where there is no exact route."""
         forms = self._as_linear(solution, node)
         size = len(forms) if forms else self._size(solution, node)
-        below = np.full((len(solution.block), max(size, threshold.shape[-1])), np.nan)
+        below = np.full((len(solution.batch), max(size, threshold.shape[-1])), np.nan)
         threshold = np.full(below.shape, threshold)
         if forms:
             for element, linear in enumerate(forms):
@@ -155,7 +155,7 @@ class ExactQueries:
         return solution.linear_form(node) if is_linear else []
 
     def _size(self, solution: SolvedBatch, node: Node) -> int:
-        one = solution.block.take(slice(1))
+        one = solution.batch.take(slice(1))
         zeros = {name: np.zeros((1, 1, size)) for name, size in self.sizes.items()}
         return int(evaluate(node, {**one.values, **zeros}, one.mask).shape[-1])
 
@@ -236,7 +236,7 @@ def row_keys(table: Array) -> list[bytes]:
 
 def _groups(solution: SolvedBatch, reduced: Template) -> dict[Constants, Array]:
     """The solved replicates, by the values of a template's constants."""
-    values = [solution.block.evaluate(node)[:, 0] for node in reduced.constants.values()]
+    values = [solution.batch.evaluate(node)[:, 0] for node in reduced.constants.values()]
     solved = np.flatnonzero(solution.solved)
     if all(len(value) == 1 for value in values) and len(solved):
         return {tuple(tuple(value[0].tolist()) for value in values): solved}
@@ -248,7 +248,7 @@ def _groups(solution: SolvedBatch, reduced: Template) -> dict[Constants, Array]:
 
 def _marginals(solution: SolvedBatch, reduced: Template) -> dict[str, Sequence[Marginal]]:
     """Each element of the beta and gamma parameters, and the scale if the template reads it."""
-    form = solution.form
+    form = solution.model
     marginals: dict[str, Sequence[Marginal]] = {
         x: solution.rates[slots.start : slots.stop] for x, slots in form.rates.items()
     }

@@ -78,13 +78,13 @@ class ConjugatePosterior:
 
     def sample(self, count: int, rows: Array | None = None) -> dict[str, Array]:
         """Independent draws of each parameter as `(replicate, count, vector)`, for all rows or some."""
-        rows = np.arange(len(self.solution.block)) if rows is None else rows
+        rows = np.arange(len(self.solution.batch)) if rows is None else rows
         solution, linear_slots, rate_slots = self.solution, self._linear_slots(), self.engine.model.rates
         linear = np.empty((len(rows), count, sum(map(len, linear_slots.values()))))
         rates = np.empty((len(rows), count, len(solution.rates)))
         with np.errstate(all="ignore"):
             for position, row in enumerate(rows.tolist()):
-                rng = self.seeds.generator(solution.block.replicates[row])
+                rng = self.seeds.generator(solution.batch.replicates[row])
                 if solution.linear:
                     linear[position] = solution.linear.draw(row, count, rng)
                 for slot, posterior in enumerate(solution.rates):
@@ -125,4 +125,4 @@ class ConjugatePosterior:
         step = max(1, CELLS // (self.engine.draws * slots))
         for start in range(0, len(wanted), step):
             rows = wanted[start : start + step]
-            yield rows, Draws(self.solution.block.take(rows), self.sample(self.engine.draws, rows))
+            yield rows, Draws(self.solution.batch.take(rows), self.sample(self.engine.draws, rows))

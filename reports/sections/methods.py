@@ -8,7 +8,7 @@ from io import StringIO
 from ruamel.yaml import YAML
 
 from ...diagnostics.measures import TABLE
-from ...results.manifest import CellEntry
+from ...results.manifest import AnalysisEntry
 from ...study.language.distributions import DISTRIBUTIONS
 from ...study.schema import DEFAULT_SAMPLER, Precision
 from ..document import (
@@ -179,7 +179,7 @@ def _engines(view: View) -> Iterator[Block]:
         yield Bullets(items)
 
 
-def _reason(view: View, entry: CellEntry) -> str:
+def _reason(view: View, entry: AnalysisEntry) -> str:
     """Say why an engine was chosen. A PyMC model goes to importance sampling as a matter of course."""
     spec = view.study.analyses[entry.analysis]
     if entry.engine != "conjugate" and (spec.sampler or spec.engine == entry.engine):

@@ -9,7 +9,7 @@ from ...models.batch import Batch
 from ...models.conjugate.recognise import ConjugateModel, recognise
 from ...models.posterior import Posterior
 from ...models.usercode import UserCode, user_code
-from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import as_flag
 from ...results.fits import Estimates, Fits, TermValues, concatenate
 from ...results.problems import FitProblem
@@ -58,7 +58,7 @@ class Bayesian(Method):
         """Fit every data set that the model can describe. The others fail, each with its reason."""
         program, engine = request.analysis.resolved.program, request.analysis.engine
         data = without_unanalysed(program, data) if program else data
-        invalid = invalid_data_reasons(program, data) if program else {}
+        invalid = invalid_data_problems(program, data) if program else {}
         if not invalid:
             return fit_with_escalation(data, request, engine)
         fits = Fits.of(len(data), invalid)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...models.batch import Batch
-from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.problems import FitProblem
 from ...results.quantities import Quantity
 from ...results.records import PreflightCheck, Tables, Truth, Verdict
@@ -180,7 +180,7 @@ def _failure_of_all(plan: ScenarioPlan, analysis: AnalysisPlan) -> FitProblem | 
     if program:
         with placed("analyses", analysis.name):
             analysed = without_unanalysed(program, trials.where(analysis.resolved.spec.rows))
-            problems = invalid_data_reasons(program, analysed)
+            problems = invalid_data_problems(program, analysed)
         return problems[0] if len(problems) == len(trials) else None
     problem = None
     for position in range(len(trials)):

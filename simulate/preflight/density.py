@@ -6,7 +6,7 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...models.conjugate.engine import ConjugateEngine
-from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.records import DensityCheck
 from ...study.errors import mistake, placed
 from ..data.generate import as_observed, first_replicates
@@ -48,7 +48,7 @@ def _discrepancies(plan: ScenarioPlan, analysis: AnalysisPlan, batch: Batch) -> 
     program = analysis.resolved.program
     assert program and analysis.traits.conjugate
     batch = without_unanalysed(program, batch.where(analysis.resolved.spec.rows))
-    batch = batch.take(sorted(set(range(len(batch))) - invalid_data_reasons(program, batch).keys()))
+    batch = batch.take(sorted(set(range(len(batch))) - invalid_data_problems(program, batch).keys()))
     if not len(batch):
         return []
     posterior, info = ConjugateEngine(program, analysis.traits.conjugate).fit(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ...results.figure_keys import Key
 from ...results.quantities import Quantity
 from ...results.run_folder import Results
-from ...results.stored_analysis import Cells
+from ...results.stored_analysis import StoredRun
 from ...study.errors import mistake
 from ...study.schema import Precision
 
@@ -29,7 +29,7 @@ def next_counts(goal: int | Precision, so_far: Results, counts: Mapping[str, int
     """
     if isinstance(goal, int):
         return dict(counts)
-    cells = Cells(so_far)
+    cells = StoredRun(so_far)
     errors = {label: _errors(goal, cells, label) for label in counts}
     if not any(errors.values()):
         named = f"`{goal.quantity}` is no quantity that has" if goal.quantity else "no quantity has"
@@ -49,7 +49,7 @@ def _enough(goal: Precision, count: int, error: float) -> int:
     return min(goal.at_most, STEP * math.ceil(count * growth / STEP))
 
 
-def _errors(goal: Precision, cells: Cells, label: str) -> list[float]:
+def _errors(goal: Precision, cells: StoredRun, label: str) -> list[float]:
     """A rate of 0 or 1 has a Monte Carlo error of 0, so its interval speaks for it."""
     figures = [
         analysis.figure(Key(name, goal.measure))

@@ -12,7 +12,7 @@ from platform import python_version
 
 from ...models.usercode import UserCode
 from ...results.files import write_whole
-from ...results.manifest import SCORE_SOURCES, CellEntry, Manifest, MethodEntry, ScenarioEntry
+from ...results.manifest import SCORE_SOURCES, AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from ...results.records import Tables
 from ...study.errors import Problem
 from ...study.schema import Candidate, Study
@@ -31,7 +31,7 @@ def write_record(path: Path, **fields: object) -> None:
 
 
 def new_manifest(
-    study: Study, command: str, scenarios: list[ScenarioEntry], cells: list[CellEntry]
+    study: Study, command: str, scenarios: list[ScenarioEntry], cells: list[AnalysisEntry]
 ) -> Manifest:
     return Manifest(
         command=command,
@@ -149,7 +149,7 @@ def _providers(package: str) -> list[str]:
     return [package] if _version(package) else packages_distributions().get(package, [])
 
 
-def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> CellEntry:
+def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisEntry:
     """Return the manifest's entry for one analysis in one scenario."""
     traits, program = analysis.traits, analysis.resolved.program
     method = MethodEntry(
@@ -158,7 +158,7 @@ def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> CellEntry:
         weighted=traits.weighted,
         scores=SCORE_SOURCES.get(traits.kind),
     )
-    return CellEntry(
+    return AnalysisEntry(
         key=plan.key(analysis),
         scenario=plan.label,
         analysis=analysis.name,

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...results.files import checksum, write_whole, writing
-from ...results.manifest import UNFINISHED, CellEntry, Manifest, read_manifest
+from ...results.manifest import UNFINISHED, AnalysisEntry, Manifest, read_manifest
 from ...results.ownership import SET_ASIDE, Ledger, replacing, set_aside
 from ...results.records import Tables
 from ...results.rows import SCHEMA_FILE, Part, is_readable, list_parts
@@ -256,7 +256,7 @@ def _with_cells(manifests: Sequence[Manifest], keys: Collection[str]) -> Manifes
 
     Labels can be reused for other scenarios, so here a cell's key stands for its scenario.
     """
-    cells: dict[str, CellEntry] = {}
+    cells: dict[str, AnalysisEntry] = {}
     checks: list[Tables] = []
     for manifest in manifests:
         new = {(x.scenario, x.analysis): x for x in manifest.cells if x.key in keys and x.key not in cells}

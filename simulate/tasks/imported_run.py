@@ -5,7 +5,7 @@ import hashlib
 import pyarrow as pa
 
 from ...diagnostics.performance import extent
-from ...results.manifest import CellEntry, Manifest, MethodEntry, ScenarioEntry
+from ...results.manifest import AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from ...results.records import Tables, Truth, Unpaired
 from ...study.errors import InputError, Mistakes, Problem, mistake
 from ...study.load import StudyLike, load
@@ -80,10 +80,10 @@ def _describe(study: Study, scenarios: list[ImportedScenario], command: str) -> 
     return manifest.model_copy(update={"tables": Tables(truths=truths, unpaired=unpaired)})
 
 
-def _entry(scenario: str, analysis: str, rows: pa.Table) -> CellEntry:
+def _entry(scenario: str, analysis: str, rows: pa.Table) -> AnalysisEntry:
     """Rows are filed under their own content, so a corrected file never meets the old one's rows."""
     content = rows.combine_chunks().to_batches()[0].serialize()
-    return CellEntry(
+    return AnalysisEntry(
         key=hashlib.sha256(content).hexdigest()[:16],
         scenario=scenario,
         analysis=analysis,

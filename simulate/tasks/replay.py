@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...models.batch import Batch
-from ...models.validity import invalid_data_reasons, without_unanalysed
+from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import Columns
 from ...results.fits import Fits
 from ...results.problems import FitProblem
@@ -106,7 +106,7 @@ def _sample(request: Request, row: StoredRow, replayed: Refit) -> None:
     resolved, engine = analysis.resolved, row.get("fit.engine") or analysis.engine
     if resolved.program:
         data = without_unanalysed(resolved.program, data)
-        invalid = invalid_data_reasons(resolved.program, data)
+        invalid = invalid_data_problems(resolved.program, data)
         if invalid:
             notes.append(f"There is no fit: {invalid[0]}")
             return

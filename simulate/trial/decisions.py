@@ -84,7 +84,7 @@ def decide(analysis: ResolvedAnalysis, course: Course, constants: Values) -> Out
 
 
 def _take_outputs(analysis: ResolvedAnalysis, course: Course, known: Values) -> dict[Quantity, Array]:
-    """Each output where its trial ended. It may read the rules, and is blank where the ending is not known."""
+    """Each output where its trial ended. It may read the rules, and is blank where the ending is unknown."""
     values, outputs = dict(known), {}
     for rule in analysis.outputs.values():
         numbers = evaluate(rule.logic, values | term_values(rule, course.fits), clean=True)

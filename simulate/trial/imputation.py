@@ -25,7 +25,7 @@ def completed_trials(
     recipe: FutureDataRecipe, posterior: ConjugatePosterior, position: int, first: int, count: int
 ) -> Batch:
     """Return `count` futures of the trial at this position of the posterior, from future number `first`."""
-    plan, seen = recipe.plan, posterior.solution.block.take([position])
+    plan, seen = recipe.plan, posterior.solution.batch.take([position])
     n, to_come = plan.resolved.n, plan.resolved.n - seen.n
     seeds = recipe.seeds.child("predictive", seen.n, seen.replicates[0], first)
     unread = seen.columns - recipe.columns

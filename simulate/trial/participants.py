@@ -115,7 +115,7 @@ class Participants:
             self._write(name, positions, low, observed[name], first)
 
     def _evaluate(self, values: dict[str, Array], count: int, n: int) -> None:
-        """Evaluate the lines that read the state. Entries and permuted blocks were settled when it changed."""
+        """Evaluate the lines that read the state. Entries and blocks were settled when it changed."""
         noise = KeptNoise({name: value for name, value in values.items() if name.startswith(NOISE)})
         for name, line in self.lines.items():
             if not is_call(line, "accrue", "allocate"):

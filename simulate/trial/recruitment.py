@@ -40,7 +40,7 @@ class Recruitment(Protocol):
         ...
 
     def adapt(self, view: View, state: Mapping[str, Array]) -> Array:
-        """Change the state of a view's trials, and return where later participants cannot be drawn under it."""
+        """Change the state of a view's trials, and return where nobody can be drawn under it."""
         ...
 
     def close(self, positions: Array) -> None:
@@ -176,7 +176,7 @@ class ByCounting:
         return np.maximum(time, self.now[positions]), is_open & ~has_closed
 
     def _target(self, end: Target, positions: Array) -> Array:
-        """An end's count or time under each trial's present state. A count that is not whole is rounded up."""
+        """An end's count or time under each trial's state. A count that is not whole is rounded up."""
         at = np.broadcast_to(
             evaluate(end.at, self.participants.trials.values, clean=True)[:, 0, 0], len(self.most)
         )

@@ -1,4 +1,4 @@
-"""The updates of a look: each line in turn changes the state, and the later ones read it as changed so far."""
+"""The updates of a look: each line in turn changes the state, and later ones read it as changed."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -6,7 +6,7 @@ from .rounding import Array
 
 
 def cumulative_rate(rates: Array, cuts: Array, time: Array) -> Array:
-    """Return Λ(t) = Σ_k λ_k (min(t, c_k) - c_(k-1))⁺, with c_0 = 0. The last axis of `rates` and `cuts` is k."""
+    """Return Λ(t) = Σ_k λ_k (min(t, c_k) - c_(k-1))⁺, with c_0 = 0. k runs along the last axis."""
     starts, ends = _pieces(cuts)
     return np.asarray((rates * (np.minimum(time, ends) - starts).clip(0)).sum(-1, keepdims=True))
 

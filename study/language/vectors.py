@@ -21,7 +21,7 @@ def largest(vector: Array, among: Array | None = None) -> Array:
 
 
 def position_of(extreme: Callable[[Array, Array | None], Array]) -> Callable[..., Array]:
-    """Make the function that gives the position of an extreme element, and of the first if several are tied."""
+    """Make the function that gives the position of an extreme element, the first if several are tied."""
 
     def position(vector: Array, among: Array | None = None) -> Array:
         value = extreme(vector, among)

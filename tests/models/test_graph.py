@@ -11,7 +11,7 @@ from calibrant.models.batch import Batch
 from calibrant.models.compiled.leaves import Leaves
 from calibrant.models.engine import Seeds
 from calibrant.models.slots import Slots
-from calibrant.models.validity import invalid_data_reasons, without_unanalysed
+from calibrant.models.validity import invalid_data_problems, without_unanalysed
 from calibrant.simulate.data.draw import draw_line
 from calibrant.simulate.data.streams import CommonRandomNumbers, Independent
 from calibrant.study.errors import InputError
@@ -294,8 +294,8 @@ def test_every_function_of_a_parameter_is_compared():
 )
 def test_data_that_the_model_cannot_describe_fail_alone(line, bad, reason):
     program, block = prepared({"t": "uniform(0, 1)", "y": line}, y=[[1, 1], [1, bad], [1, 1]])
-    assert list(found := invalid_data_reasons(program, block)) == [1] and reason in str(found[1])
-    assert not invalid_data_reasons(program, without_unanalysed(program, block.where(parse("y == 1"))))
+    assert list(found := invalid_data_problems(program, block)) == [1] and reason in str(found[1])
+    assert not invalid_data_problems(program, without_unanalysed(program, block.where(parse("y == 1"))))
 
 
 def test_a_users_single_precision_setting_changes_nothing():
@@ -306,7 +306,7 @@ def test_a_users_single_precision_setting_changes_nothing():
 
 def test_a_blank_is_refused():
     with pytest.raises(InputError, match="rows: not missing"):
-        invalid_data_reasons(
+        invalid_data_problems(
             *prepared({"t": "normal(0, 1)", "y": "normal(t*x, 1)"}, y=[[1, 2]], x=[[1, np.nan]])
         )
 
@@ -314,7 +314,7 @@ def test_a_blank_is_refused():
 def test_with_nobody_analysed_the_density_is_the_prior():
     program, block = prepared({"t": "normal(0, 1)", "y": "poisson(exp(t*x))"}, y=[[1, 2]], x=[[1, 3]])
     nobody = without_unanalysed(program, block.where(parse("x > 5")))
-    assert not invalid_data_reasons(program, nobody)
+    assert not invalid_data_problems(program, nobody)
     assert graph.log_density(program, nobody, {"t": np.ones((1, 1, 1))}) == pytest.approx(
         stats.norm.logpdf(1)
     )

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import calibrant
-from calibrant.models.validity import invalid_data_reasons
+from calibrant.models.validity import invalid_data_problems
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.study.errors import InputError
@@ -106,7 +106,7 @@ def test_sampling_agrees_with_the_density_of_plain_pymc(quick_run):
 )
 def test_data_outside_the_rows_make_no_fit_fail(lines):
     plan, trials = trials_of(study_of({"m": "normal(0, 1)"} | lines))
-    assert invalid_data_reasons(plan.resolved.analyses["main"].program, trials) == {}
+    assert invalid_data_problems(plan.resolved.analyses["main"].program, trials) == {}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant.reports.notebook import Results
-from calibrant.results.manifest import CellEntry, Manifest, MethodEntry, ScenarioEntry
+from calibrant.results.manifest import AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from calibrant.results.rows import Part
 from calibrant.results.summary import write_summaries
 from calibrant.study.load import load
@@ -58,7 +58,7 @@ def store(folder, changes=None, bias=None, alter=None, kind="model", engine="con
             key = f"k{len(cells)}"
             pq.write_table(table, folder / "replicates" / Part(key, "r", 0, count).name)
             cells.append(
-                CellEntry(
+                AnalysisEntry(
                     key=key,
                     scenario=label,
                     analysis=analysis,

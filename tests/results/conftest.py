@@ -3,7 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from calibrant.results.manifest import CellEntry, Manifest, MethodEntry, ScenarioEntry
+from calibrant.results.manifest import AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from calibrant.results.rows import Part
 from calibrant.results.summary import write_summaries
 
@@ -28,7 +28,7 @@ def summarised(tmp_path_factory):
             scenarios[scenario] = ScenarioEntry(label=scenario, values=levels, replicates=count)
             names = {"key": f"k{index}", "scenario": scenario, "analysis": analysis}
             entries.append(
-                CellEntry(
+                AnalysisEntry(
                     **names,
                     kind="model",
                     method=MethodEntry(has_posterior=True),

@@ -347,6 +347,6 @@ def test_one_figure_of_a_cell_needs_no_csv_file(summarised):
     results = summarised({("s", "a"): fits(1 + Z), ("s", "b"): fits(Z, status=status)})
     for path in results.folder.glob("*.csv"):
         path.unlink()
-    cell = cells.Cells(results).one(results.manifest.cells[0])
+    cell = cells.StoredRun(results).one(results.manifest.cells[0])
     found = cell.figure(cells.Key("e", "bias", "common"))
     assert found[:2] == pytest.approx((Z[W <= 1].mean(), error_of_mean(Z[W <= 1])))

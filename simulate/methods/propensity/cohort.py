@@ -17,7 +17,7 @@ from ...supplied import Supplied
 from .weights import Problems, WeightedRows, note_blanks
 
 
-def as_block(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:
+def as_batch(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:
     """The columns of one data set, with `row` and the constants, as a batch in which everyone is analysed."""
     n = next(iter(columns.values())).shape[1]
     columns = {"row": np.arange(n, dtype=float).reshape(1, n, 1), **columns}
@@ -65,7 +65,7 @@ def _fitted(study: Study, supplied: Supplied, line: str, call: Call) -> Node:
             "it is not clear which treatment is fitted", "use fitted(...) on a treatment's own line"
         )
     treatment = line if line in weighting.treatment else weighting.treatment[0]
-    candidate, batch = fitted[name], as_block(supplied.cohort, {})
+    candidate, batch = fitted[name], as_batch(supplied.cohort, {})
     assert candidate.fit is not None
     scope = Scope(dict(supplied.axes))
     with placed("weighting", "candidates", name):

@@ -22,7 +22,7 @@ from ...data.population import population
 from ...data.streams import Independent
 from ...data.truth import ancestors, randomisations
 from ...plan import ScenarioPlan
-from .cohort import as_block, levels_in
+from .cohort import as_batch, levels_in
 from .fitting import fit_candidate
 from .weights import BLANK_DATA, INFINITE_WEIGHT, NO_OVERLAP, Weighted, WeightedRows, weigh
 
@@ -254,7 +254,7 @@ def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Observed
         name: np.full((1, plan.supplied.rows or 1 if shape.rows else 1, shape.size or 1), np.nan)
         for name, shape in plan.resolved.scope.names.items()
     }
-    batch = as_block(cohort, {**unknown, **plan.constants}).where(candidate.rows)
+    batch = as_batch(cohort, {**unknown, **plan.constants}).where(candidate.rows)
     without_truths = tuple(replace(step, truth=None) for step in candidate.steps)
     fits = fit_candidate(plan.study, replace(candidate, steps=without_truths, means={}), batch)
     if fits.failed[0]:

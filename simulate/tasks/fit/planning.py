@@ -19,7 +19,7 @@ from ....study.resolve import resolve
 from ....study.scenarios import Scenario, scenarios
 from ....study.schema import Study
 from ...data.supplied import with_generated_types
-from ...methods.propensity.cohort import as_block
+from ...methods.propensity.cohort import as_batch
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...planning import plans_for
 from ...supplied import Supplied
@@ -46,7 +46,7 @@ def plan_real(
         supplied = Supplied(values := as_values(frame), axes=dict.fromkeys(values, ValueShape(rows=True)))
         trial = resolve(study, scenario, mistakes := Mistakes(), supplied.axes, n, real=True)
         (plan,) = plans_for(study, [trial], supplied, mistakes, real=True)
-        batch = with_generated_types(study, scenario, as_block(values, trial.scope.constants))
+        batch = with_generated_types(study, scenario, as_batch(values, trial.scope.constants))
         for cell in plan.analyses.values():
             if _predicts(study) and batch.n < n:
                 _refuse_pending(study, cell, batch)

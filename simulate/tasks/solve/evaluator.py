@@ -13,7 +13,7 @@ from ....results.agreement import disagrees
 from ....results.quantities import Quantity
 from ....results.records import ExactValue, Tables
 from ....results.requirements import applies, binds
-from ....results.rows import CellRows
+from ....results.rows import AnalysisRows
 from ....results.stored_analysis import Key, StoredAnalysis
 from ....results.trust import figure_to_judge
 from ....study.errors import mistake
@@ -183,7 +183,7 @@ class RequirementEvaluator:
         analyses = {}
         for name in names:
             exact = Tables(exact=self._exact_values(plan, name) if name in with_exact else [])
-            analyses[name] = _as_cell(plan, name, rows[name], exact + tables)
+            analyses[name] = as_stored_analysis(plan, name, rows[name], exact + tables)
         common = both(*(analysis.converged for analysis in analyses.values()))
         for analysis in analyses.values():
             analysis.common = common
@@ -225,7 +225,7 @@ def _analyses_of(figures: Sequence[RequiredValue]) -> list[str]:
     return list(dict.fromkeys(figure.analysis for figure in figures))
 
 
-class _InMemory(CellRows):
+class _InMemory(AnalysisRows):
     """Rows that are never written to a file."""
 
     def __init__(self, table: pa.Table) -> None:
@@ -235,5 +235,5 @@ class _InMemory(CellRows):
         yield self.table.select([name for name in self.schema.names if columns is None or name in columns])
 
 
-def _as_cell(plan: ScenarioPlan, name: str, rows: pa.Table, tables: Tables) -> StoredAnalysis:
+def as_stored_analysis(plan: ScenarioPlan, name: str, rows: pa.Table, tables: Tables) -> StoredAnalysis:
     return StoredAnalysis(_InMemory(rows), describe_analysis(plan, plan.analyses[name]), tables)

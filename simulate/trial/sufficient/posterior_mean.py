@@ -197,9 +197,9 @@ class FitsByPosteriorMean:
             for part in (linear.weights, linear.root, linear.basis)
         )
         shifted = _CommonCovariance(weights, root, basis, linear.means[0] + shifts[:, None])
-        batch = replace(solution.block.take(slice(1)), replicates=np.arange(count))
+        batch = replace(solution.batch.take(slice(1)), replicates=np.arange(count))
         return replace(
-            self.anchor, solution=SolvedBatch(solution.form, batch, shifted, [], np.ones(count, bool))
+            self.anchor, solution=SolvedBatch(solution.model, batch, shifted, [], np.ones(count, bool))
         )
 
 

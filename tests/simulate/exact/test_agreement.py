@@ -7,7 +7,7 @@ from calibrant.results.agreement import disagrees
 from calibrant.results.columns import as_table, select
 from calibrant.results.records import Tables
 from calibrant.results.stored_analysis import Key
-from calibrant.simulate.tasks.solve.evaluator import _as_cell
+from calibrant.simulate.tasks.solve.evaluator import as_stored_analysis
 
 EARLY = [{"at": [20, 40, 60, 80], "success": "P(effect > 0) > 0.995", "futility": "P(effect > 0) < 0.05"}]
 
@@ -15,7 +15,7 @@ EARLY = [{"at": [20, 40, 60, 80], "success": "P(effect > 0) > 0.995", "futility"
 def contradicted(made, exact, rows):
     """The figures that the check refuses, if these are the rows of a run."""
     plan, count = made.plan, len(rows["failed"])
-    analysis = _as_cell(
+    analysis = as_stored_analysis(
         plan, "main", as_table(plan.label, "main", np.arange(count), rows), Tables(exact=exact)
     )
     keys = [key for key in analysis.exact if key in analysis.keys()]  # noqa: SIM118

@@ -23,7 +23,13 @@ STUDY = {
         "time": "minimum(death, lost)",
         "died": "death <= lost",
     },
-    "timing": {"entry": "entry", "at_entry": "age", "delay": {"y": 2}, "events": {"time": "died"}, "at_most": 6},
+    "timing": {
+        "entry": "entry",
+        "at_entry": "age",
+        "delay": {"y": 2},
+        "events": {"time": "died"},
+        "at_most": 6,
+    },
     "analyses": {"a": {}},
     "outputs": {
         "known": "count(not pending(y))",
@@ -39,8 +45,12 @@ BETA = {"p": "beta(1, 1)", "y": "bernoulli(p)"}
 def simulated(changes, count=60):
     (plan,) = make_plans(STUDY | changes)[1]
     trials = first_replicates(plan, count)
-    columns = {name: np.broadcast_to(trials.values[name][..., 0], (count, 40)) for name in plan.resolved.columns}
-    return analyse(plan, plan.analyses, trials), [{name: x[i] for name, x in columns.items()} for i in range(count)]
+    columns = {
+        name: np.broadcast_to(trials.values[name][..., 0], (count, 40)) for name in plan.resolved.columns
+    }
+    return analyse(plan, plan.analyses, trials), [
+        {name: x[i] for name, x in columns.items()} for i in range(count)
+    ]
 
 
 def seen_at(trial, now, most=40):
@@ -57,7 +67,9 @@ def seen_at(trial, now, most=40):
 
 
 def deaths(trial, most=40):
-    return sorted((trial["entry"] + trial["time"])[:most][((trial["died"] == 1) & (trial["time"] <= 6))[:most]])
+    return sorted(
+        (trial["entry"] + trial["time"])[:most][((trial["died"] == 1) & (trial["time"] <= 6))[:most]]
+    )
 
 
 def completion(trial, most=40):
@@ -89,7 +101,11 @@ def test_the_first_end_applies_and_one_that_is_never_reached_is_counted():
     rows, trials = simulated({"end": [{"at": 25, "counting": "died"}, {"at": 36}]})
     for position, trial in enumerate(trials):
         is_reached = len(deaths(trial, 36)) >= 25
-        assert_row(rows["a"], position, seen_at(trial, deaths(trial, 36)[24] if is_reached else completion(trial, 36), 36))
+        assert_row(
+            rows["a"],
+            position,
+            seen_at(trial, deaths(trial, 36)[24] if is_reached else completion(trial, 36), 36),
+        )
     rows, trials = simulated({"end": [{"at": 26, "counting": "died"}]})
     short = [len(deaths(trial)) < 26 for trial in trials]
     assert rows["a"]["end_not_reached"].tolist() == short and 0 < sum(short) < 60
@@ -109,7 +125,9 @@ def test_follow_up_closes_enrolment_and_decides_at_the_end():
     for position, trial in enumerate(trials):
         most = next((at for at in (20, 30) if seen_at(trial, trial["entry"][at - 1])["deaths"] >= 5), 40)
         expected = seen_at(trial, completion(trial, most), most)
-        assert_row(rows["a"], position, expected | {"enough": int(most < 40), "many": int(expected["deaths"] >= 14)})
+        assert_row(
+            rows["a"], position, expected | {"enough": int(most < 40), "many": int(expected["deaths"] >= 14)}
+        )
 
 
 @pytest.mark.parametrize("derived", [{}, {"shifted": "p + mean(age)"}], ids=["by mask", "by likelihood"])
@@ -127,7 +145,9 @@ def test_a_follower_is_fitted_where_its_leader_ends_and_a_non_binding_rule_is_al
     assert rows["b"]["p.estimate"] == pytest.approx((1 + rows["a"]["responders"]) / (2 + rows["a"]["known"]))
     assert (rows["a, ignoring futility"]["sample_size"] == 40).all() and "futility" not in rows["b"]
     study = load(STUDY | {"analyses": analyses, "looks": looks})
-    assert list(study.as_data()["analyses"]) == ["a", "b"] and list(load(study.as_data()).analyses) == list(rows)
+    assert list(study.as_data()["analyses"]) == ["a", "b"] and list(load(study.as_data()).analyses) == list(
+        rows
+    )
 
 
 def test_accrual_is_a_poisson_process_with_the_stated_rates():
@@ -142,12 +162,21 @@ def test_accrual_is_a_poisson_process_with_the_stated_rates():
     ("changes", "words"),
     [
         ({"outputs": {"peek": "mean(death)"}}, "when `death` is known"),
-        ({"timing": {"entry": "entry", "events": {"time": "died"}}, "outputs": {"r": "sum(y)"}}, "when `y` is known"),
+        (
+            {"timing": {"entry": "entry", "events": {"time": "died"}}, "outputs": {"r": "sum(y)"}},
+            "when `y` is known",
+        ),
         ({"looks": {"at": 20, "futility": "sum(y)/count() < 0.2"}}, "cover different people"),
         ({"timing": STUDY["timing"] | {"entry": "age"}, "outputs": {"all": "count()"}}, "not in order"),
         ({"timing": STUDY["timing"] | {"delay": {"y": "time"}}}, "not known at entry"),
-        ({"looks": [{"at": 9, "futility": "0 > 1"}, {"at": 12, "counting": "y", "futility": "0 > 1"}]}, "different things"),
-        ({"looks": {"at": 9, "go": {"if": "1 > 0", "then": "follow_up"}}, "decisions": {"go": "1 > 0"}}, "follow-up"),
+        (
+            {"looks": [{"at": 9, "futility": "0 > 1"}, {"at": 12, "counting": "y", "futility": "0 > 1"}]},
+            "different things",
+        ),
+        (
+            {"looks": {"at": 9, "go": {"if": "1 > 0", "then": "follow_up"}}, "decisions": {"go": "1 > 0"}},
+            "follow-up",
+        ),
     ],
 )
 def test_what_a_clock_refuses(changes, words):

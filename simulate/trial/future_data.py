@@ -4,7 +4,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from ...study.errors import mistake, placed
 from ...study.language.distributions import RANDOM
-from ...study.language.expression import Name, Node, calls, is_call, names, rewrite, text, upstream
+from ...study.language.expression import Call, Name, Node, calls, is_call, names, rewrite, text, upstream
 from ...study.language.functions import OVER_PARTICIPANTS
 from ...study.program import Likelihood
 from ...study.rules import Rule, terms_in
@@ -17,8 +17,13 @@ BLANKS = "#missing"  # stands for any missing(...)
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
     """Refuse a look that predicts what this analysis cannot."""
+    resolved = analysis.resolved
     with placed("analyses", analysis.name):
-        for decision in predictions(analysis.resolved, analysis.resolved.terms.values()).values():
+        for term, decision in predictions(resolved, resolved.terms.values()).items():
+            has_size = isinstance(term.node, Call) and term.node.keywords
+            if has_size or resolved.spec.predict_with or resolved.spec.looks or not resolved.is_plain:
+                cause = "`predictive` needs looks by participants, with no clock, `end`, state or follow-up"
+                raise mistake(cause, "stop on P(...) in its place")
             FutureDataRecipe(plan, analysis, decision)
 
 

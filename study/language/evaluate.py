@@ -21,7 +21,8 @@ from .expression import (
 from .functions import FUNCTIONS, Array
 
 _DISCONTINUOUS = (*COMPARISONS, "floor", "//", "%")  # where a rounding error can change the answer outright
-_ROOTS = {"log": 1.0, "logit": 0.5}  # where each is 0, and so keeps nothing of its argument but the error
+# Where each function is 0, and so keeps nothing of its argument but the error.
+_ROOTS = {"log": 1.0, "logit": 0.5, "normal_quantile": 0.5}
 
 
 def interpret[T](

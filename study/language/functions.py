@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ..errors import mistake
 from . import rounding, vectors
+from .logrank import logrank
 
 type Array = NDArray[Any]
 
@@ -25,16 +27,15 @@ class Function:
 
     A function `over` participants takes first the mask of those analysed. `tensor` is a name in
     `pytensor.tensor`, or a function of that module and the arguments; with None, the function cannot be
-    applied to a model's parameters.
+    applied to a model's parameters. `keywords` are its optional arguments, beside the `among=` that every
+    function over participants takes.
     """
 
     arity: int | None
     numpy: Callable[..., Array]
     tensor: str | Callable[..., Any] | None
     over: Literal["elements", "participants", "vector"] = "elements"
-    keywords: tuple[
-        str, ...
-    ] = ()  # optional arguments, beside the `among=` of every function over participants
+    keywords: tuple[str, ...] = ()
 
 
 def expit(x: Array) -> Array:
@@ -168,6 +169,10 @@ FUNCTIONS: dict[str, Function] = {
     "floor": Function(1, rounding.floor, "floor"),
     "expit": Function(1, expit, "sigmoid"),
     "logit": Function(1, lambda p: np.log(p) - np.log1p(-p), lambda pt, p: pt.log(p) - pt.log1p(-p)),
+    "normal_cdf": Function(1, lambda z: scipy.special.ndtr(z), lambda pt, z: pt.erfc(-z / np.sqrt(2)) / 2),
+    "normal_quantile": Function(
+        1, lambda p: scipy.special.ndtri(p), lambda pt, p: -np.sqrt(2) * pt.erfcinv(2 * p)
+    ),
     "minimum": Function(2, np.minimum, "minimum"),
     "maximum": Function(2, np.maximum, "maximum"),
     "missing": Function(1, lambda x: (x != x).astype(float), None),
@@ -188,5 +193,6 @@ FUNCTIONS: dict[str, Function] = {
     "min": Function(1, partial(_extreme, np.min, np.inf), None, "participants"),
     "max": Function(1, partial(_extreme, np.max, -np.inf), None, "participants"),
     "quantile": Function(2, _quantile, None, "participants"),
+    "logrank": Function(3, logrank, None, "participants", ("strata",)),
 }
 OVER_PARTICIPANTS = tuple(name for name, function in FUNCTIONS.items() if function.over == "participants")

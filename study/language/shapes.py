@@ -40,6 +40,9 @@ _CALLED_HERE = {
     "ln": "log(x)",
     "pmin": "minimum(a, b)",
     "pmax": "maximum(a, b)",
+    "pnorm": "normal_cdf(z)",
+    "qnorm": "normal_quantile(p)",
+    "survdiff": "logrank(time, died, arm)",
     "median": "quantile(x, 0.5)",
     **dict.fromkeys(("plogis", "inv_logit", "invlogit", "sigmoid", "logistic"), "expit(x)"),
     **dict.fromkeys(("N", "rnorm"), "normal(mean, sd)"),
@@ -236,9 +239,14 @@ class Scope:
             total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
             if size and size % total:
                 raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
-        if (strata := call.keyword("strata")) and not self.axes(strata).rows:
-            raise mistake("`strata` does not vary by participant", "name a column, or list several")
+        strata = call.keyword("strata")
+        if strata:
+            self._check_strata(strata)
         return ValueShape(rows=True)
+
+    def _check_strata(self, strata: Node) -> None:
+        if not self.axes(strata).rows:
+            raise mistake("`strata` does not vary by participant", "name a column, or list several")
 
     def _accrual(self, call: Call) -> ValueShape:
         only_keywords(call, ["cuts", "over"])
@@ -275,7 +283,9 @@ class Scope:
             is_per_participant = FUNCTIONS[name].over == "participants"
             if key == "among":
                 self.condition(value)
-            if self.axes(value).size not in (None, args[0].size if args else None) and key != "strata":
+            if key == "strata":
+                self._check_strata(value)
+            elif self.axes(value).size not in (None, args[0].size if args else None):
                 raise mistake(
                     f"`{key}=` does not have the length of `{text(call)}`'s values", "make them agree"
                 )
@@ -372,6 +382,11 @@ def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
         raise mistake(f"`{text(call.args[0])}` is not a vector", hint)
     if name == "index":
         return ValueShape(rows, args[1].size)
+    if name == "logrank":
+        if any(arg != ValueShape(rows=True) for arg in args):
+            hint = "write logrank(time, died, arm), with one value of each for every participant"
+            raise mistake(f"`{text(call)}` does not have three columns", hint)
+        return ValueShape()
     if function.over == "participants":
         if not args[0].rows or any(arg != ValueShape() for arg in args[1:]):
             hint = f"`{name}` runs over participants; total(), any() and all() run over a vector"

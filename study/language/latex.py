@@ -32,7 +32,16 @@ GREEK = ("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "
 _CONDITIONS = (*COMPARISONS, "and", "or", "not")
 _INFIX = {"<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne", "*": r"\cdot", "%": r"\;\mathrm{mod}\;",
           "and": r"\;\text{and}\;", "or": r"\;\text{or}\;"}  # fmt: skip
-_FUNCTIONS = {"P": "Pr", "minimum": "min", "maximum": "max", "se": "SE", "low": "lower", "high": "upper"}
+_FUNCTIONS = {"P": "Pr", "minimum": "min", "maximum": "max", "smallest": "min", "largest": "max", "se": "SE",
+              "low": "lower", "high": "upper"}  # fmt: skip
+_SYMBOLS = {
+    "normal_cdf": r"\Phi",
+    "normal_quantile": r"{\Phi}^{-1}",
+    "z": "Z",
+    "logrank": r"{Z}_{\text{log-rank}}",
+    "obrien_fleming": r"{b}_{\text{O’Brien-Fleming}}",
+    "pocock": r"{b}_{\text{Pocock}}",
+}
 _TAKE_CONDITIONS = ("P", "any", "all", "count")
 
 
@@ -144,6 +153,8 @@ def _function(call: Call) -> str:
             return r"\mathrm{Pr}" + _bracket(rf"{inner} \mid \text{{data}}")
         case "E", [inner]:
             return _population_mean(call, inner)
+        case function, _ if function in _SYMBOLS:
+            return _SYMBOLS[function] + _bracket(r",\, ".join(args + _keywords(call)))
     return _applied(_FUNCTIONS.get(call.function, call.function), args + _keywords(call))
 
 
@@ -166,6 +177,10 @@ def _population_mean(call: Call, inner: str) -> str:
 def _distribution(call: Call) -> str:
     if call.function == "allocate":
         return _applied("Blocks", [" : ".join(map(latex, call.args)), *_keywords(call)])
+    if call.function == "accrue":
+        return _accrual(call)
+    if call.function == "cox":
+        return _applied("Cox", [rf"\text{{log relative hazard}}\; {latex(call.args[0])}"])
     if call.function == "mixture":
         weights = call.args[0]
         parts = [
@@ -184,14 +199,28 @@ def _distribution(call: Call) -> str:
     return shown
 
 
+def _accrual(call: Call) -> str:
+    """Typeset entry times, which are ordered uniform times or the arrivals of a Poisson process."""
+    period, cuts = call.keyword("over"), call.keyword("cuts")
+    if period:
+        return r"\text{ordered}\;" + _applied("Uniform", ["0", latex(period)])
+    parameters = [_parameter("rate", rate) for rate in call.args]
+    if cuts:
+        parameters.append(_parameter("cuts", cuts))
+    return r"\text{Poisson process}" + _bracket(r",\, ".join(parameters))
+
+
 def _parameter(name: str, value: Node) -> str:
     """Typeset a parameter, naming a spread, shape, rate or scale, since conventions differ on those."""
-    named = name in ("sd", "scale", "rate", "shape", "df") and value != Name(name)
+    named = name in ("sd", "scale", "rate", "rates", "cuts", "shape", "df") and value != Name(name)
     return rf"\text{{{name.replace('sd', 'SD')}}}\; {latex(value)}" if named else latex(value)
 
 
 def _keywords(call: Call) -> list[str]:
-    return [f"{symbol(key)} = {latex(value)}" for key, value in call.keywords]
+    return [
+        rf"\text{{among}}\; {condition(value)}" if key == "among" else f"{symbol(key)} = {latex(value)}"
+        for key, value in call.keywords
+    ]
 
 
 def _applied(name: str, args: list[str]) -> str:

@@ -1,0 +1,242 @@
+"""The whole course of a few trials: what each stage knew, what it worked out, and what it did.
+
+A run keeps only each trial's end. This keeps every step of the same loop, for `replay`, for `fit` and for the
+appendix's example trials.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...models.batch import Batch
+from ...results.fits import Fits
+from ...results.quantities import Quantity
+from ...study.language.expression import Call, names, text
+from ...study.language.functions import Array
+from ...study.rules import Rule, terms_in
+from ...study.stages import Stage
+from ...study.state import earlier_name
+from ...study.timing import Clock, pending_name
+from ..judging import term_values
+from ..methods.fitting import data_terms, fit_data
+from ..plan import AnalysisPlan, ScenarioPlan
+from .course import CONTINUES, UNKNOWN, Course
+from .decisions import decide
+from .loop import Step, fit_stage, recruitment_for, walk
+from .recruitment import Recruitment
+from .runs import Trials, follow
+
+type Numbers = dict[str, float]  # by label, such as `share[1]` or `P(effect > 0)`
+type State = dict[str, Array]  # each part with shape `(1, 1, vector)`
+
+
+@dataclass(frozen=True)
+class TracedStage:
+    """One stage of one trial.
+
+    `seen` holds those enrolled, as they were known then, and the state as the updates left it. `known` counts
+    their outcomes and events. `terms` are as the stopping rules and decisions read them, and `earlier_terms`
+    holds those that had another value when the updates began.
+    """
+
+    stage: Stage
+    time: float | None
+    seen: Batch
+    known: Numbers
+    state_before: State
+    state_after: State
+    fits: Fits
+    terms: Numbers
+    earlier_terms: Numbers
+    ending: int
+
+    @property
+    def enrolled(self) -> int:
+        return self.seen.n
+
+    @property
+    def stop(self) -> Rule | None:
+        """The stopping rule that held here, if one did."""
+        if self.stage.is_final or self.ending in (CONTINUES, UNKNOWN):
+            return None
+        return self.stage.stops[self.ending - self.stage.first_stop]
+
+    @property
+    def ends_trial(self) -> bool:
+        return self.ending != CONTINUES and not (self.stop and self.stop.then == "follow_up")
+
+    @property
+    def stops(self) -> Numbers:
+        """1 for the stopping rule that held, and 0 for the others. All are NaN if that is unknown."""
+        if self.ending == UNKNOWN:
+            return {rule.name: np.nan for rule in self.stage.stops}
+        return {rule.name: float(rule is self.stop) for rule in self.stage.stops}
+
+    @property
+    def verdict(self) -> str:
+        """Why the trial went on or stopped, in words."""
+        if self.ending == UNKNOWN:
+            return f"no verdict: {self.fits.problems[0] or 'a rule reads a value that does not exist'}"
+        if self.stage.is_final:
+            return "the trial ends"
+        if self.stop is None:
+            return "no rule holds: the trial goes on" if self.stage.stops else "the trial goes on"
+        effects = {
+            "conclude": "the trial is concluded",
+            "abandon": "the trial is abandoned",
+            "follow_up": "enrolment closes, and follow-up goes on",
+        }
+        return f"`{self.stop.name}` holds: {effects[str(self.stop.then)]}"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One trial under one analysis.
+
+    The `stages` of an analysis that `follows:` another are that one's. `fits` is the analysis's own last fit,
+    and `terms` what its decisions and outputs read there. Until the trial has ended those three are empty,
+    and a follower has no fit.
+    """
+
+    stages: list[TracedStage]
+    fits: Fits | None
+    terms: Numbers
+    decisions: Numbers
+    outputs: Numbers
+
+
+def trace_trials(plan: ScenarioPlan, analysis: AnalysisPlan, observed: Batch) -> list[Trace]:
+    """Take simulated trials, as `as_observed` gives them, through the loop, and keep every stage."""
+    leader = plan.analyses[analysis.resolved.spec.follows or analysis.name]
+    traces = []
+    for position in range(len(observed)):
+        trial = observed.take([position])
+        recruitment = recruitment_for(plan, leader, trial)
+        stages = trace_stages(plan, leader, trial, recruitment)
+        traces.append(concluded(plan, analysis, stages, recruitment))
+    return traces
+
+
+def trace_stages(
+    plan: ScenarioPlan,
+    analysis: AnalysisPlan,
+    trial: Batch,
+    recruitment: Recruitment,
+    stages: Sequence[Stage] | None = None,
+) -> list[TracedStage]:
+    """Take one trial through some stages of an analysis that has its own course; by default through all."""
+    state, traced = _state_of(plan, trial), []
+    for step in walk(plan, analysis, trial, stages, recruitment=recruitment):
+        traced.append(_traced(plan, analysis, step, state))
+        state = traced[-1].state_after
+    return traced
+
+
+def concluded(
+    plan: ScenarioPlan,
+    analysis: AnalysisPlan,
+    stages: list[TracedStage],
+    recruitment: Recruitment,
+    earlier_ending: int = CONTINUES,
+) -> Trace:
+    """Add the decisions and outputs, if the trial has ended.
+
+    `earlier_ending` is the stop that closed enrolment before the first of these stages, if one did.
+    """
+    resolved, last = analysis.resolved, stages[-1]
+    if not last.ends_trial:
+        return Trace(stages, None if resolved.spec.follows else last.fits, {}, {}, {})
+    endings = [earlier_ending, *(stage.ending for stage in stages)]
+    ending = next(ending for ending in endings if ending != CONTINUES)
+    course = Course(last.fits.take(np.arange(1)), np.array([ending]), np.array([float(last.enrolled)]))
+    if resolved.spec.follows:
+        course = follow(plan, analysis, Trials(course, recruitment)).course
+    rules = [*resolved.decisions.values(), *resolved.outputs.values()]
+    course.fits.terms |= data_terms(terms_in(rules), last.seen.where(resolved.spec.rows))
+    outcomes = decide(resolved, course, plan.constants)
+    decisions = {
+        str(quantity): float(outcomes.rates[quantity].as_numbers()[0])
+        for rule in resolved.decisions.values()
+        for quantity in (Quantity(rule.name, element) for element in rule.axes.elements)
+    }
+    outputs = {str(quantity): float(values[0]) for quantity, values in outcomes.outputs.items()}
+    return Trace(stages, course.fits, _term_numbers(rules, course.fits), decisions, outputs)
+
+
+def state_numbers(plan: ScenarioPlan, state: Mapping[str, Array]) -> Numbers:
+    """Return each element of a trial's state under its label."""
+    return {
+        label: float(element)
+        for name, value in state.items()
+        for label, element in zip(plan.resolved.scope.names[name].labels(name), value.ravel(), strict=True)
+    }
+
+
+def known_counts(clock: Clock | None, seen: Batch) -> Numbers:
+    """Count the values of each delayed column that are known, lost and pending, and likewise each event."""
+    if clock is None:
+        return {}
+    counts: Numbers = {}
+    for column in (column for column in clock.delays if column in seen.values):
+        is_pending = seen.values[pending_name(column)][0] != 0
+        is_blank = (seen.values[column] != seen.values[column])[0]
+        kinds = {"known": ~is_blank, "lost": is_blank & ~is_pending, "pending": is_pending}
+        for element, label in enumerate(clock.shapes[column].labels(column)):
+            counts |= {f"{label} {kind}": float(marked[:, element].sum()) for kind, marked in kinds.items()}
+    for time, indicator in clock.events.items():
+        if time in seen.values and indicator in seen.values:
+            is_at_risk, has_event = seen.values[pending_name(time)] != 0, seen.values[indicator] == 1
+            kinds = {"events": has_event, "censored": ~has_event & ~is_at_risk, "at risk": is_at_risk}
+            counts |= {f"{indicator} {kind}": float(marked.sum()) for kind, marked in kinds.items()}
+    return counts
+
+
+def _traced(plan: ScenarioPlan, analysis: AnalysisPlan, step: Step, before: State) -> TracedStage:
+    """Record a step, with copies of what later steps will change."""
+    stage, view, fits = step.stage, step.view, step.fits
+    after = _state_of(plan, view.seen)
+    earlier = {earlier_name(name): value for name, value in before.items()}
+    seen = replace(view.seen, values={**view.seen.values, **earlier, **after}).head(int(view.enrolled[0]))
+    if not analysis.resolved.estimands.keys() <= fits.estimates.keys():
+        # A run skips the estimates of a closed form at a look that cannot be the last.
+        fits.estimates = fit_data(plan, analysis, Stage(stage.at), seen).estimates | fits.estimates
+    terms = _term_numbers([*stage.updates, *stage.stops], fits)
+
+    earlier_terms: Numbers = {}
+    changed = {name for name in before if (before[name] != after[name]).any()}
+    worked_out = [term.node for term in terms_in(stage.updates) if not term.is_parameter]
+    if changed & names(*map(analysis.resolved.expression, worked_out)):
+        as_it_began = fit_stage(plan, analysis, stage, replace(seen, values={**seen.values, **before}))
+        first_values = _term_numbers(stage.updates, as_it_began)
+        earlier_terms = {label: value for label, value in first_values.items() if value != terms.get(label)}
+    return TracedStage(
+        stage=stage,
+        time=None if view.time is None else float(view.time[0]),
+        seen=seen,
+        known=known_counts(plan.resolved.clock, seen),
+        state_before=before,
+        state_after=after,
+        fits=fits,
+        terms=terms,
+        earlier_terms=earlier_terms,
+        ending=int(step.endings[0]),
+    )
+
+
+def _state_of(plan: ScenarioPlan, trial: Batch) -> State:
+    return {name: trial.values[name].astype(float) for name in plan.study.state}
+
+
+def _term_numbers(rules: Iterable[Rule], fits: Fits) -> Numbers:
+    """The probabilities, estimates and summaries of the data that some rules read, as they are written."""
+    numbers: Numbers = {}
+    for rule in rules:
+        values = term_values(rule, fits)
+        for key, term in rule.terms.items():
+            if isinstance(term.node, Call):
+                elements = values[key][0, 0].tolist()
+                numbers |= dict(
+                    zip(term.axes.labels(term.node.written or text(term.node)), elements, strict=True)
+                )
+    return numbers

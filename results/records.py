@@ -199,6 +199,49 @@ class SkippedRule(Record):
     reason: str
 
 
+class Schedule(Record):
+    """The labels of an analysis's `looks` and of its `end`. A stage is a position in them, the end last."""
+
+    looks: tuple[float, ...]
+    end: float
+
+
+class ExamplePath(Record):
+    """A `statistic` that a rule reads, at the `stages` of one trial. `stop` is the rule that stopped it."""
+
+    statistic: str
+    replicate: int
+    stages: tuple[int, ...]
+    values: tuple[float, ...]
+    stop: str | None
+
+
+class PathLimit(Record):
+    """The fixed `values` with which a rule compares a statistic at these `stages`, and where it holds."""
+
+    statistic: str
+    rule: str
+    holds_above: bool
+    stages: tuple[int, ...]
+    values: tuple[float, ...]
+
+
+class MeanByStage(Record):
+    """A mean over the first `trials` replicates at every stage, with its Monte Carlo error.
+
+    It is of the `state` of this name, of the number `enrolled` with one level of this allocation column, or
+    of that level's `share` of those who entered since the stage before. `used` counts the trials behind each.
+    """
+
+    kind: Literal["state", "enrolled", "share"]
+    name: str
+    element: int | None
+    trials: int
+    means: tuple[float, ...]
+    errors: tuple[float, ...]
+    used: tuple[int, ...]
+
+
 class Tables(Frozen):
     """The manifest's tables, or a part of them. `first + second` joins two sets, table by table."""
 
@@ -218,6 +261,10 @@ class Tables(Frozen):
     boundaries: list[Boundary] = Field(default_factory=list)
     unpaired: list[Unpaired] = Field(default_factory=list)
     skipped: list[SkippedRule] = Field(default_factory=list)
+    schedules: list[Schedule] = Field(default_factory=list)
+    paths: list[ExamplePath] = Field(default_factory=list)
+    path_limits: list[PathLimit] = Field(default_factory=list)
+    adaptation: list[MeanByStage] = Field(default_factory=list)
 
     @classmethod
     def joined(cls, parts: Iterable["Tables"]) -> "Tables":

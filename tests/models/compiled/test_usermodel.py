@@ -141,7 +141,7 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
     """The first two data sets have the same number of rows, and the others differ. Nothing is compiled."""
     plan = make_plans(study(partial(built, lines)))[1][0]
     target, block = (
-        UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].code),
+        UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].traits.code),
         first_replicates(plan, 4),
     )
     functions = {}
@@ -214,7 +214,7 @@ def test_a_run_gives_the_closed_form_and_keeps_exceptions_as_rows(tmp_path):
 def test_a_model_that_cannot_be_fitted_is_refused(function, cause):
     plan = make_plans(study(function))[1][0]
     with pytest.raises(calibrant.InputError, match=cause):
-        UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].code).load(
+        UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].traits.code).load(
             first_replicates(plan, 1), 0
         )
 
@@ -224,5 +224,5 @@ def test_an_index_out_of_range_is_a_failed_fit():
         pm.Normal("y", pm.Normal("effect", shape=2)[pm.Data("site", d["site"])], observed=d["y"])
 
     plan = make_plans(study(partial(built, lines), estimand=[0, 0]))[1][0]
-    target = UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].code)
+    target = UserTarget(plan.analyses["own"].resolved, plan.analyses["own"].traits.code)
     assert target.load(first_replicates(plan, 1), 0).cause == "IndexError"

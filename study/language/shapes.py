@@ -32,6 +32,7 @@ _ELSEWHERE = {
     "fitted": "`generate`, with a `cohort`",
     **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
     "predictive": "a look",
+    **dict.fromkeys(("obrien_fleming", "pocock"), "a decision or a look"),
     "pending": "an analysis, a rule or an output, in a study with `timing`",
 }
 _CALLED_HERE = {

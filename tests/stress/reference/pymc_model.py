@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.utils import ParameterValueError
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 
 from stress.reference.expressions import Law, evaluate, support
@@ -101,8 +102,11 @@ def density_and_gradient(lines, data):
     ends = np.cumsum(sizes)
 
     def at(point):
-        with np.errstate(all="ignore"):
-            density, *gradients = function(*(part[None] for part in np.split(point, ends[:-1])))
+        try:
+            with np.errstate(all="ignore"):
+                density, *gradients = function(*(part[None] for part in np.split(point, ends[:-1])))
+        except ParameterValueError:  # inside a truncation, PyMC raises where it would otherwise give -inf
+            return -np.inf, np.full(len(point), np.nan)
         return float(density), np.concatenate([gradient.ravel() for gradient in gradients])
 
     return at

@@ -3,12 +3,12 @@
 At the information fractions t_1 < ... < t_K, the score S_k = Z_k √t_k is a Brownian motion under the null
 hypothesis. The bound b_k is set so that the chance of first crossing at look k is what the function spends:
 
-    P(Z_1 < b_1, ..., Z_(k-1) < b_(k-1), Z_k ≥ b_k) = α(t_k) - α(t_(k-1)).
+    P(Z_1 < b_1, ..., Z_(k-1) < b_(k-1), Z_k ≥ b_k) = alpha(t_k) - alpha(t_(k-1)).
 
 The density of the score among trials that have not crossed follows the recursion of Armitage, McPherson and
 Rowe (1969), in which each integral is a sum over Gauss-Legendre panels:
 
-    f_k(s) = ∫ f_(k-1)(u) φ((s - u)/σ_k)/σ_k du  over u < b_(k-1) √t_(k-1),  with σ_k² = t_k - t_(k-1).
+    f_k(s) = ∫ f_(k-1)(u) φ((s - u)/d_k)/d_k du  over u < b_(k-1) √t_(k-1),  with d_k² = t_k - t_(k-1).
 """
 
 import math
@@ -35,12 +35,14 @@ POINTS_AT_ONCE = 64
 
 
 def _obrien_fleming(alpha: float, fraction: float) -> float:
-    """Return the logarithm of α(t) = 2 - 2Φ(Φ⁻¹(1 - α/2)/√t). α(t) itself underflows at a very early look."""
+    """Return the logarithm of alpha(t) = 2 - 2Φ(Φ⁻¹(1 - alpha/2)/√t). alpha(t) itself underflows at a very
+    early look.
+    """
     return float(math.log(2) + scipy.special.log_ndtr(scipy.special.ndtri(alpha / 2) / math.sqrt(fraction)))
 
 
 def _pocock(alpha: float, fraction: float) -> float:
-    """Return the logarithm of α(t) = α log(1 + (e - 1) t)."""
+    """Return the logarithm of alpha(t) = alpha log(1 + (e - 1) t)."""
     return math.log(alpha * math.log1p((math.e - 1) * fraction))
 
 
@@ -70,9 +72,9 @@ def lan_demets_bounds(function: str, alpha: float, fractions: tuple[float, ...])
 
 
 def _next_bound(continuing: _Continuing, fraction: float, log_spent_before: float, log_spent: float) -> float:
-    """Return the bound at which continuing trials cross with the probability α(t_k) - α(t_(k-1)).
+    """Return the bound at which continuing trials cross with the probability alpha(t_k) - alpha(t_(k-1)).
 
-    P(Z_k ≥ b_k) lies between that difference and α(t_k), which brackets the bound. Where little was spent
+    P(Z_k ≥ b_k) lies between that difference and alpha(t_k), which brackets the bound. Where little was spent
     before, as at the first look, the bracket is already within the tolerance.
     """
     log_to_spend = log_spent + math.log(-math.expm1(log_spent_before - log_spent))
@@ -104,7 +106,7 @@ def _below(bound: float, earlier: _Continuing, fraction: float, next_fraction: f
     density = np.empty(len(scores))
     for start in range(0, len(scores), POINTS_AT_ONCE):
         points = scores[start : start + POINTS_AT_ONCE]
-        # Given S_k = s, S_(k-1) is normal with mean s t_(k-1)/t_k and an SD below σ_k. Only that range
+        # Given S_k = s, S_(k-1) is normal with mean s t_(k-1)/t_k and an SD below d_k. Only that range
         # counts.
         ends = points[[0, -1]] * earlier.fraction / fraction + np.array([-REACH, REACH]) * step_sd
         near = slice(*earlier.scores.searchsorted(ends))

@@ -5,23 +5,28 @@ parameter.
     y ~ poisson(k r):         Gamma(a, b)  ->  Gamma(a + sum(y), b + sum(k))
     t ~ exponential(k r):     Gamma(a, b)  ->  Gamma(a + sum(event), b + sum(k t))
 
+A piecewise exponential time has the last of these in each piece, with the time that it spends there.
+
 In a mixture, each component's weight is multiplied by its evidence: the normalising constant of its
 posterior over that of its prior.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...study.language.expression import calls
 from ...study.language.functions import Array
+from ...study.language.piecewise import piece_of, pieces, time_in
 from ...study.program import Likelihood
 from ..batch import Batch
 from ..posterior import CELLS
-from .affine import CONSTANT, ONE, affine
+from .affine import CONSTANT, ONE, Affine, affine
 from .families import Beta, Gamma
 from .linear import posterior_weights
 from .marginals import Mixture
 from .observations import Observations
-from .recognise import ConjugateModel, RatePrior
+from .recognise import PRIOR_OF, ConjugateModel, RatePrior, rate_and_others
 
 
 def solve_rates(form: ConjugateModel, batch: Batch) -> tuple[list[Mixture], Array]:
@@ -64,30 +69,51 @@ def rate_log_density(posterior: Mixture, x: Array) -> Array:
 
 
 def _add_data(statistics: Array, likelihood: Likelihood, form: ConjugateModel, batch: Batch) -> Array:
-    """Add one line's sufficient statistics to `gains`, and say in which replicates its data are possible."""
+    """Add one line's sufficient statistics to `statistics`, and say in which replicates its data are
+    possible.
+    """
     density, observations = likelihood.distribution, Observations(batch, likelihood.axes, likelihood.weight)
-    events, exposure = batch.evaluate(likelihood.observed), ONE
+    rate, _ = rate_and_others(density)
+    is_binomial = PRIOR_OF[density.function] == "beta"
+    is_scaled = not is_binomial and bool(calls(rate, "*", "/"))
+    is_possible = np.ones(1, bool)
+    for events, exposure, coefficients in _counts(likelihood, affine(rate, form.rates, batch), batch):
+        events, exposure = observations.weighted(events), observations.weighted(exposure)
+        multiples = {slot: observations.flat(coefficient) for slot, coefficient in coefficients.items()}
+        for slot in multiples.keys() - {CONSTANT}:
+            multiple = multiples[slot]
+            reads_slot = np.where(multiple != 0, 1.0, 0.0) if is_scaled else multiple
+            count = np.vecdot(reads_slot, events)
+            statistics[slot, 0] += count
+            statistics[slot, 1] += np.vecdot(multiple, exposure)
+            if is_binomial:
+                statistics[slot, 1] -= count
+        if is_scaled:
+            scale = sum(multiples.values(), np.zeros(1))
+            is_possible = is_possible & ((scale > 0) | ((scale == 0) & (events == 0))).all(-1)
+    return is_possible
+
+
+def _counts(likelihood: Likelihood, rate: Affine, batch: Batch) -> Iterator[tuple[Array, Array, Affine]]:
+    """Yield each observation's events, its exposure or number of trials, and the coefficients of its rate.
+
+    A piecewise exponential time yields these once for each piece, in which it is a censored exponential time.
+    """
+    density, observed = likelihood.distribution, batch.evaluate(likelihood.observed)
+    has_event = batch.evaluate(likelihood.event) if likelihood.event else ONE
     if density.function == "exponential":
-        events, exposure = batch.evaluate(likelihood.event) if likelihood.event else ONE, events
-    elif density.function == "binomial":
-        exposure = batch.evaluate(density.args[0])
-    events, exposure = observations.weighted(events), observations.weighted(exposure)
-    multiples = {
-        slot: observations.flat(part) for slot, part in affine(density.args[-1], form.rates, batch).items()
-    }
-    scaled = density.function in ("poisson", "exponential") and bool(calls(density.args[-1], "*", "/"))
-    for slot in multiples.keys() - {CONSTANT}:
-        multiple = multiples[slot]
-        reads_slot = np.where(multiple != 0, 1.0, 0.0) if scaled else multiple
-        count = np.vecdot(reads_slot, events)
-        statistics[slot, 0] += count
-        statistics[slot, 1] += np.vecdot(multiple, exposure)
-        if density.function in ("bernoulli", "binomial"):
-            statistics[slot, 1] -= count
-    if not scaled:
-        return np.ones(1, bool)
-    rate = sum(multiples.values())
-    return np.asarray(((rate > 0) | ((rate == 0) & (events == 0))).all(-1))
+        yield has_event, observed, rate
+    elif density.function == "piecewise_exponential":
+        cuts = batch.evaluate(density.args[1])
+        last_piece = piece_of(cuts, observed)
+        for piece, (start, end) in enumerate(pieces(cuts)):
+            in_piece = {
+                slot: part if part.shape[-1] == 1 else part[..., [piece]] for slot, part in rate.items()
+            }
+            read = {slot: part for slot, part in in_piece.items() if part.any()}
+            yield np.where(last_piece == piece, has_event, 0.0), time_in(start, end, observed), read
+    else:
+        yield observed, batch.evaluate(density.args[0]) if density.function == "binomial" else ONE, rate
 
 
 def _update(rate: RatePrior, weights: Array, prior: Array, statistic: Array) -> tuple[Mixture, Array]:

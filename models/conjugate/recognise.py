@@ -4,7 +4,8 @@ A conjugate model has up to three kinds of parameter, whose posteriors are indep
 - normal parameters, where the mean of every normal prior and likelihood is linear in them, with at most one
   unknown SD to which all SDs that read it are proportional;
 - beta parameters, where each Bernoulli or binomial value has exactly one of them as its probability;
-- gamma parameters, where each Poisson or exponential value has a known multiple of one of them as its rate.
+- gamma parameters, where each Poisson or exponential value has a known multiple of one of them as its rate,
+  and each piecewise exponential value has such a rate in every piece.
 Any of these priors may be a mixture, with known weights, of its own family.
 """
 
@@ -20,8 +21,14 @@ from .affine import is_linear
 # These bound the cost of a fit, and not its accuracy.
 MOST_COMBINATIONS = 64  # of the components of normal mixture priors
 MOST_PARAMETERS = 200
-PRIOR_OF = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "gamma"}
-LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson"}
+EVENT_TIMES = ("exponential", "piecewise_exponential")
+PRIOR_OF = {
+    "bernoulli": "beta",
+    "binomial": "beta",
+    "poisson": "gamma",
+    **dict.fromkeys(EVENT_TIMES, "gamma"),
+}
+LABELS = {"bernoulli": "Bernoulli", "poisson": "Poisson", "piecewise_exponential": "piecewise exponential"}
 # The functions by which a likelihood may pick its parameter. A rate may also be scaled, as by an exposure.
 _SELECTING = {"beta": ("where", "index", "list"), "gamma": ("where", "index", "list", "*", "/")}
 
@@ -129,14 +136,21 @@ def alternatives(distribution: Call) -> tuple[Node, list[Call]]:
     return Number(1), [distribution]
 
 
+def rate_and_others(density: Call) -> tuple[Node, tuple[Node, ...]]:
+    """Return the argument of a likelihood that reads its beta or gamma parameter, and its other arguments."""
+    if density.function == "piecewise_exponential":
+        return density.args[0], density.args[1:]
+    return density.args[-1], density.args[:-1]
+
+
 def _check_family(likelihood: Likelihood) -> None:
-    """Require a whole distribution that has a conjugate prior. Only an exponential may be censored."""
+    """Require a whole distribution that has a conjugate prior. Only `EVENT_TIMES` may be censored."""
     name, family = likelihood.name, likelihood.distribution.function
     if family != "normal" and family not in PRIOR_OF:
         raise _NotConjugateError(f"the {family} likelihood of `{name}` has no conjugate prior")
     if _truncated(likelihood.distribution):
         raise _NotConjugateError(f"the likelihood of `{name}` is truncated")
-    if likelihood.event and family != "exponential":
+    if likelihood.event and family not in EVENT_TIMES:
         raise _NotConjugateError(f"the {family} likelihood of `{name}` is censored")
 
 
@@ -282,8 +296,8 @@ def _add_likelihood(model: ConjugateModel, program: Program, likelihood: Likelih
             )
         )
         return
-    family, rate = PRIOR_OF[density.function], density.args[-1]
-    _check_fixed(program, name, *density.args[:-1])
+    family, (rate, others) = PRIOR_OF[density.function], rate_and_others(density)
+    _check_fixed(program, name, *others)
     for parameter in sorted(program.parameters_in(rate)):
         if parameter not in model.rate_priors or model.rate_priors[parameter].family != family:
             raise _NotConjugateError(

@@ -1,13 +1,14 @@
 """The distributions of the study language: one row each, for drawing, for PyMC and for print."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy
 
 from ..errors import mistake
+from . import piecewise
 from .expression import Call, Node, calls, chain, unchained
 from .functions import Array, expit, tensor_index
 
@@ -44,6 +45,14 @@ SIMPLEX = Domain(
     ends=(0, 1),
 )
 ASCENDING = Domain("in ascending order", lambda c: np.diff(c, prepend=-np.inf) > 0, vector=True)
+RATES = replace(NON_NEGATIVE, vector=True)
+# A piece may be empty, so that a delay of 0 needs no line of its own.
+CUTS = Domain(
+    "times of 0 or more, in ascending order",
+    lambda c: (np.diff(c, prepend=0) >= 0) & (c < np.inf),
+    vector=True,
+    ends=(0, np.inf),
+)
 
 
 @dataclass(frozen=True)
@@ -54,13 +63,14 @@ class Distribution:
     on a few categories has `probabilities()` in place of `scipy`. `draw(rng, shape)` and `ppf(u)` are
     optional: they are faster ways to what `scipy` gives. `requires()` is a condition across parameters.
     `log_survival(pt, x)` is log P(X > x) in PyTensor, where PyMC's own loses the upper tail to rounding,
-    and `log_likelihood(pt, x)` is log P(X = x), where PyMC's own is slow.
+    and `log_likelihood(pt, x)` is log P(X = x), where PyMC's own is slow. A distribution that PyMC lacks has
+    those two in place of `pymc`, and cannot be a prior.
     """
 
     label: str
     parameters: dict[str, Domain]
     support: Domain
-    pymc: Callable[..., tuple[Any, dict[str, Any]]]
+    pymc: Callable[..., tuple[Any, dict[str, Any]]] | None
     scipy: Callable[..., Any] | None = None
     probabilities: Callable[..., Array] | None = None
     mean: Callable[..., Array] | None = None
@@ -237,6 +247,16 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         draw=lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
         ppf=lambda u, rate: -np.log1p(-u) / rate,
         log_survival=lambda pt, x, rate: -rate * x,
+    ),
+    "piecewise_exponential": Distribution(
+        "Piecewise-exponential",
+        {"rates": RATES, "cuts": CUTS},
+        NON_NEGATIVE,
+        None,
+        lambda stats, rates, cuts: piecewise.PiecewiseExponential(rates, cuts),
+        ppf=lambda u, rates, cuts: piecewise.PiecewiseExponential(rates, cuts).ppf(u),
+        log_survival=piecewise.log_survival,
+        log_likelihood=piecewise.log_density,
     ),
     "weibull": Distribution(
         "Weibull",

@@ -7,6 +7,7 @@ rates.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .rounding import Array
 def pieces(cuts: Array) -> Iterator[tuple[Array, Array]]:
     """Yield the start and the end of each piece."""
     edges = [np.zeros(1), *(cuts[..., [k]] for k in range(cuts.shape[-1])), np.full(1, np.inf)]
-    return zip(edges[:-1], edges[1:], strict=True)
+    return pairwise(edges)
 
 
 def time_in(start: Array, end: Array, time: Array) -> Array:
@@ -26,7 +27,7 @@ def time_in(start: Array, end: Array, time: Array) -> Array:
 
 
 def piece_of(cuts: Array, time: Array) -> Array:
-    """Return the position, from 0, of the piece that holds a time. A cut belongs to the piece that it ends."""
+    """Return which piece, from 0, holds a time. A cut belongs to the piece that it ends."""
     return np.asarray(np.count_nonzero(time[..., None] > cuts[..., None, :], axis=-1))
 
 

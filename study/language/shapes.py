@@ -191,6 +191,11 @@ class Scope:
             ):
                 self.single(arg, f"`{name}` of {call.function}", rows=True)
             parts.append(ValueShape(axes.rows) if domain.vector else axes)
+        if call.function == "piecewise_exponential":
+            rates, cuts = (self.axes(arg).size or 1 for arg in call.args)
+            if rates != cuts + 1:
+                hint = "give one more rate than `cuts`, as in piecewise_exponential([0.06, 0.04], cuts=[4])"
+                raise mistake(f"`{text(call)}` has {rates} rates for {cuts + 1} pieces", hint)
         join(parts, call)
         self._check_constants(call)
         return parts

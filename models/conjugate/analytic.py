@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,28 @@ from ...study.language.functions import Array
 from ...study.program import Program
 from ..batch import Batch
 from .affine import CONSTANT, affine
+from .contests import (
+    POSITIONS,
+    WINNER,
+    AboutWinner,
+    Contest,
+    about_winner,
+    normal_arms,
+    rate_arms,
+    spread_of,
+    without_common_term,
+)
 from .derived import EDGE_SHARE, Derived
 from .families import Normal
 from .linear import KnownScale
 from .marginals import Mixture
 from .panels import Panels
+from .ranking import Arms, chance_of_extreme, chance_within
 from .ratios import make_curve
 from .recognise import ConjugateModel
 from .reduction import (
     SUBJECT,
+    Condition,
     Template,
     elements,
     on_one_subject,
@@ -90,6 +104,7 @@ class ExactQueries:
         self.sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
         self._template = lru_cache(256)(partial(template, model=form, parameters=set(self.sizes)))
         self._condition = lru_cache(256)(partial(on_one_subject, parameters=set(self.sizes)))
+        self._about_winner = lru_cache(256)(partial(about_winner, parameters=set(self.sizes)))
         self._elements = lru_cache(256)(self._find_elements)
         self._curve = lru_cache(1024)(lambda node, links: make_curve(node, dict(links)))
         self._memory: LRUCache[Hashable, dict[bytes, bytes]] = LRUCache(
@@ -111,15 +126,29 @@ class ExactQueries:
         return table, ~np.isnan(table[2:] if levels else table).any(0)
 
     def probability(self, solution: SolvedBatch, node: Node) -> tuple[Array, Array]:
+        """Give the probability of a condition on which arm is best or worst, or on one expression."""
+        if question := self._about_winner(node):
+            return self._by_winner(solution, question)
+        block, condition = solution.batch, self._condition(node)
+        if condition is not None and (contest := spread_of(condition.subject, set(self.sizes))):
+            # The spread of one arm is exactly 0, and that of none is unknown, whatever the parameters are.
+            probability, exact = self._on_one_subject(solution, condition)
+            arm_count = self._members(solution, contest).sum(0)[:, None]
+            certain = np.where(arm_count == 1, 0.0, np.nan)[..., None]
+            holds = evaluate(condition.logic, {**block.values, SUBJECT: certain}, block.mask)[:, 0]
+            return np.where(arm_count > 1, probability, holds), exact | (arm_count <= 1)
+        if condition is None:
+            unknown = np.full((len(block), self._size(solution, node)), np.nan)
+            return unknown, np.zeros(unknown.shape, bool)
+        return self._on_one_subject(solution, condition)
+
+    def _on_one_subject(self, solution: SolvedBatch, condition: Condition) -> tuple[Array, Array]:
         """Give the probability of a condition on one expression with distribution function F.
 
         Its sorted thresholds cut the line into intervals, in each of which the condition is constant. The
         answer is the sum of F(upper) - F(lower) over the intervals at whose middle it holds.
         """
-        block, condition = solution.batch, self._condition(node)
-        if condition is None:
-            unknown = np.full((len(block), self._size(solution, node)), np.nan)
-            return unknown, np.zeros(unknown.shape, bool)
+        block = solution.batch
         if condition.holds_below is not None:
             below = self._cdf(solution, condition.subject, block.evaluate(condition.thresholds[0])[:, 0])
             return below if condition.holds_below else 1 - below, ~np.isnan(below)
@@ -133,6 +162,8 @@ class ExactQueries:
 
     def _cdf(self, solution: SolvedBatch, node: Node, threshold: Array) -> Array:
         """Give P(node < threshold) as `(replicate, vector)`, or NaN where there is no exact route."""
+        if contest := spread_of(node, set(self.sizes)):
+            return self._spread_below(solution, contest, threshold)
         forms = self._as_linear(solution, node)
         size = len(forms) if forms else self._size(solution, node)
         below = np.full((len(solution.batch), max(size, threshold.shape[-1])), np.nan)
@@ -148,6 +179,83 @@ class ExactQueries:
                         :, 0
                     ]
         return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
+
+    def _by_winner(self, solution: SolvedBatch, question: AboutWinner) -> tuple[Array, Array]:
+        """Sum, over the arms, the chance that one is the winner times whether the condition then holds."""
+        batch, members = solution.batch, self._members(solution, question.contest)
+        chances = self._over_arms(
+            solution,
+            question.contest,
+            len(members),
+            lambda arms, _: chance_of_extreme(arms, question.extreme),
+        )
+        # With no arms the winner is unknown, which is one more case.
+        chances = np.column_stack([chances, np.where(members.any(0), 0.0, 1.0)]).T[..., None]
+        positions = np.arange(len(members), dtype=float)
+        cases = {WINNER: np.append(positions, np.nan).reshape(-1, 1, 1, 1), POSITIONS: positions[None, None]}
+        holds = evaluate(question.logic, {**batch.values, **cases}, batch.mask)[:, :, 0]
+        probability = np.where(chances == 0, 0.0, chances * holds).sum(0).clip(0, 1)
+        return probability, np.broadcast_to(~np.isnan(chances).any(0), probability.shape)
+
+    def _spread_below(self, solution: SolvedBatch, contest: Contest, threshold: Array) -> Array:
+        """Give P(largest - smallest < threshold) as `(replicate, vector)`."""
+        distances = np.broadcast_to(threshold, (len(solution.batch), threshold.shape[-1])).T
+
+        def ask(arms: Arms, rows: Array) -> Array:
+            return np.column_stack([chance_within(arms, distance[rows]) for distance in distances])
+
+        return self._over_arms(solution, contest, len(distances), ask)
+
+    def _over_arms(
+        self, solution: SolvedBatch, contest: Contest, size: int, ask: Callable[[Arms, Array], Array]
+    ) -> Array:
+        """Give `ask(arms, rows)` in the replicates whose arms are independent, and NaN in the others.
+
+        Normal arms may be independent only given the unknown SD, or the components of mixture priors. The
+        answer is then the weighted mean of those under each.
+        """
+        answers = np.full((len(solution.batch), size), np.nan)
+        reduced, members = self._template(contest.vector), self._members(solution, contest)
+        if reduced is None:
+            return answers
+        if forms := self._as_linear(solution, contest.vector):
+            assert solution.linear
+            weights = forms[0].posterior.weights
+            rows, components = np.nonzero((weights > 0) & solution.solved[:, None])
+            means = np.array([form.posterior.parameters[0][rows, components] for form in forms])
+            differences = (
+                solution.linear.marginal(first.coefficients - second.coefficients, np.zeros(1))
+                for first, second in combinations(forms, 2)
+            )
+            sds = [difference.parameters[1][rows, components] for difference in differences]
+            arms, is_independent = normal_arms(means, sds, members[:, rows])
+            is_wanted = ~np.isin(rows, rows[~is_independent])
+            rows, components = rows[is_wanted], components[is_wanted]
+            weighted = ask(arms.take(np.flatnonzero(is_wanted)), rows) * weights[rows, components, None]
+            answers[rows] = 0
+            np.add.at(answers, rows, weighted)
+            return answers / np.cumsum(weights, axis=1)[:, -1:]  # summed in the same order, so 1 stays 1
+        marginals = {
+            name: solution.rates[slots.start : slots.stop] for name, slots in self.form.rates.items()
+        }
+        by_name = _by_element(marginals)
+        if not names(reduced.node) <= {*marginals, *reduced.constants}:
+            return answers
+        sizes = tuple((name, len(listed)) for name, listed in marginals.items())
+        for constants, rows in _groups(solution, reduced).items():
+            listed = without_common_term(self._elements(contest.vector, constants, sizes))
+            distinct = dict.fromkeys(element.id for element in listed if isinstance(element, Name))
+            if len(distinct) == len(members):
+                rates = rate_arms([by_name[name] for name in distinct], members)
+                answers[rows] = ask(rates.take(rows), rows) if rates else np.nan
+        return answers
+
+    def _members(self, solution: SolvedBatch, contest: Contest) -> Array:
+        """Mark the arms that take part, as `(arm, replicate)`. None does where that is not known."""
+        shape = (len(solution.batch), self._size(solution, contest.vector))
+        among = np.ones(shape) if contest.among is None else solution.batch.per_replicate(contest.among)
+        is_member = (among != 0) & ~np.isnan(among).any(1, keepdims=True)
+        return np.broadcast_to(is_member, np.broadcast_shapes(shape, among.shape)).T
 
     def _as_linear(self, solution: SolvedBatch, node: Node) -> list[LinearForm]:
         reduced = self._template(node)

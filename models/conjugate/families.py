@@ -28,6 +28,20 @@ def natural(link: str, w: Array) -> Array:
     return expit(w) if link == "logit" else np.exp(w) if link == "log" else w
 
 
+def working(link: str, x: Array) -> Array:
+    """Map a value from the natural scale to the working one. A value beyond the support becomes infinite."""
+    if link == "identity":
+        return x
+    return np.asarray(special.logit(x.clip(0, 1)) if link == "logit" else np.log(np.maximum(x, 0)))
+
+
+def slope(link: str, w: Array) -> Array:
+    """Give dx/dw, where x is on the natural scale and w on the working one."""
+    if link == "identity":
+        return np.ones(w.shape)
+    return np.asarray(0.5 / (1 + np.cosh(w)) if link == "logit" else np.exp(w))
+
+
 class Extent(NamedTuple):
     """The centre and width of the bulk, and how far the tails reach from the centre.
 

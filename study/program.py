@@ -122,6 +122,11 @@ class Program:
             self._read(node, scope)
             if self.parameters_in(self.inline(node)):
                 raise mistake(f"`{key}=` depends on a parameter", "it may read only data and constants")
+        if line.function == "cox" and axes.size is not None:
+            raise mistake("`cox` takes one time for each participant", "give each time a line of its own")
+        strata = line.keyword("strata")
+        if strata and self.parameters_in(self.inline(strata)):
+            raise mistake("`strata=` depends on a parameter", "it may read only data and constants")
         if "event" in data and (support(line).discrete or line.function not in DISTRIBUTIONS):
             raise mistake(f"`{line.function}` cannot be censored", "`event=` needs a continuous distribution")
         self._read(distribution, scope)

@@ -51,6 +51,7 @@ class Restriction:
         outcome = self._possible_outcome(call)
         below, above = Call("-", (outcome, Number(1))), Call("+", (outcome, Number(1)))
         limit_fillers = {"lower": below, "low": below, "upper": above, "high": above, "trials": above}
+        keyword_fillers = {**limit_fillers, "strata": Number(0)}
         domains = DISTRIBUTIONS[call.function].parameters
         arguments = [
             self._data_in(argument, limit_fillers[role])
@@ -59,7 +60,7 @@ class Restriction:
             for (role, domain), argument in zip(domains.items(), call.args, strict=True)
         ]
         keywords = [
-            (key, self._data_in(value, limit_fillers[key]) if key in limit_fillers else value)
+            (key, self._data_in(value, keyword_fillers[key]) if key in keyword_fillers else value)
             for key, value in call.keywords
         ]
         return Call(call.function, tuple(arguments), tuple(keywords))

@@ -230,7 +230,7 @@ class Analysis(Section):
     model: Lines | None = Field(None, description="Priors, derived lines and likelihoods, top to bottom.")
     pymc: Code | None = Field(None, description="A function from a dict of columns to a pm.Model.")
     python: Code | None = Field(None, description="A function from a DataFrame to estimates.")
-    estimator: Annotated[Literal["mean", "median"], AnyCase] = "mean"
+    estimator: Annotated[Literal["mean", "median", "maximum_likelihood"], AnyCase] = "mean"
     estimands: Names | None = Field(None, description="The estimands of this analysis, if not all.")
     known: Names = Field([], description="Generating values that the model is allowed to read.")
     rows: Expression | None = Field(None, description="Who is analysed.")
@@ -261,8 +261,12 @@ class Analysis(Section):
         return bool(self.model or self.pymc or self.python)
 
     @property
+    def maximises_likelihood(self) -> bool:
+        return self.estimator == "maximum_likelihood"
+
+    @property
     def has_posterior(self) -> bool:
-        return bool(self.model or self.pymc)
+        return bool(self.model or self.pymc) and not self.maximises_likelihood
 
 
 class Requirement(Section):

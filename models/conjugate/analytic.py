@@ -263,6 +263,8 @@ class ExactQueries:
         return solution.linear_form(node) if is_linear else []
 
     def _size(self, solution: SolvedBatch, node: Node) -> int:
+        if isinstance(node, Name) and node.id in self.sizes:
+            return self.sizes[node.id]
         one = solution.batch.take(slice(1))
         zeros = {name: np.zeros((1, 1, size)) for name, size in self.sizes.items()}
         return int(evaluate(node, {**one.values, **zeros}, one.mask).shape[-1])

@@ -39,7 +39,10 @@ class RuleApplicability:
             return "it asks for a posterior probability"
         elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
         elsewhere |= self.study.estimands.keys()
-        absent = names(*calls(rule, *SUMMARIES, "z")) & elsewhere - {*self.estimands, *(self.spec.model or ())}
+        absent = names(*calls(rule, *SUMMARIES, "z")) & elsewhere - {
+            *self.estimands,
+            *(self.spec.model or ()),
+        }
         if self.spec.model:
             has = self.spec.model.keys() | self.scope.names.keys() | set(self.estimands)
             absent |= names(*calls(rule, "P")) & (elsewhere - has)

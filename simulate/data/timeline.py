@@ -1,6 +1,6 @@
 """The calendar of a batch of trials: when each participant enters, and when each of their values is known."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,16 +8,16 @@ from ...models.batch import Batch
 from ...study.counting import Counted, Counting
 from ...study.errors import mistake
 from ...study.language import rounding
+from ...study.language.distributions import BINARY
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import Call, Name, Node, Number
 from ...study.language.functions import Array
 from ...study.timing import NOW, Clock, pending_name
 
-# Under this prefix a batch keeps a column as it was generated, before it was blanked or its follow-up was cut
-# short.
+# Under this prefix a batch keeps a column as generated, before it was blanked or its follow-up cut short.
 UNBLANKED = "unblanked: "
-# Someone who enters at the very time of a look has been followed for this long, since some densities have no
-# 0.
+# Someone who enters at the very time of a look has been followed for this long, since a time of 0 is outside
+# the support of some distributions.
 INSTANT = 1e-12
 
 
@@ -57,7 +57,7 @@ def check_times(clock: Clock, trials: Batch) -> None:
                 "the delay is negative or not finite", "check what it reads", ("timing", "delay", column)
             )
     for time, indicator in clock.events.items():
-        if not (trials.values[time] >= 0).all() or not np.isin(trials.values[indicator], (0, 1)).all():
+        if not (trials.values[time] >= 0).all() or not BINARY.holds(trials.values[indicator]).all():
             hint = "list the time since entry, and then its indicator of 0 or 1, as in `time: died`"
             raise mistake(
                 f"`{time}` is not a time, or `{indicator}` not an indicator", hint, ("timing", "events")
@@ -76,6 +76,9 @@ class Timeline:
     entry: Array
     due: dict[str, Array]
     event_times: dict[str, Array]
+    _in_order: dict[Counting, Array] = field(
+        default_factory=dict
+    )  # everyone's times, sorted once for all looks
 
     @classmethod
     def of(cls, clock: Clock | None, trials: Batch) -> "Timeline":
@@ -101,16 +104,22 @@ class Timeline:
 
         It is the `count`-th of those times in order, and infinite if there are fewer.
         """
-        if counting.kind is Counted.EVENTS:
-            times = self.event_times[counting.column][positions]
-        else:
-            times = self.due[counting.column][positions].max(-1)
-        n = times.shape[1]
+        n = self.entry.shape[1]
+        rank = (count - 1).clip(0, n - 1).astype(np.intp)
         if (most < n).any():
-            times = np.where(np.arange(n) < most[:, None], times, np.inf)
-        order = (count - 1).clip(0, n - 1).astype(np.intp)
-        times.partition(np.unique(order), axis=1)
-        return np.where(count > n, np.inf, times[np.arange(len(times)), order])
+            times = np.where(np.arange(n) < most[:, None], self._counted_times(counting)[positions], np.inf)
+            time = np.sort(times)[np.arange(len(times)), rank]
+        else:
+            if counting not in self._in_order:
+                self._in_order[counting] = np.sort(self._counted_times(counting))
+            time = self._in_order[counting][positions, rank]
+        return np.where(count > n, np.inf, time)
+
+    def _counted_times(self, counting: Counting) -> Array:
+        """Return when each participant's event happens, or when the last element of their outcome is due."""
+        if counting.kind is Counted.EVENTS:
+            return self.event_times[counting.column]
+        return np.asarray(self.due[counting.column].max(-1))
 
     def entered_by(self, time: Array, positions: Array) -> Array:
         """Return how many participants of some trials enter at or before each one's `time`."""
@@ -119,10 +128,14 @@ class Timeline:
         )
 
     def completion(self, positions: Array, enrolled: Array) -> Array:
-        """Return when nothing is pending any more among the first `enrolled` participants of some trials."""
+        """Return when nothing is pending any more among the first `enrolled` participants of some trials.
+
+        Nobody waits for an event time that is infinite, as after a cure. It is censored when the rest are in.
+        """
         last = self.entry[positions]
         for due in self.due.values():
-            last = np.maximum(last, due[positions].max(-1))
+            times = due[positions]
+            last = np.maximum(last, times.max(-1, where=np.isfinite(times), initial=-np.inf))
         return np.asarray(np.where(np.arange(last.shape[1]) < enrolled[:, None], last, -np.inf).max(1))
 
     def censor(self, clock: Clock, seen: Batch, positions: Array, time: Array) -> Batch:

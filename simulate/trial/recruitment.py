@@ -159,7 +159,11 @@ class ByCounting:
         return np.asarray(np.maximum(most, self.enrolled[positions]))
 
     def _end(self, timeline: Timeline, positions: Array, most: Array) -> tuple[Array, Array]:
-        """When each trial would end, and whether that is only because nothing is pending any more."""
+        """Return when each trial would end, and whether that is only because nothing is pending any more.
+
+        A trial ends at the first end by events, outcomes or the clock. If there is none, or if an end by
+        participants has closed enrolment, it lasts no longer than until nothing is pending.
+        """
         time, has_closed = np.full(len(positions), np.inf), np.zeros(len(positions), bool)
         for end in self.ends:
             count = self._target(end, positions)
@@ -171,8 +175,10 @@ class ByCounting:
             else:
                 time = np.minimum(time, timeline.time_of(end.counting, count, positions, most))
         is_open = np.isinf(time)
-        if is_open.any():
-            time[is_open] = timeline.completion(positions[is_open], most[is_open])
+        runs_out = is_open | has_closed
+        if runs_out.any():
+            completion = timeline.completion(positions[runs_out], most[runs_out])
+            time[runs_out] = np.minimum(time[runs_out], completion)
         return np.maximum(time, self.now[positions]), is_open & ~has_closed
 
     def _target(self, end: Target, positions: Array) -> Array:

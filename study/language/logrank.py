@@ -75,7 +75,8 @@ def logrank_score(
 
     first_at_risk, events = _distinct_event_times(starts_time, has_event)
     stratum_edges = np.append(np.flatnonzero(starts_stratum), trials * n)
-    stratum_end = stratum_edges[stratum_edges.searchsorted(first_at_risk, side="right")]
+    event_times_in_stratum = np.diff(first_at_risk.searchsorted(stratum_edges))
+    stratum_end = stratum_edges[1:].repeat(event_times_in_stratum)
     in_group_before = np.concatenate([[0], in_group.cumsum()])
     at_risk = stratum_end - first_at_risk
     share = (in_group_before[stratum_end] - in_group_before[first_at_risk]) / at_risk

@@ -7,6 +7,7 @@ from functools import cached_property
 from .counting import PARTICIPANTS
 from .design import DesignBuilder
 from .errors import InputError, Mistakes, mistake, suggest
+from .forecaster import Forecaster, resolve_forecaster
 from .language.expression import Name, Node, calls, names, text
 from .language.shapes import Scope, ValueShape
 from .looks import check_censoring, check_planned_size
@@ -40,6 +41,7 @@ class ResolvedAnalysis:
     skipped: dict[str, str] = field(default_factory=dict)
     fitted_rows: Node | None = None
     is_plain: bool = True
+    forecaster: Forecaster | None = None  # its `predict_with`
 
     def expression(self, node: Node | str) -> Node:
         """An estimand or a condition in terms of the model's parameters."""
@@ -124,7 +126,7 @@ def plan_analysis(
         if clock and study.can_end_early(spec):
             program, fitted_rows = with_pending_rows(program, resolved.terms.values(), clock, model)
         resolved = replace(resolved, program=program, fitted_rows=fitted_rows)
-    return resolved
+    return replace(resolved, forecaster=resolve_forecaster(study, name, scope, clock, mistakes, real))
 
 
 def following(follower: ResolvedAnalysis, leader: ResolvedAnalysis) -> ResolvedAnalysis:
@@ -210,7 +212,7 @@ def _check_keys(
         )
     if not (spec.model or spec.pymc):
         what = "a `python:` estimator" if spec.python else "an analysis with no model"
-        inapplicable = {"estimator", "engine", "sampler", "convergence", "audit", "predict_with"}
+        inapplicable = {"estimator", "engine", "sampler", "convergence", "audit"}
         for key in sorted(spec.model_fields_set & (inapplicable | (set() if spec.python else {"estimands"}))):
             mistakes.add(f"`{key}:` does not apply to {what}", "remove it", *where, key)
     if spec.follows:

@@ -62,7 +62,7 @@ class DesignBuilder:
     applicability: RuleApplicability = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rules = rule_scope(self.scope, self.model, self.estimands, self.spec.model or ())
+        self.rules = rule_scope(self.scope, self.model, self.estimands, self.spec.model)
         self.applicability = RuleApplicability(
             self.study, self.scope, self.spec, self.spec.has_posterior, self.estimands.keys()
         )
@@ -245,9 +245,8 @@ class DesignBuilder:
                 for part in calls(node, *COMPARISONS) if is_condition else [node]:
                     self.clock.check_summaries(part)
             node = self.clock.written_out(node)
-        rule = make_rule(
-            name, node, replace(within, broken=self.rules.broken - {name}), earlier, is_condition
-        )
+        scope = replace(within, broken=self.rules.broken - {name})
+        rule = make_rule(name, node, scope, earlier, is_condition, self.spec.maximises_likelihood)
         if single and rule.axes.size is not None:
             raise mistake("the rule is a vector", "pick an element, or use any() or all()")
         for call in calls(written, "P") if self.spec.model else ():

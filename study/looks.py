@@ -56,7 +56,7 @@ def check_planned_size(study: Study, name: str, program: Program | None, mistake
     if "n" in analysis.known:
         return
     for where, nodes in _evaluated_at_looks(study, name, program):
-        summaries = [call for node in nodes for call in calls(node, *OVER_PARTICIPANTS, *SUMMARIES)]
+        summaries = [call for node in nodes for call in calls(node, *OVER_PARTICIPANTS, *SUMMARIES, "z")]
         read = names(*nodes) & sizes
         if read and summaries and Call("count", ()) not in summaries:
             cause = (

@@ -22,11 +22,12 @@ from .language.expression import (
 )
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape, only_keywords
+from .ranges import check_testable
 
 type Then = Literal["conclude", "abandon", "follow_up"]
 
 SUMMARIES = ("estimate", "se", "low", "high")
-OF_THE_FIT = ("P", "predictive", *SUMMARIES)
+OF_THE_FIT = ("P", "predictive", "z", *SUMMARIES)
 CONDITIONS = (*COMPARISONS, "and", "or", "not", "any", "all", "missing")
 
 
@@ -94,10 +95,13 @@ def terms_in(rules: Iterable[Rule]) -> list[Term]:
 
 
 def rule_scope(
-    study: Scope, model: Scope | None, estimands: Mapping[str, ValueShape], lines: Collection[str] = ()
+    study: Scope,
+    model: Scope | None,
+    estimands: Mapping[str, ValueShape],
+    lines: Mapping[str, Node] | None = None,
 ) -> Scope:
     """The scope of one analysis's rules. `model` is None for an analysis with no model, and `lines` its
-    names.
+    lines.
     """
 
     def probability(call: Call) -> ValueShape:
@@ -114,12 +118,18 @@ def rule_scope(
         name = text(_only_argument(call))
         if name in estimands:
             return estimands[name]
-        if model is None or name not in lines or model.axes(Name(name)).rows:
+        if model is None or name not in (lines or {}) or model.axes(Name(name)).rows:
             raise mistake(f"`{name}` is not an estimand of this analysis", suggest(name, estimands))
         return model.axes(Name(name))
 
+    def normal_score(call: Call) -> ValueShape:
+        axes = summary(call)
+        if model and lines:
+            check_testable(text(call.args[0]), lines, model)
+        return axes
+
     scope = study.copy()
-    scope.special = {"P": probability, **dict.fromkeys(SUMMARIES, summary)}
+    scope.special = {"P": probability, "z": normal_score, **dict.fromkeys(SUMMARIES, summary)}
     for name in [*estimands, *(model.names if model else ())]:
         scope.hints[name] = f"write estimate({name}), or put the condition inside P(...)"
     return scope
@@ -148,9 +158,17 @@ def with_predictive(scope: Scope, decisions: Mapping[str, Rule], stated: Collect
 
 
 def make_rule(
-    name: str, node: Node, scope: Scope, earlier: Mapping[str, ValueShape], is_condition: bool = True
+    name: str,
+    node: Node,
+    scope: Scope,
+    earlier: Mapping[str, ValueShape],
+    is_condition: bool = True,
+    fit_gives_z: bool = False,
 ) -> Rule:
-    """Check a rule and split it. It may read the rules in `earlier`."""
+    """Check a rule and split it. It may read the rules in `earlier`.
+
+    `z(x)` is estimate(x)/se(x), unless the fit gives it, as one that may have degrees of freedom must.
+    """
     scope = replace(scope, names=scope.names | dict(earlier))
     if (axes := scope.axes(node)).rows:
         raise mistake("the rule varies by participant", "summarise with count(), mean() or sum()")
@@ -169,6 +187,8 @@ def make_rule(
     terms: dict[str, Term] = {}
 
     def as_term(part: Node) -> Node | None:
+        if is_call(part, "z") and not fit_gives_z:
+            return rewrite(Call("/", (Call("estimate", part.args), Call("se", part.args))), as_term)
         varying = isinstance(part, Name) and part.id not in scope.constants and part.id not in earlier
         if not (varying or is_call(part, *OF_THE_FIT, *OVER_PARTICIPANTS)):
             return None

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...study.language.expression import calls
-from ...study.language.functions import Array
+from ...study.language.expression import Call, Name, Node, calls
+from ...study.language.functions import Array, whole_positions
 from ...study.language.piecewise import piece_of, pieces, time_in
 from ...study.program import Likelihood
 from ..batch import Batch
@@ -34,9 +34,15 @@ def solve_rates(form: ConjugateModel, batch: Batch) -> tuple[list[Mixture], Arra
     statistics = np.zeros((sum(map(len, form.rates.values())), 2, len(batch)))
     solved = np.ones(len(batch), bool)
     for likelihood in form.counts:
-        step = max(1, CELLS // (batch.n * (likelihood.axes.size or 1) * len(statistics)))
+        grouping = _grouping(likelihood, form)
+        tables = 1 if grouping else len(statistics)
+        step = max(1, CELLS // (batch.n * (likelihood.axes.size or 1) * tables))
         for chunk in (slice(start, start + step) for start in range(0, len(batch), step)):
-            solved[chunk] &= _add_data(statistics[..., chunk], likelihood, form, batch.take(chunk))
+            part, trials = statistics[..., chunk], batch.take(chunk)
+            if grouping:
+                _add_by_group(part, likelihood, *grouping, trials)
+            else:
+                solved[chunk] &= _add_data(part, likelihood, form, trials)
     posteriors = []
     for name, slots in form.rates.items():
         rate = form.rate_priors[name]
@@ -92,6 +98,32 @@ def _add_data(statistics: Array, likelihood: Likelihood, form: ConjugateModel, b
             scale = sum(multiples.values(), np.zeros(1))
             is_possible = is_possible & ((scale > 0) | ((scale == 0) & (events == 0))).all(-1)
     return is_possible
+
+
+def _grouping(likelihood: Likelihood, form: ConjugateModel) -> tuple[range, Node] | None:
+    """Give the slots of `p` and the `group` of a line whose rate is just `p[group]`."""
+    match rate_and_others(likelihood.distribution)[0]:
+        case Call("index", (Name(name), group)) if name in form.rates:
+            is_piecewise = likelihood.distribution.function == "piecewise_exponential"
+            return None if is_piecewise else (form.rates[name], group)
+    return None
+
+
+def _add_by_group(statistics: Array, likelihood: Likelihood, slots: range, group: Node, batch: Batch) -> None:
+    """Add the sufficient statistics of `p[group]` in one pass over the data, however many groups there are."""
+    observations = Observations(batch, likelihood.axes, likelihood.weight)
+    ((events, exposure, _),) = _counts(likelihood, {}, batch)
+    positions = whole_positions(observations.flat(batch.evaluate(group)), len(slots))
+    cells = positions + len(slots) * np.arange(len(batch))[:, None]
+
+    def totals(values: Array) -> Array:
+        weighted = np.broadcast_to(observations.weighted(values), cells.shape)
+        return np.bincount(cells.ravel(), weighted.ravel(), len(batch) * len(slots)).reshape(len(batch), -1).T
+
+    counts, exposures = totals(events), totals(exposure)
+    is_binomial = PRIOR_OF[likelihood.distribution.function] == "beta"
+    statistics[slots.start : slots.stop, 0] += counts
+    statistics[slots.start : slots.stop, 1] += exposures - counts if is_binomial else exposures
 
 
 def _counts(likelihood: Likelihood, rate: Affine, batch: Batch) -> Iterator[tuple[Array, Array, Affine]]:

@@ -79,6 +79,7 @@ class Distribution:
     requires: Callable[..., Array] | None = None
     log_survival: Callable[..., Any] | None = None
     log_likelihood: Callable[..., Any] | None = None
+    partial: bool = False  # it is a likelihood of the order of events, with no density and nothing to draw
 
     def frozen(self, *parameters: Array) -> Any:
         """Return SciPy's distribution at these parameters."""
@@ -267,6 +268,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         ppf=lambda u, k, scale: scale * (-np.log1p(-u)) ** (1 / k),
         log_survival=lambda pt, x, k, scale: -((x / scale) ** k),
     ),
+    "cox": Distribution("Cox", {"eta": REAL}, NON_NEGATIVE, lambda pm, eta: (None, {}), partial=True),
     "bernoulli": Distribution(
         "Bernoulli",
         {"p": UNIT},

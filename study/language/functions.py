@@ -74,22 +74,27 @@ def _all(a: Array) -> Array:
     return np.where((a == 0).any(-1, keepdims=True), 0.0, np.abs(np.sign(a)).min(-1, keepdims=True))
 
 
+def whole_positions(position: Array, length: int) -> Array:
+    """Return positions in a vector of this `length` as integers, and refuse any that is not one of them."""
+    with np.errstate(invalid="ignore"):
+        whole = position.astype(np.intp)
+        is_wrong = whole != position
+        if is_wrong.any():  # 0.3/0.1 is the index 3
+            whole = np.rint(position).astype(np.intp)
+            is_wrong = ~rounding.tied(position, whole)
+    if is_wrong.any() or whole.min(initial=0) < 0 or whole.max(initial=0) >= length:
+        raise mistake(
+            f"index {position[is_wrong | (whole < 0) | (whole >= length)][0]:g} is outside a vector of "
+            f"length {length}",
+            f"indices are whole numbers from 0 to {length - 1}",
+        )
+    return whole
+
+
 def _index(vector: Array, position: Array) -> Array:
     """Pick a vector's element at each position, counted from 0. An unknown position gives an unknown."""
     length, blank = vector.shape[-1], np.isnan(position)
-    known = np.where(blank, 0, position) if blank.any() else position
-    with np.errstate(invalid="ignore"):
-        whole = known.astype(np.intp)
-        wrong = whole != known
-        if wrong.any():  # 0.3/0.1 is the index 3
-            whole = np.rint(known).astype(np.intp)
-            wrong = ~rounding.tied(known, whole)
-    wrong |= (whole < 0) | (whole >= length)
-    if wrong.any():
-        raise mistake(
-            f"index {known[wrong][0]:g} is outside a vector of length {length}",
-            f"indices are whole numbers from 0 to {length - 1}",
-        )
+    whole = whole_positions(np.where(blank, 0, position) if blank.any() else position, length)
     if vector.size == length:
         return _or_unknown(vector.reshape(-1)[whole], position)
     rank = max(vector.ndim, whole.ndim)
@@ -110,6 +115,18 @@ def _sum(mask: Array, x: Array) -> Array:
     return np.asarray(
         (x if x.shape[-2] == mask.shape[-2] and mask.all() else np.where(mask, x, 0.0)).sum(-2, keepdims=True)
     )
+
+
+def _count(mask: Array, x: Array) -> Array:
+    """Count the participants that `mask` marks and for whom x is not 0. It is unknown if any such x is."""
+    marked = np.swapaxes(mask, -1, -2)
+
+    def count_where(holds: Array) -> Array:
+        by_element = np.ascontiguousarray(np.swapaxes(holds, -1, -2))  # a short last axis is slow to sum over
+        return np.asarray(np.count_nonzero(by_element & marked, axis=-1)[..., None, :])
+
+    counts, is_blank = count_where(x != 0).astype(float), np.isnan(x)
+    return np.where(count_where(is_blank) > 0, np.nan, counts) if is_blank.any() else counts
 
 
 def _extreme(pick: Callable[..., Array], neutral: float, mask: Array, x: Array) -> Array:
@@ -189,7 +206,7 @@ FUNCTIONS: dict[str, Function] = {
     "shares": Function(1, vectors.shares, None, keywords=("among", "at_least")),
     "sum": Function(1, _sum, None, "participants"),
     "mean": Function(1, lambda mask, x: _sum(mask, x) / mask.sum(-2, keepdims=True), None, "participants"),
-    "count": Function(1, lambda mask, x: _sum(mask, _not(_not(x))), None, "participants"),
+    "count": Function(1, _count, None, "participants"),
     "min": Function(1, partial(_extreme, np.min, np.inf), None, "participants"),
     "max": Function(1, partial(_extreme, np.max, -np.inf), None, "participants"),
     "quantile": Function(2, _quantile, None, "participants"),

@@ -179,8 +179,6 @@ def _distribution(call: Call) -> str:
         return _applied("Blocks", [" : ".join(map(latex, call.args)), *_keywords(call)])
     if call.function == "accrue":
         return _accrual(call)
-    if call.function == "cox":
-        return _applied("Cox", [rf"\text{{log relative hazard}}\; {latex(call.args[0])}"])
     if call.function == "mixture":
         weights = call.args[0]
         parts = [
@@ -190,7 +188,8 @@ def _distribution(call: Call) -> str:
         shown = " + ".join(parts)
     else:
         row = DISTRIBUTIONS[call.function]
-        shown = _applied(row.label, [*map(_parameter, row.parameters, call.args)])
+        strata = [rf"\text{{strata}}\; {latex(node)}" for key, node in call.keywords if key == "strata"]
+        shown = _applied(row.label, [*map(_parameter, row.parameters, call.args), *strata])
     lower, upper = call.keyword("lower"), call.keyword("upper")
     if lower or upper:
         ends = (latex(lower) if lower else r"-\infty", latex(upper) if upper else r"\infty")

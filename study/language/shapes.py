@@ -30,7 +30,7 @@ BROKEN = "?"  # the name that stands in for an expression whose mistake is alrea
 _ELSEWHERE = {
     "E": "an estimand's `definition`",
     "fitted": "`generate`, with a `cohort`",
-    **dict.fromkeys(("P", "estimate", "se", "low", "high"), "a decision, a look or a subset"),
+    **dict.fromkeys(("P", "estimate", "se", "low", "high", "z"), "a decision, a look or a subset"),
     "predictive": "a look",
     **dict.fromkeys(("obrien_fleming", "pocock"), "a decision or a look"),
     "pending": "an analysis, a rule or an output, in a study with `timing`",
@@ -112,6 +112,7 @@ class Scope:
 
     def random_axes(self, node: Node, rows: bool) -> ValueShape:
         """Return the axes of an expression that may draw: per participant if `rows`, and otherwise once."""
+        refuse_partial_likelihood(node)
         drawing = replace(self, special=dict(self.special))
         if _nested_draws(node) > limits.NESTED_DRAWS:
             raise mistake(
@@ -163,6 +164,8 @@ class Scope:
             return self._allocation(call)
         if call.function == "accrue":
             return self._accrual(call)
+        if call.function == "cox":
+            return self._partial_likelihood(call)
         parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
         if size := call.keyword("size"):
             parts.append(ValueShape(size=self.whole(size, "`size`", limits.VECTOR_LENGTH)))
@@ -216,7 +219,22 @@ class Scope:
         if not np.all(lower <= upper if distribution.support.discrete else lower < upper):
             raise mistake(f"`{text(call)}` is truncated to nothing", "`lower` must be below `upper`")
 
+    def _partial_likelihood(self, call: Call) -> ValueShape:
+        only_keywords(call, ["strata"], ["event", "weight", "rows"])
+        if len(call.args) != 1:
+            raise mistake(f"`{text(call)}` has the wrong number of arguments", "write cox(eta, event=died)")
+        self.single(call.args[0], "`eta` of cox", rows=True)
+        if not self.axes(call.args[0]).rows:
+            raise mistake(
+                "`eta` of cox is the same for everyone", "it compares participants, as in effect*arm"
+            )
+        strata = call.keyword("strata")
+        if strata:
+            self._check_strata(strata)
+        return ValueShape(rows=True)
+
     def _mixture(self, call: Call) -> list[ValueShape]:
+        refuse_partial_likelihood(call)
         only_keywords(call, ["size"])
         listed = call.args[-1] if len(call.args) == 2 else None
         if not (is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS) for part in listed.args)):
@@ -344,6 +362,15 @@ def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> N
             choices = [*allowed, *(name for name in also if name != key)]
             hint = suggest(key, choices) if choices else "give its arguments in order"
             raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
+
+
+def refuse_partial_likelihood(node: Node) -> None:
+    """Refuse `cox` where a whole distribution is needed."""
+    if calls(node, "cox"):
+        raise mistake(
+            "`cox` has no baseline hazard, so it cannot draw a time or be part of a mixture",
+            "use exponential, weibull or piecewise_exponential",
+        )
 
 
 def _conditions_in(call: Call) -> tuple[Node, ...]:

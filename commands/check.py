@@ -62,9 +62,12 @@ def _notes_on_limits(checks: Sequence[PreflightCheck]) -> dict[tuple[str, str | 
 
 
 def _columns_read(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[str]:
-    """The columns that a model reads. A user's function is given every column."""
-    program = analysis.resolved.program
-    if not program:
-        return plan.resolved.columns
-    read = program.inputs.keys() | names(analysis.resolved.spec.rows)
+    """The columns that a model reads, or the rules if there is none. A user's function gets all it may know."""
+    resolved, clock = analysis.resolved, plan.resolved.clock
+    if resolved.program:
+        read = resolved.program.inputs.keys() | names(resolved.spec.rows)
+    elif resolved.spec.estimates or analysis.traits.weighted:
+        read = set(plan.resolved.columns) - (clock.hidden if clock else set())
+    else:
+        read = names(resolved.spec.rows, *(term.node for term in resolved.terms.values()))
     return [column for column in plan.resolved.columns if column in read]

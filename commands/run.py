@@ -13,6 +13,7 @@ from ..results.manifest import Manifest, read_manifest
 from ..results.summary import write_summaries
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.preflight.prepare import PreflightResult, prepare
+from ..simulate.running.courses import course_tables
 from ..simulate.running.data_files import refuse_changed_data
 from ..simulate.running.execute import execute
 from ..simulate.running.pool import Pool, open_pool
@@ -60,8 +61,10 @@ def run(
             prepared = prepare(study, plans, pool, previous)
             manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
             shown.stage("Summarising")
+            counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
+            courses = course_tables(prepared.plans, counts, pool)
             prepared.confirm()
-            results = finish(store, manifest.model_copy(update={"tables": prepared.tables}), report)
+            results = finish(store, manifest.model_copy(update={"tables": prepared.tables + courses}), report)
     _refuse_disagreement(results)
     return results
 

@@ -1,4 +1,4 @@
-"""`calibrant solve`: the threshold or sample size at which a study's requirements are just met."""
+"""`calibrant solve`: the threshold, size or event count that just meets a study's requirements."""
 
 import math
 from collections.abc import Sequence
@@ -18,8 +18,9 @@ from ..simulate.running.pool import open_pool
 from ..simulate.running.record import write_record
 from ..simulate.tasks.solve.evaluator import RequirementEvaluator
 from ..simulate.tasks.solve.question import check_question, replicates_per_value
-from ..simulate.tasks.solve.search import search, values_between
+from ..simulate.tasks.solve.search import search
 from ..simulate.tasks.solve.tables import confirmation_table, solution_row
+from ..simulate.tasks.solve.values import values_between
 from ..study.load import StudyLike
 from .progress import show_progress
 

@@ -71,7 +71,11 @@ EVERY = Subset()
 
 
 class ReplicateValues:
-    """One estimand, rule or diagnostic over a cell's replicates. `read` gives a column, NaN where unknown."""
+    """One estimand, rule or diagnostic over a cell's replicates. `read` gives a column, NaN where unknown.
+
+    If only some replicates can have the quantity, `defined` marks those that do or may. A blank in any other
+    is no unknown: the figure is not about that replicate.
+    """
 
     def __init__(
         self,
@@ -83,7 +87,9 @@ class ReplicateValues:
         *,
         posterior_mean: bool = True,
         bounded: bool = False,
+        defined: Array | None = None,
     ) -> None:
+        self.defined = defined
         self.kind, self.read, self.count, self.clusters = kind, read, count, clusters
         self.truth_error, self.posterior_mean, self.bounded = truth_error, posterior_mean, bounded
         self._columns: dict[str, tuple[Array | None, float | None]] = {}
@@ -110,6 +116,7 @@ class ReplicateValues:
     ) -> MonteCarloEstimate:
         """One measure. Its `extremes`, which only a verdict needs, can be skipped."""
         measure = TABLE[self.kind][name]
+        subset = subset._replace(possible=both(subset.possible, self.defined))
         used = both(subset.inside, self.known(*measure.needs))
         count = self.size(used)
         unknown = self.size(subset.possible) - count

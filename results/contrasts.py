@@ -9,9 +9,12 @@ from itertools import batched
 from typing import Any, NamedTuple
 
 from ..diagnostics.montecarlo import RELATIVE_NOISE, Influence, MonteCarloEstimate, weighted_sum
+from ..study.language.expression import Name, Node
 from ..study.requirements import per_scenario
+from ..study.schema import Study
 from .manifest import AnalysisEntry, ScenarioEntry
 from .notes import joined
+from .quantities import Quantity
 from .run_folder import Results
 from .stored_analysis import Key, StoredAnalysis, StoredRun
 from .tables import ContrastRow, figure_columns
@@ -117,12 +120,24 @@ def _note_on_weights(weights: Sequence[float], others_balance: bool) -> str:
     return ONE_SIDED if others_balance else ""
 
 
-def between_analyses(analyses: Sequence[StoredAnalysis], kept: Kept) -> Iterator[ContrastRow]:
-    """Give each analysis of a scenario minus the first, paired by replicate."""
+def between_analyses(study: Study, analyses: Sequence[StoredAnalysis], kept: Kept) -> Iterator[ContrastRow]:
+    """Give each analysis of a scenario minus the first, paired by replicate.
+
+    If their looks count different things, `success@120` is not the same look in both, and is not compared.
+    """
     for analysis in analyses[1:]:
         pair = (analysis, analyses[0])
         later, first = (kept[stored.entry.scenario, stored.entry.analysis] for stored in pair)
-        yield from _rows(_difference(later, first, pair.__iter__))
+        share_looks = _counted_by(study, later.entry.analysis) == _counted_by(study, first.entry.analysis)
+        for row in _rows(_difference(later, first, pair.__iter__)):
+            if share_looks or Quantity.from_stored(row.quantity).look is None:
+                yield row
+
+
+def _counted_by(study: Study, analysis: str) -> Node:
+    """What the looks of an analysis, or of a propensity candidate, count."""
+    looks = study.looks_of(study.analyses[analysis]) if analysis in study.analyses else study.looks
+    return (looks[0].counting if looks else None) or Name("participants")
 
 
 def between_unpaired(cells: StoredRun, kept: Kept) -> Iterator[ContrastRow]:

@@ -12,8 +12,12 @@ from .rows import Status
 BY_STATUS = ("all", "converged", "common")
 # The rates of how fits ended, and the status that each counts.
 OF_STATUS: dict[str, Status] = {"converged": "ok", "failed": "failed", "separated": "separated"}
-# The numbers that describe a trial and not a fit. The design bounds them, so none has a heavy tail.
-OF_THE_TRIAL = ("sample_size", "duration")
+# The quantities that describe a trial's course and not a fit.
+OF_THE_TRIAL = ("sample_size", "duration", "end_not_reached")
+# Those that every trial with a state has: the size of each arm, and the state at the end.
+OF_THE_STATE = ("arm_size", "state")
+# The numbers that `n` bounds, so that none has a heavy tail. A duration is as long as its last event time.
+BOUNDED = ("sample_size", "arm_size")
 
 
 class Key(NamedTuple):

@@ -55,6 +55,7 @@ class AnalysisEntry(Frozen):
     why: str = ""
     likelihoods: tuple[str, ...] | None = None  # the model's lines that observe data, where they are known
     fingerprints: dict[str, str] = Field(default_factory=dict)
+    course: str = ""  # a fingerprint of its looks, updates and end, if its pre-flight checks depend on them
 
 
 class Manifest(Frozen):

@@ -40,8 +40,8 @@ def _table(name: str, records: list[Json]) -> list[Json]:
         blanks = [field for field, value in record.items() if value is None]
         fields = record | {field: math.nan for field in blanks if (name, field) not in _MAY_BE_NULL}
         if name == "boundaries":
-            sentence = fields.pop("boundary")
-            fields |= _boundary(sentence)
+            del fields["boundary"]
+            fields |= _boundary(record["boundary"])
         migrated.append(fields)
     return migrated
 

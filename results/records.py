@@ -83,6 +83,22 @@ class Audit(Record):
     agrees: bool
 
 
+class PredictionAudit(Record):
+    """A prediction by reweighting against one that fits each of the same futures afresh.
+
+    `difference` is the share of `futures` in which the decision holds by reweighting, minus that by refits.
+    `discordant` is the share in which the two differ. Unless it `agrees`, the run refits every future.
+    """
+
+    quantity: str
+    replicates: int
+    futures: int
+    difference: float
+    difference_se: float
+    discordant: float
+    agrees: bool
+
+
 class ExactValue(Record):
     """An operating characteristic that was worked out without simulation."""
 
@@ -249,6 +265,7 @@ class Tables(Frozen):
     preflight: list[PreflightCheck] = Field(default_factory=list)
     densities: list[DensityCheck] = Field(default_factory=list)
     audits: list[Audit] = Field(default_factory=list)
+    prediction_audits: list[PredictionAudit] = Field(default_factory=list)
     exact: list[ExactValue] = Field(default_factory=list)
     population: list[PopulationValue] = Field(default_factory=list)  # a propensity candidate's balance
     unweighted: list[PopulationValue] = Field(default_factory=list)  # the imbalance before weighting
@@ -304,7 +321,12 @@ class Tables(Frozen):
 
     def checks(self) -> "Tables":
         """Return the costly checks of an analysis, which a later run into the same folder takes over."""
-        return Tables(audits=self.audits, preflight=self.preflight, densities=self.densities)
+        return Tables(
+            audits=self.audits,
+            prediction_audits=self.prediction_audits,
+            preflight=self.preflight,
+            densities=self.densities,
+        )
 
     def _changed(self, change: Callable[[list[Record]], list[Record]]) -> "Tables":
         changed: dict[str, Any] = {name: change(records) for name, records in self.by_name().items()}

@@ -174,8 +174,9 @@ def verdicts(
     """The rows of requirements.csv for one analysis. Requirements are numbered from 1."""
     analysis = stored.entry.analysis
     estimands = [name for name, quantity in stored.quantities.items() if quantity.kind == "estimand"]
-    for number, requirement in enumerate(study.require, 1):
-        if requirement.analysis not in (None, analysis) or not applies(requirement, scenario.values):
+    for number, stated in enumerate(study.require, 1):
+        requirement = limits_on(study, stated, analysis)
+        if requirement is None or not applies(requirement, scenario.values):
             continue
         key = Key(requirement.quantity, requirement.measure, requirement.subset)
         if key in keys:
@@ -204,10 +205,36 @@ def verdicts(
         )
 
 
+def limits_on(study: Study, requirement: Requirement, analysis: str) -> Requirement | None:
+    """Return a requirement with the limits that it puts on one analysis, or None if it puts none.
+
+    - A non-binding rule may be overruled, so an `at_most` on a decision's rate must also hold in the analysis
+      that ignores the rule. Every other limit is about the plan as it is written.
+    - The rate of a stop belongs to the analysis that judges it, and not to one that follows.
+    """
+    if requirement.analysis == analysis:
+        return requirement
+    stated, quantity = study.analyses.get(analysis), Quantity.from_stored(requirement.quantity)
+    if stated is None:  # a propensity candidate
+        return requirement if requirement.analysis is None else None
+    if requirement.analysis not in (None, stated.variant_of):
+        return None
+    is_decision = quantity.name in study.decisions | stated.decisions
+    if stated.variant_of:
+        if is_decision and requirement.measure == "rate" and requirement.at_most is not None:
+            return requirement.model_copy(update={"at_least": None})
+        return None
+    if stated.follows and any(quantity.name in look.rules for look in study.looks_of(stated)):
+        return requirement if is_decision and quantity.look is None else None
+    return requirement
+
+
 def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iterable[str]) -> bool:
     """Whether an analysis, which estimates these, has to meet a requirement."""
+    if limits_on(study, requirement, analysis) is None:
+        return False
     if requirement.analysis is not None:
-        return requirement.analysis == analysis
+        return True
     if analysis in study.analyses and is_about_weights(study, requirement):
         return False
     quantity = Quantity.from_stored(requirement.quantity).name
@@ -223,9 +250,9 @@ def is_about_weights(study: Study, requirement: Requirement) -> bool:
     for name, node in (*study.decisions.items(), *study.subsets.items()):
         if names(node) & reports:
             reports.add(name)
-    general = {*TAKEN, *study.estimands, *study.decisions} - {"separated"}
+    general = {*TAKEN, *study.estimands, *study.decisions, *study.outputs} - {"separated"}
     general = general.union(
-        *(look.rules for look in study.looks), *(stated.decisions for stated in study.analyses.values())
+        *(look.rules for look in study.all_looks), *(stated.decisions for stated in study.analyses.values())
     )
     return (
         Quantity.from_stored(requirement.quantity).name not in general - reports

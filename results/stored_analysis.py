@@ -14,7 +14,7 @@ from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
 from ..diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
 from ..study.errors import mistake
 from ..study.language.functions import Array
-from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_TRIAL, is_summarised
+from .figure_keys import BOUNDED, BY_STATUS, OF_STATUS, OF_THE_TRIAL, is_summarised
 from .figure_keys import Key as Key
 from .manifest import AnalysisEntry
 from .quantities import Quantity
@@ -108,8 +108,7 @@ class StoredAnalysis:
             if pa.types.is_boolean(self.types[name]):
                 quantities[name] = self.quantity("rate", partial(self.column, name))
             else:
-                bounded = Quantity.from_stored(name).name in OF_THE_TRIAL
-                quantities[name] = self.quantity("distribution", partial(self.column, name), bounded)
+                quantities[name] = self._distribution(name)
         for name, status in OF_STATUS.items():
             if name != "separated" or name in self.types:
                 quantities[name] = self.quantity("rate", partial(self.has_status, status))
@@ -171,6 +170,24 @@ class StoredAnalysis:
             for label in labels
             if label not in GROUPS or f"{label}.truth" in self.types
         }
+
+    def _distribution(self, label: str) -> ReplicateValues:
+        """A number of each trial. The size or date at a look is only about the trials that had that look.
+
+        A trial may have had it if its ending is unknown, or was decided by a fit that did not converge.
+        """
+        quantity, defined = Quantity.from_stored(label), None
+        if quantity.name in OF_THE_TRIAL and quantity.look is not None:
+            may_have_had_it = np.isnan(self.column("sample_size")) | self.has_status("not_converged")
+            defined = ~np.isnan(self.column(label)) | may_have_had_it
+        return ReplicateValues(
+            "distribution",
+            lambda _: self.column(label),
+            self.count,
+            self.clusters,
+            bounded=quantity.name in BOUNDED,
+            defined=defined,
+        )
 
     def _field(self, estimand: str, field: str) -> Array:
         return self.column(f"{estimand}.{field}")

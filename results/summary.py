@@ -107,7 +107,7 @@ def _add_scenario(gathered: _Gathered, cells: StoredRun, scenario: ScenarioEntry
         gathered.failures += audit(analysis, log, flags)
     gathered.thresholds += threshold_rows(study, analyses)
     gathered.observed += observed_rows(analyses)
-    gathered.differences += between_analyses(analyses, gathered.kept)
+    gathered.differences += between_analyses(study, analyses, gathered.kept)
 
 
 def _summarise(analysis: StoredAnalysis) -> Summarised:

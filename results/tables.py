@@ -137,7 +137,7 @@ class ObservedRow:
 type TableRow = SummaryRow | ContrastRow | FailureRow | RequirementRow | ThresholdRow | ObservedRow
 
 
-def columns_of(row_type: type[TableRow]) -> tuple[str, ...]:
+def columns_of[Row: TableRow](row_type: type[Row]) -> tuple[str, ...]:
     """Return the columns of a table, in their order."""
     return tuple(field.name for field in fields(row_type))
 

@@ -14,7 +14,7 @@ from ..study.language.expression import Node, calls, names
 from ..study.language.functions import Array
 from ..study.rules import OF_THE_FIT
 from ..study.schema import Study
-from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_TRIAL, Key, is_stop_at_a_look
+from .figure_keys import BY_STATUS, OF_STATUS, OF_THE_STATE, OF_THE_TRIAL, Key, is_stop_at_a_look
 from .quantities import Quantity
 from .stored_analysis import StoredAnalysis
 
@@ -27,7 +27,8 @@ def figure_to_judge(study: Study, stored: StoredAnalysis, key: Key) -> MonteCarl
     doubts = _Doubts(study, stored)
     subset = stored.subsets[key.subset]
     may_belong = doubts.about_subset(key.subset)
-    in_doubt = may_belong if key.measure == "truth" else may_belong | doubts.about_quantity(key.quantity)
+    about_value = doubts.about_truth if key.measure == "truth" else doubts.about_quantity
+    in_doubt = may_belong | about_value(key.quantity)
     possible = None if subset.possible is None else subset.possible | may_belong
     unconverged = int(np.count_nonzero(in_doubt if possible is None else in_doubt & possible))
     if not unconverged:
@@ -41,7 +42,9 @@ class _Doubts:
     """For each quantity and subset of an analysis, the replicates whose stored value cannot be trusted.
 
     - What reads the estimates or the posterior is in doubt wherever the fit did not converge or was
-      separated. With looks that is everything, since those fits decided where the trial ended.
+      separated. With looks that is everything, since those fits decided where the trial ended. A follower
+      has not converged where its leader has not.
+    - A truth is in doubt only if it reads a state that looks update.
     - What describes propensity weights stands under separation, which it is there to reveal.
     - What reads only the data and the trial's parameters is never in doubt.
     """
@@ -62,9 +65,15 @@ class _Doubts:
         if self.has_looks or self.stored.quantities[label].kind == "estimand":
             return self.of_fit
         name = Quantity.from_stored(label).name
-        if name in OF_THE_TRIAL:
+        rules = self.decisions | self.study.outputs
+        if name not in rules and name in (*OF_THE_TRIAL, *OF_THE_STATE):
             return self.none
-        return self._about_rule(name, self.decisions)
+        return self._about_rule(name, rules)
+
+    def about_truth(self, label: str) -> Array:
+        estimand = self.study.estimands.get(Quantity.from_stored(label).name)
+        reads_state = estimand is not None and not names(estimand.truth).isdisjoint(self.study.state)
+        return self.of_fit if reads_state and self.has_looks else self.none
 
     def about_subset(self, name: str) -> Array:
         if name in BY_STATUS:
@@ -81,7 +90,8 @@ class _Doubts:
         in_doubt = self.none
         if self.weighting and read & {*self.weighting.flags, *self.weighting.diagnostics}:
             in_doubt = self.of_weights
-        earlier = {other: node for other, node in self.decisions.items() if node is not rules[name]}
+        readable = {**self.decisions, **self.study.outputs}
+        earlier = {other: node for other, node in readable.items() if node is not rules[name]}
         for decision in read & earlier.keys():
             in_doubt = in_doubt | self._about_rule(decision, earlier)
         return in_doubt

@@ -16,19 +16,24 @@ import numpy as np
 from ...models.batch import Batch
 from ...results.fits import Estimates, Fits, TermValues, concatenate
 from ...results.records import Audit, Tables
-from ...study.language.expression import text
+from ...study.language.expression import Number, text
 from ...study.language.functions import Array
+from ...study.language.shapes import ValueShape
+from ...study.rules import Rule
 from ...study.stages import Stage
 from ..data.generate import as_observed, first_replicates
 from ..judging import ERROR_RATIO
 from ..plan import AnalysisPlan, ScenarioPlan
-from ..trial.loop import walk
+from ..trial.loop import fit_stage
+from ..trial.predictive import simulates_futures
+from .courses import at_the_end, at_the_first_stage, leader_of
 
 type Round = Literal["pilot", "audit"]
 
 PILOT = 4  # replicates that are refitted first, so that a plainly unsuitable engine costs little
 AUDIT = 6  # replicates that are refitted next, unless `audit:` gives another number
 SCREENED = 100  # replicates among which half of the audit picks the hardest that were accepted
+SCREENED_COURSES = 24  # fewer, where each must first be fitted at all its looks
 MOST_ESCALATED = 0.5  # the share of fits that may fail the fast engine's own checks
 
 # The limits of the two tests, in Monte Carlo errors. A normal deviate exceeds 4.5 in size with probability
@@ -77,7 +82,7 @@ def audit(plan: ScenarioPlan, name: str) -> Audited:
     analysis = plan.analyses[name]
     pilot_size = PILOT if analysis.traits.needs_audit else 0
     audit_size = AUDIT if analysis.resolved.spec.audit is None else analysis.resolved.spec.audit
-    generated = max(SCREENED if audit_size else 0, pilot_size + audit_size)
+    generated = max(_screened(plan, analysis) if audit_size else 0, pilot_size + audit_size)
     trials = as_observed(plan, first_replicates(plan, generated))
     rounds: list[tuple[Round, int, slice]] = [
         ("pilot", pilot_size, slice(pilot_size)),
@@ -97,17 +102,22 @@ def audit(plan: ScenarioPlan, name: str) -> Audited:
     return Audited(analysis, Tables(audits=records))
 
 
+def _screened(plan: ScenarioPlan, analysis: AnalysisPlan) -> int:
+    """The number of replicates among which to look for hard ones. None are spared for a slow course."""
+    if analysis.resolved.is_plain or not analysis.resolved.looks:
+        return SCREENED
+    leader = leader_of(plan, analysis)
+    is_slow = leader.engine == "nuts" or leader.traits.code or simulates_futures(plan, leader)
+    return 0 if is_slow else SCREENED_COURSES
+
+
 def _run_round(
     plan: ScenarioPlan, analysis: AnalysisPlan, round_name: Round, candidates: Batch, size: int
 ) -> list[Audit]:
-    """Compare the engines on `size` data sets, shared between the end of the trial and its first look.
-
-    The first look has the least data, and so the posterior that is furthest from normal.
-    """
-    final = replace(analysis.resolved.stages[-1], subsets=())
-    stages = [final, *(replace(final, at=look.at) for look in analysis.resolved.looks[:1])]
-    per_stage = math.ceil(size / len(stages))
-    refitted = (_refit(plan, analysis, stage, candidates, per_stage) for stage in stages)
+    """Compare the engines on `size` data sets, shared between the end of the trial and its first look."""
+    data_sets = _data_sets(plan, analysis, candidates)
+    per_stage = math.ceil(size / len(data_sets))
+    refitted = (_refit(plan, analysis, stage, seen, per_stage) for stage, seen in data_sets)
     pairs = [pair for pair in refitted if pair is not None]
     if not pairs:
         return []
@@ -116,12 +126,39 @@ def _run_round(
         return _compare(analysis, round_name, fast, nuts)
 
 
+def _data_sets(plan: ScenarioPlan, analysis: AnalysisPlan, trials: Batch) -> list[tuple[Stage, Batch]]:
+    """What the analysis sees where these trials end and at their first look, each with a stage to fit it as.
+
+    The first look has the least data, and so the posterior that is furthest from normal. The end has the
+    state and the allocation to which the looks have led. A follower is fitted only there.
+    """
+    resolved = analysis.resolved
+    final = replace(resolved.stages[-1], subsets=())
+    if resolved.is_plain:
+        sizes = [final.at, *(look.at for look in resolved.looks[:1])]
+        return [(replace(final, at=size), trials.head(size)) for size in sizes]
+    final = replace(final, decisions=(_probabilities(analysis),), outputs=())
+    data_sets = [(final, at_the_end(plan, analysis, trials))]
+    if resolved.looks and not resolved.spec.follows:
+        data_sets.append(
+            (replace(final, at=resolved.looks[0].at), at_the_first_stage(plan, analysis, trials))
+        )
+    return data_sets
+
+
+def _probabilities(analysis: AnalysisPlan) -> Rule:
+    """A rule that reads each posterior probability on which the first look or the end acts, and no more."""
+    stages = analysis.resolved.stages
+    fitted_at = stages[-1:] if analysis.resolved.spec.follows else (stages[0], stages[-1])
+    terms = {term.key: term for stage in fitted_at for term in stage.terms if term.function == "P"}
+    return Rule("audit", Number(1), terms, ValueShape())
+
+
 def _refit(
     plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Batch, count: int
 ) -> _PairedFits | None:
     """Both engines' fits of `count` trials at one stage, or None if the model fits none of the trials."""
-    (fast_step,) = walk(plan, replace(analysis, escalates=False), trials, [stage])
-    fast = fast_step.fits
+    fast = fit_stage(plan, replace(analysis, escalates=False), stage, trials)
     accepted, fitted = np.count_nonzero(fast.converged), np.count_nonzero(~fast.failed)
     if fitted == 0:
         return None
@@ -129,8 +166,7 @@ def _refit(
         raise _UntrustedEngineError(f"it passed its own checks on only {accepted} of {fitted} data sets")
 
     chosen = _choose(fast, count)
-    (nuts_step,) = walk(plan, replace(analysis, engine="nuts", escalates=False), trials.take(chosen), [stage])
-    nuts = nuts_step.fits
+    nuts = fit_stage(plan, replace(analysis, engine="nuts", escalates=False), stage, trials.take(chosen))
     if np.count_nonzero(nuts.converged) < len(chosen) / 2:
         reason = "NUTS did not converge on most data sets, so there was nothing to compare with"
         raise _UntrustedEngineError(reason)

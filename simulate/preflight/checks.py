@@ -1,7 +1,6 @@
 """The pre-flight checks, which catch a fault in the study that would otherwise pass for bias."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from ...results.records import PreflightCheck, Tables, Truth, Verdict
 from ...study.errors import Problem, mistake, placed
 from ...study.language.expression import calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
-from ...study.schema import Sampler
 from ..data.generate import as_observed, draw_parameters, first_replicates, preflight_trials
 from ..data.streams import Independent
 from ..data.supplied import check_randomness
 from ..data.truth import Integral, ancestors, integrate_definition, truths, varies_between_trials
 from ..methods.fitting import fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
+from .courses import at_the_end, at_the_first_stage, quick_course, with_short_chains
 
 type Integrals = dict[str, Integral]
 
@@ -30,7 +29,6 @@ FLOATING_POINT = 1e-9  # for a truth of 0, whose definition is a difference of r
 
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
 TRIED_IF_LOST = 3  # fewer where the fit hangs or crashes, since each may take the whole time limit
-SHORT_CHAINS = Sampler(chains=2, draws=100, tune=200, target_accept=0.8)
 
 
 def check_generator(plan: ScenarioPlan) -> None:
@@ -172,33 +170,36 @@ def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> P
 
 
 def _failure_of_all(plan: ScenarioPlan, analysis: AnalysisPlan) -> FitProblem | None:
-    """One of the problems of a scenario's first replicates, or None if any of them can be fitted.
-
-    A model that is written in the study fails on data outside its support, which takes no fit to see.
-    """
-    trials, program = as_observed(plan, first_replicates(plan, TRIED)), analysis.resolved.program
-    if program:
-        with placed("analyses", analysis.name):
-            analysed = without_unanalysed(program, trials.where(analysis.resolved.spec.rows))
-            problems = invalid_data_problems(program, analysed)
-        return problems[0] if len(problems) == len(trials) else None
-    problem = None
+    """One of the problems of a scenario's first replicates, or None if any of them can be fitted."""
+    trials, problem = as_observed(plan, first_replicates(plan, TRIED)), None
     for position in range(len(trials)):
-        fit = fit_whole(plan, with_short_chains(analysis), trials.take([position]))
-        if not fit.failed[0]:
-            return None
-        problem = fit.problems[0]
-        if problem.lost_its_process and position + 1 >= TRIED_IF_LOST:
+        problem = _failure_of(plan, analysis, trials.take([position]))
+        if problem is None or (problem.lost_its_process and position + 1 >= TRIED_IF_LOST):
             break
     return problem
 
 
-def with_short_chains(analysis: AnalysisPlan) -> AnalysisPlan:
-    """The analysis with no retries and short chains: enough to see whether it runs and where it lands."""
-    return with_settings(analysis, sampler=SHORT_CHAINS) if analysis.traits.compiled else analysis
+def _failure_of(plan: ScenarioPlan, analysis: AnalysisPlan, trial: Batch) -> FitProblem | None:
+    """Why one trial fails, if it does, on data that its design produces.
 
-
-def with_settings(analysis: AnalysisPlan, **settings: object) -> AnalysisPlan:
-    """The analysis as if the study gave it these settings."""
-    spec = analysis.resolved.spec.model_copy(update=settings)
-    return replace(analysis, resolved=replace(analysis.resolved, spec=spec))
+    A model that is written in the study fails on data outside its support, which takes no fit to see. Where
+    fits are quick, the trial is taken through its whole course, in which an update can fail too.
+    """
+    resolved = analysis.resolved
+    if not resolved.is_plain and not resolved.spec.follows and not analysis.traits.compiled:
+        fits = quick_course(plan, analysis, trial).course.fits
+    else:
+        if resolved.spec.follows:
+            trial = at_the_end(plan, analysis, trial)
+        elif not resolved.is_plain:
+            trial = at_the_first_stage(plan, analysis, trial)
+        if resolved.program:
+            with placed("analyses", analysis.name):
+                fitted = trial.where(resolved.spec.rows).where(resolved.fitted_rows)
+                problems = invalid_data_problems(
+                    resolved.program, without_unanalysed(resolved.program, fitted)
+                )
+            return problems.get(0)
+        fits = fit_whole(plan, with_short_chains(analysis), trial)
+    problem: FitProblem | None = fits.problems[0] if fits.failed[0] else None
+    return problem

@@ -11,6 +11,7 @@ from ...results.records import DensityCheck
 from ...study.errors import mistake, placed
 from ..data.generate import as_observed, first_replicates
 from ..plan import AnalysisPlan, ScenarioPlan
+from .courses import at_the_first_stage
 
 REPLICATES = 3  # of each of the first scenarios; the later ones have one, so that a large grid stays quick
 FIRST_SCENARIOS = 4
@@ -29,6 +30,8 @@ def check_densities(_: ScenarioPlan, plans: Sequence[ScenarioPlan]) -> list[Dens
                 continue
             with placed("analyses", analysis.name):
                 discrepancies = _discrepancies(plan, analysis, batch)
+                if not analysis.resolved.is_plain:  # its likelihoods also meet pending and censored values
+                    discrepancies += _discrepancies(plan, analysis, at_the_first_stage(plan, analysis, batch))
             if discrepancies:
                 check = DensityCheck(
                     replicates=len(discrepancies), points=POINTS, discrepancy=max(discrepancies)
@@ -47,7 +50,8 @@ def _discrepancies(plan: ScenarioPlan, analysis: AnalysisPlan, batch: Batch) -> 
 
     program = analysis.resolved.program
     assert program and analysis.traits.conjugate
-    batch = without_unanalysed(program, batch.where(analysis.resolved.spec.rows))
+    fitted = batch.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
+    batch = without_unanalysed(program, fitted)
     batch = batch.take(sorted(set(range(len(batch))) - invalid_data_problems(program, batch).keys()))
     if not len(batch):
         return []

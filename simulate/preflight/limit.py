@@ -4,6 +4,9 @@ The very large trial must be what the study would generate at a larger `n`. Join
 are that only if participants are independent draws. Otherwise joining merges sites, restarts time trends and
 repeats whatever a trial computes from its own sample. A Python generator may do any of these unseen, so it
 is asked for the large trial itself.
+
+Everyone in the large trial is followed to the end, under the starting state. So it says nothing of a trial
+that ends by events or by the clock, or that adapts. It can still show that an estimate has the wrong sign.
 """
 
 import math
@@ -19,12 +22,14 @@ from ...results.records import PreflightCheck, Tables, Verdict
 from ...study.errors import InputError
 from ...study.language.expression import Node, calls, downstream, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.state import earlier_name
 from ..data.generate import as_observed, large_trial
 from ..data.truth import ancestors, truths
 from ..isolation.child import DEFAULT_LIMIT, Lost, child
 from ..methods.fitting import fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
-from .checks import settle_truths, with_settings, with_short_chains
+from .checks import settle_truths
+from .courses import with_settings, with_short_chains
 
 LARGE_N_OF_CODE = 5_000  # from a Python generator, which was written for the planned size
 
@@ -249,13 +254,19 @@ def _stands_for_a_larger_trial(plan: ScenarioPlan, analysis: AnalysisPlan, estim
     """Whether the large trial is, to this analysis, what the study would generate at a larger `n`.
 
     Joined trials are not if the analysis reads anything that depends on `row`, on `n` or on a summary of the
-    sample, or if they repeat the rows of a cohort. Nor is any trial whose truth depends on `n`.
+    sample, on the time of entry or on the state, or if they repeat the rows of a cohort. Nor is any trial
+    whose truth depends on `n` or on the state, or whose end cuts its follow-up short.
     """
+    resolved, state = analysis.resolved, {*plan.study.state, *map(earlier_name, plan.study.state)}
     behind_truth = ancestors(plan, names(_truth_of(plan, estimand)))
-    if "n" in behind_truth:
+    if behind_truth & {"n", *state}:
         return False
-    program = analysis.resolved.program
-    read = set(program.inputs if program else plan.resolved.columns) | names(analysis.resolved.spec.rows)
+    if not all(end.counting.is_of_entries for end in resolved.stages[-1].ends):
+        return False
+    program = resolved.program
+    read = set(program.inputs if program else plan.resolved.columns) | names(resolved.spec.rows)
+    if state & (read | names(resolved.expression(estimand))):
+        return False
     if plan.supplied.generator:  # it is given the larger `n`, but the parameters keep the planned one
         return "n" not in read | names(*plan.study.parameters.values())
     if plan.supplied.rows and not plan.supplied.resampled and not analysis.traits.weighted:
@@ -263,8 +274,8 @@ def _stands_for_a_larger_trial(plan: ScenarioPlan, analysis: AnalysisPlan, estim
     blanking = [plan.study.missing[name] for name in ancestors(plan, read) & plan.study.missing.keys()]
     read = ancestors(plan, read | names(*blanking))
     lines = [plan.study.lines[name] for name in read & plan.study.lines.keys()]
-    return not read & {"row", "n"} and not any(
-        calls(line, *OVER_PARTICIPANTS) for line in [*lines, *blanking]
+    return not read & {"row", "n", *state} and not any(
+        calls(line, "accrue", *OVER_PARTICIPANTS) for line in [*lines, *blanking]
     )
 
 

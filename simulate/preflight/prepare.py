@@ -11,6 +11,7 @@ from ...study.schema import Study
 from ..exact.facts import manifest_tables
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..running.pool import Job, Pool
+from ..running.record import checked_course
 from . import checks
 from .audit import Audited, audit
 from .density import check_densities
@@ -51,7 +52,8 @@ def prepare(
     stop_or_warn(study, checks.disagreements(truth_tables.preflight))
 
     sample = spread_over(plans)
-    unsettled = [name for name in study.analyses if any((plan.label, name) not in settled for plan in sample)]
+    as_written = [name for name, analysis in study.analyses.items() if not analysis.variant_of]
+    unsettled = [name for name in as_written if any((plan.label, name) not in settled for plan in sample)]
     tried = pool.run(Job(checks.always_fails, sample[0], (sample, name), name) for name in unsettled)
     stop_or_warn(study, [problem for _, problem in tried if problem])
 
@@ -92,7 +94,10 @@ def spread_over(plans: Sequence[ScenarioPlan]) -> list[ScenarioPlan]:
 def _take_over(
     plans: Sequence[ScenarioPlan], previous: Manifest | None
 ) -> tuple[list[ScenarioPlan], Tables, set[Place]]:
-    """The plans with the engines of the analyses that are already stored, their checks, and their places."""
+    """The plans with the engines of the analyses that are already stored, their checks, and their places.
+
+    The checks are made on the data that a design produces, so those of a changed course are made again.
+    """
     if previous is None:
         return list(plans), Tables(), set()
     entries = {entry.key: entry for entry in previous.cells}
@@ -102,7 +107,7 @@ def _take_over(
         analyses = dict(plan.analyses)
         for name, analysis in plan.analyses.items():
             entry = entries.get(plan.key(analysis))
-            if entry is not None:
+            if entry is not None and entry.course == checked_course(plan, analysis):
                 settled.add((plan.label, name))
                 analyses[name] = replace(analysis, engine=entry.engine, why=entry.why)
                 tables.append(stored_checks.get((entry.scenario, name), Tables()).placed(plan.label, name))
@@ -166,7 +171,8 @@ def _examinations(
             if (plan.label, name) not in settled:
                 if _is_audited(analysis):
                     yield Job(audit, plan, (name,), name)
-                if plan.label in sampled and analysis.resolved.estimands:
+                has_own_limit = analysis.resolved.estimands and not analysis.resolved.spec.variant_of
+                if plan.label in sampled and has_own_limit:
                     yield Job(large_sample_limit, plan, (name,), name)
             yield Job(_known_in_advance, plan, (name,), name)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...results.figure_keys import OF_THE_TRIAL, Key, figure_keys
+from ...results.figure_keys import Key, figure_keys
 from ...results.fits import Fits
 from ...results.quantities import Quantity
 from ...results.requirements import applies, binds, is_about_weights, unmatched
@@ -14,6 +14,7 @@ from ...study.schema import Requirement, Study
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.course import Course
 from ..trial.decisions import decide
+from ..trial.runs import _no_milestones
 
 
 def check_requirements(study: Study, plans: Sequence[ScenarioPlan]) -> None:
@@ -83,7 +84,7 @@ def _lacks(requirement: Requirement, analysis: AnalysisPlan) -> str:
 def figures_of(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Key]:
     """Every figure that an analysis can have in this scenario.
 
-    Its rates and subsets are those that the run's own `decide` gives for one blank, completed trial.
+    Its rates, outputs and subsets are those that the run's own `decide` gives for one blank, completed trial.
     """
     resolved = analysis.resolved
     completed = Course(Fits.of(1), np.full(1, resolved.stages[-1].first_stop), np.zeros(1))
@@ -94,4 +95,8 @@ def figures_of(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Key]:
         if truth and plan.resolved.scope.is_constant(truth):
             is_zero |= evaluate(truth, plan.constants, clean=True).ravel() == 0
         truth_is_zero.update(zip(shape.labels(name), is_zero.tolist(), strict=True))
-    return figure_keys(truth_is_zero, map(str, outcomes.rates), OF_THE_TRIAL, outcomes.subsets)
+    rates = [*map(str, outcomes.rates)]
+    numbers = [*map(str, outcomes.outputs), *map(str, _no_milestones(plan, analysis, 0))]
+    if any(end.counting.subject for end in resolved.stages[-1].ends):
+        rates.append("end_not_reached")
+    return figure_keys(truth_is_zero, rates, numbers, outcomes.subsets)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ...results.columns import as_table, from_table
 from ..data.generate import block_size, blocks
 from ..isolation.child import take_files_read
-from ..plan import ScenarioPlan
+from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.predictive import simulates_futures
 from ..trial.rows import analyse
 from .data_files import record_data_files
@@ -108,12 +108,18 @@ def _work_and_files_read(plan: ScenarioPlan, *arguments: Any) -> tuple[Simulated
 
 def smallest_job(plan: ScenarioPlan, names: Sequence[str]) -> int:
     """The fewest replicates in a job: a whole batch where that is sure to be quick, or else one."""
-    analyses = [plan.analyses[name] for name in names]
+    analyses = _with_leaders(plan, names)
     may_be_slow = plan.supplied.generator or any(
         analysis.traits.code or analysis.traits.compiled or simulates_futures(plan, analysis)
         for analysis in analyses
     )
     return 1 if may_be_slow else block_size(plan)
+
+
+def _with_leaders(plan: ScenarioPlan, names: Sequence[str]) -> list[AnalysisPlan]:
+    """The analyses that are fitted to give these their rows: a follower needs its leader's course."""
+    fitted = dict.fromkeys([*names, *map(plan.study.leader_of, names)])
+    return [plan.analyses[name] for name in fitted]
 
 
 def _gaps(plan: ScenarioPlan, count: int, store: Store) -> Iterator[Gap]:
@@ -177,4 +183,5 @@ class _JobSizer:
 
 def _workload(gap: Gap) -> Hashable:
     """The same for gaps whose replicates should take the same time."""
-    return gap.plan.resolved.n, tuple((name, gap.plan.analyses[name].engine) for name in gap.analyses)
+    fitted = _with_leaders(gap.plan, gap.analyses)
+    return gap.plan.resolved.n, tuple((analysis.name, analysis.engine) for analysis in fitted)

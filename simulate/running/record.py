@@ -17,6 +17,7 @@ from ...results.records import Tables
 from ...study.errors import Problem
 from ...study.schema import Candidate, Study
 from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
+from .store import COURSE
 
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
@@ -169,7 +170,18 @@ def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisEnt
         why=analysis.why,
         likelihoods=tuple(line.name for line in program.likelihoods) if program else None,
         fingerprints=dict(analysis.fingerprints),
+        course=checked_course(plan, analysis),
     )
+
+
+def checked_course(plan: ScenarioPlan, analysis: AnalysisPlan) -> str:
+    """Return a fingerprint of an analysis's looks, updates and end, if the pre-flight checks depend on them.
+
+    They do where the course shapes the data, and where its predictions are audited.
+    """
+    resolved = analysis.resolved
+    predicts = any(term.function == "predictive" for term in resolved.terms.values())
+    return plan.rules(analysis)[:COURSE] if predicts or not resolved.is_plain else ""
 
 
 def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
@@ -182,7 +194,7 @@ def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
         "missing",
         *(key for key in ("timing", "state") if getattr(plan.study, key)),
     }
-    stated = plan.study.model_dump(mode="json", include=keys)
+    stated = plan.study.model_dump(mode="json", include=keys, exclude={"timing": {"unit"}})
     return {key: fingerprint(value) for key, value in stated.items()} | plan.supplied.fingerprints
 
 

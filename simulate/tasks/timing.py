@@ -4,10 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..data.generate import as_observed, blocks
 from ..plan import ScenarioPlan
 from ..preflight.prepare import MOST_CHECKED
 from ..running.execute import smallest_job, work
 from ..running.pool import Job, Pool
+from ..trial.runs import follow, run_trials
 
 TIMED_SECONDS = 0.25  # long beside the noise of a clock, and short beside the other checks
 
@@ -47,7 +49,21 @@ def _time(plan: ScenarioPlan, name: str) -> float:
     work(plan, [name], 0, 1)  # what is imported or compiled once does not count
     began = time.perf_counter()
     while True:
-        seconds = work(plan, [name], count, 2 * count).seconds
+        seconds = _own_seconds(plan, name, count, 2 * count)
         if is_batched or time.perf_counter() - began > TIMED_SECONDS:
             return seconds / count
         count *= 2
+
+
+def _own_seconds(plan: ScenarioPlan, name: str, start: int, stop: int) -> float:
+    """The time of some replicates. A follower shares its leader's course, and adds only its own last fit."""
+    analysis = plan.analyses[name]
+    if not analysis.resolved.spec.follows:
+        return work(plan, [name], start, stop).seconds
+    seconds = 0.0
+    for trials in blocks(plan, start, stop):
+        course = run_trials(plan, plan.analyses[analysis.resolved.spec.follows], as_observed(plan, trials))
+        began = time.perf_counter()
+        follow(plan, analysis, course)
+        seconds += time.perf_counter() - began
+    return seconds

@@ -36,6 +36,8 @@ class PriorTrials:
         self._made: dict[str, ValueShape] = {}
         likelihoods = []
         for line in program.likelihoods:
+            if line.distribution.function == "cox":
+                raise mistake(f"`{line.name}` has a partial likelihood, `cox`, which generates no data")
             weights = np.where(trials.mask, trials.evaluate(line.weight or Number(1)), 1)
             if not np.isin(weights, (0, 1)).all():
                 raise mistake(f"`{line.name}` has a `weight=`, and a likelihood to a power generates no data")

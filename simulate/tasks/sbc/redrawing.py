@@ -35,7 +35,7 @@ def redraw(plan: ScenarioPlan, analysis: AnalysisPlan, trials: Batch) -> Redrawn
     """
     spec = analysis.resolved.spec.model_copy(update={"rows": None})
     seeds = plan.fit_seeds(analysis).child("prior")
-    analysis = replace(analysis, resolved=replace(analysis.resolved, spec=spec))
+    analysis = replace(analysis, resolved=replace(analysis.resolved, spec=spec, fitted_rows=None))
     if analysis.resolved.program:
         return _from_lines(analysis, trials, seeds)
     return _from_function(analysis, trials, seeds)

@@ -12,7 +12,7 @@ from ....diagnostics.performance import both
 from ....results.agreement import disagrees
 from ....results.quantities import Quantity
 from ....results.records import ExactValue, Tables
-from ....results.requirements import applies, binds
+from ....results.requirements import applies, binds, limits_on
 from ....results.rows import AnalysisRows
 from ....results.stored_analysis import Key, StoredAnalysis
 from ....results.trust import figure_to_judge
@@ -130,13 +130,14 @@ class RequirementEvaluator:
 
     def _required(self, position: int, plan: ScenarioPlan) -> list[RequiredValue]:
         """One scenario's required figures, each with its exact value if it has one."""
-        required = [
-            RequiredValue(number, requirement, position, plan.label, name)
-            for number, requirement in enumerate(self.study.require, 1)
-            if applies(requirement, self._scenarios[position])
-            for name, analysis in plan.analyses.items()
-            if binds(self.study, requirement, name, analysis.resolved.estimands)
-        ]
+        required = []
+        for number, stated in enumerate(self.study.require, 1):
+            if not applies(stated, self._scenarios[position]):
+                continue
+            for name, analysis in plan.analyses.items():
+                limits = limits_on(self.study, stated, name)
+                if limits and binds(self.study, stated, name, analysis.resolved.estimands):
+                    required.append(RequiredValue(number, limits, position, plan.label, name))
         exact = {
             (name, Key(record.quantity, record.measure)): record.value
             for name in _analyses_of(required)

@@ -9,26 +9,18 @@ the first at which all are shown to hold. That *safe end* is NaN if the search f
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ....results.requirements import CONVERGED_ALONE, unknowns
-from ....study import limits
 from ....study.errors import InputError, mistake
-from ....study.language.evaluate import evaluate
-from ....study.language.expression import Name, calls, names
 from ....study.language.functions import Array
 from ....study.scenarios import spell
-from ...plan import ScenarioPlan
-from ...trial.sufficient.fixed_groups import one_block
 from . import teeth
 from .evaluator import RequirementEvaluator
 from .path import Identities, Path, holds, may_hold, meets
 from .required_value import RequiredValue
-
-DIGITS = 4  # decimals searched, beyond the first digit of the bracket's width
 
 
 @dataclass
@@ -164,58 +156,6 @@ def _refuse_if_unsound(path: Path, answer: int) -> None:
             hint,
             ("require", required.number - 1),
         )
-
-
-def values_between(plans: Sequence[ScenarioPlan], name: str, low: float, high: float) -> tuple[Array, bool]:
-    """The values to search among, and whether they are whole numbers of participants."""
-    study = plans[0].study
-    looks = [at for look in study.looks for at in look.counts]
-    if name != "n" and name not in names(*looks):
-        scale = 10.0 ** (DIGITS - math.floor(math.log10(high - low) + 1e-9))
-        inner = np.arange(math.floor(low * scale), math.ceil(high * scale)) / scale
-        return np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]]), False
-    if name != "n" and Name(name) not in looks:
-        hint = "solve for a name that is a look's `at:`"
-        raise mistake(f"`{name}` moves a look without being its size", hint)
-    sizes = np.arange(max(math.ceil(low), 1), min(math.floor(high), limits.PARTICIPANTS) + 1, dtype=float)
-    possible, balanced = np.ones(len(sizes), bool), np.ones(len(sizes), bool)
-    for plan in plans:
-        in_order, whole_blocks = _fit_the_design(plan, name, sizes)
-        possible &= in_order
-        balanced &= whole_blocks
-    preferred = possible & balanced
-    sizes = sizes[preferred if np.count_nonzero(preferred) > 1 else possible]
-    if len(sizes) < 2:
-        hint = "widen `--between`; each look must be a whole number, after the one before and not past n"
-        raise mistake(
-            f"fewer than two values of `{name}` from {spell(low)} to {spell(high)} fit the design", hint
-        )
-    return sizes, True
-
-
-def _fit_the_design(plan: ScenarioPlan, name: str, sizes: Array) -> tuple[Array, Array]:
-    """Which sizes keep the looks whole numbers and in order; and which end each on an allocation block."""
-    study = plan.study
-    allocations = [call for line in study.lines.values() for call in calls(line, "allocate")]
-    block = math.lcm(*(len(one_block(plan, call)) for call in allocations))
-    values = {**plan.constants, name: sizes[:, None, None]}
-    for parameter, line in study.parameters.items():
-        if parameter in values:
-            values[parameter] = evaluate(line, values)
-    looks = [evaluate(at, values)[:, 0, 0] for look in study.looks for at in look.counts]
-    end = evaluate(Name("n"), values)[:, 0, 0]
-
-    in_order, whole_blocks = np.ones(len(sizes), bool), np.ones(len(sizes), bool)
-    previous = np.zeros(1)
-    for at in looks:
-        in_order &= at > previous
-        previous = at
-    in_order &= end >= previous
-    for at in (*looks, end):
-        in_order &= np.abs(at - at.round()) < 1e-9
-        if len(at) > 1:  # a look that the name does not move is the same at every size
-            whole_blocks &= at.round() % block == 0
-    return in_order, whole_blocks
 
 
 def _never_met(path: Path, crossing: int | None) -> InputError:

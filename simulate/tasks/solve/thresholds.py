@@ -27,15 +27,20 @@ from ...trial.stored import StoredFits
 def is_threshold(study: Study, plans: Sequence[ScenarioPlan], name: str) -> bool:
     """Whether the name is read by the logic of rules alone, so that it changes neither the data nor a fit.
 
-    The parameters that follow from it must pass the same test, and must not be drawn.
+    The parameters that follow from it must pass the same test, and must not be drawn. In a design that is
+    not plain a stop or an update changes what later stages see, so there no name is a threshold alone.
     """
     if name == "n" or study.weighting or not isinstance(study.generate, dict):
+        return False
+    if not all(analysis.resolved.is_plain for plan in plans for analysis in plan.analyses.values()):
+        return False
+    if study.outputs:  # they read the data where a trial ends, which the stored fits do not hold
         return False
     affected = downstream(study.parameters, [name])
     if any(not affected <= {name, *plan.constants} for plan in plans):
         return False
     read = names(*study.lines.values(), *study.missing.values())
-    read |= names(*(at for look in study.looks for at in look.counts))
+    read |= names(*(at for look in study.all_looks for at in look.counts))
     for estimand in study.estimands.values():
         read |= names(estimand.truth, estimand.definition)
     for analysis in plans[0].analyses.values():

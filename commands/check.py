@@ -62,7 +62,7 @@ def _notes_on_limits(checks: Sequence[PreflightCheck]) -> dict[tuple[str, str | 
 
 
 def _columns_read(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[str]:
-    """The columns that a model reads, or the rules if there is none. A user's function gets all it may know."""
+    """The columns that a model reads, or the rules if there is none. A function gets all but the hidden."""
     resolved, clock = analysis.resolved, plan.resolved.clock
     if resolved.program:
         read = resolved.program.inputs.keys() | names(resolved.spec.rows)

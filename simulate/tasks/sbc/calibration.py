@@ -103,6 +103,8 @@ def _require_a_test(outcomes: Mapping[Subject, Ranked | Untestable]) -> None:
 
 
 def _settle(plan: ScenarioPlan, name: str) -> ScenarioPlan | Untestable:
+    if not plan.analyses[name].traits.has_posterior:
+        return Untestable("it is fitted by `maximum_likelihood`, so it has no posterior to calibrate")
     redrawn = _from_prior(plan, name, first_replicates(plan, TRIED))
     if isinstance(redrawn, Untestable):
         return redrawn
@@ -132,11 +134,15 @@ def _from_prior(plan: ScenarioPlan, name: str, trials: Batch) -> Redrawn | Untes
 
 
 def _distinct(plans: Sequence[ScenarioPlan]) -> dict[Subject, ScenarioPlan]:
-    """Each Bayesian analysis, in the first of any scenarios that differ only in their outcomes."""
+    """Each analysis with a model, in the first of any scenarios that differ only in their outcomes.
+
+    One that ignores a non-binding rule has the same model as the plan, and is not tested again.
+    """
     distinct, seen = {}, set()
     for plan in plans:
         for name, analysis in plan.analyses.items():
-            if analysis.traits.has_posterior:
+            has_model = analysis.traits.has_posterior or analysis.resolved.program
+            if has_model and not analysis.resolved.spec.variant_of:
                 design = (name, repr(_design(plan, analysis)))
                 if design not in seen:
                     seen.add(design)

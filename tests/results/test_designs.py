@@ -95,7 +95,7 @@ def test_designs_on_the_same_participants_are_contrasted_in_pairs(tmp_path):
     }
     require = {"quantity": "futility", "measure": "rate", "at_least": 0.3, "analysis": "plan"}
     results = run(lagged(analyses=analyses, require=require), tmp_path)
-    rows = {name: part for name, part in results.rows().groupby("analysis")}
+    rows = {name: results.rows("n=120, tau=0", name) for name in ("plan", "fixed")}
     for quantity in ("sample_size", "duration", "per_arm[0]"):
         differences = rows["fixed"][quantity].to_numpy() - rows["plan"][quantity].to_numpy()
         contrast = one(results.contrasts, name="fixed - plan", quantity=quantity, measure="mean")

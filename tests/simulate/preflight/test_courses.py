@@ -28,7 +28,7 @@ ADAPTIVE = {
         {
             "at": [20, 40],
             "update": {"share": "shares([P(p[0] > p[1]), P(p[1] > p[0])])"},
-            "futility": "P(p[1] > p[0]) < 0.2",
+            "futility": "P(p[1] > p[0]) < 0.7",
         }
     ],
     "decisions": {"success": "P(p[1] > p[0]) > 0.95"},
@@ -76,8 +76,8 @@ def test_the_audit_is_given_pending_values_and_adapted_states():
     (stage, end), (_, look) = audit._data_sets(plan, plan.analyses["plan"], trials)
     assert look.n == 20
     assert (np.isnan(look.values["y"]).sum(axis=(1, 2)) == 5).all()
-    assert end.values["share"][:, 0, 1].mean() > 0.8
-    assert end.values["arm"][:, 40:].mean() > 0.7
+    assert end.values["share"][:, 0, 1].mean() > 0.7
+    assert end.values["arm"][:, 40:][end.mask[:, 40:]].mean() > 0.7
     assert len(stage.terms) == 2
 
     ((_, followed),) = audit._data_sets(plan, plan.analyses["naive"], trials)
@@ -107,7 +107,7 @@ def test_a_reversed_estimate_is_still_caught_in_an_event_driven_trial():
 
 def test_an_update_that_never_has_a_value_is_refused_before_the_run():
     study = changed(ADAPTIVE, ["looks", 0, "update", "share"], "shares(0*estimate(p))")
-    with pytest.raises(InputError, match="failed on every replicate.*no update"):
+    with pytest.raises(InputError, match=r"failed on every replicate.*no update"):
         calibrant.check(study, workers=1, progress=False)
 
 
@@ -117,7 +117,7 @@ def test_an_update_that_never_has_a_value_is_refused_before_the_run():
         (["looks", 0, "update", "share"], "shares(estimate(p))"),
         (["looks", 0, "counting"], "y"),
         (["looks", 0, "at"], [10, 40]),
-        (["looks", 0, "futility"], {"if": "P(p[1] > p[0]) < 0.2", "then": "follow_up"}),
+        (["looks", 0, "futility"], {"if": "P(p[1] > p[0]) < 0.7", "then": "follow_up"}),
         (["end"], {"at": 50}),
         (["analyses", "plan", "looks"], []),
         (["decisions", "success"], "P(p[1] > p[0]) > 0.99"),

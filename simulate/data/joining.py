@@ -15,7 +15,7 @@ LOOKS_PER_BLOCK = 3
 
 
 def blocks_together(plan: ScenarioPlan, block_size: int) -> int:
-    """Return how many blocks to analyse at once: several if they hold few trials, and those have many looks."""
+    """Return how many blocks to analyse at once: several if each has few trials, with many looks."""
     looks = max(len(analysis.resolved.looks) for analysis in plan.analyses.values())
     return max(min(WANTED_TRIALS // block_size + 1, looks // LOOKS_PER_BLOCK, MOST_BLOCKS), 1)
 

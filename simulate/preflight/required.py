@@ -14,7 +14,7 @@ from ...study.schema import Requirement, Study
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.course import Course
 from ..trial.decisions import decide
-from ..trial.runs import _no_milestones
+from ..trial.runs import blank_milestones
 
 
 def check_requirements(study: Study, plans: Sequence[ScenarioPlan]) -> None:
@@ -96,7 +96,7 @@ def figures_of(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Key]:
             is_zero |= evaluate(truth, plan.constants, clean=True).ravel() == 0
         truth_is_zero.update(zip(shape.labels(name), is_zero.tolist(), strict=True))
     rates = [*map(str, outcomes.rates)]
-    numbers = [*map(str, outcomes.outputs), *map(str, _no_milestones(plan, analysis, 0))]
+    numbers = [*map(str, outcomes.outputs), *map(str, blank_milestones(plan, analysis, 0))]
     if any(end.counting.subject for end in resolved.stages[-1].ends):
         rates.append("end_not_reached")
     return figure_keys(truth_is_zero, rates, numbers, outcomes.subsets)

@@ -16,6 +16,7 @@ from ..data.truth import truths
 from ..methods.fitting import data_terms
 from ..plan import AnalysisPlan, ScenarioPlan
 from .decisions import decide
+from .final_state import final_state_columns
 from .resuming import resumed
 from .runs import Trials, follow, run_trials
 
@@ -51,11 +52,14 @@ def analyse(
     for analysis in analyses:
         ended, final = run(analysis), trials
         if plan.study.state:
-            last = ended.recruitment.last_seen().values
+            last_seen = ended.recruitment.last_seen()
             final = replace(
-                trials, values={**trials.values, **{name: last[name] for name in plan.study.state}}
+                trials,
+                values={**trials.values, **{name: last_seen.values[name] for name in plan.study.state}},
             )
         rows[analysis.name] = as_rows(plan, analysis, ended, final, true | truths(plan, final, of_the_state))
+        if plan.study.state:
+            rows[analysis.name] |= final_state_columns(plan, last_seen, ended.course.is_known)
     return rows
 
 

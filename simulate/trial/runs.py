@@ -38,7 +38,7 @@ def run_trials(
     resolved, count = analysis.resolved, len(trials)
     recruitment = recruitment_for(plan, analysis, trials)
     endings, fell_short = np.full(count, CONTINUES), np.zeros(count, bool)
-    last_fits, milestones = Fits.of(count), _no_milestones(plan, analysis, count)
+    last_fits, milestones = Fits.of(count), blank_milestones(plan, analysis, count)
     for step in walk(plan, analysis, trials, entering=entering, recruitment=recruitment):
         positions = step.view.positions
         if resolved.looks:
@@ -56,8 +56,7 @@ def run_trials(
     for quantity in (quantity for quantity in milestones if quantity.look is None):
         milestones[quantity][endings == UNKNOWN] = np.nan
     course = Course(last_fits, endings, milestones.pop(Quantity("sample_size")))
-    can_fall_short = any(end.counting.subject for end in resolved.stages[-1].ends)
-    return Trials(course, recruitment, milestones, fell_short if can_fall_short else None)
+    return Trials(course, recruitment, milestones, fell_short if can_fall_short(analysis) else None)
 
 
 def follow(plan: ScenarioPlan, analysis: AnalysisPlan, leader: Trials) -> Trials:
@@ -76,7 +75,12 @@ def follow(plan: ScenarioPlan, analysis: AnalysisPlan, leader: Trials) -> Trials
     return replace(leader, course=replace(course, fits=fits))
 
 
-def _no_milestones(plan: ScenarioPlan, analysis: AnalysisPlan, count: int) -> dict[Quantity, Array]:
+def can_fall_short(analysis: AnalysisPlan) -> bool:
+    """Whether the analysis has an `end` that a trial may never reach."""
+    return any(end.counting.subject for end in analysis.resolved.stages[-1].ends)
+
+
+def blank_milestones(plan: ScenarioPlan, analysis: AnalysisPlan, count: int) -> dict[Quantity, Array]:
     """Blank columns for the size and, with a clock, the date: at the end and at each look where they can
     vary.
     """

@@ -141,7 +141,10 @@ def test_a_follower_is_fitted_where_its_leader_ends_and_a_non_binding_rule_is_al
     looks = {"at": 25, "futility": {"if": "mean(y) < 0.4", "binding": False}}
     analyses = {"a": {}, "b": {"follows": "a", "model": BETA}}
     rows, _ = simulated({"estimands": {"p": 0.4}, "analyses": analyses, "looks": looks})
-    assert list(rows) == ["a", "a, ignoring futility", "b"] and 0 < rows["a"]["futility"].sum() < 60
+    assert (
+        list(rows) == ["a", "a, ignoring futility", "b", "b, ignoring futility"]
+        and 0 < rows["a"]["futility"].sum() < 60
+    )
     assert rows["b"]["p.estimate"] == pytest.approx((1 + rows["a"]["responders"]) / (2 + rows["a"]["known"]))
     assert (rows["a, ignoring futility"]["sample_size"] == 40).all() and "futility" not in rows["b"]
     study = load(STUDY | {"analyses": analyses, "looks": looks})

@@ -134,6 +134,7 @@ def _distribution(call: Call, values: Mapping[str, Tensor], shape: tuple[int, ..
         return pm.Mixture.dist(argument(call.args[0], True), parts, shape=shape)
     family = DISTRIBUTIONS[call.function]
     is_vector = [domain.vector for domain in family.parameters.values()]
+    assert family.pymc
     kind, parameters = family.pymc(pm, *map(argument, call.args, is_vector))
     limits = {key: argument(node) for key, node in _limits(call).items()}
     if limits:
@@ -221,7 +222,12 @@ def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: No
         return check_parameters(
             pm.math.logsumexp(pt.stack(pt.broadcast_arrays(*parts)), axis=0, keepdims=False), *valid
         )
-    if event or (call.keyword("lower") and not call.keyword("upper")):
+    is_unknown_to_pymc = DISTRIBUTIONS[call.function].pymc is None
+    if (
+        event
+        or (call.keyword("lower") and not call.keyword("upper"))
+        or (is_unknown_to_pymc and call.keywords)
+    ):
         return _from_survival(call, values, observed, event)
     direct = DISTRIBUTIONS[call.function].log_likelihood
     if direct and not call.keywords:
@@ -244,13 +250,13 @@ def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, e
     equal its lower limit, so a - 1 stands for a. With no lower limit S(a) is 1, and with no upper S(b) is 0.
     """
     family = DISTRIBUTIONS[call.function]
-    untruncated = _distribution(call.without("lower", "upper"), values, None)
+    untruncated = call.without("lower", "upper")
     limits = {key: _tensor(node, values) for key, node in _limits(call).items()}
 
     def log_survival(x: Tensor) -> Tensor:
         if family.log_survival:
             return family.log_survival(pt, x, *(_tensor(arg, values) for arg in call.args))
-        return pm.logccdf(untruncated, x)
+        return pm.logccdf(_distribution(untruncated, values, None), x)
 
     def log_mass_to_upper_limit(log_beyond: Tensor) -> Tensor:
         """log(S(x) - S(b)) from log S(x)."""
@@ -258,7 +264,7 @@ def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, e
             return log_beyond
         return log_beyond + pt.log1mexp(log_survival(limits["upper"]) - log_beyond)
 
-    terms = _logp(untruncated, observed)
+    terms = _terms(untruncated, values, observed)
     if event:
         checks = [node for node in toposort([terms]) if isinstance(node.op, CheckParameterValue)]
         terms = pt.switch(_tensor(event, values), terms, log_mass_to_upper_limit(log_survival(observed)))

@@ -18,6 +18,7 @@ from ..models.engine import Seeds
 from ..models.usercode import UserCode
 from ..results.columns import Columns
 from ..results.fits import Fits
+from ..results.manifest import ScoreSource
 from ..results.records import Tables
 from ..study.analysis import ResolvedAnalysis
 from ..study.language.expression import Node
@@ -45,6 +46,7 @@ class Traits:
     needs_audit: bool = False  # it must agree with NUTS before it is used
     deterministic: bool = False  # the same data give the same estimates on any machine
     weighted: bool = False  # it estimates population means by weighting
+    scores: ScoreSource | None = None  # where its propensity scores come from, if it has any
     may_be_confounded: bool = False  # even a large trial can give its estimate the wrong sign
     reusable: bool = True  # its stored fits can be judged by changed decisions
     examines_data: bool = True  # its rows hold column means, against which failures are examined
@@ -114,6 +116,8 @@ class AnalysisPlan:
     why: str
     fingerprints: Mapping[str, str]
     escalates: bool = True
+    refits_futures: bool = False  # reweighting failed its audit, so `predictive` fits every future afresh
+    is_real: bool = False  # it analyses one real trial, whose predictions take many more futures
 
     @property
     def name(self) -> str:

@@ -35,7 +35,8 @@ class RuleApplicability:
 
     def why_not(self, rule: Node, skipped: Collection[str]) -> str:
         """Why a rule does not apply. A name that no analysis has is left to be reported as unknown."""
-        if not self.posterior and calls(rule, "P", "predictive"):
+        needs_posterior = ["P"] if self.spec.predict_with else ["P", "predictive"]
+        if not self.posterior and calls(rule, *needs_posterior):
             return "it asks for a posterior probability"
         elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
         elsewhere |= self.study.estimands.keys()

@@ -106,6 +106,10 @@ class Program:
             raise mistake(cause, suggest(name, scope.columns))
         if support(line).discrete:
             raise mistake(f"`{name}` has a discrete prior", "write a discrete choice as a mixture(...)")
+        if calls(line, "piecewise_exponential"):
+            raise mistake(
+                f"`{name}` has a piecewise exponential prior", "that distribution is for event times"
+            )
         for sd in (call.args[1] for call in calls(line, "normal", "lognormal")):
             if scope.is_constant(sd) and not evaluate(sd, scope.constants).all():
                 raise mistake(f"the prior `{name}` has an SD of 0", f"to fix its value, write `{name}: 0`")

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...study.analysis import ResolvedAnalysis
+from ...study.likelihood_checks import check_predictions
 from ...study.schema import Analysis, Study
 from ..plan import AnalysisPlan, Method, fingerprint
 from .bayesian import plan_model, plan_pymc
 from .data_only import plan_data_only
+from .likelihood import plan_likelihood
 from .python_estimator import plan_python
 
 
@@ -20,6 +22,7 @@ class MethodKind(NamedTuple):
 
 METHODS = [  # the first row that applies is taken
     MethodKind(lambda spec: spec.python, plan_python),
+    MethodKind(lambda spec: spec.maximises_likelihood, plan_likelihood),
     MethodKind(lambda spec: spec.pymc, plan_pymc),
     MethodKind(lambda spec: spec.model, plan_model),
     MethodKind(lambda spec: True, plan_data_only),
@@ -30,6 +33,7 @@ _CHANGE_NO_FIT = {"decisions", "known", "time_limit", "looks", "end", "predict_w
 def plan_method(study: Study, analysis: ResolvedAnalysis) -> AnalysisPlan:
     """An analysis with its method, and the fingerprints of all that decides its fits."""
     spec = analysis.spec
+    check_predictions(analysis.name, spec, analysis.terms.values())
     method, engine, why = next(kind for kind in METHODS if kind.applies(spec)).plan(study, analysis)
     stated = spec.model_dump(mode="json", exclude=_CHANGE_NO_FIT, exclude_defaults=True)
     truths = [study.estimands[name].model_dump(mode="json", exclude={"units"}) for name in analysis.estimands]

@@ -268,7 +268,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         ppf=lambda u, k, scale: scale * (-np.log1p(-u)) ** (1 / k),
         log_survival=lambda pt, x, k, scale: -((x / scale) ** k),
     ),
-    "cox": Distribution("Cox", {"eta": REAL}, NON_NEGATIVE, lambda pm, eta: (None, {}), partial=True),
+    "cox": Distribution("Cox", {"eta": REAL}, NON_NEGATIVE, None, partial=True),
     "bernoulli": Distribution(
         "Bernoulli",
         {"p": UNIT},

@@ -1,0 +1,113 @@
+"""`estimator: maximum_likelihood`: the lines of a `model:` fitted without their priors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...models.batch import Batch
+from ...models.likelihood.linear import fit_linear
+from ...models.likelihood.linear_form import LinearForm, linear_form
+from ...models.likelihood.optimum import Optima, fail_on_bounds
+from ...models.likelihood.verify import check_optima
+from ...models.likelihood.wald import normal_score, wald_estimates
+from ...models.validity import invalid_data_problems, without_unanalysed
+from ...results.fits import Estimates, Fits, TermValues
+from ...results.problems import FitProblem
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.expression import Node, text
+from ...study.likelihood_checks import check_maximum_likelihood
+from ...study.ranges import line_range
+from ...study.schema import Study
+from ..plan import AnalysisPlan, Method, Request, Traits
+from .engines import target_for
+
+_checked: set[tuple[str, str]] = set()  # the scenarios and models whose fast fit this process has checked
+
+
+@dataclass(frozen=True)
+class MaximumLikelihood(Method):
+    """A model that has a `linear` form is fitted in NumPy, and any other on its compiled density."""
+
+    linear: LinearForm | None
+
+    def traits(self, engine: str) -> Traits:
+        return Traits(
+            kind="maximum likelihood",
+            estimator="least squares" if self.linear and self.linear.sd else "maximum likelihood",
+            large_n=20_000,
+            libraries=() if self.linear else ("pymc", "pytensor", "numba"),
+            deterministic=True,
+        )
+
+    def reads(self, analysis: AnalysisPlan) -> list[Node]:
+        program = analysis.resolved.program
+        return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
+
+    def fit(self, data: Batch, request: Request) -> Fits:
+        """Fit every data set that the model can describe. The others fail, each with its reason."""
+        program = request.analysis.resolved.program
+        assert program
+        data = without_unanalysed(program, data)
+        fits = Fits.of(len(data), invalid_data_problems(program, data))
+        if not fits.failed.any():
+            return self._fit_valid(data, request)
+        valid = np.flatnonzero(~fits.failed)
+        if len(valid):
+            fits.put(valid, self._fit_valid(data.take(valid), request))
+        return fits
+
+    def _fit_valid(self, data: Batch, request: Request) -> Fits:
+        optima = self._maximise(data, request)
+        analysis, terms = request.analysis.resolved, list(request.stage.terms)
+        assert analysis.program and analysis.spec.model
+        scores = [term for term in terms if term.function == "z"]
+        described = analysis.described(terms) | {text(term.argument): term.axes for term in scores}
+        fits = Fits.of(len(data), optima.problems, engine=request.analysis.engine)
+        for name, shape in described.items():
+            values = line_range(name, analysis.spec.model, request.plan.resolved.scope)
+            fits.estimates[name] = estimates = wald_estimates(
+                analysis.expression(name), values, analysis.program, optima, data, request.plan.study.level
+            )
+            if name in analysis.estimands:
+                _fail_undefined(fits, estimates, shape.labels(name))
+        for term in scores:
+            fits.terms[term] = TermValues(normal_score(fits.estimates[text(term.argument)], optima.df))
+        if fits.failed.any():
+            fits.blank_estimates(fits.failed)
+            fits.blank_terms(fits.failed)
+        return fits
+
+    def _maximise(self, data: Batch, request: Request) -> Optima:
+        program = request.analysis.resolved.program
+        assert program
+        if self.linear:
+            optima = fit_linear(program, self.linear, data)
+        else:
+            from ...models.likelihood.compiled import fit_compiled  # PyMC stays off the other path
+
+            optima = fit_compiled(program, target_for(request.analysis), data)
+        fail_on_bounds(optima, program, data)
+        subject = (request.plan.label, request.analysis.model_key)
+        if self.linear and subject not in _checked and check_optima(program, self.linear.sd, optima, data):
+            _checked.add(subject)
+        return optima
+
+
+def _fail_undefined(fits: Fits, estimates: Estimates, labels: list[str]) -> None:
+    """A fit has failed if one of its estimands is not a number."""
+    for label, estimate in zip(labels, estimates.estimate.T, strict=True):
+        problem = FitProblem("no estimate", f"`{label}` is not a number at the maximum")
+        fits.fail(~np.isfinite(estimate) & ~fits.failed, problem)
+
+
+def plan_likelihood(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
+    """The method of a maximum likelihood analysis, its engine, and the reason for that engine."""
+    check_maximum_likelihood(analysis.name, analysis.spec, analysis.program)
+    assert analysis.program
+    form = linear_form(analysis.program)
+    if form is None:
+        return MaximumLikelihood(form), "bfgs", "maximum likelihood, on the compiled density"
+    if all(line.log_sd for line in form.likelihoods):
+        intervals = "Student's t" if form.sd else "a known SD"
+        return MaximumLikelihood(form), "least squares", f"a linear normal model, with {intervals}"
+    return MaximumLikelihood(form), "newton", "maximum likelihood, with a linear predictor"

@@ -110,7 +110,7 @@ def _grouping(likelihood: Likelihood, form: ConjugateModel) -> tuple[range, Node
 
 
 def _add_by_group(statistics: Array, likelihood: Likelihood, slots: range, group: Node, batch: Batch) -> None:
-    """Add the sufficient statistics of `p[group]` in one pass over the data, however many groups there are."""
+    """Add the sufficient statistics of `p[group]` in one pass, however many groups there are."""
     observations = Observations(batch, likelihood.axes, likelihood.weight)
     ((events, exposure, _),) = _counts(likelihood, {}, batch)
     positions = whole_positions(observations.flat(batch.evaluate(group)), len(slots))

@@ -13,6 +13,7 @@ from ...study.state import adaptive_lines, earlier_name
 from ..plan import ScenarioPlan
 from .adaptive import KeptNoise
 from .draw import draw_line
+from .joining import joined
 from .streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from .supplied import supplied_columns
 from .timeline import UNBLANKED, check_times, fully_followed
@@ -50,15 +51,7 @@ def blocks(plan: ScenarioPlan, start: int, stop: int) -> Iterator[Batch]:
 def first_replicates(plan: ScenarioPlan, count: int) -> Batch:
     """Return the first `count` replicates as one block, or fewer if they would not fit in memory."""
     count = min(count, max(8 * VALUES_PER_BLOCK // plan.resolved.n, 1), _most_trials(plan))
-    parts = list(blocks(plan, 0, count))
-    if len(parts) == 1:
-        return parts[0]
-    values = {
-        name: np.concatenate([np.broadcast_to(p.values[name], (len(p), *value.shape[1:])) for p in parts])
-        for name, value in parts[0].values.items()
-        if name not in plan.constants
-    }
-    return replace(parts[0], replicates=np.arange(count), values={**parts[0].values, **values})
+    return joined(list(blocks(plan, 0, count)))
 
 
 def preflight_trials(plan: ScenarioPlan) -> Batch:

@@ -66,6 +66,10 @@ TRUNCATED = [
     "negative_binomial(2*t, 2, lower=6)",
     "negative_binomial(2*t, 2, upper=3)",
 ]
+PIECEWISE = [
+    "piecewise_exponential([t, t], [1])",
+    "piecewise_exponential([t, t, 9, t], [0.5, 2, 2], lower=0.3, upper=3)",
+]
 MIXTURES = [
     "mixture([0.3, 0.7], [normal(t, 1), student_t(4, 0, 3)])",
     "mixture([t/5, 1 - t/5], [beta(2, 2), gamma(3, t)])",
@@ -102,10 +106,11 @@ def likelihood(line, y, **columns):
 
 
 def test_every_distribution_is_listed():
-    assert {parse(line).function for line in LINES} == set(DISTRIBUTIONS)
+    whole = {name for name, row in DISTRIBUTIONS.items() if not row.partial}
+    assert {parse(line).function for line in [*LINES, *PIECEWISE]} == whole
 
 
-@pytest.mark.parametrize("line", [*LINES, *TRUNCATED, *MIXTURES])
+@pytest.mark.parametrize("line", [*LINES, *TRUNCATED, *PIECEWISE, *MIXTURES])
 def test_draws_and_density_agree(line):
     """Between the draws' own deciles, or at each common count, the density gives the share of draws."""
     sized, t = parse(f"{line[:-1]}, size=2)"), {"t": np.full((1, 1, 1), 1.5)}
@@ -180,6 +185,15 @@ def test_censoring_after_late_entry(limits):
     assert np.allclose(likelihood(f"weibull(t, 2, {limits}, event=seen)", times, seen=0 * times), expected)
 
 
+def test_a_piecewise_exponential_time_has_the_hazard_of_its_piece():
+    times, x = np.array([0, 0.5, 1, 2, 4, 6]), np.array([1, 1, 1, 2, 2, 1])
+    hazards = np.array([1.5, 1.5, 1.5, 0.4, 0.4, 3])
+    cumulative = np.array([0, 0.75, 1.5, 1.9, 2.7, 8.1])
+    line = "piecewise_exponential([t, 0.2*x, 2*t], [1, 4], event=seen)"
+    assert np.allclose(likelihood(line, times, x=x, seen=0 * x), -cumulative)
+    assert np.allclose(likelihood(line, times, x=x, seen=0 * x + 1), np.log(hazards) - cumulative)
+
+
 def test_vector_likelihoods_weights_and_repeated_rows():
     rng = np.random.default_rng(1)
     y, x = rng.normal(size=(2, 3, 3)).repeat(2, 1), rng.dirichlet([1, 1, 1], (2, 3)).repeat(2, 1)
@@ -244,6 +258,7 @@ EXPRESSIONS = [
     *(f"{name}(v)" for name in ("exp", "abs", "floor", "expit", "total", "cumulative")),
     *("-a", "abs(a)**b", "a**2", "not a", "(a > 0) + (b > 0)", "(a > 0) - (b > 0)", "-(a > 0)", "[a, 1, b]"),
     *("log(abs(a))", "sqrt(abs(v))", "logit(expit(a))", "minimum(a, v)", "maximum(a, b)", "where(a, v, b)"),
+    *("normal_cdf(v)", "normal_quantile(expit(v))"),
     *("v[1]", "v[a > 0]", "v[[2, 0]]", "v[[a > 0, 2]]", "[1, 2, 3][[a > 0, 2]]", "expit(v)[(a > 0) + 1]"),
     *("where(a > b, expit(a), expit(v))", "[exp(a), exp(b)][b > 0]", "where(a > b, exp(a), expit(b))"),
 ]

@@ -20,9 +20,8 @@ from .streams import Noise, Shape
 
 NOISE = "noise: "  # the prefix under which a batch keeps a stream's numbers
 
-# Families whose draw is a standard one, moved and scaled: its parameters, and the formula. Others are drawn
-# by
-# inversion. This keeps the numbers of a design whose state never changes those of the fixed design.
+# Families whose draw is a standard one, moved and scaled: its parameters, and the formula. The others are
+# drawn by inversion. A design whose state never changes thus has the numbers of the fixed design.
 _STANDARDISED: dict[str, tuple[tuple[float, ...], Callable[..., Array]]] = {
     "normal": ((0, 1), lambda z, mean, sd: z * sd + mean),
     "lognormal": ((0, 1), lambda z, mean, sd: z**sd * np.exp(mean)),
@@ -106,11 +105,11 @@ def allocate_from(first: Array, places: Array, uniforms: Array, strata: Array | 
 def entries_from(
     call: Call, entry: Array, now: Array, before: Mapping[str, Array], after: Mapping[str, Array]
 ) -> Array:
-    """Return the entry times still to come at the time `now`, when the accrual rate changes from `before` to
-    `after`.
+    """Return the entry times still to come when the state changes from `before` to `after` at time `now`.
 
-    Each has the same cumulative rate to wait for as it had: Λ_after(new) - Λ_after(now) = Λ_before(old) -
-    Λ_before(now).
+    Each has the same cumulative rate Λ to wait for as it had:
+
+        Λ_after(new) - Λ_after(now) = Λ_before(old) - Λ_before(now).
     """
     old = accrual_rates(call, lambda node: evaluate(node, before))
     new = accrual_rates(call, lambda node: evaluate(node, after))

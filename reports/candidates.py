@@ -1,13 +1,12 @@
 """The propensity candidates of a run, as the appendix reads them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..results.quantities import Quantity
 from ..results.thresholds import READINGS
 from ..study.schema import Weighting
-from .document import Columns, Value, known, only_if, simulated
+from .document import Columns, Value, known, simulated
 from .rows import AnalysisKey, Row
 from .view import View
 
@@ -70,18 +69,6 @@ class Candidates:
         if oracle.value <= LARGE:
             return FIT
         return BOTH if candidate.low > WORSE * oracle.high else MECHANISM
-
-    def some_scenarios(self, most: int) -> list[str]:
-        """Choose scenarios evenly from across the grid, for figures that have a panel for each."""
-        labels = list(self.view.scenarios)
-        if len(labels) <= most:
-            return labels
-        return [labels[position * (len(labels) - 1) // (most - 1)] for position in range(most)]
-
-    def among(self, scenarios: Sequence[str]) -> str:
-        """Say, for a caption, that only these scenarios are drawn."""
-        total = len(self.view.scenarios)
-        return only_if(len(scenarios) < total, f", in {len(scenarios)} of the {total:,} scenarios")
 
     def _largest_weight(self, key: AnalysisKey) -> Row:
         """Return the 95th percentile of each replicate's largest weight, as a multiple of the mean weight."""

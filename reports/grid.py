@@ -1,6 +1,6 @@
 """The scenarios and analyses of a run, as a sentence or a table names them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from ..results.manifest import Manifest
@@ -135,6 +135,11 @@ class Grid:
         setting = self.setting(scenario) if len(self.scenarios) > 1 else ""
         return "; ".join(filter(None, (analysis if len(self.analyses) > 1 else "", setting)))
 
+    def among(self, scenarios: Collection[str]) -> str:
+        """Say, for a caption, that only these scenarios are shown."""
+        total = len(self.scenarios)
+        return f", in {len(scenarios)} of the {total:,} scenarios" if len(scenarios) < total else ""
+
     def replicates(self, noun: str = "replicate") -> str:
         """Say how many each scenario has: "1,000 replicates", or "200 to 800 replicates"."""
         counts = [entry.replicates for entry in self.scenarios.values()]
@@ -150,6 +155,13 @@ class Grid:
                 written = f"{name}={scenarios.spell(tuple(level))}"
                 label = label.replace(written, f"{name}={self.level(scenario, name)}")
         return label
+
+
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
+    """Choose at most so many items from across a list, with its first and its last among them."""
+    if len(items) <= most:
+        return list(items)
+    return [items[position * (len(items) - 1) // (most - 1)] for position in range(most)]
 
 
 def out_of(some: int, rows: Sequence[Row]) -> str:

@@ -1,5 +1,6 @@
 """`Results` as users get it: one that shows its tables and draws its figures."""
 
+import re
 from dataclasses import replace
 from html import escape
 from os import PathLike
@@ -11,11 +12,13 @@ from ..results.recount import check_tables
 from .appendix import build
 from .document import Chart, Document, Table
 from .formats.terminal import as_text
+from .grouping import grouped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MAIN_TABLES = ("requirements", "bias", "coverage", "rates", "flags", "failures", "causes")
+MAIN_TABLES = ("requirements", "bias", "coverage", "rates", "sample-size", "duration", "arms", "state-rates",
+               "output", "flags", "failures", "causes")  # fmt: skip
 MOST_ROWS = 20
 
 
@@ -50,9 +53,12 @@ class Results(run_folder.Results):
 
 
 def _main_tables(document: Document) -> list[Table]:
-    """Return those of `MAIN_TABLES` that the document has, each cut to its first rows."""
-    by_key = {table.key: table for table in document.every(Table)}
-    return [_shortened(by_key[key]) for key in MAIN_TABLES if key in by_key]
+    """Return those of `MAIN_TABLES` that the document has, each cut to its first rows.
+
+    The outputs have a table each, and those are numbered.
+    """
+    by_key = grouped(document.every(Table), lambda table: re.sub(r"^output-\d+$", "output", table.key))
+    return [_shortened(table) for key in MAIN_TABLES for table in by_key.get(key, [])]
 
 
 def _shortened(table: Table) -> Table:

@@ -23,6 +23,7 @@ def measures_table(
     quantities: Sequence[str],
     headings: Mapping[str, str],
     note: str = "",
+    quantity_heading: str = "Estimand",
 ) -> list[Block]:
     """Tabulate several measures, and the exact value of the first.
 
@@ -34,7 +35,9 @@ def measures_table(
     counted_apart = {row.measure for line in lines for row in line if row.used not in (0, line[0].used)}
     records = []
     for line in lines:
-        record = view.grid.about(line[0], quantities) | {"Replicates used": whole(line[0].used)}
+        record = view.grid.about(line[0], quantities, quantity_heading) | {
+            "Replicates used": whole(line[0].used)
+        }
         for row, heading in zip(line, headings.values(), strict=True):
             record[heading] = shown(row)
             if row is line[0]:

@@ -25,6 +25,7 @@ from .rows import (
     read_rows,
     stem,
 )
+from .schedule import Schedules
 from .trouble import Failures
 
 
@@ -39,9 +40,19 @@ class View:
         self.entries = {(entry.scenario, entry.analysis): entry for entry in in_order}
         self.imported = self.manifest.imported
         self.tables = self.manifest.tables.where(lambda record: record.scenario in self.scenarios)
-        self.rows = read_rows(Row, results.summary)
+        self.schedules = Schedules(self.study, self.analyses, self.tables.schedules)
+        self.rows = self._without_ignored_rules(read_rows(Row, results.summary))
         by_figure = grouped(self.rows, lambda row: (row.quantity, row.measure, row.subset))
         self._figures = {figure: {row.key: row for row in rows} for figure, rows in by_figure.items()}
+
+    def _without_ignored_rules(self, rows: list[Row]) -> list[Row]:
+        """Leave out the rate of a rule in the analysis that ignores it, where it is 0 by construction."""
+        ignored = {analysis: self.schedules.ignored(analysis) for analysis in self.analyses}
+        return [
+            row
+            for row in rows
+            if not ignored[row.analysis] or stem(row.quantity) not in ignored[row.analysis]
+        ]
 
     def get(self, key: AnalysisKey, quantity: str, measure: str, subset: str = "all") -> Row:
         """Return one figure, or a row of blanks if that analysis does not have it."""
@@ -79,10 +90,21 @@ class View:
     @cached_property
     def rules(self) -> list[str]:
         """Each decision and stopping rule, or each element of one, taken over the whole trial."""
-        names = {*self.study.decisions, *(name for look in self.study.looks for name in look.rules)}
+        names = {*self.study.decisions, *(name for look in self.study.all_looks for name in look.rules)}
         names.update(name for analysis in self.study.analyses.values() for name in analysis.decisions)
         rates = {label: Quantity.from_stored(label) for label in self.quantities("rate")}
         return [label for label, rate in rates.items() if rate.name in names and rate.look is None]
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """Each of the study's outputs, or each element of one that is a vector."""
+        return [label for label in self.quantities("mean") if stem(label) in self.study.outputs]
+
+    @property
+    def trial_measures(self) -> list[str]:
+        """Those of the sample size and the duration that can differ from one trial to the next."""
+        varies = {"sample_size": self.schedules.size_varies, "duration": self.schedules.has_clock}
+        return [name for name, does_vary in varies.items() if does_vary and self.find(name, "mean")]
 
     def decisions(self, analysis: str) -> dict[str, Node]:
         """Return the decisions that an analysis takes. Its own replace the study's of the same name."""
@@ -90,7 +112,9 @@ class View:
         return self.study.decisions | (spec.decisions if spec else {})
 
     def units(self, quantity: str) -> str:
-        """Return the units of an estimand, which may be empty."""
+        """Return the units of an estimand or of the duration, which may be empty."""
+        if stem(quantity) == "duration" and self.schedules.has_clock:
+            return self.schedules.time_unit
         estimand = self.study.estimands.get(stem(quantity))
         return estimand.units if estimand else ""
 

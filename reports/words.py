@@ -2,9 +2,10 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..diagnostics.measures import TABLE
+from ..results.figure_keys import OF_THE_TRIAL
 from ..results.quantities import Quantity
 from ..study.errors import InputError
 from ..study.language.expression import parse
@@ -56,16 +57,42 @@ def headings(table: str) -> dict[str, str]:
 def figure_name(view: View, label: str, measure_name: str) -> str:
     """Name a figure, as in "bias of effect" or "rate of “success” at 32 participants"."""
     if measure_name == "rate":
-        return _RATES.get(label) or _rate_name(Quantity.from_stored(label))
+        return _RATES.get(label) or _rate_name(view, Quantity.from_stored(label))
     if label in view.estimands:
         return measure(measure_name) + only_if(len(view.estimands) > 1 or view.rules, f" of {label}")
-    named = "the sample size" if label == "sample_size" else diagnostic(label, in_sentence=True)
-    return f"{measure(measure_name, 'distribution')} of {named}"
+    return f"{measure(measure_name, 'distribution')} of {_number_name(view, label)}"
 
 
-def _rate_name(rate: Quantity) -> str:
+def _rate_name(view: View, rate: Quantity) -> str:
+    if rate.name == "end_not_reached" and rate.name not in view.rules:
+        return "rate of trials that fall short of their end"
+    if rate.name == "state" and rate.term:
+        return f"share of trials that end with {adapted_name(rate, 'rate')}"
     event = "stopping" if rate.name == "stopped" else f"“{rate._replace(look=None)}”"
-    return f"rate of {event}" if rate.look is None else f"rate of {event} at {rate.look} participants"
+    return f"rate of {event}" + ("" if rate.look is None else f" at {view.schedules.in_words(rate.look)}")
+
+
+def _number_name(view: View, label: str) -> str:
+    """Name a number with no truth: the size or the duration of a trial, an output or a diagnostic."""
+    quantity = Quantity.from_stored(label)
+    if label in view.outputs:
+        return f"“{label}”"
+    if quantity.name in ("arm_size", "state") and quantity.term:
+        subject = "the number with" if quantity.name == "arm_size" else "the final"
+        return f"{subject} {adapted_name(quantity, 'mean')}"
+    if quantity.name not in OF_THE_TRIAL:
+        return diagnostic(label, in_sentence=True)
+    if quantity.look is None:
+        return f"the {quantity.name.replace('_', ' ')}"
+    at_look = "the date" if quantity.name == "duration" else "the number enrolled"
+    return f"{at_look} at {view.schedules.in_words(quantity.look)}"
+
+
+def adapted_name(quantity: Quantity, measure_name: str) -> str:
+    """Name an arm or a part of the final state: `arm = 2`, `share[0]`, or `open[1] = 1` for a flag's rate."""
+    name, _, level = str(quantity.term).partition("=")
+    level = level or only_if(measure_name == "rate", "1")
+    return f"{name} = {level}" if level else name
 
 
 def naming(view: View, quantities: Sequence[str]) -> Rich:
@@ -89,7 +116,9 @@ def diagnostic(label: str, in_sentence: bool = False) -> str:
 
 def subset(view: View, name: str) -> str:
     """Name a subset of the replicates. The study's own keep their names."""
-    stopped = {f"stopped: {rule}": f"stopped for {rule}" for look in view.study.looks for rule in look.rules}
+    stopped = {
+        f"stopped: {rule}": f"stopped for {rule}" for look in view.study.all_looks for rule in look.rules
+    }
     return (_SUBSETS | stopped).get(name, name)
 
 
@@ -98,9 +127,16 @@ def estimator(view: View, analysis: str) -> str:
     entry = next(entry for entry in view.entries.values() if entry.analysis == analysis)
     if entry.method.has_posterior:
         return f"posterior {entry.estimator}"
+    if view.schedules.spec(analysis).maximises_likelihood:
+        return "maximum-likelihood estimate"
     if entry.method.weighted:
         return "weighted estimate"
     return "value that the function returns" if entry.method.runs_user_code else entry.estimator
+
+
+def quoted(names: Iterable[str]) -> str:
+    """Join names in quotation marks, as in a sentence."""
+    return joined([f"“{name}”" for name in names])
 
 
 def as_mathematics(quantity: str) -> Rich:
@@ -109,6 +145,14 @@ def as_mathematics(quantity: str) -> Rich:
         return Math(latex(parse(quantity)).replace(r" \mid \text{data}", ""))
     except InputError:
         return quantity
+
+
+def as_written(expression: str) -> Rich:
+    """Typeset a statistic that the manifest spells as a study would, or else print it as code."""
+    try:
+        return Math(latex(parse(expression)))
+    except InputError:
+        return Code(expression)
 
 
 def joined(items: Sequence[str], most: int = 6) -> str:

@@ -31,6 +31,7 @@ TICK_SPACING = 0.42  # room for a number of five characters, and a gap
 GUIDE: Style = {"color": "#525c66", "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}
 COLOURS = ("#0b5d96", "#c8500a", "#00805f", "#a3488c", "#222222", "#9a7400", "#3b9ad0", "#777777")
 MARKERS = "os^Dv<>P"
+DASHES = ("-", "--", ":", "-.")
 
 
 def series_style(position: int) -> Style:
@@ -110,6 +111,24 @@ def panels(
         marks = [Line2D([], [], **style) for style in legend.values()]
         figure.legend(marks, keys, loc="outside upper center", ncols=keys_per_line, frameon=False)
     return figure, plots
+
+
+def spaced(
+    axes: Axes, words: Sequence[str], places: Sequence[float], span: float, keep_last: bool = False
+) -> dict[float, str]:
+    """Keep as many of the tick labels as do not touch, on an axis that is `span` long."""
+    gap = span * CHARACTER * (max(map(len, words)) + 1) / (axes.bbox.width / axes.figure.dpi)
+    kept, last = {}, -math.inf
+    for word, place in zip(words, places, strict=True):
+        crowds_the_last = keep_last and 0 < places[-1] - place < gap
+        if place - last >= gap and not crowds_the_last:
+            kept[place], last = word, place
+    return kept
+
+
+def line_style(position: int) -> Style:
+    """Return the style of a series that is drawn as a line, with its own dashes as well as its marker."""
+    return series_style(position) | {"linestyle": DASHES[position % len(DASHES)], "markersize": 3}
 
 
 def _longest(labels: Sequence[str]) -> float:

@@ -1,7 +1,6 @@
 """One measure across the scenario grid, drawn in the way that suits the grid's size and shape."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +18,6 @@ from ..rows import (
 )
 from ..view import View
 from .canvas import (
-    CHARACTER,
     COLOURS,
     GUIDE,
     Axes,
@@ -28,10 +26,12 @@ from .canvas import (
     label,
     panels,
     series_style,
+    spaced,
 )
 
 MOST_PANELS, MOST_ROWS, MOST_SORTINGS = 20, 30, 8  # what a page can show
 LONG_TITLE = 60  # characters
+MANY_LEVELS = 12  # along a curve; with more, markers of the usual size would touch
 
 
 class Point(NamedTuple):
@@ -77,8 +77,17 @@ def across_grid(
     return [Chart(key, [what, how], draw)]
 
 
-def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float] = ()) -> Figure:
-    """Draw lines of points against `x`, on a log scale if its lower levels would be crowded."""
+def draw_curves(
+    points: Sequence[Point],
+    x: str,
+    y: str,
+    guides: Sequence[float] = (),
+    level_names: Mapping[float, str] | None = None,
+) -> Figure:
+    """Draw lines of points against `x`, on a log scale if its lower levels would be crowded.
+
+    A level in `level_names` is labelled by its name, and not by its number.
+    """
     by_panel = grouped(points, lambda point: point.panel)
     series = list(dict.fromkeys(point.series for point in points))
     levels = sorted({point.x for point in points})
@@ -89,7 +98,8 @@ def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float]
     place = np.log if logarithmic else np.asarray
     ends = place(levels)[[0, -1]]
     span = ends[1] - ends[0] or 1
-    ticks = _spaced(plots[0], list(map(spell, levels)), list(place(levels)), 1.2 * span)
+    words = [(level_names or {}).get(level, spell(level)) for level in levels]
+    ticks = spaced(plots[0], words, list(place(levels)), 1.2 * span, keep_last=bool(level_names))
     # The series at one level spread wider the more there are, but stay clear of the next level.
     nearest = min(np.diff(place(levels)), default=span)
     spread = max(0.06 * span, min(0.015 * len(series) * span, 0.18 * span, 0.7 * nearest))
@@ -100,7 +110,8 @@ def draw_curves(points: Sequence[Point], x: str, y: str, guides: Sequence[float]
             exact = np.array([row.exact for row in rows])
             if np.isfinite(exact).any():
                 axes.plot(at, exact, color=style["color"], linewidth=0.9)
-            _mark(axes, at, rows, style | {"linestyle": "" if np.isfinite(exact).all() else ":"})
+            style["linestyle"] = "" if np.isfinite(exact).all() else ":"
+            _mark(axes, at, rows, style | ({"markersize": 2.5} if len(levels) > MANY_LEVELS else {}))
         for guide in guides:
             axes.axhline(guide, **GUIDE)
         axes.set_xticks(list(ticks), list(ticks.values()))
@@ -220,7 +231,7 @@ def _draw_overview(view: View, rows: Sequence[Row], y: str, guides: Sequence[flo
         for guide in guides:
             axes.axhline(guide, **GUIDE)
         words = [label(spell(level), 1) for level in levels]
-        ticks = _spaced(axes, words, range(len(levels)), len(levels))
+        ticks = spaced(axes, words, range(len(levels)), len(levels))
         axes.set_xticks(list(ticks), list(ticks.values()))
     return figure
 
@@ -243,13 +254,3 @@ def _legend(series: Sequence[str]) -> dict[str, Style]:
 def _dodge(series: Sequence[str], name: str) -> float:
     """Return a shift between -0.5 and 0.5 that keeps one series' bars off another's."""
     return (series.index(name) + 0.5) / len(series) - 0.5
-
-
-def _spaced(axes: Axes, words: Sequence[str], places: Sequence[float], span: float) -> dict[float, str]:
-    """Keep as many of the tick labels as do not touch, on an axis that is `span` long."""
-    gap = span * CHARACTER * (max(map(len, words)) + 1) / (axes.bbox.width / axes.figure.dpi)
-    kept, last = {}, -math.inf
-    for word, place in zip(words, places, strict=True):
-        if place - last >= gap:
-            kept[place], last = word, place
-    return kept

@@ -12,6 +12,7 @@ from ...results.quantities import Quantity
 from ...results.thresholds import DETECTION, FALSE_ALARMS, watched
 from ..candidates import ORACLE, Candidates, term_of
 from ..document import Chart, only_if
+from ..grid import evenly
 from ..grouping import grouped
 from ..numbers import plain
 from ..rows import ThresholdRow
@@ -25,7 +26,7 @@ _HOLLOW: Style = {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5
 
 def love_plot(candidates: Candidates) -> list[Chart]:
     """Chart the weighted SMD of the least balanced terms (a Love plot)."""
-    scenarios = candidates.some_scenarios(MOST_PANELS)
+    scenarios = evenly(list(candidates.view.scenarios), MOST_PANELS)
 
     def size(term: str) -> float:
         return max(
@@ -38,7 +39,8 @@ def love_plot(candidates: Candidates) -> list[Chart]:
     terms = [term for term in candidates.terms if term in worst]
     some = only_if(len(terms) < len(candidates.terms), f" of the {len(terms)} least balanced terms")
     caption = (
-        f"Weighted SMDs{some}{candidates.among(scenarios)}: the median, and the range of the middle 90% of "
+        f"Weighted SMDs{some}{candidates.view.grid.among(scenarios)}: the median, and the range of the "
+        "middle 90% of "
         "replicates. Black ticks are population values, and grey crosses those before weighting."
     )
     return [Chart("love-figure", caption, partial(_draw_love, candidates, scenarios, terms))]
@@ -57,14 +59,14 @@ def flag_plots(candidates: Candidates) -> list[Chart]:
 
 def threshold_plots(candidates: Candidates) -> list[Chart]:
     """Chart each watched diagnostic's rate against its threshold."""
-    scenarios, stated = candidates.some_scenarios(MOST_PANELS), watched(candidates.weighting)
+    scenarios, stated = evenly(list(candidates.view.scenarios), MOST_PANELS), watched(candidates.weighting)
     rates = (row for row in candidates.view.thresholds if row.measure == "rate" and row.scenario in scenarios)
     by_alarm = list(grouped(rates, lambda row: (row.quantity, row.direction)).items())
     return [
         Chart(
             f"threshold-{number}-figure",
             f"How often {diagnostic(quantity, True)} is {direction} each threshold"
-            f"{candidates.among(scenarios)}. "
+            f"{candidates.view.grid.among(scenarios)}. "
             "Solid lines are detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of "
             "5% and the study's thresholds.",
             partial(_draw_thresholds, candidates, rows, stated.get((quantity, direction), [])),
@@ -75,10 +77,11 @@ def threshold_plots(candidates: Candidates) -> list[Chart]:
 
 def weights_plot(candidates: Candidates) -> list[Chart]:
     """Chart each candidate's largest weight against the oracle's."""
-    scenarios = candidates.some_scenarios(MOST_PANELS)
+    scenarios = evenly(list(candidates.view.scenarios), MOST_PANELS)
     caption = (
         f"Each candidate's largest weight against the oracle's on the same data, in the first {MOST_POINTS} "
-        f"replicates{candidates.among(scenarios)}. Points above the dashed line owe their size to the "
+        f"replicates{candidates.view.grid.among(scenarios)}. Points above the dashed line owe their size to "
+        "the "
         "candidate. Candidates are shifted a little sideways so that they can be told apart."
     )
     chart = Chart("weights-figure", caption, partial(_draw_weights, candidates, scenarios))

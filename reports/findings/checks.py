@@ -32,7 +32,7 @@ def compared_with_exact(view: View) -> list[Row]:
 
     A truth, and the size of a trial that cannot stop early, are given and so prove nothing.
     """
-    rows = (row for row in view.rows if view.study.looks or row.quantity != "sample_size")
+    rows = (row for row in view.rows if view.schedules.size_varies or row.quantity != "sample_size")
     return [row for row in rows if row.has_exact and math.isfinite(row.value) and row.measure != "truth"]
 
 

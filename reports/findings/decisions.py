@@ -11,6 +11,12 @@ from ..view import View
 from .phrases import by_subject, located, lowest_and_highest, see
 from .readings import POWER, TYPE_I_ERROR, reading
 
+# The title of a finding, its subject, and the table that it refers to.
+_OF_THE_TRIAL = {
+    "sample_size": ("Sample size. ", "number of participants", "sample-size"),
+    "duration": ("Duration. ", "duration", "duration"),
+}
+
 
 def rates(view: View) -> Iterator[Rich]:
     """Give each rule's type I error, its power, and its rate where it can be called neither."""
@@ -42,10 +48,39 @@ def _range_of(view: View, name: str, rows: Sequence[Row], among: Sequence[Row]) 
     return f"Its {name} ranges from {located(view, lowest, among)} to {located(view, highest, among)}."
 
 
-def sample_size(view: View) -> Iterator[Rich]:
-    """Give the range of the mean sample size, if a trial can stop early."""
-    rows = view.find("sample_size", "mean")
-    if rows and view.study.looks and any(view.find(rule, "rate") for rule in view.rules):
-        least, most = (located(view, row, rows) for row in lowest_and_highest(rows))
+def size_and_duration(view: View) -> Iterator[Rich]:
+    """Give the range of the mean size and of the mean duration, and how the designs differ in each."""
+    for quantity in view.trial_measures:
+        title, subject, key = _OF_THE_TRIAL[quantity]
+        rows = [row for row in view.find(quantity, "mean") if view.schedules.leads(row.analysis)]
+        if not rows:
+            continue
+        least, most = (located(view, row, rows, units=True) for row in lowest_and_highest(rows))
         words = f"is {least}" if least == most else f"ranges from {least} to {most}"
-        yield [Strong("Sample size. "), f"The mean number of participants {words}.", see("sample-size")]
+        yield [Strong(title), f"The mean {subject} {words}.", _against_the_first(view, quantity), see(key)]
+
+
+def _against_the_first(view: View, quantity: str) -> str:
+    """Give the widest paired difference in a mean between any other design and the first."""
+    differences = [
+        row
+        for row in view.contrasts
+        if (row.quantity, row.measure) == (quantity, "mean") and row.scenario and abs(row.value) > 0
+        if view.schedules.leads(row.analysis) and not view.schedules.spec(row.analysis).variant_of
+    ]
+    if not differences:
+        return ""
+    widest = max(differences, key=lambda row: abs(row.best_known))
+    return (
+        f" The widest difference from “{view.analyses[0]}”, on the same participants, is "
+        f"{stated(widest)}{view.grid.place(*widest.key)}."
+    )
+
+
+def ends_not_reached(view: View) -> Iterator[Rich]:
+    """Warn of trials that ran out of participants and follow-up before the end that was planned."""
+    rows = [row for row in view.find("end_not_reached", "rate") if view.schedules.leads(row.analysis)]
+    if view.schedules.size_varies and any(row.value > 0 for row in rows):
+        highest = located(view, lowest_and_highest(rows)[1], rows, named=False)
+        words = "Some trials ran out of participants and follow-up before their planned end. "
+        yield [Strong("End not reached. "), f"{words}The highest rate is {highest}.", see("end-not-reached")]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ...results.quantities import Quantity
 from ...study.errors import InputError
-from ...study.language.expression import Call, Name, Node, names
+from ...study.language.expression import Call, Name, Node, Number, is_call, names, substitute
 from ...study.requirements import per_scenario
 from ..rows import (
     Row,
@@ -18,6 +18,7 @@ TYPE_I_ERROR, POWER = "type I error", "power"
 # A name is never enough, though. `reject` is not among them, since a phase II trial rejects the treatment.
 CLAIMS = {"success", "efficacy", "go", "win", "superior", "superiority"}
 CLAIMS |= {"noninferior", "non_inferior", "noninferiority", "non_inferiority"}
+SPENDING_BOUNDS = ("obrien_fleming", "pocock")
 CLEAR_OF_THE_NULL = 5  # errors of integration by which a truth must differ from the null value
 ON_THE_NULL = 1e-12  # the relative rounding error within which a truth equals the null value
 
@@ -47,7 +48,13 @@ def claim_of(view: View, row: Row) -> Call | None:
     rule, decisions = stem(row.quantity), view.decisions(row.analysis)
     if rule.lower() not in CLAIMS or row.decoded.look is not None:
         return None
-    stops = [(name, condition) for look in view.study.looks for name, condition in look.rules.items()]
+    obeyed = view.schedules.stops(row.analysis)
+    if any(name == rule and stop.then == "follow_up" for name, stop in obeyed):
+        return None  # it ends enrolment, and claims nothing
+    # A trial in follow-up still takes its decisions, so such a stop takes nothing from their rates.
+    stops = [
+        (name, stop.condition) for name, stop in obeyed if stop.then != "follow_up" or rule not in decisions
+    ]
     claims = {
         _claim(view, row, condition) for name, condition in (*decisions.items(), *stops) if name == rule
     }
@@ -55,9 +62,12 @@ def claim_of(view: View, row: Row) -> Call | None:
     if claim is None:
         return None
     estimand, null = claim.args
-    spec = view.study.analyses.get(row.analysis)
-    if spec and names(null) & (spec.model or {}).keys():
-        return None
+    for analysis in (row.analysis, view.study.leader_of(row.analysis)):
+        spec = view.schedules.spec(analysis)
+        if names(null) & (spec.model or {}).keys():
+            return None
+        if spec.estimands is not None and not names(estimand) <= set(spec.estimands):
+            return None
     # Where another rule can end the trial with the same claim, this one's rate is only part of the error.
     rivals = [
         condition
@@ -72,21 +82,49 @@ def claim_of(view: View, row: Row) -> Call | None:
 
 
 def _claim(view: View, row: Row, rule: Node) -> Call | None:
-    """Return `effect > 0` for `P(effect > 0) > threshold`, and for `low(effect) > 0`."""
+    """Return `effect > 0` for `P(effect > 0) > t`, for `low(effect) > 0` and for `z(effect) > t`."""
     match rule:
         case Call(">" | ">=", (Call("P", (Call(">" | "<", (Name(), _)) as claim,)), threshold)):
-            return None if _number(view, row, threshold) < 0.5 else claim
+            return None if _is_ever_below(view, row, threshold, 0.5) else claim
         case Call(">", (Call("low", (Name() as name,)), null)):
             return Call(">", (name, null))
         case Call("<", (Call("high", (Name() as name,)), null)):
             return Call("<", (name, null))
+        case Call(">" | ">=", (Call("z", (Name() as name,)), bound)) if _is_positive(view, row, bound):
+            return Call(">", (name, Number(0)))
+        case Call("<" | "<=", (Call("z", (Name() as name,)), bound)):
+            bound = bound.args[0] if is_call(bound, "neg") else Call("neg", (bound,))
+            return Call("<", (name, Number(0))) if _is_positive(view, row, bound) else None
     return None
+
+
+def _at_each_look(view: View, row: Row, node: Node) -> list[float]:
+    """Evaluate a threshold that may read `look` at every position, with NaN where it has no value."""
+    schedule = view.schedules.records.get(row.key)
+    if schedule is None or "look" not in names(node) - view.scenarios[row.scenario].values.keys():
+        return [_number(view, row, node)]
+    positions = range(len(schedule.looks) + 1)
+    return [_number(view, row, substitute(node, {"look": Number(position)})) for position in positions]
+
+
+def _is_ever_below(view: View, row: Row, threshold: Node, limit: float) -> bool:
+    """Whether a threshold is below a limit at some look, or is left to the state and so could be."""
+    is_adapted = bool(names(threshold) & view.study.state.keys())
+    return is_adapted or any(value < limit for value in _at_each_look(view, row, threshold))
+
+
+def _is_positive(view: View, row: Row, bound: Node) -> bool:
+    """Whether a bound on a normal score is a spending bound, or is above 0 wherever it has a value."""
+    if is_call(bound, *SPENDING_BOUNDS):
+        return True
+    values = [value for value in _at_each_look(view, row, bound) if not math.isnan(value)]
+    return bool(values) and min(values) > 0
 
 
 def _direction(node: Node, estimand: Node, decisions: Mapping[str, Node]) -> int:
     """Return 1 if an expression rises with the estimand, -1 if it falls, and 0 if its form does not say."""
     match node:
-        case Call("P" | "estimate" | "low" | "high", (inner,)):
+        case Call("P" | "z" | "estimate" | "low" | "high", (inner,)):
             return _direction(inner, estimand, decisions)
         case Call("predictive", (Name(rule),)) if rule in decisions:
             return _direction(decisions[rule], estimand, {})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...results.records import Audit
+from ...study.language.expression import names
 from ...study.weighting import FLAGGED, UNFLAGGED
 from ..document import (
     Block,
@@ -32,7 +33,7 @@ from ..rows import (
 from ..tables import measures_table, notes, trouble_columns
 from ..trouble import TROUBLE
 from ..view import View
-from ..words import capital, estimator, headings, joined, measure, naming, subset
+from ..words import capital, estimator, headings, measure, naming, quoted, subset
 from .comparisons import comparisons
 
 _STANDARD_SUBSETS = ("all", "converged", "common")
@@ -48,9 +49,10 @@ def estimation(view: View) -> Iterator[Block]:
             Ref("bias"),
             "). Its Monte Carlo standard error (MCSE) says how precisely the simulation has measured it, not "
             "how far one trial's estimate may fall from the truth.",
-            only_if(view.study.looks, " A trial that stops early contributes the estimate at its stop."),
         ]
     )
+    if after_adaptation := _after_adaptation(view):
+        yield Paragraph(after_adaptation)
     yield from _bias_table(view)
     for number, (name, elements) in enumerate(grouped(view.estimands, stem).items(), 1):
         rows = [row for element in elements for row in view.find(element, "bias")]
@@ -64,6 +66,37 @@ def estimation(view: View) -> Iterator[Block]:
     yield from section("Within subsets of the replicates", _subsets(view))
     compared = {name: capital(measure(name)) for name in ("bias", "mse", "coverage")}
     yield from section("Comparisons and averages", comparisons(view, "bias", view.estimands, compared))
+
+
+def _after_adaptation(view: View) -> str:
+    """Say which estimate a trial with looks contributes, and which truth it is compared with."""
+    schedules = view.schedules
+    estimating = dict.fromkeys(row.analysis for row in view.rows_of(view.estimands, "bias") if row.used)
+    stops = [stop for analysis in estimating for _, stop in schedules.stops(analysis)]
+    sentences = []
+    if any(stop.then != "follow_up" for stop in stops):
+        sentences.append("A trial that stops early contributes the estimate at its stop.")
+    if any(stop.then == "follow_up" for stop in stops):
+        sentences.append("A trial whose enrolment is stopped contributes the estimate after its follow-up.")
+    if any(map(schedules.adapts, estimating)):
+        sentences.append(
+            "The looks change the trial in the light of its own data, so each bias includes whatever that "
+            "adaptation causes."
+        )
+    for name, estimand in view.study.estimands.items():
+        if state := sorted(names(estimand.truth) & view.study.state.keys()):
+            sentences.append(
+                f"The truth of “{name}” depends on {quoted(state)} at the trial's end, so each estimate is "
+                "compared with the truth of what its own trial picked, and the table gives the mean truth."
+            )
+    for analysis in estimating:
+        leader = schedules.spec(analysis).follows
+        if leader:
+            sentences.append(
+                f"“{analysis}” is fitted once, where the trial of “{leader}” ends, so its bias is that of "
+                "this estimate after that design."
+            )
+    return " ".join(sentences)
 
 
 def _truth(row: Row) -> Value:
@@ -100,7 +133,7 @@ def _bias_table(view: View) -> Iterator[Block]:
             | trouble_columns(view, row.key)
         )
     size = sizes.pop() if len(sizes) == 1 else None
-    among = f", with {only_if(view.study.looks, 'up to ')}{size:,} participants" if size else ""
+    among = f", with {only_if(view.schedules.size_varies, 'up to ')}{size:,} participants" if size else ""
     caption = ["Bias of ", naming(view, view.estimands), among, "."]
     yield from table("bias", caption, records, _bias_note(view, rows))
 
@@ -109,8 +142,8 @@ def _bias_note(view: View, rows: Sequence[Row]) -> str:
     """Say what the estimator is, which replicates count, and what an engine error is."""
     by_estimator = grouped(dict.fromkeys(row.analysis for row in rows), lambda name: estimator(view, name))
     estimators = [
-        f"the {words}" + only_if(len(by_estimator) > 1, f" for {joined([f'“{name}”' for name in names])}")
-        for words, names in by_estimator.items()
+        f"the {words}" + only_if(len(by_estimator) > 1, f" for {quoted(analyses)}")
+        for words, analyses in by_estimator.items()
     ]
     note = notes(rows) + only_if(not view.imported, f" The estimator is {'; '.join(estimators)}.")
     if any(view.failures.fits(cell, *TROUBLE) for cell in view.entries):

@@ -84,7 +84,7 @@ def _between_analyses(
     references = {pairs[row.name].reference for row in rows}
     caption = f"Each analysis minus {'the first' if len(references) != 1 else f'“{min(references)}”'}"
     if all(row.paired for row in rows):
-        caption += ", on the same data sets"
+        caption += f", on the same {'participants' if view.schedules.size_varies else 'data sets'}"
     if len(compared.quantities) == 1 and "mean" not in compared.headings:
         caption += f", for “{compared.quantities[0]}”"
 

@@ -28,6 +28,7 @@ from ..grouping import grouped
 from ..numbers import count, plain
 from ..view import View
 from ..words import ENGINES, authored, capital, joined, measure, prose
+from .estimators import estimators, limits_of_the_design
 
 _RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
 _ERROR = r"e_r = \hat{\theta}_r - \theta_r"
@@ -40,6 +41,7 @@ def methods(view: View) -> Iterator[Block]:
     paragraphs = [_random(view)] if view.imported else [_replicates(view), _random(view)]
     yield from section("Replicates and random numbers", map(Paragraph, paragraphs))
     yield from section("Computing the posteriors", _engines(view))
+    yield from section("Estimators, tests and predictions", estimators(view))
     yield Heading("Reproducing these results")
     manifest = view.manifest
     versions = joined([f"{name} {version}" for name, version in manifest.versions.items()], 99)
@@ -67,7 +69,7 @@ def limits(view: View) -> Iterator[Block]:
         items.append(
             "The estimates were made elsewhere. Neither their data nor their fits could be checked here."
         )
-    yield Bullets(items)
+    yield Bullets([*items, *limits_of_the_design(view)])
     yield Paragraph(
         "This appendix is organised after the FDA's guidance on Bayesian device trials (2010) and on "
         "adaptive designs (2019), and ICH E20 and E9(R1). That is not a claim of compliance with them."
@@ -147,6 +149,11 @@ def _random(view: View) -> str:
         words += " So are scenarios, whose Monte Carlo variances add in a comparison."
     if view.tables.unpaired:
         words += " The analyses could not be paired, so each is treated as a scenario of its own."
+    elif len(view.entries) > len(view.scenarios) and view.schedules.size_varies:
+        words += (
+            " All analyses of a scenario draw on the same participants, whose random numbers are fixed in "
+        )
+        words += "advance, and are compared by paired differences."
     elif len(view.entries) > len(view.scenarios):
         words += " All analyses of a scenario see the same data sets, and are compared by paired differences."
     return words

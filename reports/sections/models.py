@@ -32,7 +32,8 @@ def models(view: View) -> Iterator[Block]:
     yield from section("Choice of priors", authored(view.study.text.priors))
     if not view.imported:
         for name, spec in view.study.analyses.items():
-            yield from _analysis(view, name, spec)
+            if not spec.variant_of:
+                yield from _analysis(view, name, spec)
     caption, note = "The analysis priors, before any data of the trial are seen.", ""
     if any(summary.measure == "ess" for summary in view.tables.priors):
         note = (
@@ -51,18 +52,47 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
     if spec.python or spec.pymc:
         source = "The estimates come from" if spec.python else "The PyMC model, priors included, is built by"
         words += [f"{source} the Python function ", function_name(str(spec.python or spec.pymc)), ". "]
-    if not spec.python and view.estimands:
-        interval = f"an equal-tailed {plain(100 * view.study.level)}% credible interval"
+    if not spec.estimates:
+        words.append("It has no model and estimates nothing. Its rules read only the data. ")
+    elif not spec.python and view.estimands:
+        level = plain(100 * view.study.level)
+        interval = (
+            f"an equal-tailed {level}% credible interval"
+            if spec.has_posterior
+            else f"a {level}% confidence interval"
+        )
         words += [f"The estimate is the {estimator(view, name)}, with {interval}. "]
     if spec.rows:
         words += ["It analyses the participants for whom ", Math(condition(spec.rows)), ". "]
     if spec.known:
         words += ["It takes ", listed(Math(symbol(value)) for value in spec.known), " as known. "]
+    if spec.maximises_likelihood:
+        words.append("No prior is used. ")
     yield Paragraph([words, only_if(spec.model, "The model is:")])
     if spec.model:
-        yield Equations(
-            [(Math(line(key, node)), _role(view, name, key, node)) for key, node in spec.model.items()]
-        )
+        yield Equations([_model_line(view, name, key, node) for key, node in spec.model.items()])
+    if spec.predict_with:
+        yield Paragraph("The futures of a predictive probability are drawn from a second model:")
+        yield Equations([_imputation_line(view, key, node) for key, node in spec.predict_with.items()])
+
+
+def _model_line(view: View, analysis: str, name: str, node: Node) -> tuple[Math, Rich]:
+    """Typeset a line of a model with its role. Maximum likelihood takes only a range from a prior's line."""
+    is_random = isinstance(node, Call) and node.function in RANDOM
+    if is_random and view.study.analyses[analysis].maximises_likelihood:
+        assert isinstance(node, Call)
+        if not _is_likelihood(view, analysis, name, node):
+            role = "free parameter" + only_if(name in view.study.estimands, ", the estimand")
+            return Math(symbol(name)), [role, ", with the length and range of ", Math(latex(node))]
+    return Math(line(name, node)), _role(view, analysis, name, node)
+
+
+def _imputation_line(view: View, name: str, node: Node) -> tuple[Math, Rich]:
+    """Typeset a line of `predict_with`. A likelihood names its data, or is named after a column."""
+    if not (isinstance(node, Call) and node.function in RANDOM):
+        return Math(line(name, node)), ""
+    is_likelihood = name in view.study.lines or node.keyword("observed")
+    return Math(line(name, node)), _likelihood(name, node) if is_likelihood else "prior"
 
 
 def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
@@ -75,8 +105,14 @@ def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
         cutpoints = [call.args[1] for node in lines for call in calls(node, "ordered_logistic")]
         words = "analysis prior" + only_if(is_estimand, ", for the estimand")
         return words + only_if(Name(name) in cutpoints, ", in increasing order")
+    return _likelihood(name, node)
+
+
+def _likelihood(name: str, node: Call) -> Rich:
+    """Describe a likelihood, with its censoring, its weights and whom it covers."""
     event, weight, observed, rows = (node.keyword(key) for key in ("event", "weight", "observed", "rows"))
     return [
+        only_if(node.function == "cox", "partial "),
         f"likelihood of “{name}”" if observed else "likelihood",
         [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",
         [", to the power ", Math(latex(weight))] if weight else "",

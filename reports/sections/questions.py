@@ -21,6 +21,10 @@ def questions(view: View) -> Iterator[Block]:
     """Write the part on the objective and the estimands."""
     yield from authored(view.study.text.objective)
     if not view.estimands:
+        if view.rules and not view.study.weighting:
+            yield Paragraph(
+                "The study estimates nothing. It asks how often each rule holds in each scenario."
+            )
         return
     asked = "how far the estimates lie from the truth on average, how much they vary"
     if view.quantities("coverage"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ...results.quantities import Quantity
 from ..document import Block, Columns, Paragraph, Ref, Value, known, only_if, section, simulated, table, whole
+from ..figures.stages import example_paths
 from ..findings.checks import agreement, compared_with_exact
 from ..grouping import grouped
 from ..numbers import count, plain
@@ -16,7 +17,7 @@ from ..rows import (
 )
 from ..tables import MCSE_NOTE
 from ..view import View
-from ..words import as_mathematics, capital, figure_name, naming
+from ..words import as_mathematics, as_written, capital, figure_name, naming
 
 EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 12
 _CHECKS = {"definition": "Definition", "limit": "One very large trial"}
@@ -28,7 +29,9 @@ def verification(view: View) -> Iterator[Block]:
     yield from section("Checks before the run", _preflight(view))
     yield from section("Simulated against exact", _against_exact(view))
     yield from section("The engines against the PyMC model", [*_densities(view), *_audits(view)])
-    yield from section("Example replicates" if view.imported else "Example trials", _examples(view))
+    yield from section("Predictions against refits", _prediction_audits(view))
+    title = "Example replicates" if view.imported else "Example trials"
+    yield from section(title, [*_examples(view), *example_paths(view)])
 
 
 def _preflight(view: View) -> Iterator[Block]:
@@ -166,12 +169,34 @@ def _audits(view: View) -> Iterator[Block]:
     yield from table("audits", "The fast engine against NUTS.", records, note)
 
 
+def _prediction_audits(view: View) -> Iterator[Block]:
+    """Report the comparison of predictions by reweighting with those that refit each future."""
+    records = (
+        {"Compared": as_written(audit.quantity)}
+        | view.grid.where(audit.scenario, audit.analysis)
+        | {"Data sets": whole(audit.replicates), "Futures": whole(audit.futures)}
+        | {"Difference": _with_error(audit.difference, audit.difference_se)}
+        | {"Share judged differently": _rounded(audit.discordant)}
+        | {
+            "Agrees": "yes" if audit.agrees else "no",
+            "The run used": "reweighting" if audit.agrees else "refits",
+        }
+        for audit in view.tables.prediction_audits
+    )
+    note = (
+        "The difference is the share of futures in which the decision holds by reweighting the look's "
+        "posterior, minus that by fitting the same futures afresh, with its standard error."
+    )
+    yield from table("prediction-audits", "Predictive probabilities against nested refits.", records, note)
+
+
 def _examples(view: View) -> Iterator[Block]:
     """Tabulate the first few replicates of the first and last scenarios."""
     labels = list(view.scenarios)
     keys = [key for key in view.entries if key[0] in (labels[0], labels[-1])][:MOST_EXAMPLE_ROWS]
     estimated = (row for row in view.rows_of(view.estimands, "mean") if row.used and row.key in keys)
     first = {row.key: row.quantity for row in reversed(list(estimated))}
+    keys = [key for key in keys if view.schedules.spec(key[1]).estimates or key[1] not in view.study.analyses]
     estimands, rules = list(dict.fromkeys(first.values())), view.rules[:3]
     if not first:
         return
@@ -191,7 +216,7 @@ def _examples(view: View) -> Iterator[Block]:
         ):
             record = view.grid.where(*key) | {"Estimand": only_if(len(estimands) > 1, name)}
             record["Replicate"] = whole(row["replicate"])
-            record["Participants"] = whole(row["sample_size"] if view.study.looks else math.nan)
+            record["Participants"] = whole(row["sample_size"] if view.schedules.size_varies else math.nan)
             for part, heading in headings.items():
                 record[heading] = known(row[f"{name}.{part}"], row[f"{name}.se"] / 10)
             record |= {f"“{rule}”": {True: "yes", False: "no"}.get(row[rule], "") for rule in rules}

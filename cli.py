@@ -134,13 +134,13 @@ def replay(
     scenario: Annotated[str, Parameter(help="Its label, or its number from 1.")],
     replicate: Annotated[int, Parameter(help="Its number from 0, as in convergence.csv.")],
     analysis: Annotated[str | None, Parameter(help="By default, the first that had trouble.")] = None,
-    at: Annotated[int | None, Parameter(help="The look to replay; by default the trial's last.")] = None,
+    at: Annotated[str | None, Parameter(help="A look's `at`, or `end`; by default the last stage.")] = None,
     study: Annotated[Path | None, Parameter(help="The study file, if it names Python or data files.")] = None,
     out: Annotated[
         Path | None, Parameter(help="The folder for the files; by default inside the run's.")
     ] = None,
 ) -> None:
-    """Write one simulated trial's data, fit and ArviZ plots."""
+    """Show one simulated trial's course, and write its data, fit and ArviZ plots."""
     from .commands.replay import replay
 
     print(replay(folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out))
@@ -149,20 +149,36 @@ def replay(
 @app.command(sort_key=6)
 def fit(
     study: StudyFile,
-    data: Annotated[Path, Parameter(help="CSV, TSV, xlsx, Parquet, Stata or SAS transport.")],
+    data: Annotated[Path, Parameter(help="CSV, TSV, xlsx, Parquet, Stata, SAS or SPSS.")],
     /,
     *,
     out: Out = Path("results"),
     scenario: Annotated[str | None, Parameter(help="Whose values to use, if an analysis reads any.")] = None,
+    analysis: Annotated[str | None, Parameter(help="Fit this analysis alone.")] = None,
     at: Annotated[
-        int | None, Parameter(help="The planned size of this look, or n, if the rows differ.")
+        str | None, Parameter(help="The planned `at` of this look, or `end`, if the data fall on neither.")
+    ] = None,
+    cutoff: Annotated[
+        str | None, Parameter(help="The date or time of the look. Nothing later is used.")
+    ] = None,
+    start: Annotated[str | None, Parameter(help="The date of time 0; by default the first entry.")] = None,
+    state: Annotated[
+        str | None, Parameter(help="The last look's `--out` folder; or the state's values, in YAML.")
+    ] = None,
+    stopped: Annotated[
+        str | None, Parameter(help="At the end, the rule that closed enrolment, or `none`.")
     ] = None,
 ) -> None:
     """Apply the planned analyses and weighting to one real data set."""
     from .commands.fit import fit
 
-    terminal.fitted(fit(study, data, out, scenario=scenario, at=at))
+    table = fit(
+        study, data, out, scenario=scenario, analysis=analysis, at=at, cutoff=cutoff, start=start,
+        state=state, stopped=stopped,
+    )  # fmt: skip
+    terminal.fitted(table)
     print(f"\nWrote {out / 'fit.csv'}")
+    terminal.next_look(table, out)
 
 
 @app.command(sort_key=7)

@@ -3,6 +3,7 @@
 import warnings
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,10 +13,13 @@ from ..simulate.plan import ScenarioPlan
 from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
 from ..simulate.tasks.fit.analysis import RealFit, fit_real
-from ..simulate.tasks.fit.planning import plan_real, planned_size
-from ..study.load import StudyLike
+from ..simulate.tasks.fit.calendar import When
+from ..simulate.tasks.fit.carried import RECORD, StateLike
+from ..simulate.tasks.fit.figures import figures, record_of
+from ..simulate.tasks.fit.planning import RealTrial, only_analysis, plan_real
+from ..simulate.tasks.labels import read_label
+from ..study.load import StudyLike, load
 
-RECORD = "fit.json"
 COLUMNS = ["analysis", "quantity", "measure", "value"]
 
 
@@ -25,49 +29,78 @@ def fit(
     out: str | PathLike[str] | None = None,
     *,
     scenario: str | None = None,
-    at: int | None = None,
+    analysis: str | None = None,
+    at: float | str | None = None,
+    cutoff: When | None = None,
+    start: When | None = None,
+    state: StateLike | None = None,
+    stopped: str | None = None,
 ) -> pd.DataFrame:
     """Apply each analysis and candidate to a data file or DataFrame, and return the table of `fit.csv`.
 
     The folder `out` also gets each row's weights. `scenario` is needed only if an analysis reads a value
-    that differs between scenarios, and `at` only if the rows fall short of `n` and are not exactly a look's:
-    it names the look, or `n`. A fit that fails or does not converge gives a warning with its reason.
+    that differs between scenarios, and `analysis` fits one alone. `at` names the look, or "end", if the data
+    fall on neither exactly. `cutoff` is the time or date of the look, and `start` the date of time 0.
+    `state` is the last look's folder or table, or the state's values. `stopped` names the rule that closed
+    enrolment. A fit that fails or does not converge gives a warning with its reason.
+
+    The table's `attrs["analyses"]` holds each analysis's stage, verdict and next state.
     """
-    loaded, plan, batch = plan_real(study, data, scenario)
+    loaded = load(study)
     with loaded.source.locating():
-        at = planned_size(plan, batch.n, at)
-        fits = [fit_real(plan, analysis, batch, at) for analysis in plan.analyses.values()]
-    notes = _notes(plan, fits)
+        chosen = loaded if analysis is None else only_analysis(loaded, analysis)
+        trial = plan_real(chosen, data, scenario, cutoff, start)
+        result = fit_real(trial, read_label(at), state, stopped)
+    notes = result.notes + _left_out(trial.plan)
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    table = pd.DataFrame([(real.name, *figure) for real in fits for figure in real.rows], columns=COLUMNS)
+    rows = [(real.analysis.name, *figure) for real in result.fits for figure in figures(trial.plan, real)]
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    table.attrs = _summary(trial, result.fits)
     if out is not None:
         with claim(Path(out), [RECORD], []), replacing(Path(out), RECORD, ["weights.csv"]) as staging:
             write_record(
                 staging / RECORD,
                 study=loaded.as_data(),
                 data="DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
-                data_fingerprint=plan.supplied.fingerprints["cohort"],
-                rows=batch.n,
-                at=at,
+                data_fingerprint=trial.plan.supplied.fingerprints["cohort"],
+                rows=trial.data.n,
                 scenario=scenario,
-                analyses={real.name: {"engine": real.engine, "reason": real.reason} for real in fits},
+                **table.attrs,
                 notes=notes,
             )
             write_csv(table, staging / "fit.csv")
-            weights = [pd.DataFrame({"analysis": real.name, **real.per_row}) for real in fits if real.per_row]
+            weights = [
+                pd.DataFrame({"analysis": real.analysis.name, **real.details.per_row})
+                for real in result.fits
+                if real.details.per_row
+            ]
             if weights:
                 write_csv(pd.concat(weights), staging / "weights.csv")
     return table
 
 
-def _notes(plan: ScenarioPlan, fits: list[RealFit]) -> list[str]:
-    """Each fit's notes, and one for each candidate that cannot weight real data."""
-    notes = [f"`{real.name}`: {note}" for real in fits for note in real.notes]
+def _summary(trial: RealTrial, fits: list[RealFit]) -> dict[str, Any]:
+    """The stage and the cut-off, and what each analysis made of them."""
+    analyses = {real.analysis.name: record_of(trial, real) for real in fits}
+    summary: dict[str, Any] = {"at": next((record["at"] for record in analyses.values()), None)}
+    time = fits[0].trace.stages[0].time if fits else None
+    if time is not None and trial.study.timing:
+        calendar = trial.calendar
+        summary["cutoff"] = {
+            "time": time,
+            "unit": trial.study.timing.unit,
+            "date": calendar.date_of(time),
+            "start": calendar.date_of(0),
+        }
+    return summary | {"analyses": analyses}
+
+
+def _left_out(plan: ScenarioPlan) -> list[str]:
+    """A note for each candidate that cannot weight real data."""
     weighting = plan.study.weighting
-    for name in weighting.candidates if weighting else ():
-        if name not in plan.analyses:
-            notes.append(
-                f"`{name}` is left out: real data do not show the limit that `refit: false` asks for"
-            )
-    return notes
+    return [
+        f"`{name}` is left out: real data do not show the limit that `refit: false` asks for"
+        for name in (weighting.candidates if weighting else ())
+        if name not in plan.analyses
+    ]

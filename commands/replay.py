@@ -13,20 +13,32 @@ from ..results.ownership import replacing
 from ..results.run_folder import Results, write_csv
 from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
+from ..simulate.tasks.labels import read_label
 from ..simulate.tasks.replay import refit
-from ..simulate.tasks.replay_formats import as_frame, as_tree, other_versions, stored_rows
+from ..simulate.tasks.replay_formats import as_frame, as_tree, course_table, other_versions, stored_rows
 from ..simulate.tasks.restore import restore_plan, scenario_label
 from ..study.errors import mistake
 from ..study.load import StudyLike
+from .course_text import course_text
 
-FILES = ("data.csv", "complete.csv", "row.csv", "fit.zarr", "trace.png", "rank.png", "divergences.png")
+FILES = (
+    "course.csv",
+    "data.csv",
+    "complete.csv",
+    "row.csv",
+    "fit.zarr",
+    "trace.png",
+    "rank.png",
+    "divergences.png",
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Replay:
     """`data` is what the analysis saw, and `complete` the whole trial with nothing blank.
 
-    `row` is the stored row, and `fit` an ArviZ DataTree, or None if there is no posterior.
+    `row` is the stored row, and `fit` an ArviZ DataTree, or None if there is no posterior. `course` has a
+    row for each look and the end, and `story` tells the same in words; both are empty for a fixed sample.
     """
 
     data: pd.DataFrame
@@ -35,13 +47,15 @@ class Replay:
     fit: Any
     notes: list[str]
     folder: Path
+    course: pd.DataFrame
+    story: str
 
     def __repr__(self) -> str:
         row = self.row
         title = f"Replicate {row['replicate']} of `{row['analysis']}` in {row['scenario']}: {row['status']}"
         files = ", ".join(name for name in FILES if (self.folder / name).exists())
         return "\n".join(
-            filter(None, [title, row["reason"], *self.notes, f"Wrote to {self.folder}: {files}"])
+            filter(None, [title, row["reason"], self.story, *self.notes, f"Wrote to {self.folder}: {files}"])
         )
 
 
@@ -53,13 +67,13 @@ def replay(
     out: str | PathLike[str] | None = None,
     *,
     study: StudyLike | None = None,
-    at: int | None = None,
+    at: float | str | None = None,
 ) -> Replay:
     """Make one replicate again, and write it to `out` or to a folder under the run's `replays`.
 
     `scenario` is a label or a number from 1. The `analysis` is by default the first that had trouble with
     this replicate, or else the first. `study` locates Python files and a cohort that are not beside the
-    results. `at` picks an earlier look than the one at which the trial ended.
+    results. `at` picks the look whose data and fit are written; by default they are the trial's last.
     """
     results = results if isinstance(results, Results) else Results(results)
     manifest = results.manifest
@@ -69,7 +83,7 @@ def replay(
     row = (troubled or rows)[0]
     plan = restore_plan(manifest, results.folder, label, study)
     chosen = plan.analyses[row["analysis"]]
-    refitted, libraries = refit(plan, chosen, row, at), other_versions(manifest)
+    refitted, libraries = refit(plan, chosen, row, read_label(at)), other_versions(manifest)
     if refitted.differences:
         hint = (
             f"install {libraries}" if libraries else "a generator must draw only from the `rng` it is given"
@@ -92,6 +106,8 @@ def replay(
         fit=as_tree(refitted.chains) if refitted.chains else None,
         notes=notes,
         folder=results.folder / "replays" / name if out is None else Path(out),
+        course=course_table(plan, refitted.trace),
+        story=course_text(plan, chosen, refitted.trace) if refitted.trace else "",
     )
     _write(replayed, list(chosen.resolved.estimands))
     return replayed
@@ -102,6 +118,8 @@ def _write(replayed: Replay, estimands: list[str]) -> None:
     which = {key: replayed.row[key] for key in ("scenario", "analysis", "replicate")}
     with claim(folder, ["replay.json"], []), replacing(folder, "replay.json", FILES) as staging:
         write_record(staging / "replay.json", **which, notes=replayed.notes)
+        if len(replayed.course):
+            write_csv(replayed.course, staging / "course.csv")
         write_csv(replayed.data.reset_index(), staging / "data.csv")
         write_csv(replayed.complete.reset_index(), staging / "complete.csv")
         write_csv(replayed.row.to_frame().T, staging / "row.csv")

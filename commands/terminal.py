@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
 _SDS = ("sd_marginal", "sd_pooled", "sd_treated", "sd_control", "sd_none")
 _ONLY_IN_FILE = ("mean_treated", "mean_control", "coefficient", *_SDS)
+_OF_THE_STATE = ("state", "next state", "next allocation")
+_QUALIFIERS = ("mcse", "before updates")  # measures that stand beside a quantity's own value
 _MOST_LINES = 6  # of one kind, for one analysis
 _VERDICTS = {"fails": "not met", "inconclusive": "inconclusive", "holds": "met"}
 
@@ -69,10 +72,12 @@ def fitted(frame: "pd.DataFrame") -> None:
 
     A term's means, SDs and coefficient are left to the file.
     """
-    is_estimand = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"])
+    _cutoff(frame.attrs.get("cutoff"))
+    is_of_state = frame["measure"].isin(_OF_THE_STATE)
+    is_estimand = frame["quantity"].isin(frame["quantity"][frame["measure"] == "estimate"]) & ~is_of_state
     _spread(frame[is_estimand], ["analysis", "quantity"], "measure")
 
-    others = frame[~is_estimand]
+    others = frame[~is_estimand & ~is_of_state]
     quantities = [Quantity.from_stored(label) for label in others["quantity"]]
     terms = [_term(quantity) for quantity in quantities]
     by_term = others.assign(measure=[quantity.name for quantity in quantities], term=terms)
@@ -80,8 +85,37 @@ def fitted(frame: "pd.DataFrame") -> None:
     _spread(by_term[is_of_term & by_term["measure"].isin(_BALANCE)], ["analysis", "term"], "measure")
 
     rest = others[~(is_of_term & by_term["measure"].isin([*_BALANCE, *_ONLY_IN_FILE]))]
-    rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"] == "mcse", rest["quantity"] + ": mcse"))
+    qualified = rest["quantity"] + ": " + rest["measure"]
+    rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"].isin(_QUALIFIERS), qualified))
     _spread(rest, ["quantity"], "analysis")
+    _spread(frame[is_of_state], ["analysis", "quantity"], "measure")
+    for name, record in frame.attrs.get("analyses", {}).items():
+        _verdict(name, record)
+
+
+def next_look(frame: "pd.DataFrame", out: Path) -> None:
+    """Say how to go on from a look, if the next one needs anything of it."""
+    records = [record for record in frame.attrs["analyses"].values() if not record["has_ended"]]
+    if any(record["next_state"] or record["then"] == "follow_up" for record in records):
+        print(f"Next time, give `--state {out}` and a new `--out`.")
+
+
+def _cutoff(cutoff: Mapping[str, Any] | None) -> None:
+    if cutoff is None:
+        return
+    time = f"{cutoff['time']:.4g} {cutoff['unit']}" if cutoff["unit"] else f"time {cutoff['time']:.6g}"
+    print(
+        f"Cut-off: {cutoff['date']}, {time} from {cutoff['start']}" if cutoff["date"] else f"Cut-off: {time}"
+    )
+
+
+def _verdict(name: str, record: Mapping[str, Any]) -> None:
+    """The stage that an analysis is at, its stopping rules as they stand there, and what came of them."""
+    if not record["verdict"]:
+        return
+    print(f"\n{name}, at {record['stage']}: {record['verdict']}.")
+    if record["rules"]:
+        listing({f"  {rule}": condition for rule, condition in record["rules"].items()})
 
 
 def _term(quantity: Quantity) -> str | None:

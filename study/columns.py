@@ -12,12 +12,29 @@ from .weighting import BUILT_IN
 
 def columns_read(study: Study) -> set[str]:
     """Every name that the study reads, apart from its scenario values and parameters."""
-    read = names_analysed(study) | names(*study.lines.values(), *study.missing.values())
+    read = names_analysed(study) | names_scheduled(study)
+    read |= names(*study.lines.values(), *study.missing.values())
     for estimand in study.estimands.values():
         for call in calls(estimand.definition, "E") if estimand.definition else ():
             read |= names(call) | {key for key, _ in call.keywords} - {"given", "over"}
     read -= names(*(call for line in study.lines.values() for call in calls(line, "fitted")))
-    return read - {*study.parameters, *(name for grid in study.grids.values() for name in grid), "n", "row"}
+    return read - {
+        *study.parameters,
+        *(name for grid in study.grids.values() for name in grid),
+        *study.state,
+        "n",
+        "row",
+    }
+
+
+def names_scheduled(study: Study) -> set[str]:
+    """What says when values are known, and where the looks and the ends fall."""
+    read = names(*(node for analysis in study.analyses.values() for node in study.schedule_of(analysis)))
+    timing = study.timing
+    if timing and timing.entry:
+        read |= {timing.entry, *timing.delay, *timing.events, *timing.events.values()}
+        read |= names(*timing.delay.values(), timing.at_most)
+    return read - ({"clock", "participants"} - study.lines.keys())
 
 
 def factor_columns(study: Study) -> set[str]:
@@ -39,7 +56,8 @@ def _expressions(study: Study) -> list[Node]:
     for rules in study.rule_sections(*study.analyses.values()):
         nodes += rules.values()
     for analysis in study.analyses.values():
-        nodes += [*(analysis.model or {}).values(), analysis.rows]
+        nodes += [*(analysis.model or {}).values(), *analysis.predict_with.values(), analysis.rows]
+        nodes += study.schedule_of(analysis)
     if study.weighting:
         nodes += [*study.weighting.diagnostics.values(), *study.weighting.flags.values()]
         nodes += _weighting_nodes(study.weighting)
@@ -53,13 +71,14 @@ def names_analysed(study: Study) -> set[str]:
     in_rules -= {*study.estimands, *(name for section in rules for name in section)}
     read: set[str] = set()
     for analysis in study.analyses.values():
-        lines = analysis.model or {}
-        in_lines = names(*lines.values())
-        in_rules -= lines.keys()
-        read |= (in_lines - lines.keys()) | names(analysis.rows)
-        for name, line in lines.items():  # a line that nothing reads is a likelihood
-            if isinstance(line, Call) and not line.keyword("observed"):
-                read |= {name} - in_lines - study.estimands.keys()
+        in_rules -= (analysis.model or {}).keys()
+        read |= names(analysis.rows)
+        for lines in (analysis.model or {}, analysis.predict_with):
+            in_lines = names(*lines.values())
+            read |= in_lines - lines.keys()
+            for name, line in lines.items():  # a line that nothing reads is a likelihood
+                if isinstance(line, Call) and not line.keyword("observed"):
+                    read |= {name} - in_lines - study.estimands.keys()
     if weighting := study.weighting:
         in_rules |= names(*weighting.diagnostics.values(), *weighting.flags.values())
         in_rules -= {*weighting.diagnostics, *weighting.flags}

@@ -1,7 +1,7 @@
-"""One stored row made again: its trial, and the chains of its fit."""
+"""One stored row made again: its trial, that trial's course, and the chains of its fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +11,23 @@ from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import Columns
 from ...results.fits import Fits
 from ...results.problems import FitProblem
+from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
 from ...study.stages import Stage
+from ...study.state import earlier_name
 from ..data.generate import as_observed, blocks
+from ..data.timeline import as_generated
 from ..data.truth import truths
 from ..methods.bayesian import summarise_posterior
 from ..methods.engines import engine_for
 from ..methods.fitting import data_means
-from ..plan import AnalysisPlan, Request, ScenarioPlan
-from ..trial.loop import walk
+from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
+from ..trial.course import CONTINUES, UNKNOWN
+from ..trial.loop import fit_stage, recruitment_for
+from ..trial.recruitment import ByCounting
 from ..trial.rows import analyse, truth_columns
+from ..trial.trace import Trace, concluded, stage_title, trace_stages
+from .labels import END, Label
 
 if TYPE_CHECKING:
     from ...models.nuts import Chains
@@ -32,59 +39,155 @@ _FIGURES = (".estimate", ".se", "max_weight", "mean_weight", "max_smd")
 
 @dataclass
 class Refit:
-    """`complete` is the whole trial with nothing blank. `differences` lists what is not as it was stored."""
+    """`complete` is the whole trial with nothing blank. `differences` lists what is not as it was stored.
+
+    `trace` is the trial's course, or None for a fixed sample.
+    """
 
     complete: Batch
     analysed: Batch
+    trace: Trace | None
     differences: list[str]
     notes: list[str] = field(default_factory=list)
     chains: "Chains | None" = None
 
 
-def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: int | None) -> Refit:
+@dataclass(frozen=True)
+class _NotTriedAgain(Method):
+    """A method that fails as it did in the run, without hanging or crashing again."""
+
+    method: Method
+    problem: FitProblem
+
+    def traits(self, engine: str) -> Traits:
+        return self.method.traits(engine)
+
+    def fit(self, data: Batch, request: Request) -> Fits:
+        if self.problem.at in (None, request.stage.label):
+            return Fits.of(1, {0: self.problem})
+        return self.method.fit(data, request)
+
+
+def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label | None) -> Refit:
     """The trial of a row and, for a Bayesian analysis, its fit at the look `at` or where the trial ended."""
-    complete = next(blocks(plan, row["replicate"], row["replicate"] + 1))
-    observed, problem = as_observed(plan, complete), FitProblem.from_stored(row["reason"])
-    stages = {stage.label: stage for stage in analysis.resolved.stages}
-    last = next(stages[size] for size in (row.get("sample_size"), problem.at, complete.n) if size in stages)
-    if at is not None and (at not in stages or at > last.at):
-        reached = ", ".join(str(size) for size in stages if size <= last.at)
-        raise mistake(f"the trial had no look at {at}", f"choose from: {reached}")
-    stage = last if at is None else stages[at]
+    resolved, problem = analysis.resolved, FitProblem.from_stored(row["reason"])
+    generated = next(blocks(plan, row["replicate"], row["replicate"] + 1))
+    trace, complete, notes = None, generated, []
+    if resolved.looks or not resolved.is_plain:
+        trace, complete = _course(plan, analysis, generated, problem)
+    differences = _differing(row, _ending(trace)) if trace else []
+    if differences and resolved.is_plain and not analysis.traits.deterministic:
+        notes.append(f"The fits do not repeat, so the trial's course is not shown: {differences[0]}.")
+        trace, differences = None, []
 
-    def analysed(stage: Stage) -> Batch:
-        return observed.head(stage.at).where(analysis.resolved.spec.rows)
-
-    differences = _differing(row, _checkable(plan, analysis, row, complete, analysed(last)))
-    replayed = Refit(complete, analysed(stage), differences)
-    if stage.at < complete.n:
-        replayed.notes.append(f"This is the look at {stage.at} of the {complete.n} planned participants.")
-    if problem.at is not None and problem.at < stage.at:
-        replayed.notes.append(f"The row's reason is about an earlier look; `--at {problem.at}` replays that.")
+    if trace:
+        reached = [(traced.stage, traced.seen) for traced in trace.stages]
+    else:
+        reached = _stored_stages(resolved, as_observed(plan, generated), row, problem)
+    position = _position_of([stage for stage, _ in reached], at)
+    (stage, seen), is_last = reached[position], position == len(reached) - 1
+    differences += _differing(row, _checkable(plan, analysis, row, generated, reached[-1][1]))
+    replayed = Refit(complete, seen.where(resolved.spec.rows), trace, differences, notes)
+    if not stage.is_final:
+        notes.append(f"The data are those of {stage_title(stage)}.")
+    if problem.at is not None and problem.at in (earlier.label for earlier, _ in reached[:position]):
+        notes.append(f"The row's reason is about an earlier look; `--at {problem.at}` replays that.")
     if differences:
         return replayed
-    if problem.lost_its_process:
-        replayed.notes.append("The fit is not tried again, since it hung or ended its process.")
+
+    leader = resolved.spec.follows
+    if problem.lost_its_process and is_last:
+        notes.append("The fit is not tried again, since it hung or ended its process.")
+    elif leader and not (trace and is_last and trace.stages[-1].ending != UNKNOWN):
+        notes.append(f"There is no fit here. The looks are those of `{leader}`, which `--analysis` replays.")
     elif analysis.traits.has_posterior:
-        if stage is not last:
-            (step,) = walk(plan, analysis, observed, [stage])
-            row = {name: column[0] for name, column in step.fits.columns(analysis.resolved.estimands).items()}
-        _sample(Request(plan, analysis, stage), row, replayed)
-    elif not analysis.traits.deterministic:
-        changed = _differing(row, analyse(plan, [analysis.name], complete)[analysis.name], _FIGURES)
+        if not is_last:
+            row = _row_at(plan, analysis, trace.stages[position].fits if trace else None, stage, seen)
+        if leader:  # it is fitted as at its own end, under the state that the last look left
+            stage = resolved.stages[-1]
+            state = {earlier_name(name): seen.values[name] for name in plan.study.state}
+            seen = replace(seen, values={**seen.values, **state})
+        _sample(Request(plan, analysis, stage), row, _fitted(analysis, seen), replayed)
+    elif not analysis.traits.deterministic and not problem.lost_its_process:
+        changed = _differing(row, analyse(plan, [analysis.name], generated)[analysis.name], _FIGURES)
         if changed:
-            replayed.notes.append(f"The estimator does not repeat its answer: {changed[0]}.")
+            notes.append(f"The estimator does not repeat its answer: {changed[0]}.")
     return replayed
 
 
+def _course(
+    plan: ScenarioPlan, analysis: AnalysisPlan, generated: Batch, problem: FitProblem
+) -> tuple[Trace, Batch]:
+    """The trial's course, and its participants with nothing blank.
+
+    Under a state those are only the enrolled, since nothing says how later ones would have been treated.
+    """
+    if problem.lost_its_process:
+        analysis = replace(analysis, method=_NotTriedAgain(analysis.method, problem))
+    follows = analysis.resolved.spec.follows
+    leader = plan.analyses[follows] if follows else analysis
+    observed = as_observed(plan, generated)
+    recruitment = recruitment_for(plan, leader, observed)
+    trace = concluded(plan, analysis, trace_stages(plan, leader, observed, recruitment), recruitment)
+    if not plan.study.state:
+        return trace, generated
+    assert isinstance(recruitment, ByCounting)
+    treated = recruitment.participants.trials
+    return trace, replace(treated, values=as_generated(treated)).head(trace.stages[-1].enrolled)
+
+
+def _ending(trace: Trace) -> Columns:
+    """The columns of a stored row that say how its trial ended."""
+    last = trace.stages[-1]
+    ending = next(stage.ending for stage in trace.stages if stage.ending != CONTINUES)
+    facts = {"sample_size": last.enrolled, "duration": last.time, "fit.stop": ending}
+    return {name: np.array([value], float) for name, value in facts.items() if value is not None}
+
+
+def _stored_stages(
+    resolved: ResolvedAnalysis, observed: Batch, row: StoredRow, problem: FitProblem
+) -> list[tuple[Stage, Batch]]:
+    """Each stage that a row says its trial reached, with the first participants, whom that stage saw."""
+    sizes = {stage.at for stage in resolved.stages}
+    last = next(size for size in (row.get("sample_size"), problem.at, observed.n) if size in sizes)
+    return [(stage, observed.head(stage.at)) for stage in resolved.stages if stage.at <= last]
+
+
+def _position_of(reached: list[Stage], at: Label | None) -> int:
+    """Which of a trial's stages `at` names. Where a look and the end share a label, it names the look."""
+    labels = [stage.label for stage in reached]
+    if at is None or at == END:
+        return len(reached) - 1
+    if at not in labels:
+        looks = [str(stage.label) for stage in reached if not stage.is_final]
+        raise mistake(f"the trial had no look at {at}", f"choose from: {', '.join([*looks, END])}")
+    return labels.index(float(at))
+
+
+def _row_at(
+    plan: ScenarioPlan, analysis: AnalysisPlan, fits: Fits | None, stage: Stage, seen: Batch
+) -> StoredRow:
+    """The columns that a look's fit would have had, had the trial ended there."""
+    fits = fit_stage(plan, analysis, stage, seen) if fits is None else fits
+    return {name: column[0] for name, column in fits.columns(analysis.resolved.estimands).items()}
+
+
+def _fitted(analysis: AnalysisPlan, seen: Batch) -> Batch:
+    return seen.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
+
+
 def _checkable(
-    plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, complete: Batch, analysed: Batch
+    plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, generated: Batch, last_seen: Batch
 ) -> Columns:
     """What a row holds that depends on its data alone: truths, column means, and any exact answer."""
-    columns = {f"data.{name}": mean for name, mean in data_means(analysed, plan.resolved.columns).items()}
-    columns |= truth_columns(analysis, truths(plan, complete, analysis.resolved.estimands))
-    if analysis.traits.deterministic:
-        again = analyse(plan, [analysis.name], complete)[analysis.name]
+    readable = [name for name in plan.resolved.columns if name in last_seen.columns]
+    means = data_means(_fitted(analysis, last_seen), readable)
+    columns = {f"data.{name}": mean for name, mean in means.items()}
+    final_state = {name: last_seen.values[name] for name in plan.study.state}
+    ended = replace(generated, values={**generated.values, **final_state})
+    columns |= truth_columns(analysis, truths(plan, ended, analysis.resolved.estimands))
+    if analysis.traits.deterministic and not FitProblem.from_stored(row["reason"]).lost_its_process:
+        again = analyse(plan, [analysis.name], generated)[analysis.name]
         if not _differing(row, again, "fit.attempts"):  # under earlier rules, it may have taken more draws
             columns |= {name: again[name] for name in again if name.endswith(_FIGURES)}
     return columns
@@ -100,9 +203,9 @@ def _differing(row: StoredRow, columns: Columns, ends: str | tuple[str, ...] = "
     ]
 
 
-def _sample(request: Request, row: StoredRow, replayed: Refit) -> None:
+def _sample(request: Request, row: StoredRow, data: Batch, replayed: Refit) -> None:
     """Run NUTS with the seeds and the number of draws that `fit_at_effort` gives it."""
-    analysis, data, notes = request.analysis, replayed.analysed, replayed.notes
+    analysis, notes = request.analysis, replayed.notes
     resolved, engine = analysis.resolved, row.get("fit.engine") or analysis.engine
     if resolved.program:
         data = without_unanalysed(resolved.program, data)

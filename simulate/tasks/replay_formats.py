@@ -7,12 +7,18 @@ import pandas as pd
 import xarray as xr
 
 from ...models.batch import Batch
+from ...results.fits import Fits
 from ...results.manifest import Manifest
 from ...results.run_folder import Results
 from ...study.errors import mistake
+from ...study.language.shapes import ValueShape
+from ...study.timing import NOW, pending_name
 from ..methods.python_estimator import frames
 from ..plan import ScenarioPlan
 from ..running.record import LIBRARIES, installed
+from ..trial.trace import Numbers, Trace, state_numbers
+from .fit.cutoff import stated_name
+from .labels import END
 
 if TYPE_CHECKING:
     from ...models.nuts import Chains
@@ -48,9 +54,47 @@ def other_versions(manifest: Manifest) -> str:
 
 
 def as_frame(plan: ScenarioPlan, trial: Batch) -> pd.DataFrame:
-    """The analysed participants, indexed by their `row` in the trial."""
-    frame: pd.DataFrame = next(frames(plan, trial))
-    return frame.set_axis(pd.Index(np.flatnonzero(trial.mask[0, :, 0]), name="row"))
+    """The analysed participants, indexed by their `row`, and marked as pending as a real file may be."""
+    frame: pd.DataFrame = next(frames(plan, trial.only(plan.resolved.columns)))
+    rows, clock = np.flatnonzero(trial.mask[0, :, 0]), plan.resolved.clock
+    frame = frame.set_axis(pd.Index(rows, name="row"))
+    for column in (*clock.delays, *clock.events) if clock and NOW in trial.values else ():
+        assert clock
+        is_pending = trial.values[pending_name(column)][0, rows]
+        frame[clock.shapes[column].labels(stated_name(column))] = is_pending.astype(int)
+    return frame
+
+
+def course_table(plan: ScenarioPlan, trace: Trace | None) -> pd.DataFrame:
+    """A row for each stage: what it knew, what it worked out, and what it did.
+
+    The last row also has the analysis's own estimates, its decisions and its outputs.
+    """
+    rows: list[dict[str, Any]] = []
+    for traced in trace.stages if trace else ():
+        row: dict[str, Any] = {"at": END if traced.stage.is_final else traced.stage.label}
+        if traced.time is not None:
+            row["time"] = traced.time
+        row |= {"enrolled": traced.enrolled, **traced.known, **estimate_numbers(traced.fits)}
+        row |= {f"{label} before updates": value for label, value in traced.earlier_terms.items()}
+        row |= traced.terms
+        for when, state in (("before", traced.state_before), ("after", traced.state_after)):
+            row |= {f"{label} {when}": value for label, value in state_numbers(plan, state).items()}
+        rows.append(row | traced.stops | {"verdict": traced.verdict})
+    if trace and trace.fits:
+        rows[-1] |= estimate_numbers(trace.fits) | trace.terms | trace.decisions | trace.outputs
+    table = pd.DataFrame(rows)
+    return table[sorted(table.columns, key=lambda name: name == "verdict")]
+
+
+def estimate_numbers(fits: Fits) -> Numbers:
+    """One fit's estimates, under labels such as `estimate(effect)` or `estimate(p)[0]`."""
+    numbers: Numbers = {}
+    for name, estimates in fits.estimates.items():
+        elements = estimates.estimate[0].tolist()
+        shape = ValueShape(size=len(elements) if len(elements) > 1 else None)
+        numbers |= dict(zip(shape.labels(f"estimate({name})"), elements, strict=True))
+    return numbers
 
 
 def as_tree(chains: "Chains") -> xr.DataTree:

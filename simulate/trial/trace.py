@@ -12,9 +12,9 @@ import numpy as np
 from ...models.batch import Batch
 from ...results.fits import Fits
 from ...results.quantities import Quantity
-from ...study.language.expression import Call, names, text
+from ...study.language.expression import Call, names, substitute, text
 from ...study.language.functions import Array
-from ...study.rules import Rule, terms_in
+from ...study.rules import Rule, Term, terms_in
 from ...study.stages import Stage
 from ...study.state import earlier_name
 from ...study.timing import Clock, pending_name
@@ -37,7 +37,7 @@ class TracedStage:
 
     `seen` holds those enrolled, as they were known then, and the state as the updates left it. `known` counts
     their outcomes and events. `terms` are as the stopping rules and decisions read them, and `earlier_terms`
-    holds those that had another value when the updates began.
+    holds the updates' terms as they began, if the change of state could have moved them.
     """
 
     stage: Stage
@@ -173,6 +173,26 @@ def state_numbers(plan: ScenarioPlan, state: Mapping[str, Array]) -> Numbers:
     }
 
 
+def stage_title(stage: Stage) -> str:
+    """Return a stage in words, such as `the look at 120 events`."""
+    if stage.is_final:
+        return "the end"
+    if stage.unit == "time":
+        return f"the look at time {stage.label}"
+    return f"the look at {stage.label:,} {stage.unit}"
+
+
+def term_labels(term: Term) -> list[str]:
+    """Return the label of each element of a term, as the study writes it."""
+    written = term.node.written if isinstance(term.node, Call) else ""
+    return term.axes.labels(written or text(term.node))
+
+
+def condition_of(rule: Rule) -> str:
+    """Return a rule's condition, with the thresholds and bounds of its stage as numbers."""
+    return text(substitute(rule.logic, {key: term.node for key, term in rule.terms.items()}))
+
+
 def known_counts(clock: Clock | None, seen: Batch) -> Numbers:
     """Count the values of each delayed column that are known, lost and pending, and likewise each event."""
     if clock is None:
@@ -183,12 +203,12 @@ def known_counts(clock: Clock | None, seen: Batch) -> Numbers:
         is_blank = (seen.values[column] != seen.values[column])[0]
         kinds = {"known": ~is_blank, "lost": is_blank & ~is_pending, "pending": is_pending}
         for element, label in enumerate(clock.shapes[column].labels(column)):
-            counts |= {f"{label} {kind}": float(marked[:, element].sum()) for kind, marked in kinds.items()}
+            counts |= {f"{label} {kind}": int(marked[:, element].sum()) for kind, marked in kinds.items()}
     for time, indicator in clock.events.items():
         if time in seen.values and indicator in seen.values:
             is_at_risk, has_event = seen.values[pending_name(time)] != 0, seen.values[indicator] == 1
             kinds = {"events": has_event, "censored": ~has_event & ~is_at_risk, "at risk": is_at_risk}
-            counts |= {f"{indicator} {kind}": float(marked.sum()) for kind, marked in kinds.items()}
+            counts |= {f"{indicator} {kind}": int(marked.sum()) for kind, marked in kinds.items()}
     return counts
 
 
@@ -208,8 +228,7 @@ def _traced(plan: ScenarioPlan, analysis: AnalysisPlan, step: Step, before: Stat
     worked_out = [term.node for term in terms_in(stage.updates) if not term.is_parameter]
     if changed & names(*map(analysis.resolved.expression, worked_out)):
         as_it_began = fit_stage(plan, analysis, stage, replace(seen, values={**seen.values, **before}))
-        first_values = _term_numbers(stage.updates, as_it_began)
-        earlier_terms = {label: value for label, value in first_values.items() if value != terms.get(label)}
+        earlier_terms = _term_numbers(stage.updates, as_it_began)
     return TracedStage(
         stage=stage,
         time=None if view.time is None else float(view.time[0]),
@@ -236,7 +255,5 @@ def _term_numbers(rules: Iterable[Rule], fits: Fits) -> Numbers:
         for key, term in rule.terms.items():
             if isinstance(term.node, Call):
                 elements = values[key][0, 0].tolist()
-                numbers |= dict(
-                    zip(term.axes.labels(term.node.written or text(term.node)), elements, strict=True)
-                )
+                numbers |= dict(zip(term_labels(term), elements, strict=True))
     return numbers

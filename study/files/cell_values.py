@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..errors import InputError, Problem, mistake
 from .codes import EXACT_INTEGERS, TRUTHS, by_code_or_label, with_distinct_codes
+from .dates import holds_dates, read_dates
 from .numerals import are_numerals, as_floats, decimal_marks, plain_numeral, read_numbers, simplified
 from .refusals import refuse_cells
 from .sheet import UNCALCULATED, Sheet, Uses, spelling
@@ -20,7 +21,7 @@ _SPREADSHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!
 
 
 def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
-    """Return the sheet's named columns, each as float64 or text. All mistakes are reported together."""
+    """Return the sheet's named columns, as float64, text or days. All mistakes are reported together."""
     positions = _positions(sheet, uses.needed)
     cells = {name: _tidy(sheet.cells.iloc[:, position]) for name, position in positions.items()}
     frame = pd.DataFrame(cells)
@@ -97,6 +98,8 @@ def _refuse_footer(frame: pd.DataFrame) -> None:
 
 def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Series:
     """Read a column of text as numbers, as 1 and 0 for yes and no, or else as categories."""
+    if name in uses.dates and holds_dates(column):
+        return read_dates(column.mask(column.str.fullmatch(_BLANK_NUMBER)), name)
     filled = column.dropna()
     if marks == {"."} and filled.str.fullmatch(plain_numeral(".")).all():  # as most columns are
         return as_floats(filled).reindex(column.index)

@@ -32,7 +32,7 @@ def read_lines(source: str | PathLike[str] | pd.DataFrame, uses: Uses) -> pd.Dat
     is_frame = isinstance(source, pd.DataFrame)
     file = "data" if is_frame else str(source)
     try:
-        sheet = Sheet.of_frame(source) if is_frame else read_sheet(Path(file), uses.needed)
+        sheet = Sheet.of_frame(source) if is_frame else read_sheet(Path(file), uses.needed, uses.dates)
         frame = typed_columns(sheet, uses)
     except InputError as error:
         raise InputError(*(replace(problem, file=file) for problem in error.problems)) from None

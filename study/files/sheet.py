@@ -48,6 +48,7 @@ class Uses:
     labels: Collection[str] = ()  # factors that are only shown, so that yes, no and `n/a` stay words
     by_label: Collection[str] = ()  # read as their value labels, not their codes
     infinite: bool = False  # whether a number may be infinite
+    dates: Collection[str] = ()  # read as days if they hold dates, and otherwise as usual
 
 
 def spelling(name: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyreadstat
 
 from ..errors import mistake
-from .sheet import Sheet, check_size, choose_table, count_needed
+from .sheet import Sheet, check_size, choose_table, count_needed, spelling
 
 _READERS = {
     ".dta": pyreadstat.read_dta,
@@ -29,7 +29,7 @@ _DATA_SET_HEADER = re.compile(rb"HEADER RECORD\*{7}(MEMBER  |MEMBV8  )HEADER REC
 _ROWS_HEADER = re.compile(rb"HEADER RECORD\*{7}(OBS     |OBSV8   )HEADER RECORD!{7}")
 
 
-def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
+def read_statistical_file(path: Path, needed: Collection[str], dates: Collection[str]) -> Sheet:
     """Read a file's codes and their labels. What the program itself treats as missing is blank."""
     ending, content = path.suffix.lower(), path.read_bytes()
     if ending == ".xpt":
@@ -39,6 +39,9 @@ def read_statistical_file(path: Path, needed: Collection[str]) -> Sheet:
     # A SAS date is a number of days, from which studies take follow-up by subtraction.
     is_sas = ending in (".xpt", ".sas7bdat")
     frame, metadata = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=is_sas)
+    wanted_as_dates = [name for name in frame if spelling(name) in map(spelling, dates)]
+    if is_sas and wanted_as_dates:
+        frame[wanted_as_dates] = _READERS[ending](io.BytesIO(content))[0][wanted_as_dates]
     single_precision = [name for name, kind in metadata.readstat_variable_types.items() if kind == "float"]
     frame = frame.astype(dict.fromkeys(single_precision, np.float32))
     return Sheet.of_frame(frame, metadata.variable_value_labels)

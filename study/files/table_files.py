@@ -20,7 +20,7 @@ _FORMATS = "save it as CSV, TSV, xlsx, Parquet, Stata (.dta), SAS (.xpt, .sas7bd
 _UNREAD = {".xls", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".zip", ".gz", ".json"}
 
 
-def read_sheet(path: Path, needed: Collection[str]) -> Sheet:
+def read_sheet(path: Path, needed: Collection[str], dates: Collection[str] = ()) -> Sheet:
     """Read the one table in a file, in the format that its ending gives."""
     ending = path.suffix.lower()
     if ending in _UNREAD:
@@ -33,7 +33,7 @@ def read_sheet(path: Path, needed: Collection[str]) -> Sheet:
         if ending in (".parquet", ".pq"):
             return Sheet.of_frame(pd.read_parquet(path))
         if ending in ENDINGS:
-            return read_statistical_file(path, needed)
+            return read_statistical_file(path, needed, dates)
         return _delimited(path.read_text(encoding="utf-8-sig"), needed)
 
 

@@ -1,89 +1,106 @@
-"""From a study and a data file to the plan and the block that `calibrant fit` analyses."""
+"""From a study and a data file to the plan and the data that `calibrant fit` analyses."""
 
-from dataclasses import replace
-from os import PathLike
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ....models.batch import Batch
-from ....study.columns import columns_read, factor_columns, names_analysed
+from ....study.columns import names_analysed, names_scheduled
 from ....study.errors import Mistakes, mistake, suggest
-from ....study.files.datafile import as_values, read_table, require_binary, require_columns
+from ....study.files.datafile import require_binary
 from ....study.language.distributions import DISTRIBUTIONS, RANDOM
-from ....study.language.expression import Call, Name, calls, downstream, is_call, names, text
+from ....study.language.expression import Call, Name, calls, downstream, is_call, names
 from ....study.language.shapes import ValueShape
-from ....study.load import StudyLike, load
-from ....study.model_checks import blanks_hint
 from ....study.resolve import resolve
 from ....study.scenarios import Scenario, scenarios
 from ....study.schema import Study
+from ....study.state import adaptive_lines
 from ...data.supplied import with_generated_types
 from ...methods.propensity.cohort import as_batch
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...planning import plans_for
 from ...supplied import Supplied
 from ...trial.sufficient.fixed_groups import one_block
+from .calendar import Calendar, When
+from .cutoff import known_at_cutoff
+from .reading import Data, RealFile, read_real
+
+
+@dataclass(frozen=True)
+class RealTrial:
+    """`data` holds everyone who had entered by the cut-off, as the file has them."""
+
+    study: Study
+    plan: ScenarioPlan
+    data: Batch
+    calendar: Calendar
+    enters_by_row: bool
+    notes: list[str]
 
 
 def plan_real(
-    given: StudyLike, data: str | PathLike[str] | pd.DataFrame, label: str | None
-) -> tuple[Study, ScenarioPlan, Batch]:
-    """With looks, the plan keeps the planned `n`, whatever the number of rows."""
-    study = load(given)
-    with study.source.locating():
-        if not study.analyses and not study.weighting:
-            raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
-        frame = read_table(data, columns_read(study) - study.estimands.keys(), factor_columns(study))
-        frame = frame.drop(columns=_unrelated(study, frame), errors="ignore")
-        require_columns(frame, sorted(names_analysed(study) & study.lines.keys()))
-        for treatment in study.weighting.treatment if study.weighting else ():
-            require_binary(frame, treatment)
-        _check_codes(study, frame)
-        scenario = _scenario(study, label)
-        planned = scenario.values.get("n") if study.looks else None
-        n = int(planned) if isinstance(planned, float) else len(frame)
-        supplied = Supplied(values := as_values(frame), axes=dict.fromkeys(values, ValueShape(rows=True)))
-        trial = resolve(study, scenario, mistakes := Mistakes(), supplied.axes, n, real=True)
-        (plan,) = plans_for(study, [trial], supplied, mistakes, real=True)
-        batch = with_generated_types(study, scenario, as_batch(values, trial.scope.constants))
-        for cell in plan.analyses.values():
-            if _predicts(study) and batch.n < n:
-                _refuse_pending(study, cell, batch)
-            _refuse_blanks(cell, batch)
-        if _predicts(study):  # an exact prediction needs columns that keep to the design
-            axes = {name: its for name, its in supplied.axes.items() if not _as_designed(plan, batch, name)}
-            plan = replace(plan, supplied=replace(supplied, axes=axes))
-    return (
-        study,
-        replace(plan, analyses={name: _settled(cell) for name, cell in plan.analyses.items()}),
-        batch,
-    )
+    study: Study, data: Data, label: str | None, cutoff: When | None = None, start: When | None = None
+) -> RealTrial:
+    """Plan the analyses of a file. With looks or an `end`, the plan keeps its `n`, whatever the number of
+    rows.
+    """
+    if not study.analyses and not study.weighting:
+        raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
+    scenario = _scenario(study, label)
+    file = read_real(study, scenario, data, cutoff, start)
+    planned = scenario.values.get("n") if _has_schedule(study) else None
+    n = int(planned) if isinstance(planned, float) else len(file.frame)
+    axes = {
+        name: ValueShape(True, column.shape[-1] if name not in file.frame else None)
+        for name, column in file.values.items()
+    }
+    supplied, mistakes = Supplied(file.values, axes=axes), Mistakes()
+    resolved = resolve(study, scenario, mistakes, axes, n, real=True)
+    _check_codes(study, file.frame, resolved.scope.names)
+    (plan,) = plans_for(study, [resolved], supplied, mistakes, real=True)
+    batch = with_generated_types(study, scenario, as_batch(file.values, resolved.scope.constants))
+    if _predicts(study):  # an exact prediction needs columns that keep to the design
+        axes = {name: shape for name, shape in axes.items() if not _as_designed(plan, batch, name)}
+        plan = replace(plan, supplied=replace(supplied, axes=axes))
+    plan = replace(plan, analyses={name: _settled(analysis) for name, analysis in plan.analyses.items()})
+    return RealTrial(study, plan, batch, file.calendar, file.enters_by_row, _unused(plan, file, batch))
 
 
-def planned_size(plan: ScenarioPlan, rows: int, at: int | None) -> int:
-    """The look, or the end, whose rules apply. Too few rows could be either, so it is never guessed."""
-    n = plan.resolved.n
-    sizes = sorted({n, *(look.at for cell in plan.analyses.values() for look in cell.resolved.looks)})
-    if at is None and (rows in sizes or rows > n):
-        return min(rows, n)
-    choices = " or ".join(f"`--at {size}`" for size in sizes)
-    if at is None:
-        raise mistake(f"{rows:,} rows are neither a look nor the planned n", f"say which they are: {choices}")
-    if at not in sizes:
-        raise mistake(f"no analysis is planned at {at:,} participants", f"give {choices}")
-    if at < n <= rows:
-        raise mistake(f"{rows:,} rows are the whole trial, not its look at {at:,}", "give that look's rows")
-    return at
+def only_analysis(study: Study, name: str) -> Study:
+    """Return the study with one analysis, the one that it follows, and those that ignore its rules."""
+    written = [other for other, analysis in study.analyses.items() if not analysis.variant_of]
+    if name not in written:
+        raise mistake(f"there is no analysis `{name}`", suggest(name, written))
+    kept = {name, study.leader_of(name)}
+    analyses = {
+        other: analysis for other, analysis in study.analyses.items() if kept & {other, analysis.variant_of}
+    }
+    return study.model_copy(update={"analyses": analyses, "weighting": None})
+
+
+def _unused(plan: ScenarioPlan, file: RealFile, data: Batch) -> list[str]:
+    """A note of what the file holds that is not known at the cut-off."""
+    counts = {"rows": file.later} | known_at_cutoff(plan.resolved.clock, file.calendar, data).withheld
+    listed = ", ".join(f"{what} ({count:,})" for what, count in counts.items() if count)
+    return [f"these come after the cut-off, or are not yet due, and are not used: {listed}"] if listed else []
+
+
+def _has_schedule(study: Study) -> bool:
+    return bool(study.looks) or any(map(study.schedule_of, study.analyses.values()))
 
 
 def _predicts(study: Study) -> bool:
-    return any(calls(rule, "predictive") for look in study.looks for rule in look.rules.values())
+    conditions = [node for look in study.all_looks for node in (*look.rules.values(), *look.update.values())]
+    return any(calls(condition, "predictive") for condition in conditions)
 
 
 def _as_designed(plan: ScenarioPlan, batch: Batch, name: str) -> bool:
     """Whether a column has the counts that its `allocate` allows so far, or is what its line computes."""
     line, column = plan.study.lines.get(name), batch.values[name]
+    if name in adaptive_lines(plan.study):
+        return False
     if is_call(line, "allocate"):
         ratio = np.bincount(one_block(plan, line))
         counts = (column[0] == np.arange(len(ratio))).sum(0)
@@ -94,37 +111,29 @@ def _as_designed(plan: ScenarioPlan, batch: Batch, name: str) -> bool:
     return bool((batch.evaluate(line) == column).all())
 
 
-def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
-    """The columns whose names the study uses for something else. They must not change its analyses."""
-    own = {"row", "n", *study.parameters, *(name for each in scenarios(study) for name in each.values)}
-    for name in sorted(own & set(frame.columns) & names_analysed(study)):
-        cause = f"the data have a column `{name}`, and an analysis reads the study's own `{name}`"
-        raise mistake(cause, "rename the column; if the analysis is to read it, use the new name there too")
-    in_models = {name for analysis in study.analyses.values() for name in analysis.model or ()}
-    priors = in_models - study.lines.keys() if study.lines and not study.cohort else set()
-    return [*own, *study.estimands, *priors]
-
-
-def _check_codes(study: Study, frame: pd.DataFrame) -> None:
-    """An arm coded 1 and 2 would pass through `where(arm == 1, ...)` with the arms swapped."""
+def _check_codes(study: Study, frame: pd.DataFrame, shapes: Mapping[str, ValueShape]) -> None:
+    """Refuse codes that the study does not give: an arm coded 1 and 2 would be read with the arms swapped."""
     for name, line in study.lines.items():
         if name not in frame or not isinstance(line, Call):
             continue
-        count = _categories(line)
+        count = _categories(line, shapes)
+        strays = set(frame[name].dropna()) - set(range(count))
         if count == 2:
             require_binary(frame, name)
-        elif count and (odd := set(frame[name].dropna()) - set(range(count))):
-            cause = f"`{name}` holds {min(map(str, odd))}, but the study codes it from 0 to {count - 1}"
+        elif count and strays:
+            cause = f"`{name}` holds {min(map(str, strays))}, but the study codes it from 0 to {count - 1}"
             raise mistake(cause, "recode it in the file", ("generate", name))
 
 
-def _categories(line: Call) -> int:
+def _categories(line: Call, shapes: Mapping[str, ValueShape]) -> int:
     """How many codes a line of `generate` gives; 0 if it does not show."""
     match line:
         case Call("bernoulli"):
             return 2
         case Call("allocate", listed) | Call("categorical", (Call("list", listed),)):
             return len(listed)
+        case Call("categorical", (Name(chances),)) if chances in shapes:
+            return shapes[chances].size or 0
     return 0
 
 
@@ -137,75 +146,46 @@ def _scenario(study: Study, label: str | None) -> Scenario:
         return grid[label]
     first, *others = grid.values()
     varying = {
-        x for each in others for x in each.values | first.values if each.values.get(x) != first.values.get(x)
+        name
+        for other in others
+        for name in other.values | first.values
+        if other.values.get(name) != first.values.get(name)
     }
-    varying = downstream(study.parameters, varying if study.looks else varying - {"n"})
-    read = names_analysed(study) | names(*(at for look in study.looks for at in look.counts))
-    read |= names(*(each.definition for each in study.estimands.values())) if study.weighting else set()
-    for name, line in reversed(study.lines.items()) if _predicts(study) else ():
-        is_outcome = any(name in (analysis.model or ()) for analysis in study.analyses.values())
-        if name in read and not is_outcome and not calls(line, *DISTRIBUTIONS):
-            read |= names(line)  # future participants get this column from its line
-    if unsettled := varying & (read | ({"n"} if study.looks else set())):
+    varying = downstream(study.parameters, varying if _has_schedule(study) else varying - {"n"})
+    unsettled = varying & _names_read(study)
+    if unsettled:
         hint = f'say which to use, as in --scenario "{first.label}"'
         raise mistake(f"the analysis depends on `{min(unsettled)}`, which differs between scenarios", hint)
     return first
 
 
-def _refuse_pending(study: Study, cell: AnalysisPlan, batch: Batch) -> None:
-    """Refuse a blank outcome at a look unless the plan expects losses.
-
-    A pending outcome will count at the end and a lost one will not, so the two give different predictions.
-    """
-    program = cell.resolved.program
-    outcomes = (
-        names(*(line.as_written.observed for line in program.likelihoods if line.axes.rows))
-        if program
-        else set()
-    )
-    for name in sorted((outcomes & batch.columns) - downstream(study.lines, study.missing)):
-        blanks = int((batch.values[name] != batch.values[name]).sum())
-        if blanks:
-            cause = (
-                f"`{name}` is blank in {blanks:,} rows, and a prediction depends on whether it is pending "
-                "or lost"
-            )
-            hint = (
-                "if it is pending, leave those rows out of the file and give the look with `--at`: they "
-                "are then "
-                "predicted with those yet to enrol. If it is lost, say how the plan loses it, with "
-                f"`missing: {{{name}: "
-                f"...}}`, and add `rows: not missing({text(Name(name))})`"
-            )
-            raise mistake(cause, hint, ("analyses", cell.name))
+def _names_read(study: Study) -> set[str]:
+    """Every name whose value can change what `fit` gives."""
+    read = names_analysed(study) | names_scheduled(study) | names(*study.state.values())
+    if _has_schedule(study):
+        read.add("n")
+    if study.weighting:
+        read |= names(*(estimand.definition for estimand in study.estimands.values()))
+    outcomes = {
+        name
+        for analysis in study.analyses.values()
+        for name in (*(analysis.model or ()), *analysis.predict_with)
+    }
+    timing, adaptive = study.timing, adaptive_lines(study)
+    for name, line in reversed(study.lines.items()):
+        is_computed = name in read and name not in outcomes and not calls(line, *DISTRIBUTIONS)
+        is_entry = timing is not None and name == timing.entry
+        if is_entry and calls(line, *RANDOM):
+            continue
+        if is_computed and (_predicts(study) or is_entry):
+            read |= names(line)  # those who are not in the file get this column from its line
+        elif name in adaptive and is_call(line, "allocate", "categorical", "bernoulli"):
+            is_allocation = names(line).isdisjoint(study.lines) and name not in outcomes
+            read |= names(line) if is_allocation else set()
+    return read
 
 
-def _refuse_blanks(cell: AnalysisPlan, batch: Batch) -> None:
-    """No row is left out unless `rows:` says so, and a `rows:` that cannot tell says nothing."""
-    rows, program = cell.resolved.spec.rows, cell.resolved.program
-    where = ("weighting",) if cell.traits.weighted else ("analyses", cell.name)
-    if rows and (count := int(np.isnan(batch.evaluate(rows)).sum())):
-        name = min(names(rows), key=lambda name: not (batch.values[name] != batch.values[name]).any())
-        hint = f"say what to do with them, as in: rows: not missing({text(Name(name))}) and ({text(rows)})"
-        raise mistake(
-            f"`rows` cannot tell for {count:,} of the rows, in which `{name}` is blank", hint, where
-        )
-    nodes = cell.method.reads(cell)
-    analysed, blanks = batch.where(rows).mask, {}
-    read = batch.columns - (program.priors.keys() if program else set())
-    for name in names(*(node for node in nodes if not calls(node, "missing"))) & read:
-        if count := int((analysed & (batch.values[name] != batch.values[name])).sum()):
-            blanks[name] = count
-    if blanks:
-        listed = ", ".join(f"`{name}` in {blanks[name]:,}" for name in sorted(blanks))
-        complete = " and ".join(f"not missing({text(Name(name))})" for name in sorted(blanks))
-        hint = f"fill them, or analyse complete cases with the line: rows: {complete}"
-        if program and len(program.likelihoods) > 1:
-            hint = blanks_hint(program, min(blanks))
-        raise mistake(f"of the {int(analysed.sum()):,} rows, some are blank: {listed}", hint, where)
-
-
-def _settled(cell: AnalysisPlan) -> AnalysisPlan:
+def _settled(analysis: AnalysisPlan) -> AnalysisPlan:
     """One data set is cheap to sample, and gives no pilot that could vouch for importance sampling."""
-    unvouched = cell.traits.needs_audit and cell.resolved.spec.engine == "auto"
-    return replace(cell, engine="nuts") if unvouched else cell
+    is_unvouched = analysis.traits.needs_audit and analysis.resolved.spec.engine == "auto"
+    return replace(analysis, engine="nuts") if is_unvouched else analysis

@@ -188,4 +188,4 @@ def _names_read(study: Study) -> set[str]:
 def _settled(analysis: AnalysisPlan) -> AnalysisPlan:
     """One data set is cheap to sample, and gives no pilot that could vouch for importance sampling."""
     is_unvouched = analysis.traits.needs_audit and analysis.resolved.spec.engine == "auto"
-    return replace(analysis, engine="nuts") if is_unvouched else analysis
+    return replace(analysis, engine="nuts" if is_unvouched else analysis.engine, is_real=True)

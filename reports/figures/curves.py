@@ -103,6 +103,8 @@ def draw_curves(
     # The series at one level spread wider the more there are, but stay clear of the next level.
     nearest = min(np.diff(place(levels)), default=span)
     spread = max(0.06 * span, min(0.015 * len(series) * span, 0.18 * span, 0.7 * nearest))
+    if len(levels) > MANY_LEVELS:
+        spread = min(spread, 0.7 * span / len(levels))
     for axes, in_panel in zip(plots, by_panel.values(), strict=True):
         for name, line in grouped(sorted(in_panel, key=lambda p: p.x), lambda point: point.series).items():
             style, rows = series_style(series.index(name)), [point.row for point in line]

@@ -18,6 +18,7 @@ MOST_PATH_PANELS = 12
 MOST_MARKERS = 10  # along one line
 PATH: Style = {"color": "#66707a", "linewidth": 0.7, "marker": ".", "markersize": 2.5}
 STOP: Style = {"color": "black", "linestyle": "", "marker": "x", "markersize": 5, "zorder": 4}
+OTHER_STOP: Style = STOP | {"marker": "s", "markersize": 4, "fillstyle": "none"}
 
 
 def key_of(record: Record) -> AnalysisKey:
@@ -43,7 +44,7 @@ def example_paths(view: View) -> Iterator[Chart]:
             as_written(statistic),
             f" in the first {f'{trials} trials' if trials > 1 else 'trial'}",
             view.grid.among({scenario for scenario, _ in by_panel}),
-            ". Each thin line is one trial, not an average, and a cross is where a rule stopped it. "
+            ". Each thin line is one trial, not an average, with a mark where it was stopped. "
             "Triangles "
             "are thresholds, and point to the side on which the comparison holds; a rule may have other "
             "conditions too.",
@@ -107,7 +108,10 @@ def _draw_paths(
         for position, (rule, holds_above) in enumerate(sides)
     }
     legend = {f"{rule}, {'above' if above else 'below'}": style for (rule, above), style in styles.items()}
-    legend |= {"one trial": PATH, "its stop": STOP}
+    legend |= {"one trial": PATH, "stopped": STOP}
+    rules = {limit.rule for limit in limits}
+    if any(path.stop not in (None, *rules) for paths in by_panel.values() for path in paths):
+        legend["stopped by another rule"] = OTHER_STOP
     titles = [view.grid.title(key) for key in by_panel]
     figure, plots = panels(titles, _look_axis(view, unit), "Statistic", legend)
     for axes, (key, paths) in zip(plots, by_panel.items(), strict=True):
@@ -116,7 +120,7 @@ def _draw_paths(
             axes.plot(path.stages, path.values, **PATH)
             at_looks = [place for place, stage in enumerate(path.stages) if stage < len(names) - 1]
             if path.stop and at_looks:
-                axes.plot(path.stages[at_looks[-1]], path.values[at_looks[-1]], **STOP)
+                axes.plot(path.stages[at_looks[-1]], path.values[at_looks[-1]], **STOP if path.stop in rules else OTHER_STOP)
         for limit in (limit for limit in limits if key_of(limit) == key):
             every = -(-len(limit.stages) // MOST_MARKERS)
             axes.plot(limit.stages, limit.values, markevery=every, **styles[limit.rule, limit.holds_above])

@@ -80,7 +80,7 @@ def _draw_timeline(view: View, by_scenario: Mapping[str, Sequence[AnalysisKey]])
             end = _milestone(view, key, None, "completed" if schedule else "all")
             enrolled, date, early, late = np.array([*looks, end]).T
             axes.hlines(enrolled, early, late, color=style["color"], linewidth=0.6)
-            axes.plot(date[:-1], enrolled[:-1], **style)
+            axes.plot(date, enrolled, markevery=slice(len(looks)), **style)
             axes.plot(date[-1:], enrolled[-1:], **style | {"markersize": 7, "fillstyle": "none"})
     latest = max(axes.get_xlim()[1] for axes in plots)
     for axes in plots:
@@ -93,6 +93,7 @@ def _draw_timeline(view: View, by_scenario: Mapping[str, Sequence[AnalysisKey]])
 
 def _milestone(view: View, key: AnalysisKey, look: float | None, subset: str) -> list[float]:
     """Return the mean number enrolled at a stage, and the mean, 5th and 95th percentile of its date."""
+    look = int(look) if look and look.is_integer() else look  # as the stored quantities spell it
     size, date = (str(Quantity(name, look=look)) for name in ("sample_size", "duration"))
     dates = [view.get(key, date, measure, subset).value for measure in ("mean", "q05", "q95")]
     return [view.get(key, size, "mean", subset).value, *dates]

@@ -7,6 +7,7 @@ from functools import cached_property
 from .counting import PARTICIPANTS
 from .design import DesignBuilder
 from .errors import InputError, Mistakes, mistake, suggest
+from .extremes import within_among
 from .forecaster import Forecaster, resolve_forecaster
 from .language.expression import Name, Node, calls, names, text
 from .language.shapes import Scope, ValueShape
@@ -46,7 +47,7 @@ class ResolvedAnalysis:
     def expression(self, node: Node | str) -> Node:
         """An estimand or a condition in terms of the model's parameters."""
         node = Name(node) if isinstance(node, str) else node
-        return self.program.inline(node) if self.program else node
+        return within_among(self.program.inline(node) if self.program else node)
 
     @property
     def labels(self) -> list[str]:

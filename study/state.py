@@ -29,6 +29,8 @@ def resolve_state(study: Study, scope: Scope, mistakes: Mistakes) -> dict[str, A
         with mistakes.at("state", name):
             if name in scope.names:
                 raise mistake(f"`{name}` is already defined", "a name is given once; choose another")
+            if any(name in (analysis.model or ()) for analysis in study.analyses.values()):
+                raise mistake(f"`{name}` is also a line of a model", "a name is given once; choose another")
             scope.broken.add(name)
             known = replace(scope, constants=scope.constants | starting)
             shape = known.axes(line)
@@ -67,10 +69,18 @@ def check_adaptive_lines(study: Study, mistakes: Mistakes) -> None:
                 raise mistake(
                     "`accrue(over=...)` cannot read the state", "give it a rate, as in accrue(rate)"
                 )
-    for name, condition in study.missing.items() if adaptive else ():
+    is_redrawn = bool(adaptive) or not names(*study.missing.values()).isdisjoint(study.state)
+    for name, condition in study.missing.items() if is_redrawn else ():
         with mistakes.at("missing", name):
             _refuse_summaries(condition)
+    for name, delay in study.timing.delay.items() if study.timing else ():
+        for part in sorted(names(delay) & study.state.keys()):
+            hint = "give the delay a line of `generate`, so that those already enrolled keep theirs"
+            mistakes.add(f"the delay reads `{part}`, which a look can change", hint, "timing", "delay", name)
     for name, estimand in study.estimands.items():
+        for column in sorted(names(estimand.truth) & adaptive.keys()):
+            hint = "write it in parameters and the state, as in tau[chosen]"
+            mistakes.add(f"the truth reads `{column}`, which depends on the state", hint, "estimands", name)
         for mean in calls(estimand.definition, "E") if estimand.definition else ():
             lines = {column: line for column, line in study.lines.items() if not mean.keyword(column)}
             if names(mean) & downstream(lines, study.state):

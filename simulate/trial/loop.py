@@ -5,17 +5,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from ...models.batch import Batch
 from ...results.columns import as_flag
 from ...results.fits import Fits
-from ...results.problems import FitProblem
 from ...study.language.functions import Array
 from ...study.stages import Stage
-from ...study.state import earlier_name
 from ..judging import borderline
 from ..methods.fitting import fit_data
 from ..plan import AnalysisPlan, Request, ScenarioPlan
@@ -23,9 +20,7 @@ from ..rule_dependencies import without_estimands
 from .course import CONTINUES, advance, follows_up
 from .predictive import add_predictions
 from .recruitment import ByCounting, FirstRows, Recruitment, View
-from .updating import apply_updates
-
-NO_PARTICIPANTS = FitProblem("no update", "later participants cannot be drawn under the new state")
+from .updating import apply_updates, hand_over_state
 
 
 @dataclass(frozen=True)
@@ -68,8 +63,10 @@ def walk(
             continue
         fits = fit_stage(plan, analysis, stage, view.seen)
         if stage.updates:
-            view = _adapt(plan, analysis, stage, view, fits, recruitment)
+            view = replace(view, seen=apply_updates(plan, analysis, stage, view.seen, fits, fit_stage))
         endings = advance(stage, fits, plan.constants)
+        if stage.updates:
+            endings = hand_over_state(stage, view, fits, endings, recruitment)
         if obey_stops:
             in_follow_up = view.positions[follows_up(stage, endings)]
             next_stage[view.positions[endings != CONTINUES]] = len(stages)
@@ -91,17 +88,3 @@ def fit_stage(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Ba
         doubtful = as_flag(borderline(stage, fits, plan.unstopped(analysis)))
         fits.borderline = np.where(fits.failed, np.int8(-1), doubtful)
     return fits
-
-
-def _adapt(
-    plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, view: View, fits: Fits, recruitment: Recruitment
-) -> View:
-    """Run a look's updates, and hand the new state to the recruitment."""
-    before = {earlier_name(name): view.seen.values[name] for name in plan.study.state}
-    seen = replace(view.seen, values={**view.seen.values, **before})
-    seen = apply_updates(plan, analysis, stage, seen, fits, partial(fit_stage, plan, analysis, stage))
-    is_invalid = recruitment.adapt(view, {update.name: seen.values[update.name] for update in stage.updates})
-    if is_invalid.any():
-        fits.fail(is_invalid & ~fits.failed, NO_PARTICIPANTS)
-        fits.blank_estimates(is_invalid)
-    return replace(view, seen=seen)

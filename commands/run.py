@@ -18,7 +18,7 @@ from ..simulate.running.data_files import refuse_changed_data
 from ..simulate.running.execute import execute
 from ..simulate.running.pool import Pool, open_pool
 from ..simulate.running.precision import first_count, next_counts
-from ..simulate.running.record import describe_run, refuse_changes, rules_by_key
+from ..simulate.running.record import describe_run, refuse_changes, rules_by_key, stored_courses
 from ..simulate.running.store import Store, open_store
 from ..study.errors import InputError, Problem
 from ..study.load import StudyLike
@@ -52,7 +52,7 @@ def run(
     command += ["--replicates", str(replicates)] if replicates else []
 
     with study.source.locating(), open_store(folder) as store, show_progress(progress) as shown:
-        previous = store.previous()
+        previous, finished = store.previous(), store.finished()
         if previous:
             refuse_changes(previous, study, plans)
         refuse_changed_data(store.folder, study, has_rows=previous is not None)
@@ -62,7 +62,7 @@ def run(
             manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
             shown.stage("Summarising")
             counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
-            courses = course_tables(prepared.plans, counts, pool)
+            courses = stored_courses(finished, manifest) or course_tables(prepared.plans, counts, pool)
             prepared.confirm()
             results = finish(store, manifest.model_copy(update={"tables": prepared.tables + courses}), report)
     _refuse_disagreement(results)

@@ -329,6 +329,15 @@ class Tables(Frozen):
             densities=self.densities,
         )
 
+    def courses(self) -> "Tables":
+        """Return what was learnt by taking some trials through their stages again."""
+        return Tables(
+            schedules=self.schedules,
+            paths=self.paths,
+            path_limits=self.path_limits,
+            adaptation=self.adaptation,
+        )
+
     def _changed(self, change: Callable[[list[Record]], list[Record]]) -> "Tables":
         changed: dict[str, Any] = {name: change(records) for name, records in self.by_name().items()}
         return Tables(**changed)

@@ -120,7 +120,11 @@ def _draw_paths(
             axes.plot(path.stages, path.values, **PATH)
             at_looks = [place for place, stage in enumerate(path.stages) if stage < len(names) - 1]
             if path.stop and at_looks:
-                axes.plot(path.stages[at_looks[-1]], path.values[at_looks[-1]], **STOP if path.stop in rules else OTHER_STOP)
+                axes.plot(
+                    path.stages[at_looks[-1]],
+                    path.values[at_looks[-1]],
+                    **STOP if path.stop in rules else OTHER_STOP,
+                )
         for limit in (limit for limit in limits if key_of(limit) == key):
             every = -(-len(limit.stages) // MOST_MARKERS)
             axes.plot(limit.stages, limit.values, markevery=every, **styles[limit.rule, limit.holds_above])

@@ -14,6 +14,7 @@ from ...study.schema import Requirement, Study
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.course import Course
 from ..trial.decisions import decide
+from ..trial.final_state import blank_final_state
 from ..trial.runs import blank_milestones
 
 
@@ -99,4 +100,6 @@ def figures_of(plan: ScenarioPlan, analysis: AnalysisPlan) -> list[Key]:
     numbers = [*map(str, outcomes.outputs), *map(str, blank_milestones(plan, analysis, 0))]
     if any(end.counting.subject for end in resolved.stages[-1].ends):
         rates.append("end_not_reached")
+    for label, column in blank_final_state(plan).items():
+        (rates if column.dtype == np.int8 else numbers).append(label)
     return figure_keys(truth_is_zero, rates, numbers, outcomes.subsets)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ...results.columns import as_table, from_table
 from ..data.generate import block_size, blocks
+from ..data.joining import blocks_together, joined
 from ..isolation.child import take_files_read
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.predictive import simulates_futures
@@ -90,7 +91,8 @@ def work(
     began = time.perf_counter()
     stored = {name: from_table(rows) for name, rows in (earlier or {}).items()}
     tables: dict[str, list[pa.Table]] = {name: [] for name in names}
-    for batch in blocks(plan, start, stop):
+    together = blocks_together(plan, block_size(plan))
+    for batch in map(joined, itertools.batched(blocks(plan, start, stop), together)):
         for name, columns in analyse(plan, names, batch, stored).items():
             tables[name].append(as_table(plan.label, name, batch.replicates, columns))
         gc.collect(1)  # Python counts objects, not bytes: a few cycles could hold many batches
@@ -113,7 +115,7 @@ def smallest_job(plan: ScenarioPlan, names: Sequence[str]) -> int:
         analysis.traits.code or analysis.traits.compiled or simulates_futures(plan, analysis)
         for analysis in analyses
     )
-    return 1 if may_be_slow else block_size(plan)
+    return 1 if may_be_slow else block_size(plan) * blocks_together(plan, block_size(plan))
 
 
 def _with_leaders(plan: ScenarioPlan, names: Sequence[str]) -> list[AnalysisPlan]:

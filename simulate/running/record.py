@@ -12,7 +12,7 @@ from platform import python_version
 
 from ...models.usercode import UserCode
 from ...results.files import write_whole
-from ...results.manifest import SCORE_SOURCES, AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
+from ...results.manifest import AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from ...results.records import Tables
 from ...study.errors import Problem
 from ...study.schema import Candidate, Study
@@ -22,6 +22,7 @@ from .store import COURSE
 LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytensor", "numba", "nutpie",
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
 RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
+_CHANGE_NO_TRIAL = ("title", "text", "require", "combine")
 _FOR_ALL = ("calibrant", "numpy", "scipy")
 
 
@@ -115,6 +116,21 @@ def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPla
         raise study.source.error(dict.fromkeys(problems))
 
 
+def stored_courses(finished: Manifest | None, manifest: Manifest) -> Tables | None:
+    """Return a finished run's example trials and adaptation, if this run has the very same trials."""
+
+    def trials_of(run: Manifest) -> list[object]:
+        return [
+            {key: run.study[key] for key in run.study if key not in _CHANGE_NO_TRIAL},
+            run.scenarios,
+            run.cells,
+        ]
+
+    if finished is None or trials_of(finished) != trials_of(manifest):
+        return None
+    return finished.tables.courses()
+
+
 def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
     """The libraries whose versions can change the rows."""
     used = {x for plan in plans for analysis in plan.analyses.values() for x in analysis.traits.libraries}
@@ -157,7 +173,7 @@ def describe_analysis(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisEnt
         has_posterior=traits.has_posterior,
         runs_user_code=traits.code is not None,
         weighted=traits.weighted,
-        scores=SCORE_SOURCES.get(traits.kind),
+        scores=traits.scores,
     )
     return AnalysisEntry(
         key=plan.key(analysis),

@@ -82,6 +82,10 @@ class Store:
             manifests.append(read_manifest(self.folder / SET_ASIDE, EARLIER))
         return _with_cells(manifests, {*list_parts(self.folder), *list_parts(self.folder / SET_ASIDE)})
 
+    def finished(self) -> Manifest | None:
+        """The last run that ended here, if its results still stand. Ask before `begin`."""
+        return read_manifest(self.folder) if (self.folder / MANIFEST).exists() else None
+
     def begin(self, manifest: Manifest, rules: Mapping[str, str]) -> None:
         """Record the run, and keep in `replicates/` just the parts with these `rules`, by cell key."""
         previous = self.previous()

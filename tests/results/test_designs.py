@@ -156,3 +156,20 @@ def test_a_truth_that_reads_the_state_is_averaged_and_has_no_limit(tmp_path):
     assert truth.value == pytest.approx(0.3 * norm.cdf(0.3 / np.sqrt(2 / 20)), abs=4 * truth.mcse)
     assert "relative_bias" not in set(results.summary["measure"])
     assert [check.verdict for check in results.manifest.tables.preflight] == ["unavailable"]
+
+
+def test_arm_sizes_and_selection_rates_need_no_outputs(tmp_path):
+    require = [
+        {"quantity": "state[chosen=1]", "measure": "rate", "at_least": 0.7},
+        {"quantity": "arm_size[arm=0]", "measure": "mean", "at_most": 30},
+    ]
+    results = run(picking(require=require), tmp_path)
+    right_pick = norm.cdf(0.3 / np.sqrt(2 / 20))
+    for quantity, measure, expected in [
+        ("state[chosen=1]", "rate", right_pick),
+        ("state[open[0]]", "rate", 1 - right_pick),
+        ("arm_size[arm=1]", "mean", 20 + 40 * right_pick),
+    ]:
+        figure = one(results.summary, quantity=quantity, measure=measure)
+        assert figure.value == pytest.approx(expected, abs=4 * figure.mcse)
+    assert list(results.requirements["verdict"]) == ["holds", "holds"]

@@ -32,6 +32,7 @@ class PropensityWeighting(Method):
             section=("weighting", "candidates"),
             deterministic=True,
             weighted=True,
+            scores=self.candidate.kind,
             may_be_confounded=self.candidate.kind != "oracle",
             reusable=False,
             examines_data=False,

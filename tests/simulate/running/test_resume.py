@@ -9,7 +9,7 @@ import pytest
 
 import calibrant
 from calibrant import InputError
-from calibrant.simulate.running import record
+from calibrant.simulate.running import courses, record
 
 LOOKS = [{"at": [20, 30], "success": "low(effect) > 0.5", "futility": "estimate(effect) < -1"}]
 
@@ -51,9 +51,18 @@ def test_fewer_replicates_summarise_the_first_and_keep_the_rest(normal, run, fit
     pd.testing.assert_frame_equal(fewer, run(normal, replicates=25).summary)
 
 
+def test_an_unchanged_study_keeps_its_example_trials(normal, run, fitted):
+    first = run(normal | {"looks": LOOKS}, "out").manifest.tables
+    fitted.clear()
+    again = run(normal | {"looks": LOOKS, "title": "Another title"}, "out").manifest.tables
+    assert not fitted
+    assert again.paths == first.paths != []
+
+
 @pytest.mark.parametrize("kind", ["normal", "own"])
 @pytest.mark.parametrize("looks", [[], LOOKS], ids=["fixed", "looks"])
-def test_new_rules_and_names_reuse_the_fits(request, run, same, fitted, kind, looks):
+def test_new_rules_and_names_reuse_the_fits(request, run, same, fitted, monkeypatch, kind, looks):
+    monkeypatch.setattr(courses, "EXAMPLES", 0)  # the appendix's few example trials are fitted again
     study = request.getfixturevalue(kind) | {"looks": looks}
     first = run(study, "out")
     shutil.copytree(first.folder, before := first.folder.with_name("before"))

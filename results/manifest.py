@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from pydantic import Field, field_serializer, field_validator
 
@@ -17,7 +17,6 @@ UNFINISHED = "unfinished.json"  # the manifest of a run that has begun and not e
 
 # Propensity scores are the true ones, fitted to each data set, held at that fit's limit, or stated.
 type ScoreSource = Literal["oracle", "fitted", "limit", "stated"]
-SCORE_SOURCES: dict[str, ScoreSource] = {source: source for source in get_args(ScoreSource.__value__)}
 
 
 class ScenarioEntry(Frozen):

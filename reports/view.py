@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from ..results.agreement import exact_disagreements
+from ..results.figure_keys import OF_THE_TRIAL
 from ..results.quantities import Quantity
 from ..results.records import Truth
 from ..results.run_folder import Results
@@ -41,18 +42,24 @@ class View:
         self.imported = self.manifest.imported
         self.tables = self.manifest.tables.where(lambda record: record.scenario in self.scenarios)
         self.schedules = Schedules(self.study, self.analyses, self.tables.schedules)
-        self.rows = self._without_ignored_rules(read_rows(Row, results.summary))
+        self.rows = self._informative(read_rows(Row, results.summary))
         by_figure = grouped(self.rows, lambda row: (row.quantity, row.measure, row.subset))
         self._figures = {figure: {row.key: row for row in rows} for figure, rows in by_figure.items()}
 
-    def _without_ignored_rules(self, rows: list[Row]) -> list[Row]:
-        """Leave out the rate of a rule in the analysis that ignores it, where it is 0 by construction."""
-        ignored = {analysis: self.schedules.ignored(analysis) for analysis in self.analyses}
-        return [
-            row
-            for row in rows
-            if not ignored[row.analysis] or stem(row.quantity) not in ignored[row.analysis]
-        ]
+    def _informative[R: Row](self, rows: list[R]) -> list[R]:
+        """Leave out the figures that the design itself settles.
+
+        Those are the rate of a rule in the analysis that ignores it, and the size and dates of a follower.
+        """
+        settled = {
+            analysis: self.schedules.ignored(analysis)
+            if self.schedules.leads(analysis)
+            else set(OF_THE_TRIAL)
+            for analysis in self.analyses
+        }
+        if not any(settled.values()):
+            return rows
+        return [row for row in rows if stem(row.quantity) not in settled.get(row.analysis, ())]
 
     def get(self, key: AnalysisKey, quantity: str, measure: str, subset: str = "all") -> Row:
         """Return one figure, or a row of blanks if that analysis does not have it."""
@@ -145,7 +152,8 @@ class View:
             names = [name for name in self.grid.levels if name in by and pd.notna(row[name])]
             levels.append(tuple((name, self.grid.shortened(name, row[name])) for name in names))
         columns = frame.drop(columns=list(self.grid.levels))
-        return read_rows(ContrastRow, columns.assign(levels=pd.Series(levels, frame.index, object)))
+        rows = read_rows(ContrastRow, columns.assign(levels=pd.Series(levels, frame.index, object)))
+        return self._informative(rows)
 
     @cached_property
     def requirements(self) -> list[RequirementRow]:

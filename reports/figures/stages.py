@@ -7,7 +7,7 @@ import numpy as np
 
 from ...diagnostics.montecarlo import multiplier
 from ...results.records import ExamplePath, MeanByStage, PathLimit, Record
-from ..document import Chart, Rich
+from ..document import Chart, Rich, only_if
 from ..grouping import grouped
 from ..rows import AnalysisKey
 from ..view import View
@@ -44,10 +44,13 @@ def example_paths(view: View) -> Iterator[Chart]:
             as_written(statistic),
             f" in the first {f'{trials} trials' if trials > 1 else 'trial'}",
             view.grid.among({scenario for scenario, _ in by_panel}),
-            ". Each thin line is one trial, not an average, with a mark where it was stopped. "
-            "Triangles "
-            "are thresholds, and point to the side on which the comparison holds; a rule may have other "
-            "conditions too.",
+            ". Each thin line is one trial, not an average, with a mark where it was stopped.",
+            only_if(statistic in view.study.state, " The state is shown after each look's updates."),
+            only_if(
+                limits,
+                " Triangles are thresholds, and point to the side on which the comparison holds; a rule may "
+                "have other conditions too.",
+            ),
         ]
         yield Chart(f"paths-{number}-figure", caption, partial(_draw_paths, view, by_panel, limits, unit))
 
@@ -108,12 +111,15 @@ def _draw_paths(
         for position, (rule, holds_above) in enumerate(sides)
     }
     legend = {f"{rule}, {'above' if above else 'below'}": style for (rule, above), style in styles.items()}
-    legend |= {"one trial": PATH, "stopped": STOP}
-    rules = {limit.rule for limit in limits}
-    if any(path.stop not in (None, *rules) for paths in by_panel.values() for path in paths):
+    stops = {path.stop for paths in by_panel.values() for path in paths if path.stop}
+    rules = {limit.rule for limit in limits} or stops
+    legend["one trial"] = PATH
+    if stops & rules:
+        legend["stopped"] = STOP
+    if stops - rules:
         legend["stopped by another rule"] = OTHER_STOP
     titles = [view.grid.title(key) for key in by_panel]
-    figure, plots = panels(titles, _look_axis(view, unit), "Statistic", legend)
+    figure, plots = panels(titles, _look_axis(view, unit), "Statistic" if limits else "State", legend)
     for axes, (key, paths) in zip(plots, by_panel.items(), strict=True):
         names = view.schedules.stage_names(key)
         for path in paths:

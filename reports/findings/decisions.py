@@ -52,9 +52,7 @@ def size_and_duration(view: View) -> Iterator[Rich]:
     """Give the range of the mean size and of the mean duration, and how the designs differ in each."""
     for quantity in view.trial_measures:
         title, subject, key = _OF_THE_TRIAL[quantity]
-        rows = [row for row in view.find(quantity, "mean") if view.schedules.leads(row.analysis)]
-        if not rows:
-            continue
+        rows = view.find(quantity, "mean")
         least, most = (located(view, row, rows, units=True) for row in lowest_and_highest(rows))
         words = f"is {least}" if least == most else f"ranges from {least} to {most}"
         yield [Strong(title), f"The mean {subject} {words}.", _against_the_first(view, quantity), see(key)]
@@ -66,14 +64,14 @@ def _against_the_first(view: View, quantity: str) -> str:
         row
         for row in view.contrasts
         if (row.quantity, row.measure) == (quantity, "mean") and row.scenario and abs(row.value) > 0
-        if view.schedules.leads(row.analysis) and not view.schedules.spec(row.analysis).variant_of
+        if not view.schedules.spec(row.analysis).variant_of
     ]
     if not differences:
         return ""
     widest = max(differences, key=lambda row: abs(row.best_known))
     return (
         f" The widest difference from “{view.analyses[0]}”, on the same participants, is "
-        f"{stated(widest)}{view.grid.place(*widest.key)}."
+        f"{stated(widest, units=view.units(quantity))}{view.grid.place(*widest.key)}."
     )
 
 

@@ -36,17 +36,23 @@ def adaptation(view: View) -> Iterator[Block]:
     yield from _charts(view, "state", of_flags)
 
     caption = "Mean of the other parts of the state at the trial's end."
-    yield from _at_the_end(view, "state-means", caption, "State", _rows(view, "state", "mean"))
+    positions = {str(term).partition("=")[0] for term in flags}  # a position's mean says nothing
+    means = [row for row in _rows(view, "state", "mean") if row.decoded.term not in positions]
+    yield from _at_the_end(view, "state-means", caption, "State", means)
 
 
 def _rows(view: View, name: str, measure: str) -> list[Row]:
-    """Return the figures of the arms or of the state, under the analyses whose own looks update it."""
+    """Return the figures of the arms under each design as written, or of the state under those that adapt."""
     quantities = {label: Quantity.from_stored(label) for label in view.quantities(measure)}
     labels = [label for label, quantity in quantities.items() if quantity.name == name and quantity.term]
-    rows = [
-        row for label in labels for row in view.find(label, measure) if view.schedules.leads(row.analysis)
+    schedules = view.schedules
+    analyses = [
+        analysis
+        for analysis in view.analyses
+        if schedules.leads(analysis) and not schedules.spec(analysis).variant_of
+        if name == "arm_size" or schedules.adapts(analysis)
     ]
-    return [row for row in rows if name == "arm_size" or view.schedules.adapts(row.analysis)]
+    return [row for label in labels for row in view.find(label, measure) if row.analysis in analyses]
 
 
 def _at_the_end(view: View, key: str, caption: str, heading: str, rows: Sequence[Row]) -> Iterator[Block]:

@@ -117,7 +117,8 @@ def _courses(view: View) -> Iterator[Block]:
         yield Heading(title + only_if(len(groups) > 1, f" under {quoted(analyses)}"))
         yield from _looks(view, analyses, looks)
         if ends or schedules.has_clock or not looks:
-            yield Paragraph([only_if(not looks, "There is no interim look. "), _end(view, ends)])
+            skipped = only_if(looks and ends, " A look that would come later is skipped.")
+            yield Paragraph([only_if(not looks, "There is no interim look. "), _end(view, ends), skipped])
     added: list[Rich] = []
     for name, spec in specs.items():
         if spec.follows:
@@ -186,7 +187,7 @@ def _end(view: View, ends: Sequence[End]) -> Rich:
     if stopping:
         first = only_if(len(stopping) > 1, ", whichever comes first")
         words += ["The final analysis is at ", listed(stopping, " or "), first]
-        return [words, ". That ends enrolment and follow-up. A look that would come later is skipped."]
+        return [words, ". That ends enrolment and follow-up."]
     if view.schedules.has_clock:
         return [words, "The final analysis is when enrolment has closed and nothing is pending."]
     return [words, "The final analysis is of everyone enrolled."]

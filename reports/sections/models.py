@@ -41,7 +41,10 @@ def models(view: View) -> Iterator[Block]:
             "for a probability and of the logarithm for a rate. A uniform component of a mixture adds no "
             "information of its own."
         )
-    summaries = records_table(view, "priors", caption, view.tables.priors, _prior_summary, note)
+    priors = [
+        prior for prior in view.tables.priors if not view.schedules.spec(prior.analysis or "").variant_of
+    ]
+    summaries = records_table(view, "priors", caption, priors, _prior_summary, note)
     yield from section("What the priors imply", summaries)
 
 

@@ -22,9 +22,11 @@ def size(view: View) -> Iterator[Block]:
         "sample_size": ("sample-size", "Participants at the trial's end.", "Participants"),
         "duration": ("duration", f"Time at which the trial ends{unit}.", f"Duration{unit}"),
     }
+    has_followers = not all(map(view.schedules.leads, view.analyses))
+    note = only_if(has_followers, " An analysis that follows another has that one's figures.")
     for quantity in view.trial_measures:
         key, caption, axis = wording[quantity]
-        yield from measures_table(view, key, caption, [quantity], _headings())
+        yield from measures_table(view, key, caption, [quantity], _headings(), note)
         yield from distribution(view, key, quantity, axis)
         yield from comparisons(view, key, [quantity], {"mean": f"Mean {quantity.replace('_', ' ')}"})
     if view.schedules.size_varies:
@@ -48,7 +50,7 @@ def _headings() -> dict[str, str]:
 
 
 def _ends_not_reached(view: View) -> Iterator[Block]:
-    """Tabulate how often the planned end was never reached, even if it always was."""
+    """Tabulate how often the planned end was never reached. A rate of 0 is worth showing too."""
     rows = [row for row in view.find("end_not_reached", "rate") if view.schedules.leads(row.analysis)]
     records = (
         view.grid.where(*row.key) | {"Rate": shown(row), "Replicates used": whole(row.used)} for row in rows

@@ -61,6 +61,8 @@ def _preflight(view: View) -> Iterator[Block]:
             + only_if(unmade and made, f", and {unmade:,} could not be made")
             + "."
         )
+    if all(check.verdict == "unavailable" for check in records):
+        return
     many = len(records) > MOST_LISTED
     rows = (
         {"Check": _CHECKS[check.check], "Estimand": only_if(len(view.estimands) > 1, check.quantity)}

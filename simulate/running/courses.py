@@ -62,7 +62,7 @@ def _traced(plan: ScenarioPlan, name: str, trials: int) -> Tables:
     analysis = plan.analyses[name]
     stages = analysis.resolved.stages
     positions = {stage.key: position for position, stage in enumerate(stages)}
-    paths, adaptation = PathRecorder(stages, plan.constants), AdaptationRecorder(plan, analysis)
+    paths, adaptation = PathRecorder(plan, stages), AdaptationRecorder(plan, analysis)
     for batch in blocks(plan, 0, trials):
         observed = replace(as_observed(plan, batch), shared={})
         recruitment = recruitment_for(plan, analysis, observed)

@@ -14,6 +14,7 @@ from ...study.looks import ORDERINGS
 from ...study.rules import Rule
 from ...study.stages import Stage
 from ..judging import term_values
+from ..plan import ScenarioPlan
 from .loop import Step
 
 EXAMPLES = 6  # the trials whose paths can be told apart in one panel
@@ -34,10 +35,16 @@ class Threshold(NamedTuple):
 
 
 class PathRecorder:
-    """Keeps the statistics of the first replicates as they pass through their stages."""
+    """Keeps the statistics of the first replicates as they pass through their stages.
 
-    def __init__(self, stages: Sequence[Stage], constants: Mapping[str, Array]) -> None:
-        self.constants = constants
+    It also keeps the single numbers of the state that steer the trial, such as the current dose.
+    """
+
+    def __init__(self, plan: ScenarioPlan, stages: Sequence[Stage]) -> None:
+        self.constants = constants = plan.constants
+        steering = names(*plan.study.lines.values(), *(end.at for end in stages[-1].ends))
+        single = (update.name for stage in stages for update in stage.updates if update.axes.size is None)
+        self.state = [name for name in dict.fromkeys(single) if name in steering][:MOST_STATISTICS]
         by_stage = [
             [
                 threshold
@@ -61,12 +68,19 @@ class PathRecorder:
         examples = [(row, int(replicates[row])) for row in np.flatnonzero(replicates < EXAMPLES)]
         if not examples:
             return
-        for threshold in self.thresholds[position]:
-            values = evaluate(threshold.logic, {**self.constants, **term_values(threshold.rule, step.fits)})
+        statistics = {
+            threshold.statistic: evaluate(
+                threshold.logic, {**self.constants, **term_values(threshold.rule, step.fits)}
+            )
+            for threshold in self.thresholds[position]
+        }
+        if not step.stage.is_final:
+            statistics |= {name: step.view.seen.values[name] for name in self.state}
+        for statistic, values in statistics.items():
             values = np.broadcast_to(values[:, 0, 0], len(replicates))
             for row, replicate in examples:
                 if np.isfinite(values[row]):
-                    self.values[threshold.statistic, replicate][position] = float(values[row])
+                    self.values[statistic, replicate][position] = float(values[row])
         for number, stop in enumerate(step.stage.stops, step.stage.first_stop):
             self.stops |= {replicate: stop.name for row, replicate in examples if step.endings[row] == number}
 

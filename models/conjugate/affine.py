@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -113,6 +113,12 @@ def _combined(call: Call, args: list[_Term], mask: Array) -> _Term:
     assert linear is not None
     fixed = {i: arg.coefficients[CONSTANT]() for i, arg in enumerate(args) if i not in linear}
 
+    @cache
+    def picked() -> Array:
+        """The position that an index picks, checked once for all slots. An unknown one is past the end."""
+        positions = FUNCTIONS["index"].numpy(np.arange(float(args[0].length)), fixed[1])
+        return np.nan_to_num(positions, copy=False, nan=args[0].length).astype(np.intp)
+
     def coefficient(slot: int) -> _Coefficient:
         """The call on this slot's coefficients, with 0 for a linear argument that does not read the slot."""
         present = {i: args[i].coefficients[slot]() for i in linear if slot in args[i].coefficients}
@@ -120,6 +126,8 @@ def _combined(call: Call, args: list[_Term], mask: Array) -> _Term:
         if call.function == "list" and len(present) == 1 and len(args) > 1:
             ((position, value),) = present.items()
             return _OneElement(position, len(args), _written_out(value))
+        if call.function == "index" and isinstance(operands[0], _OneElement) and operands[0].value is ONE:
+            return np.append(_written_out(operands[0]), np.nan).take(picked())
         at_one_element = _at_one_element(call.function, operands, list(present.values()), mask)
         if at_one_element:
             return at_one_element.value if call.function == "total" else at_one_element

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -20,15 +18,16 @@ from .contests import (
     WINNER,
     AboutWinner,
     Contest,
+    Question,
     about_winner,
-    normal_arms,
+    over_normal_arms,
     rate_arms,
     spread_of,
     without_common_term,
 )
 from .derived import EDGE_SHARE, Derived
 from .families import Normal
-from .linear import KnownScale
+from .linear import KnownScale, LinearForm
 from .marginals import Mixture
 from .panels import Panels
 from .ranking import Arms, chance_of_extreme, chance_within
@@ -51,18 +50,6 @@ type Constants = tuple[tuple[float, ...], ...]
 REMEMBERED = 100_000  # answers, of about 250 bytes each
 QUESTION_SIZE = 100  # the answers that a question itself counts as, so that at most 1,000 are kept
 MOST_COMPONENTS = 16  # of y in a pair, whose cost grows with their number; more take draws
-
-
-class LinearForm(NamedTuple):
-    """The posterior of one number that is linear in the normal parameters, and its coefficients."""
-
-    posterior: Mixture
-    coefficients: Array
-
-    @property
-    def is_spread(self) -> Array:
-        """False where it is constant, so that `<` and `<=` differ."""
-        return np.full(len(self.posterior), self.coefficients.any(-1))
 
 
 @dataclass(frozen=True)
@@ -129,18 +116,19 @@ class ExactQueries:
         """Give the probability of a condition on which arm is best or worst, or on one expression."""
         if question := self._about_winner(node):
             return self._by_winner(solution, question)
-        block, condition = solution.batch, self._condition(node)
-        if condition is not None and (contest := spread_of(condition.subject, set(self.sizes))):
-            # The spread of one arm is exactly 0, and that of none is unknown, whatever the parameters are.
-            probability, exact = self._on_one_subject(solution, condition)
-            arm_count = self._members(solution, contest).sum(0)[:, None]
-            certain = np.where(arm_count == 1, 0.0, np.nan)[..., None]
-            holds = evaluate(condition.logic, {**block.values, SUBJECT: certain}, block.mask)[:, 0]
-            return np.where(arm_count > 1, probability, holds), exact | (arm_count <= 1)
+        batch, condition = solution.batch, self._condition(node)
         if condition is None:
-            unknown = np.full((len(block), self._size(solution, node)), np.nan)
+            unknown = np.full((len(batch), self._size(solution, node)), np.nan)
             return unknown, np.zeros(unknown.shape, bool)
-        return self._on_one_subject(solution, condition)
+        probability, exact = self._on_one_subject(solution, condition)
+        contest = spread_of(condition.subject, set(self.sizes))
+        if contest is None:
+            return probability, exact
+        # The spread of one arm is exactly 0, and that of none is unknown, whatever the parameters are.
+        arm_count = self._members(solution, contest).sum(0)[:, None]
+        spread = np.where(arm_count == 1, 0.0, np.nan)[..., None]
+        holds = evaluate(condition.logic, {**batch.values, SUBJECT: spread}, batch.mask)[:, 0]
+        return np.where(arm_count > 1, probability, holds), exact | (arm_count <= 1)
 
     def _on_one_subject(self, solution: SolvedBatch, condition: Condition) -> tuple[Array, Array]:
         """Give the probability of a condition on one expression with distribution function F.
@@ -206,48 +194,24 @@ class ExactQueries:
 
         return self._over_arms(solution, contest, len(distances), ask)
 
-    def _over_arms(
-        self, solution: SolvedBatch, contest: Contest, size: int, ask: Callable[[Arms, Array], Array]
-    ) -> Array:
-        """Give `ask(arms, rows)` in the replicates whose arms are independent, and NaN in the others.
-
-        Normal arms may be independent only given the unknown SD, or the components of mixture priors. The
-        answer is then the weighted mean of those under each.
-        """
-        answers = np.full((len(solution.batch), size), np.nan)
+    def _over_arms(self, solution: SolvedBatch, contest: Contest, size: int, ask: Question) -> Array:
+        """Give `ask(arms, rows)` in the replicates whose arms are independent, and NaN in the others."""
         reduced, members = self._template(contest.vector), self._members(solution, contest)
-        if reduced is None:
-            return answers
         if forms := self._as_linear(solution, contest.vector):
             assert solution.linear
-            weights = forms[0].posterior.weights
-            rows, components = np.nonzero((weights > 0) & solution.solved[:, None])
-            means = np.array([form.posterior.parameters[0][rows, components] for form in forms])
-            differences = (
-                solution.linear.marginal(first.coefficients - second.coefficients, np.zeros(1))
-                for first, second in combinations(forms, 2)
-            )
-            sds = [difference.parameters[1][rows, components] for difference in differences]
-            arms, is_independent = normal_arms(means, sds, members[:, rows])
-            is_wanted = ~np.isin(rows, rows[~is_independent])
-            rows, components = rows[is_wanted], components[is_wanted]
-            weighted = ask(arms.take(np.flatnonzero(is_wanted)), rows) * weights[rows, components, None]
-            answers[rows] = 0
-            np.add.at(answers, rows, weighted)
-            return answers / np.cumsum(weights, axis=1)[:, -1:]  # summed in the same order, so 1 stays 1
-        marginals = {
-            name: solution.rates[slots.start : slots.stop] for name, slots in self.form.rates.items()
-        }
-        by_name = _by_element(marginals)
-        if not names(reduced.node) <= {*marginals, *reduced.constants}:
+            return over_normal_arms(solution.linear, forms, members & solution.solved, size, ask)
+
+        answers = np.full((len(solution.batch), size), np.nan)
+        if reduced is None or not names(reduced.node) <= {*self.form.rates, *reduced.constants}:
             return answers
-        sizes = tuple((name, len(listed)) for name, listed in marginals.items())
+        rates = {name: solution.rates[slots.start : slots.stop] for name, slots in self.form.rates.items()}
+        posteriors, sizes = _by_element(rates), tuple((name, len(listed)) for name, listed in rates.items())
         for constants, rows in _groups(solution, reduced).items():
             listed = without_common_term(self._elements(contest.vector, constants, sizes))
             distinct = dict.fromkeys(element.id for element in listed if isinstance(element, Name))
-            if len(distinct) == len(members):
-                rates = rate_arms([by_name[name] for name in distinct], members)
-                answers[rows] = ask(rates.take(rows), rows) if rates else np.nan
+            if len(distinct) == len(listed) == len(members):
+                arms = rate_arms([posteriors[name] for name in distinct], members)
+                answers[rows] = ask(arms.take(rows), rows) if arms else np.nan
         return answers
 
     def _members(self, solution: SolvedBatch, contest: Contest) -> Array:

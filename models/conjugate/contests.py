@@ -1,6 +1,6 @@
 """Questions about the best or worst of several arms, recognised in a condition and set up for `ranking`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
@@ -10,10 +10,13 @@ import numpy as np
 from ...study.language.expression import Call, Name, Node, is_call, names, rewrite
 from ...study.language.functions import Array
 from .families import Normal
+from .linear import KnownScale, LinearForm
 from .marginals import Mixture
 from .ranking import Arms
+from .unknown import UnknownScale
 
 type Extreme = Literal["largest", "smallest"]
+type Question = Callable[[Arms, Array], Array]  # about some arms, and the replicates that they belong to
 
 WINNER = "#winner"  # the position of the extreme arm; no name in a study can begin with #
 POSITIONS = "#positions"  # the vector 0, 1, ... of all the arms
@@ -113,28 +116,57 @@ def rate_arms(posteriors: Sequence[Mixture], members: Array) -> Arms | None:
     return Arms(posteriors[0].family, weights, tuple(parameters), members)
 
 
-def normal_arms(means: Array, difference_sds: Sequence[Array], members: Array) -> tuple[Arms, Array]:
-    """Find independent normal arms whose differences are those of jointly normal ones, and where that works.
+def over_normal_arms(
+    linear: KnownScale | UnknownScale, forms: Sequence[LinearForm], members: Array, size: int, ask: Question
+) -> Array:
+    """Give `ask(arms, rows)` as `(replicate, size)`, and NaN where the forms do not act as independent arms.
 
-    `means` has shape `(arm, replicate)`, and `difference_sds` holds the SD of each pair's difference, in the
-    order of `combinations`. Ranks and spread depend on the differences alone, so a shared control cancels.
-    Independent arms of variances v give the differences V_ij = v_i + v_j. Among m > 2 arms that is solved by
+    Normal arms may be independent only given the unknown SD, or the components of mixture priors. The answer
+    is then the weighted mean of those under each.
+    """
+    weights = forms[0].posterior.weights
+    rows, components = np.nonzero(weights > 0)
+
+    def variance_of_difference(first: int, second: int) -> Array:
+        difference = linear.marginal(forms[first].coefficients - forms[second].coefficients, np.zeros(1))
+        return np.asarray(difference.parameters[1][rows, components] ** 2)
+
+    variances, is_independent = _independent_variances(variance_of_difference, members[:, rows])
+    is_wanted = ~np.isin(rows, rows[~is_independent])
+    rows, components, variances = rows[is_wanted], components[is_wanted], variances[:, is_wanted, None]
+    means = np.array([form.posterior.parameters[0][rows, components, None] for form in forms])
+    arms = Arms(Normal, np.ones(means.shape), (means, np.sqrt(variances)), members[:, rows])
+
+    totals, total_weights = np.zeros((len(weights), size)), np.zeros((len(weights), 1))
+    np.add.at(totals, rows, ask(arms, rows) * weights[rows, components, None])
+    np.add.at(total_weights, rows, weights[rows, components, None])
+    return np.where(total_weights > 0, totals / total_weights, np.nan)
+
+
+def _independent_variances(
+    variance_of_difference: Callable[[int, int], Array], members: Array
+) -> tuple[Array, Array]:
+    """Give the variances of independent arms whose differences have the variances V_ij, and where they exist.
+
+    Ranks and spread depend on the differences alone, so a shared control cancels. Independent arms of
+    variances v give V_ij = v_i + v_j. Among m > 2 arms that is solved by
 
         v_i = (sum_j V_ij - sum_{j<k} V_jk / (m - 1)) / (m - 2),
 
-    and between two by half of V each. The solution is then checked against every V_ij.
+    and between two by half of V each. The solution is then checked against every V_ij, which is worked out
+    again so that the pairs need not all be held at once.
     """
-    arm_count = len(means)
-    observed = np.zeros((arm_count, *means.shape))
-    for (first, second), sd in zip(combinations(range(arm_count), 2), difference_sds, strict=True):
-        observed[first, second] = observed[second, first] = sd**2
-    is_pair = members[:, None] & members[None] & ~np.eye(arm_count, dtype=bool)[..., None]
-    observed = np.where(is_pair, observed, 0.0)
-
-    m, sums = members.sum(0), observed.sum(1)
+    pairs, sums = list(combinations(range(len(members)), 2)), np.zeros(members.shape)
+    for first, second in pairs:
+        takes_part = members[first] & members[second]
+        sums[[first, second]] += np.where(takes_part, variance_of_difference(first, second), 0.0)
+    m = members.sum(0)
     variances = np.where(m > 2, (sums - sums.sum(0) / 2 / (m - 1)) / (m - 2), sums / 2)
     variances = np.where(members & (m > 1), variances, 1.0)
-    agrees = np.abs(variances[:, None] + variances[None] - observed) <= MOST_DEPENDENCE * observed
-    is_independent = (agrees | ~is_pair).all((0, 1)) & (variances > 0).all(0)
-    parameters = (means[..., None], np.sqrt(variances)[..., None])
-    return Arms(Normal, np.ones((*means.shape, 1)), parameters, members), is_independent
+
+    exist = (variances > 0).all(0)
+    for first, second in pairs:
+        observed = variance_of_difference(first, second)
+        agrees = np.abs(variances[first] + variances[second] - observed) <= MOST_DEPENDENCE * observed
+        exist &= agrees | ~(members[first] & members[second])
+    return variances, exist

@@ -11,6 +11,7 @@ number, or from a QR of [A, b]. Mixture priors give one such normal for each com
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,18 @@ INVALID = FitProblem("the normal model cannot be solved", "an SD is not above 0,
 MOST_LOSS = 1e7
 
 type Failures = dict[int, FitProblem]  # by position
+
+
+class LinearForm(NamedTuple):
+    """The posterior of one number that is linear in the normal parameters, and its coefficients."""
+
+    posterior: Mixture
+    coefficients: Array
+
+    @property
+    def is_spread(self) -> Array:
+        """False where it is constant, so that `<` and `<=` differ."""
+        return np.full(len(self.posterior), self.coefficients.any(-1))
 
 
 def solve_known(form: ConjugateModel, batch: Batch) -> tuple["KnownScale", Failures]:

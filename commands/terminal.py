@@ -88,7 +88,9 @@ def fitted(frame: "pd.DataFrame") -> None:
     qualified = rest["quantity"] + ": " + rest["measure"]
     rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"].isin(_QUALIFIERS), qualified))
     _spread(rest, ["quantity"], "analysis")
-    _spread(frame[is_of_state], ["analysis", "quantity"], "measure")
+    is_allocation = frame["measure"] == "next allocation"
+    _spread(frame[is_of_state & ~is_allocation], ["analysis", "quantity"], "measure")
+    _spread(frame[is_allocation], ["analysis", "quantity"], "measure")
     for name, record in frame.attrs.get("analyses", {}).items():
         _verdict(name, record)
 
@@ -113,9 +115,9 @@ def _verdict(name: str, record: Mapping[str, Any]) -> None:
     """The stage that an analysis is at, its stopping rules as they stand there, and what came of them."""
     if not record["verdict"]:
         return
-    print(f"\n{name}, at {record['stage']}: {record['verdict']}.")
-    if record["rules"]:
-        listing({f"  {rule}": condition for rule, condition in record["rules"].items()})
+    print(f"\n{name}, at {record['stage']}")
+    rules = {f"  rule {rule}": condition for rule, condition in record["rules"].items()}
+    listing(rules | {"  verdict": record["verdict"]})
 
 
 def _term(quantity: Quantity) -> str | None:

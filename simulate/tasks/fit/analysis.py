@@ -8,6 +8,7 @@ from ....study.language.expression import Number
 from ....study.stages import Stage
 from ...plan import AnalysisPlan, Details
 from ...trial.course import CONTINUES
+from ...trial.future_data import check_predictive
 from ...trial.trace import Trace, concluded, trace_stages
 from ..labels import END, Label
 from .blanks import refuse_blanks, refuse_unexplained_blanks
@@ -86,6 +87,8 @@ def _fit_course(
     result.notes += _cutoff_notes(trial, progress, occasion)
     result.notes += [f"`{leader.name}`: {note}" for note in _stage_notes(progress, occasion, carried, leader)]
 
+    if look:
+        check_predictive(plan, leader)
     _check_data(trial, leader, progress)
     stages = trace_stages(plan, leader, progress.seen, progress, _stages(leader, look, progress))
     _add(result, leader, concluded(plan, leader, stages, progress, earlier_ending))

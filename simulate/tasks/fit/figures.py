@@ -47,7 +47,7 @@ def figures(plan: ScenarioPlan, fit: RealFit) -> list[Figure]:
     for look in looks:
         rows += _state(plan, look, goes_on=not last.ends_trial and not look.stop)
 
-    analysed = last.seen.where(resolved.spec.rows)
+    analysed = last.seen.where(resolved.spec.rows).where(resolved.fitted_rows)
     used = int(analysed.mask.sum())
     facts = {} if last.time is None else {"duration": last.time, "sample_size": last.enrolled, **last.known}
     facts |= _diagnostics(trace.fits) | {"rows_analysed": used, "rows_excluded": last.enrolled - used}

@@ -99,8 +99,11 @@ class Progress:
         ]
         if any(not counting.is_of_entries for counting in reached):
             return True
-        is_closed = self.is_closed or bool(reached) or self.seen.n >= self.plan.resolved.n
-        return is_closed and not self.pending and not any(end.counting.kind is Counted.CLOCK for end in ends)
+        if self.pending:
+            return False
+        is_closed = self.is_closed or self.seen.n >= self.plan.resolved.n
+        waits_for_a_date = any(end.counting.kind is Counted.CLOCK for end in ends)
+        return bool(reached) or (is_closed and not waits_for_a_date)
 
 
 def next_allocation(plan: ScenarioPlan, state: Mapping[str, Array]) -> dict[str, Array]:

@@ -87,7 +87,8 @@ def fitted(frame: "pd.DataFrame") -> None:
     rest = others[~(is_of_term & by_term["measure"].isin([*_BALANCE, *_ONLY_IN_FILE]))]
     qualified = rest["quantity"] + ": " + rest["measure"]
     rest = rest.assign(quantity=rest["quantity"].mask(rest["measure"].isin(_QUALIFIERS), qualified))
-    _spread(rest, ["quantity"], "analysis")
+    probabilities_first = rest.sort_values("measure", key=lambda measure: measure == "value", kind="stable")
+    _spread(probabilities_first, ["quantity"], "analysis")
     is_allocation = frame["measure"] == "next allocation"
     _spread(frame[is_of_state & ~is_allocation], ["analysis", "quantity"], "measure")
     _spread(frame[is_allocation], ["analysis", "quantity"], "measure")

@@ -12,7 +12,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...results.fits import Fits
 from ...results.quantities import Quantity
-from ...study.language.expression import Call, names, substitute, text
+from ...study.language.expression import Call, Node, Number, names, rewrite, substitute, text
 from ...study.language.functions import Array
 from ...study.rules import Rule, Term, terms_in
 from ...study.stages import Stage
@@ -26,6 +26,8 @@ from .decisions import decide
 from .loop import Step, fit_stage, recruitment_for, walk
 from .recruitment import Recruitment
 from .runs import Trials, follow
+
+SHOWN_DIGITS = 7  # of a threshold: all that a protocol would state, and no more of a computed bound
 
 type Numbers = dict[str, float]  # by label, such as `share[1]` or `P(effect > 0)`
 type State = dict[str, Array]  # each part with shape `(1, 1, vector)`
@@ -190,7 +192,17 @@ def term_labels(term: Term) -> list[str]:
 
 def condition_of(rule: Rule) -> str:
     """Return a rule's condition, with the thresholds and bounds of its stage as numbers."""
-    return text(substitute(rule.logic, {key: term.node for key, term in rule.terms.items()}))
+
+    def as_shown(node: Node) -> Node | None:
+        match node:
+            case Call("index", (Call("list", elements), Number(position))) if 0 <= position < len(elements):
+                return rewrite(elements[int(position)], as_shown)
+            case Number(value):
+                return Number(float(f"{value:.{SHOWN_DIGITS}g}"))
+        return None
+
+    terms = {key: term.node for key, term in rule.terms.items()}
+    return text(substitute(rewrite(rule.logic, as_shown), terms))
 
 
 def known_counts(clock: Clock | None, seen: Batch) -> Numbers:

@@ -7,7 +7,7 @@ from ....study.errors import mistake
 from ....study.language.expression import Number
 from ....study.stages import Stage
 from ...plan import AnalysisPlan, Details
-from ...trial.course import CONTINUES
+from ...trial.course import CONTINUES, UNKNOWN
 from ...trial.future_data import check_predictive
 from ...trial.trace import Trace, concluded, trace_stages
 from ..labels import END, Label
@@ -149,6 +149,9 @@ def _add(result: RealFits, analysis: AnalysisPlan, trace: Trace) -> None:
     for doubted in (fit for fit in own_fits if not fit.converged[0]):
         trouble = "failed" if doubted.failed[0] else "take care"
         result.notes.append(f"`{analysis.name}`: {trouble}: {doubted.problems[0]}")
+    last = trace.stages[-1]
+    if last.ending == UNKNOWN and not last.fits.failed[0] and not analysis.resolved.spec.follows:
+        result.notes.append(f"`{analysis.name}`: {last.verdict}; look for blanks in what the rules read")
 
 
 def _check_stopped(leaders: list[AnalysisPlan], at: Label | None) -> None:

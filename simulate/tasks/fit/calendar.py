@@ -9,7 +9,7 @@ import pandas as pd
 
 from ....study.errors import InputError, mistake
 from ....study.files.dates import read_dates
-from ....study.files.refusals import refuse_cells
+from ....study.files.refusals import refuse_blank_cells, refuse_cells
 from ....study.schema import Timing
 
 type When = float | str | date
@@ -54,7 +54,9 @@ def on_the_clock(
     """
     assert timing.entry
     entries, frame = frame[timing.entry], frame.copy()
-    _check_entries(entries, timing)
+    refuse_blank_cells(entries, timing.entry, "everyone needs an entry")
+    for name in (timing.entry, *timing.events):
+        _check_times(frame[name], timing)
     last_day, first_day = _read_option(cutoff, "--cutoff"), _read_option(start, "--start")
     if isinstance(first_day, float):
         raise mistake("`--start` is a number", "give the date of time 0, as in 2024-03-04")
@@ -87,22 +89,22 @@ def _holds_dates(column: pd.Series) -> bool:
     return bool(column.dtype.kind == "M")
 
 
-def _check_entries(entries: pd.Series, timing: Timing) -> None:
-    """Refuse a blank or a word, and dates that have lost their format and would pass for times."""
-    name = str(entries.name)
-    refuse_cells(
-        entries.astype(object).fillna(""), entries.isna(), name, "a blank", "everyone needs an entry"
-    )
-    if _holds_dates(entries):
+def _check_times(times: pd.Series, timing: Timing) -> None:
+    """Refuse a word, and dates that have lost their format and would pass for times."""
+    name = str(times.name)
+    if _holds_dates(times):
         return
-    if entries.dtype.kind != "f":
-        hint = "write a time since the start, or a date such as 2024-03-04"
-        refuse_cells(entries, entries.notna(), name, "which is neither a number nor a date", hint)
-    is_in_days = timing.unit.strip().lower().removesuffix("s") in ("day", "hour", "minute")
-    if entries.min() >= (LONG_NUMBERS_FROM if is_in_days else DAY_NUMBERS_FROM):
-        hint = "give the column a date format, or write dates such as 2024-03-04, or times since the start"
-        numbers = entries.map("{:.15g}".format)
-        refuse_cells(numbers, entries.notna(), name, "which looks like a date saved as a number", hint)
+    if times.dtype.kind != "f":
+        hint = "write a time as a number, or a date such as 2024-03-04"
+        refuse_cells(times, times.notna(), name, "which is neither a number nor a date", hint)
+    unit = timing.unit.strip().lower().removesuffix("s")
+    is_long_unit = unit in DAYS_IN and unit != "day"
+    if times.min() >= (DAY_NUMBERS_FROM if is_long_unit else LONG_NUMBERS_FROM):
+        hint = (
+            "give the column a date format, or write dates such as 2024-03-04, or times in the study's unit"
+        )
+        numbers = times.map("{:.15g}".format)
+        refuse_cells(numbers, times.notna(), name, "which looks like a date saved as a number", hint)
 
 
 def _read_option(given: When | None, option: str) -> float | pd.Timestamp | None:

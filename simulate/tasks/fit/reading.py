@@ -12,7 +12,7 @@ import pandas as pd
 from ....study.columns import columns_read, factor_columns, names_analysed, names_scheduled
 from ....study.errors import InputError, mistake
 from ....study.files.datafile import as_values, read_lines, require_binary, require_columns
-from ....study.files.refusals import refuse_cells
+from ....study.files.refusals import refuse_blank_cells, refuse_cells
 from ....study.files.sheet import Uses
 from ....study.language import rounding
 from ....study.language.distributions import RANDOM
@@ -131,14 +131,13 @@ def _entered(frame: pd.DataFrame, timing: Timing, calendar: Calendar) -> pd.Data
 def _check_events(study: Study, frame: pd.DataFrame, timing: Timing) -> None:
     """Refuse a follow-up time that is negative, and a blank that the study does not expect."""
     for time, indicator in timing.events.items():
-        _require_numbers(frame[time])
         require_binary(frame, indicator)
         is_negative = rounding.less(frame[time].to_numpy(), np.zeros(1))
         hint = "give the time since entry, or the date on which follow-up ended"
         refuse_cells(frame[time], pd.Series(is_negative, frame.index), time, "which is before entry", hint)
         for name in (time, indicator) if study.missing.keys().isdisjoint((time, indicator)) else ():
             hint = f"someone with no event has `{indicator}` 0, and as `{time}` their follow-up so far"
-            refuse_cells(frame[name].astype(object).fillna(""), frame[name].isna(), name, "a blank", hint)
+            refuse_blank_cells(frame[name], name, hint)
 
 
 def _require_numbers(column: pd.Series) -> None:

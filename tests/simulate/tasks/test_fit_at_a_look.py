@@ -329,3 +329,23 @@ def test_the_state_is_never_the_starting_one_unasked(tmp_path, monkeypatch, caps
     assert (
         "next allocation" in printed and "the look at 40 participants" in printed and "--state 2" in printed
     )
+
+
+def test_a_rule_that_reads_a_lost_value_gives_no_verdict_and_says_so():
+    study = LAG | {"analyses": {"plan": {}}, "decisions": {}, "outputs": {}}
+    study["looks"] = {"at": 24, "futility": "mean(y) < 0.1"}
+    with pytest.warns(UserWarning, match="no verdict"):
+        table = fit(study, OUTCOMES.assign(y=OUTCOMES["y"].mask(OUTCOMES.index == 0)), cutoff=11.5)
+    assert np.isnan(numbers(table)["futility"])
+
+
+@pytest.mark.filterwarnings("ignore:these come after the cut-off")
+def test_a_python_estimator_sees_nothing_after_the_cut_off():
+    def known(data):
+        assert set(data.columns) == {"entry", "arm", "y"}
+        return {"effect": {"estimate": data["y"].count() + len(data) / 100}}
+
+    study = LAG | {"analyses": {"plan": {"python": known}}, "decisions": {}, "outputs": {}}
+    study["looks"] = {"at": 18, "counting": "y", "futility": "estimate(effect) < 0"}
+    table = fit(study, OUTCOMES.assign(gone=0, later=1), cutoff=10.5)
+    assert numbers(table, measures=["estimate"]) == {"effect": 18.22}

@@ -1,5 +1,7 @@
 """`calibrant replay` of trials with a clock, a state and followers."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,3 +76,16 @@ def test_the_chains_are_the_runs_own_at_every_stage_and_for_a_follower(quick_run
     early = calibrant.replay(results, 1, longest, "plan", at=6.5)
     assert early.fit["posterior"]["effect"].mean() == pytest.approx(early.course["estimate(effect)"][0])
     assert calibrant.replay(results, 1, longest, "naive", at=6.5).fit is None
+
+
+def test_a_fit_that_ended_its_process_at_a_look_is_not_tried_again(quick_run):
+    def fragile(data):
+        if data["entry"].max() > 7:
+            os._exit(1)
+        return {"effect": {"estimate": 0.0}}
+
+    study = STUDY | {"analyses": {"own": {"python": fragile}}}
+    study["looks"] = STUDY["looks"] | {"early": {"if": "estimate(effect) > 1", "then": "conclude"}}
+    replayed = calibrant.replay(quick_run(study, replicates=1), 1, 0, study=study)
+    assert replayed.course["at"].tolist() == [6.5, 10] and "not tried again" in repr(replayed)
+    assert replayed.course["verdict"].iloc[-1].startswith("no verdict")

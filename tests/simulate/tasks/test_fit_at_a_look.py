@@ -331,6 +331,7 @@ def test_the_state_is_never_the_starting_one_unasked(tmp_path, monkeypatch, caps
     )
 
 
+@pytest.mark.filterwarnings("ignore:these come after the cut-off")
 def test_a_rule_that_reads_a_lost_value_gives_no_verdict_and_says_so():
     study = LAG | {"analyses": {"plan": {}}, "decisions": {}, "outputs": {}}
     study["looks"] = {"at": 24, "futility": "mean(y) < 0.1"}

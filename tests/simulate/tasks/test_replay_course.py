@@ -78,13 +78,14 @@ def test_the_chains_are_the_runs_own_at_every_stage_and_for_a_follower(quick_run
     assert calibrant.replay(results, 1, longest, "naive", at=6.5).fit is None
 
 
+@pytest.mark.filterwarnings("ignore:.*failed on every replicate")
 def test_a_fit_that_ended_its_process_at_a_look_is_not_tried_again(quick_run):
     def fragile(data):
         if data["entry"].max() > 7:
             os._exit(1)
         return {"effect": {"estimate": 0.0}}
 
-    study = STUDY | {"analyses": {"own": {"python": fragile}}}
+    study = STUDY | {"analyses": {"own": {"python": fragile}}, "preflight": "warn"}
     study["looks"] = STUDY["looks"] | {"early": {"if": "estimate(effect) > 1", "then": "conclude"}}
     replayed = calibrant.replay(quick_run(study, replicates=1), 1, 0, study=study)
     assert replayed.course["at"].tolist() == [6.5, 10] and "not tried again" in repr(replayed)

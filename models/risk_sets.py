@@ -16,6 +16,8 @@ import numpy as np
 
 from ..study.language.functions import Array
 
+RISK_SET_COLUMNS = ["event_weight", "tie_weight", "first", "last", "before", "last_share", "before_share"]
+
 
 @dataclass(frozen=True)
 class Ties:
@@ -47,6 +49,17 @@ class RiskSets:
             return np.asarray(values[0].take(self.participant))
         return np.asarray(values.take(self.participant + _row_starts(values)[:, :, None]))
 
+    def columns(self) -> dict[str, Array]:
+        """The `RISK_SET_COLUMNS` of one data set, with its strata end to end and places counted along them
+        all.
+        """
+        _, strata, places = shape = self.weight.shape
+        first = np.broadcast_to(np.arange(strata)[:, None] * places, shape)
+        ties = self.ties or Ties(np.arange(places), np.arange(places), np.ones(shape), np.zeros(shape))
+        positions = (first, first + ties.last, first + ties.before)
+        arrays = (self.event_weight, self.tie_weight, *positions, ties.last_share, ties.before_share)
+        return {key: array.astype(float).ravel() for key, array in zip(RISK_SET_COLUMNS, arrays, strict=True)}
+
 
 def risk_sets(time: Array, event: Array, weight: Array, strata: Array | None) -> RiskSets:
     """Arrange arrays of shape `(replicate, participant)`. `strata` has a last axis for its columns.
@@ -57,7 +70,7 @@ def risk_sets(time: Array, event: Array, weight: Array, strata: Array | None) ->
     is_event = is_analysed & (event == 1)
     # The bits of a float that is 0 or more sort as it does, and its sign bit leaves room for the indicator.
     bits = (np.where(is_analysed, time, 0.0) + 0.0).view(np.uint64)
-    key = np.where(is_analysed, ~((bits + 1) << 1) | is_event, ~np.uint64(0))
+    key = np.where(is_analysed, ~(((bits + 1) << 1) | ~is_event), ~np.uint64(0))
     order = np.argsort(key, axis=1)
     if strata is None:
         sizes = is_analysed.sum(axis=1, keepdims=True)

@@ -18,7 +18,7 @@ from .language.shapes import Scope
 
 
 class Range(NamedTuple):
-    """The least and the greatest value of each element of a vector, or one of each for all its elements."""
+    """The least and the greatest value of a number, or of each element of a vector."""
 
     low: Array
     high: Array
@@ -37,7 +37,7 @@ class Range(NamedTuple):
 
 
 UNBOUNDED = Range.between(-np.inf, np.inf)
-_CONDITIONS = (*COMPARISONS, "and", "or", "not", "any", "all", "missing")
+_CONDITIONS = (*COMPARISONS, "and", "or", "not", "missing")
 # The functions that rise with each of their arguments.
 _INCREASING = {"+", "exp", "log", "sqrt", "expit", "logit", "floor", "minimum", "maximum"}
 _INCREASING |= {"normal_cdf", "normal_quantile"}
@@ -103,7 +103,8 @@ class _Ranges:
                 self._known[node.id] = self.of(self._lines[node.id])
             return self._known[node.id]
         if not isinstance(node, Call):
-            return UNBOUNDED
+            shape = self._scope.names.get(node.id) if isinstance(node, Name) else None
+            return Range(*(np.repeat(end, shape.size if shape and shape.size else 1) for end in UNBOUNDED))
         low, high = self._of_call(node)
         return Range(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 
@@ -118,12 +119,19 @@ class _Ranges:
     def _of_call(self, call: Call) -> Range:
         function = call.function
         if function in RANDOM:
-            return prior_range(call, self._constant)
-        if function in _CONDITIONS or function == "shares":
+            size = call.keyword("size")
+            shapes = [self.of(arg).low.shape for arg in call.args if function != "mixture"]
+            shapes += [(int(self.of(size).low.item()),)] if size else []
+            ends = prior_range(call, self._constant)
+            return Range(*(end + np.zeros(np.broadcast_shapes(*shapes)) for end in ends))
+        if function in ("any", "all"):
             return Range.between(0, 1)
         if function == "count":
             return Range.between(0, np.inf)
         args = [self.of(arg) for arg in call.args]
+        if function in _CONDITIONS or function == "shares":
+            shape = np.broadcast_shapes(*(arg.low.shape for arg in args))
+            return Range(np.zeros(shape), np.ones(shape))
         if function in _INCREASING:
             apply = FUNCTIONS[function].numpy
             return Range(apply(*(arg.low for arg in args)), apply(*(arg.high for arg in args)))
@@ -140,8 +148,8 @@ class _Ranges:
                 return _power(base, exponent)
             case "abs", [only]:
                 return _magnitude(only)
-            case "where", [_, *branches]:
-                return _union(branches)
+            case "where", [test, *branches]:
+                return Range(*(end + np.zeros(test.low.shape) for end in _union(branches)))
             case "list", _:
                 return Range(*(np.concatenate(ends) for ends in zip(*map(_overall, args), strict=True)))
             case "index", [vector, _]:
@@ -149,9 +157,7 @@ class _Ranges:
             case "smallest" | "largest", [vector]:
                 return _overall(vector)
             case "total" | "cumulative", [vector]:
-                length = self._scope.axes(call.args[0]).size or 1
-                ends = (np.broadcast_to(end, length)[None, None] for end in vector)
-                return Range(*(FUNCTIONS[function].numpy(end).ravel() for end in ends))
+                return Range(*(FUNCTIONS[function].numpy(end) for end in np.broadcast_arrays(*vector)))
             case "sum", [terms]:
                 return _product(terms, Range.between(0, np.inf))
         return args[0] if function in _AVERAGES else UNBOUNDED
@@ -159,7 +165,7 @@ class _Ranges:
     def _element(self, vector: Range, position: Node) -> Range:
         known = self._constant(position)
         if known is None:
-            return _overall(vector)
+            return Range(*(np.full(self.of(position).low.shape, end) for end in _overall(vector)))
         return Range(*(end if len(end) == 1 else end[np.rint(known).astype(int)] for end in vector))
 
     def _is_share(self, part: Node, whole: Node) -> bool:

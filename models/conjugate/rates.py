@@ -40,7 +40,7 @@ def solve_rates(form: ConjugateModel, batch: Batch) -> tuple[list[Mixture], Arra
         for chunk in (slice(start, start + step) for start in range(0, len(batch), step)):
             part, trials = statistics[..., chunk], batch.take(chunk)
             if grouping:
-                _add_by_group(part, likelihood, *grouping, trials)
+                solved[chunk] &= _add_by_group(part, likelihood, *grouping, trials)
             else:
                 solved[chunk] &= _add_data(part, likelihood, form, trials)
     posteriors = []
@@ -109,11 +109,15 @@ def _grouping(likelihood: Likelihood, form: ConjugateModel) -> tuple[range, Node
     return None
 
 
-def _add_by_group(statistics: Array, likelihood: Likelihood, slots: range, group: Node, batch: Batch) -> None:
-    """Add the sufficient statistics of `p[group]` in one pass, however many groups there are."""
+def _add_by_group(
+    statistics: Array, likelihood: Likelihood, slots: range, group: Node, batch: Batch
+) -> Array:
+    """Add the statistics of `p[group]` in one pass, and say in which replicates every group is known."""
     observations = Observations(batch, likelihood.axes, likelihood.weight)
     ((events, exposure, _),) = _counts(likelihood, {}, batch)
-    positions = whole_positions(observations.flat(batch.evaluate(group)), len(slots))
+    groups = observations.flat(batch.evaluate(group))
+    is_known = ~np.isnan(groups.sum(1))
+    positions = whole_positions(groups if is_known.all() else np.nan_to_num(groups), len(slots))
     cells = positions + len(slots) * np.arange(len(batch))[:, None]
 
     def totals(values: Array) -> Array:
@@ -124,6 +128,7 @@ def _add_by_group(statistics: Array, likelihood: Likelihood, slots: range, group
     is_binomial = PRIOR_OF[likelihood.distribution.function] == "beta"
     statistics[slots.start : slots.stop, 0] += counts
     statistics[slots.start : slots.stop, 1] += exposures - counts if is_binomial else exposures
+    return np.asarray(is_known)
 
 
 def _counts(likelihood: Likelihood, rate: Affine, batch: Batch) -> Iterator[tuple[Array, Array, Affine]]:

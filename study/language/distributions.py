@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from ..errors import mistake
-from . import piecewise
+from . import piecewise, tails
 from .expression import Call, Node, calls, chain, unchained
 from .functions import Array, expit, tensor_index
 
@@ -62,7 +62,7 @@ class Distribution:
     `scipy(stats)` gives a frozen distribution and `pymc(pm)` a class with its arguments. A distribution
     on a few categories has `probabilities()` in place of `scipy`. `draw(rng, shape)` and `ppf(u)` are
     optional: they are faster ways to what `scipy` gives. `requires()` is a condition across parameters.
-    `log_survival(pt, x)` is log P(X > x) in PyTensor, where PyMC's own loses the upper tail to rounding,
+    `log_survival(pt, x)` is log P(X > x) and `log_cdf(pt, x)` log P(X ≤ x) in PyTensor, far into the tails,
     and `log_likelihood(pt, x)` is log P(X = x), where PyMC's own is slow. A distribution that PyMC lacks has
     those two in place of `pymc`, and cannot be a prior.
     """
@@ -78,6 +78,7 @@ class Distribution:
     ppf: Callable[..., Array] | None = None
     requires: Callable[..., Array] | None = None
     log_survival: Callable[..., Any] | None = None
+    log_cdf: Callable[..., Any] | None = None
     log_likelihood: Callable[..., Any] | None = None
     partial: bool = False  # it is a likelihood of the order of events, with no density and nothing to draw
 
@@ -115,15 +116,6 @@ def _normal(rng: np.random.Generator, shape: tuple[int, ...], mean: Array, sd: A
     drawn *= sd
     drawn += mean
     return drawn
-
-
-def _t_log_survival(pt: Any, x: Any, df: Any, mean: Any, scale: Any) -> Any:
-    """Return log P(X > x) for Student's t, as log I_w(df/2, df/2) with w = (1 - t/sqrt(df + t^2))/2.
-
-    I is the regularised incomplete beta function. Written as expit(-2 asinh(t/sqrt(df))), w does not cancel.
-    """
-    t = (x - mean) / scale
-    return pt.log(pt.betainc(df / 2, df / 2, pt.sigmoid(-2 * pt.arcsinh(t / pt.sqrt(df)))))
 
 
 def _half_normal_log_survival(pt: Any, x: Any, sd: Any) -> Any:
@@ -164,6 +156,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         mean=lambda mean, sd: mean,
         draw=_normal,
         ppf=lambda u, mean, sd: scipy.special.ndtri(u) * sd + mean,
+        log_survival=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (x - mean) / sd),
+        log_cdf=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (mean - x) / sd),
     ),
     "student_t": Distribution(
         "Student-t",
@@ -172,7 +166,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, df, mean, scale: (pm.StudentT, {"nu": df, "mu": mean, "sigma": scale}),
         lambda stats, df, mean, scale: stats.t(df, mean, scale),
         draw=lambda rng, shape, df, mean, scale: rng.standard_t(df, shape) * scale + mean,
-        log_survival=_t_log_survival,
+        log_survival=tails.log_t_survival,
+        log_cdf=lambda pt, x, df, mean, scale: tails.log_t_survival(pt, -x, df, -mean, scale),
     ),
     "half_normal": Distribution(
         "Half-normal",
@@ -182,6 +177,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, sd: stats.halfnorm(0, sd),
         draw=lambda rng, shape, sd: abs(rng.standard_normal(shape)) * sd,
         log_survival=_half_normal_log_survival,
+        log_cdf=lambda pt, x, sd: pt.log(pt.erf(x / sd / np.sqrt(2))),
     ),
     "half_cauchy": Distribution(
         "Half-Cauchy",
@@ -190,6 +186,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, scale: (pm.HalfCauchy, {"beta": scale}),
         lambda stats, scale: stats.halfcauchy(0, scale),
         log_survival=lambda pt, x, scale: pt.log(pt.arctan2(scale, x) * 2 / np.pi),
+        log_cdf=lambda pt, x, scale: pt.log(pt.arctan2(x, scale) * 2 / np.pi),
     ),
     "lognormal": Distribution(
         "Lognormal",
@@ -200,6 +197,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         mean=lambda mean, sd: np.exp(mean + sd**2 / 2),
         draw=lambda rng, shape, mean, sd: np.exp(_normal(rng, shape, mean, sd)),
         ppf=lambda u, mean, sd: np.exp(scipy.special.ndtri(u) * sd + mean),
+        log_survival=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (pt.log(x) - mean) / sd),
+        log_cdf=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (mean - pt.log(x)) / sd),
     ),
     "uniform": Distribution(
         "Uniform",
@@ -210,6 +209,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         mean=lambda low, high: (low + high) / 2,
         ppf=lambda u, low, high: low + u * (high - low),
         requires=np.less_equal,
+        log_survival=lambda pt, x, low, high: pt.log(pt.clip((high - x) / (high - low), 0, 1)),
+        log_cdf=lambda pt, x, low, high: pt.log(pt.clip((x - low) / (high - low), 0, 1)),
     ),
     "beta": Distribution(
         "Beta",
@@ -218,7 +219,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, a, b: (pm.Beta, {"alpha": a, "beta": b}),
         lambda stats, a, b: stats.beta(a, b),
         draw=lambda rng, shape, a, b: rng.beta(a, b, shape),
-        log_survival=lambda pt, x, a, b: pt.log(pt.betainc(b, a, pt.maximum(1 - x, 0))),
+        log_survival=lambda pt, x, a, b: tails.log_incomplete_beta(pt, b, a, 1 - x),
+        log_cdf=lambda pt, x, a, b: tails.log_incomplete_beta(pt, a, b, x),
     ),
     "gamma": Distribution(
         "Gamma",
@@ -227,7 +229,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, k, rate: (pm.Gamma, {"alpha": k, "beta": rate}),
         lambda stats, k, rate: stats.gamma(k, 0, 1 / rate),
         draw=lambda rng, shape, k, rate: rng.standard_gamma(k, shape) / rate,
-        log_survival=lambda pt, x, k, rate: pt.log(pt.gammaincc(k, rate * x)),
+        log_survival=lambda pt, x, k, rate: tails.log_upper_gamma(pt, k, rate * x),
+        log_cdf=lambda pt, x, k, rate: tails.log_lower_gamma(pt, k, rate * x),
     ),
     "inverse_gamma": Distribution(
         "Inverse-gamma",
@@ -236,7 +239,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda pm, k, scale: (pm.InverseGamma, {"alpha": k, "beta": scale}),
         lambda stats, k, scale: stats.invgamma(k, 0, scale),
         draw=lambda rng, shape, k, scale: scale / rng.standard_gamma(k, shape),
-        log_survival=lambda pt, x, k, scale: pt.log(pt.gammainc(k, scale / x)),
+        log_survival=lambda pt, x, k, scale: tails.log_lower_gamma(pt, k, scale / x),
+        log_cdf=lambda pt, x, k, scale: tails.log_upper_gamma(pt, k, scale / x),
     ),
     "exponential": Distribution(
         "Exponential",
@@ -248,6 +252,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         draw=lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
         ppf=lambda u, rate: -np.log1p(-u) / rate,
         log_survival=lambda pt, x, rate: -rate * x,
+        log_cdf=lambda pt, x, rate: pt.log1mexp(-rate * x),
     ),
     "piecewise_exponential": Distribution(
         "Piecewise-exponential",
@@ -257,6 +262,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, rates, cuts: piecewise.PiecewiseExponential(rates, cuts),
         ppf=lambda u, rates, cuts: piecewise.PiecewiseExponential(rates, cuts).ppf(u),
         log_survival=piecewise.log_survival,
+        log_cdf=lambda pt, x, rates, cuts: pt.log1mexp(piecewise.log_survival(pt, x, rates, cuts)),
         log_likelihood=piecewise.log_density,
     ),
     "weibull": Distribution(
@@ -267,6 +273,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, k, scale: stats.weibull_min(k, 0, scale),
         ppf=lambda u, k, scale: scale * (-np.log1p(-u)) ** (1 / k),
         log_survival=lambda pt, x, k, scale: -((x / scale) ** k),
+        log_cdf=tails.log_weibull_cdf,
     ),
     "cox": Distribution("Cox", {"eta": REAL}, NON_NEGATIVE, None, partial=True),
     "bernoulli": Distribution(
@@ -286,7 +293,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, trials, p: stats.binom(trials, p),
         mean=lambda trials, p: trials * p,
         draw=lambda rng, shape, trials, p: rng.binomial(trials.astype(int), p, shape),
-        log_survival=lambda pt, x, trials, p: pt.log(pt.betainc(x + 1, trials - x, p)),
+        log_survival=lambda pt, x, trials, p: tails.log_incomplete_beta(pt, x + 1, trials - x, p),
+        log_cdf=lambda pt, x, trials, p: tails.log_incomplete_beta(pt, trials - x, x + 1, 1 - p),
     ),
     "poisson": Distribution(
         "Poisson",
@@ -296,7 +304,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, mean: stats.poisson(mean),
         mean=lambda mean: mean,
         draw=lambda rng, shape, mean: rng.poisson(mean, shape),
-        log_survival=lambda pt, x, mean: pt.log(pt.gammainc(x + 1, mean)),
+        log_survival=lambda pt, x, mean: tails.log_lower_gamma(pt, x + 1, mean),
+        log_cdf=lambda pt, x, mean: tails.log_upper_gamma(pt, x + 1, mean),
     ),
     "negative_binomial": Distribution(
         "Negative-binomial",
@@ -306,7 +315,8 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, mean, k: stats.nbinom(k, k / (k + mean)),
         mean=lambda mean, k: mean,
         draw=lambda rng, shape, mean, k: rng.negative_binomial(k, k / (k + mean), shape),
-        log_survival=lambda pt, x, mean, k: pt.log(pt.betainc(x + 1, k, mean / (k + mean))),
+        log_survival=lambda pt, x, mean, k: tails.log_incomplete_beta(pt, x + 1, k, mean / (k + mean)),
+        log_cdf=lambda pt, x, mean, k: tails.log_incomplete_beta(pt, k, x + 1, k / (k + mean)),
     ),
     "categorical": Distribution(
         "Categorical",

@@ -12,6 +12,7 @@ from ..exact.facts import manifest_tables
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..running.pool import Job, Pool
 from ..running.record import checked_course
+from ..trial.future_data import check_predictive
 from . import checks
 from .audit import Audited, audit
 from .density import check_densities
@@ -50,6 +51,10 @@ def prepare(
 
     plans, truth_tables = _with_truths(plans)
     stop_or_warn(study, checks.disagreements(truth_tables.preflight))
+
+    for plan in plans:  # before any trial is taken through its looks
+        for analysis in plan.analyses.values():
+            check_predictive(plan, analysis)
 
     sample = spread_over(plans)
     as_written = [name for name, analysis in study.analyses.items() if not analysis.variant_of]

@@ -4,10 +4,11 @@ If the posterior is right, the probability that it gives to values below the tru
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....models.batch import Batch
 from ....results.columns import Columns
 from ....results.fits import Fits, concatenate
 from ....study.language.expression import Call, Name, Number, text
@@ -20,6 +21,9 @@ from .prior_trials import TRUE
 from .redrawing import Redrawn
 
 THINNED = 99  # a sampled posterior is ranked as this many independent draws would rank it
+# A vague gamma prior gives draws so small that arithmetic on them underflows. Those from 0 to this are tied.
+UNDERFLOW = 1e-300
+LOWER, UPPER = "lower end of ", "upper end of "  # of the values that are tied with a true one
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,9 @@ class Ranks:
 
 def rank_truths(plan: ScenarioPlan, redrawn: Redrawn) -> Ranks:
     """Fit the trials, and rank the true value of each element of each quantity."""
-    trials, quantities = redrawn.trials, redrawn.quantities
-    terms_below = {name: _against_truth(name, "<", shape) for name, shape in quantities.items()}
-    terms_up_to = {name: _against_truth(name, "<=", shape) for name, shape in quantities.items()}
+    trials, quantities = _with_ties(redrawn), redrawn.quantities
+    terms_below = {name: _against_truth(name, "<", LOWER, shape) for name, shape in quantities.items()}
+    terms_up_to = {name: _against_truth(name, "<=", UPPER, shape) for name, shape in quantities.items()}
     terms = {text(term.node): term for name in quantities for term in (terms_below[name], terms_up_to[name])}
     fits = fit_whole(plan, redrawn.analysis, trials, [Rule("ranks", Number(1), terms, ValueShape())])
 
@@ -74,6 +78,7 @@ def rank_truths(plan: ScenarioPlan, redrawn: Redrawn) -> Ranks:
         true = trials.per_replicate(Name(TRUE + name))
         below, error = _probability(fits, terms_below[name])
         up_to, _ = _probability(fits, terms_up_to[name])
+        below = np.where(np.isfinite(true), below, np.nan)  # a truth that has overflowed has no rank
         for element, label in enumerate(shape.labels(name)):
             generators = (seeds.generator(label, replicate) for replicate in trials.replicates)
             truths[label], probabilities[label] = true[:, element], below[:, element]
@@ -84,9 +89,20 @@ def rank_truths(plan: ScenarioPlan, redrawn: Redrawn) -> Ranks:
     return Ranks(trials.replicates, outcomes, truths, probabilities, ranks)
 
 
-def _against_truth(name: str, comparison: str, shape: ValueShape) -> Term:
-    """The term P(quantity < its true value), or the same with another comparison."""
-    return Term(Call("P", (Call(comparison, (Name(name), Name(TRUE + name))),)), shape)
+def _with_ties(redrawn: Redrawn) -> Batch:
+    """The trials with the two ends of the values tied with each truth, which differ only if it is tiny."""
+    ends = {}
+    for name in redrawn.quantities:
+        true = redrawn.trials.values[TRUE + name]
+        is_tiny = (true >= 0) & (true < UNDERFLOW)
+        ends[LOWER + name] = np.where(is_tiny, 0.0, true)
+        ends[UPPER + name] = np.where(is_tiny, UNDERFLOW, true)
+    return replace(redrawn.trials, values={**redrawn.trials.values, **ends})
+
+
+def _against_truth(name: str, comparison: str, end: str, shape: ValueShape) -> Term:
+    """The term P(quantity < its true value), or with another comparison, at one `end` of its ties."""
+    return Term(Call("P", (Call(comparison, (Name(name), Name(end + name))),)), shape)
 
 
 def _probability(fits: Fits, term: Term) -> tuple[Array, Array]:

@@ -161,3 +161,19 @@ def test_a_follower_of_a_sampled_analysis_gets_small_jobs():
 def test_sbc_calibrates_the_model_of_a_design(study):
     table = calibrant.sbc(study, replicates=100, workers=1, progress=False)
     assert set(table["verdict"]) == {"passes"}
+
+
+def test_sbc_ranks_a_hazard_that_underflows():
+    study = changed(SURVIVAL, ["analyses", "plan", "model", "hazard"], "gamma(0.008, 0.008, size=2)")
+    table = calibrant.sbc(study, replicates=1500, workers=1, progress=False)
+    assert set(table["verdict"]) == {"passes"}
+
+
+def test_sbc_names_the_models_that_it_cannot_test():
+    cox = {"effect": "normal(0, 1)", "time": "cox(effect*arm, event=died)"}
+    others = {"partial": {"model": cox}, "classical": {"model": cox, "estimator": "maximum_likelihood"}}
+    study = SURVIVAL | {"analyses": SURVIVAL["analyses"] | others}
+    table = calibrant.sbc(study, replicates=20, workers=1, progress=False)
+    notes = table.query("verdict == 'not tested'").set_index("analysis")["note"]
+    assert "`cox`" in notes["partial"]
+    assert "`maximum_likelihood`" in notes["classical"]

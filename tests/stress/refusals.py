@@ -14,6 +14,12 @@ ALLOWED = [
     # The support of a uniform likelihood moves with its parameters, and a sampler may find no start inside
     # it.
     (r"failed on every replicate that was tried", lambda design: design.family == "uniform"),
+    # An early look may see too little for a maximum of the likelihood.
+    (
+        r"failed on every replicate that was tried: "
+        r"(not identified|no maximum|maximum on a bound|separation)",
+        lambda design: design.maximises_likelihood,
+    ),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
 ]

@@ -6,20 +6,27 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from stress import campaign, findings, internals
 from stress.attempt import FINDING, RAN, REFUSED, Outcome, attempt
 from stress.generator import studies
 from stress.generator.design import Design
-from stress.generator.populations import conjugate, sample, sampled, weighting
+from stress.generator.populations import conjugate, courses, predicting_courses, sample, sampled, weighting
 from stress.reference import enumeration, scipy_model
-from stress.relations import commands, invariance
+from stress.relations import commands, invariance, peeking
 
 
 @pytest.fixture(scope="module")
 def many_designs():
-    populations = [(sampled(), 150), (conjugate(), 15), (weighting(), 15)]
+    populations = [
+        (sampled(), 150),
+        (conjugate(), 15),
+        (weighting(), 15),
+        (courses(), 40),
+        (predicting_courses(), 8),
+    ]
     return [design for strategy, count in populations for design in sample(strategy, 1, count)]
 
 
@@ -36,8 +43,10 @@ def test_every_distribution_is_a_likelihood_and_every_continuous_one_a_prior(man
     likelihoods, priors = set(), set()
     for design in many_designs:
         for analysis in studies.study_of(design).get("analyses", {}).values():
-            for name, line in analysis["model"].items():
-                (likelihoods if name in ("y", "past") else priors).update(re.findall(r"(\w+)\(", line))
+            for name, line in analysis.get("model", {}).items():
+                (likelihoods if name in ("y", "past", "time") else priors).update(
+                    re.findall(r"(\w+)\(", line)
+                )
     assert likelihoods >= {*internals.ALL_DISTRIBUTIONS, "mixture"}
     assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"}
 
@@ -70,6 +79,56 @@ def test_a_prior_that_was_not_rescaled_is_found(monkeypatch, tmp_path):
 
     monkeypatch.setattr(invariance, "study_of", with_a_fixed_prior)
     assert attempt("unit", Design(unit=30.0), tmp_path).kind == "difference"
+
+
+TIMED = Design(structure="course", accrual="poisson", looks=2, replicates=6)
+
+
+@pytest.mark.parametrize("relation", ["no peeking", "walker"])
+@pytest.mark.parametrize("outcome", ["normal", "binary", "survival"])
+def test_a_look_that_sees_a_little_ahead_is_found(relation, outcome, monkeypatch, tmp_path):
+    design, censor = dataclasses.replace(TIMED, outcome=outcome), internals.Timeline.censor
+    assert attempt(relation, design, tmp_path).status == RAN
+    monkeypatch.setattr(
+        internals.Timeline,
+        "censor",
+        lambda timeline, clock, seen, positions, time: censor(timeline, clock, seen, positions, time + 0.5),
+    )
+    assert attempt(relation, design, tmp_path).kind == "difference"
+
+
+def test_a_look_that_knows_who_will_be_lost_is_found(monkeypatch, tmp_path):
+    design, censor = (
+        dataclasses.replace(TIMED, method="python", missing="at_random"),
+        internals.Timeline.censor,
+    )
+
+    def leaving_out_future_blanks(timeline, clock, seen, positions, time):
+        mask = seen.mask & ~np.isnan(seen.values["y"])
+        return censor(timeline, clock, dataclasses.replace(seen, mask=mask), positions, time)
+
+    monkeypatch.setattr(peeking, "study_of", _with_every_row)
+    assert attempt("no peeking", design, tmp_path).status == RAN
+    monkeypatch.setattr(internals.Timeline, "censor", leaving_out_future_blanks)
+    assert attempt("no peeking", design, tmp_path).kind == "difference"
+
+
+def _with_every_row(design):
+    study = studies.study_of(design)
+    del study["analyses"]["planned"]["rows"]
+    return study
+
+
+def test_a_look_that_knows_when_enrolment_will_end_is_found(monkeypatch, tmp_path):
+    design, censor = dataclasses.replace(TIMED, method="python", counting="clock"), internals.Timeline.censor
+
+    def with_relative_entries(timeline, clock, seen, positions, time):
+        seen = censor(timeline, clock, seen, positions, time)
+        later = timeline.entry[positions, -1, None, None]
+        return dataclasses.replace(seen, values={**seen.values, "entry": seen.values["entry"] / later})
+
+    monkeypatch.setattr(internals.Timeline, "censor", with_relative_entries)
+    assert attempt("no peeking", design, tmp_path).kind == "difference"
 
 
 def test_a_refusal_for_an_unlisted_cause_is_a_finding_that_can_be_repeated(monkeypatch, tmp_path):

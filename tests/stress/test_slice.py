@@ -7,8 +7,18 @@ from hypothesis import strategies as st
 
 from stress import findings
 from stress.attempt import FINDING, RAN, attempt
-from stress.generator.populations import CELLS, LINEAR, designs, one_of, sample, sampled, weighting
-from stress.relations import RELATIONS, THREE_PARAMETERS
+from stress.generator.populations import (
+    CELLS,
+    LINEAR,
+    WALKABLE,
+    courses,
+    designs,
+    one_of,
+    sample,
+    sampled,
+    weighting,
+)
+from stress.relations import BUILT_IN, RELATIONS, THREE_PARAMETERS
 
 SEED = 1
 SMALL = {
@@ -21,6 +31,7 @@ SMALL = {
 CONJUGATE = designs(CELLS, SMALL) | designs(LINEAR, SMALL)
 MIXED = CONJUGATE | weighting(**SMALL)
 ONE_CELL = {"two_scenarios": False, "second_analysis": False}
+SMALL_COURSE = {"size": 12, "replicates": 5, "two_scenarios": False}
 
 # By relation: its designs, if the usual ones would be too slow here, and how many are tried.
 QUICK = {
@@ -38,6 +49,13 @@ QUICK = {
     "unit": (MIXED, 3),
     "quadrature, conjugate": (None, 8),
     "enumeration": (None, 8),
+    "run, course": (courses(**SMALL_COURSE), 2),
+    "fit, course": (courses(**SMALL_COURSE, method=one_of("bayes", "data")), 3),
+    "no peeking": (courses(**SMALL_COURSE, looks=one_of(1, 2, 3)), 20),
+    "walker": (courses(**WALKABLE | SMALL_COURSE), 20),
+    "idle updates": (courses(**SMALL_COURSE, **BUILT_IN, looks=2), 8),
+    "time unit": (courses(**SMALL_COURSE, **BUILT_IN), 8),
+    "batches": (courses(**SMALL_COURSE), 8),
 }
 # Compiling takes most of the time, so one sampled model serves several relations.
 ONE_MODEL = sampled(

@@ -12,7 +12,8 @@ from stress.generator.families import FAMILIES
 @dataclass(frozen=True)
 class Design:
     seed: int = 1
-    # `cells` has one rate for each group, `regression` a linear predictor, `weighting` a propensity model.
+    # `cells` has one rate for each group, `regression` a linear predictor, `weighting` a propensity model,
+    # and `course` a trial with a clock or a state.
     structure: str = "regression"
     family: str = "normal"
     unit: float = 1.0  # of the outcome; for a count in `cells`, of its exposure
@@ -66,6 +67,41 @@ class Design:
     candidate: str = "omitted"
     smd_denominator: str = "marginal"
 
+    # A trial with a course: its clock.
+    outcome: str = "normal"
+    arms: int = 2
+    latent_noise: bool = False  # the outcome is computed from a hidden draw, and not drawn itself
+    safety: bool = False  # a second outcome, with a delay and a stopping rule of its own
+    accrual: str = "none"
+    time_unit: float = 1.0
+    delay: str = "number"
+    at_most: bool = False
+
+    # Its looks, and its end.
+    counting: str = "participants"
+    look_range: bool = False
+    end_counting: str = "none"
+    end_falls: str = "after_looks"
+    early_stop: str = "conclude"
+    bounds: str = "fixed"
+    non_binding: bool = False
+    outputs: bool = False
+
+    # Its analyses.
+    method: str = "bayes"
+    prediction: str = "none"
+    piecewise_model: bool = False
+    predict_with: bool = False
+    benchmark: str = "none"
+    follower: str = "none"
+
+    # What its looks update.
+    adapts_allocation: str = "none"
+    adapts_accrual: bool = False
+    adapts_dose: bool = False
+    adapts_size: bool = False
+    picks_arm: bool = False
+
     # Literals that are written as scenario values or parameters, each by its position among all literals.
     from_scenarios: tuple[int, ...] = ()
     from_parameters: tuple[int, ...] = ()
@@ -73,6 +109,8 @@ class Design:
     @property
     def effect_unit(self):
         """What the estimands are multiplied by when the outcome is measured in `unit`."""
+        if self.structure == "course":
+            return 1.0
         if self.structure == "cells":
             return 1 / self.unit if self.family in ("poisson", "exponential") else 1.0
         scaling = FAMILIES[self.family].scaling
@@ -87,8 +125,23 @@ class Design:
         return self.censored and is_time and self.structure != "weighting"
 
     @property
+    def maximises_likelihood(self):
+        """Whether some analysis can fail because a look has seen too little for there to be a maximum."""
+        return not {self.method, self.follower}.isdisjoint(["likelihood", "cox"])
+
+    @property
+    def has_events(self):
+        return self.outcome in ("survival", "piecewise")
+
+    @property
+    def has_clock(self):
+        return self.accrual != "none" or self.has_events
+
+    @property
     def n(self):
         """A multiple of 12 and of the number of cells, so that every look ends an allocation block."""
+        if self.structure == "course":
+            return 4 * self.size
         if self.structure == "cells":
             return self.size * self.groups
         if self.structure == "weighting":

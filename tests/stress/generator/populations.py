@@ -118,6 +118,60 @@ ENUMERABLE = {
     **dict.fromkeys(["design_prior", "repeated", "rows", "second_analysis", "vector_estimand"], False),
     "missing": "none",
 }
+COURSE = {
+    "structure": "course",
+    "unit": 1.0,
+    "size": one_of(12, 24),
+    "covariates": one_of(0, 0, 1),
+    "looks": one_of(2, 1, 3, 3, 0),
+    "futility": one_of("none", "below", "estimate"),
+    "replicates": one_of(12, 1, 7),
+    "outcome": one_of("normal", "binary", "visits", "survival", "survival", "piecewise"),
+    "arms": one_of(2, 3),
+    "latent_noise": st.booleans(),
+    "safety": SOMETIMES,
+    "accrual": one_of("poisson", "poisson", "stepped", "over", "row", "batches", "none"),
+    "time_unit": one_of(1.0, 1.0, 0.1, 30.0),
+    "delay": one_of("number", "column", "zero"),
+    "at_most": st.booleans(),
+    "counting": one_of("participants", "condition", "outcomes", "clock"),
+    "look_range": st.booleans(),
+    "end_counting": one_of("none", "as_looks", "participants", "condition", "outcomes", "clock", "either"),
+    "end_falls": one_of("after_looks", "after_looks", "at_a_look", "between_looks", "never"),
+    "early_stop": one_of("conclude", "follow_up", "none"),
+    "bounds": one_of("fixed", "indexed", "obrien_fleming", "pocock"),
+    "non_binding": SOMETIMES,
+    "outputs": st.booleans(),
+    "method": one_of("bayes", "bayes", "data", "data", "python", "likelihood", "cox"),
+    "piecewise_model": SOMETIMES,
+    "benchmark": one_of("none", "none", "fixed", "own_looks"),
+    "follower": one_of("none", "none", "bayes", "likelihood", "cox"),
+    "adapts_allocation": one_of("none", "none", "shares", "best", "blocks"),
+    "adapts_accrual": SOMETIMES,
+    "adapts_dose": SOMETIMES,
+    "adapts_size": SOMETIMES,
+    "picks_arm": SOMETIMES,
+}
+PREDICTING_COURSE = {
+    "method": "bayes",
+    "prediction": one_of("full", "enrolled", "both"),
+    "predict_with": SOMETIMES,
+    "looks": one_of(1, 2),
+    "size": 12,
+    "replicates": 3,
+    "two_scenarios": False,
+    "follower": "none",
+}
+# The analyses whose fits the plain walker can work out for itself.
+WALKABLE = {
+    "method": one_of("bayes", "data"),
+    "covariates": 0,
+    "follower": one_of("none", "bayes"),
+    "bounds": one_of("fixed", "indexed"),
+    "adapts_allocation": one_of("none", "shares", "blocks"),
+    "picks_arm": False,
+    "piecewise_model": False,
+}
 
 
 def designs(*layers, **last):
@@ -144,6 +198,14 @@ def sampled(**choices):
 
 def weighting(**choices):
     return designs(WEIGHTING, choices)
+
+
+def courses(**choices):
+    return designs(COURSE, choices)
+
+
+def predicting_courses(**choices):
+    return designs(COURSE, PREDICTING_COURSE, choices)
 
 
 def sample(strategy, seed, count):

@@ -7,9 +7,10 @@ import re
 
 from stress.generator.families import FAMILIES
 
-DRAWS = {*FAMILIES, "mixture", "allocate"}
+DRAWS = {*FAMILIES, "mixture", "allocate", "accrue", "piecewise_exponential", "cox"}
 # Names that are also functions, Python keywords or names in the libraries, or that are not ASCII.
 AWKWARD_NAMES = ["lambda", "beta", "gamma", "θ", "class", "draw", "chain", "Effect", "index", "x_1", "größe"]
+KEYS_TOO = {"entry"}  # names that the study file also has as keys
 
 
 def parse(text):
@@ -26,7 +27,8 @@ def is_drawn(tree):
 
 def sections_of_lines(study):
     """The mappings whose lines may read earlier ones."""
-    return [study["generate"], *(analysis["model"] for analysis in study.get("analyses", {}).values())]
+    analyses = study.get("analyses", {}).values()
+    return [study["generate"], *(analysis["model"] for analysis in analyses if "model" in analysis)]
 
 
 def expressions(study):
@@ -38,7 +40,9 @@ def expressions(study):
             yield analysis, "rows"
     for look in study.get("looks", []):
         for name, stop in look.items():
-            if name != "at":
+            if name == "update":
+                yield from ((stop, part) for part in stop)
+            elif name not in ("at", "counting"):
                 yield (stop, "if") if isinstance(stop, dict) else (look, name)
 
 
@@ -72,6 +76,10 @@ def with_named_literals(study, positions, destination, prefix):
     return study
 
 
+def _has_course(study):
+    return "state" in study or "entry" in study["generate"]
+
+
 def with_split_lines(study, positions):
     """The study with some arithmetic moved to lines of its own. Draws stay, so their streams do too."""
     study = copy.deepcopy(study)
@@ -86,7 +94,9 @@ def with_split_lines(study, positions):
                     if isinstance(node, ast.BinOp | ast.Call | ast.Compare | ast.Subscript)
                     and not is_drawn(node)
                 ]
-                places.append((section, key, tree, parts))
+                # A line of `generate` is a column, which the accrual and an allocation may not read.
+                is_arrangement = section is study["generate"] and key in ("entry", "arm") and is_drawn(tree)
+                places.append((section, key, tree, [] if is_arrangement and _has_course(study) else parts))
         section, key, tree, part = _choose(places, position)
         name, lines = f"step{count}", list(section.items())
         section.clear()
@@ -102,9 +112,11 @@ def new_names(study, rotation, drawn_too):
     """A new name for everything that the study names. A random stream is keyed by its line's name."""
     generated = {**study.get("parameters", {}), **study["generate"]}
     names = [*study["scenarios"], *study["estimands"], *study["decisions"], *study.get("subsets", {})]
+    names += [*study.get("state", {}), *study.get("outputs", {})]
     for section in [generated, *sections_of_lines(study)]:
         names += section
     kept = {"n"} if drawn_too else {"n", *(name for name, text in generated.items() if is_drawn(parse(text)))}
+    kept |= KEYS_TOO
     names = [name for name in dict.fromkeys(names) if name not in kept]
     # The numbers descend, so that the alphabetical order changes too.
     spellings = [*AWKWARD_NAMES, *(f"v{999 - count}" for count in range(len(names)))][: len(names)]

@@ -9,13 +9,16 @@ from stress.generator.populations import (
     CELLS,
     ENUMERABLE,
     LINEAR,
+    WALKABLE,
     conjugate,
+    courses,
     designs,
     one_of,
+    predicting_courses,
     sampled,
     weighting,
 )
-from stress.relations import agreement, commands, density, invariance
+from stress.relations import agreement, commands, density, interim, invariance, peeking, same_rows, walking
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ UNWEIGHTED = {"weights": "none", "history": False}
 NOT_COMPILED = conjugate() | weighting()
 THREE_PARAMETERS = {"covariates": 0, "groups": 1, "size": 12}
 ANY_ENGINE = one_of("auto", "importance", "nuts")
+# The generator's Python estimator changes with any change to the data, even of their unit or rounding.
+BUILT_IN = {"method": one_of("bayes", "data", "likelihood", "cox")}
+IN_ONE_FILE = {"method": one_of("bayes", "data", "likelihood", "cox"), "two_scenarios": False}
+ANY_COURSE = one_of(*[courses()] * 5, predicting_courses()).flatmap(lambda strategy: strategy)
 
 RELATIONS = {
     "run, conjugate": Relation(commands.check_and_run, conjugate(), 6),
@@ -65,4 +72,20 @@ RELATIONS = {
         agreement.quadrature, sampled(**THREE_PARAMETERS, curve="none", engine=ANY_ENGINE), 6
     ),
     "enumeration": Relation(agreement.enumeration, designs(ENUMERABLE), 3),
+    "run, course": Relation(commands.check_and_run, ANY_COURSE, 5),
+    "report, course": Relation(commands.report, ANY_COURSE, 4),
+    "fit, course": Relation(interim.fit_at_a_look, courses(**IN_ONE_FILE), 3),
+    "replay, course": Relation(commands.replay, ANY_COURSE, 3),
+    "solve, course": Relation(commands.solve_for_threshold, courses(bounds="fixed", replicates=40), 2),
+    "sbc, course": Relation(commands.sbc, courses(method="bayes", follower="none", replicates=100), 2),
+    "summarize, course": Relation(commands.summarize, courses(method="bayes"), 1),
+    "literal, course": Relation(invariance.literal_as_scenario_value, courses(**BUILT_IN), 2),
+    "split, course": Relation(invariance.split_line, courses(**BUILT_IN), 2),
+    "names, course": Relation(invariance.other_names, courses(**BUILT_IN), 2),
+    "no peeking": Relation(peeking.no_peeking, courses(), 5),
+    "no peeking, predictive": Relation(peeking.no_peeking, predicting_courses(), 5),
+    "walker": Relation(walking.plain_walker, courses(**WALKABLE), 5),
+    "idle updates": Relation(same_rows.idle_updates, courses(**BUILT_IN), 2),
+    "time unit": Relation(same_rows.other_time_unit, courses(**BUILT_IN), 2),
+    "batches": Relation(same_rows.any_batches, ANY_COURSE, 3),
 }

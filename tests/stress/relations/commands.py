@@ -22,7 +22,7 @@ def check_and_run(design, workspace):
     rows = all_rows(results)
     require(len(rows) == design.replicates * len(results.manifest.cells), f"{len(rows)} rows are stored")
     failed = rows[rows["status"] == "failed"]
-    if design.family != "uniform" and design.structure != "weighting":
+    if design.family != "uniform" and design.structure != "weighting" and not design.maximises_likelihood:
         require(failed.empty, f"{len(failed)} of {len(rows)} fits failed: {set(failed['reason'])}")
     require(design.requirements != results.requirements.empty, "requirements and verdicts do not match")
 
@@ -65,19 +65,28 @@ def replay(design, workspace):
         "replay", results.folder.name, "--scenario", 1, "--replicate", last, "--out", "replayed"
     )
     complete = pd.read_csv(workspace.folder / "replayed" / "complete.csv")
-    require(len(complete) == design.n, f"the replayed trial has {len(complete)} of {design.n} participants")
+    is_whole = len(complete) == design.n or (design.structure == "course" and len(complete) < design.n)
+    require(is_whole, f"the replayed trial has {len(complete)} of {design.n} participants")
 
 
 def solve(design, workspace):
+    (solve_for_threshold if design.seed % 2 else solve_for_size)(design, workspace)
+
+
+def solve_for_threshold(design, workspace):
+    study = study_of(design) | {"require": [{"quantity": "success", "measure": "rate", "at_most": 0.5}]}
+    _solve_between(workspace, study, "threshold", 0.05, 0.9999)
+
+
+def solve_for_size(design, workspace):
     study = study_of(design)
-    if design.seed % 2:
-        name, low, high = "threshold", 0.05, 0.9999
-        study["require"] = [{"quantity": "success", "measure": "rate", "at_most": 0.5}]
-    else:
-        name, low, high = "n", design.n, 6 * design.n
-        widest = workspace.run(study).summary.query("quantity == 'effect' and measure == 'width'")
-        limit = 0.7 * float(widest.query("subset == 'all'")["value"].max())
-        study["require"] = [{"quantity": "effect", "measure": "width", "at_most": limit}]
+    widest = workspace.run(study).summary.query("quantity == 'effect' and measure == 'width'")
+    limit = 0.7 * float(widest.query("subset == 'all'")["value"].max())
+    study["require"] = [{"quantity": "effect", "measure": "width", "at_most": limit}]
+    _solve_between(workspace, study, "n", design.n, 6 * design.n)
+
+
+def _solve_between(workspace, study, name, low, high):
     file = workspace.write(study)
     workspace.command("solve", file, "--for", name, "--between", low, high, "--out", "solved", "--workers", 1)
     value = pd.read_csv(workspace.folder / "solved" / "solution.csv")["value"].item()

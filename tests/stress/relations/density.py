@@ -15,6 +15,7 @@ from stress.workspace import NothingToCompare, require
 DISTANCES = (0.1, 0.5, 1, 2, 4, 10)  # SDs of the scatter on the unconstrained scale
 POINTS_EACH = 5
 TOLERANCE = 1e-6  # relative
+FAR_TOLERANCE = 1e-3  # relative, where the density is negligible and any of the three may have lost digits
 UNDERFLOW = 30  # 1 - p keeps no digits once its logarithm is about this far below 0
 
 
@@ -55,7 +56,13 @@ def compiled_density(design, workspace):
             # Only a uniform likelihood is truly 0 anywhere. Elsewhere, both references can underflow.
             is_negligible = density < max(agreed, default=-np.inf) - UNDERFLOW
             both_underflow = design.family != "uniform" and is_negligible and not _is_finite(by_scipy, slope)
-            require(is_right or both_underflow, f"{message}; SciPy's is {by_scipy} with {slope.tolist()}")
+            is_near = any(
+                abs(density - other) <= FAR_TOLERANCE * abs(density) for other in (expected, by_scipy)
+            )
+            require(
+                is_right or both_underflow or (is_negligible and is_near),
+                f"{message}; SciPy's is {by_scipy} with {slope.tolist()}",
+            )
     if not agreed:
         raise NothingToCompare("PyMC's density is nowhere finite")
 

@@ -46,6 +46,8 @@ def other_names(design, workspace):
     names = rewriting.new_names(study, design.seed, drawn_too=False)
     _compare_runs(workspace, study, rewriting.renamed(study, names), names=names)
 
+    if design.structure == "course":  # its data file needs a cut-off and a state
+        return
     columns = FirstTrial(study).columns
     if any(column.shape[1] > 1 for column in columns.values()):
         return

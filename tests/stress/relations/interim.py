@@ -1,0 +1,77 @@
+"""`fit` on a simulated trial's file, cut off at each of its looks in turn, finds what the simulation found.
+
+The file holds the enrolled participants' complete follow-up, so `fit` must itself set aside what came later.
+"""
+
+import numpy as np
+import pandas as pd
+
+from stress.generator.studies import study_of
+from stress.internals import Scenario
+from stress.workspace import NothingToCompare, require
+
+STOPS = ("success", "enough", "harm", "futility")
+
+
+def fit_at_a_look(design, workspace):
+    study = study_of(design)
+    scenario, file = Scenario(study), workspace.write(study)
+    trials = scenario.trials(1)
+    steps, drawn = scenario.walk("planned", trials)
+    row = scenario.rows(0, 1)["planned"].iloc[0]
+    steps = [step for step in steps if step.enrolled[0] and not step.results["failed"][0]]
+    if not steps:
+        raise NothingToCompare("the trial failed at its first look")
+    for number, step in enumerate(steps):
+        _complete_file(study, drawn, step).to_csv(workspace.folder / f"data-{number}.csv", index=False)
+        options = ["--analysis", "planned", "--at", step.at or "end", "--out", f"look-{number}"]
+        if design.has_clock:
+            options += ["--cutoff", repr(float(step.time[0]))]
+        if number:
+            options += ["--state", f"look-{number - 1}"]
+        workspace.command("fit", file, f"data-{number}.csv", *options)
+        table = pd.read_csv(workspace.folder / f"look-{number}" / "fit.csv").query("analysis == 'planned'")
+        fitted = {(line.quantity, line.measure): line.value for line in table.itertuples()}
+        for key, (value, error) in _expected(study, step, row).items():
+            require(
+                np.isclose(fitted.get(key, np.nan), value, rtol=1e-4, atol=1e-4 + error, equal_nan=True),
+                f"at {step.at or 'the end'}, `fit` gives {key} as {fitted.get(key)}, and the simulation "
+                f"{value}",
+            )
+
+
+def _complete_file(study, drawn, step):
+    """The columns that a look may read, for those whom it sees, with nothing pending."""
+    columns = {}
+    for name in step.seen:
+        values = drawn[name][0, : step.enrolled[0]].astype(float)
+        if name in study.get("missing", {}):
+            is_blank = drawn["gone"][0, : len(values)] == 1
+            if study["missing"][name] != "gone":
+                is_blank &= values > 0.3
+            values = np.where(is_blank, np.nan, values)
+        labels = [name] if values.shape[1] == 1 else [f"{name}[{visit}]" for visit in range(values.shape[1])]
+        columns |= dict(zip(labels, values.T, strict=True))
+    if "missing" in study and "response" in columns:
+        columns["response"] = np.where(np.isnan(columns["y"]), np.nan, columns["response"])
+    return pd.DataFrame(columns)
+
+
+def _expected(study, step, row):
+    """By quantity and measure, the simulation's value and the room to leave for its own random error."""
+    results, expected = step.results, {}
+    errors = [np.nanmax([0, column[0]]) for name, column in results.items() if name.endswith(".error")]
+    if "effect.estimate" in results:
+        expected["effect", "estimate"] = results["effect.estimate"][0], 12 * max(errors, default=0)
+    if any(errors):
+        return expected
+    if step.at is None:
+        return expected | {("success", "value"): (row["success"] if row["success"] >= 0 else np.nan, 0)}
+    for name, value in step.state.items():
+        vector = value[0, 0]
+        labels = [name] if len(vector) == 1 else [f"{name}[{position}]" for position in range(len(vector))]
+        expected |= {(label, "next state"): (x, 0) for label, x in zip(labels, vector, strict=True)}
+    for name in STOPS:
+        if row.get(f"{name}@{step.at}") == 1 and results["ending"][0] >= 0:
+            expected[name, "value"] = 1, 0
+    return expected

@@ -40,7 +40,7 @@ def test_a_random_effect_named_after_a_column_is_refused(lines):
     ],
 )
 def test_a_column_that_is_plainly_observed_may_be_modelled_and_read(lines):
-    assert len(plan(lines).cells["main"].resolved.program.likelihoods) == 2
+    assert len(plan(lines).analyses["main"].resolved.program.likelihoods) == 2
 
 
 @pytest.mark.parametrize(
@@ -75,4 +75,4 @@ def test_a_prior_must_stay_within_the_domain_that_it_feeds(lines, advice):
     ],
 )
 def test_a_prior_that_fits_its_use_is_accepted(lines):
-    assert "s" in plan(lines).cells["main"].resolved.program.priors
+    assert "s" in plan(lines).analyses["main"].resolved.program.priors

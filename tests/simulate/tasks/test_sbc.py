@@ -11,6 +11,7 @@ from scipy import stats
 import calibrant
 from calibrant import InputError
 from calibrant.models.usercode import user_code
+from calibrant.results.problems import FitProblem
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.methods import engines
 from calibrant.simulate.planning import make_plans
@@ -135,7 +136,9 @@ def test_an_engine_that_ignores_censoring_fails(monkeypatch):
 def test_failed_fits_are_counted(monkeypatch):
     def fit(engine, block, seeds):
         posterior, info = engine.fit(block, seeds)
-        info.failed |= dict.fromkeys(np.flatnonzero(block.replicates % 4 == 0).tolist(), "gave up: early")
+        info.failed |= dict.fromkeys(
+            np.flatnonzero(block.replicates % 4 == 0).tolist(), FitProblem("gave up", "early")
+        )
         return posterior, info
 
     with_engine(monkeypatch, fit)

@@ -94,7 +94,7 @@ def test_a_stop_survives_being_stored_and_its_mistakes_are_placed():
     assert "did you mean `then`" in refusal(
         one_arm([{"at": 10, "halt": {"if": "1 > 0", "the": "abandon"}}], {})
     )
-    assert "'conclude' or 'abandon'" in refusal(
+    assert "'conclude', 'abandon' or 'follow_up'" in refusal(
         one_arm([{"at": 10, "halt": {"if": "1 > 0", "then": "x"}}], {})
     )
     assert "`if` is missing" in refusal(one_arm([{"at": 10, "halt": {"then": "abandon"}}], {}))

@@ -75,7 +75,7 @@ def panels(
 
     columns = min(3 if len(titles) in (5, 6, 9) else len(titles), across)
     rows = math.ceil(len(titles) / columns)
-    names = [label(name, LONGEST_ROW_NAME) for name in row_names]
+    names = [label(name, LONGEST_ROW_NAME, max(int(row_height / TEXT_LINE), 1)) for name in row_names]
     panel_width = (WIDTH - 1 - _longest(names)) / columns
     panel_height = row_height * (len(names) + 0.5) if names else {1: 1.9, 2: 1.5}.get(rows, 1.15)
     wrapped = ["\n".join(label(part, panel_width, 4) for part in title.split("\n")[:2]) for title in titles]
@@ -95,6 +95,7 @@ def panels(
         _number_ticks(axes.yaxis, 6 if rows == 1 else 5)
         axes.yaxis.set_visible(position % columns == 0)
         axes.yaxis.set_label_coords(0, 0)  # or matplotlib measures every tick to place an empty label
+        axes.spines[:].set_in_layout(False)  # or it works out the ticks again for each spine's extent
         if len(titles) > 1:
             axes.xaxis.set_label_coords(0, 0)
         plots.append(axes)
@@ -133,7 +134,7 @@ def line_style(position: int) -> Style:
 
 def _longest(labels: Sequence[str]) -> float:
     """Return the width of the longest label, in inches."""
-    return CHARACTER * max(map(width_of, labels), default=0)
+    return CHARACTER * max((width_of(line) for text in labels for line in text.splitlines()), default=0)
 
 
 def _number_ticks(axis: "matplotlib.axis.Axis", most_intervals: int) -> None:

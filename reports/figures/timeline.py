@@ -14,29 +14,35 @@ from ..numbers import plain
 from ..rows import AnalysisKey
 from ..schedule import TIME
 from ..view import View
-from .canvas import Figure, Style, line_style, panels
+from .canvas import GUIDE, Figure, Style, line_style, panels, series_style
 
 MOST_SCENARIOS = 8  # two rows of panels
+MOST_TIMELINES = 24  # the lines that fit on a page
+FEW_LOOKS = 6  # more would run their bars and labels together
 MOST_REPLICATES = 20_000  # behind a distribution's curve; more would move it by less than a line's width
 CURVE_POINTS = 400
 LARGEST_HALF_WIDTH = 0.98  # times 1 / sqrt(R): that of a 95% interval for a share, 1.96 sqrt(1/2 * 1/2 / R)
 
+LOOK: Style = series_style(0) | {"markersize": 3}
+END: Style = series_style(1) | {"markersize": 5}
+
 
 def timeline(view: View) -> list[Chart]:
-    """Chart the number enrolled against the date, at each look and at the end."""
+    """Chart the date of each look and of the end, with a line for each design in each scenario."""
     if not view.schedules.has_clock:
         return []
     by_scenario = _courses(view)
+    keys = [key for keys in by_scenario.values() for key in keys][:MOST_TIMELINES]
     caption = [
-        f"Timeline{view.grid.among(by_scenario)}. Each small mark is a look, at its mean date and mean "
-        "number "
-        "enrolled among the trials that had it. The large hollow mark is the end of a trial that no rule "
-        "stopped. Level bars run from the 5th to the 95th percentile of the date; the Monte Carlo errors of "
-        "the means are in ",
+        f"Timeline{view.grid.among({scenario for scenario, _ in keys})}. A look is at its mean date among "
+        "the "
+        "trials that had it, and the end at its mean date among those that no rule stopped. Bars, where "
+        "looks "
+        "are few, run from the 5th to the 95th percentile of the date. The means' Monte Carlo errors are in ",
         Ref("stopping"),
         ".",
     ]
-    return [Chart("timeline-figure", caption, partial(_draw_timeline, view, by_scenario))]
+    return [Chart("timeline-figure", caption, partial(_draw_timeline, view, keys))]
 
 
 def distribution(view: View, key: str, quantity: str, axis: str) -> list[Chart]:
@@ -68,35 +74,34 @@ def _styles(by_scenario: Mapping[str, Sequence[AnalysisKey]]) -> dict[str, Style
     return {analysis: line_style(position) for position, analysis in enumerate(analyses)}
 
 
-def _draw_timeline(view: View, by_scenario: Mapping[str, Sequence[AnalysisKey]]) -> Figure:
-    styles = _styles(by_scenario)
-    titles = [view.grid.title((scenario, "")) for scenario in by_scenario]
-    legend = styles if len(styles) > 1 else {}
-    figure, plots = panels(titles, view.schedules.heading(TIME), "Participants enrolled", legend)
-    for axes, keys in zip(plots, by_scenario.values(), strict=True):
-        for key in keys:
-            schedule, style = view.schedules.records.get(key), styles[key[1]]
-            looks = [_milestone(view, key, look, "all") for look in schedule.looks] if schedule else []
-            end = _milestone(view, key, None, "completed" if schedule else "all")
-            enrolled, date, early, late = np.array([*looks, end]).T
-            axes.hlines(enrolled, early, late, color=style["color"], linewidth=0.6)
-            axes.plot(date, enrolled, markevery=slice(len(looks)), **style)
-            axes.plot(date[-1:], enrolled[-1:], **style | {"markersize": 7, "fillstyle": "none"})
-    latest = max(axes.get_xlim()[1] for axes in plots)
-    for axes in plots:
-        axes.set_xlim(0, latest)
-    plots[0].set_ylim(
-        0, 1.08 * max(entry.n or 1 for label, entry in view.scenarios.items() if label in by_scenario)
-    )
+def _draw_timeline(view: View, keys: Sequence[AnalysisKey]) -> Figure:
+    """Draw each course as a line from time 0. A few looks are labelled by their counts."""
+    names = [view.grid.title(key) for key in keys]
+    x = view.schedules.heading(TIME)
+    figure, (axes,) = panels([""], x, "", {"look": LOOK, "end": END}, names, row_height=0.3)
+    for line, key in enumerate(keys):
+        schedule = view.schedules.records.get(key)
+        looks = schedule.looks if schedule else ()
+        end = _dates(view, key, None, "completed" if schedule else "all")
+        means, early, late = np.array([*(_dates(view, key, look, "all") for look in looks), end]).T
+        level = np.full(len(means), line)
+        axes.plot([0, np.nanmax([0, *means])], [line, line], color=GUIDE["color"], linewidth=0.5)
+        axes.plot(means[:-1], level[:-1], **LOOK)
+        axes.plot(means[-1], line, **END)
+        barred = slice(None) if len(looks) <= FEW_LOOKS else slice(-1, None)
+        axes.hlines(level[barred], early[barred], late[barred], color=LOOK["color"], linewidth=4, alpha=0.3)
+        for look, date in zip(looks, means, strict=False) if len(looks) <= FEW_LOOKS else ():
+            if math.isfinite(date):
+                axes.text(date, line - 0.15, plain(look, 12), ha="center", size=6.5, in_layout=False)
+    axes.set_xlim(left=0)
     return figure
 
 
-def _milestone(view: View, key: AnalysisKey, look: float | None, subset: str) -> list[float]:
-    """Return the mean number enrolled at a stage, and the mean, 5th and 95th percentile of its date."""
+def _dates(view: View, key: AnalysisKey, look: float | None, subset: str) -> list[float]:
+    """Return the mean, the 5th and the 95th percentile of the date of a look, or of the end."""
     look = int(look) if look and look.is_integer() else look  # as the stored quantities spell it
-    size, date = (str(Quantity(name, look=look)) for name in ("sample_size", "duration"))
-    dates = [view.get(key, date, measure, subset).value for measure in ("mean", "q05", "q95")]
-    return [view.get(key, size, "mean", subset).value, *dates]
+    date = str(Quantity("duration", look=look))
+    return [view.get(key, date, measure, subset).value for measure in ("mean", "q05", "q95")]
 
 
 def _draw_distribution(

@@ -20,7 +20,7 @@ MOST_SCENARIO_COLUMNS = 4  # with more scenarios, each has rows of its own
 
 def adaptation(view: View) -> Iterator[Block]:
     """Tabulate the arms and the state at the end, and draw them from look to look."""
-    caption = "Mean number of participants in each arm at the trial's end."
+    caption = "Mean number of participants, at the trial's end, in each arm or group that the state assigns."
     yield from _at_the_end(view, "arms", caption, "Arm", _rows(view, "arm_size", "mean"))
     yield from _charts(
         view, "allocation", [record for record in view.tables.adaptation if record.kind == "share"]
@@ -88,7 +88,8 @@ def _charts(view: View, key: str, records: Sequence[MeanByStage]) -> Iterator[Ch
         if alike[0].kind == "share":
             y, titles = "Share of new participants", [f"{name} = {record.element}" for record in alike]
             caption = (
-                f"Allocation of “{name}” over time{where}: each arm's mean share of those who entered since "
+                f"Allocation of “{name}” over time{where}: each level's mean share of those who entered "
+                "since "
                 "the stage before, among the trials in which anyone did."
             )
         else:

@@ -66,7 +66,7 @@ def _clock(view: View) -> Iterator[Block]:
     yield Paragraph(
         [
             only_if(timing.unit, f"Time is in {timing.unit}. "),
-            "A participant enters at the time ",
+            "Participants enter at the times in ",
             Math(symbol(timing.entry)),
             ". A look sees those who have entered, and only what is known of them by then.",
         ]

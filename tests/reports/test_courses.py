@@ -162,9 +162,9 @@ def test_an_example_path_is_that_of_the_stored_trial(designs):
 
 def test_the_timeline_has_a_mark_at_each_look(designs):
     """The 30th of a Poisson process of 5 a week enters at 6 on average, and is due 2 later."""
-    dates = designs.figures()["timeline"].axes[0].lines[0].get_xdata()
+    dates = designs.figures()["timeline"].axes[0].lines[1].get_xdata()
     assert dates[0] == pytest.approx(8, abs=4 * np.sqrt(30) / 5 / np.sqrt(60))
-    assert len(dates) == 3
+    assert len(dates) == 2
     assert np.isfinite(dates).all()
 
 

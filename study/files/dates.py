@@ -13,14 +13,14 @@ _PART = r"\d+|[A-Za-z]{3,}"  # a day, a month or a year
 
 
 def holds_dates(cells: pd.Series) -> bool:
-    """Return whether most cells of a column of text have a day, a month and a year."""
-    filled = cells.dropna()
+    """Return whether most of the distinct cells of a column of text have a day, a month and a year."""
+    filled = cells.dropna().drop_duplicates()
     return bool(((filled.str.count(_PART) >= 3) & ~are_numerals(filled)).sum() > len(filled) / 2)
 
 
 def read_dates(cells: pd.Series, name: str) -> pd.Series:
     """Read a column of text as days. A date such as 03/04/2024 is read as one such as 13/04/2024 shows."""
-    filled = cells.dropna()
+    filled = cells.dropna().drop_duplicates()
     days = filled.str.replace(_TIME_OF_DAY, "", regex=True)
     refuse_cells(filled, days.str.count(_PART) < 3, name, "which is not a whole date", _AS_ISO)
     numbers = days.str.extract(_YEAR_LAST)
@@ -34,7 +34,7 @@ def read_dates(cells: pd.Series, name: str) -> pd.Series:
         days[is_year_first].str.replace("[/. ]", "-", regex=True), format="ISO8601", errors="coerce"
     )
     refuse_cells(filled, dates.isna(), name, "which is not a date", _AS_ISO)
-    return dates.reindex(cells.index)
+    return cells.map(dates.set_axis(filled))
 
 
 def _day_comes_first(cells: pd.Series, first: pd.Series, second: pd.Series, name: str) -> bool:

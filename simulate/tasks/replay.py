@@ -107,7 +107,7 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label 
             stage = resolved.stages[-1]
             state = {earlier_name(name): seen.values[name] for name in plan.study.state}
             seen = replace(seen, values={**seen.values, **state})
-        _sample(Request(plan, analysis, stage), row, _fitted(analysis, seen), replayed)
+        _sample(Request(plan, analysis, stage), row, _fitted(plan, analysis, seen), replayed)
     elif not analysis.traits.deterministic and not problem.lost_its_process:
         changed = _differing(row, analyse(plan, [analysis.name], generated)[analysis.name], _FIGURES)
         if changed:
@@ -172,8 +172,10 @@ def _row_at(
     return {name: column[0] for name, column in fits.columns(analysis.resolved.estimands).items()}
 
 
-def _fitted(analysis: AnalysisPlan, seen: Batch) -> Batch:
-    return seen.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
+def _fitted(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> Batch:
+    """What a stage hands to the method. A user's function gets the study's columns alone."""
+    fitted = seen.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
+    return fitted.only({"row", *plan.resolved.columns}) if analysis.traits.code else fitted
 
 
 def _checkable(
@@ -181,7 +183,7 @@ def _checkable(
 ) -> Columns:
     """What a row holds that depends on its data alone: truths, column means, and any exact answer."""
     readable = [name for name in plan.resolved.columns if name in last_seen.columns]
-    means = data_means(_fitted(analysis, last_seen), readable)
+    means = data_means(_fitted(plan, analysis, last_seen), readable)
     columns = {f"data.{name}": mean for name, mean in means.items()}
     final_state = {name: last_seen.values[name] for name in plan.study.state}
     ended = replace(generated, values={**generated.values, **final_state})

@@ -13,9 +13,10 @@ _PART = r"\d+|[A-Za-z]{3,}"  # a day, a month or a year
 
 
 def holds_dates(cells: pd.Series) -> bool:
-    """Return whether most of the distinct cells of a column of text have a day, a month and a year."""
+    """Return whether at least half the distinct cells of a column of text have a day, a month and a year."""
     filled = cells.dropna().drop_duplicates()
-    return bool(((filled.str.count(_PART) >= 3) & ~are_numerals(filled)).sum() > len(filled) / 2)
+    is_date = (filled.str.count(_PART) >= 3) & ~are_numerals(filled)
+    return bool(is_date.any() and is_date.mean() >= 0.5)
 
 
 def read_dates(cells: pd.Series, name: str) -> pd.Series:

@@ -20,6 +20,9 @@ DAYS_IN = {"day": 1.0, "week": 7.0, "month": 30.4375, "year": 365.25}
 DAY_NUMBERS_FROM = 10_000
 # Likewise for a date that is saved as 20240304, and for the seconds that SPSS and timestamps count.
 LONG_NUMBERS_FROM = 10_000_000
+# A difference of two times is rounded to this many places, so that equal follow-up is tied, as a rank test or
+# a partial likelihood needs it to be.
+DECIMALS = 9
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def on_the_clock(
         refuse_cells(entries, entries < first_day, timing.entry, "which is before `--start`", "correct one")
         frame[timing.entry] = (entries - first_day) / unit
     for time in ended_on_dates:
-        frame[time] = (frame[time] - first_day) / unit - frame[timing.entry]
+        frame[time] = np.round((frame[time] - first_day) / unit - frame[timing.entry], DECIMALS)
     time_of_cutoff = (last_day - first_day) / unit if isinstance(last_day, pd.Timestamp) else last_day
     return frame.sort_values(timing.entry, kind="stable"), replace(calendar, cutoff=time_of_cutoff)
 

@@ -12,7 +12,7 @@ from ....study.language.expression import names
 from ....study.language.functions import Array
 from ....study.timing import NOW, Clock, pending_name
 from ...data.timeline import INSTANT, fully_followed
-from .calendar import Calendar
+from .calendar import DECIMALS, Calendar
 
 MOST_DECIMALS = 6  # a time with more is taken not to have been rounded
 
@@ -40,7 +40,7 @@ def known_at_cutoff(clock: Clock | None, calendar: Calendar, data: Batch, is_ove
     if clock is None:
         return Known(data)
     now = _latest_time(clock, data) if calendar.cutoff is None else calendar.cutoff
-    since_entry = np.inf if is_over else now - data.values[clock.entry]
+    since_entry = np.inf if is_over else np.round(now - data.values[clock.entry], DECIMALS)
     since_entry = np.broadcast_to(since_entry, (1, data.n, 1))
     values, withheld = dict(data.values), {}
 
@@ -91,7 +91,7 @@ def _censored(clock: Clock, data: Batch, time: str, since_entry: Array, slack: f
     if clock.at_most is not None:
         is_open = is_open & rounding.less(followed, np.array(clock.at_most))
     is_at_risk = comes_later | is_open
-    so_far = np.maximum(np.minimum(followed, since_entry), INSTANT)
+    so_far = np.maximum(np.where(comes_later, since_entry, followed), INSTANT)
     return {
         time: np.where(is_at_risk, so_far, followed),
         indicator: np.where(is_at_risk, 0.0, data.values[indicator]),
@@ -139,7 +139,7 @@ def _rounding_of(followed: Array, calendar: Calendar) -> float:
     step = 10.0 ** -exact_to[0] if exact_to and exact_to[0] > 0 else 0.0
     if calendar.start is not None:
         return max(step / 2, calendar.half_a_day)
-    return 0.99 * step  # a whole step from the cut-off is a different time
+    return max(0.99 * step, 10.0**-DECIMALS)  # a whole step from the cut-off is a different time
 
 
 def _is_filled(column: Array) -> Array:

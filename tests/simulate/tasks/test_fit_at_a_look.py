@@ -350,3 +350,25 @@ def test_a_python_estimator_sees_nothing_after_the_cut_off():
     study["looks"] = {"at": 18, "counting": "y", "futility": "estimate(effect) < 0"}
     table = fit(study, OUTCOMES.assign(gone=0, later=1), cutoff=10.5)
     assert numbers(table, measures=["estimate"]) == {"effect": 18.22}
+
+
+@pytest.mark.filterwarnings("ignore:these come after the cut-off")
+def test_equal_numbers_of_days_stay_tied_in_months():
+    rng = np.random.default_rng(0)
+    entry, days = rng.integers(60, size=80), rng.integers(1, 25, size=80)
+    start = pd.Timestamp("2024-01-01")
+    dated = pd.DataFrame({"arm": [0, 1] * 40, "died": 1, "entry": start + pd.to_timedelta(entry, "D")})
+    dated["time"] = dated["entry"] + pd.to_timedelta(days, "D")
+    by_hand = dated.assign(entry=entry, time=np.minimum(days, 60 - entry), died=days <= 60 - entry)
+    cox = {
+        "estimator": "maximum_likelihood",
+        "model": {"effect": "normal(0, 10)", "time": "cox(effect*arm, event=died)"},
+    }
+    study = SURVIVAL | {
+        "analyses": {"plan": cox},
+        "end": {"at": int(by_hand["died"].sum()), "counting": "died"},
+    }
+    in_months = fit(study, dated, cutoff="2024-03-01")
+    in_days = fit(study | {"timing": DAYS["timing"]}, by_hand, cutoff=60)
+    assert numbers(in_months, measures=["se"]) == pytest.approx(numbers(in_days, measures=["se"]), rel=1e-9)
+    assert numbers(in_months, measures=["estimate"]) == pytest.approx(numbers(in_days, measures=["estimate"]))

@@ -74,7 +74,8 @@ class ReplicateValues:
     """One estimand, rule or diagnostic over a cell's replicates. `read` gives a column, NaN where unknown.
 
     If only some replicates can have the quantity, `defined` marks those that do or may. A blank in any other
-    is no unknown: the figure is not about that replicate.
+    is no unknown: the figure is not about that replicate. `tail_among` marks those in which to look for a
+    heavy tail, if not all.
     """
 
     def __init__(
@@ -88,8 +89,9 @@ class ReplicateValues:
         posterior_mean: bool = True,
         bounded: bool = False,
         defined: Array | None = None,
+        tail_among: Array | None = None,
     ) -> None:
-        self.defined = defined
+        self.defined, self.tail_among = defined, tail_among
         self.kind, self.read, self.count, self.clusters = kind, read, count, clusters
         self.truth_error, self.posterior_mean, self.bounded = truth_error, posterior_mean, bounded
         self._columns: dict[str, tuple[Array | None, float | None]] = {}
@@ -180,10 +182,11 @@ class ReplicateValues:
         """Why a mean of this column cannot be trusted, if it cannot."""
         if (column, subset.name) not in self._notes:
             needs = {"error": ERROR, "se": ("estimate", "se")}.get(column, (column,))
-            sample = Sample(self.read, both(subset.inside, self.known(*needs)))
+            examined = both(subset.inside, self.known(*needs), self.tail_among)
+            sample, has_tail = Sample(self.read, examined), not self.bounded and self.size(examined) > 0
             of_posterior = self.kind == "estimand" and (self.posterior_mean or column == "se")
             heavy = (of_posterior and (sample.unreliable == 1).any()) or (
-                not self.bounded and column != "se" and heavy_tailed(getattr(sample, column))
+                has_tail and column != "se" and heavy_tailed(getattr(sample, column))
             )
             words = Unreliable.HEAVY_POSTERIOR if column == "se" else Unreliable.HEAVY_TAIL
             self._notes[column, subset.name] = words if heavy else ""

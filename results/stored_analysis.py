@@ -175,8 +175,11 @@ class StoredAnalysis:
         """A number of each trial. The size or date at a look is only about the trials that had that look.
 
         A trial may have had it if its ending is unknown, or was decided by a fit that did not converge.
+        A few early stops look like a heavy tail of the duration, so its tail is that of the completed trials.
         """
-        quantity, defined = Quantity.from_stored(label), None
+        quantity, defined, tail_among = Quantity.from_stored(label), None, None
+        if label == "duration" and "subset.completed" in self.types:
+            tail_among = self.column("subset.completed") == 1
         if quantity.name in OF_THE_TRIAL and quantity.look is not None:
             may_have_had_it = np.isnan(self.column("sample_size")) | self.has_status("not_converged")
             defined = ~np.isnan(self.column(label)) | may_have_had_it
@@ -187,6 +190,7 @@ class StoredAnalysis:
             self.clusters,
             bounded=quantity.name in BOUNDED,
             defined=defined,
+            tail_among=tail_among,
         )
 
     def _field(self, estimand: str, field: str) -> Array:

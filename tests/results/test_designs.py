@@ -173,3 +173,21 @@ def test_arm_sizes_and_selection_rates_need_no_outputs(tmp_path):
         figure = one(results.summary, quantity=quantity, measure=measure)
         assert figure.value == pytest.approx(expected, abs=4 * figure.mcse)
     assert list(results.requirements["verdict"]) == ["holds", "holds"]
+
+
+def test_a_few_early_stops_do_not_make_the_mean_duration_unreliable(tmp_path):
+    looks = [{"at": [10, 100], "counting": "y", "futility": "mean(y) < [-0.9, -0.23][look]"}]
+    study = lagged(looks=looks, replicates=1000, scenarios={"n": 400, "tau": 0, "copy": [1, 2, 3, 4, 5, 6]})
+    durations = run(study, tmp_path).summary.query("quantity == 'duration' and measure == 'mean'")
+    assert not durations["note"].any()
+
+
+def test_a_duration_that_waits_for_a_heavy_tailed_time_is_unreliable(tmp_path):
+    study = {
+        "seed": 4,
+        "scenarios": {"n": 10},
+        "generate": {"entry": "row", "u": "uniform(0, 1)", "time": "1/u^2", "died": "time > 0"},
+        "timing": {"entry": "entry", "events": {"time": "died"}},
+        "analyses": {"plan": {"decisions": {"all_died": "count(died) == 10"}}},
+    }
+    assert "heavy tail" in one(run(study, tmp_path).summary, quantity="duration", measure="mean").note

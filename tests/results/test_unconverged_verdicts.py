@@ -121,3 +121,27 @@ def test_solve_counts_them_against_a_rate_and_refuses_a_mean(monkeypatch):
     study["require"] = [{"quantity": "m", "measure": "rmse", "at_most": 0.3}]
     with pytest.raises(InputError, match="did not converge, and this measure has no worst case"):
         calibrant.solve(study, "n", (2, 30), **options | {"replicates": 100})
+
+
+@pytest.mark.parametrize(
+    ("quantity", "measure", "has_looks", "expected"),
+    [
+        ("total", "mean", False, "holds"),
+        ("end_not_reached", "rate", False, "holds"),
+        ("guess", "mean", False, "inconclusive"),
+        ("doubled", "mean", False, "inconclusive"),
+        ("total", "mean", True, "inconclusive"),
+        ("e", "truth", False, "holds"),
+        ("e", "truth", True, "inconclusive"),
+    ],
+)
+def test_outputs_and_adapted_truths_are_in_doubt_only_through_a_fit(
+    summarised, quantity, measure, has_looks, expected
+):
+    outputs = {"total": "sum(y)", "guess": "estimate(e)", "doubled": "2*guess"}
+    study = RULES | {"outputs": outputs, "state": {"chosen": 0}, "estimands": {"e": "tau[chosen]"}}
+    columns = dict.fromkeys(outputs, ERRORS) | {"end_not_reached": POSITION < 100}
+    if has_looks:
+        columns["stopped@20"] = POSITION < 100
+    requirement = {"quantity": quantity, "measure": measure, "at_most": 0.4}
+    assert verdict(summarised, 160, requirement, columns=columns, study=study).verdict == expected

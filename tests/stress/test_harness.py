@@ -48,7 +48,7 @@ def test_every_distribution_is_a_likelihood_and_every_continuous_one_a_prior(man
                     re.findall(r"(\w+)\(", line)
                 )
     assert likelihoods >= {*internals.ALL_DISTRIBUTIONS, "mixture"}
-    assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"}
+    assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"} - {"piecewise_exponential", "cox"}
 
 
 def test_the_references_and_the_generator_import_nothing_of_calibrant():

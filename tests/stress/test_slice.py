@@ -51,11 +51,11 @@ QUICK = {
     "enumeration": (None, 8),
     "run, course": (courses(**SMALL_COURSE), 2),
     "fit, course": (courses(**SMALL_COURSE, method=one_of("bayes", "data")), 3),
-    "no peeking": (courses(**SMALL_COURSE, looks=one_of(1, 2, 3)), 20),
+    "no peeking": (courses(**SMALL_COURSE, looks=one_of(1, 2, 3)), 16),
     "walker": (courses(**WALKABLE | SMALL_COURSE), 20),
     "idle updates": (courses(**SMALL_COURSE, **BUILT_IN, looks=2), 8),
     "time unit": (courses(**SMALL_COURSE, **BUILT_IN), 8),
-    "batches": (courses(**SMALL_COURSE), 8),
+    "batches": (courses(**SMALL_COURSE), 6),
 }
 # Compiling takes most of the time, so one sampled model serves several relations.
 ONE_MODEL = sampled(

@@ -35,6 +35,7 @@ from ..study.program import Likelihood, Prior, Program
 from .batch import Batch
 from .settings import own_settings
 from .slots import Slots
+from .truncation import Tails
 
 type Tensor = Any  # with shape (row, vector)
 
@@ -205,6 +206,8 @@ def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Ten
     `Slots` has dropped such rows already, so only a likelihood that has no rows needs the switch.
     """
     assert likelihood.weight
+    if likelihood.distribution.function == "cox":
+        return _partial_log_likelihood(likelihood.distribution, values, _tensor(likelihood.weight, values))
     terms = _terms(likelihood.distribution, values, _tensor(likelihood.observed, values), likelihood.event)
     weight = _tensor(likelihood.weight, values)
     return (weight * terms).sum() if likelihood.axes.rows else pt.switch(weight > 0, weight * terms, 0).sum()
@@ -222,15 +225,10 @@ def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: No
         return check_parameters(
             pm.math.logsumexp(pt.stack(pt.broadcast_arrays(*parts)), axis=0, keepdims=False), *valid
         )
-    is_unknown_to_pymc = DISTRIBUTIONS[call.function].pymc is None
-    if (
-        event
-        or (call.keyword("lower") and not call.keyword("upper"))
-        or (is_unknown_to_pymc and call.keywords)
-    ):
-        return _from_survival(call, values, observed, event)
+    if event or _limits(call):
+        return _censored_or_truncated(call, values, observed, event)
     direct = DISTRIBUTIONS[call.function].log_likelihood
-    if direct and not call.keywords:
+    if direct:
         return direct(pt, observed, *(_tensor(arg, values) for arg in call.args))
     return _logp(_distribution(call, values, None), observed)
 
@@ -242,48 +240,52 @@ def _logp(variable: Tensor, observed: Tensor) -> Tensor:
     return pm.logp(variable, observed)
 
 
-def _from_survival(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None) -> Tensor:
-    """The terms of a likelihood that is censored or has a lower limit, accurate far into the upper tail.
+def _censored_or_truncated(
+    call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None
+) -> Tensor:
+    """The terms of a likelihood that is censored or has limits, accurate far into either tail.
 
-    With density f and survival function S(x) = P(Y > x), between the limits a and b, an event at y has the
-    likelihood f(y) / (S(a) - S(b)) and a time censored at y has (S(y) - S(b)) / (S(a) - S(b)). A count may
-    equal its lower limit, so a - 1 stands for a. With no lower limit S(a) is 1, and with no upper S(b) is 0.
+    With density f, between the limits a and b, an event at y has the likelihood f(y) / P(a < Y <= b), and a
+    time censored at y has P(y < Y <= b) / P(a < Y <= b). A count may equal its lower limit, so a - 1 stands
+    for a.
     """
-    family = DISTRIBUTIONS[call.function]
-    untruncated = call.without("lower", "upper")
+    tails = Tails(call.function, [_tensor(arg, values) for arg in call.args])
     limits = {key: _tensor(node, values) for key, node in _limits(call).items()}
+    lower, upper = limits.get("lower"), limits.get("upper")
 
-    def log_survival(x: Tensor) -> Tensor:
-        if family.log_survival:
-            return family.log_survival(pt, x, *(_tensor(arg, values) for arg in call.args))
-        return pm.logccdf(_distribution(untruncated, values, None), x)
-
-    def log_mass_to_upper_limit(log_beyond: Tensor) -> Tensor:
-        """log(S(x) - S(b)) from log S(x)."""
-        if "upper" not in limits:
-            return log_beyond
-        return log_beyond + pt.log1mexp(log_survival(limits["upper"]) - log_beyond)
-
-    terms = _terms(untruncated, values, observed)
+    terms = _terms(call.without("lower", "upper"), values, observed)
     if event:
         checks = [node for node in toposort([terms]) if isinstance(node.op, CheckParameterValue)]
-        terms = pt.switch(_tensor(event, values), terms, log_mass_to_upper_limit(log_survival(observed)))
+        is_event = _tensor(event, values)
+        terms = pt.switch(is_event, terms, tails.log_censored(observed, upper, is_event))
         for check in checks:  # the parameters must be valid for a censored time too
             terms = check.op(terms, *check.inputs[1:])
     if not limits:
         return terms
-
-    log_beyond_lower = pt.zeros((1, 1))
-    if "upper" in limits:
-        terms = pt.switch(observed > limits["upper"], -np.inf, terms)
-    if "lower" in limits:
-        lower = limits["lower"]
+    if upper is not None:
+        terms = pt.switch(observed > upper, -np.inf, terms)
+    if lower is not None:
         terms = pt.switch(observed < lower, -np.inf, terms)
-        if family.support is REAL:
-            log_beyond_lower = log_survival(lower)
-        else:
-            # A limit of 0 cuts nothing off. The gradient of S may be undefined there, even in the branch
-            # that is not taken, so that branch is evaluated at a harmless point of the support.
-            edge, harmless = (lower - 1, 0) if family.support.discrete else (lower, 0.5)
-            log_beyond_lower = pt.switch(lower > 0, log_survival(pt.switch(lower > 0, edge, harmless)), 0)
-    return terms - log_mass_to_upper_limit(log_beyond_lower)
+        lower = lower - 1 if DISTRIBUTIONS[call.function].support.discrete else lower
+    return terms - tails.log_between(lower, upper)
+
+
+def _partial_log_likelihood(call: Call, values: Mapping[str, Tensor], weight: Tensor) -> Tensor:
+    """Efron's log partial likelihood, on rows that `Slots` has arranged as `risk_sets` describes.
+
+    Each predictor is measured from that of its stratum's first place, who is in every risk set, so no
+    denominator underflows.
+    """
+    arranged = {key: _tensor(node, values)[:, 0] for key, node in call.keywords}
+    eta = _tensor(call.args[0], values)[:, 0]
+    eta = eta - eta[arranged["first"].astype("int64")]
+    risk = weight[:, 0] * pt.exp(eta)
+    if "places" in arranged:
+        running = risk.reshape((-1, arranged["places"][0].astype("int64"))).cumsum(axis=1).ravel()
+    else:
+        running = risk.cumsum()
+    denominator = (
+        arranged["last_share"] * running[arranged["last"].astype("int64")]
+        + arranged["before_share"] * running[arranged["before"].astype("int64")]
+    )
+    return (arranged["event_weight"] * eta - arranged["tie_weight"] * pt.log(denominator)).sum()

@@ -1,6 +1,6 @@
 """The parts of a model that read no parameter, as the arrays that are swapped into its PyMC model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,21 @@ from ..study.language.functions import Array
 from ..study.language.shapes import Scope
 from ..study.program import Likelihood, Program
 from .batch import Batch
+from .risk_sets import RISK_SET_COLUMNS, risk_sets
+
+
+@dataclass(frozen=True)
+class _PartialSlots:
+    """The slots that say who is at risk in a `cox` likelihood, and those that receive its risk sets."""
+
+    time: str
+    event: str
+    strata: str | None
+    arranged: dict[str, str]
 
 
 class Slots:
-    """`program` is the model with a named slot for line such part, and a weight on line likelihood."""
+    """`program` is the model with a named slot for each such part, and a weight on each likelihood."""
 
     def __init__(self, program: Program) -> None:
         self._original = program
@@ -21,7 +32,8 @@ class Slots:
         self._nodes: dict[str, Node] = {}
         self._batch: Batch | None = None
         self._values: dict[str, Array] = {}  # the slots of that whole batch
-        self._rows: list[list[str]] = []  # line likelihood's slots that vary by row; its weight is last
+        self._rows: list[list[str]] = []  # each likelihood's slots that vary by row; its weight is last
+        self._partial: dict[str, _PartialSlots] = {}  # by the slot of their likelihood's weight
         priors = {
             name: replace(x, distribution=self._fill(x.distribution, []))
             for name, x in program.priors.items()
@@ -33,11 +45,12 @@ class Slots:
         return list(self._nodes)
 
     def varies(self, name: str) -> bool:
-        """Whether a slot has a row for line distinct participant."""
-        return any(name in slots for slots in self._rows)
+        """Whether a slot has a row for each distinct participant."""
+        arranged = [partial.arranged[key] for partial in self._partial.values() for key in RISK_SET_COLUMNS]
+        return name in arranged or any(name in slots for slots in self._rows)
 
     def data(self, batch: Batch, position: int) -> dict[str, Array]:
-        """One replicate's arrays, line with shape `(row, vector)`."""
+        """One replicate's arrays, each with shape `(row, vector)`."""
         if self._batch is not batch:
             self._values = {
                 name: np.array(batch.evaluate(node), float, order="C") for name, node in self._nodes.items()
@@ -48,6 +61,9 @@ class Slots:
         for *slots, weight in filter(None, self._rows):
             weights = data[weight] * mask[:, None]
             kept = mask & weights.any(axis=1)
+            if weight in self._partial:
+                data |= _in_risk_sets(self._partial[weight], data, slots, weight, weights)
+                continue
             columns = np.concatenate([data[name] for name in slots], axis=1)
             rows, data[weight] = _collapse(columns[kept], weights[kept])
             start = 0
@@ -63,7 +79,19 @@ class Slots:
         observed, event = self._slot(line.observed, rows), line.event and self._slot(line.event, rows)
         weight = self._new(line.weight or Number(1))
         self._rows.append([*rows, weight.id] if line.axes.rows else [])
+        if distribution.function == "cox":
+            distribution = self._with_risk_sets(distribution, observed, event, weight)
         return replace(line, distribution=distribution, observed=observed, event=event, weight=weight)
+
+    def _with_risk_sets(self, cox: Call, time: Name, event: Name | None, weight: Name) -> Call:
+        """The call with a keyword for each array of its risk sets, in place of `strata=`."""
+        strata = cox.keyword("strata")
+        assert strata is None or isinstance(strata, Name)
+        keys = [*RISK_SET_COLUMNS, "places"] if strata else RISK_SET_COLUMNS
+        arranged = {key: self._new(Number(0)).id for key in keys}
+        event = event or self._new(Number(1))
+        self._partial[weight.id] = _PartialSlots(time.id, event.id, strata.id if strata else None, arranged)
+        return Call("cox", cox.args, tuple((key, Name(slot)) for key, slot in arranged.items()))
 
     def _fill(self, distribution: Call, rows: list[str]) -> Call:
         """The distribution with a slot for each largest part that reads data and no parameter."""
@@ -93,8 +121,25 @@ class Slots:
         return Name(name)
 
 
+def _in_risk_sets(
+    partial: _PartialSlots, data: dict[str, Array], slots: list[str], weight: str, weights: Array
+) -> dict[str, Array]:
+    """The `slots` of a `cox` likelihood with a row for each place, and the arrays of its risk sets."""
+    time = data[partial.time].T
+    event, weights = (np.broadcast_to(column.T, time.shape) for column in (data[partial.event], weights))
+    sets = risk_sets(time, event, weights, data[partial.strata][None] if partial.strata else None)
+    rows = slice(None) if weights.any() else slice(0)  # with nobody analysed, the one place holds blanks
+    columns = sets.columns() | {"weight": sets.weight.ravel()}
+    arranged = {name: data[name][sets.participant.ravel()[rows]] for name in slots}
+    for key, slot in (partial.arranged | {"weight": weight}).items():
+        arranged[slot] = (
+            np.full((1, 1), sets.weight.shape[2], float) if key == "places" else columns[key][rows, None]
+        )
+    return arranged
+
+
 def _collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """The distinct rows, line with its total weight. Sorting by one mixed key brings equal rows together.
+    """The distinct rows, each with its total weight. Sorting by one mixed key brings equal rows together.
 
     The key's multipliers are irrational, so that unequal rows seldom share one. If they do, some equal rows
     may stay apart, which costs only time.

@@ -90,7 +90,8 @@ class Method(ABC):
 
     def reads(self, analysis: "AnalysisPlan") -> list[Node]:
         """The expressions that must have no blanks among those analysed."""
-        return []
+        program = analysis.resolved.program
+        return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
 
     def manifest_tables(self, plan: "ScenarioPlan", analysis: "AnalysisPlan") -> Tables:
         """What the method knows of the scenario without simulating it."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from .blanks import NEVER
 from .errors import Mistakes
-from .language.distributions import DISTRIBUTIONS, Domain, components, support
+from .language.distributions import DISTRIBUTIONS, Domain
 from .language.evaluate import evaluate
 from .language.expression import (
     PRECEDENCE,
@@ -27,9 +27,10 @@ from .language.expression import (
     text,
     upstream,
 )
-from .language.functions import OVER_PARTICIPANTS
+from .language.functions import OVER_PARTICIPANTS, Array
 from .language.shapes import Scope
 from .program import LIKELIHOOD_KEYWORDS, Program
+from .ranges import prior_range
 from .schema import Analysis, Study
 
 
@@ -189,12 +190,12 @@ def check_prior_ranges(program: Program, scope: Scope, mistakes: Mistakes, where
                 mistakes.add(cause, hint, *where, "model", name)
 
 
-def _limits_needed(prior_range: tuple[float, float], domain: Domain, is_scaled: bool) -> list[str]:
+def _limits_needed(ends: tuple[float, float], domain: Domain, is_scaled: bool) -> list[str]:
     """Return the `lower=` and `upper=` that would keep a prior within a domain.
 
     A scaled parameter needs only to keep one sign, since the factor beside it may be negative or small.
     """
-    low, high = prior_range
+    low, high = ends
     least, most = domain.ends
     limits = []
     if low < least and not (is_scaled and high <= least):
@@ -241,16 +242,9 @@ def _signed_factors(program: Program, node: Node) -> list[Node]:
 
 def _range(prior: Call, scope: Scope) -> tuple[float, float]:
     """Return a prior's least and greatest value. An end that depends on another parameter is NaN."""
-    if prior.function == "mixture":
-        lows, highs = zip(*(_range(part, scope) for part in components(prior)), strict=True)
-        return float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
-    lower, upper = [prior.keyword("lower")], [prior.keyword("upper")]
-    if prior.function == "uniform":
-        lower.append(prior.args[0])
-        upper.append(prior.args[1])
-    low, high = (np.array(end) for end in support(prior).ends)
-    for limit in filter(None, lower):
-        low = np.maximum(low, evaluate(limit, scope.constants) if scope.is_constant(limit) else np.nan)
-    for limit in filter(None, upper):
-        high = np.minimum(high, evaluate(limit, scope.constants) if scope.is_constant(limit) else np.nan)
+
+    def value_of(limit: Node) -> Array:
+        return evaluate(limit, scope.constants).ravel() if scope.is_constant(limit) else np.array([np.nan])
+
+    low, high = prior_range(prior, value_of)
     return float(low.min()), float(high.max())

@@ -5,6 +5,7 @@ whether `z(...)` has a meaning.
 """
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ _INCREASING |= {"normal_cdf", "normal_quantile"}
 _AVERAGES = ("mean", "min", "max", "quantile")  # over participants: each lies among the values it summarises
 
 
-def limits_of(prior: Call) -> tuple[list[Node], list[Node]]:
+def _limits_of(prior: Call) -> tuple[list[Node], list[Node]]:
     """Return the expressions that bound a prior, other than a mixture, from below and from above."""
     lower, upper = [prior.keyword("lower")], [prior.keyword("upper")]
     if prior.function == "uniform":
@@ -58,7 +59,7 @@ def prior_range(prior: Call, value_of: Callable[[Node], Array | None]) -> Range:
     if prior.function == "mixture":
         return _union([prior_range(part, value_of) for part in components(prior)])
     low, high = Range.between(*support(prior).ends)
-    lower, upper = limits_of(prior)
+    lower, upper = _limits_of(prior)
     for limit in map(value_of, lower):
         low = low if limit is None else np.maximum(low, limit)
     for limit in map(value_of, upper):
@@ -178,7 +179,7 @@ class _Ranges:
 
 def _union(ranges: list[Range]) -> Range:
     lows, highs = zip(*ranges, strict=True)
-    return Range(np.min(np.broadcast_arrays(*lows), axis=0), np.max(np.broadcast_arrays(*highs), axis=0))
+    return Range(reduce(np.fmin, lows), reduce(np.fmax, highs))
 
 
 def _overall(vector: Range) -> Range:

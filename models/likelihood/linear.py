@@ -63,7 +63,7 @@ def _with_residual_sd(fit: Optima, squares: Array, data: list["_LikelihoodData"]
     """
     df = sum(part.weight.sum(axis=1) for part in data) - fit.estimate.shape[1]
     outcome_squares = sum(np.vecdot(part.precision, part.outcome**2) for part in data)
-    variance, power = squares / df, data[0].log_sd[0].item()
+    variance, power = squares / df, data[0].log_sd[0].flat[0]
 
     covariance = fit.covariance * variance[:, None, None]
     covariance = np.insert(np.insert(covariance, position, 0, axis=1), position, 0, axis=2)

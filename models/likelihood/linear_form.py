@@ -82,6 +82,15 @@ def _power_of(name: str, log_sd: Node) -> float | None:
         case Call("*", (Number(factor), inner) | (inner, Number(factor))):
             power = _power_of(name, inner)
             return None if power is None else factor * power
+        case Call("/", (inner, Number(divisor))) if divisor:
+            return _power_of(name, Call("*", (Number(1 / divisor), inner)))
+        case Call("neg", (inner,)):
+            return _power_of(name, Call("*", (Number(-1), inner)))
+        case Call("index", (vector, _)):
+            return _power_of(name, vector)
+        case Call("where", (_, *choices)) | Call("list", [*choices]):
+            power, *other_powers = {_power_of(name, choice) for choice in choices}
+            return None if other_powers else power
         case Call("+" | "-" as operator, (left, right)):
             first, second = _power_of(name, left), _power_of(name, right)
             if first is not None and second is not None:

@@ -15,7 +15,9 @@ from .optimum import NO_MAXIMUM, NOT_IDENTIFIED, Optima
 # Where there is no maximum, as under separation, every step changes some predictor by about 1.
 SETTLED = 1e-9
 MOST_STEPS = 100  # halvings included; a fit that has a maximum takes about 5
-LONGEST_STEP = 5.0  # in a linear predictor, since a longer one can overshoot to where the likelihood is flat
+# The most that the first step may change a linear predictor, lest it overshoot to where the likelihood is
+# flat. The reach doubles after a step that used it all, and halves after one that led downhill.
+FIRST_REACH = 5.0
 # The least eigenvalue of an information matrix whose diagonal was 1 at the start. Below it, rounding would
 # reach the fifth digit of an SE.
 SINGULAR = 1e-11
@@ -31,7 +33,7 @@ def maximise(likelihoods: Sequence[Observations]) -> tuple[Optima, Array]:
     coefficients = _start(likelihoods)
     current = _derivatives(likelihoods, coefficients)
     scale = np.sqrt(np.diagonal(current.information, axis1=1, axis2=2))
-    length = np.ones(count)
+    reach = np.full(count, FIRST_REACH)
 
     for steps_taken in range(MOST_STEPS):
         covariance, is_singular = inverse_information(current.information, scale)
@@ -39,7 +41,7 @@ def maximise(likelihoods: Sequence[Observations]) -> tuple[Optima, Array]:
             optima.fail(is_singular & np.isfinite(current.value), NOT_IDENTIFIED)
         step = np.matvec(covariance, current.score)
         if is_quadratic:  # the first step is exact, and the second removes its rounding error
-            change = np.full(len(step), 0.0 if steps_taken else LONGEST_STEP)
+            change = np.full(len(step), 0.0 if steps_taken else FIRST_REACH)
         else:
             change = np.max([np.abs(part.product(step)).max(axis=1) for part in likelihoods], axis=0)
 
@@ -53,17 +55,18 @@ def maximise(likelihoods: Sequence[Observations]) -> tuple[Optima, Array]:
         if not goes_on.all():
             likelihoods = [part.take(goes_on) for part in likelihoods]
             current = Derivatives(*(part[goes_on] for part in current))
-            searching, coefficients, scale, length, step, change = (
-                values[goes_on] for values in (searching, coefficients, scale, length, step, change)
+            searching, coefficients, scale, reach, step, change = (
+                values[goes_on] for values in (searching, coefficients, scale, reach, step, change)
             )
 
-        proposal = coefficients + (length * np.minimum(1, LONGEST_STEP / change))[:, None] * step
+        proposal = coefficients + np.minimum(1, reach / change)[:, None] * step
         proposed = _derivatives(likelihoods, proposal)
         is_higher = proposed.value >= current.value - ROUNDING * (1 + np.abs(current.value))
         is_higher |= is_quadratic
         for kept, new in zip((coefficients, *current), (proposal, *proposed), strict=True):
             kept[is_higher] = new[is_higher]
-        length = np.where(is_higher, 1.0, length / 2)
+        taken = np.minimum(reach, change)
+        reach = np.where(is_higher, np.maximum(reach, 2 * taken), taken / 2)
 
     optima.fail(np.isnan(heights), NO_MAXIMUM)
     return optima, heights
@@ -75,7 +78,7 @@ def inverse_information(information: Array, scale: Array) -> tuple[Array, Array]
     scaled, identity = information / scales, np.eye(information.shape[1])
     is_finite = np.isfinite(scaled).all(axis=(1, 2))
     scaled[~is_finite] = identity
-    is_singular = ~is_finite | (np.linalg.eigvalsh(scaled)[:, 0] < SINGULAR)
+    is_singular = ~is_finite | (np.linalg.eigvalsh(scaled) < SINGULAR).any(axis=1)
     scaled[is_singular] = identity
     return np.linalg.inv(scaled) / scales, is_singular
 

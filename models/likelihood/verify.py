@@ -1,7 +1,7 @@
 """The check, made in every run, that a generalised linear model's fit maximises the likelihood as written.
 
 The likelihood here is the plain one: the model's own lines on their natural scale, SciPy's densities, and a
-loop over the risk sets. It shares nothing with the fit but the reading of the language.
+life table for the partial likelihood. It shares nothing with the fit but the reading of the language.
 """
 
 from dataclasses import replace
@@ -18,9 +18,10 @@ from .optimum import Optima, by_name, positions_of
 
 DATA_SETS = 2
 DIRECTIONS = 3
-DIFFERENCE = 1e-2  # in SEs
+# In SEs, tried in turn. A small one suits a fit near a bound, and a large one a log likelihood so large that
+# rounding hides a small change.
+DIFFERENCES = (1e-2, 1e-3, 1e-4, 0.1, 1.0, 10.0)
 TOLERANCE = 1e-3  # of the slope and the curvature, in SEs; the differences are good to about 1e-5
-MOST_PARTICIPANTS = 5000  # the plain partial likelihood takes a time in proportion to their number squared
 
 
 def check_optima(program: Program, sd: str | None, optima: Optima, batch: Batch) -> bool:
@@ -30,7 +31,7 @@ def check_optima(program: Program, sd: str | None, optima: Optima, batch: Batch)
     variance RSS / (N - p) leaves the log likelihood a slope of -p in log s. Says if there was a fit to check.
     """
     positions = [position for position in range(len(batch)) if position not in optima.problems][:DATA_SETS]
-    if not positions or batch.n > MOST_PARTICIPANTS:
+    if not positions:
         return False
     rng = np.random.default_rng(0)
     free = [at for name, span in positions_of(program).items() if name != sd for at in span]
@@ -56,7 +57,7 @@ def _expect(
     curvature: float | None = None,
 ) -> None:
     """Compare the size of the slope, and the curvature, with five-point differences along a direction."""
-    for step in (DIFFERENCE, DIFFERENCE / 10, DIFFERENCE / 100):  # a smaller one suits a fit near a bound
+    for step in DIFFERENCES:
         points = estimate + step * np.arange(-2, 3)[:, None] * direction
         heights = plain_log_likelihood(program, data, points)
         found_slope = heights @ [1, -8, 0, 8, -1] / (12 * step)
@@ -103,18 +104,27 @@ def _log_likelihood(likelihood: Likelihood, data: Batch) -> Array:
 def _partial_log_likelihood(
     eta: Array, time: Array, event: Array, weight: Array, strata: Node | None, data: Batch
 ) -> Array:
-    """Efron's log partial likelihood, one event time after another. `eta` has a row for each point."""
+    """Efron's log partial likelihood, from each stratum's life table. `eta` has a row for each point."""
     time, event, weight = (np.broadcast_to(x, (1, data.n, 1)).ravel() for x in (time, event, weight))
     labels = data.evaluate(strata)[0] if strata else np.zeros((data.n, 1))
-    remaining, total = (weight > 0) & (event == 1), np.zeros(len(eta))
-    while remaining.any():
-        first = remaining.argmax()
-        at_risk = (weight > 0) & (time >= time[first]) & (labels == labels[first]).all(axis=1)
-        dying = at_risk & remaining & (time == time[first])
-        relative = eta - eta[:, at_risk].max(axis=1, keepdims=True)
-        everyone, the_dying = (np.exp(relative[:, group]) @ weight[group] for group in (at_risk, dying))
-        total += relative[:, dying] @ weight[dying]
-        for earlier in range(dying.sum()):
-            total -= weight[dying].mean() * np.log(everyone - earlier / dying.sum() * the_dying)
-        remaining &= ~dying
+    total = np.zeros(len(eta))
+    for label in np.unique(labels[weight > 0], axis=0):
+        members = (weight > 0) & (labels == label).all(axis=1)
+        total += _life_table(eta[:, members], time[members], event[members], weight[members])
     return total
+
+
+def _life_table(eta: Array, time: Array, event: Array, weight: Array) -> Array:
+    """The sum of w eta over the events, less m log(at risk - (k/d) dying) for k < d at each time."""
+    _, row = np.unique(time, return_inverse=True)
+    eta = eta - eta.max(axis=1, keepdims=True)
+    leaving = np.array([np.bincount(row, weight * np.exp(point)) for point in eta])
+    dying = np.array([np.bincount(row, event * weight * np.exp(point)) for point in eta])
+    at_risk = leaving[:, ::-1].cumsum(axis=1)[:, ::-1]
+    deaths, their_weight = np.bincount(row, event), np.bincount(row, event * weight)
+    total = eta @ (event * weight)
+    for k in range(int(deaths.max())):
+        rows = deaths > k
+        denominator = at_risk[:, rows] - k / deaths[rows] * dying[:, rows]
+        total -= np.log(denominator) @ (their_weight[rows] / deaths[rows])
+    return np.asarray(total)

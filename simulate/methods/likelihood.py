@@ -14,11 +14,11 @@ from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.fits import Estimates, Fits, TermValues
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
-from ...study.language.expression import Node, text
+from ...study.language.expression import text
 from ...study.likelihood_checks import check_maximum_likelihood
 from ...study.ranges import line_range
 from ...study.schema import Study
-from ..plan import AnalysisPlan, Method, Request, Traits
+from ..plan import Method, Request, Traits
 from .engines import target_for
 
 _checked: set[tuple[str, str]] = set()  # the scenarios and models whose fast fit this process has checked
@@ -38,10 +38,6 @@ class MaximumLikelihood(Method):
             libraries=() if self.linear else ("pymc", "pytensor", "numba"),
             deterministic=True,
         )
-
-    def reads(self, analysis: AnalysisPlan) -> list[Node]:
-        program = analysis.resolved.program
-        return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
 
     def fit(self, data: Batch, request: Request) -> Fits:
         """Fit every data set that the model can describe. The others fail, each with its reason."""

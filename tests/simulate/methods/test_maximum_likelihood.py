@@ -109,7 +109,13 @@ def test_the_sampled_cox_model_has_the_partial_likelihood(model):
 
 
 @pytest.mark.parametrize(
-    ("prior", "sd"), [("half_normal(0.1)", "s"), ("normal(0, 1)", "exp(s)"), ("gamma(2, 1)", "1/sqrt(s)")]
+    ("prior", "sd"),
+    [
+        ("half_normal(0.1)", "s"),
+        ("normal(0, 1)", "exp(s/2)"),
+        ("half_cauchy(1)", "where(arm, s, s)"),
+        ("gamma(2, 1)", "1/sqrt(s)"),
+    ],
 )
 def test_a_linear_normal_model_is_the_t_test_however_its_sd_is_written(prior, sd):
     data = pd.DataFrame({"arm": [0, 0, 0, 1, 1, 1, 1], "y": [1.2, 3.1, 0.4, -2.2, 0.3, -4.0, -1.1]})
@@ -118,6 +124,22 @@ def test_a_linear_normal_model_is_the_t_test_however_its_sd_is_written(prior, sd
     test = stats.ttest_ind(data.y[3:], data.y[:3])
     assert summary(figures)[2:] == pytest.approx(list(test.confidence_interval()))
     assert figures["z(effect)", "value"] == pytest.approx(stats.norm.ppf(test.pvalue / 2))
+
+
+def test_an_sd_about_a_known_mean_has_all_the_degrees_of_freedom():
+    data = pd.DataFrame({"y": [1.0, -2, 4, 3]})
+    figures = fitted({"effect": "uniform(0, 50)", "y": "normal(1, effect)"}, data)
+    assert figures["effect", "estimate"] == pytest.approx(np.sqrt(22 / 4))
+
+
+def test_huge_counts_and_an_outlying_covariate_are_fitted():
+    counts = pd.DataFrame({"y": 4e10 + np.arange(50) * 1e4})
+    figures = fitted({"effect": "gamma(1, 1)", "y": "poisson(effect)"}, counts)
+    assert figures["effect", "estimate"] == pytest.approx(counts.y.mean(), rel=1e-12)
+
+    model = {"a": VAGUE, "effect": VAGUE, "y": "bernoulli(expit(a + effect*arm))"}
+    with_outlier = pd.concat([BINARY, pd.DataFrame({"arm": [2000], "y": [1]})])
+    assert summary(fitted(model, with_outlier)) == pytest.approx(summary(fitted(model, BINARY)))
 
 
 def test_each_interval_is_on_the_scale_of_its_estimands_range():

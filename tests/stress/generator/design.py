@@ -121,7 +121,7 @@ class Design:
     @property
     def is_censored(self):
         """Only times and normal measurements are censored."""
-        is_time = FAMILIES[self.family].scaling == "log" or self.family == "normal"
+        is_time = FAMILIES[self.family].scaling == "log" or self.family in ("normal", "piecewise_exponential")
         return self.censored and is_time and self.structure != "weighting"
 
     @property

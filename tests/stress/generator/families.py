@@ -36,6 +36,9 @@ FAMILIES = {
     "inverse_gamma": Family("inverse_gamma({nuisance}, exp({eta}))", "log", 3.0, ("upper", 8)),
     "exponential": Family("exponential(exp(-({eta})))", "log", None, ("lower", 0.1)),
     "weibull": Family("weibull({nuisance}, exp({eta}))", "log", 1.5, ("lower", 0.1)),
+    "piecewise_exponential": Family(
+        "piecewise_exponential([exp({eta}), {nuisance} * exp({eta}), 0.6], cuts=[0.4, 1.5])", "none", 0.7
+    ),
     "beta": Family("beta({nuisance} * expit({eta}), {nuisance} * expit(-({eta})))", "none", 6.0),
     "bernoulli": Family("bernoulli(expit({eta}))"),
     "binomial": Family("binomial(5, expit({eta}))", limit=("lower", 1)),

@@ -4,6 +4,7 @@ import copy
 
 from stress.generator.families import FAMILIES, number
 from stress.generator.outcomes import with_keywords
+from stress.generator.rewriting import is_drawn, parse
 
 EARLY_THRESHOLD = 0.97
 PREDICTIVE_LIMIT = 0.1
@@ -26,7 +27,7 @@ def _add_to_likelihood(study, **keywords):
 
 
 def is_repeated(design):
-    elementwise = design.family not in ("categorical", "ordered_logistic")
+    elementwise = design.family not in ("categorical", "ordered_logistic", "piecewise_exponential")
     alone = design.missing == "none" and not design.is_censored and design.futility != "predictive"
     return design.repeated and elementwise and alone and design.structure != "weighting"
 
@@ -115,6 +116,22 @@ def looks(design, study):
         study["timing"] = {"delay": {"y": 0, "seen": 0}}
 
 
+def clock(design, study):
+    """Participants accrue, and the outcome comes later: as an event if it is a censored time."""
+    if design.accrual == "none" or design.structure == "weighting":
+        return
+    generate, late = study["generate"], ("y", "seen", "onset", "follow_up", "lost")
+    at_entry = [name for name, line in generate.items() if is_drawn(parse(line)) and name not in late]
+    study["timing"] = {"entry": "entry", "at_entry": at_entry}
+    if design.is_censored and design.family != "normal" and design.missing == "none":
+        study["timing"]["events"] = {"y": "seen"}
+    else:
+        study["timing"]["delay"] = {name: number(design.unit) for name in ("y", "seen") if name in generate}
+    generate["entry"] = f"accrue({number(design.n / (8 * design.unit))})"
+    if design.looks and design.counting == "outcomes":
+        study["looks"][0]["counting"] = "seen" if "events" in study["timing"] else "y"
+
+
 def summaries(design, study):
     if design.subsets:
         study["subsets"] = {"winners": "success", "never": "count() < 0"}
@@ -137,5 +154,6 @@ FEATURES = [
     second_analysis,
     decisions,
     looks,
+    clock,
     summaries,
 ]

@@ -152,6 +152,8 @@ COURSE = {
     "adapts_size": SOMETIMES,
     "picks_arm": SOMETIMES,
 }
+# A clock on the studies of the other structures.
+CLOCKED = {"accrual": "poisson", "looks": one_of(1, 2), "counting": one_of("participants", "outcomes")}
 PREDICTING_COURSE = {
     "method": "bayes",
     "prediction": one_of("full", "enrolled", "both"),

@@ -72,6 +72,16 @@ def evaluate(text, values, library, expit):
     return value(parse(text).body)
 
 
+def piecewise_log_likelihood(law, x, library):
+    """The log hazard at `x` if it is an event, less each piece's rate times the time spent in that piece."""
+    rates, cuts = law.arguments[0], law.keywords["cuts"][0]
+    starts, stops = np.array([0, *cuts]), np.array([*cuts, np.inf])
+    exposure = np.clip(x - starts, 0, stops - starts)
+    has_event = (starts < x) & (x <= stops) & (law.keywords.get("event", 1) == 1)
+    terms = library.where(has_event, library.log(rates), 0) - rates * exposure
+    return terms.sum(axis=-1, keepdims=True)
+
+
 def support(law):
     """The ends of a prior's support."""
     if law.name == "mixture":

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import ParameterValueError
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 
-from stress.reference.expressions import Law, evaluate, support
+from stress.reference.expressions import Law, evaluate, piecewise_log_likelihood, support
 
 DISTRIBUTIONS = {
     "normal": (pm.Normal, "mu", "sigma"),
@@ -74,6 +74,8 @@ def _transform(law):
 
 def _log_likelihood(law, observed):
     weight = np.broadcast_to(law.keywords.get("weight", 1.0), observed.shape)
+    if law.name == "piecewise_exponential":
+        return pt.where(weight > 0, weight * piecewise_log_likelihood(law, observed, pt), 0).sum()
     is_event = np.broadcast_to(law.keywords.get("event", 1.0), observed.shape) == 1
     variable = _variable(law, observed.shape)
     terms = pm.logp(variable, observed)

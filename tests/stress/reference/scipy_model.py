@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from stress.reference.expressions import Law, evaluate, support
+from stress.reference.expressions import Law, evaluate, piecewise_log_likelihood, support
 
 DISTRIBUTIONS = {
     "normal": stats.norm,
@@ -34,6 +34,8 @@ def log_density(law, x):
         weights, components = law.arguments
         terms = [np.log(weights[0, i]) + log_density(part, x) for i, part in enumerate(components)]
         return special.logsumexp(np.broadcast_arrays(*terms), axis=0)
+    if law.name == "piecewise_exponential":
+        return piecewise_log_likelihood(law, x, np)
     if law.name in ("categorical", "ordered_logistic"):
         by_category = _category_log_probabilities(law)
         return np.where(np.arange(by_category.shape[-1]) == x, by_category, 0).sum(axis=-1, keepdims=True)

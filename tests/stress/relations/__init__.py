@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from stress.generator.populations import (
     CELLS,
+    CLOCKED,
     ENUMERABLE,
     LINEAR,
     WALKABLE,
@@ -83,6 +84,9 @@ RELATIONS = {
     "split, course": Relation(invariance.split_line, courses(**BUILT_IN), 2),
     "names, course": Relation(invariance.other_names, courses(**BUILT_IN), 2),
     "no peeking": Relation(peeking.no_peeking, courses(), 5),
+    "run, clocked": Relation(commands.check_and_run, conjugate(**CLOCKED), 3),
+    "no peeking, conjugate": Relation(peeking.no_peeking, conjugate(**CLOCKED), 3),
+    "no peeking, sampled": Relation(peeking.no_peeking, sampled(**CLOCKED, **FEW, **ONE_CELL), 4),
     "no peeking, predictive": Relation(peeking.no_peeking, predicting_courses(), 5),
     "walker": Relation(walking.plain_walker, courses(**WALKABLE), 5),
     "idle updates": Relation(same_rows.idle_updates, courses(**BUILT_IN), 2),

@@ -16,7 +16,12 @@ from stress.workspace import NothingToCompare, require
 
 MARGIN = 1e-9  # relative: a value that falls due within this of a look is left as it is
 # For each column that can be pending, the lines of the generator whose draws decide it.
-DECIDED_BY = {"y": ("y", "noise", "gone"), "toxic": ("toxic",), "time": ("death", "lost", "noise")}
+DECIDED_BY = {
+    "y": ("y", "noise", "gone", "lost", "onset", "follow_up"),
+    "seen": (),
+    "toxic": ("toxic",),
+    "time": ("death", "lost", "noise"),
+}
 
 
 def no_peeking(design, workspace):
@@ -35,7 +40,7 @@ def no_peeking(design, workspace):
             if look.at is None and not design.has_clock:
                 continue
             pending = _pending(study, values, look, count)
-            redrawn = scenario.trials_from(_redrawing(uniforms, pending, design.has_events), count)
+            redrawn = scenario.trials_from(_redrawing(uniforms, pending, study), count)
             redrawn = scenario.with_values(redrawn, _later_entrants(redrawn, others, look, design))
             steps_again, _ = scenario.walk(analysis, redrawn)
             require(len(steps_again) > position, f"`{analysis}` no longer has its look at {look.at}")
@@ -64,12 +69,14 @@ def _pending(study, values, look, count):
     return {line: is_pending[column] for column in is_pending for line in DECIDED_BY[column]}
 
 
-def _redrawing(uniforms, pending, has_events):
+def _redrawing(uniforms, pending, study):
+    times = [line for time in study.get("timing", {}).get("events", {}) for line in DECIDED_BY[time]]
+
     def redrawn(key, shape):
         line, old, new = key.split(".")[0], uniforms(key, shape), uniforms(key, shape, 2)
         if line not in pending:
             return old
-        if has_events and line in DECIDED_BY["time"]:
+        if line in times:
             new = old + (1 - old) * new  # a higher quantile, and so a later time
         return np.where(pending[line], new, old)
 

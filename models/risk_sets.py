@@ -93,7 +93,7 @@ def risk_sets(time: Array, event: Array, weight: Array, strata: Array | None) ->
 
 def _row_starts(values: Array) -> Array:
     """Where each replicate begins in a flattened `(replicate, participant)` array."""
-    return np.arange(len(values))[:, None] * values.shape[1]
+    return np.asarray(np.arange(len(values))[:, None] * values.shape[1])
 
 
 def _by_stratum(order: Array, strata: Array, is_analysed: Array) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ def _by_stratum(order: Array, strata: Array, is_analysed: Array) -> tuple[Array,
     stratum = opens_stratum.cumsum(axis=1) - 1
     place = np.arange(n) - np.maximum.accumulate(np.where(opens_stratum, np.arange(n), 0), axis=1)
     kept = is_analysed[replicate, order]
-    shape = (count, stratum[kept].max(initial=0) + 1, place[kept].max(initial=0) + 1)
+    shape = (count, int(stratum[kept].max(initial=0)) + 1, int(place[kept].max(initial=0)) + 1)
     participant = np.broadcast_to(order[:, :1, None], shape).copy()
     participant[replicate[kept], stratum[kept], place[kept]] = order[kept]
     sizes = np.bincount(replicate[kept] * shape[1] + stratum[kept], minlength=count * shape[1])

@@ -76,7 +76,8 @@ class Slots:
     def _likelihood(self, line: Likelihood) -> Likelihood:
         rows: list[str] = []
         distribution = self._fill(line.distribution, rows)
-        observed, event = self._slot(line.observed, rows), line.event and self._slot(line.event, rows)
+        observed = self._slot(line.observed, rows)
+        event = self._slot(line.event, rows) if line.event else None
         weight = self._new(line.weight or Number(1))
         self._rows.append([*rows, weight.id] if line.axes.rows else [])
         if distribution.function == "cox":

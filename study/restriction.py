@@ -51,7 +51,7 @@ class Restriction:
         outcome = self._possible_outcome(call)
         below, above = Call("-", (outcome, Number(1))), Call("+", (outcome, Number(1)))
         limit_fillers = {"lower": below, "low": below, "upper": above, "high": above, "trials": above}
-        keyword_fillers = {**limit_fillers, "strata": Number(0)}
+        keyword_fillers: dict[str, Node] = {**limit_fillers, "strata": Number(0)}
         domains = DISTRIBUTIONS[call.function].parameters
         arguments = [
             self._data_in(argument, limit_fillers[role])

@@ -43,7 +43,8 @@ class Optima:
 
     @classmethod
     def joined(cls, parts: Sequence["Optima"]) -> "Optima":
-        problems, start = {}, 0
+        problems: dict[int, FitProblem] = {}
+        start = 0
         for part in parts:
             problems |= {start + position: problem for position, problem in part.problems.items()}
             start += len(part.estimate)

@@ -128,7 +128,7 @@ def estimator(view: View, analysis: str) -> str:
     if entry.method.has_posterior:
         return f"posterior {entry.estimator}"
     if view.schedules.spec(analysis).maximises_likelihood:
-        return "maximum-likelihood estimate"
+        return f"{entry.estimator.replace(' ', '-')} estimate"  # by maximum likelihood or by least squares
     if entry.method.weighted:
         return "weighted estimate"
     return "value that the function returns" if entry.method.runs_user_code else entry.estimator

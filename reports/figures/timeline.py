@@ -35,10 +35,9 @@ def timeline(view: View) -> list[Chart]:
     keys = [key for keys in by_scenario.values() for key in keys][:MOST_TIMELINES]
     caption = [
         f"Timeline{view.grid.among({scenario for scenario, _ in keys})}. A look is at its mean date among "
-        "the "
-        "trials that had it, and the end at its mean date among those that no rule stopped. Bars, where "
-        "looks "
-        "are few, run from the 5th to the 95th percentile of the date. The means' Monte Carlo errors are in ",
+        "the trials that had it, and the end at its mean date among those that no rule stopped. Bars run "
+        "from the 5th to the 95th percentile of the date. Where looks are few, each has a bar and its count. "
+        "The means' Monte Carlo errors are in ",
         Ref("stopping"),
         ".",
     ]

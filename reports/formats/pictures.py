@@ -7,11 +7,12 @@ from io import StringIO
 from typing import Any
 
 import matplotlib
-from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 
 from ..document import Chart
 
+POINTS_PER_INCH = 72  # the unit of an SVG file
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
@@ -35,12 +36,28 @@ def figure(chart: Chart) -> Figure:
 
 
 def svg(chart: Chart) -> str:
+    stream = StringIO()
     with _house_style(chart):
-        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        stream = StringIO()
-        # `savefig` would lay the figure out in a draw of its own, and then draw it again.
-        FigureCanvasSVG(chart.draw()).print_svg(stream, metadata=metadata)  # type: ignore[no-untyped-call]
+        _OneRenderer(chart.draw(), stream).write()
     return stream.getvalue()
+
+
+class _OneRenderer(FigureCanvasSVG):
+    """A canvas that lays a figure out with the renderer that draws it, so that text is measured only once."""
+
+    def __init__(self, figure: Figure, stream: StringIO) -> None:
+        super().__init__(figure)
+        figure.set_dpi(POINTS_PER_INCH)
+        width, height = figure.get_size_inches() * POINTS_PER_INCH
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        self.renderer = RendererSVG(width, height, stream, metadata=metadata)  # type: ignore[no-untyped-call]
+
+    def get_renderer(self) -> RendererSVG:
+        return self.renderer
+
+    def write(self) -> None:
+        self.figure.draw(self.renderer)
+        self.renderer.finalize()  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -14,7 +14,9 @@ def estimators(view: View) -> Iterator[Block]:
         items.append(
             [
                 Strong("Maximum likelihood. "),
-                "The model's likelihood is maximised without its priors. Intervals are Wald's: on the log "
+                "The model's likelihood is maximised without its priors. Standard errors come from the "
+                "observed information and the delta method. "
+                "Intervals are Wald's: on the log "
                 "scale for a positive estimand, on the logit scale for one between 0 and 1, and otherwise on "
                 "its own. A linear normal model with an unknown SD gets least squares and Student's t. A fit "
                 "with no optimum, or one on a bound, counts as failed.",

@@ -64,7 +64,10 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
             if spec.has_posterior
             else f"a {level}% confidence interval"
         )
-        words += [f"The estimate is the {estimator(view, name)}, with {interval}. "]
+        words += [
+            f"{'The estimate is' if spec.has_posterior else 'It gives'} the {estimator(view, name)}, with "
+            f"{interval}. "
+        ]
     if spec.rows:
         words += ["It analyses the participants for whom ", Math(condition(spec.rows)), ". "]
     if spec.known:

@@ -52,7 +52,7 @@ def _read_by_fits(analysis: ResolvedAnalysis) -> set[str]:
     """The names that decide an analysis's fits. They include all that a predicted rule reads."""
     rules = list(analysis.rules)
     predicted = with_predicted(analysis, rules)[len(rules) :]
-    nodes = [analysis.spec.rows, *(analysis.spec.model or {}).values()]
+    nodes = [analysis.spec.rows, *(analysis.spec.model or {}).values(), *analysis.spec.predict_with.values()]
     nodes += [term.node for term in analysis.terms.values()]
     nodes += [rule.logic for rule in predicted]
     return names(*nodes) | set(analysis.spec.known)

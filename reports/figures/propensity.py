@@ -40,8 +40,8 @@ def love_plot(candidates: Candidates) -> list[Chart]:
     some = only_if(len(terms) < len(candidates.terms), f" of the {len(terms)} least balanced terms")
     caption = (
         f"Weighted SMDs{some}{candidates.view.grid.among(scenarios)}: the median, and the range of the "
-        "middle 90% of "
-        "replicates. Black ticks are population values, and grey crosses those before weighting."
+        "middle 90% of replicates. Black ticks are population values, and grey crosses those before "
+        "weighting."
     )
     return [Chart("love-figure", caption, partial(_draw_love, candidates, scenarios, terms))]
 
@@ -81,8 +81,7 @@ def weights_plot(candidates: Candidates) -> list[Chart]:
     caption = (
         f"Each candidate's largest weight against the oracle's on the same data, in the first {MOST_POINTS} "
         f"replicates{candidates.view.grid.among(scenarios)}. Points above the dashed line owe their size to "
-        "the "
-        "candidate. Candidates are shifted a little sideways so that they can be told apart."
+        "the candidate. Candidates are shifted a little sideways so that they can be told apart."
     )
     chart = Chart("weights-figure", caption, partial(_draw_weights, candidates, scenarios))
     return [chart] if len(candidates.scores) > 1 else []

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...results.quantities import Quantity
-from ..document import Chart, Ref
+from ..document import Chart, Ref, Rich
 from ..grid import evenly
 from ..grouping import grouped
 from ..numbers import plain
@@ -33,7 +33,7 @@ def timeline(view: View) -> list[Chart]:
         return []
     by_scenario = _courses(view)
     keys = [key for keys in by_scenario.values() for key in keys][:MOST_TIMELINES]
-    caption = [
+    caption: Rich = [
         f"Timeline{view.grid.among({scenario for scenario, _ in keys})}. A look is at its mean date among "
         "the trials that had it, and the end at its mean date among those that no rule stopped. Bars run "
         "from the 5th to the 95th percentile of the date. Where looks are few, each has a bar and its count. "

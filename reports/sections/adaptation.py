@@ -88,9 +88,8 @@ def _charts(view: View, key: str, records: Sequence[MeanByStage]) -> Iterator[Ch
         if alike[0].kind == "share":
             y, titles = "Share of new participants", [f"{name} = {record.element}" for record in alike]
             caption = (
-                f"Allocation of “{name}” over time{where}: each level's mean share of those who entered "
-                "since "
-                "the stage before, among the trials in which anyone did."
+                f"Allocation of “{name}” over time{where}: each level's mean share of those who "
+                "entered since the stage before, among the trials in which anyone did."
             )
         else:
             y, titles = "Share of trials", [f"{_part(record)} = 1" for record in alike]
@@ -98,8 +97,7 @@ def _charts(view: View, key: str, records: Sequence[MeanByStage]) -> Iterator[Ch
                 f"The state “{name}” after each look{where}. A trial that has stopped keeps its last state."
             )
         caption += (
-            f" It is drawn from the first {min(record.trials for record in alike):,} trials, without any "
-            "whose "
-            "fit failed at a look. Bands are 95% Monte Carlo intervals."
+            f" It is drawn from the first {min(record.trials for record in alike):,} trials, without "
+            "any whose fit failed at a look. Bands are 95% Monte Carlo intervals."
         )
         yield Chart(f"{key}-{number}-figure", caption, partial(draw_means, view, alike, titles, y))

@@ -86,7 +86,7 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[RequirementRow
     worst = max(by_verdict[verdict], key=_excess)
     words: list[Rich] = [
         Strong(f"{_VERDICTS[verdict]}. "),
-        f"The {_subject(view, worst)}{_known_as(view, rows)} must be {_limits(worst)}",
+        f"The {_subject(view, worst)}{_known_as(view, rows)} must be {_limits(requirement)}",
     ]
     if requirement.where:
         words += [" where ", Math(condition(requirement.where))]
@@ -149,8 +149,11 @@ def _subject(view: View, row: RequirementRow) -> str:
     return f"{figure_name(view, row.quantity, row.measure)}{among}"
 
 
-def _limits(row: RequirementRow) -> str:
-    limits = {"at least": row.at_least, "at most": row.at_most}
+def _limits(limited: Requirement | RequirementRow) -> str:
+    """State a requirement's limits, or those of them that bind one row."""
+    limits = {"at least": limited.at_least, "at most": limited.at_most}
     return " and ".join(
-        f"{words} {plain(limit, 9)}" for words, limit in limits.items() if not math.isnan(limit)
+        f"{words} {plain(limit, 9)}"
+        for words, limit in limits.items()
+        if limit is not None and not math.isnan(limit)
     )

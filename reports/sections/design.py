@@ -77,7 +77,7 @@ def _clock(view: View) -> Iterator[Block]:
     for name, delay in timing.delay.items():
         items.append([Math(symbol(name)), " is pending until ", _time(view, delay), " after entry."])
     for time, indicator in timing.events.items():
-        event = [
+        event: Rich = [
             Math(symbol(time)),
             " is a time since entry, with the event indicator ",
             Math(symbol(indicator)),
@@ -157,7 +157,7 @@ def _looks(view: View, analyses: Sequence[str], looks: Sequence[Look]) -> Iterat
 def _when(view: View, look: Look) -> Rich:
     """Say where the looks of one entry fall, as in "After 120 and 240 events"."""
     counts = [Math(latex(at)) for at in look.counts]
-    spelt = [counts[0], " to ", counts[1]] if isinstance(look.at, Steps) else listed(counts)
+    spelt: Rich = [counts[0], " to ", counts[1]] if isinstance(look.at, Steps) else listed(counts)
     steps: Rich = [", in steps of ", counts[2]] if isinstance(look.at, Steps) else ""
     is_timed = view.schedules.counted(look.counting) == TIME
     return ["At " if is_timed else "After ", _amount(view, spelt, look.counting), steps]
@@ -225,11 +225,10 @@ def _thresholds(view: View) -> Iterator[Block]:
     }
     is_shared = len(set(map(repr, by_scenario.values()))) == 1
     scenarios = list(by_scenario)[:1] if is_shared else by_scenario
-    records = [
-        ({} if is_shared else {"Scenario": view.grid.setting(scenario)}) | line
-        for scenario in scenarios
-        for line in by_scenario[scenario]
-    ]
+    records = []
+    for scenario in scenarios:
+        where: Columns = {"Scenario": only_if(not is_shared, view.grid.setting(scenario))}
+        records += [where | line for line in by_scenario[scenario]]
     caption = f"The thresholds that change from look to look{view.grid.among(by_scenario)}."
     yield from table("thresholds-by-look", caption, records)
 

@@ -219,3 +219,22 @@ def test_a_study_with_no_estimand_and_an_end_that_is_missed(tmp_path):
     assert "Some trials ran out of participants" in prose(results)
     assert "The final analysis is at 19 events." in prose(results)
     assert "deaths" in results.as_text()
+
+
+def test_a_prediction_shows_its_second_model_and_its_audit(planted):
+    audit = {"scenario": "only", "analysis": "main", "quantity": "predictive(success, n=count())"}
+    audit |= {"replicates": 8, "futures": 400, "difference": 0.1, "difference_se": 0.02, "discordant": 0.12}
+    imputation = {"level": "normal(0, 7)", "y": "normal(level, 1)"}
+    results = planted(
+        {
+            "replicates": 20,
+            "scenarios": [{"name": "only", "n": 100, "tau": 0}],
+            "analyses": {"main": {"model": MODEL, "predict_with": imputation}},
+            "looks": {"at": 50, "futility": "predictive(success, n=count()) < 0.1"},
+        },
+        tables={"prediction_audits": [audit | {"agrees": False}]},
+    )
+    assert table(results, "prediction-audits")[0]["The run used"] == "refits"
+    for words in ("drawn from a second model", "nobody else is enrolled", "by reweighting"):
+        assert words in prose(results)
+    assert calibrant.report(results, "pdf").stat().st_size > 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..study.analysis import ResolvedAnalysis
-from ..study.language.expression import names, text
+from ..study.language.expression import Call, is_call, names, text
 from ..study.rules import SUMMARIES, Rule, Term, terms_in
 from ..study.stages import leading_to
 from .plan import AnalysisPlan
@@ -12,15 +12,21 @@ from .plan import AnalysisPlan
 
 def term_reads(planned: ResolvedAnalysis, *terms: Term) -> set[str]:
     """The study's names that terms read, beyond those behind the posterior."""
-    assert planned.program
     asked = [planned.expression(x.argument) for x in terms if x.function not in (None, "predictive")]
     of_the_data = [term.node for term in terms if term.function is None]
-    return (names(*asked) - planned.program.priors.keys()) | names(*of_the_data)
+    parameters = planned.program.priors.keys() if planned.program else planned.estimands.keys()
+    return (names(*asked) - parameters) | names(*of_the_data)
 
 
 def predictions(planned: ResolvedAnalysis, terms: Iterable[Term]) -> dict[Term, Rule]:
     """Each `predictive(...)` among the terms, with the decision that it predicts."""
     return {term: planned.decisions[text(term.argument)] for term in terms if term.function == "predictive"}
+
+
+def enrols_more(prediction: Term) -> bool:
+    """Whether a `predictive(...)` goes on enrolling, as it does unless it says `n=count()`."""
+    assert isinstance(prediction.node, Call)
+    return not is_call(prediction.node.keyword("n"), "count")
 
 
 def with_predicted(planned: ResolvedAnalysis, rules: Iterable[Rule]) -> list[Rule]:

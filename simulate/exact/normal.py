@@ -33,7 +33,7 @@ from ...study.language.functions import Array
 from ...study.rules import Rule, terms_in
 from ...study.stages import Stage
 from ..plan import AnalysisPlan, ScenarioPlan
-from ..rule_dependencies import predictions
+from ..rule_dependencies import enrols_more, predictions
 from ..trial.course import CONTINUES, Course, advance
 from ..trial.exact_predictions import NormalPredictor, exact_predictor
 from ..trial.sufficient.cache import shared, signature
@@ -264,7 +264,7 @@ class _Design:
         by_mean = self._fits_by_mean(at, direction)
         fits = by_mean(means)
         for term, decision in predictions(self.analysis.resolved, terms_in(by_mean.rules)).items():
-            predictor = exact_predictor(self.plan, self.analysis, decision)
+            predictor = exact_predictor(self.plan, self.analysis, decision) if enrols_more(term) else None
             if isinstance(predictor, NormalPredictor) and predictor.final_fits.direction == direction:
                 fits.terms[term] = TermValues(predictor.probability(means, np.full(len(means), by_mean.sd)))
         return fits

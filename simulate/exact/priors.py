@@ -12,7 +12,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.conjugate.affine import affine
 from ...models.conjugate.engine import ConjugateEngine, ConjugatePosterior
-from ...models.conjugate.recognise import ConjugateModel
+from ...models.conjugate.recognise import EVENT_TIMES, ConjugateModel
 from ...models.engine import Seeds
 from ...models.posterior import Draws, Posterior
 from ...results.records import PriorSummary
@@ -132,7 +132,7 @@ def _sample_sizes(
             if len(labels) > MOST_ELEMENTS:
                 continue
             if name in model.rates:
-                per_event = density.function == "exponential"
+                per_event = density.function in EVENT_TIMES
                 sizes = [elir(prior.solution.rates[slot], per_event) for slot in model.rates[name]]
             else:
                 variances = _outcome_variances(plan, program, model, density, name)

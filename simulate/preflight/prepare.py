@@ -17,6 +17,7 @@ from . import checks
 from .audit import Audited, audit
 from .density import check_densities
 from .limit import large_sample_limit
+from .prediction_audit import after_audit, audit_predictions, reweights
 from .required import check_requirements
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
@@ -114,8 +115,10 @@ def _take_over(
             entry = entries.get(plan.key(analysis))
             if entry is not None and entry.course == checked_course(plan, analysis):
                 settled.add((plan.label, name))
-                analyses[name] = replace(analysis, engine=entry.engine, why=entry.why)
-                tables.append(stored_checks.get((entry.scenario, name), Tables()).placed(plan.label, name))
+                stored = stored_checks.get((entry.scenario, name), Tables())
+                analysis = replace(analysis, engine=entry.engine, why=entry.why)
+                analyses[name] = after_audit(analysis, stored.prediction_audits)
+                tables.append(stored.placed(plan.label, name))
         restored.append(replace(plan, analyses=analyses))
     return restored, Tables.joined(tables), settled
 
@@ -155,9 +158,24 @@ def _examine_analyses(
     plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[Place], pool: Pool
 ) -> tuple[list[ScenarioPlan], Tables]:
     """The plans with their final engines, and the records of audits, large-sample limits and exact values."""
+    plans, tables = _with_findings(plans, _examinations(plans, sample, settled), pool)
+    of_predictions: list[Job[str, Audited | Tables]] = [  # these need the final engines
+        Job(audit_predictions, plan, (name,), name)
+        for plan in plans
+        for name, analysis in plan.analyses.items()
+        if (plan.label, name) not in settled and reweights(plan, analysis)
+    ]
+    plans, prediction_tables = _with_findings(plans, of_predictions, pool)
+    return plans, Tables.joined([tables, prediction_tables])
+
+
+def _with_findings(
+    plans: Sequence[ScenarioPlan], jobs: Iterable[Job[str, Audited | Tables]], pool: Pool
+) -> tuple[list[ScenarioPlan], Tables]:
+    """The plans with each analysis as its audit leaves it, and the records of all the jobs."""
     analyses = {plan.label: dict(plan.analyses) for plan in plans}
     tables = []
-    for job, result in pool.run(_examinations(plans, sample, settled)):
+    for job, result in pool.run(jobs):
         label, name = job.plan.label, job.subject
         if isinstance(result, Audited):
             analyses[label][name] = result.analysis

@@ -5,6 +5,7 @@ answered.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
@@ -55,6 +56,7 @@ MOST_FUTURES = 2e5  # combinations of final totals that one trial can reach
 MOST_VALUES = 2e8  # in the data sets of those futures
 MOST_COMBINATIONS = 4e6  # of totals from 0 up to the largest
 MOST_REMEMBERED = 2**17  # predictions
+MOST_SIZES = 512  # sets of final sizes whose predictors are kept
 
 
 def exact_predictor(
@@ -68,19 +70,44 @@ def exact_predictor(
     def make() -> NormalPredictor | CountPredictor | None:
         for_rules = without_estimands(analysis, rules)
         design = fixed_group_design(plan, for_rules, rules)
-        if design is None:
-            return None
-        final = Stage(plan.resolved.n, decisions=rules)
-        if has_countable_totals(design):
-            return CountPredictor.of(plan, for_rules, design, final)
-        if has_fixed_covariance(analysis, design):
-            return NormalPredictor.of(plan, for_rules, design, final)
-        return None
+        return design and _predictor_for(plan, for_rules, design, rules)
 
     return shared(("predictive", signature(plan, analysis, rules, judged=True)), make)
 
 
-class NormalPredictor:
+def _predictor_for(
+    plan: ScenarioPlan, analysis: AnalysisPlan, design: FixedGroupDesign, rules: tuple[Rule, ...]
+) -> "NormalPredictor | CountPredictor | None":
+    """Return the predictor of the last of the rules, once all the design's participants have outcomes."""
+    final = Stage(design.participants.n, decisions=rules)
+    if has_countable_totals(design):
+        return CountPredictor.of(plan, analysis, design, final)
+    if has_fixed_covariance(analysis, design):
+        return NormalPredictor.of(plan, analysis, design, final)
+    return None
+
+
+class ExactPredictor(ABC):
+    """The prediction of the last of `rules`, in a trial that ends with the participants of `design`."""
+
+    def __init__(
+        self, plan: ScenarioPlan, analysis: AnalysisPlan, design: FixedGroupDesign, rules: Sequence[Rule]
+    ) -> None:
+        self.design, self.elements = design, rules[-1].axes.size or 1
+        self._at_sizes = lru_cache(MOST_SIZES)(
+            lambda sizes: _predictor_for(plan, analysis, design.with_sizes(sizes), tuple(rules))
+        )
+
+    @abstractmethod
+    def predict(self, trials: Batch) -> tuple[Array, Array]:
+        """Return each trial's probability, and which trials it is known for."""
+
+    def resized(self, sizes: Array) -> "ExactPredictor | None":
+        """Return the predictor for a trial whose groups end with these sizes."""
+        return self._at_sizes(tuple(sizes.tolist()))
+
+
+class NormalPredictor(ExactPredictor):
     """The prediction of a decision on one linear form of a normal model with a known SD.
 
     Let the form's posterior be normal(m, s) at the look and normal(M, S) at the end, where S is fixed by the
@@ -91,7 +118,8 @@ class NormalPredictor:
     The prediction is the mass of that distribution over the intervals of M in which the decision holds.
     """
 
-    def __init__(self, final_fits: FitsByPosteriorMean) -> None:
+    def __init__(self, final_fits: FitsByPosteriorMean, design: FixedGroupDesign) -> None:
+        super().__init__(final_fits.plan, final_fits.analysis, design, final_fits.rules)
         self.final_fits = final_fits
         self._intervals = lru_cache(1024)(self._find_intervals)
 
@@ -111,7 +139,7 @@ class NormalPredictor:
         if not read or read[0] not in directions:
             return None
         final_fits = FitsByPosteriorMean(plan, analysis, anchor, directions[read[0]], [final])
-        return cls(final_fits) if final_fits.outputs.issuperset(read) else None
+        return cls(final_fits, design) if final_fits.outputs.issuperset(read) else None
 
     def predict(self, trials: Batch) -> tuple[Array, Array]:
         posterior = conjugate_posterior(self.final_fits.analysis, trials)
@@ -155,7 +183,7 @@ class _FinalTotal(NamedTuple):
     probabilities: Array
 
 
-class CountPredictor:
+class CountPredictor(ExactPredictor):
     """The prediction of a decision on binary or count outcomes, where each group has a parameter of its own.
 
     The groups' future totals z_g are then independent, and the prediction is
@@ -169,13 +197,8 @@ class CountPredictor:
 
     def __init__(self, final_fits: FitsByTotals, slots: Array, exposures: Array) -> None:
         """`slots` says which parameter is each group's, and `exposures` what multiplies it there."""
-        self.final_fits, self.design, self.slots, self.exposures = (
-            final_fits,
-            final_fits.design,
-            slots,
-            exposures,
-        )
-        self.elements = final_fits.stage.decisions[-1].axes.size or 1
+        super().__init__(final_fits.plan, final_fits.analysis, final_fits.design, final_fits.stage.decisions)
+        self.final_fits, self.slots, self.exposures = final_fits, slots, exposures
         self.final_sizes = self.design.sizes(final_fits.stage.at)
         self.largest = largest_outcomes(self.design)
         self._predictions: dict[bytes, Array | None] = {}  # by the groups' sizes and totals

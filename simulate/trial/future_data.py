@@ -1,93 +1,139 @@
-"""What an analyst at a look can tell of the participants to come, and the predictions that this rules out."""
+"""What an analyst at a look can tell of the data to come, and the predictions that this rules out."""
 
+from collections.abc import Set
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+from ...study.counting import Counted
 from ...study.errors import mistake, placed
-from ...study.language.distributions import RANDOM
-from ...study.language.expression import Call, Name, Node, calls, is_call, names, rewrite, text, upstream
+from ...study.forecaster import conjuncts, values_read
+from ...study.language.distributions import DISTRIBUTIONS, RANDOM
+from ...study.language.expression import Name, Node, calls, downstream, is_call, names, text, upstream
 from ...study.language.functions import OVER_PARTICIPANTS
 from ...study.program import Likelihood
 from ...study.rules import Rule, terms_in
 from ...study.stages import leading_to
+from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import predictions, term_reads
+from .forecasts import forecasting_analysis
 
-BLANKS = "#missing"  # stands for any missing(...)
+SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
 
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
     """Refuse a look that predicts what this analysis cannot."""
-    resolved = analysis.resolved
     with placed("analyses", analysis.name):
-        for term, decision in predictions(resolved, resolved.terms.values()).items():
-            has_size = isinstance(term.node, Call) and term.node.keywords
-            if has_size or resolved.spec.predict_with or resolved.spec.looks or not resolved.is_plain:
-                cause = "`predictive` needs looks by participants, with no clock, `end`, state or follow-up"
-                raise mistake(cause, "stop on P(...) in its place")
+        for decision in predictions(analysis.resolved, analysis.resolved.terms.values()).values():
             FutureDataRecipe(plan, analysis, decision)
 
 
 class FutureDataRecipe:
-    """Where each of the `columns` that a decision reads comes from, for a future participant.
+    """Where each of the `columns` that the final analysis needs comes from, where a look has no value for it.
 
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
-    and the columns that their own lines compute. `allocations` go on as planned. The rest are copied.
+    and the columns that their own lines compute. `allocations` go on as planned, and the `copied` columns
+    are those of someone enrolled so far. An outcome is drawn only for those who meet the `eligibility`.
+
+    `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
 
     def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
-        resolved, scope = analysis.resolved, plan.resolved.scope
-        program = resolved.program
-        if not analysis.traits.closed_form or not program:
-            cause = f"`predictive` needs the conjugate engine, which `{analysis.name}` lacks: {analysis.why}"
-            hint = "use a conjugate `model:` and the conjugate engine, or stop on P(...) in its place"
-            raise mistake(cause, hint)
+        resolved, lines, clock = analysis.resolved, plan.study.lines, plan.resolved.clock
+        forecaster = forecasting_analysis(plan, analysis)
+        self.program = forecaster.resolved.program
+        if not self.program or not forecaster.traits.has_posterior:
+            cause = f"`predictive` needs a Bayesian `model:` to draw futures, which `{analysis.name}` lacks"
+            raise mistake(cause, "add `predict_with:`, with the lines of such a model")
         self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
-        self.seeds = plan.fit_seeds(analysis)
-        self.outcomes = _outcomes(program.likelihoods)
+        self.final = resolved.stages[-1]
+        self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
+        self.outcomes = _outcomes(self.program.likelihoods, clock)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
-        self._check_follow_up()
         self.generated = self.events | self.outcomes.keys()
-        read = {*program.inputs, *names(resolved.spec.rows), *term_reads(resolved, *terms_in(self.rules))}
-        self.columns = {name for name in ("row", *plan.resolved.columns) if name in read}
-        if hidden := read - {*self.columns, *scope.constants, *resolved.spec.known, *program.inputs}:
-            cause = f"`predictive({decision.name})` would read `{min(hidden)}`, which is not known at a look"
+        if not clock:
+            self._check_follow_up()
+
+        read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()
+        read |= names(forecaster.resolved.spec.rows)
+        timed_only = self._timed_columns(read) - read
+        if clock and self.is_timed:
+            read |= names(*(clock.delays.get(name) for name in read | timed_only))
+            read |= timed_only & clock.censored
+        if clock:  # a computed column that is pending can come only from all that it reads
+            read = upstream({x: line for x, line in clock.computed.items() if x not in self.generated}, read)
+        allocations = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
+        given = {"row", *allocations, *([clock.entry] if clock else [])}
+        order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
+        computed = {name: lines[name] for name in order if name not in self.generated}
+        needed = upstream(computed, read) & {"row", *plan.resolved.columns}
+
+        self.order = [name for name in order if name in needed]
+        self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
+        self.copied = sorted(needed - given - set(order))
+        self._check_copied()
+        self.columns = needed | {"row"}
+        if clock and self.is_timed:
+            self.columns |= timed_only | {clock.entry}
+        self.clock = clock and _cut_down(clock, self.columns)
+        self.eligibility = self._eligibility(forecaster.resolved.spec.rows)
+
+    def _read_at_the_end(self, analysis: AnalysisPlan, decision: Rule) -> set[str]:
+        """The names that the decision, its fit and the trial's `end` read."""
+        resolved, plan = analysis.resolved, self.plan
+        read = names(resolved.spec.rows) | term_reads(resolved, *terms_in(self.rules))
+        drawn = plan.study.parameters.keys() - plan.constants.keys() - set(resolved.spec.known)
+        inputs = resolved.program.inputs.keys() if resolved.program else set()
+        if read & drawn - inputs:
+            cause = (
+                f"`predictive({decision.name})` would read `{min(read & drawn - inputs)}`, which is not "
+                "known at a look"
+            )
             raise mistake(cause, "predict a decision that reads only the fit and the data")
-        allocations = {name: line for name, line in plan.study.lines.items() if is_call(line, "allocate")}
-        self.order = self._order({"row", *scope.constants, *self.columns, *allocations})
-        self.conditions = {condition: self.sources(condition) for condition in _conjuncts(resolved.spec.rows)}
-        for condition, sources in self.conditions.items():
-            self._check_condition(condition, sources)
-        # An allocation that `rows:` reads together with chance is copied, like the rest of that condition.
-        mixed = [sources for sources in self.conditions.values() if not sources <= allocations.keys()]
-        with_chance = set[str]().union(*mixed)
-        self.allocations = {name: line for name, line in allocations.items() if name not in with_chance}
+        if any(rule.needs_fit for rule in self.rules):
+            read |= self._open_to_code() if analysis.traits.code else inputs | names(resolved.fitted_rows)
+        return read | names(*(end.counting.subject for end in self.final.ends if end.counting.is_of_entries))
 
-    def sources(self, node: Node) -> set[str]:
-        """What a future value follows from: `row`, allocations, outcomes, copied columns and `BLANKS`."""
-        blanks: dict[Node, Node] = dict.fromkeys(calls(node, "missing"), Name(BLANKS))
-        sources: set[str] = set()
-        for name in names(rewrite(node, blanks.get)) - self.plan.constants.keys():
-            computed = name in self.order and name not in self.generated
-            sources |= self.sources(self.plan.study.lines[name]) if computed else {name}
-        return sources
+    def _open_to_code(self) -> set[str]:
+        """The columns that a user's function gets in a future: all that a look has and that can be drawn."""
+        clock = self.plan.resolved.clock
+        if clock is None:
+            return set(self.plan.resolved.columns)
+        available = {*clock.known_at_entry, *self.generated}
+        for name, line in clock.computed.items():
+            if names(line) & clock.shapes.keys() <= available:
+                available.add(name)
+        return available
 
-    def _check_follow_up(self) -> None:
-        """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
-        for name, likelihood in self.outcomes.items():
-            if likelihood.event and "row" in upstream(
-                self.plan.study.lines, names(likelihood.event) | {name}
-            ):
-                cause = (
-                    f"`predictive` cannot tell how long future participants are followed: `{name}` depends "
-                    "on `row`"
-                )
-                raise mistake(cause, "give everyone the same follow-up, or stop on P(...) in its place")
+    def _timed_columns(self, read: Set[str]) -> set[str]:
+        """The columns whose dates decide when the trial ends, or what is then still pending."""
+        clock = self.plan.resolved.clock
+        if clock is None:
+            return set()
+        timed = {name for name in clock.shapes if name in read or pending_name(name) in read}
+        kinds = (Counted.EVENTS, Counted.OUTCOMES)
+        timed |= {end.counting.column for end in self.final.ends if end.counting.kind in kinds}
+        timed = upstream(clock.computed, timed) & clock.shapes.keys()
+        for pair in clock.events.items():
+            if not timed.isdisjoint(pair):
+                timed.update(pair)
+        return timed
 
-    def _order(self, in_view: set[str]) -> list[str]:
+    def _is_allocation(self, name: str, line: Node) -> bool:
+        """Whether a line assigns a treatment: by `allocate`, or by a draw that reads only the state."""
+        is_by_state = (
+            bool(calls(line, *RANDOM) and names(line)) and names(line) <= self.plan.study.state.keys()
+        )
+        clock = self.plan.resolved.clock
+        is_known_at_entry = not clock or (name in clock.known_at_entry and name != clock.entry)
+        return is_known_at_entry and (is_call(line, "allocate") or is_by_state)
+
+    def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""
         needs: dict[str, set[str]] = {}
         for name, line in self.plan.study.lines.items():
-            if names(line) <= in_view | needs.keys() and not calls(line, *RANDOM, *OVER_PARTICIPANTS):
+            is_computed = name not in given and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
+            if is_computed and names(line) <= {*in_view, *needs}:
                 needs[name] = names(line)
         for name, likelihood in self.outcomes.items():
             needs[name] = names(likelihood.distribution)
@@ -98,37 +144,91 @@ class FutureDataRecipe:
             cause = f"`predictive` cannot generate `{error.args[1][0]}`, since its likelihood depends on it"
             raise mistake(cause, "let the outcome's distribution read other columns only") from None
 
-    def _check_condition(self, condition: Node, sources: set[str]) -> None:
-        """A condition of `rows:` must be decided by the design, or hold for any copy of an analysed row."""
-        if both := sources & self.generated:
-            cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(both)}`"
-            raise mistake(cause, "select on a baseline column, or on missing(...)")
-        start = f"`predictive` cannot follow `{text(condition)}` in `rows:`"
-        if calls(condition, *OVER_PARTICIPANTS):
-            raise mistake(f"{start}, which summarises the participants", "compare with a fixed number")
-        if "row" in sources and len(sources) > 1:
-            hint = "give what follows from `row` a condition of its own, joined to the rest by `and`"
-            raise mistake(f"{start}, which depends on both `row` and chance", hint)
+    def _check_follow_up(self) -> None:
+        """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
+        for name, likelihood in self.outcomes.items():
+            sources = upstream(self.plan.study.lines, names(likelihood.event) | {name})
+            if likelihood.event and "row" in sources:
+                cause = (
+                    f"`predictive` cannot tell how long future participants are followed: `{name}` depends "
+                    "on `row`"
+                )
+                raise mistake(cause, "give the trial a clock with `timing:`, or everyone the same follow-up")
+
+    def _check_copied(self) -> None:
+        """A copy of an earlier participant will not do for a value that is pending or follows the state."""
+        study, clock = self.plan.study, self.plan.resolved.clock
+        unallocated = {
+            name: line for name, line in study.lines.items() if not self._is_allocation(name, line)
+        }
+        for name in self.copied:
+            if clock and name in clock.shapes:
+                cause = f"`predictive` needs `{name}`, which can be pending, but no likelihood draws it"
+                raise mistake(cause, SECOND_MODEL)
+            if name in downstream(unallocated, study.state):
+                cause = f"`predictive` cannot tell how the state changes `{name}` in those still to come"
+                raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
+
+    def _eligibility(self, rows: Node | None) -> list[Node]:
+        """The conditions of the drawing model's `rows:` that are settled before any outcome is drawn."""
+        following = set(self.generated)
+        for name in self.order:
+            if name not in self.generated and names(self.plan.study.lines[name]) & following:
+                following.add(name)
+        marks = {pending_name(name) for name in following}
+        for condition in conjuncts(rows):
+            selecting = values_read(condition, following) & following
+            if selecting:
+                cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(selecting)}`"
+                raise mistake(cause, f"select on a baseline column or on missing(...), or {SECOND_MODEL}")
+            if calls(condition, *OVER_PARTICIPANTS):
+                cause = (
+                    f"`predictive` cannot follow `{text(condition)}` in `rows:`, which summarises the "
+                    "participants"
+                )
+                raise mistake(cause, "compare with a fixed number")
+        return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
 
 
-def _conjuncts(rows: Node | None) -> list[Node]:
-    if is_call(rows, "and"):
-        return [condition for part in rows.args for condition in _conjuncts(part)]
-    return [] if rows is None else [rows]
+def _cut_down(clock: Clock, columns: Set[str]) -> Clock:
+    """Return the clock of a trial that has only these columns."""
+    return replace(
+        clock,
+        delays={name: delay for name, delay in clock.delays.items() if name in columns},
+        events={time: indicator for time, indicator in clock.events.items() if time in columns},
+        computed={name: line for name, line in clock.computed.items() if name in columns},
+        shapes={name: shape for name, shape in clock.shapes.items() if name in columns},
+    )
 
 
-def _outcomes(likelihoods: list[Likelihood]) -> dict[str, Likelihood]:
+def _outcomes(likelihoods: list[Likelihood], clock: Clock | None) -> dict[str, Likelihood]:
+    """Return the likelihood that generates each outcome, as it is written."""
     outcomes = {}
-    for likelihood in likelihoods:
-        if not likelihood.axes.rows:
-            continue
-        if likelihood.rows:
+    marks = {pending_name(name) for name in clock.shapes} if clock else set()
+    for restricted in (likelihood for likelihood in likelihoods if likelihood.axes.rows):
+        likelihood = restricted.as_written
+        if restricted.rows and values_read(restricted.rows, names(restricted.rows)) - marks:
             cause = f"`predictive` cannot follow `rows=` on the likelihood `{likelihood.name}`"
-            raise mistake(cause, "use the analysis's `rows:`, or stop on P(...) in its place")
+            raise mistake(cause, "let it read only missing(...), or use the analysis's `rows:`")
         column = likelihood.observed.id if isinstance(likelihood.observed, Name) else None
         if column is None or column in outcomes or not isinstance(likelihood.event, Name | None):
             cause = f"`predictive` cannot tell which column the likelihood `{likelihood.name}` would generate"
             hint = "give each outcome and each `event=` a column of its own, with one likelihood"
             raise mistake(cause, hint)
+        family = likelihood.distribution.function
+        if family not in (*DISTRIBUTIONS, "mixture") or family == "cox":
+            raise mistake(f"`predictive` cannot draw `{column}` from `{family}`", SECOND_MODEL)
+        if clock and clock.censored & {column, *names(likelihood.event)}:
+            _check_event_time(column, likelihood, clock)
         outcomes[column] = likelihood
     return outcomes
+
+
+def _check_event_time(column: str, likelihood: Likelihood, clock: Clock) -> None:
+    """Someone at risk has their time drawn beyond their follow-up so far, which needs its distribution."""
+    if column not in clock.events or likelihood.event != Name(clock.events[column]):
+        cause = f"`predictive` cannot tell from the likelihood `{likelihood.name}` when events would happen"
+        hint = "model the time with its indicator, as in `time: exponential(rate, event=died)`"
+        raise mistake(cause, f"{hint}, under `model:` or `predict_with:`")
+    if likelihood.distribution.function == "mixture":
+        raise mistake(f"`predictive` cannot draw the rest of `{column}` from a mixture", SECOND_MODEL)

@@ -1,87 +1,132 @@
-"""The participants still to come, before their outcomes: their arms, their covariates and who is analysed.
+"""The participants still to come, before their outcomes: their entries, their arms and their covariates.
 
-Allocation goes on as planned. Covariates are a bootstrap sample, within arms, of those analysed so far. A
-participant whom the design makes eligible is analysed with the probability observed so far.
+They enter at the rate seen so far, and allocation goes on as planned, under the state as it now stands.
+Covariates are a bootstrap sample, within arms, of those enrolled so far, and so are the blanks.
 """
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ...models.batch import Batch
-from ...models.engine import Seeds
-from ...results.truth_values import TruthValues
-from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, names
+from ...study.language.distributions import RANDOM, Distribution
+from ...study.language.expression import Call, calls, is_call, names
 from ...study.language.functions import Array
+from ...study.timing import NOW
+from ..data.adaptive import allocation_ratio
 from ..data.allocation import allocate
-from ..data.streams import Independent
+from ..data.draw import draw_line
+from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
-from .sufficient.fixed_groups import one_block
+
+
+@dataclass(frozen=True)
+class TrialStreams(Noise):
+    """One stream for each trial, whose futures lie together along the first axis of whatever is drawn."""
+
+    generators: Sequence[np.random.Generator]
+
+    def uniform(self, key: str, shape: Shape) -> Array:
+        uniforms = np.empty(shape)
+        for generator, futures in zip(self.generators, self._parts(shape), strict=True):
+            generator.random(out=uniforms[futures])
+        return uniforms
+
+    def draw(self, key: str, shape: Shape, distribution: Distribution, parameters: list[Array]) -> Array:
+        if distribution.draw is None:
+            return distribution.quantile(self.uniform(key, shape), *parameters)
+        drawn = np.empty(shape)
+        for generator, futures in zip(self.generators, self._parts(shape), strict=True):
+            of_the_trial = [value if len(value) == 1 else value[futures] for value in parameters]
+            drawn[futures] = distribution.draw(generator, drawn[futures].shape, *of_the_trial)
+        return drawn
+
+    def _parts(self, shape: Shape) -> list[slice]:
+        futures = shape[0] // len(self.generators)
+        return [slice(first, first + futures) for first in range(0, shape[0], futures)]
 
 
 def future_participants(
-    recipe: FutureDataRecipe, seen: Batch, count: int, seeds: Seeds
-) -> tuple[dict[str, Array], Array]:
-    """Return the values of one trial's remaining participants in `count` futures, and who is analysed."""
-    plan = recipe.plan
-    to_come = plan.resolved.n - seen.n
-    arms = {}
-    for name, line in sorted(recipe.allocations.items()):
-        so_far = seen.values[name][0, :, 0]
-        if not np.isnan(so_far).any():  # otherwise the open block is not known, and the arm is copied
-            arms[name] = _next_arms(one_block(plan, line), so_far, count, to_come, seeds.child(name))
-    future = {name: value for name, value in seen.values.items() if name not in seen.columns}
-    future |= arms | {"row": np.arange(seen.n, seen.n + to_come, dtype=float).reshape(1, to_come, 1)}
+    recipe: FutureDataRecipe,
+    so_far: Mapping[str, Array],
+    enrolled: int,
+    shape: tuple[int, int],
+    generator: np.random.Generator,
+) -> tuple[dict[str, Array], Array | None]:
+    """Return the values at entry of one trial's remaining participants, and whom they copy, if anyone.
 
-    computed = [plan.study.lines[name] for name in recipe.order if name not in recipe.generated]
-    copied = (recipe.columns | names(*computed)) - future.keys() - set(recipe.order)
-    share_analysed = seen.mask.sum() / _count_eligible(recipe, seen, {"row", *arms})
-    if not copied and share_analysed >= 1:
-        return future, np.ones((1, to_come, 1), bool)
-    generator = seeds.generator("participants")
-    donors = _donors(seen, arms, (count, to_come), generator)
-    future |= {name: seen.values[name][0][donors] for name in copied}
-    return future, generator.random((count, to_come, 1)) < share_analysed
+    `so_far` holds the values of its `enrolled` participants. `shape` is the number of futures, and of
+    participants to come in each.
+    """
+    noise, arms = TrialStreams([generator]), {}
+    for name, line in recipe.allocations.items():
+        if is_call(line, "allocate"):
+            is_fixed = names(line).isdisjoint(recipe.plan.study.state)
+            arms[name] = _next_arms(
+                line, so_far, so_far[name][0, :, 0] if is_fixed else None, shape, generator
+            )
+        else:
+            arms[name] = draw_line(name, line, so_far, noise, *shape)
+    future = dict(arms)
+    if recipe.clock and recipe.clock.entry in recipe.columns:
+        line = recipe.plan.study.lines.get(recipe.clock.entry)
+        is_regular = line is not None and not calls(line, *RANDOM)
+        entries = so_far[recipe.clock.entry][0, :, 0]
+        future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
+    if not recipe.copied:
+        return future, None
+    donors = choose_donors(np.arange(enrolled), so_far, arms, shape, generator)
+    return future | {name: so_far[name][0][donors] for name in recipe.copied}, donors
 
 
-def _next_arms(block: Array, so_far: Array, count: int, to_come: int, seeds: Seeds) -> Array:
-    """Allocate what is left of the open permuted block in a random order, and then new blocks."""
-    per_block = np.bincount(block)
+def choose_donors(
+    candidates: Array,
+    so_far: Mapping[str, Array],
+    arms: Mapping[str, Array],
+    shape: tuple[int, int],
+    generator: np.random.Generator,
+) -> Array:
+    """Choose one of the candidates for each participant of each future: from the same arm, if it has any."""
+    donors = candidates[generator.integers(len(candidates), size=shape)]
+    for name, future_arms in arms.items():
+        past_arms = so_far[name][0, candidates, 0]
+        for arm in np.unique(past_arms[~np.isnan(past_arms)]):
+            joining, alike = np.flatnonzero(future_arms[..., 0] == arm), candidates[past_arms == arm]
+            donors.put(joining, alike[generator.integers(len(alike), size=len(joining))])
+    return donors
+
+
+def _next_arms(
+    line: Call,
+    values: Mapping[str, Array],
+    past_arms: Array | None,
+    shape: tuple[int, int],
+    generator: np.random.Generator,
+) -> Array:
+    """Allocate what the past arms leave of the open permuted block in a random order, and then new blocks."""
+    futures, to_come = shape
+    per_block = allocation_ratio(line, values, 1)[0].astype(int)
+    new_blocks = allocate(TrialStreams([generator]), "", futures, to_come, per_block.tolist(), None, None)
+    if past_arms is None:
+        return new_blocks
     arms = np.arange(len(per_block))
-    blocks_begun = math.ceil(len(so_far) / len(block))
-    due = blocks_begun * per_block - np.count_nonzero(so_far[:, None] == arms, axis=0)
-    open_block = seeds.generator().permuted(np.tile(arms.repeat(due.clip(0)), (count, 1)), axis=1)
-    new_blocks = allocate(Independent(seeds), "blocks", count, to_come, per_block.tolist(), None, None)
+    blocks_begun = math.ceil(len(past_arms) / per_block.sum())
+    due = blocks_begun * per_block - np.count_nonzero(past_arms[:, None] == arms, axis=0)
+    if not (due > 0).any():
+        return new_blocks
+    open_block = generator.permuted(np.tile(arms.repeat(due.clip(0)), (futures, 1)), axis=1)
     return np.concatenate([open_block[..., None], new_blocks], axis=1)[:, :to_come]
 
 
-def _count_eligible(recipe: FutureDataRecipe, seen: Batch, by_design: Set[str]) -> int:
-    """Count those so far who meet the conditions of `rows:` that follow from `by_design` alone.
-
-    Every fit applies those conditions itself, so they must not lower the probability of being analysed too.
-    """
-    values = {**seen.values, "row": np.arange(seen.n, dtype=float).reshape(1, -1, 1)}
-    for name in recipe.order:
-        if recipe.sources(Name(name)) <= by_design:
-            values[name] = evaluate(recipe.plan.study.lines[name], values)
-    eligible = np.ones((1, seen.n, 1), bool)
-    for condition, sources in recipe.conditions.items():
-        if sources <= by_design:
-            eligible &= TruthValues.from_numbers(evaluate(condition, values)).holds
-    return int(eligible.sum())
-
-
-def _donors(
-    seen: Batch, arms: Mapping[str, Array], shape: tuple[int, int], generator: np.random.Generator
+def _next_entries(
+    entries: Array, now: float, is_regular: bool, shape: tuple[int, int], generator: np.random.Generator
 ) -> Array:
-    """Choose an analysed participant for each future one to copy: from the same arm, if that has any."""
-    analysed = np.flatnonzero(seen.mask[0, :, 0])
-    donors = generator.choice(analysed, shape)
-    for name, future_arms in arms.items():
-        past_arms = seen.values[name][0, analysed, 0]
-        for arm in np.unique(past_arms):
-            joining = np.flatnonzero(future_arms == arm)
-            donors.put(joining, generator.choice(analysed[past_arms == arm], len(joining)))
-    return donors
+    """Return later entry times: a Poisson process from `now`, or even steps if the past ones were not drawn.
+
+    With m entered, the first of them at time e, the mean gap is (now - e)/(m - 1): the reciprocal of the
+    maximum-likelihood rate given the first entry, which needs no date for the start of the trial.
+    """
+    mean_gap = (now - entries[0]) / max(len(entries) - 1, 1)
+    gaps = np.ones((1, shape[1])) if is_regular else generator.standard_exponential(shape)
+    return np.asarray((now + mean_gap * gaps.cumsum(axis=1))[..., None])

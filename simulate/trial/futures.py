@@ -5,71 +5,152 @@ doubt if it lies within `DOUBT` √(t (1 - t)/N) + 1/N of a threshold t that a s
 that is the binomial standard error at the threshold, and one future more. N doubles until no doubt is left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ...models.batch import Batch
-from ...models.conjugate.engine import ConjugatePosterior
+from ...results.fits import Fits
 from ...results.truth_values import TruthValues
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import COMPARISONS, Name, calls, names
 from ...study.language.functions import Array
-from ...study.rules import Rule
+from ...study.rules import Rule, terms_in
 from ...study.stages import Stage
-from ..methods.fitting import fit_whole
+from ..methods.fitting import data_terms, fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
-from ..rule_dependencies import predictions, without_estimands
+from ..rule_dependencies import enrols_more, predictions, without_estimands
 from .decisions import final_decision
+from .forecasts import Interim
 from .future_data import FutureDataRecipe
-from .imputation import completed_trials
-from .sufficient.posterior_mean import conjugate_posterior
+from .imputation import Futures, Window, windows
+from .reweighting import Reweighting, can_reweight
 
-FEWEST_FUTURES = 128  # of one trial
-MOST_FUTURES = 16_384  # which leave a standard error of 0.0017 at a threshold of 0.05
+
+class Ladder(NamedTuple):
+    """The fewest and the most futures of one trial at one look."""
+
+    fewest: int
+    most: int
+
+
+# At a threshold of 0.05, the last rung leaves a standard error of 0.0017 or of 0.0068. Noise of SD s in a
+# prediction moves the rate of a stop by about s² f'/2, where f' is the slope of the predictions' density at
+# the threshold. With s = 0.0068 that is under 0.001 for a slope of up to 40.
+PLAIN = Ladder(128, 16_384)  # a conjugate model, and looks that see the first so many participants
+COSTLY = Ladder(16, 1024)  # any other
 UNGUIDED_FUTURES = 2048  # where no threshold can be read from the rule; the error is then at most 0.011
+REAL_FUTURES = 16_384  # for one real trial, whose prediction is reported; the error is at most 0.004
 DOUBT = 3.0  # standard errors
-VALUES_PER_STREAM = 2**20  # part of the random-number design: changing it changes every prediction
-VALUES_PER_FIT = 2**18  # the futures of several trials are fitted together up to this
+VALUES_PER_STREAM = 2**18  # part of the random-number design: changing it changes every prediction
+VALUES_AT_ONCE = 2**17  # the futures of several trials are drawn and judged together up to this
 
 
 class SimulatedPredictor:
-    """The simulated prediction of one decision."""
+    """The simulated prediction of one decision. Unless it `enrols`, that is on those enrolled so far."""
 
-    def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
-        self.plan, self.decision = plan, decision
+    def __init__(
+        self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule, enrols: bool = True
+    ) -> None:
+        self.plan, self.decision, self.enrols = plan, decision, enrols
         self.recipe = FutureDataRecipe(plan, analysis, decision)
-        self.analysis = without_estimands(analysis, self.recipe.rules)
+        is_closed_form = analysis.traits.closed_form
+        # A sampler keeps its estimands, since with others its model would be compiled again.
+        self.analysis = without_estimands(analysis, self.recipe.rules) if is_closed_form else analysis
+        if analysis.traits.needs_audit:  # a future that the fast engine cannot fit must go to NUTS
+            self.analysis = replace(analysis, escalates=True)
+        self.needs_fit = any(rule.needs_fit for rule in self.recipe.rules)
+        self.reweights = (
+            self.needs_fit and not analysis.refits_futures and can_reweight(analysis, self.recipe)
+        )
+        is_plain = is_closed_form and analysis.resolved.is_plain and not analysis.resolved.forecaster
+        self.ladder = PLAIN if is_plain else COSTLY
 
-    def predict(self, stage: Stage, trials: Batch) -> tuple[Array, Array]:
-        """Return the share of each trial's futures in which the decision holds, and its standard error.
+    def predict(self, interim: Interim, positions: Array) -> tuple[Array, Array]:
+        """Return the share of some trials' futures in which the decision holds, and its standard error.
 
-        The share is NaN for a trial that has no fit, or nobody to learn from. With H hits in N futures the
+        The share is NaN for a trial that has no posterior, or nobody enrolled. With H hits in N futures the
         error is √(p (1 - p)/N) at p = (H + 1/2)/(N + 1), Jeffreys's estimate, so that it is never 0.
         """
-        thresholds = self._thresholds(stage)
-        posterior = conjugate_posterior(self.analysis, trials)
-        pending = np.flatnonzero(posterior.solution.solved & trials.mask.any((1, 2)))
-        hits = np.full((len(trials), self.decision.axes.size or 1), np.nan)
-        hits[pending] = 0
-        futures = np.ones((len(trials), 1))
-        done, goal = 0, FEWEST_FUTURES if len(thresholds) else UNGUIDED_FUTURES
-        while len(pending) and goal <= MOST_FUTURES:
-            hits[pending] += self._simulate(posterior, pending, done, goal)
-            futures[pending] = goal
-            pending = pending[_in_doubt(hits[pending] / goal, goal, thresholds)]
+        thresholds = self._thresholds(interim.stage)
+        fewest, most = self.ladder if len(thresholds) else (UNGUIDED_FUTURES, UNGUIDED_FUTURES)
+        if self.analysis.is_real and (
+            self.reweights or not self.needs_fit or self.analysis.traits.closed_form
+        ):
+            fewest = most = REAL_FUTURES
+        elif self.analysis.is_real:
+            fewest = most
+        hits = np.full((len(interim.seen), self.decision.axes.size or 1), np.nan)
+        futures, reweighting = np.ones((len(hits), 1)), Reweighting(interim, self.recipe)
+        in_doubt = self.predictable(interim, positions)
+        hits[in_doubt] = 0
+        done, goal = 0, fewest
+        while len(in_doubt) and goal <= most:
+            for drawn in self.futures(interim, in_doubt, done, goal):
+                outcomes = self.outcomes(drawn, reweighting if self.reweights else None)
+                holding = np.count_nonzero(outcomes.holds, axis=1)
+                hits[drawn.positions] += np.where(outcomes.unknown.any(axis=1), np.nan, holding)
+            futures[in_doubt] = goal
+            in_doubt = in_doubt[_in_doubt(hits[in_doubt] / goal, goal, thresholds)]
             done, goal = goal, 2 * goal
         smoothed = (hits + 0.5) / (futures + 1)
-        return hits / futures, np.nan_to_num(np.sqrt(smoothed * (1 - smoothed) / futures))
+        error = np.nan_to_num(np.sqrt(smoothed * (1 - smoothed) / futures))
+        return (hits / futures)[positions], error[positions]
+
+    def predictable(self, interim: Interim, positions: Array) -> Array:
+        """Return those of the positions whose trials have futures to draw."""
+        return np.asarray(positions[(interim.forecast.has_posterior & (interim.enrolled > 0))[positions]])
+
+    def futures(self, interim: Interim, positions: Array, start: int, stop: int) -> Iterator[Futures]:
+        """Yield the futures from `start` up to `stop` of the trials at these positions, a few at a time."""
+        distinct, window_of = np.unique(
+            windows(self.recipe, interim, self.enrols)[positions], axis=0, return_inverse=True
+        )
+        for number, window in enumerate(map(Window._make, distinct.tolist())):
+            sharing, per_stream = positions[window_of == number], max(VALUES_PER_STREAM // window.stop, 1)
+            for first in range(start, stop, per_stream):
+                count = min(stop - first, per_stream)
+                at_once = max(VALUES_AT_ONCE // (count * window.stop), 1)
+                for place in range(0, len(sharing), at_once):
+                    together = sharing[place : place + at_once]
+                    yield Futures(self.recipe, interim, together, window, self.enrols, first, count)
+
+    def outcomes(self, futures: Futures, reweighting: Reweighting | None) -> TruthValues:
+        """Return the decision in each future, as `(trial, future, vector)`: by reweighting, or by refits."""
+        trials = futures.trials
+        if not self.needs_fit:
+            fits = Fits.of(len(trials))
+        elif reweighting is None:
+            fits = self._refit(trials)
+        else:
+            fits, left_over = reweighting.fits(futures)
+            if len(left_over):
+                fits.put(left_over, self._refit(trials.take(left_over)))
+        if reweighting is not None or not self.needs_fit:
+            fits.terms |= data_terms(
+                terms_in(self.recipe.rules), trials.where(self.analysis.resolved.spec.rows)
+            )
+        decided = final_decision(self.recipe.rules, fits, self.plan.unstopped(self.analysis))
+        return TruthValues.from_numbers(decided.reshape(len(futures.positions), futures.count, -1))
+
+    def _refit(self, trials: Batch) -> Fits:
+        return fit_whole(self.plan, self.analysis, trials, self.recipe.rules)
 
     def _thresholds(self, stage: Stage) -> Array:
         """Return the constants that the stage's stops compare the prediction with.
 
-        There are none unless every comparison that reads it sets it, as it stands, against a constant.
+        There are none if an update reads it, or unless every comparison that reads it sets it, as it stands,
+        against a constant.
         """
-        predicted = predictions(self.analysis.resolved, stage.terms)
-        keys = {term.key for term, decision in predicted.items() if decision.name == self.decision.name}
+        keys = {
+            term.key
+            for term, decision in predictions(self.analysis.resolved, stage.terms).items()
+            if decision.name == self.decision.name and enrols_more(term) == self.enrols
+        }
+        if any(not keys.isdisjoint(update.terms) for update in stage.updates):
+            return np.empty(0)
         thresholds = [np.empty(0)]
         for rule in stage.stops:
             for comparison in calls(rule.logic, *COMPARISONS):
@@ -83,50 +164,8 @@ class SimulatedPredictor:
                 thresholds.append(evaluate(others[0], self.plan.constants).ravel())
         return np.concatenate(thresholds).clip(0, 1)
 
-    def _simulate(self, posterior: ConjugatePosterior, positions: Array, start: int, stop: int) -> Array:
-        """Return the hits among the futures from `start` to `stop` of the trials at these positions."""
-        n = self.plan.resolved.n
-        per_stream = max(VALUES_PER_STREAM // n, 1)
-        hits = np.zeros((len(positions), self.decision.axes.size or 1))
-        for first in range(start, stop, per_stream):
-            count = min(stop - first, per_stream)
-            fit_count = min(len(positions), 1 + len(positions) * count * n // VALUES_PER_FIT)
-            for together in np.array_split(np.arange(len(positions)), fit_count):
-                futures = [
-                    completed_trials(self.recipe, posterior, position, first, count)
-                    for position in positions[together].tolist()
-                ]
-                hits[together] += self._hits(futures)
-        return hits
-
-    def _hits(self, futures: Sequence[Batch]) -> Array:
-        """Return in how many of each trial's futures the decision holds. NaN if it is ever unknown."""
-        fits = fit_whole(self.plan, self.analysis, _joined(futures), self.recipe.rules)
-        decided = final_decision(self.recipe.rules, fits, self.plan.unstopped(self.analysis))
-        outcomes = TruthValues.from_numbers(decided.reshape(len(futures), len(futures[0]), -1))
-        return np.where(outcomes.unknown.any(1), np.nan, np.count_nonzero(outcomes.holds, axis=1))
-
 
 def _in_doubt(shares: Array, futures: int, thresholds: Array) -> Array:
     """Return which trials have a share that is too near to any threshold."""
     margins = DOUBT * np.sqrt(thresholds * (1 - thresholds) / futures) + 1 / futures
     return np.asarray((np.abs(shares[..., None] - thresholds) < margins).any((1, 2)))
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    """Return the replicates of batches of one size in turn. A value that they all share is kept once."""
-    first = batches[0]
-    if len(batches) == 1:
-        return first
-
-    def join(parts: list[Array]) -> Array:
-        if all(part is parts[0] for part in parts) and len(parts[0]) == 1:
-            return parts[0]
-        return np.concatenate([np.broadcast_to(part, (len(first), *part.shape[1:])) for part in parts])
-
-    return replace(
-        first,
-        replicates=np.concatenate([batch.replicates for batch in batches]),
-        values={name: join([batch.values[name] for batch in batches]) for name in first.values},
-        mask=join([batch.mask for batch in batches]),
-    )

@@ -1,95 +1,286 @@
-"""Draws from the posterior predictive distribution of a whole trial, given its data at a look.
+"""Draws from the posterior predictive distribution of whole trials, given their data at a look.
 
-Each future takes one draw of the parameters from the posterior, then new participants, and then their
-outcomes from the analysis's own likelihood. Nothing in it reads how the study truly generates them.
+Each future takes one draw of the parameters from the posterior, then any new participants, and then from the
+model's likelihoods every outcome that is pending or still to come. The trial's `end` then applies to it.
+Nothing here reads how the study truly generates outcomes, entries or losses.
 """
 
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ...models.batch import Batch
-from ...models.conjugate.engine import ConjugatePosterior
-from ...models.engine import Seeds
+from ...results.truth_values import TruthValues
+from ...study.language import rounding
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Call, Name, Node, Number, names, rewrite
-from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.language.expression import Name, names
+from ...study.language.functions import Array
 from ...study.program import Likelihood
-from ..data.draw import draw_line
-from ..data.streams import Independent
+from ...study.state import earlier_name
+from ...study.timing import NOW, pending_name
+from .forecasts import Interim
 from .future_data import FutureDataRecipe
-from .future_participants import future_participants
+from .future_outcomes import draw_outcome, loss_times, with_fitted_summaries
+from .future_participants import TrialStreams, choose_donors, future_participants
+from .recruitment import ByCounting
+
+# A trial's window starts and stops at a multiple of this, so that many trials share one and are drawn
+# together. It is part of the random-number design: changing it changes every simulated prediction.
+ROWS_PER_STEP = 16
 
 
-def completed_trials(
-    recipe: FutureDataRecipe, posterior: ConjugatePosterior, position: int, first: int, count: int
-) -> Batch:
-    """Return `count` futures of the trial at this position of the posterior, from future number `first`."""
-    plan, seen = recipe.plan, posterior.solution.batch.take([position])
-    n, to_come = plan.resolved.n, plan.resolved.n - seen.n
-    seeds = recipe.seeds.child("predictive", seen.n, seen.replicates[0], first)
-    unread = seen.columns - recipe.columns
-    values, mask = {name: value for name, value in seen.values.items() if name not in unread}, seen.mask
-    if to_come > 0:
-        future, analysed = future_participants(recipe, seen, count, seeds)
-        draws = replace(posterior, seeds=seeds).sample(count, np.array([position]))
-        parameters = {name: value[0][:, None] for name, value in draws.items()}
+class Window(NamedTuple):
+    """The rows of a trial that hold all that is still unknown. Its futures have `stop` rows."""
+
+    start: int
+    stop: int
+
+
+def windows(recipe: FutureDataRecipe, interim: Interim, enrols: bool) -> Array:
+    """Return the start and stop of each trial's window, which depend on that trial alone."""
+    seen, enrolled = interim.seen, interim.enrolled
+    first_unknown = enrolled
+    for name in recipe.clock.shapes if recipe.clock else ():
+        is_pending = (seen.values[pending_name(name)].astype(bool) & seen.mask).any(-1)
+        first_unknown = np.minimum(first_unknown, np.where(is_pending.any(1), is_pending.argmax(1), enrolled))
+    planned = np.maximum(recipe.plan.resolved.n, enrolled)
+    stop = planned if enrols else np.minimum(-(-enrolled // ROWS_PER_STEP) * ROWS_PER_STEP, planned)
+    return np.column_stack([np.minimum(first_unknown, stop - 1) // ROWS_PER_STEP * ROWS_PER_STEP, stop])
+
+
+class Futures:
+    """The futures numbered from `first` of some trials that share a window: `count` of each trial in turn.
+
+    `trials` holds them as the final analysis would see them. Unless the prediction `enrols`, they have no new
+    participants. `is_open` marks, as `(trial, participant)`, whoever may differ between a trial's futures.
+    """
+
+    def __init__(
+        self,
+        recipe: FutureDataRecipe,
+        interim: Interim,
+        positions: Array,
+        window: Window,
+        enrols: bool,
+        first: int,
+        count: int,
+    ) -> None:
+        self.recipe, self.positions, self.window, self.count = recipe, positions, window, count
+        self.seen, self.enrolled = interim.seen.take(positions), interim.enrolled[positions]
+        self._forecast, self._shape = interim.forecast, (len(positions) * count, window.stop - window.start)
+        seeds = recipe.plan.fit_seeds(interim.analysis).child("predictive", str(interim.stage.label), first)
+        self._generators = [seeds.generator(replicate) for replicate in self.seen.replicates]
+        self._sizes = np.full(len(positions), window.stop) if enrols else self.enrolled
+        row = np.arange(window.stop)
+        self._is_enrolled = (row < self.enrolled[:, None])[..., None]
+        self._is_new = ~self._is_enrolled & enrols
+        self._donors: dict[int, Array | None] = {}
+
+        self._values = self._as_seen()
+        if enrols:
+            self._enrol()
+        parameters = self._forecast.draw(positions, count, seeds.child("parameters"))
         for name in recipe.order:
             if name in recipe.outcomes:
-                future |= _draw_outcome(
-                    recipe.outcomes[name], seen, future | parameters, seeds, count, to_come
+                self._impute(name, recipe.outcomes[name], parameters)
+            elif name not in recipe.events and self._is_unknown(name).any():
+                self._fill(name, evaluate(recipe.plan.study.lines[name], self._in_window(), clean=True))
+        self._add_blanks()
+        # The numbers seed any final fit that takes draws.
+        numbers = [seeds.integer(replicate, "numbers", size=4) for replicate in self.seen.replicates]
+        self.trials = self._at_the_end(np.add.outer(numbers, np.arange(count)).ravel())
+
+    @cached_property
+    def is_open(self) -> Array:
+        unknown = [self._is_unknown(name).any(-1) for name in self.recipe.columns]
+        return np.asarray(np.logical_or.reduce(unknown))
+
+    def of_trial(self, place: int) -> slice:
+        """Return where the futures of one of the trials lie."""
+        return slice(place * self.count, (place + 1) * self.count)
+
+    def _as_seen(self) -> dict[str, Array]:
+        """Each trial's values, once for each future. A row that nobody fills yet repeats the first one."""
+        seen, stop = self.seen, self.window.stop
+        values = {
+            name: value if len(value) == 1 else value.repeat(self.count, axis=0)
+            for name, value in seen.values.items()
+            if name not in seen.columns and not name.startswith("pending(")
+        }
+        values |= {earlier_name(name): values[name] for name in self.recipe.plan.study.state}
+        for name in self.recipe.columns - {"row"}:
+            values[name] = self._padded(seen.values[name]).repeat(self.count, axis=0)
+        clock = self.recipe.plan.resolved.clock
+        for name, shape in clock.shapes.items() if clock else ():
+            values[pending_name(name)] = np.zeros((1, stop, shape.size or 1), bool)
+        return values | {"row": np.arange(stop, dtype=float).reshape(1, stop, 1)}
+
+    def _padded(self, column: Array) -> Array:
+        """A column of the look with `stop` rows, in which nothing is left of anyone not yet enrolled."""
+        column = np.broadcast_to(column, (len(self.seen), self.seen.n, column.shape[-1]))
+        rows = np.minimum(np.arange(self.window.stop), self.seen.n - 1)
+        padded = np.where(self._is_enrolled, column[:, rows], column[:, :1])
+        return padded if padded.dtype == object else padded.astype(float, copy=False)
+
+    def _is_pending(self, name: str) -> Array:
+        """Where an enrolled participant's value is pending, as `(trial, participant, vector)`."""
+        if self.recipe.clock is None or name not in self.recipe.clock.shapes:
+            return np.zeros(self._is_enrolled.shape, bool)
+        return np.asarray((self._padded(self.seen.values[pending_name(name)]) == 1) & self._is_enrolled)
+
+    def _is_unknown(self, name: str) -> Array:
+        return np.asarray(self._is_pending(name) | self._is_new)
+
+    def _so_far(self, place: int) -> dict[str, Array]:
+        """The values of one trial's enrolled participants."""
+        enrolled, columns = self.enrolled[place], self.seen.columns
+        so_far = {}
+        for name, value in self.seen.values.items():
+            value = value if len(value) == 1 else value[place : place + 1]
+            so_far[name] = value[:, :enrolled] if name in columns else value
+        return so_far
+
+    def _in_window(self) -> dict[str, Array]:
+        start, stop = self.window
+        return {name: x[:, start:] if x.shape[1] == stop else x for name, x in self._values.items()}
+
+    def _by_trial(self, value: Array) -> Array:
+        """A value of the window's rows, with axes `(trial, future, participant, vector)`."""
+        if len(value) != self._shape[0]:
+            return value[None]
+        return value.reshape(len(self.positions), self.count, *value.shape[1:])
+
+    def _fill(self, name: str, value: Array) -> None:
+        """Write a value of the window's rows into a column, wherever that was unknown at the look."""
+        column = self._by_trial(self._values[name])[:, :, self.window.start :]
+        np.copyto(column, self._by_trial(value), where=self._is_unknown(name)[:, None, self.window.start :])
+
+    def _enrol(self) -> None:
+        for place, enrolled in enumerate(self.enrolled.tolist()):
+            if enrolled < self.window.stop:
+                shape = (self.count, self.window.stop - enrolled)
+                at_entry, self._donors[place] = future_participants(
+                    self.recipe, self._so_far(place), enrolled, shape, self._generators[place]
                 )
-            elif name not in recipe.events:  # an event indicator is drawn with its time
-                future[name] = evaluate(plan.study.lines[name], future)
-        values |= {name: _appended(values[name], future[name], seen.n, n) for name in recipe.columns}
-        mask = _appended(mask, analysed, seen.n, n)
-    replicates = seeds.integer("numbers", size=4) + np.arange(count)  # they seed any fit that takes draws
-    return Batch(replicates, n, values, frozenset(recipe.columns), mask)
+                for name, value in at_entry.items():
+                    self._values[name][self.of_trial(place), enrolled:] = value
 
+    def _impute(self, name: str, likelihood: Likelihood, parameters: dict[str, Array]) -> None:
+        """Draw an outcome, and its event indicator if it can be censored."""
+        clock, start = self.recipe.clock, self.window.start
+        distribution, summaries = with_fitted_summaries(
+            likelihood.distribution, self._forecast.fitted.take(self.positions)
+        )
+        values = self._in_window() | {key: x.repeat(self.count, axis=0) for key, x in summaries.items()}
+        values, is_eligible = self._with_valid_inputs(values, names(distribution) - parameters.keys())
+        so_far = None
+        if clock and name in clock.events:
+            so_far = np.where(self._is_pending(name), self._padded(self.seen.values[name]), 0)[:, start:]
+        drawn = draw_outcome(
+            likelihood,
+            distribution,
+            values | parameters,
+            TrialStreams(self._generators),
+            self._shape,
+            None if so_far is None else so_far.repeat(self.count, axis=0),
+        )
+        outcomes = {name: drawn}
+        if isinstance(likelihood.event, Name):
+            censored = self._censored(name, likelihood.event.id, drawn, so_far)
+            outcomes = {name: censored, likelihood.event.id: censored == drawn}
+        for column, outcome in outcomes.items():
+            self._fill(column, outcome if is_eligible is None else np.where(is_eligible, outcome, np.nan))
 
-def _appended(past: Array, future: Array, at: int, n: int) -> Array:
-    """Return the first `at` participants of one trial, followed by the rest in each future."""
-    whole = np.empty((len(future), n, past.shape[-1]), np.result_type(past, future))
-    whole[:, :at], whole[:, at:] = past, future
-    return whole
+    def _with_valid_inputs(
+        self, values: dict[str, Array], inputs: set[str]
+    ) -> tuple[dict[str, Array], Array | None]:
+        """Return values at which an outcome can be drawn in every row, and who really gets one, if not all.
 
+        The model does not describe someone whom its `rows:` leave out, or who has a blank in what it reads.
+        They borrow the values of the first participant whom it does describe.
+        """
+        columns = [name for name in sorted(inputs & self.recipe.columns) if values[name].dtype != object]
+        with_blanks = [name for name in columns if np.isnan(self._values[name].min())]
+        if not with_blanks and not self.recipe.eligibility:
+            return values, None
+        is_eligible = np.ones((self._shape[0], self.window.stop, 1), bool)
+        for condition in self.recipe.eligibility:
+            is_eligible &= TruthValues.from_numbers(evaluate(condition, self._values)).holds
+        for name in with_blanks:
+            is_eligible &= ~np.isnan(self._values[name]).any(-1, keepdims=True)
+        stand_in, is_eligible = is_eligible.argmax(axis=1, keepdims=True), is_eligible[:, self.window.start :]
+        for name in columns:
+            borrowed = np.nan_to_num(np.take_along_axis(self._values[name], stand_in, axis=1))
+            values = values | {name: np.where(is_eligible, values[name], borrowed)}
+        return values, is_eligible
 
-def _draw_outcome(
-    likelihood: Likelihood, seen: Batch, values: dict[str, Array], seeds: Seeds, count: int, to_come: int
-) -> dict[str, Array]:
-    """Draw future outcomes from a likelihood, with their event indicators if it is censored.
+    def _censored(self, time: str, event: str, drawn: Array, so_far: Array | None) -> Array:
+        """Cut drawn times at `at_most`, and at losses like those so far.
 
-    A summary such as `mean(x)` keeps the value that the posterior was fitted with.
-    """
+        Someone is lost if they are censored, no longer at risk, and were followed for less than `at_most`.
+        """
+        clock = self.recipe.clock
+        at_most = clock.at_most if clock and time in clock.events and clock.at_most else np.inf
+        censored, times = np.minimum(drawn, at_most), self._padded(self.seen.values[time])
+        is_known = self._is_enrolled & ~np.isnan(times)
+        is_lost = (self._padded(self.seen.values[event]) == 0) & ~self._is_pending(time) & is_known
+        if at_most < np.inf:
+            is_lost &= rounding.less(times, np.array(at_most))
+        for place in np.flatnonzero(is_lost.any((1, 2))):
+            futures, known = censored[self.of_trial(place)], is_known[place]
+            uniforms = self._generators[place].random(futures.shape)
+            followed = None if so_far is None else so_far[place]
+            lost_at = loss_times(times[place][known], is_lost[place][known], uniforms, followed)
+            np.minimum(futures, lost_at, out=futures)
+        return np.asarray(censored)
 
-    def as_fitted(node: Node) -> Node | None:
-        is_summary = isinstance(node, Call) and node.function in OVER_PARTICIPANTS
-        if not is_summary or not names(node) <= seen.values.keys():
-            return None
-        placeholder = f"#{len(values)}"
-        values[placeholder] = seen.evaluate(node)
-        return Name(placeholder)
+    def _add_blanks(self) -> None:
+        """Give each value that was drawn or computed the blanks of a participant with nothing pending.
 
-    (outcome,) = names(likelihood.observed)
-    density = rewrite(likelihood.distribution, as_fitted)
-    assert isinstance(density, Call)
-    sized = replace(density, keywords=(("size", Number(likelihood.axes.size or 1)),))
-    drawn = draw_line(outcome, sized, values, Independent(seeds), count, to_come)
-    if not isinstance(likelihood.event, Name):
-        return {outcome: drawn}
-    event, so_far = likelihood.event.id, seen.data(0)
-    uniforms = seeds.generator().random(drawn.shape)
-    censored_at = censoring_times(so_far[outcome].ravel(), so_far[event].ravel(), uniforms)
-    return {outcome: np.minimum(drawn, censored_at), event: (drawn <= censored_at).astype(float)}
+        That is the one whose covariates a new participant has, if possible, or else one of the same arm.
+        """
+        start = self.window.start
+        blanks, is_complete = {}, self._is_enrolled[..., 0].copy()
+        for name in self.recipe.order:
+            column, is_pending = self._padded(self.seen.values[name]), self._is_pending(name)
+            blanks[name] = (column != column) & ~is_pending & self._is_enrolled
+        has_blanks = np.array([blank.any((1, 2)) for blank in blanks.values()])
+        for place in np.flatnonzero(has_blanks.any(axis=0)):
+            affected = [name for name, blank in blanks.items() if blank[place].any()]
+            for name in affected:
+                is_complete[place] &= ~self._is_pending(name)[place].any(-1)
+            candidates, futures = np.flatnonzero(is_complete[place]), self.of_trial(place)
+            if len(candidates) == 0:
+                continue
+            arms = {name: self._values[name][futures, start:] for name in self.recipe.allocations}
+            shape = (self.count, self._shape[1])
+            donors = choose_donors(candidates, self._so_far(place), arms, shape, self._generators[place])
+            copied = self._donors.get(place)
+            if copied is not None:
+                np.copyto(donors[:, -copied.shape[1] :], copied, where=is_complete[place][copied])
+            for name in affected:
+                is_blank = blanks[name][place][donors] & self._is_unknown(name)[place, start:]
+                self._values[name][futures, start:][is_blank] = np.nan
 
-
-def censoring_times(times: Array, events: Array, uniforms: Array) -> Array:
-    """Draw censoring times by inverting their reverse Kaplan-Meier estimate.
-
-    That is G(t) = Π (1 - 1/r) over the censored times up to t, where r participants are still at risk. At a
-    tie the events come first. The mass that G leaves past the last time is never censored.
-    """
-    order = np.lexsort((-events, times))
-    at_risk = np.arange(len(times), 0, -1)
-    uncensored = np.cumprod(np.where(events[order] == 0, 1 - 1 / at_risk, 1.0))
-    return np.asarray(np.append(times[order], np.inf)[(1 - uncensored).searchsorted(uniforms, "right")])
+    def _at_the_end(self, numbers: Array) -> Batch:
+        """The futures as they are known when each one ends."""
+        recipe, stop = self.recipe, self.window.stop
+        marks = {name: value for name, value in self._values.items() if name.startswith("pending(")}
+        sizes = self._sizes.repeat(self.count)
+        is_in = np.ones((1, stop), bool) if (sizes == stop).all() else np.arange(stop) < sizes[:, None]
+        trials = Batch(numbers, stop, self._values, frozenset({*recipe.columns, *marks}), is_in[..., None])
+        if not recipe.final.ends:
+            return trials
+        clock = recipe.clock if recipe.is_timed else None
+        plan = replace(recipe.plan, resolved=replace(recipe.plan.resolved, clock=clock))
+        recruitment = ByCounting(plan, recipe.final, trials)
+        recruitment.enrolled[:], recruitment.most[:] = self.enrolled.repeat(self.count), sizes
+        if clock:
+            recruitment.now[:] = self._values[NOW][:, 0, 0]
+        view = recruitment.up_to(recipe.final, np.arange(len(trials)))
+        assert view
+        ended = view.seen
+        values = {name: mark[:, : ended.n] for name, mark in marks.items()} | dict(ended.values)
+        return replace(ended, values=values, columns=ended.columns.union(marks))

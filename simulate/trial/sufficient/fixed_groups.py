@@ -4,7 +4,7 @@ Participants are in one group if they are alike in every column that the analysi
 posterior then depends on the outcomes only through each group's total, which is a sufficient statistic.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -66,6 +66,15 @@ class FixedGroupDesign:
         """Return the design with the constants of another scenario that shares it."""
         values = {**self.participants.values, **plan.constants}
         return replace(self, participants=replace(self.participants, values=values))
+
+    def with_sizes(self, sizes: Sequence[int]) -> "FixedGroupDesign":
+        """Return the design with this many participants in each group, at least one, and nobody else."""
+        members, everyone = self.first_members.repeat(sizes), self.participants
+        values = {
+            name: x[:, members] if name in everyone.columns else x for name, x in everyone.values.items()
+        }
+        participants = replace(everyone, n=len(members), values=values, mask=everyone.mask[:, members])
+        return replace(self, participants=participants, group=self.group[members])
 
     def sizes(self, at: int) -> Array:
         """Return the size of each group among the first `at` participants."""

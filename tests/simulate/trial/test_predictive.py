@@ -6,8 +6,9 @@ from scipy import optimize, stats
 
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
-from calibrant.simulate.trial.futures import SimulatedPredictor
-from calibrant.simulate.trial.imputation import censoring_times
+from calibrant.simulate.trial.forecasts import Interim
+from calibrant.simulate.trial.future_outcomes import loss_times
+from calibrant.simulate.trial.futures import Ladder, SimulatedPredictor
 from calibrant.simulate.trial.predictive import predictive, simulates_futures
 
 LOOK = [{"at": 20, "futility": "predictive(success) < 0.2"}]
@@ -18,13 +19,12 @@ def predict_success(plan, batch):
     """The probability of `success` in each trial, and its error."""
     analysis = plan.analyses["main"]
     resolved = analysis.resolved
-    return predictive(plan, analysis, resolved.stages[0], batch, resolved.decisions["success"])
+    return predictive(Interim(plan, analysis, resolved.stages[0], batch), resolved.decisions["success"])
 
 
 def predicted(made, at=20, count=12):
     plan = made.plan
-    rows = plan.analyses["main"].resolved.spec.rows
-    batch = as_observed(plan, first_replicates(plan, count)).head(at).where(rows)
+    batch = as_observed(plan, first_replicates(plan, count)).head(at)
     return batch, *predict_success(plan, batch)
 
 
@@ -80,7 +80,10 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     futures = SimulatedPredictor(
         plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"]
     )
-    simulated, mcse = futures.predict(futures.analysis.resolved.stages[0], batch)
+    simulated, mcse = futures.predict(
+        Interim(plan, plan.analyses["main"], futures.analysis.resolved.stages[0], batch),
+        np.arange(len(batch)),
+    )
     assert (abs(simulated - chance) < 4.5 * mcse + 1e-3).all()
     assert ((mcse > 0) & (mcse < 0.012)).all()
 
@@ -109,7 +112,7 @@ def test_a_look_with_an_empty_arm_does_not_blur_the_later_ones(design):
 
 
 def test_a_prediction_in_doubt_is_borderline_and_is_not_made_again(design, monkeypatch):
-    monkeypatch.setattr("calibrant.simulate.trial.futures.MOST_FUTURES", 128)
+    monkeypatch.setattr("calibrant.simulate.trial.futures.PLAIN", Ladder(128, 128))
     rows = design("binary", generate={"arm": "bernoulli(0.5)"}, looks=LOOK, n=24).rows(60)
     assert rows["fit.borderline"].any()
     assert (rows["fit.attempts"] == 1).all()
@@ -187,22 +190,19 @@ def test_under_its_own_prior_a_prediction_is_calibrated(design, case):
 
 def test_censoring_times_follow_kaplan_meier():
     u = (np.arange(1200) + 0.5) / 1200
-    drawn = censoring_times(np.array([1.0, 2, 3, 4]), np.array([1.0, 0, 0, 1]), u)
+    drawn = loss_times(np.array([1.0, 2, 3, 4]), np.array([False, True, True, False]), u)
     assert [np.mean(drawn == x) for x in (2, 3, np.inf)] == pytest.approx([1 / 3] * 3)
 
 
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"model": {"y": "student_t(4, a + effect*arm, 1)"}}, "needs the conjugate engine.*student_t"),
-        ({"spec": {"engine": "nuts"}}, "needs the conjugate engine.*engine: nuts"),
         (
             {"parameters": {"u": "normal(0, 1)"}, "decisions": {"success": "P(effect > u) > 0.9"}},
             "would read `u`",
         ),
         ({"spec": {"rows": "y > 0"}}, "select on the outcome"),
         ({"spec": {"rows": "arm >= mean(arm)"}}, "summarises the participants"),
-        ({"generate": {"x": "normal(0, 1)"}, "spec": {"rows": "row < 9 or x > 0"}}, "both `row` and chance"),
     ],
 )
 def test_what_cannot_be_predicted_is_refused(design, keys, words):
@@ -240,10 +240,6 @@ def test_rows_thin_the_future_once(design, site, rows, shift):
     }
     looks = [{"at": 100, "halt": {"if": "abs(predictive(success)) >= 0", "then": "abandon"}}]
     made = design("one arm", n=200, missing={"y": "drop"}, looks=looks, **keys)
-    if "row" in site and " or " in rows:
-        with pytest.raises(InputError, match="both `row` and chance"):
-            made.facts("exact")
-        return
     stored = made.rows(6)
     mean, sd = stored["effect.estimate"], stored["effect.se"]
     final = sd / 2**0.5  # as many are analysed after the look as before it

@@ -1,0 +1,117 @@
+"""Predictions in trials with a clock, against enumeration and against a plain simulation."""
+
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from calibrant import InputError
+from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.preflight.prediction_audit import audit_predictions
+from calibrant.simulate.trial.forecasts import Interim
+from calibrant.simulate.trial.future_data import check_predictive
+from calibrant.simulate.trial.futures import SimulatedPredictor
+from calibrant.simulate.trial.loop import recruitment_for
+from calibrant.simulate.trial.predictive import predictive
+from calibrant.simulate.trial.reweighting import Reweighted
+from calibrant.simulate.trial.rows import analyse
+
+
+def binary_study():
+    return yaml.safe_load((Path(__file__).parents[2] / "studies/goldilocks.yaml").read_text())
+
+
+def survival_study():
+    return yaml.safe_load((files("calibrant.examples") / "goldilocks.yaml").read_text())
+
+
+def first_look(study, count):
+    """The first analysis at its first look in the last scenario, with no threshold to stop the futures."""
+    plan = make_plans(study)[1][-1]
+    analysis = next(iter(plan.analyses.values()))
+    trials, look = as_observed(plan, first_replicates(plan, count)), analysis.resolved.looks[0]
+    seen = recruitment_for(plan, analysis, trials).up_to(look, np.arange(count)).seen
+    return Interim(plan, analysis, replace(look, stops=()), seen), analysis.resolved.decisions["success"]
+
+
+def test_a_binary_goldilocks_trial_has_the_enumerated_rates(assert_rate):
+    plan = make_plans(binary_study())[1][1]
+    rows = analyse(plan, ["plan"], first_replicates(plan, 1000))["plan"]
+    for quantity, rate in {"success": 0.813209, "enough@100": 0.221429, "futility@100": 0.031704}.items():
+        assert_rate(rows[quantity], rate)
+
+
+@pytest.mark.parametrize("enrols", [True, False])
+def test_exact_sums_and_futures_agree_within_a_block(enrols):
+    study = binary_study()
+    study["looks"][0]["at"] = [101]
+    interim, success = first_look(study, 5)
+    exact, no_error = predictive(interim, success, enrols)
+    predictor = SimulatedPredictor(interim.plan, interim.analysis, success, enrols)
+    simulated, error = predictor.predict(interim, np.arange(5))
+    assert not no_error.any()
+    assert (abs(simulated - exact) < 4.5 * error).all()
+
+
+@pytest.mark.parametrize("enrols", [True, False])
+@pytest.mark.parametrize("end", [None, 16])
+def test_event_times_against_a_plain_simulation(enrols, end):
+    study = survival_study()
+    study["generate"]["lost"] = "1000"
+    study["decisions"]["success"] = f"count(died) > {(60 if end else 125) if enrols else 42}"
+    if end:
+        study["end"] = {"at": end, "counting": "clock"}
+    interim, success = first_look(study, 3)
+    chances, errors = predictive(interim, success, enrols)
+    rng, draws, more = np.random.default_rng(0), 20_000, 200 if enrols else 0
+    for trial in range(3):
+        seen = {name: column[:, 0] for name, column in interim.seen.data(trial).items()}
+        time, died, arm, entry = (seen[name] for name in ("time", "died", "arm", "entry"))
+        hazard = np.column_stack(
+            [rng.gamma(0.1 + died[arm == k].sum(), 1 / (0.1 + time[arm == k].sum()), draws) for k in (0, 1)]
+        )
+        at_risk, closes = (died == 0) & (time < 12), end or np.inf
+        left = np.minimum(12, closes - entry[at_risk]) - time[at_risk]
+        deaths = died.sum() + (rng.exponential(1 / hazard[:, arm[at_risk].astype(int)]) < left).sum(1)
+        later = entry[-1] + rng.exponential((entry[-1] - entry[0]) / 99, (draws, more)).cumsum(1)
+        deaths += (rng.exponential(1 / hazard[:, np.arange(more) % 2]) < np.minimum(12, closes - later)).sum(
+            1
+        )
+        expected = (deaths > int(study["decisions"]["success"].split()[-1])).mean()
+        assert abs(chances[trial, 0] - expected) < 4.5 * errors[trial, 0] + 0.01
+
+
+def test_the_example_saves_patients_whatever_the_batch():
+    plan = make_plans(survival_study())[1][0]
+    rows, few = (analyse(plan, ["goldilocks"], first_replicates(plan, n))["goldilocks"] for n in (60, 3))
+    assert not rows["failed"].any()
+    assert rows["futility"].mean() > 0.7
+    assert rows["sample_size"].mean() < 230
+    np.testing.assert_array_equal(few["term.predictive(success)"], rows["term.predictive(success)"][:3])
+
+
+def test_a_pending_column_needs_a_likelihood():
+    study = binary_study()
+    study["generate"]["z"] = "normal(0, 1)"
+    study["timing"]["delay"]["z"] = 5
+    study["decisions"]["success"] = "mean(z) > 0"
+    plan = make_plans(study)[1][0]
+    with pytest.raises(InputError, match="no likelihood draws it"):
+        check_predictive(plan, plan.analyses["plan"])
+
+
+def test_reweighting_gives_the_exact_sums_and_its_audit_sees_a_fault(monkeypatch):
+    study = binary_study()
+    exact = predictive(*first_look(study, 4))[0]
+    study["analyses"]["plan"]["engine"] = "importance"
+    interim, success = first_look(study, 4)
+    assert predictive(interim, success)[0] == pytest.approx(exact, abs=0.05)
+    assert not audit_predictions(interim.plan, "plan").analysis.refits_futures
+
+    right = Reweighted.of
+    monkeypatch.setattr(Reweighted, "of", lambda sample, log_ratios: right(sample, log_ratios / 2))
+    assert audit_predictions(interim.plan, "plan").analysis.refits_futures

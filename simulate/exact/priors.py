@@ -22,7 +22,7 @@ from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.language.shapes import ValueShape
 from ...study.program import Program
 from ..data.draw import draw_line
-from ..data.generate import preflight_trials
+from ..data.generate import as_observed, preflight_trials
 from ..data.streams import Independent
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import term_reads
@@ -156,7 +156,7 @@ def _outcome_variances(
     variances = np.full(len(model.normal[name]), np.nan)
     if not names(sd) <= plan.constants.keys() - program.priors.keys():
         return variances
-    trials = preflight_trials(plan)
+    trials = as_observed(plan, preflight_trials(plan))
     try:
         coefficients, sds = affine(mean, model.normal, trials), trials.evaluate(sd)
     except InputError:

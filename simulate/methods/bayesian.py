@@ -15,12 +15,11 @@ from ...results.fits import Estimates, Fits, TermValues, concatenate
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
-from ...study.language.expression import Node
 from ...study.language.functions import Array
 from ...study.rules import Term
 from ...study.schema import Study
 from ..judging import borderline
-from ..plan import AnalysisPlan, Method, Request, Traits
+from ..plan import Method, Request, Traits
 from .engines import ENGINES, engine_for, sampling_engine
 from .fitting import data_terms
 
@@ -49,10 +48,6 @@ class Bayesian(Method):
             deterministic=closed_form,
             examines_data=not closed_form,
         )
-
-    def reads(self, analysis: AnalysisPlan) -> list[Node]:
-        program = analysis.resolved.program
-        return [node for likelihood in program.likelihoods for node in likelihood.nodes] if program else []
 
     def fit(self, data: Batch, request: Request) -> Fits:
         """Fit every data set that the model can describe. The others fail, each with its reason."""

@@ -69,7 +69,7 @@ def future_participants(
         else:
             arms[name] = draw_line(name, line, so_far, noise, *shape)
     future = dict(arms)
-    if recipe.clock and recipe.clock.entry in recipe.columns:
+    if recipe.clock and recipe.clock.entry in recipe.columns - {"row"}:
         line = recipe.plan.study.lines.get(recipe.clock.entry)
         is_regular = line is not None and not calls(line, *RANDOM)
         entries = so_far[recipe.clock.entry][0, :, 0]

@@ -3,6 +3,8 @@
 The file holds the enrolled participants' complete follow-up, so `fit` must itself set aside what came later.
 """
 
+from itertools import takewhile
+
 import numpy as np
 import pandas as pd
 
@@ -19,7 +21,7 @@ def fit_at_a_look(design, workspace):
     trials = scenario.trials(1)
     steps, drawn = scenario.walk("planned", trials)
     row = scenario.rows(0, 1)["planned"].iloc[0]
-    steps = [step for step in steps if step.enrolled[0] and not step.results["failed"][0]]
+    steps = list(takewhile(lambda step: step.enrolled[0] and not step.results["failed"][0], steps))
     if not steps:
         raise NothingToCompare("the trial failed at its first look")
     for number, step in enumerate(steps):
@@ -29,6 +31,8 @@ def fit_at_a_look(design, workspace):
             options += ["--cutoff", repr(float(step.time[0]))]
         if number:
             options += ["--state", f"look-{number - 1}"]
+        elif step.at is None and "enough" in study.get("looks", [{}])[0]:
+            options += ["--stopped", "none"]
         workspace.command("fit", file, f"data-{number}.csv", *options)
         table = pd.read_csv(workspace.folder / f"look-{number}" / "fit.csv").query("analysis == 'planned'")
         fitted = {(line.quantity, line.measure): line.value for line in table.itertuples()}

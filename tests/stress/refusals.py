@@ -20,6 +20,11 @@ ALLOWED = [
         r"(not identified|no maximum|maximum on a bound|separation)",
         lambda design: design.maximises_likelihood,
     ),
+    # Futures cannot follow a delay that reads both a drawn column and the state.
+    (
+        r"`predictive` cannot tell how the state changes `wait`",
+        lambda design: design.adapts_dose and design.delay == "column",
+    ),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
 ]

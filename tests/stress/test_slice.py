@@ -52,6 +52,7 @@ QUICK = {
     "run, course": (courses(**SMALL_COURSE), 2),
     "fit, course": (courses(**SMALL_COURSE, method=one_of("bayes", "data")), 3),
     "no peeking": (courses(**SMALL_COURSE, looks=one_of(1, 2, 3)), 16),
+    "no peeking, predictive": (None, 6),
     "walker": (courses(**WALKABLE | SMALL_COURSE), 20),
     "idle updates": (courses(**SMALL_COURSE, **BUILT_IN, looks=2), 8),
     "time unit": (courses(**SMALL_COURSE, **BUILT_IN), 8),

@@ -11,6 +11,8 @@ import numpy as np
 
 from ...models.validity import without_unanalysed
 from ...study.counting import PARTICIPANTS, count_of
+from ...study.forecaster import conjuncts, values_read
+from ...study.language.expression import Node, joined, names
 from ...study.language.functions import Array
 from ...study.rules import Rule
 from ...study.schema import Section
@@ -31,11 +33,22 @@ COURSE_KEYS = {
 class ExactRoute:
     """The exact predictor at the planned size, and those at other sizes as they are needed."""
 
-    def __init__(self, planned: ExactPredictor) -> None:
-        self.planned = planned
+    def __init__(self, planned: ExactPredictor, rows: Node | None) -> None:
+        """`rows` is the condition for who is analysed if nobody is lost."""
+        self.planned, self.rows = planned, rows
 
     def predict(self, interim: Interim, enrols: bool) -> tuple[Array, Array]:
-        """Return each trial's probability, as `(replicate, vector)`, and which trials it is known for."""
+        """Return each trial's probability, as `(replicate, vector)`, and which trials it is known for.
+
+        A trial that has lost someone expects to lose more, and so does not know its final sizes.
+        """
+        probability, answered = self._if_nobody_is_lost(interim, enrols)
+        seen, rows = interim.seen, interim.analysis.resolved.spec.rows
+        if rows != self.rows:
+            answered = answered & (seen.where(rows).mask == seen.where(self.rows).mask).all((1, 2))
+        return probability, answered
+
+    def _if_nobody_is_lost(self, interim: Interim, enrols: bool) -> tuple[Array, Array]:
         resolved, design = interim.analysis.resolved, self.planned.design
         assert resolved.program
         known = without_unanalysed(resolved.program, fitted_by(interim.analysis, interim.seen))
@@ -59,8 +72,10 @@ class ExactRoute:
 def exact_route(plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> ExactRoute | None:
     """Return the exact route to a decision's prediction, if the design has one."""
     twin = _fixed_twin(plan, analysis)
-    predictor = twin and exact_predictor(*twin, decision)
-    return ExactRoute(predictor) if predictor else None
+    if twin is None:
+        return None
+    predictor = exact_predictor(*twin, decision)
+    return ExactRoute(predictor, twin[1].resolved.spec.rows) if predictor else None
 
 
 def _fixed_twin(plan: ScenarioPlan, analysis: AnalysisPlan) -> tuple[ScenarioPlan, AnalysisPlan] | None:
@@ -85,9 +100,16 @@ def _fixed_twin(plan: ScenarioPlan, analysis: AnalysisPlan) -> tuple[ScenarioPla
     fixed = replace(
         plan, study=_without_course(study), resolved=replace(plan.resolved, n=n, scope=scope, clock=None)
     )
-    return fixed, replace(
-        analysis, resolved=replace(resolved, spec=_without_course(resolved.spec), fitted_rows=None)
-    )
+    outcomes = names(*(likelihood.observed for likelihood in resolved.program.likelihoods))
+    may_be_blank = outcomes | {pending_name(name) for name in outcomes}
+    by_design = [
+        condition
+        for condition in conjuncts(resolved.spec.rows)
+        if not names(condition) <= may_be_blank or values_read(condition, outcomes) & outcomes
+    ]
+    rows = joined("and", by_design) if by_design else None
+    spec = _without_course(resolved.spec).model_copy(update={"rows": rows})
+    return fixed, replace(analysis, resolved=replace(resolved, spec=spec, fitted_rows=None))
 
 
 def _without_course[S: Section](section: S) -> S:

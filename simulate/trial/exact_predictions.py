@@ -70,7 +70,7 @@ def exact_predictor(
     def make() -> NormalPredictor | CountPredictor | None:
         for_rules = without_estimands(analysis, rules)
         design = fixed_group_design(plan, for_rules, rules)
-        return design and _predictor_for(plan, for_rules, design, rules)
+        return None if design is None else _predictor_for(plan, for_rules, design, rules)
 
     return shared(("predictive", signature(plan, analysis, rules, judged=True)), make)
 

@@ -6,6 +6,7 @@ been seen. The groups' final sizes are those planned or, with `n=count()`, those
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -114,4 +115,4 @@ def _fixed_twin(plan: ScenarioPlan, analysis: AnalysisPlan) -> tuple[ScenarioPla
 
 def _without_course[S: Section](section: S) -> S:
     kept = {key: getattr(section, key) for key in section.model_fields_set - COURSE_KEYS}
-    return type(section).model_construct(**kept)
+    return cast(S, type(section).model_construct(**kept))

@@ -108,8 +108,8 @@ def log_likelihood_ratios(
                         -1, cells
                     )
                 cell = part.data_set * cells + groups * len(nodes) + node_of
-                counts = np.bincount(cell.ravel(), (shares * part.weight).ravel(), (len(final) + 1) * cells)
-                counts = counts.reshape(-1, cells)
+                tally = np.bincount(cell.ravel(), (shares * part.weight).ravel(), (len(final) + 1) * cells)
+                counts = tally.reshape(-1, cells)
                 ratios += (counts[1:] - counts[0]) @ tables[key].T
     return ratios
 

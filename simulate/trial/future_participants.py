@@ -70,8 +70,8 @@ def future_participants(
             arms[name] = draw_line(name, line, so_far, noise, *shape)
     future = dict(arms)
     if recipe.clock and recipe.clock.entry in recipe.columns - {"row"}:
-        line = recipe.plan.study.lines.get(recipe.clock.entry)
-        is_regular = line is not None and not calls(line, *RANDOM)
+        entry_line = recipe.plan.study.lines.get(recipe.clock.entry)
+        is_regular = entry_line is not None and not calls(entry_line, *RANDOM)
         entries = so_far[recipe.clock.entry][0, :, 0]
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:

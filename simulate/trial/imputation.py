@@ -228,7 +228,7 @@ class Futures:
         is_lost = (self._padded(self.seen.values[event]) == 0) & ~self._is_pending(time) & is_known
         if at_most < np.inf:
             is_lost &= rounding.less(times, np.array(at_most))
-        for place in np.flatnonzero(is_lost.any((1, 2))):
+        for place in np.flatnonzero(is_lost.any((1, 2))).tolist():
             futures, known = censored[self.of_trial(place)], is_known[place]
             uniforms = self._generators[place].random(futures.shape)
             followed = None if so_far is None else so_far[place]
@@ -247,7 +247,7 @@ class Futures:
             column, is_pending = self._padded(self.seen.values[name]), self._is_pending(name)
             blanks[name] = (column != column) & ~is_pending & self._is_enrolled
         has_blanks = np.array([blank.any((1, 2)) for blank in blanks.values()])
-        for place in np.flatnonzero(has_blanks.any(axis=0)):
+        for place in np.flatnonzero(has_blanks.any(axis=0)).tolist():
             affected = [name for name, blank in blanks.items() if blank[place].any()]
             for name in affected:
                 is_complete[place] &= ~self._is_pending(name)[place].any(-1)

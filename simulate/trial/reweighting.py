@@ -48,7 +48,7 @@ def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
         return False
     of_the_fit = [term for term in terms_in(recipe.rules) if term.function]
     changing = {*recipe.order, "row"} | {earlier_name(name) for name in recipe.plan.study.state}
-    fixed = [prior.distribution for prior in program.priors.values()]
+    fixed: list[Node] = [prior.distribution for prior in program.priors.values()]
     fixed += [node for line in program.likelihoods if not line.axes.rows for node in line.nodes]
     return (
         all(can_tabulate(likelihood) for likelihood in program.likelihoods if likelihood.axes.rows)

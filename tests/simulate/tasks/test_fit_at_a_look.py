@@ -372,3 +372,24 @@ def test_equal_numbers_of_days_stay_tied_in_months():
     in_days = fit(study | {"timing": DAYS["timing"]}, by_hand, cutoff=60)
     assert numbers(in_months, measures=["se"]) == pytest.approx(numbers(in_days, measures=["se"]), rel=1e-9)
     assert numbers(in_months, measures=["estimate"]) == pytest.approx(numbers(in_days, measures=["estimate"]))
+
+
+def test_pending_patients_count_in_a_prediction():
+    """Of 12 enrolled, 4 are pending; each arm's 2 pending and 2 later outcomes are beta-binomial."""
+    study = {
+        "scenarios": {"n": 16},
+        "generate": {"arm": "allocate(1, 1)", "y": "bernoulli(0.5)"},
+        "timing": {"entry": "row", "delay": {"y": 4}},
+        "estimands": {"effect": 0},
+        "analyses": {"plan": {"model": BINARY}},
+        "looks": {"at": 12, "futility": "predictive(success) < 0.1"},
+        "decisions": {"success": "P(effect > 0) > 0.9"},
+    }
+    data = pd.DataFrame({"arm": [0, 1] * 6, "y": [0, 1, 0, 1, 1, 1, 0, 0] + [np.nan] * 4})
+    expected = sum(
+        stats.betabinom.pmf(control, 4, 2, 4) * stats.betabinom.pmf(treated, 4, 4, 2)
+        for control in range(5)
+        for treated in range(5)
+        if stats.beta(4 + treated, 6 - treated).expect(stats.beta(2 + control, 8 - control).cdf) > 0.9
+    )
+    assert numbers(fit(study, data))["predictive(success)"] == pytest.approx(expected)

@@ -56,7 +56,10 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
         source = "The estimates come from" if spec.python else "The PyMC model, priors included, is built by"
         words += [f"{source} the Python function ", function_name(str(spec.python or spec.pymc)), ". "]
     if not spec.estimates:
-        words.append("It has no model and estimates nothing. Its rules read only the data. ")
+        no_model = "It has no model and estimates nothing. Its rules read only the data. "
+        words.append(
+            "It estimates nothing, and uses a model only to predict. " if spec.predict_with else no_model
+        )
     elif not spec.python and view.estimands:
         level = plain(100 * view.study.level)
         interval = (
@@ -78,7 +81,8 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
     if spec.model:
         yield Equations([_model_line(view, name, key, node) for key, node in spec.model.items()])
     if spec.predict_with:
-        yield Paragraph("The futures of a predictive probability are drawn from a second model:")
+        which = "a second model" if spec.estimates else "this model"
+        yield Paragraph(f"The futures of a predictive probability are drawn from {which}:")
         yield Equations([_imputation_line(view, key, node) for key, node in spec.predict_with.items()])
 
 

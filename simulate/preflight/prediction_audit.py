@@ -4,6 +4,8 @@ Both routes judge the very same futures, so they differ only where one of them m
 Let a be the number of futures in which only reweighting finds that the decision holds, and b the number in
 which only the refit does. Among N futures the difference is (a - b)/N. If Monte Carlo error alone is at work,
 each is as likely as the other, and the difference has the standard error √(a + b)/N of McNemar's test.
+But a trial's futures share one set of draws, and so one error. The standard error of the mean of the trials'
+own differences is therefore taken, if that is larger.
 
 The replicates are fixed by the seed and judged before the run, so extending a run never changes its route.
 """
@@ -14,7 +16,6 @@ import numpy as np
 
 from ...results.records import PredictionAudit, Tables
 from ...study.language.expression import text
-from ...study.language.functions import Array
 from ..data.generate import as_observed, first_replicates
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import enrols_more, predictions
@@ -75,13 +76,15 @@ def _compare(predictor: SimulatedPredictor, interim: Interim, quantity: str) -> 
         shares[futures.positions] += predictor.outcomes(futures, reweighting).holds.mean(axis=2).sum(axis=1)
     chosen = positions[np.argsort(np.abs(shares[positions] / count - 0.5), kind="stable")[:AUDITED]]
 
-    differences: list[Array] = []
+    net, differing = np.zeros((2, len(interim.seen)))
     for futures in predictor.futures(interim, chosen, count, 2 * count):
         reweighted, refitted = predictor.outcomes(futures, reweighting), predictor.outcomes(futures, None)
-        differences.append((reweighted.holds.astype(int) - refitted.holds.astype(int)).ravel())
-    signs = np.concatenate(differences)
-    difference, discordant = float(signs.mean()), float(np.abs(signs).mean())
-    error = float(np.sqrt(discordant / len(signs)))
+        signs = (reweighted.holds.astype(int) - refitted.holds.astype(int)).mean(axis=2)
+        net[futures.positions] += signs.sum(axis=1) / count
+        differing[futures.positions] += (reweighted.holds != refitted.holds).mean(axis=2).sum(axis=1) / count
+    difference, discordant = float(net[chosen].mean()), float(differing[chosen].mean())
+    between_trials = net[chosen].var(ddof=1) if len(chosen) > 1 else 0.0
+    error = float(np.sqrt(max(discordant / count, between_trials) / len(chosen)))
     return PredictionAudit(
         quantity=quantity,
         replicates=len(chosen),

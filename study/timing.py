@@ -115,7 +115,8 @@ class Clock:
                 f"`timing` does not say when `{name}` is known, so it could come from after a look",
                 "if it is known at entry, add it to `at_entry`; if later, give it a `delay`, as in "
                 f"`{name}: 4`; "
-                "if it is a time that may be censored, read the observed time and list that under `events`",
+                "if it is a time that may be censored, read the observed time and list that under `events`; "
+                "if it is computed from such a time, write that expression in its place",
             )
 
     def check_summaries(self, expression: Node) -> None:
@@ -188,7 +189,7 @@ def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) ->
         elif not calls(line, *RANDOM, *OVER_PARTICIPANTS) and read <= known | clock.shapes.keys():
             if read <= known:
                 known.add(name)
-            else:
+            elif read.isdisjoint(clock.censored) or not _can_look_early(study):
                 clock.computed[name] = line
                 clock.shapes[name] = shapes[name]
     clock = replace(
@@ -198,6 +199,15 @@ def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) ->
         with mistakes.at("timing", "delay", name):
             _check_delay(name, delay, clock, replace(scope, names=scope.names | shapes))
     return clock
+
+
+def _can_look_early(study: Study) -> bool:
+    """Whether an analysis can be made while someone is at risk.
+
+    A column computed from an event time would then be known only for those whose event came soon, so it is
+    hidden.
+    """
+    return any(part.looks or part.end for part in (study, *study.analyses.values()))
 
 
 def _is_allocation(line: Node, state: Collection[str]) -> bool:

@@ -149,7 +149,7 @@ class _Design:
         self.variances = design.evaluate(line.args[1]) ** 2
         rules = [rule for look in looks.values() for rule in look.rules]
         by_look = [output_directions(analysis, look.anchor, rules) for look in looks.values()]
-        self.directions = {  # of the outputs that follow the same linear form at rules look
+        self.directions = {  # of the outputs that follow the same linear form at every look
             output: direction
             for output, direction in by_look[-1].items()
             if all(directions.get(output) == direction for directions in by_look)
@@ -235,7 +235,7 @@ class _Design:
         return with_moment_measures(element, truth[0], bias, sd, estimates.se[0], measures)
 
     def endings(self, direction: Direction, truths: dict[Quantity, float]) -> tuple[Course, Array] | None:
-        """The fits at quadrature points for rules way to end, and the probability that each stands for.
+        """The fits at quadrature points for every way to end, and the probability that each stands for.
 
         It is None unless the posterior means form a Markov chain.
         """
@@ -244,7 +244,7 @@ class _Design:
         if chain is None:
             return None
         courses, probabilities = [], []
-        continuing, mass = np.zeros(1), np.ones(1)  # before the first look, rules trial is at one point
+        continuing, mass = np.zeros(1), np.ones(1)  # before the first look, every trial is at one point
         for look, at in enumerate(self.looks):
             mean, sd = chain.means[look], chain.sds[look]
             z, weights = chain.quadrature(look, self._breaks(at, direction, truths, mean, sd))

@@ -14,7 +14,6 @@ from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
 from ...study.stages import Stage
-from ...study.state import earlier_name
 from ..data.generate import as_observed, blocks
 from ..data.timeline import as_generated
 from ..data.truth import truths
@@ -27,6 +26,7 @@ from ..trial.loop import fit_stage, recruitment_for
 from ..trial.recruitment import ByCounting
 from ..trial.rows import analyse, truth_columns
 from ..trial.trace import Trace, concluded, stage_title, trace_stages
+from ..trial.updating import with_earlier_rows
 from .labels import END, Label
 
 if TYPE_CHECKING:
@@ -103,10 +103,8 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label 
     elif analysis.traits.has_posterior:
         if not is_last:
             row = _row_at(plan, analysis, trace.stages[position].fits if trace else None, stage, seen)
-        if leader:  # it is fitted as at its own end, under the state that the last look left
-            stage = resolved.stages[-1]
-            state = {earlier_name(name): seen.values[name] for name in plan.study.state}
-            seen = replace(seen, values={**seen.values, **state})
+        if leader:  # it is fitted as at its own end, under the state from before the last look's updates
+            stage, analysis = resolved.stages[-1], with_earlier_rows(plan, analysis)
         _sample(Request(plan, analysis, stage), row, _fitted(plan, analysis, seen), replayed)
     elif not analysis.traits.deterministic and not problem.lost_its_process:
         changed = _differing(row, analyse(plan, [analysis.name], generated)[analysis.name], _FIGURES)

@@ -63,11 +63,16 @@ class Participants:
             self.latest_timeline = Timeline.of(self.clock, self.trials)
         return self.latest_timeline
 
+    def begin_stage(self, positions: Array) -> None:
+        """Let the models of some trials read the latest state, which they do not at the look that set it."""
+        for name in self.plan.study.state:
+            self.values[earlier_name(name)][positions] = self.values[name][positions]
+
     def adapt(self, positions: Array, state: Mapping[str, Array], enrolled: Array, now: Array) -> Array:
         """Set the state of some trials, and return those that have places left but can now draw nobody."""
         has_changed = np.zeros(len(positions), bool)
         for name, value in state.items():
-            self.values[name][positions] = self.values[earlier_name(name)][positions] = value
+            self.values[name][positions] = value
         for name, value in self._drawing_state.items():
             has_changed |= (self.values[name][positions] != value[positions]).any((1, 2))
         changed = np.flatnonzero(has_changed & (enrolled < self.trials.n))

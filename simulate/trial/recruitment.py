@@ -8,6 +8,7 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...study.counting import Counted, Counting, Target
+from ...study.errors import mistake
 from ...study.language import rounding
 from ...study.language.evaluate import evaluate
 from ...study.language.functions import Array
@@ -92,11 +93,12 @@ class ByCounting:
             }
         self.participants = Participants(plan, trials)
         self.enrolled, self.now = np.zeros(len(trials), int), np.full(len(trials), -np.inf)
-        self.most = np.full(len(trials), trials.n)
+        self.most, self.is_closed = np.full(len(trials), trials.n), np.zeros(len(trials), bool)
 
     def up_to(self, stage: Stage, positions: Array) -> View | None:
         timeline = self.participants.timeline(positions, self.enrolled, stage.counting, self.ends)
         most, fell_short = self._most_enrolled(positions), None
+        self._check_not_reopened(timeline, positions, most)
         if stage.is_final:
             time, fell_short = self._end(timeline, positions, most)
             enrolled = np.minimum(timeline.entered_by(time, positions), most)
@@ -113,6 +115,7 @@ class ByCounting:
                 return None
             positions, time, enrolled = positions[is_reached], time[is_reached], enrolled[is_reached]
         enrolled = np.maximum(enrolled, self.enrolled[positions])
+        self.participants.begin_stage(positions)
         self.participants.draw(positions, self.enrolled[positions], enrolled)
         self.enrolled[positions], self.now[positions] = enrolled, time
         return View(positions, self._seen(positions), enrolled, time if self.clock else None, fell_short)
@@ -121,7 +124,7 @@ class ByCounting:
         return self.participants.adapt(view.positions, state, view.enrolled, self.now[view.positions])
 
     def close(self, positions: Array) -> None:
-        self.most[positions] = self.enrolled[positions]
+        self.most[positions], self.is_closed[positions] = self.enrolled[positions], True
 
     def last_seen(self) -> Batch:
         return self._seen(np.arange(len(self.enrolled)))
@@ -134,6 +137,19 @@ class ByCounting:
         if self.clock is None:
             return seen
         return self.participants.latest_timeline.censor(self.clock, seen, positions, self.now[positions])
+
+    def _check_not_reopened(self, timeline: Timeline, positions: Array, most: Array) -> None:
+        """Refuse to enrol someone who arrived before the last look, while enrolment was closed."""
+        going_on = positions[most > self.enrolled[positions]]
+        if (
+            self.clock
+            and rounding.less(timeline.entry[going_on, self.enrolled[going_on]], self.now[going_on]).any()
+        ):
+            raise mistake(
+                "an update raises the `end` after enrolment has closed, and enrolment cannot open again",
+                "start the `end` at its largest and let the update lower it, or look by participants",
+                ("end",),
+            )
 
     def _look(self, timeline: Timeline, stage: Stage, positions: Array, most: Array) -> tuple[Array, Array]:
         """The time of a look, which is infinite if its count is never reached, and the number enrolled by
@@ -162,7 +178,7 @@ class ByCounting:
         """Return when each trial would end, and whether that is only because nothing is pending any more.
 
         A trial ends at the first end by events, outcomes or the clock. If there is none, or if an end by
-        participants has closed enrolment, it lasts no longer than until nothing is pending.
+        participants or a stop has closed enrolment, it lasts no longer than until nothing is pending.
         """
         time, has_closed = np.full(len(positions), np.inf), np.zeros(len(positions), bool)
         for end in self.ends:
@@ -175,7 +191,7 @@ class ByCounting:
             else:
                 time = np.minimum(time, timeline.time_of(end.counting, count, positions, most))
         is_open = np.isinf(time)
-        runs_out = is_open | has_closed
+        runs_out = is_open | has_closed | self.is_closed[positions]
         if runs_out.any():
             completion = timeline.completion(positions[runs_out], most[runs_out])
             time[runs_out] = np.minimum(time[runs_out], completion)

@@ -41,7 +41,7 @@ def apply_updates(
     before = {earlier_name(name): seen.values[name] for name in plan.study.state}
     seen, rows = replace(seen, values={**seen.values, **before}), analysis.resolved.spec.rows
     rows_read_the_state = not names(rows).isdisjoint(plan.study.state)
-    refitted = _with_earlier_rows(plan, analysis) if rows_read_the_state else analysis
+    refitted = with_earlier_rows(plan, analysis)
 
     for position, update in enumerate(stage.updates):
         with placed(*_place_of(plan, analysis, update.name)):
@@ -95,10 +95,11 @@ def _read_by_the_fit(analysis: AnalysisPlan, stage: Stage) -> set[str]:
     return names(*map(resolved.expression, [*resolved.estimands, *(term.node for term in terms)]))
 
 
-def _with_earlier_rows(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisPlan:
+def with_earlier_rows(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisPlan:
     """Return the analysis with its `rows` reading the state from before the look, as its likelihoods do."""
     spec = analysis.resolved.spec
-    assert spec.rows
+    if spec.rows is None or names(spec.rows).isdisjoint(plan.study.state):
+        return analysis
     rows = substitute(spec.rows, {name: Name(earlier_name(name)) for name in plan.study.state})
     return replace(analysis, resolved=replace(analysis.resolved, spec=spec.model_copy(update={"rows": rows})))
 

@@ -35,6 +35,7 @@ class Progress:
     def up_to(self, stage: Stage, positions: Array) -> View | None:
         if stage.is_final and not (self.is_the_end or self.is_over):
             return None
+        self.set_state({name: self.seen.values[name] for name in self.plan.study.state})
         time = None if self.time is None else np.array([self.time])
         return View(positions, self.seen, np.array([self.seen.n]), time)
 
@@ -42,7 +43,7 @@ class Progress:
         chances = next_allocation(self.plan, {**self.seen.values, **state})
         is_invalid = any(np.isnan(arms).any() for arms in chances.values())
         if not is_invalid:
-            self.set_state(state)
+            self.seen = replace(self.seen, values={**self.seen.values, **state})
         return np.array([is_invalid])
 
     def close(self, positions: Array) -> None:

@@ -185,3 +185,59 @@ def test_accrual_is_a_poisson_process_with_the_stated_rates():
 def test_what_a_clock_refuses(changes, words):
     with pytest.raises(InputError, match=words):
         simulated(changes, 2)
+
+
+def rows_of(study, count=200):
+    (plan,) = make_plans({"seed": 3} | study)[1]
+    return analyse(plan, plan.analyses, first_replicates(plan, count))
+
+
+def test_a_column_computed_from_an_event_time_cannot_be_read_while_some_are_at_risk():
+    study = STUDY | {"generate": STUDY["generate"] | {"years": "time/12"}, "outputs": {"mean": "mean(years)"}}
+    make_plans(study)
+    with pytest.raises(InputError, match="does not say when `years` is known"):
+        make_plans(study | {"end": {"at": 10, "counting": "died"}})
+
+
+def test_enrolment_that_has_closed_does_not_open_again_in_the_past():
+    changes = {
+        "state": {"size": 10},
+        "looks": [{"at": 10, "counting": "y", "update": {"size": 30}}],
+        "end": {"at": "size"},
+    }
+    with pytest.raises(InputError, match="enrolment cannot open again"):
+        rows_of(STUDY | changes)
+
+
+def test_a_stop_for_follow_up_does_not_wait_for_a_cap_by_the_clock():
+    rows = rows_of(
+        {
+            "scenarios": {"n": 100},
+            "generate": {"entry": "row/10", "y": "normal(0, 1)"},
+            "timing": {"entry": "entry", "delay": {"y": 3}},
+            "looks": [{"at": 50, "enough": {"if": "count() > 0", "then": "follow_up"}}],
+            "end": [{"at": 100}, {"at": 40, "counting": "clock"}],
+            "analyses": {"a": {}},
+            "decisions": {"ok": "mean(y) > 0"},
+        }
+    )
+    assert rows["a"]["duration"] == pytest.approx(np.full(200, 4.9 + 3))
+
+
+def test_a_follower_reads_the_state_as_its_leader_did_at_the_look_that_stopped_the_trial():
+    analysis = {"rows": "keep[arm]", "model": {"m": "normal(0, 100)", "y": "normal(m, 1)"}}
+    rows = rows_of(
+        {
+            "scenarios": {"n": 200},
+            "state": {"keep": [1, 1]},
+            "generate": {"arm": "allocate(1, 1)", "y": "normal(arm, 1)"},
+            "estimands": {"m": {"truth": 0.5}},
+            "looks": [
+                {"at": 100, "update": {"keep": [0, 1]}, "done": {"if": "count() > 0", "then": "conclude"}}
+            ],
+            "analyses": {"a": analysis, "b": analysis | {"follows": "a"}},
+        }
+    )
+    estimate = next(name for name in rows["a"] if "estimate" in name)
+    assert rows["b"][estimate] == pytest.approx(rows["a"][estimate])
+    assert np.mean(rows["b"][estimate]) == pytest.approx(0.5, abs=4 * 0.1 / np.sqrt(200))

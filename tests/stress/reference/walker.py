@@ -232,7 +232,7 @@ class Trial:
                 self._enrol(entry)
                 continue
             falls_short = end_time == math.inf and not self._has_closed()
-            if falls_short or self._has_closed():
+            if falls_short or self._has_closed() or not self.is_open:
                 end_time = min(end_time, max([self.now, *map(self._last_news, self.people)]))
             if look_time < math.inf and at_or_before(look_time, end_time):
                 self.now = look_time

@@ -207,7 +207,7 @@ def _can_look_early(study: Study) -> bool:
     A column computed from an event time would then be known only for those whose event came soon, so it is
     hidden.
     """
-    return any(part.looks or part.end for part in (study, *study.analyses.values()))
+    return any(study.looks_of(spec) or study.end_of(spec) for spec in study.analyses.values())
 
 
 def _is_allocation(line: Node, state: Collection[str]) -> bool:

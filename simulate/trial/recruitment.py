@@ -98,7 +98,8 @@ class ByCounting:
     def up_to(self, stage: Stage, positions: Array) -> View | None:
         timeline = self.participants.timeline(positions, self.enrolled, stage.counting, self.ends)
         most, fell_short = self._most_enrolled(positions), None
-        self._check_not_reopened(timeline, positions, most)
+        if self.clock and self.participants.plan.study.state:
+            self._check_not_reopened(timeline, positions, most)
         if stage.is_final:
             time, fell_short = self._end(timeline, positions, most)
             enrolled = np.minimum(timeline.entered_by(time, positions), most)
@@ -141,10 +142,7 @@ class ByCounting:
     def _check_not_reopened(self, timeline: Timeline, positions: Array, most: Array) -> None:
         """Refuse to enrol someone who arrived before the last look, while enrolment was closed."""
         going_on = positions[most > self.enrolled[positions]]
-        if (
-            self.clock
-            and rounding.less(timeline.entry[going_on, self.enrolled[going_on]], self.now[going_on]).any()
-        ):
+        if rounding.less(timeline.entry[going_on, self.enrolled[going_on]], self.now[going_on]).any():
             raise mistake(
                 "an update raises the `end` after enrolment has closed, and enrolment cannot open again",
                 "start the `end` at its largest and let the update lower it, or look by participants",

@@ -25,6 +25,8 @@ ALLOWED = [
         r"`predictive` cannot tell how the state changes `wait`",
         lambda design: design.adapts_dose and design.delay == "column",
     ),
+    # An update may raise the size after a look by outcomes or the clock, when enrolment has already closed.
+    (r"enrolment cannot open again", lambda design: design.adapts_size and design.has_clock),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
 ]

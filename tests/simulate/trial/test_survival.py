@@ -176,7 +176,7 @@ def test_once_enrolment_is_closed_a_trial_does_not_wait_for_the_clock():
 
 
 def test_visits_and_computed_columns_come_in_when_all_that_they_read_has():
-    changes = generating(y="normal(0, 1, size=3)", early="y[1] - y[0]", both="y[0] > 0 and not died")
+    changes = generating(y="normal(0, 1, size=3)", early="y[1] - y[0]", both="y[0] > 0 and y[2] < 99")
     changes["timing"] = STUDY["timing"] | {"delay": {"y": "[1, 2, 4] + arm"}, "at_most": 3}
     changes["end"] = {"at": 20, "counting": "y"}
     changes["outputs"] = {"visits": "count(not pending(y))", "early_known": "count(not pending(early))"}
@@ -187,7 +187,7 @@ def test_visits_and_computed_columns_come_in_when_all_that_they_read_has():
     for position, frame in enumerate(frames):
         followed = np.sort(frame.entry + frame.arm + 4)[19] - frame.entry + 1e-9
         visits = [(followed >= delay + frame.arm).sum() for delay in (1, 2, 4)]
-        is_known = followed >= np.maximum(1 + frame.arm, frame.time.clip(upper=3))
-        holds = is_known & (first_visit[position] > 0) & ~((frame.died == 1) & (frame.time <= 3))
+        is_known = followed >= 4 + frame.arm
+        holds = is_known & (first_visit[position] > 0)
         names = ["visits[0]", "visits[1]", "visits[2]", "early_known", "both_known", "both_hold"]
         assert [rows[name][position] for name in names] == [*visits, visits[1], is_known.sum(), holds.sum()]

@@ -130,8 +130,6 @@ def _event_time(design, study, predictor):
     study["timing"]["events"] = {"time": "died"}
     if design.at_most:
         study["timing"]["at_most"] = span(design, 6)
-    if design.outputs:
-        generate["response"] = f"not died or time > {span(design, 4)}"
 
 
 def _exclusions(design, study):

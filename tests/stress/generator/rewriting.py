@@ -69,6 +69,8 @@ def with_named_literals(study, positions, destination, prefix):
         for section, key in expressions(study):
             tree = parse(section[key])
             places.append((section, key, tree, [x for x in ast.walk(tree) if isinstance(x, ast.Constant)]))
+        if not any(nodes for *_, nodes in places):
+            break
         section, key, tree, literal = _choose(places, position)
         name = f"{prefix}{count}"
         section[key] = _replaced(tree, literal, name)
@@ -97,6 +99,8 @@ def with_split_lines(study, positions):
                 # A line of `generate` is a column, which the accrual and an allocation may not read.
                 is_arrangement = section is study["generate"] and key in ("entry", "arm") and is_drawn(tree)
                 places.append((section, key, tree, [] if is_arrangement and _has_course(study) else parts))
+        if not any(nodes for *_, nodes in places):
+            break
         section, key, tree, part = _choose(places, position)
         name, lines = f"step{count}", list(section.items())
         section.clear()

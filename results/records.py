@@ -245,12 +245,11 @@ class PathLimit(Record):
 class MeanByStage(Record):
     """A mean over the first `trials` replicates at every stage, with its Monte Carlo error.
 
-    It is of a part of the `state`, of one that is a 0/1 `flag`, or of whether it is at one `level`; or of the
-    number `enrolled` in one arm, or of that arm's `share` of those who entered since the stage before.
+    It is of a part of the `state`, or of one arm's `share` of those who entered since the stage before.
     `used` counts the trials behind each.
     """
 
-    kind: Literal["state", "flag", "level", "enrolled", "share"]
+    kind: Literal["state", "share"]
     name: str
     element: int | None
     trials: int

@@ -14,6 +14,7 @@ ratio exists for every shape, and is the number of observations that a conjugate
     normal(m, s)    one of variance 1      1           (m - x)/s²           1/s²
 
 On the scale of x itself the first two are the same for shapes above 1, but jump at 1 and do not exist below.
+So that a robust mixture has the size that RBesT gives it, its uniform component counts 0 and not 2.
 """
 
 import numpy as np

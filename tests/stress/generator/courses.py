@@ -273,9 +273,9 @@ def _follower(design, study):
 def _outputs(design, study):
     if not design.outputs:
         return
-    response = "died" if design.has_events else "response"
-    outputs = {"waiting": f"count(pending({response}))"} if design.has_clock else {}
-    outputs["responders"] = f"sum({response})"
+    outputs = {} if design.has_events else {"responders": "sum(response)"}
+    if design.has_clock and not design.has_events:
+        outputs["waiting"] = "count(pending(response))"
     outputs["sizes"] = f"[{', '.join(f'count(arm == {arm})' for arm in range(design.arms))}]"
     if design.has_events:
         outputs |= {"deaths": "count(died)", "exposure": f"sum(time * {rate(design, 1)})"}

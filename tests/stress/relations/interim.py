@@ -31,7 +31,8 @@ def fit_at_a_look(design, workspace):
             options += ["--cutoff", repr(float(step.time[0]))]
         if number:
             options += ["--state", f"look-{number - 1}"]
-        elif step.at is None and "enough" in study.get("looks", [{}])[0]:
+        has_stopped = any(earlier.results["ending"][0] >= 0 for earlier in steps[:number])
+        if step.at is None and not has_stopped and "enough" in study.get("looks", [{}])[0]:
             options += ["--stopped", "none"]
         workspace.command("fit", file, f"data-{number}.csv", *options)
         table = pd.read_csv(workspace.folder / f"look-{number}" / "fit.csv").query("analysis == 'planned'")

@@ -130,7 +130,7 @@ def test_a_prediction_is_refused_by_name(quick_run):
         "looks": [{"at": 20, "futility": "predictive(success) < 0.1"}],
     }
     with pytest.raises(InputError, match=r"`predictive`.*`y2`"):
-        quick_run(study_of(VISITS, **rules))
+        quick_run(study_of(VISITS | {"y2": "normal(m, 1, rows=arm == 1 and not missing(y2))"}, **rules))
 
 
 def test_a_real_file_keeps_the_rows_with_a_blank_visit():

@@ -107,7 +107,7 @@ SLIPS = [
     ("tau*arm", "tau*arms", 13, "did you mean `arm`"),
     ("arm=1)", "group=1)", 17, "not a data column"),
     ("truth: tau", "truth: y", 16, "varies by participant"),
-    (SETTING, "estimator: mode", 20, "'mean' or 'median'"),
+    (SETTING, "estimator: mode", 20, "'mean', 'median' or 'maximum_likelihood'"),
     (SETTING, "sampler:", 20, "sampler: {}"),
     (SETTING, "sampler: {chain: 2}", 20, "did you mean `chains`"),
     (SETTING, "rows:", 20, "empty"),

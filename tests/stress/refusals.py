@@ -27,6 +27,8 @@ ALLOWED = [
     ),
     # An update may raise the size after a look by outcomes or the clock, when enrolment has already closed.
     (r"enrolment cannot open again", lambda design: design.adapts_size and design.has_clock),
+    # A censored outcome that reads the row, as through its site, may have follow-up that is staggered.
+    (r"cannot tell how long future participants are followed", lambda design: not design.has_clock),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
 ]

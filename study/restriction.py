@@ -6,7 +6,7 @@ are replaced by fillers: values at which the distribution exists, and which the 
 """
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .language.distributions import (
     ASCENDING,
@@ -18,7 +18,7 @@ from .language.distributions import (
     support,
 )
 from .language.expression import Call, Node, Number, is_call, names, rewrite
-from .language.functions import OVER_PARTICIPANTS
+from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
 from .language.shapes import Scope
 
 
@@ -87,7 +87,7 @@ class Restriction:
             filler = Number(1 / size)
         elif domain is ASCENDING:
             filler = Call("list", tuple(Number(position) for position in range(size)))
-        return self._data_in(argument, filler)
+        return (self._by_participant() if domain.vector else self)._data_in(argument, filler)
 
     def _data_in(self, node: Node, filler: Node) -> Node:
         """Fill an expression that is all data with `filler`, and otherwise each of its largest data parts.
@@ -100,12 +100,27 @@ class Restriction:
             return self._filled(node, filler)
         assert isinstance(node, Call)
         fillers = [Number(1), Number(0)] if node.function == "index" else [Number(1)] * len(node.args)
-        return Call(node.function, tuple(map(self._data_in, node.args, fillers)), node.keywords)
+        is_reduction = node.function in FUNCTIONS and FUNCTIONS[node.function].over == "vector"
+        has_own_vector = is_reduction or node.function in ("index", "list", "cumulative", "shares")
+        within = self._by_participant() if has_own_vector else self
+        return Call(node.function, tuple(map(within._data_in, node.args, fillers)), node.keywords)
+
+    def _by_participant(self) -> "Restriction":
+        """Return the restriction to those with any element within it, for a vector that is not the outcome's.
+
+        The covariates of `total(b*[x1, x2])` are needed whole for as long as any visit is analysed.
+        """
+        if self.scope.axes(self.condition).size is None:
+            return self
+        return replace(self, condition=Call("any", (self._is_within(),)))
+
+    def _is_within(self) -> Node:
+        """Return the condition, with an unknown one counted as outside."""
+        return Call("where", (Call("missing", (self.condition,)), Number(0), self.condition))
 
     def _filled(self, data: Node, filler: Node) -> Node:
-        """Return `data` within the rows and `filler` outside. An unknown condition counts as outside."""
-        is_within = Call("where", (Call("missing", (self.condition,)), Number(0), self.condition))
-        return Call("where", (is_within, rewrite(data, self._with_safe_index), filler))
+        """Return `data` within the rows and `filler` outside."""
+        return Call("where", (self._is_within(), rewrite(data, self._with_safe_index), filler))
 
     def _with_safe_index(self, node: Node) -> Node | None:
         """Fill an index within data too, since both branches of a `where` are evaluated for everybody."""
@@ -113,7 +128,8 @@ class Restriction:
             return node
         if is_call(node, "index"):
             vector, position = node.args
-            return Call("index", (rewrite(vector, self._with_safe_index), self._data_in(position, Number(0))))
+            position = self._by_participant()._data_in(position, Number(0))
+            return Call("index", (rewrite(vector, self._with_safe_index), position))
         return None
 
     def _is_data(self, node: Node) -> bool:

@@ -241,3 +241,30 @@ def test_a_follower_reads_the_state_as_its_leader_did_at_the_look_that_stopped_t
     estimate = next(name for name in rows["a"] if "estimate" in name)
     assert rows["b"][estimate] == pytest.approx(rows["a"][estimate])
     assert np.mean(rows["b"][estimate]) == pytest.approx(0.5, abs=4 * 0.1 / np.sqrt(200))
+
+
+@pytest.mark.parametrize("covariates", [2, 3])
+@pytest.mark.parametrize("mean", ["total(b*x)", "total(b*x) + 0*b[arm]"])
+def test_a_pending_visit_leaves_the_covariates_of_the_other_visits_whole(covariates, mean):
+    model = {"b": f"normal(0, 1, size={covariates})", "first": "b[0]", "y": f"normal({mean}, 1)"}
+    study = {
+        "seed": 3,
+        "scenarios": {"n": 30},
+        "generate": {
+            "entry": "row",
+            "arm": "allocate(1, 1)",
+            "x": f"normal(0, 1, size={covariates})",
+            "y": "normal(total(x), 1, size=2)",
+        },
+        "timing": {"entry": "entry", "at_entry": "x", "delay": {"y": "[0, 10]"}},
+        "end": {"at": 19.5, "counting": "clock"},
+        "estimands": {"first": {"truth": 1}},
+        "analyses": {"a": {"model": model}},
+    }
+    (plan,) = make_plans(study)[1]
+    trials = first_replicates(plan, 3)
+    estimates = analyse(plan, plan.analyses, trials)["a"]["first.estimate"]
+    for estimate, x, y in zip(estimates, trials.values["x"], trials.values["y"], strict=True):
+        design, outcome = np.vstack([x[:20], x[:10]]), np.concatenate([y[:20, 0], y[:10, 1]])
+        posterior_mean = np.linalg.solve(design.T @ design + np.eye(covariates), design.T @ outcome)
+        assert estimate == pytest.approx(posterior_mean[0])

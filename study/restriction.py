@@ -100,6 +100,12 @@ class Restriction:
             return self._filled(node, filler)
         assert isinstance(node, Call)
         fillers = [Number(1), Number(0)] if node.function == "index" else [Number(1)] * len(node.args)
+        if node.function == "list" and len(node.args) == self.scope.axes(self.condition).size:
+            by_element = [
+                replace(self, condition=Call("index", (self._is_within(), Number(position))))
+                for position in range(len(node.args))
+            ]
+            return Call("list", tuple(map(Restriction._data_in, by_element, node.args, fillers)))
         is_reduction = node.function in FUNCTIONS and FUNCTIONS[node.function].over == "vector"
         has_own_vector = is_reduction or node.function in ("index", "list", "cumulative", "shares")
         within = self._by_participant() if has_own_vector else self

@@ -268,3 +268,21 @@ def test_a_pending_visit_leaves_the_covariates_of_the_other_visits_whole(covaria
         design, outcome = np.vstack([x[:20], x[:10]]), np.concatenate([y[:20, 0], y[:10, 1]])
         posterior_mean = np.linalg.solve(design.T @ design + np.eye(covariates), design.T @ outcome)
         assert estimate == pytest.approx(posterior_mean[0])
+
+
+def test_each_visit_of_a_listed_mean_waits_for_its_own_covariate():
+    study = {
+        "seed": 3,
+        "scenarios": {"n": 30},
+        "generate": {"entry": "row", "u": "normal(0, 1)", "v": "normal(0, 1)", "y": "normal([u, v], 1)"},
+        "timing": {"entry": "entry", "at_entry": "u", "delay": {"y": "[0, 10]", "v": 10}},
+        "end": {"at": 19.5, "counting": "clock"},
+        "estimands": {"b": {"truth": 1}},
+        "analyses": {"a": {"model": {"b": "normal(0, 1)", "y": "normal([b*u, b*v], 1)"}}},
+    }
+    (plan,) = make_plans(study)[1]
+    trials = first_replicates(plan, 3)
+    u, v, y = (trials.values[name] for name in "uvy")
+    x, outcome = np.hstack([u[:, :20, 0], v[:, :10, 0]]), np.hstack([y[:, :20, 0], y[:, :10, 1]])
+    estimates = analyse(plan, plan.analyses, trials)["a"]["b.estimate"]
+    assert estimates == pytest.approx((x * outcome).sum(1) / (1 + (x**2).sum(1)))

@@ -151,7 +151,10 @@ class Timeline:
             is_pending = rounding.less(now, due[positions, : seen.n])
             if column in clock.events:
                 indicator = clock.events[column]
-                so_far = np.maximum(now - self.entry[positions, : seen.n, None], INSTANT)
+                # (entry + t) - entry can round to less than t. Whoever entered with the one whose event set
+                # off the look must still be at risk at that event, so the difference is rounded up.
+                since_entry = now - self.entry[positions, : seen.n, None] + 2 * np.spacing(np.abs(now))
+                so_far = np.maximum(since_entry, INSTANT)
                 changed[column] = np.where(is_pending, so_far, seen.values[column])
                 changed[indicator] = np.where(is_pending, 0.0, seen.values[indicator])
                 changed[pending_name(indicator)] = is_pending

@@ -8,6 +8,7 @@ from calibrant import InputError
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.trial.rows import analyse
+from calibrant.simulate.trial.runs import run_trials
 from calibrant.study.load import load
 
 STUDY = {
@@ -286,3 +287,17 @@ def test_each_visit_of_a_listed_mean_waits_for_its_own_covariate():
     x, outcome = np.hstack([u[:, :20, 0], v[:, :10, 0]]), np.hstack([y[:, :20, 0], y[:, :10, 1]])
     estimates = analyse(plan, plan.analyses, trials)["a"]["b.estimate"]
     assert estimates == pytest.approx((x * outcome).sum(1) / (1 + (x**2).sum(1)))
+
+
+def test_those_who_entered_together_are_at_risk_at_the_event_that_ends_the_trial():
+    study = {
+        "scenarios": {"n": 20},
+        "generate": {"entry": "7.3 + 0*row", "time": "exponential(1)", "died": "time > 0"},
+        "timing": {"entry": "entry", "events": {"time": "died"}},
+        "end": {"at": 5, "counting": "died"},
+        "analyses": {"a": {}},
+    }
+    (plan,) = make_plans(study | {"seed": 3, "outputs": {"deaths": "count(died)"}})[1]
+    seen = run_trials(plan, plan.analyses["a"], first_replicates(plan, 200)).recruitment.last_seen()
+    time, died = seen.values["time"][..., 0], seen.values["died"][..., 0] == 1
+    assert (np.where(died, np.inf, time).min(1) >= np.where(died, time, 0).max(1)).all()

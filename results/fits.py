@@ -178,11 +178,6 @@ class Fits:
 _ABOUT_THE_FIT = ("engine", "attempts", "refined", "borderline")
 
 
-def problems_from_text(reasons: Mapping[int, Any]) -> dict[int, FitProblem]:
-    """Problems by position, from reasons that read `cause: detail`."""
-    return {position: FitProblem.from_stored(str(reason)) for position, reason in reasons.items()}
-
-
 def concatenate(parts: Sequence[Fits]) -> Fits:
     """The fits of all the parts in turn, blank where a part lacks something that another has."""
     if len(parts) == 1:

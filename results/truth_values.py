@@ -24,11 +24,6 @@ class TruthValues:
         """Read the study language's values, in which 0 is false, NaN unknown and any other number true."""
         return cls(np.abs(numbers) > 0, numbers == 0)
 
-    @classmethod
-    def from_flags(cls, flags: Array) -> "TruthValues":
-        """Read a stored column, in which 1 is true, 0 false and -1 unknown."""
-        return cls(flags == 1, flags == 0)
-
     def as_numbers(self) -> Array:
         """The values as the study language reads them."""
         return np.where(self.unknown, np.nan, self.holds)

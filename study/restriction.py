@@ -18,7 +18,7 @@ from .language.distributions import (
     support,
 )
 from .language.expression import Call, Node, Number, is_call, names, rewrite
-from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
+from .language.functions import ACROSS_ELEMENTS, OVER_PARTICIPANTS
 from .language.shapes import Scope
 
 
@@ -106,8 +106,7 @@ class Restriction:
                 for position in range(len(node.args))
             ]
             return Call("list", tuple(map(Restriction._data_in, by_element, node.args, fillers)))
-        is_reduction = node.function in FUNCTIONS and FUNCTIONS[node.function].over == "vector"
-        has_own_vector = is_reduction or node.function in ("index", "list", "cumulative", "shares")
+        has_own_vector = node.function in ("index", "list", *ACROSS_ELEMENTS)
         within = self._by_participant() if has_own_vector else self
         return Call(node.function, tuple(map(within._data_in, node.args, fillers)), node.keywords)
 

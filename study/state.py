@@ -1,6 +1,6 @@
 """A trial's state: its starting values, and what may be read by the rules that change it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,11 @@ from .schema import Study
 def earlier_name(name: str) -> str:
     """Return the name under which a look keeps a part of the state as it was before its updates."""
     return f"{name} before the look"
+
+
+def as_earlier(state: Mapping[str, Array]) -> dict[str, Array]:
+    """Return a state's values under the names by which priors and likelihoods read them at a look."""
+    return {earlier_name(name): value for name, value in state.items()}
 
 
 def resolve_state(study: Study, scope: Scope, mistakes: Mistakes) -> dict[str, Array]:

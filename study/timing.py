@@ -9,7 +9,7 @@ from .errors import Mistakes, mistake, suggest
 from .language.distributions import RANDOM
 from .language.evaluate import evaluate
 from .language.expression import Call, Name, Node, Number, calls, is_call, joined, names, rewrite, text
-from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
+from .language.functions import ACROSS_ELEMENTS, OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape
 from .schema import Study, Timing
 
@@ -72,8 +72,7 @@ class Clock:
             return either([picked, position])
         pending = either(parts)
         assert pending
-        mixes = node.function in FUNCTIONS and FUNCTIONS[node.function].over == "vector"
-        is_mixed = (mixes or node.function in ("cumulative", "shares")) and self._is_vector(pending)
+        is_mixed = node.function in ACROSS_ELEMENTS and self._is_vector(pending)
         return Call("any", (pending,)) if is_mixed else pending
 
     def written_out(self, node: Node) -> Node:

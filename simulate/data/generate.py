@@ -9,7 +9,7 @@ from ...models.batch import Batch
 from ...study.errors import mistake, placed
 from ...study.language.expression import Node, calls, is_call, names
 from ...study.language.functions import Array
-from ...study.state import adaptive_lines, earlier_name
+from ...study.state import adaptive_lines, as_earlier
 from ..plan import ScenarioPlan
 from .adaptive import KeptNoise
 from .draw import draw_line
@@ -106,7 +106,7 @@ def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None =
 def draw_parameters(plan: ScenarioPlan, noise: Noise, count: int) -> dict[str, Array]:
     """Return the scenario's constants, with the random parameters drawn for `count` trials."""
     state = plan.resolved.starting_state
-    values = {**plan.constants, **state, **{earlier_name(name): value for name, value in state.items()}}
+    values = {**plan.constants, **state, **as_earlier(state)}
     drawn = {name: line for name, line in plan.study.parameters.items() if name not in values}
     _add_lines("parameters", drawn, values, noise, count, 1)
     return values

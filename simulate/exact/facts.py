@@ -3,7 +3,6 @@
 from ...results.records import SkippedRule, Tables
 from ...study.errors import placed
 from ..plan import ScenarioPlan
-from ..trial.future_data import check_predictive
 from .boundaries import boundaries
 from .operating_characteristics import exact_values
 from .priors import prior_summaries
@@ -12,7 +11,6 @@ from .priors import prior_summaries
 def manifest_tables(plan: ScenarioPlan, name: str) -> Tables:
     """Return the analysis's skipped rules, exact figures, prior summaries and stopping boundaries."""
     analysis = plan.analyses[name]
-    check_predictive(plan, analysis)
     with placed("analyses", name):
         return Tables(
             skipped=[SkippedRule(rule=rule, reason=why) for rule, why in analysis.resolved.skipped.items()],

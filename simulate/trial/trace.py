@@ -16,7 +16,7 @@ from ...study.language.expression import Call, Node, Number, names, rewrite, sub
 from ...study.language.functions import Array
 from ...study.rules import Rule, Term, terms_in
 from ...study.stages import Stage
-from ...study.state import earlier_name
+from ...study.state import as_earlier
 from ...study.timing import Clock, pending_name
 from ..judging import term_values
 from ..methods.fitting import data_terms, fit_data
@@ -228,7 +228,7 @@ def _traced(plan: ScenarioPlan, analysis: AnalysisPlan, step: Step, before: Stat
     """Record a step, with copies of what later steps will change."""
     stage, view, fits = step.stage, step.view, step.fits
     after = _state_of(plan, view.seen)
-    earlier = {earlier_name(name): value for name, value in before.items()}
+    earlier = as_earlier(before)
     seen = replace(view.seen, values={**view.seen.values, **earlier, **after}).head(int(view.enrolled[0]))
     if not analysis.resolved.estimands.keys() <= fits.estimates.keys():
         # A run skips the estimates of a closed form at a look that cannot be the last.

@@ -213,3 +213,9 @@ FUNCTIONS: dict[str, Function] = {
     "logrank": Function(3, logrank, None, "participants", ("strata",)),
 }
 OVER_PARTICIPANTS = tuple(name for name, function in FUNCTIONS.items() if function.over == "participants")
+# The functions whose result, be it one number or a vector, draws on several elements of a vector.
+ACROSS_ELEMENTS = (
+    *(name for name, function in FUNCTIONS.items() if function.over == "vector"),
+    "cumulative",
+    "shares",
+)

@@ -24,7 +24,7 @@ from .expression import (
     names,
     text,
 )
-from .functions import FUNCTIONS, Array
+from .functions import ACROSS_ELEMENTS, FUNCTIONS, Array
 
 BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
 _ELSEWHERE = {
@@ -410,7 +410,7 @@ def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
         if any(arg.size is not None for arg in args):
             raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")
         return ValueShape(rows, len(args))
-    if (name in ("index", "cumulative", "shares") or function.over == "vector") and args[0].size is None:
+    if name in ("index", *ACROSS_ELEMENTS) and args[0].size is None:
         hint = "make one with [a, b, ...] or size=; under `scenarios`, with [[a, b, ...]]"
         raise mistake(f"`{text(call.args[0])}` is not a vector", hint)
     if name == "index":

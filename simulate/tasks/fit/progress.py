@@ -12,7 +12,7 @@ from ....study.language.evaluate import evaluate
 from ....study.language.expression import Call, Number, is_call, names
 from ....study.language.functions import Array
 from ....study.stages import Stage
-from ....study.state import earlier_name
+from ....study.state import as_earlier
 from ....study.timing import pending_name
 from ...plan import ScenarioPlan
 from ...trial.recruitment import View
@@ -53,7 +53,7 @@ class Progress:
         return self.seen
 
     def set_state(self, state: Mapping[str, Array]) -> None:
-        earlier = {earlier_name(name): value for name, value in state.items()}
+        earlier = as_earlier(state)
         self.seen = replace(self.seen, values={**self.seen.values, **state, **earlier})
 
     def count(self, counting: Counting) -> float:

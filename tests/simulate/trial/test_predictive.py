@@ -7,6 +7,7 @@ from scipy import optimize, stats
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.trial.forecasts import Interim
+from calibrant.simulate.trial.future_data import check_predictive
 from calibrant.simulate.trial.future_outcomes import loss_times
 from calibrant.simulate.trial.futures import Ladder, SimulatedPredictor
 from calibrant.simulate.trial.predictive import predictive, simulates_futures
@@ -207,7 +208,8 @@ def test_censoring_times_follow_kaplan_meier():
 )
 def test_what_cannot_be_predicted_is_refused(design, keys, words):
     with pytest.raises(InputError, match=words):
-        design("normal", looks=LOOK, **keys).facts("exact")
+        plan = design("normal", looks=LOOK, **keys).plan
+        check_predictive(plan, plan.analyses["main"])
 
 
 def test_an_extreme_scenario_does_not_reverse_a_rule(design):

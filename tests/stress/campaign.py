@@ -38,14 +38,18 @@ def _attempt_and_save(worker, relation, design, folder):
 
 
 def explore(worker, relations, seed, minutes, out):
-    """Try studies for this long, each time under the relation that is furthest behind its share of time."""
+    """Try studies for this long, each time under the relation that is furthest behind its share of time.
+
+    A relation under which no study has run yet goes first, until it has had enough tries to be judged.
+    """
     streams = {relation: designs_for(relation, seed) for relation in relations}
     counts = {relation: Counter() for relation in relations}
     spent = dict.fromkeys(relations, 0.0)
     deadline = time.monotonic() + 60 * minutes
     try:
         while time.monotonic() < deadline:
-            relation = min(relations, key=lambda name: spent[name] / RELATIONS[name].share)
+            untried = [name for name in relations if _needs_a_first_run(counts[name])]
+            relation = min(untried or relations, key=lambda name: spent[name] / RELATIONS[name].share)
             name = re.sub(r"\W+", "-", f"{seed} {relation} {counts[relation].total()}")
             outcome, seconds = _attempt_and_save(worker, relation, next(streams[relation]), out / name)
             counts[relation][outcome.status] += 1
@@ -59,6 +63,10 @@ def explore(worker, relations, seed, minutes, out):
     if vacuous:
         print(f"Too few studies ran under: {'; '.join(vacuous)}")
     return not vacuous and not any(count[FINDING] for count in counts.values())
+
+
+def _needs_a_first_run(count):
+    return not count[RAN] and count.total() < ENOUGH_TO_JUDGE
 
 
 def _is_vacuous(count, minutes):

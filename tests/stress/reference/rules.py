@@ -38,6 +38,10 @@ def are_tied(a, b):
     return math.isclose(a, b, rel_tol=TIE)
 
 
+def at_or_before(a, b):
+    return a <= b or are_tied(a, b)
+
+
 def all_of(*conditions):
     """Three-valued `and`: false if any is false, and otherwise unknown if any is."""
     if any(condition == 0 for condition in conditions):
@@ -68,7 +72,7 @@ def logrank(records):
     """
     excess = variance = 0.0
     for moment, stratum in {(time, stratum) for time, died, _, stratum in records if died}:
-        at_risk = [record for record in records if record[3] == stratum and record[0] >= moment]
+        at_risk = [record for record in records if record[3] == stratum and at_or_before(moment, record[0])]
         dying = [group for time, died, group, _ in at_risk if died and time == moment]
         share = sum(group for _, _, group, _ in at_risk) / len(at_risk)
         excess += sum(dying) - len(dying) * share
@@ -191,4 +195,4 @@ class Reader:
 def _known(value):
     if value is PENDING or (isinstance(value, list) and any(element is PENDING for element in value)):
         raise StillPending
-    return value
+    return np.array(value) if isinstance(value, list) else value

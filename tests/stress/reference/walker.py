@@ -10,7 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from stress.generator.rewriting import is_drawn
-from stress.reference.rules import PENDING, Reader, StillPending, all_of, are_tied, names_in, negation, tree
+from stress.reference.rules import (
+    PENDING,
+    Reader,
+    StillPending,
+    all_of,
+    at_or_before,
+    names_in,
+    negation,
+    tree,
+)
 
 
 class WrongAllocation(Exception):
@@ -25,10 +34,6 @@ class Sight:
     time: float
     people: list
     state: dict
-
-
-def at_or_before(a, b):
-    return a <= b or are_tied(a, b)
 
 
 def _listed(value):
@@ -232,7 +237,7 @@ class Trial:
                 self._enrol(entry)
                 continue
             falls_short = end_time == math.inf and not self._has_closed()
-            if falls_short or self._has_closed() or not self.is_open:
+            if entry == math.inf and (falls_short or self._has_closed() or not self.is_open):
                 end_time = min(end_time, max([self.now, *map(self._last_news, self.people)]))
             if look_time < math.inf and at_or_before(look_time, end_time):
                 self.now = look_time

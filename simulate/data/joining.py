@@ -8,16 +8,28 @@ import numpy as np
 from ...models.batch import Batch
 from ..plan import ScenarioPlan
 
-# Each look has a fixed cost, which many trials should share. These limits affect only speed and memory.
-WANTED_TRIALS = 512
+# A batch has a fixed cost in Python, of about a millisecond and again at each look, which many trials should
+# share. These limits were chosen by timing, and affect only speed and memory.
+WANTED_TRIALS = 16
+MOST_VALUES = 2**22  # in all the columns of those trials: 34 MB
+WANTED_TRIALS_WITH_LOOKS = 512
 MOST_BLOCKS = 4
 LOOKS_PER_BLOCK = 3
 
 
 def blocks_together(plan: ScenarioPlan, block_size: int) -> int:
-    """Return how many blocks to analyse at once: several if each has few trials, with many looks."""
+    """Return how many blocks to analyse at once: several if the trials are large, or have many looks."""
     looks = max(len(analysis.resolved.looks) for analysis in plan.analyses.values())
-    return max(min(WANTED_TRIALS // block_size + 1, looks // LOOKS_PER_BLOCK, MOST_BLOCKS), 1)
+    for_looks = min(WANTED_TRIALS_WITH_LOOKS // block_size + 1, looks // LOOKS_PER_BLOCK, MOST_BLOCKS)
+    for_size = min(WANTED_TRIALS, MOST_VALUES // values_per_trial(plan)) // block_size
+    return max(for_looks, for_size, 1)
+
+
+def values_per_trial(plan: ScenarioPlan) -> int:
+    """Return how many numbers one simulated trial holds."""
+    scope = plan.resolved.scope
+    drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
+    return sum((axes.size or 1) * (plan.resolved.n if axes.rows else 1) for axes in drawn)
 
 
 def joined(blocks: Sequence[Batch]) -> Batch:

@@ -91,6 +91,9 @@ Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Limit = Annotated[float, BeforeValidator(_not_boolean)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Lines = dict[Identifier, Expression]
+BlankCodes = Annotated[
+    list[Limit | str], BeforeValidator(_as_list, json_schema_input_type=float | str | list[float | str])
+]
 AnyCase = BeforeValidator(_lower)
 
 
@@ -336,6 +339,11 @@ class Study(Section):
     text: AuthorText = Field(default_factory=AuthorText)
     scenarios: dict[str, Any] | list[dict[str, Any]] = Field({}, description="A grid, or a list of grids.")
     cohort: str | None = Field(None, description="A data file that supplies columns.")
+    columns: Lines = Field({}, description="Columns derived from those of a data file, top to bottom.")
+    blank: BlankCodes | dict[str, BlankCodes] = Field(
+        [], description="A data file's codes for a blank: in every column, or by column."
+    )
+    fits: dict[Identifier, Words] = Field({}, description="Regressions that are fitted once to the cohort.")
     parameters: Lines = Field({}, description="Evaluated once per trial.")
     state: Lines = Field({}, description="The starting values of what looks may update.")
     generate: Lines | Code = Field({}, description="Evaluated once per participant, top to bottom.")

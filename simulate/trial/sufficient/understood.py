@@ -16,6 +16,7 @@ STUDY_KEYS = {
     *("title", "text", "seed", "replicates", "random_numbers", "preflight", "require", "combine"),
     # These make the data. `fixed_group_design` examines each line that is read.
     *("scenarios", "cohort", "parameters", "generate", "missing", "timing"),
+    *("columns", "blank", "fits"),
     # These analyse and judge them.
     *("level", "estimands", "analyses", "weighting", "looks", "decisions", "subsets"),
 }

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    JsonValue,
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
@@ -288,8 +289,52 @@ class Combination(Section):
     by: Names = []
 
 
+def _learner(value: Any) -> str | Callable[..., Any]:
+    if callable(value) or isinstance(value, str):
+        return value  # type: ignore[no-any-return]
+    raise mistake("`learner` is not a name", "name a scikit-learn classifier, or write file.py:function")
+
+
+def _trim(value: Any) -> tuple[float, float] | str:
+    if _lower(value) in ("treated", "control"):
+        return str(_lower(value))
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    if is_pair and all(type(limit) in (int, float) for limit in value) and 0 <= value[0] < value[1] <= 1:
+        return float(value[0]), float(value[1])
+    hint = "write it as [0.1, 0.9], or as `treated` or `control` for the range of that arm's scores"
+    raise mistake("`trim` is not a lower and a higher score", hint)
+
+
+Learner = Annotated[
+    str | Callable[..., Any],
+    PlainValidator(_learner, json_schema_input_type=str),
+    PlainSerializer(_code_name, return_type=str),
+]
+Trim = Annotated[
+    tuple[float, float] | str,
+    PlainValidator(_trim, json_schema_input_type=tuple[float, float] | Literal["treated", "control"]),
+    PlainSerializer(lambda value: value),
+]
+
+
+class Match(Section):
+    """Nearest neighbours on the score, without replacement."""
+
+    ratio: Whole = Field(1, ge=1, le=100, description="The matches sought for each of the target's arm.")
+    caliper: Limit | None = Field(None, gt=0, description="The widest gap, in SDs of the score's logit.")
+
+
 class Candidate(Section):
-    fit: Words | dict[str, Words] | None = Field(None, description="Terms of a logistic regression.")
+    fit: Words | dict[str, Words] | None = Field(None, description="The terms of the score's model.")
+    method: Annotated[Literal["logistic", "entropy"], AnyCase] = "logistic"
+    learner: Learner | None = Field(None, description="A scikit-learn classifier, or file.py:function.")
+    options: dict[str, JsonValue] = Field({}, description="The learner's keyword arguments.")
+    folds: Whole | None = Field(None, ge=2, le=100, description="Cross-fit the score in this many folds.")
+    trim: Trim | None = Field(None, description="Leave out scores beyond two limits, or an arm's range.")
+    match: Match | None = None
+    strata: Whole | None = Field(None, ge=2, le=100, description="Strata at quantiles of the score.")
+    censoring: Words | None = Field(None, description="Terms of a model of who has an outcome.")
+    outcome: Words | None = Field(None, description="Terms of each arm's regression of the outcome.")
     refit: bool = Field(True, description="If false, the coefficients are held at their limit.")
     probability: Expression | None = Field(None, description="A stated probability of treatment.")
     numerator: Words | dict[str, Words] | None = Field(None, description="Terms of a stabilising model.")
@@ -384,6 +429,13 @@ class Study(Section):
         if isinstance(self.scenarios, dict):
             return {("scenarios",): self.scenarios}
         return {("scenarios", position): grid for position, grid in enumerate(self.scenarios or [{}])}
+
+    @property
+    def learners(self) -> list[str | Callable[..., Any]]:
+        """The propensity learners that are the user's own Python functions."""
+        candidates = self.weighting.candidates.values() if self.weighting else ()
+        stated = [candidate.learner for candidate in candidates if candidate.learner]
+        return [learner for learner in stated if callable(learner) or ".py:" in learner]
 
     def leader_of(self, name: str) -> str:
         """The analysis whose course this one takes, which is itself unless it `follows:` another."""

@@ -7,7 +7,7 @@ import numpy as np
 from ..results.fits import Fits
 from ..results.truth_values import TruthValues
 from ..study.language.evaluate import evaluate
-from ..study.language.expression import COMPARISONS, calls, text
+from ..study.language.expression import COMPARISONS, calls
 from ..study.language.functions import Array
 from ..study.language.rounding import ERROR_OF, estimate_error, probability_error
 from ..study.rules import SUMMARIES, Rule, Term
@@ -52,7 +52,7 @@ def term_values(rule: Rule, fits: Fits) -> dict[str, Array]:
     """
     values = {}
     for key, term in rule.terms.items():
-        estimates = fits.estimates.get(text(term.argument)) if term.function in SUMMARIES else None
+        estimates = fits.estimates.get(term.subject) if term.function in SUMMARIES else None
         if estimates is not None and term.function:
             value = estimates.summary(term.function)
         elif term in fits.terms:
@@ -72,8 +72,8 @@ def term_values(rule: Rule, fits: Fits) -> dict[str, Array]:
 def monte_carlo_error(term: Term, fits: Fits) -> Array:
     """The error that an engine's draws leave in a term, as `(replicate, vector)`; 0 where it took none."""
     error, ratio = None, 1.0
-    if term.function in ERROR_RATIO and text(term.argument) in fits.estimates:
-        error, ratio = fits.estimates[text(term.argument)].error, ERROR_RATIO[term.function]
+    if term.function in ERROR_RATIO and term.subject in fits.estimates:
+        error, ratio = fits.estimates[term.subject].error, ERROR_RATIO[term.function]
     elif term in fits.terms:
         error = fits.terms[term].error
     return np.zeros((len(fits), term.axes.size or 1)) if error is None else ratio * np.nan_to_num(error)

@@ -40,6 +40,6 @@ def without_estimands(
     cell: AnalysisPlan, rules: Iterable[Rule], estimands: Iterable[str] = ()
 ) -> AnalysisPlan:
     """The cell with one try at each fit, and no estimands but these and the ones that `rules` read."""
-    wanted = {*estimands, *(text(term.argument) for term in terms_in(rules) if term.function in SUMMARIES)}
+    wanted = {*estimands, *(term.subject for term in terms_in(rules) if term.function in SUMMARIES)}
     kept = {name: axes for name, axes in cell.resolved.estimands.items() if name in wanted}
     return replace(cell, resolved=replace(cell.resolved, estimands=kept), escalates=False)

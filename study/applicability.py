@@ -8,6 +8,7 @@ from .language.expression import Node, calls, names
 from .language.shapes import Scope
 from .rules import SUMMARIES
 from .schema import Analysis, Study
+from .variables import label
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,12 @@ class RuleApplicability:
             return "it asks for a posterior probability"
         elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
         elsewhere |= self.study.estimands.keys()
-        absent = names(*calls(rule, *SUMMARIES, "z")) & elsewhere - {
-            *self.estimands,
-            *(self.spec.model or ()),
-        }
+        summarised = {label(argument) for call in calls(rule, *SUMMARIES, "z") for argument in call.args}
+        absent = summarised & elsewhere - {*self.estimands, *(self.spec.model or ())}
         if self.spec.model:
             has = self.spec.model.keys() | self.scope.names.keys() | set(self.estimands)
             absent |= names(*calls(rule, "P")) & (elsewhere - has)
-        if (weighting := self.study.weighting) and (self.spec.model or self.spec.pymc or self.spec.python):
+        if (weighting := self.study.weighting) and self.spec.estimates:
             absent |= names(rule) & {*weighting.flags, *weighting.diagnostics}
         stops = {name for look in self.study.all_looks for name in look.rules}
         stops -= {name for look in self.study.looks_of(self.spec) for name in look.rules}

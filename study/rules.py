@@ -23,6 +23,7 @@ from .language.expression import (
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape, only_keywords
 from .ranges import check_testable
+from .variables import label
 
 type Then = Literal["conclude", "abandon", "follow_up"]
 
@@ -54,6 +55,11 @@ class Term:
         return self.node.args[0]
 
     @cached_property
+    def subject(self) -> str:
+        """The estimand, or the line of a model, that a summary such as `estimate(...)` is of."""
+        return label(self.argument)
+
+    @cached_property
     def key(self) -> str:
         """The name that stands for the term in a rule's logic."""
         return f"term.{text(self.node)}"
@@ -62,7 +68,7 @@ class Term:
     def columns(self) -> list[str]:
         """Where the term's elements stand in a stored row."""
         if self.function in SUMMARIES:
-            return [f"{label}.{self.function}" for label in self.axes.labels(text(self.argument))]
+            return [f"{element}.{self.function}" for element in self.axes.labels(self.subject)]
         return self.axes.labels(self.key)
 
 
@@ -115,7 +121,7 @@ def rule_scope(
         return axes
 
     def summary(call: Call) -> ValueShape:
-        name = text(_only_argument(call))
+        name = label(_only_argument(call))
         if name in estimands:
             return estimands[name]
         if model is None or name not in (lines or {}) or model.axes(Name(name)).rows:
@@ -125,7 +131,7 @@ def rule_scope(
     def normal_score(call: Call) -> ValueShape:
         axes = summary(call)
         if model and lines:
-            check_testable(text(call.args[0]), lines, model)
+            check_testable(label(call.args[0]), lines, model)
         return axes
 
     scope = study.copy()

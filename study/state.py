@@ -14,6 +14,7 @@ from .language.shapes import Scope
 from .model_checks import secret_names
 from .program import Likelihood, Program
 from .schema import Study
+from .variables import variables_named
 
 
 def earlier_name(name: str) -> str:
@@ -115,7 +116,7 @@ def check_course_reads(study: Study, name: str, mistakes: Mistakes) -> None:
         read |= {(*looks, position, "update", part): line for part, line in look.update.items()}
         read |= {(*looks, position, rule): condition for rule, condition in look.rules.items()}
     read |= {(*end, position, "at"): target.at for position, target in enumerate(study.end_of(analysis))}
-    own = {*(analysis.model or ()), *study.estimands}
+    own = {*(analysis.model or ()), *variables_named(study.estimands)}
     for where, node in read.items():
         for value in sorted((names(node) - (own if where[0] != "state" else set())) & secret):
             hint = f"a real trial would not know it; if this one does, add `known: [{value}]` to `{name}`"

@@ -61,8 +61,10 @@ class UserCode:
         return function  # type: ignore[no-any-return]
 
 
-def user_code(reference: str | Callable[..., Any], folder: Path) -> UserCode:
+def user_code(reference: str | Callable[..., Any] | UserCode, folder: Path) -> UserCode:
     """The function that `file.py:function` names, with the file relative to `folder`."""
+    if isinstance(reference, UserCode):
+        return reference
     if callable(reference):
         name, digest = getattr(reference, "__name__", "function"), Digest(reference)
         return UserCode(None, name, digest.text, reference, libraries=frozenset(digest.libraries))

@@ -113,7 +113,7 @@ class UserTarget:
             if leaves.shapes_hold():
                 return leaves, compiled
         leaves = Leaves(model, recorded, constants=True, converted=converted)
-        if (structure := f"{self._code.fingerprint} {leaves.structure()}") not in self._compiled:
+        if (structure := leaves.structure()) not in self._compiled:
             graphs = leaves.graphs()
             at_start = pytensor.graph.clone_replace(
                 graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))

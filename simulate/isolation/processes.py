@@ -21,7 +21,11 @@ from cachetools import LRUCache
 
 from ...study.errors import mistake
 
-ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+ENVIRONMENT = {
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")},
+    "VECLIB_MAXIMUM_THREADS": "1",  # Apple's Accelerate, which threadpoolctl cannot reach
+    "PYTHONIOENCODING": "utf-8",  # or a Greek letter that a user's function prints fails on Windows
+}
 KEPT = 8  # things that stay packed by a sender, and unpacked by a receiver
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG, in Linux's prctl(2)
 

@@ -13,7 +13,7 @@ from ...study.state import adaptive_lines, as_earlier
 from ..plan import ScenarioPlan
 from .adaptive import KeptNoise
 from .draw import draw_line
-from .joining import joined
+from .joining import joined, values_per_trial
 from .streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from .supplied import supplied_columns
 from .timeline import UNBLANKED, check_times, fully_followed
@@ -114,10 +114,7 @@ def draw_parameters(plan: ScenarioPlan, noise: Noise, count: int) -> dict[str, A
 
 def _most_trials(plan: ScenarioPlan) -> int:
     """Return how many trials a check may hold in memory at once."""
-    scope = plan.resolved.scope
-    drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
-    values = sum((axes.size or 1) * (plan.resolved.n if axes.rows else 1) for axes in drawn)
-    return max(VALUES_PER_CHECK // values, 1)
+    return max(VALUES_PER_CHECK // values_per_trial(plan), 1)
 
 
 def _is_stratified(plan: ScenarioPlan) -> bool:

@@ -18,6 +18,7 @@ from .language.expression import (
 )
 from .language.functions import FUNCTIONS
 from .language.shapes import Scope, ValueShape, join
+from .mixtures import flattened
 from .restriction import Restriction
 
 LIKELIHOOD_KEYWORDS = ("observed", "event", "weight", "rows")
@@ -161,7 +162,7 @@ class Program:
 
     def _density(self, line: Call) -> Call:
         """Return a distribution with derived lines written out, if PyTensor can evaluate all of it."""
-        inlined = self.inline(line.without("size"))
+        inlined = self.inline(flattened(line.without("size")))
         assert isinstance(inlined, Call)
         for call in calls(inlined, *(name for name, row in FUNCTIONS.items() if row.tensor is None)):
             if self.parameters_in(call):

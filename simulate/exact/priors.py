@@ -11,6 +11,7 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...models.conjugate.affine import affine
+from ...models.conjugate.elir import elir
 from ...models.conjugate.engine import ConjugateEngine, ConjugatePosterior
 from ...models.conjugate.recognise import EVENT_TIMES, ConjugateModel
 from ...models.engine import Seeds
@@ -27,7 +28,6 @@ from ..data.streams import Independent
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import term_reads
 from ..trial.sufficient.cache import shared, signature
-from .elir import elir
 
 DRAWS = 40_000  # which leave a probability with a standard error of at most 0.0025
 MOST_VALUES = 2**22  # drawn at once

@@ -18,7 +18,7 @@ STUDY_KEYS = {
     *("scenarios", "cohort", "parameters", "generate", "missing", "timing"),
     *("columns", "blank", "fits"),
     # These analyse and judge them.
-    *("level", "estimands", "analyses", "weighting", "looks", "decisions", "subsets"),
+    *("level", "priors", "estimands", "analyses", "weighting", "looks", "decisions", "subsets"),
 }
 ANALYSIS_KEYS = {
     *("model", "estimator", "estimands", "known", "rows", "decisions"),

@@ -20,9 +20,9 @@ So that a robust mixture has the size that RBesT gives it, its uniform component
 import numpy as np
 import scipy
 
-from ...models.conjugate.families import Beta, Gamma, natural
-from ...models.conjugate.marginals import Mixture
 from ...study.language.functions import Array
+from .families import Beta, Gamma, natural
+from .marginals import Mixture
 
 # The integral over θ is a sum of Gauss-Legendre panels: this many through the bulk of each component, and
 # more out to 1e6 on either side, which holds a tail as slow as exp(-|θ|/10,000).

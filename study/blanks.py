@@ -17,6 +17,7 @@ from .language.expression import (
     Node,
     Number,
     calls,
+    downstream,
     is_call,
     joined,
     names,
@@ -35,6 +36,15 @@ _BLANK = Call("/", (Number(0), Number(0)))
 _FROM_FILE = "from the file: "
 # An element of these functions' results can be known when that of an argument is blank, or the reverse.
 _SELECTIVE = ("missing", "where", "and", "or", "list", "index", "cumulative")
+
+
+def blanked_columns(study: Study) -> frozenset[str]:
+    """Return the columns that `missing:` blanks, and those that are computed from them."""
+    complete = {name for name, condition in study.missing.items() if condition == NEVER}
+    computed = {
+        name: line for name, line in study.lines.items() if name not in complete and not calls(line, *RANDOM)
+    }
+    return frozenset(downstream(computed, study.missing.keys() - complete))
 
 
 class Blanks:
@@ -165,7 +175,7 @@ class Blanks:
     def _as_observed(self, node: Node) -> Node:
         """Rewrite an expression as an analysis would compute it, blanks included."""
         if isinstance(node, Call) and node.function != "missing" and not _passes_blanks_on(node):
-            return Call(node.function, tuple(map(self._as_observed, node.args)))
+            return Call(node.function, tuple(map(self._as_observed, node.args)), node.keywords)
         condition, complete = self._blank_where(node), self.written_out(node)
         return complete if condition is None else Call("where", (condition, _BLANK, complete))
 

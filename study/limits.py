@@ -5,6 +5,7 @@ REPLICATES = 100_000_000
 LOOKS = 1_000  # of one analysis
 SCENARIOS = 20_000
 VECTOR_LENGTH = 10_000
+VISITS = 30  # of a multi_normal
 VALUES_PER_COLUMN = 100_000_000  # participants times vector length
 EXPRESSION_DEPTH = 250
 NESTED_DRAWS = 20

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from ..errors import mistake
-from . import piecewise, tails
+from . import correlation, piecewise, tails
 from .expression import Call, Node, calls, chain, unchained
 from .functions import Array, expit, tensor_index
 
@@ -53,6 +53,9 @@ CUTS = Domain(
     vector=True,
     ends=(0, np.inf),
 )
+# Whether correlations are positive definite depends on the number of visits, and is checked where that is
+# known.
+CORRELATIONS = Domain("correlations between -1 and 1", np.isfinite, vector=True, ends=(-1, 1))
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,9 @@ class Distribution:
     `log_survival(pt, x)` is log P(X > x) and `log_cdf(pt, x)` log P(X ≤ x) in PyTensor, far into the tails,
     and `log_likelihood(pt, x)` is log P(X = x), where PyMC's own is slow. A distribution that PyMC lacks has
     those two in place of `pymc`, and cannot be a prior.
+
+    A distribution with a `length()` is `joint`: it draws a whole vector at once, and has no `scipy` or
+    `pymc`.
     """
 
     label: str
@@ -81,6 +87,12 @@ class Distribution:
     log_cdf: Callable[..., Any] | None = None
     log_likelihood: Callable[..., Any] | None = None
     partial: bool = False  # it is a likelihood of the order of events, with no density and nothing to draw
+    length: Callable[..., int] | None = None
+
+    @property
+    def joint(self) -> bool:
+        """Whether the elements of a draw depend on each other."""
+        return self.length is not None
 
     def frozen(self, *parameters: Array) -> Any:
         """Return SciPy's distribution at these parameters."""
@@ -158,6 +170,22 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         ppf=lambda u, mean, sd: scipy.special.ndtri(u) * sd + mean,
         log_survival=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (x - mean) / sd),
         log_cdf=lambda pt, x, mean, sd: tails.log_normal_survival(pt, (mean - x) / sd),
+    ),
+    "multi_normal": Distribution(
+        "Multivariate-normal",
+        {"mean": REAL, "sd": NON_NEGATIVE, "corr": CORRELATIONS},
+        REAL,
+        None,
+        ppf=correlation.multi_normal_quantile,
+        length=correlation.multi_normal_length,
+    ),
+    "lkj": Distribution(
+        "LKJ",
+        {"eta": POSITIVE, "size": COUNT},
+        CORRELATIONS,
+        None,
+        ppf=correlation.lkj_quantile,
+        length=correlation.lkj_length,
     ),
     "student_t": Distribution(
         "Student-t",
@@ -334,6 +362,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         log_likelihood=_ordered_log_likelihood,
     ),
 }
+JOINT = tuple(name for name, row in DISTRIBUTIONS.items() if row.joint)
 RANDOM = (*DISTRIBUTIONS, "mixture", "allocate", "accrue")
 
 

@@ -80,6 +80,7 @@ class Call:
 
 type Node = Number | Text | Name | Call
 
+MATRIX = "nested list"  # the function of a list of lists, which is a correlation matrix
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 PRECEDENCE = (
     {"or": 1, "and": 2, "not": 3}
@@ -148,7 +149,7 @@ def text(node: Node, within: int = 0) -> str:
             return name if is_name(name) or re.fullmatch(rf"(?=.*[\[@]){_NAME}", name) else f"`{name}`"
     if node.function not in PRECEDENCE:
         inner = ", ".join([*map(text, node.args), *(f"{key}={text(value)}" for key, value in node.keywords)])
-        return f"[{inner}]" if node.function == "list" else f"{node.function}({inner})"
+        return f"[{inner}]" if node.function in ("list", MATRIX) else f"{node.function}({inner})"
     spelt = _operation_text(node)
     return f"({spelt})" if PRECEDENCE[node.function] < within else spelt
 
@@ -345,7 +346,9 @@ class _Parser:
             node = self.expression(0)
             self.expect(")")
         elif self.accept("["):
-            node = Call("list", self.arguments("]")[0])
+            items, _ = self.arguments("]")
+            is_nested = bool(items) and all(is_call(item, "list") for item in items)
+            node = Call(MATRIX if is_nested else "list", items)
         else:
             node = self.word()
             if isinstance(node, Name) and _can_be_called(node.id) and self.accept("("):

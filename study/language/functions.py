@@ -15,7 +15,8 @@ import scipy
 from numpy.typing import NDArray
 
 from ..errors import mistake
-from . import rounding, vectors
+from . import correlation, rounding, vectors
+from .expression import MATRIX
 from .logrank import logrank
 
 type Array = NDArray[Any]
@@ -177,6 +178,9 @@ FUNCTIONS: dict[str, Function] = {
         lambda *items: np.concatenate(np.broadcast_arrays(*items), axis=-1),
         lambda pt, *items: pt.concatenate(pt.broadcast_arrays(*items), axis=-1),
     ),
+    MATRIX: Function(None, partial(correlation.pairs_of_rows, np), correlation.pairs_of_rows),
+    "ar1": Function(1, partial(correlation.ar1, np), correlation.ar1),
+    "exchangeable": Function(1, partial(correlation.exchangeable, np), correlation.exchangeable),
     "index": Function(2, _index, tensor_index),
     "where": Function(3, lambda test, a, b: _or_unknown(np.where(test != 0, a, b), test), "switch"),
     "exp": Function(1, np.exp, "exp"),
@@ -218,4 +222,6 @@ ACROSS_ELEMENTS = (
     *(name for name, function in FUNCTIONS.items() if function.over == "vector"),
     "cumulative",
     "shares",
+    MATRIX,
 )
+STRUCTURES = ("ar1", "exchangeable")  # the correlations that fit any number of visits

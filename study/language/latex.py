@@ -8,6 +8,7 @@ import re
 from .distributions import DISTRIBUTIONS, RANDOM, components
 from .expression import (
     COMPARISONS,
+    MATRIX,
     PRECEDENCE,
     Call,
     Name,
@@ -33,7 +34,7 @@ _CONDITIONS = (*COMPARISONS, "and", "or", "not")
 _INFIX = {"<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne", "*": r"\cdot", "%": r"\;\mathrm{mod}\;",
           "and": r"\;\text{and}\;", "or": r"\;\text{or}\;"}  # fmt: skip
 _FUNCTIONS = {"P": "Pr", "minimum": "min", "maximum": "max", "smallest": "min", "largest": "max", "se": "SE",
-              "low": "lower", "high": "upper"}  # fmt: skip
+              "low": "lower", "high": "upper", "ar1": "AR1", "exchangeable": "Exchangeable"}  # fmt: skip
 _SYMBOLS = {
     "normal_cdf": r"\Phi",
     "normal_quantile": r"{\Phi}^{-1}",
@@ -139,6 +140,8 @@ def _function(call: Call) -> str:
     match call.function, args:
         case "list", _:
             return _bracket(", ".join(args))
+        case function, _ if function == MATRIX:
+            return _bracket(r",\, ".join(args))
         case "sqrt", [inner]:
             return rf"\sqrt{{{inner}}}"
         case "abs", [inner]:
@@ -211,8 +214,11 @@ def _accrual(call: Call) -> str:
 
 def _parameter(name: str, value: Node) -> str:
     """Typeset a parameter, naming a spread, shape, rate or scale, since conventions differ on those."""
-    named = name in ("sd", "scale", "rate", "rates", "cuts", "shape", "df") and value != Name(name)
-    return rf"\text{{{name.replace('sd', 'SD')}}}\; {latex(value)}" if named else latex(value)
+    named = name in ("sd", "scale", "rate", "rates", "cuts", "shape", "df", "corr", "size")
+    if not named or value == Name(name):
+        return latex(value)
+    words = {"sd": "SD", "corr": "correlation"}.get(name, name)
+    return rf"\text{{{words}}}\; {latex(value)}"
 
 
 def _keywords(call: Call) -> list[str]:

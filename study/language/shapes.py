@@ -10,9 +10,11 @@ import numpy as np
 
 from .. import limits
 from ..errors import InputError, mistake, suggest
-from .distributions import DISTRIBUTIONS, RANDOM, components, support
+from .axes import ValueShape, join, only_keywords
+from .distributions import RANDOM
 from .evaluate import as_value, evaluate, interpret
 from .expression import (
+    MATRIX,
     PRECEDENCE,
     Call,
     Name,
@@ -24,7 +26,11 @@ from .expression import (
     names,
     text,
 )
-from .functions import ACROSS_ELEMENTS, FUNCTIONS, Array
+from .functions import ACROSS_ELEMENTS, FUNCTIONS, STRUCTURES, Array
+from .random_shapes import distribution_axes, refuse_partial_likelihood
+from .visit_shapes import matrix_axes, refuse_structures, structure_axes
+
+__all__ = ["BROKEN", "Scope", "ValueShape", "join", "only_keywords"]
 
 BROKEN = "?"  # the name that stands in for an expression whose mistake is already reported
 _ELSEWHERE = {
@@ -47,26 +53,14 @@ _CALLED_HERE = {
     "median": "quantile(x, 0.5)",
     **dict.fromkeys(("plogis", "inv_logit", "invlogit", "sigmoid", "logistic"), "expit(x)"),
     **dict.fromkeys(("N", "rnorm"), "normal(mean, sd)"),
+    **dict.fromkeys(
+        ("mvnormal", "mvrnorm", "rmvnorm", "multivariate_normal"), "multi_normal(mean, sd, corr)"
+    ),
+    **dict.fromkeys(("cs", "compound_symmetry"), "exchangeable(rho)"),
+    **dict.fromkeys(("us", "unstructured"), "a line `corr: lkj(1, size=4)`"),
     **dict.fromkeys(("p", "Pr"), "P(condition)"),
 }
 _LOGIC = ("and", "or", "not", "any", "all")
-
-
-@dataclass(frozen=True)
-class ValueShape:
-    """Whether a value varies by participant, and its length if it is a vector."""
-
-    rows: bool = False
-    size: int | None = None
-
-    @property
-    def elements(self) -> list[int | None]:
-        """The position of each element of a vector; a single number has the one position None."""
-        return [None] if self.size is None else list(range(self.size))
-
-    def labels(self, name: str) -> list[str]:
-        """Return the names of the value's elements: `p`, or `p[0]`, `p[1]` and so on."""
-        return [name] if self.size is None else [f"{name}[{i}]" for i in range(self.size)]
 
 
 @dataclass
@@ -83,6 +77,7 @@ class Scope:
     broken: set[str] = field(default_factory=set)
     hints: dict[str, str] = field(default_factory=dict)
     state: frozenset[str] = frozenset()  # the names that looks may update
+    blanked: frozenset[str] = frozenset()  # the columns in which the study's `missing` leaves blanks
 
     @classmethod
     def of_scenario(cls, values: Mapping[str, float | str | tuple[float, ...] | list[float]]) -> "Scope":
@@ -102,9 +97,8 @@ class Scope:
         return (*self.names.items(),), (*self.constants,), frozenset(self.broken), (*values,)
 
     def copy(self) -> "Scope":
-        return Scope(
-            dict(self.names), dict(self.constants), {}, set(self.broken), dict(self.hints), self.state
-        )
+        names, constants, hints = dict(self.names), dict(self.constants), dict(self.hints)
+        return Scope(names, constants, {}, set(self.broken), hints, self.state, self.blanked)
 
     def axes(self, node: Node) -> ValueShape:
         """Check an expression that draws nothing, and return its axes."""
@@ -130,6 +124,15 @@ class Scope:
             raise mistake(f"{what} varies by participant", "summarise it with mean(), sum() or count()")
         if axes.size is not None:
             raise mistake(f"{what} is a vector", "pick an element, or use any(), all() or total()")
+
+    def one_or_each(self, node: Node, what: str, values: Node) -> None:
+        """Check that an expression is one number per participant, or one for each element of `values`."""
+        size, wanted = self.axes(node).size, self.axes(values).size
+        if wanted is None:
+            self.single(node, what, rows=True)
+        elif size not in (None, wanted):
+            cause = f"{what} has {size} elements, and `{text(values)}` has {wanted}"
+            raise mistake(cause, "give one for each element, or one for all")
 
     def condition(self, node: Node) -> None:
         """Refuse a plain number where a condition belongs: anything but 0 would count as true."""
@@ -160,131 +163,12 @@ class Scope:
 
     def distribution(self, call: Call) -> ValueShape:
         """Check a distribution, and return the axes of its parameters joined with its `size=`."""
-        if call.function == "allocate":
-            return self._allocation(call)
-        if call.function == "accrue":
-            return self._accrual(call)
-        if call.function == "cox":
-            return self._partial_likelihood(call)
-        parts = self._mixture(call) if call.function == "mixture" else self._parameters(call)
-        if size := call.keyword("size"):
-            parts.append(ValueShape(size=self.whole(size, "`size`", limits.VECTOR_LENGTH)))
-        return join(parts, call)
+        return distribution_axes(self, call)
 
-    def _parameters(self, call: Call) -> list[ValueShape]:
-        distribution = DISTRIBUTIONS[call.function]
-        only_keywords(
-            call, ["size", *(["lower", "upper"] if distribution.scipy else [])], distribution.parameters
-        )
-        if len(call.args) != len(distribution.parameters):
-            raise mistake(
-                f"`{text(call)}` has the wrong number of arguments",
-                f"write {call.function}({', '.join(distribution.parameters)})",
-            )
-        parts = [self.axes(value) for key, value in call.keywords if key != "size"]
-        for (name, domain), arg in zip(distribution.parameters.items(), call.args, strict=True):
-            axes = self.axes(arg)
-            if domain.vector and axes.size is None:
-                raise mistake(f"`{name}` of {call.function} is not a vector", "write it as [a, b, ...]")
-            if (
-                distribution.support.discrete
-                and not distribution.scipy
-                and len(distribution.parameters) > 1
-                and not domain.vector
-            ):
-                self.single(arg, f"`{name}` of {call.function}", rows=True)
-            parts.append(ValueShape(axes.rows) if domain.vector else axes)
-        if call.function == "piecewise_exponential":
-            rates, cuts = (self.axes(arg).size or 1 for arg in call.args)
-            if rates != cuts + 1:
-                hint = "give one more rate than `cuts`, as in piecewise_exponential([0.06, 0.04], cuts=[4])"
-                raise mistake(f"`{text(call)}` has {rates} rates for {cuts + 1} pieces", hint)
-        join(parts, call)
-        self._check_constants(call)
-        return parts
-
-    def _check_constants(self, call: Call) -> None:
-        """Refuse constant arguments at which the distribution does not exist."""
-        distribution = DISTRIBUTIONS[call.function]
-        given = (*zip(distribution.parameters, call.args, strict=True), *call.without("size").keywords)
-        known = {name: evaluate(arg, self.constants) for name, arg in given if self.is_constant(arg)}
-        domains = {name: domain for name, domain in distribution.parameters.items() if name in known}
-        part = replace(
-            distribution,
-            parameters=domains,
-            requires=distribution.requires if domains == distribution.parameters else None,
-        )
-        part.check(call.function, *(known[name] for name in domains))
-        lower, upper = known.get("lower", -np.inf), known.get("upper", np.inf)
-        if not np.all(lower <= upper if distribution.support.discrete else lower < upper):
-            raise mistake(f"`{text(call)}` is truncated to nothing", "`lower` must be below `upper`")
-
-    def _partial_likelihood(self, call: Call) -> ValueShape:
-        only_keywords(call, ["strata"], ["event", "weight", "rows"])
-        if len(call.args) != 1:
-            raise mistake(f"`{text(call)}` has the wrong number of arguments", "write cox(eta, event=died)")
-        self.single(call.args[0], "`eta` of cox", rows=True)
-        if not self.axes(call.args[0]).rows:
-            raise mistake(
-                "`eta` of cox is the same for everyone", "it compares participants, as in effect*arm"
-            )
-        strata = call.keyword("strata")
-        if strata:
-            self._check_strata(strata)
-        return ValueShape(rows=True)
-
-    def _mixture(self, call: Call) -> list[ValueShape]:
-        refuse_partial_likelihood(call)
-        only_keywords(call, ["size"])
-        listed = call.args[-1] if len(call.args) == 2 else None
-        if not (is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS) for part in listed.args)):
-            raise mistake("a mixture takes weights and distributions", "write mixture([0.8, 0.2], [d1, d2])")
-        weights = self.axes(call.args[0])
-        if weights.size != len(listed.args):
-            raise mistake(
-                "a mixture needs one weight for each component", "list as many weights as components"
-            )
-        if len({support(part).discrete for part in components(call)}) > 1:
-            raise mistake("a mixture joins discrete and continuous distributions", "use one kind")
-        if self.is_constant(call.args[0]):
-            DISTRIBUTIONS["categorical"].check("mixture", evaluate(call.args[0], self.constants))
-        return [ValueShape(weights.rows), *map(self.distribution, components(call))]
-
-    def _allocation(self, call: Call) -> ValueShape:
-        only_keywords(call, ["block", "strata"])
-        if len(call.args) < 2:
-            raise mistake("`allocate` takes a ratio of two arms or more", "write allocate(1, 1)")
-        block = call.keyword("block")
-        size = self.whole(block, "`block`", limits.PARTICIPANTS) if block else None
-        if names(*call.args) & self.state:  # its values are checked as each trial comes to them
-            for arg in call.args:
-                self.single(arg, "an allocation ratio")
-        else:
-            total = sum(self.whole(arg, "an allocation ratio", limits.VECTOR_LENGTH) for arg in call.args)
-            if size and size % total:
-                raise mistake("`block` does not fit the ratio", f"it must be a multiple of {total}")
-        strata = call.keyword("strata")
-        if strata:
-            self._check_strata(strata)
-        return ValueShape(rows=True)
-
-    def _check_strata(self, strata: Node) -> None:
+    def check_strata(self, strata: Node) -> None:
+        """Refuse strata that are the same for everyone."""
         if not self.axes(strata).rows:
             raise mistake("`strata` does not vary by participant", "name a column, or list several")
-
-    def _accrual(self, call: Call) -> ValueShape:
-        only_keywords(call, ["cuts", "over"])
-        period, cuts = call.keyword("over"), call.keyword("cuts")
-        if len(call.args) != (0 if period else 1) or (period and cuts):
-            hint = "write accrue(25), accrue([2, 5, 10], cuts=[1, 2]) or accrue(over=20)"
-            raise mistake(f"`{text(call)}` has the wrong arguments", hint)
-        if not cuts:
-            self.single(period or call.args[0], "the accrual")
-            return ValueShape(rows=True)
-        rates, changes = self.axes(call.args[0]), self.axes(cuts)
-        if rates.rows or changes.rows or rates.size != (changes.size or 1) + 1:
-            raise mistake("`accrue` needs one more rate than `cuts`", "write accrue([2, 5, 10], cuts=[1, 2])")
-        return ValueShape(rows=True)
 
     def _leaf(self, node: Number | Text | Name) -> ValueShape:
         if isinstance(node, Text):
@@ -308,7 +192,7 @@ class Scope:
             if key == "among":
                 self.condition(value)
             if key == "strata":
-                self._check_strata(value)
+                self.check_strata(value)
             elif self.axes(value).size not in (None, args[0].size if args else None):
                 raise mistake(
                     f"`{key}=` does not have the length of `{text(call)}`'s values", "make them agree"
@@ -339,38 +223,11 @@ class Scope:
             known = [
                 function
                 for function in (*FUNCTIONS, *RANDOM, *self.special)
-                if function not in (*PRECEDENCE, "list")
+                if function not in (*PRECEDENCE, "list", MATRIX)
             ]
             hint = f"write {_CALLED_HERE[name]}" if name in _CALLED_HERE else suggest(name, known)
             raise mistake(f"unknown function `{name}`", f"write {name}*(...)" if name in self.names else hint)
         return None
-
-
-def join(parts: Iterable[ValueShape], call: Call) -> ValueShape:
-    """Return the axes of values that are combined element by element."""
-    parts = list(parts)
-    sizes = sorted({part.size for part in parts if part.size is not None})
-    if len(sizes) > 1:
-        raise mistake(f"`{text(call)}` joins vectors of lengths {sizes[0]} and {sizes[1]}", "make them agree")
-    return ValueShape(any(part.rows for part in parts), sizes[0] if sizes else None)
-
-
-def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> None:
-    """Refuse a keyword that is not `allowed`. The names in `also` may be suggested in its place."""
-    for key, _ in call.keywords:
-        if key not in allowed:
-            choices = [*allowed, *(name for name in also if name != key)]
-            hint = suggest(key, choices) if choices else "give its arguments in order"
-            raise mistake(f"`{call.function}` does not take `{key}=` here", hint)
-
-
-def refuse_partial_likelihood(node: Node) -> None:
-    """Refuse `cox` where a whole distribution is needed."""
-    if calls(node, "cox"):
-        raise mistake(
-            "`cox` has no baseline hazard, so it cannot draw a time or be part of a mixture",
-            "use exponential, weibull or piecewise_exponential",
-        )
 
 
 def _conditions_in(call: Call) -> tuple[Node, ...]:
@@ -406,6 +263,11 @@ def _apply(call: Call, args: list[ValueShape]) -> ValueShape:
         return ValueShape()
     _check_arity(call)
     rows = any(arg.rows for arg in args)
+    if name in STRUCTURES or (name == "where" and any(arg.is_structure for arg in args)):
+        return structure_axes(call, args)
+    refuse_structures(call, args)
+    if name == MATRIX:
+        return matrix_axes(call, rows)
     if name == "list":
         if any(arg.size is not None for arg in args):
             raise mistake(f"`{text(call)}` is a list of vectors", "a vector holds single numbers")

@@ -1,10 +1,12 @@
 """The posterior that the sampling engines aim at: a PyMC model, compiled once, with one data set loaded."""
 
+import threading
 from dataclasses import replace
 from typing import Protocol
 from weakref import WeakSet
 
 import pytensor.tensor as pt
+from cachetools import LRUCache
 
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
@@ -51,6 +53,16 @@ class CheckedTarget:
         return loaded
 
 
+class _Kept(threading.local):
+    """This thread's kernels, by identity. Models that differ only in their priors' numbers share one."""
+
+    def __init__(self) -> None:
+        self.kernels: LRUCache[str, Kernel] = LRUCache(64)
+
+
+_kept = _Kept()
+
+
 class ProgramTarget:
     """A `model:` of the study language."""
 
@@ -63,9 +75,12 @@ class ProgramTarget:
         slots, data = self._slots, self._slots.data(batch, position)
         if self._kernel is None:
             shapes = [(slots.varies(name), value.shape[1]) for name, value in data.items()]
-            self._kernel = Kernel(
-                repr([slots.program, shapes]), [*slots.program.priors], lambda: self._graphs(data)
-            )
+            identity = repr([slots.program, shapes])
+            if identity not in _kept.kernels:
+                _kept.kernels[identity] = Kernel(
+                    identity, [*slots.program.priors], lambda: self._graphs(data)
+                )
+            self._kernel = _kept.kernels[identity]
         return replace(self._kernel.load(list(data.values())), sizes=self._sizes)
 
     def _graphs(self, data: dict[str, Array]) -> Graphs:

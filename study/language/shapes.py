@@ -73,7 +73,7 @@ class Scope:
 
     names: dict[str, ValueShape] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
-    special: dict[str, Callable[[Call], ValueShape]] = field(default_factory=dict)
+    special: dict[str, Callable[[Call], ValueShape | None]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
     hints: dict[str, str] = field(default_factory=dict)
     state: frozenset[str] = frozenset()  # the names that looks may update

@@ -9,7 +9,7 @@ from .design import DesignBuilder
 from .errors import InputError, Mistakes, mistake, suggest
 from .extremes import within_among
 from .forecaster import Forecaster, resolve_forecaster
-from .language.expression import Name, Node, calls, names, text
+from .language.expression import Call, Name, Node, calls, names, rewrite
 from .language.shapes import Scope, ValueShape
 from .looks import check_censoring, check_planned_size
 from .model_checks import check_reach, check_reads
@@ -20,6 +20,7 @@ from .schema import Analysis, Study
 from .stages import Stage
 from .state import check_course_reads, with_earlier_state
 from .timing import Clock
+from .variables import elements_in, with_element_lines
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,13 @@ class ResolvedAnalysis:
     fitted_rows: Node | None = None
     is_plain: bool = True
     forecaster: Forecaster | None = None  # its `predict_with`
+    elements: dict[Call, Name] = field(default_factory=dict)  # of a user's variables, such as `beta[1]`
 
     def expression(self, node: Node | str) -> Node:
         """An estimand or a condition in terms of the model's parameters."""
         node = Name(node) if isinstance(node, str) else node
+        if self.elements:
+            node = rewrite(node, lambda part: self.elements.get(part) if isinstance(part, Call) else None)
         return within_among(self.program.inline(node) if self.program else node)
 
     @property
@@ -73,9 +77,7 @@ class ResolvedAnalysis:
 
     def described(self, terms: list[Term]) -> dict[str, ValueShape]:
         """The estimands, and any other line of the model whose estimate or interval these terms read."""
-        return self.estimands | {
-            text(term.argument): term.axes for term in terms if term.function in SUMMARIES
-        }
+        return self.estimands | {term.subject: term.axes for term in terms if term.function in SUMMARIES}
 
 
 def plan_analysis(
@@ -102,18 +104,20 @@ def plan_analysis(
     ]
     estimands = {estimand: truths.get(estimand, ValueShape()) for estimand in wanted if spec.estimates}
     model: Scope | None = None
-    program = None
+    program, elements = None, {}
     if spec.model:
+        spec = spec.model_copy(update={"model": with_element_lines(spec.model, estimands)})
         model, program = _resolve_model(spec, scope, truths, estimands, mistakes, where)
         if not real:
             check_reads(study, spec, program, scope, mistakes, where)
-    elif spec.pymc:  # its variables are not known until it is built; any name in a P(...) may be one
+    elif spec.gives in ("model", "draws"):  # any name in a P(...) may be one of its variables
         model = scope.copy()
-        in_rules = names(*(call for node in _rule_nodes(study, spec) for call in calls(node, "P")))
-        model.names |= dict.fromkeys(in_rules - scope.names.keys(), ValueShape()) | estimands
-    resolved = with_rules(
-        ResolvedAnalysis(name, spec, program, estimands), study, scope, model, n, mistakes, clock
-    )
+        probabilities = [call for node in _rule_nodes(study, spec) for call in calls(node, "P")]
+        elements = elements_in(probabilities, estimands, scope.names)
+        model.names |= dict.fromkeys(names(*probabilities) - scope.names.keys(), ValueShape()) | estimands
+        model.special["index"] = lambda call: ValueShape() if call in elements else None
+    resolved = ResolvedAnalysis(name, spec, program, estimands, elements=elements)
+    resolved = with_rules(resolved, study, scope, model, n, mistakes, clock)
     if not real:
         check_course_reads(study, name, mistakes)
     if not resolved.is_plain or any(look.at < n for look in resolved.looks):
@@ -202,19 +206,25 @@ def _check_keys(
     study: Study, spec: Analysis, scope: Scope, mistakes: Mistakes, where: tuple[str, str]
 ) -> None:
     """Refuse keys that do not go together, and names that the study does not have."""
-    kinds = sum(kind is not None for kind in (spec.model, spec.pymc, spec.python))
+    kinds = sum(kind is not None for kind in (spec.model, spec.function, spec.pymc, spec.python))
     has_rules = spec.decisions or study.decisions or study.outputs or study.looks_of(spec)
     if kinds > 1 or spec.model == {} or not (kinds or has_rules):
         hint = "give exactly one; or none, with decisions that read only the data"
-        mistakes.add("an analysis is one of `model:`, `pymc:` and `python:`", hint, *where)
+        mistakes.add("an analysis is one of `model:`, `function:`, `pymc:` and `python:`", hint, *where)
     if spec.sampler and spec.engine not in ("auto", "nuts"):
         mistakes.add(
             f"`sampler:` selects NUTS, but the engine is {spec.engine}", "remove one", *where, "engine"
         )
-    if not (spec.model or spec.pymc):
-        what = "a `python:` estimator" if spec.python else "an analysis with no model"
-        inapplicable = {"estimator", "engine", "sampler", "convergence", "audit"}
-        for key in sorted(spec.model_fields_set & (inapplicable | (set() if spec.python else {"estimands"}))):
+    if spec.returns and not spec.function:
+        mistakes.add("`returns:` applies only to a `function:`", "remove it", *where, "returns")
+    if not spec.model and spec.gives != "model":
+        what, inapplicable = "a function that returns draws", {"engine", "sampler", "audit"}
+        if spec.gives != "draws":
+            what = "a `python:` estimator" if spec.python else "a function that returns estimates"
+            inapplicable |= {"estimator", "convergence"}
+        if not spec.code:
+            what, inapplicable = "an analysis with no model", inapplicable | {"estimands"}
+        for key in sorted(spec.model_fields_set & inapplicable):
             mistakes.add(f"`{key}:` does not apply to {what}", "remove it", *where, key)
     if spec.follows:
         leaders = [name for name, other in study.analyses.items() if not other.follows]

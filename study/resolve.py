@@ -21,6 +21,7 @@ from .scenarios import Scenario
 from .schema import Estimand, Study
 from .state import check_adaptive_lines, resolve_state
 from .timing import Clock, resolve_clock
+from .variables import refuse_overlap
 
 type Checked = dict[
     Hashable, tuple[ResolvedAnalysis, list[Problem]]
@@ -159,6 +160,7 @@ def _resolve_simulation(
     truths = {}
     for name, estimand in study.estimands.items():
         with mistakes.at("estimands", name):
+            refuse_overlap(name, study.estimands)
             truths[name] = _truth_axes(study, name, estimand, scope, mistakes)
     return truths
 

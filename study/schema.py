@@ -23,6 +23,7 @@ from .errors import Where, mistake
 from .language.distributions import by_position
 from .language.expression import Node, is_name, parse, text
 from .source import Source
+from .variables import variable_name
 
 
 def _spelt(value: Any) -> str:
@@ -61,6 +62,11 @@ def _as_estimand(value: Any) -> Any:
     if isinstance(value, dict):
         return value
     return {} if value is None else {"truth": value}
+
+
+def _as_analysis(value: Any) -> Any:
+    is_code = callable(value) or (isinstance(value, str) and ".py:" in value)
+    return {"function": value} if is_code else value
 
 
 def _not_boolean(value: Any) -> Any:
@@ -232,6 +238,12 @@ class Timing(Section):
 
 class Analysis(Section):
     model: Lines | None = Field(None, description="Priors, derived lines and likelihoods, top to bottom.")
+    function: Code | None = Field(
+        None, description="A function from a DataFrame to a PyMC or Bambi model, to draws or to estimates."
+    )
+    returns: Annotated[Literal["model", "draws", "estimates"], AnyCase] | None = Field(
+        None, description="What `function` returns. By default it is called once to see."
+    )
     pymc: Code | None = Field(None, description="A function from a dict of columns to a pm.Model.")
     python: Code | None = Field(None, description="A function from a DataFrame to estimates.")
     estimator: Annotated[Literal["mean", "median", "maximum_likelihood"], AnyCase] = "mean"
@@ -260,9 +272,28 @@ class Analysis(Section):
         return self._variant_of
 
     @property
+    def code_key(self) -> str | None:
+        """The key that holds the user's own function, if the analysis has one."""
+        return next((key for key in ("function", "pymc", "python") if getattr(self, key)), None)
+
+    @property
+    def code(self) -> str | Callable[..., Any] | None:
+        """The user's own function, under whichever key."""
+        return self.function or self.pymc or self.python
+
+    @property
+    def gives(self) -> str | None:
+        """What the user's own function returns. One that has not yet been called counts as a model."""
+        if self.function:
+            return self.returns or "model"
+        if self.pymc:
+            return "model"
+        return "estimates" if self.python else None
+
+    @property
     def estimates(self) -> bool:
         """Whether it has a model or an estimator. One that does not only judges the data."""
-        return bool(self.model or self.pymc or self.python)
+        return bool(self.model or self.code)
 
     @property
     def maximises_likelihood(self) -> bool:
@@ -270,7 +301,7 @@ class Analysis(Section):
 
     @property
     def has_posterior(self) -> bool:
-        return bool(self.model or self.pymc) and not self.maximises_likelihood
+        return bool(self.model or self.gives in ("model", "draws")) and not self.maximises_likelihood
 
 
 class Requirement(Section):
@@ -395,12 +426,14 @@ class Study(Section):
     missing: Lines = Field({}, description="For a column, where analyses see a blank.")
     timing: Timing | None = None
     estimands: dict[
-        Identifier,
+        Annotated[str, AfterValidator(variable_name)],
         Annotated[
             Estimand, BeforeValidator(_as_estimand, json_schema_input_type=Estimand | Expression | None)
         ],
     ] = {}
-    analyses: dict[str, Analysis] = {}
+    analyses: dict[
+        str, Annotated[Analysis, BeforeValidator(_as_analysis, json_schema_input_type=Analysis | Code)]
+    ] = {}
     weighting: Weighting | None = None
     looks: Looks = []
     end: Ends = Field([], description="When the trial ends: at the first of these; by default at `n`.")

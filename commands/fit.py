@@ -35,6 +35,7 @@ def fit(
     start: When | None = None,
     state: StateLike | None = None,
     stopped: str | None = None,
+    id: str | None = None,
 ) -> pd.DataFrame:
     """Apply each analysis and candidate to a data file or DataFrame, and return the table of `fit.csv`.
 
@@ -42,14 +43,15 @@ def fit(
     that differs between scenarios, and `analysis` fits one alone. `at` names the look, or "end", if the data
     fall on neither exactly. `cutoff` is the time or date of the look, and `start` the date of time 0.
     `state` is the last look's folder or table, or the state's values. `stopped` names the rule that closed
-    enrolment. A fit that fails or does not converge gives a warning with its reason.
+    enrolment, and `id` the column that identifies each row in `weights.csv`. A fit that fails or does not
+    converge gives a warning with its reason.
 
     The table's `attrs["analyses"]` holds each analysis's stage, verdict and next state.
     """
     loaded = load(study)
     with loaded.source.locating():
         chosen = loaded if analysis is None else only_analysis(loaded, analysis)
-        trial = plan_real(chosen, data, scenario, cutoff, start)
+        trial = plan_real(chosen, data, scenario, cutoff, start, id)
         result = fit_real(trial, read_label(at), state, stopped)
     notes = result.notes + _left_out(trial.plan)
     for note in notes:
@@ -70,14 +72,18 @@ def fit(
                 notes=notes,
             )
             write_csv(table, staging / "fit.csv")
-            weights = [
-                pd.DataFrame({"analysis": real.analysis.name, **real.details.per_row})
-                for real in result.fits
-                if real.details.per_row
-            ]
+            weights = [_weights(trial, real) for real in result.fits if real.details.per_row]
             if weights:
                 write_csv(pd.concat(weights), staging / "weights.csv")
     return table
+
+
+def _weights(trial: RealTrial, real: RealFit) -> pd.DataFrame:
+    """One candidate's rows of `weights.csv`."""
+    weights = pd.DataFrame({"analysis": real.analysis.name, **real.details.per_row})
+    if trial.identifiers is not None:
+        weights.insert(2, "id", trial.identifiers.to_numpy()[weights["row"]])
+    return weights
 
 
 def _summary(trial: RealTrial, fits: list[RealFit]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The names that a study might look for among a data file's columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from .errors import InputError
@@ -39,18 +39,24 @@ def names_scheduled(study: Study) -> set[str]:
 
 def factor_columns(study: Study) -> set[str]:
     """The columns that the study calls factors, by `C(smoker)` in a formula or by `smoker == "Yes"`."""
-    factors: list[Node] = []
-    for expression in _expressions(study):
-        if is_call(expression, "C"):
-            factors += expression.args[:1]
+    expressions = expressions_of(study)
+    in_formulas = [node for term in expressions if is_call(term, "C") for node in term.args[:1]]
+    return {node.id for node in in_formulas if isinstance(node, Name)} | set(texts_compared(expressions))
+
+
+def texts_compared(expressions: Iterable[Node]) -> dict[str, set[str]]:
+    """The texts that each name is compared with, as in `smoker == "Yes"`."""
+    texts: dict[str, set[str]] = {}
+    for expression in expressions:
         for comparison in calls(expression, "==", "!="):
-            if any(isinstance(side, Text) for side in comparison.args):
-                factors += comparison.args
-    return {factor.id for factor in factors if isinstance(factor, Name)}
+            match comparison.args:
+                case (Name(name), Text(level)) | (Text(level), Name(name)):
+                    texts.setdefault(name, set()).add(level)
+    return texts
 
 
-def _expressions(study: Study) -> list[Node]:
-    """Every expression of the study that can read a column."""
+def expressions_of(study: Study) -> list[Node]:
+    """Every expression of the study that can read a column, apart from the lines of `columns`."""
     nodes: list[Node | None] = [*study.lines.values(), *study.missing.values()]
     nodes += [estimand.definition for estimand in study.estimands.values()]
     for rules in study.rule_sections(*study.analyses.values()):

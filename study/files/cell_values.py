@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, Problem, mistake
+from .blank_codes import without_coded_cells, without_coded_values
 from .codes import EXACT_INTEGERS, TRUTHS, by_code_or_label, with_distinct_codes
 from .dates import holds_dates, read_dates
 from .numerals import are_numerals, as_floats, decimal_marks, plain_numeral, read_numbers, simplified
@@ -14,7 +15,7 @@ from .sheet import UNCALCULATED, Sheet, Uses, spelling
 
 _BLANKS = ["", "NA", ".", "#N/A", "<NA>"]  # as R, SAS, Stata, Excel and pandas write a missing value
 # These are blanks among numbers, as Stata's and SAS's .a to .z are. Among text they may be categories.
-_BLANK_NUMBER = r"(?i)n/?a|-?nan|null|#nv|\.[a-z_]"
+BLANK_NUMBER = r"(?i)n/?a|-?nan|null|#nv|\.[a-z_]"
 _INITIALS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 _WITH_UNIT = r"[-+]?[\d.,]+ ?[%€$£]|[-+]?[€$£] ?[-+]?[\d.,]+"  # a percentage or an amount of money
 _SPREADSHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", UNCALCULATED]
@@ -22,23 +23,28 @@ _SPREADSHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!
 
 def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
     """Return the sheet's named columns, as float64, text or days. All mistakes are reported together."""
-    positions = _positions(sheet, uses.needed)
+    positions = positions_of(sheet, uses.needed)
     cells = {name: _tidy(sheet.cells.iloc[:, position]) for name, position in positions.items()}
+    value_labels = {
+        name: sheet.value_labels.get(sheet.names[position], {}) for name, position in positions.items()
+    }
     frame = pd.DataFrame(cells)
     if frame.empty:
         raise mistake("there are no rows of data", "the table needs a row of column names, and data beneath")
     if sheet.header_line:
         _refuse_footer(frame)
+    for name, column in cells.items():
+        cells[name] = frame[name] = without_coded_cells(column, uses.blank_codes(name), value_labels[name])
     marks = decimal_marks(cells.values(), sheet.delimiter)
     problems: list[Problem] = []
     for name, column in cells.items():
         try:
             values = column if column.dtype.kind == "f" else _typed(column, name, marks, uses)
+            values = without_coded_values(values, uses.blank_codes(name))
             if name in uses.factors:
                 values = with_distinct_codes(values, column, name, sheet.has_types)
-            value_labels = sheet.value_labels.get(sheet.names[positions[name]])
-            if value_labels:
-                values = by_code_or_label(values, column, value_labels, name, uses)
+            if value_labels[name]:
+                values = by_code_or_label(values, column, value_labels[name], name, uses)
             frame[name] = values
             if not uses.infinite and values.dtype.kind == "f":
                 refuse_cells(column, np.isinf(values), name, "which is not finite", "leave the cell empty")
@@ -50,7 +56,7 @@ def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
     return frame
 
 
-def _positions(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
+def positions_of(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
     """Return where each named column is. A needed one goes by the name that the caller uses."""
     headers = [name.strip() for name in sheet.names]
     for name in dict.fromkeys(needed):
@@ -99,11 +105,11 @@ def _refuse_footer(frame: pd.DataFrame) -> None:
 def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Series:
     """Read a column of text as numbers, as 1 and 0 for yes and no, or else as categories."""
     if name in uses.dates and holds_dates(column):
-        return read_dates(column.mask(column.str.fullmatch(_BLANK_NUMBER)), name)
+        return read_dates(column.mask(column.str.fullmatch(BLANK_NUMBER)), name)
     filled = column.dropna()
     if marks == {"."} and filled.str.fullmatch(plain_numeral(".")).all():  # as most columns are
         return as_floats(filled).reindex(column.index)
-    cells = simplified(filled[~filled.str.fullmatch(_BLANK_NUMBER)])
+    cells = simplified(filled[~filled.str.fullmatch(BLANK_NUMBER)])
     numeric = are_numerals(cells)
     is_label = name in uses.labels
     keeps_blank_words = is_label and len(cells) < len(filled)  # a method may be called `null`
@@ -139,13 +145,13 @@ def _refuse_stray_cells(cells: pd.Series, name: str, numeric: pd.Series, is_trut
 
     words = set(map(spelling, cells[is_truth].unique()))
     if words >= {"yes", "no"} or words >= {"true", "false"}:
-        hint = as_factor(cells[is_truth].iloc[0]) + "; if not, correct it or leave the cell empty"
+        hint = as_factor(cells[is_truth].iloc[0]) + "; if not, correct it or list it under `blank:`"
         refuse_cells(cells, ~is_truth, name, "among yes and no", hint)
     if cells.str.fullmatch(_WITH_UNIT).all():
         refuse_cells(cells, ~numeric, name, "which is not a plain number", "save it without the unit or sign")
     if numeric.any():
         number = cells[numeric].iloc[0]
-        hint = "write a plain number, or leave the cell empty; " + as_factor(number)
+        hint = "write a plain number, leave the cell empty, or list it under `blank:`; " + as_factor(number)
         refuse_cells(cells, ~numeric, name, f"among numbers such as {number}", hint)
 
 

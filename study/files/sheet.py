@@ -1,6 +1,6 @@
 """A table as a data file saved it, before its cells are given a meaning."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 from unicodedata import normalize
@@ -11,6 +11,7 @@ from .. import limits
 from ..errors import mistake
 
 type ValueLabels = Mapping[float | str, str]  # the label that Stata or SPSS shows for each code
+type BlankCodes = Sequence[float | str]
 
 UNCALCULATED = "a formula without a value"  # stands in a cell that no spreadsheet has calculated
 
@@ -49,6 +50,10 @@ class Uses:
     by_label: Collection[str] = ()  # read as their value labels, not their codes
     infinite: bool = False  # whether a number may be infinite
     dates: Collection[str] = ()  # read as days if they hold dates, and otherwise as usual
+    blank: BlankCodes | Mapping[str, BlankCodes] = ()  # the codes for a blank: in every column, or by column
+
+    def blank_codes(self, name: str) -> BlankCodes:
+        return self.blank.get(name, ()) if isinstance(self.blank, Mapping) else self.blank
 
 
 def spelling(name: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyreadstat
+from pandas.api.types import infer_dtype
 
 from ..errors import mistake
 from .sheet import Sheet, check_size, choose_table, count_needed, spelling
@@ -22,6 +23,7 @@ _READERS = {
     ".por": pyreadstat.read_por,
 }
 ENDINGS = tuple(_READERS)
+_NUMBERS = ("integer", "floating", "mixed-integer-float")  # as pandas names a column's contents
 
 # A SAS transport file is a run of 80-byte records. These open a data set and its rows, in versions 5 and 8.
 _RECORD = 80
@@ -42,8 +44,10 @@ def read_statistical_file(path: Path, needed: Collection[str], dates: Collection
     wanted_as_dates = [name for name in frame if spelling(name) in map(spelling, dates)]
     if is_sas and wanted_as_dates:
         frame[wanted_as_dates] = _READERS[ending](io.BytesIO(content))[0][wanted_as_dates]
-    single_precision = [name for name, kind in metadata.readstat_variable_types.items() if kind == "float"]
-    frame = frame.astype(dict.fromkeys(single_precision, np.float32))
+    # Whole numbers with a blank among them come as objects, as dates do.
+    numbers = [name for name in frame if infer_dtype(frame[name]) in _NUMBERS]
+    stored_as = metadata.readstat_variable_types
+    frame = frame.astype({name: np.float32 if stored_as[name] == "float" else float for name in numbers})
     return Sheet.of_frame(frame, metadata.variable_value_labels)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from ....models.batch import Batch
 from ....study.columns import names_analysed, names_scheduled
 from ....study.errors import Mistakes, mistake, suggest
-from ....study.files.datafile import require_binary
+from ....study.files.datafile import Data, require_binary
 from ....study.language.distributions import DISTRIBUTIONS, RANDOM
 from ....study.language.expression import Call, Name, calls, downstream, is_call, names
 from ....study.language.shapes import ValueShape
@@ -25,7 +25,7 @@ from ...supplied import Supplied
 from ...trial.sufficient.fixed_groups import one_block
 from .calendar import Calendar, When
 from .cutoff import known_at_cutoff
-from .reading import Data, RealFile, read_real
+from .reading import RealFile, read_real
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,16 @@ class RealTrial:
     calendar: Calendar
     enters_by_row: bool
     notes: list[str]
+    identifiers: pd.Series | None
 
 
 def plan_real(
-    study: Study, data: Data, label: str | None, cutoff: When | None = None, start: When | None = None
+    study: Study,
+    data: Data,
+    label: str | None,
+    cutoff: When | None = None,
+    start: When | None = None,
+    identifier: str | None = None,
 ) -> RealTrial:
     """Plan the analyses of a file. With looks or an `end`, the plan keeps its `n`, whatever the number of
     rows.
@@ -49,7 +55,7 @@ def plan_real(
     if not study.analyses and not study.weighting:
         raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
     scenario = _scenario(study, label)
-    file = read_real(study, scenario, data, cutoff, start)
+    file = read_real(study, scenario, data, cutoff, start, identifier)
     planned = scenario.values.get("n") if _has_schedule(study) else None
     n = int(planned) if isinstance(planned, float) else len(file.frame)
     axes = {
@@ -65,7 +71,8 @@ def plan_real(
         axes = {name: shape for name, shape in axes.items() if not _as_designed(plan, batch, name)}
         plan = replace(plan, supplied=replace(supplied, axes=axes))
     plan = replace(plan, analyses={name: _settled(analysis) for name, analysis in plan.analyses.items()})
-    return RealTrial(study, plan, batch, file.calendar, file.enters_by_row, _unused(plan, file, batch))
+    notes = file.notes + _unused(plan, file, batch)
+    return RealTrial(study, plan, batch, file.calendar, file.enters_by_row, notes, file.identifiers)
 
 
 def only_analysis(study: Study, name: str) -> Study:
@@ -122,7 +129,7 @@ def _check_codes(study: Study, frame: pd.DataFrame, shapes: Mapping[str, ValueSh
             require_binary(frame, name)
         elif count and strays:
             cause = f"`{name}` holds {min(map(str, strays))}, but the study codes it from 0 to {count - 1}"
-            raise mistake(cause, "recode it in the file", ("generate", name))
+            raise mistake(cause, "recode it under `columns:`", ("generate", name))
 
 
 def _categories(line: Call, shapes: Mapping[str, ValueShape]) -> int:

@@ -1,30 +1,34 @@
 """A real trial's file as the study's columns, in order of entry and up to its cut-off."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import count, takewhile
-from os import PathLike
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ....study.columns import columns_read, factor_columns, names_analysed, names_scheduled
-from ....study.errors import InputError, mistake
-from ....study.files.datafile import as_values, read_lines, require_binary, require_columns
+from ....study.columns import columns_read, names_analysed, names_scheduled
+from ....study.derived import reserved_names
+from ....study.errors import mistake
+from ....study.files.datafile import (
+    Data,
+    as_values,
+    in_file,
+    read_as_written,
+    require_binary,
+    require_columns,
+    vectors_in,
+)
 from ....study.files.refusals import refuse_blank_cells, refuse_cells
-from ....study.files.sheet import Uses
+from ....study.files.study_table import read_for_study, uses_of
 from ....study.language import rounding
 from ....study.language.distributions import RANDOM
 from ....study.language.evaluate import evaluate
 from ....study.language.expression import calls, names
 from ....study.language.functions import Array
-from ....study.scenarios import Scenario, scenarios
+from ....study.scenarios import Scenario
 from ....study.schema import Study, Timing
 from .calendar import Calendar, When, on_the_clock
 from .cutoff import stated_name
-
-type Data = str | PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,19 @@ class RealFile:
     frame: pd.DataFrame
     values: dict[str, Array]
     calendar: Calendar
+    notes: list[str]
+    identifiers: pd.Series | None
     later: int = 0
     enters_by_row: bool = False
 
 
 def read_real(
-    study: Study, scenario: Scenario, data: Data, cutoff: When | None, start: When | None
+    study: Study,
+    scenario: Scenario,
+    data: Data,
+    cutoff: When | None,
+    start: When | None,
+    identifier: str | None,
 ) -> RealFile:
     """Read the columns that the analyses and the clock need."""
     timing = study.timing if study.timing and study.timing.entry else None
@@ -54,14 +65,13 @@ def read_real(
     timed = [*timing.delay, *timing.events, *timing.events.values()] if timing else []
     dated = {str(timing.entry), *timing.events} if timing else set()
     needed = (columns_read(study) - study.estimands.keys()) | set(map(stated_name, timed))
-    frame = read_lines(data, Uses(needed, factor_columns(study), dates=dated))
+    frame, notes = read_for_study(study, data, needed, dated)
     frame = frame.drop(columns=_unrelated(study, frame), errors="ignore")
 
     required = ((names_analysed(study) | names_scheduled(study)) & study.lines.keys()) | set(timed)
-    vectors = {name: _elements(frame, name) for name in (*required, *map(stated_name, timed))}
-    vectors = {name: elements for name, elements in vectors.items() if elements and name not in frame}
+    vectors = vectors_in(frame, needed | study.columns.keys())
     enters_by_row = timing is not None and _add_entries(study, scenario, frame)
-    require_columns(frame, sorted((required | dated) - vectors.keys()))
+    require_columns(frame, sorted((required - vectors.keys()) | dated))
     for treatment in study.weighting.treatment if study.weighting else ():
         require_binary(frame, treatment)
     for name in map(stated_name, timed):
@@ -69,26 +79,37 @@ def read_real(
             require_binary(frame, column)
 
     calendar, rows = Calendar(), len(frame)
-    with _in_file(frame):
-        for column in (element for elements in vectors.values() for element in elements):
-            _require_numbers(frame[column])
-        if timing:
+    if timing:
+        with in_file(frame):
             frame, calendar = on_the_clock(frame, timing, cutoff, start)
             frame = _entered(frame, timing, calendar)
             _check_events(study, frame, timing)
-    values = as_values(frame.drop(columns="row", errors="ignore"))
-    for name, elements in vectors.items():
-        values[name] = np.concatenate([values.pop(element) for element in elements], axis=-1)
-    return RealFile(frame, values, calendar, rows - len(frame), enters_by_row)
+    values = as_values(frame.drop(columns="row", errors="ignore"), vectors)
+    identifiers = None
+    if identifier is not None:
+        identifiers = read_as_written(data, uses_of(study, needed, dated), identifier)[frame.index]
+        notes += _doubts_about(identifiers)
+    return RealFile(frame, values, calendar, notes, identifiers, rows - len(frame), enters_by_row)
+
+
+def _doubts_about(identifiers: pd.Series) -> Iterator[str]:
+    """Warn of identifiers that do not tell the rows apart. Each row is analysed as one participant."""
+    name, repeats = identifiers.name, identifiers[identifiers.notna() & identifiers.duplicated()]
+    if identifiers.isna().any():
+        yield f"`{name}` is blank in {identifiers.isna().sum():,} of the rows"
+    if len(repeats):
+        yield (
+            f'`{name}` repeats in {len(repeats):,} of the rows, first as "{repeats.iloc[0]}"; '
+            "each row is analysed as one participant"
+        )
 
 
 def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
     """The columns whose names the study uses for something else. They must not change its analyses."""
-    in_scenarios = {name for scenario in scenarios(study) for name in scenario.values}
-    taken, analysed = {"row", "n", *study.parameters, *study.state, *in_scenarios}, names_analysed(study)
+    taken, analysed = reserved_names(study), names_analysed(study)
     for name in sorted(taken & set(frame.columns) & analysed):
         cause = f"the data have a column `{name}`, and an analysis reads the study's own `{name}`"
-        raise mistake(cause, "rename the column; if the analysis is to read it, use the new name there too")
+        raise mistake(cause, f"rename it, in the file or by a line `other_name: {name}` under `columns:`")
     if not study.lines or study.cohort:  # nothing then says which names are columns
         return [*taken, *study.estimands]
     named = {"look", "clock", "participants"} if study.all_looks else set[str]()
@@ -96,11 +117,6 @@ def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
         named |= {*(analysis.model or ()), *analysis.predict_with}
         named |= {rule for section in study.rule_sections(analysis) for rule in section}
     return [*taken, *study.estimands, *(named - study.lines.keys())]
-
-
-def _elements(frame: pd.DataFrame, name: str) -> list[str]:
-    """The columns `y[0]`, `y[1]` and so on that hold a vector."""
-    return list(takewhile(frame.__contains__, (f"{name}[{position}]" for position in count())))
 
 
 def _add_entries(study: Study, scenario: Scenario, frame: pd.DataFrame) -> bool:
@@ -138,21 +154,3 @@ def _check_events(study: Study, frame: pd.DataFrame, timing: Timing) -> None:
         for name in (time, indicator) if study.missing.keys().isdisjoint((time, indicator)) else ():
             hint = f"someone with no event has `{indicator}` 0, and as `{time}` their follow-up so far"
             refuse_blank_cells(frame[name], name, hint)
-
-
-def _require_numbers(column: pd.Series) -> None:
-    if column.dtype.kind != "f":
-        is_text = column.notna() & pd.to_numeric(column, errors="coerce").isna()
-        wrong = is_text if is_text.any() else column.notna()
-        refuse_cells(column, wrong, str(column.name), "which is not a number", "write a plain number")
-
-
-@contextmanager
-def _in_file(frame: pd.DataFrame) -> Iterator[None]:
-    """Name the data file in a mistake that has one of its lines."""
-    try:
-        yield
-    except InputError as error:
-        file = frame.attrs["file"]
-        problems = (replace(problem, file=file) if problem.line else problem for problem in error.problems)
-        raise InputError(*problems) from None

@@ -17,9 +17,11 @@ from pydantic import (
     Tag,
     WithJsonSchema,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from . import limits
 from .errors import Where, mistake
+from .fitted_prior import FittedPrior, PriorFamily
 from .language.distributions import by_position
 from .language.expression import Node, is_name, parse, text
 from .source import Source
@@ -250,6 +252,9 @@ class Analysis(Section):
     estimands: Names | None = Field(None, description="The estimands of this analysis, if not all.")
     known: Names = Field([], description="Generating values that the model is allowed to read.")
     rows: Expression | None = Field(None, description="Who is analysed.")
+    weighting: Words | None = Field(
+        None, description="The propensity candidate whose rows, `score`, `weight` and `stratum` it gets."
+    )
     decisions: Lines = Field({}, description="Its own decisions; each replaces the study's of that name.")
     engine: Annotated[Literal["auto", "conjugate", "importance", "nuts"], AnyCase] = "auto"
     sampler: Sampler | None = None
@@ -302,6 +307,18 @@ class Analysis(Section):
     @property
     def has_posterior(self) -> bool:
         return bool(self.model or self.gives in ("model", "draws")) and not self.maximises_likelihood
+
+
+class History(Section):
+    """Earlier trials, whose posterior for one line becomes a prior."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+    model: Lines = Field(description="Priors, derived lines and likelihoods, with the data in `observed=`.")
+    of: Identifier = Field(description="The line whose posterior becomes the prior.")
+    family: Annotated[PriorFamily, AnyCase] = Field(alias="as", description="The family of the mixture.")
+    sampler: Sampler | None = None
+    convergence: Convergence = Field(default_factory=Convergence)
+    fitted: SkipJsonSchema[FittedPrior | None] = None  # added by the fit, and so kept in the manifest
 
 
 class Requirement(Section):
@@ -431,6 +448,7 @@ class Study(Section):
             Estimand, BeforeValidator(_as_estimand, json_schema_input_type=Estimand | Expression | None)
         ],
     ] = {}
+    priors: dict[Identifier, History] = Field({}, description="Each is fitted once, and read as prior(NAME).")
     analyses: dict[
         str, Annotated[Analysis, BeforeValidator(_as_analysis, json_schema_input_type=Analysis | Code)]
     ] = {}

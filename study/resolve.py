@@ -9,7 +9,7 @@ import numpy as np
 from . import limits
 from .analysis import ResolvedAnalysis, following, names_in, plan_analysis
 from .averaging import over_draws
-from .blanks import Blanks
+from .blanks import Blanks, blanked_columns
 from .columns import names_analysed
 from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
 from .language.evaluate import evaluate
@@ -76,6 +76,7 @@ def resolve(
         size = limits.PARTICIPANTS // 10  # large, so that no look is reported to lie past it
     scope = Scope.of_scenario(scenario.values | {"n": float(size)})
     scope.names["row"] = ValueShape(rows=True)
+    scope.blanked = blanked_columns(study)
 
     for name, line in study.parameters.items():
         _add_line(scope, mistakes, "parameters", name, line, int(size))
@@ -236,7 +237,7 @@ def _add_line(
             scope.broken.add(name)
             scope.names[name] = ValueShape(per_participant)
             raise
-        scope.names[name] = ValueShape(per_participant, axes.size)
+        scope.names[name] = replace(axes, rows=per_participant)
         if not per_participant and (axes.rows or calls(line, *OVER_PARTICIPANTS)):
             raise mistake("a parameter cannot read participants", "move this line to `generate`")
         if per_participant and n * (axes.size or 1) > limits.VALUES_PER_COLUMN:
@@ -250,12 +251,12 @@ def _add_line(
 
 
 def _check_missing(study: Study, scope: Scope, mistakes: Mistakes) -> None:
-    """Check that each entry of `missing` names a column and gives one condition per participant."""
+    """Check that each entry of `missing` names a column, with one condition per participant or element."""
     for name, condition in study.missing.items():
         with mistakes.at("missing", name):
             if name not in scope.columns:
                 raise mistake(f"`{name}` is not a data column", suggest(name, scope.columns))
-            scope.single(condition, "the condition", rows=True)
+            scope.one_or_each(condition, "the condition", Name(name))
             scope.condition(condition)
 
 

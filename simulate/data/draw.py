@@ -101,6 +101,8 @@ def _draw(call: Call, value: Callable[[Node], Array], noise: Noise, key: str, sh
     domains = distribution.parameters.values()
     elementwise = [x for x, domain in zip(parameters, domains, strict=True) if not domain.vector]
     lengths = [argument.shape[-1] for argument in (*elementwise, *limits.values())]
+    if distribution.length:
+        lengths.append(distribution.length(*parameters))
     shape = (*shape[:2], max([shape[2], *lengths]))
     if limits:
         u = noise.uniform(key, shape)

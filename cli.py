@@ -47,7 +47,7 @@ def main() -> None:
     except CycloptsError:
         status = 2
     except InputError as error:
-        print(error, file=sys.stderr)
+        print(error.for_command_line(), file=sys.stderr)
         status = 2
     except BrokenPipeError:  # as under `| head`; the results are written before anything is printed
         sys.stdout, status = io.StringIO(), 141

@@ -5,23 +5,38 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from .python_spelling import as_arguments, entries_as_python
+
 type Where = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake. `where` is the path of keys to it in the study."""
+    """One mistake. `where` is the path of keys to it in the study.
+
+    Its words are those for a study file on the command line. A hint that is about YAML's layout comes with a
+    `python_hint`, for a study that was written in Python.
+    """
 
     cause: str
     hint: str = ""
     where: Where = ()
     file: str | None = None
     line: int | None = None
+    python_hint: str = ""
 
     def __str__(self) -> str:
+        """The message for a caller in Python. A mistake that is in no file is in a study written there."""
+        hint = self.hint if self.file else self.python_hint or entries_as_python(self.hint)
+        return self._message(as_arguments(self.cause), as_arguments(hint))
+
+    def for_command_line(self) -> str:
+        return self._message(self.cause, self.hint)
+
+    def _message(self, cause: str, hint: str) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
-        message = ": ".join(filter(None, (place, ".".join(map(str, self.where)), self.cause)))
-        return f"{message}\n  hint: {self.hint}" if self.hint else message
+        message = ": ".join(filter(None, (place, ".".join(map(str, self.where)), cause)))
+        return f"{message}\n  hint: {hint}" if hint else message
 
 
 class InputError(ValueError):
@@ -34,10 +49,13 @@ class InputError(ValueError):
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
 
+    def for_command_line(self) -> str:
+        return "\n".join(problem.for_command_line() for problem in self.problems)
 
-def mistake(cause: str, hint: str = "", where: Where = ()) -> InputError:
+
+def mistake(cause: str, hint: str = "", where: Where = (), *, python_hint: str = "") -> InputError:
     """Return the error for a single mistake."""
-    return InputError(Problem(cause, hint, where))
+    return InputError(Problem(cause, hint, where, python_hint=python_hint))
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

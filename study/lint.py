@@ -51,7 +51,9 @@ def _indented_too_far(study: Study) -> Iterator[Problem]:
     for where in suspects:
         if where[-1] not in read:
             hint = "if it is meant as that key, correct its indentation; otherwise rename it"
-            yield Problem(f"`{where[-1]}` is a key of the study file, but not at this depth", hint, where)
+            python_hint = "if it is meant as that key, move it to the dict that has it; otherwise rename it"
+            cause = f"`{where[-1]}` is a key of the study file, but not at this depth"
+            yield Problem(cause, hint, where, python_hint=python_hint)
 
 
 def _names_read(value: Any) -> Iterator[str]:

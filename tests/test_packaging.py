@@ -64,6 +64,6 @@ print(calibrant.__path__[0])
 def test_no_results_are_written_into_a_folder_of_source_code(command, tmp_path):
     folder = shutil.copytree(ROOT / "results", tmp_path / "results")
     before = sorted(folder.rglob("*"))
-    with pytest.raises(calibrant.InputError, match=r"(?s)holds Python source code.*--out"):
+    with pytest.raises(calibrant.InputError, match=r"(?s)holds Python source code.*`out=`"):
         command(ROOT / "examples" / "shrinkage.yaml", out=folder, workers=1, progress=False)
     assert sorted(folder.rglob("*")) == before

@@ -26,13 +26,18 @@ def study_of(design, require, **keys):
 @pytest.mark.parametrize(
     ("requirement", "keys", "words", "cure"),
     [
-        (RATE, {}, "`own`.*posterior probability(.|\n)*`analysis:`", {"analysis": "main"}),
+        (RATE, {}, '`own`.*posterior probability(.|\n)*`"analysis"`', {"analysis": "main"}),
         (RATE, {"looks": HALF}, "`own`.*posterior probability", {"analysis": "main"}),
-        (RATE | {"quantity": "success@10"}, {"n": [20, 60], "looks": HALF}, "`where:`", {"where": "n == 20"}),
+        (
+            RATE | {"quantity": "success@10"},
+            {"n": [20, 60], "looks": HALF},
+            '`"where"`',
+            {"where": "n == 20"},
+        ),
         (
             RATE | {"quantity": "effect", "measure": "relative_bias"},
             {"tau": [0, 1]},
-            "`where:`",
+            '`"where"`',
             {"where": "tau > 0"},
         ),
         (

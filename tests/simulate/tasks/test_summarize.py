@@ -173,7 +173,7 @@ def test_a_corrected_file_replaces_the_results_but_a_run_is_never_replaced(run, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"by": ()}, r":121: `i` 1 comes a second time\n.*--by"),
+        ({"by": ()}, r":121: `i` 1 comes a second time\n.*`by=`"),
         ({"by": ["n", "n"]}, "twice"),
         ({"estimate": "beta"}, "no column `beta`"),
         ({"truth": "0,5"}, "no column `0,5`"),
@@ -188,7 +188,7 @@ def test_a_corrected_file_replaces_the_results_but_a_run_is_never_replaced(run, 
         ({"level": 95}, "0.95"),
         ({"study": {"seed": 1}}, "does not apply"),
         ({"study": {"combine": {"x": {"contrast": "n == 50"}}}}, "matches no scenario"),
-        ({"study": {"random_numbers": "common"}, "replicate": None}, "--replicate"),
+        ({"study": {"random_numbers": "common"}, "replicate": None}, "`replicate=`"),
         ({"study": {"random_numbers": "common"}, "replicate": "shifted"}, "lacks replicates"),
     ],
 )

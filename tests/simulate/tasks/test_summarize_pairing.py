@@ -35,5 +35,5 @@ def test_scenarios_with_other_identifiers_are_independent(fits, tmp_path):
 
 
 def test_identifiers_that_are_partly_shared_need_a_statement(fits, tmp_path):
-    with pytest.raises(calibrant.InputError, match="random_numbers: independent"):
+    with pytest.raises(calibrant.InputError, match='"random_numbers": "independent"'):
         summarize(fits.drop(3), tmp_path)

@@ -194,7 +194,7 @@ def test_values_have_the_shape_of_one_data_set():
 
 def test_an_arm_must_be_coded_0_and_1(read):
     require_binary(read(PLAIN), "arm")
-    with pytest.raises(InputError, match="columns: {arm: arm == 2}"):
+    with pytest.raises(InputError, match="arm: arm == 2"):
         require_binary(read("arm\n1\n2\n"), "arm")
     with pytest.raises(InputError, match='holds "drug", "placebo"'):
         require_binary(read("arm\nplacebo\ndrug\n"), "arm")

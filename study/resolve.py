@@ -11,6 +11,7 @@ from .analysis import ResolvedAnalysis, following, names_in, plan_analysis
 from .averaging import over_draws
 from .blanks import Blanks, blanked_columns
 from .columns import names_analysed
+from .derived import check_derived
 from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
 from .language.evaluate import evaluate
 from .language.expression import Call, Name, Node, calls, is_call, names, text, upstream
@@ -84,6 +85,8 @@ def resolve(
         scope.names = {
             name: axes for name, axes in scope.names.items() if name in scope.constants or axes.rows
         }
+    if not real and not study.cohort:  # with a data file, they are checked against it
+        check_derived(study, mistakes)
     starting_state = resolve_state(study, scope, mistakes)
     from_file = (supplied or {}).keys() - study.lines.keys() if isinstance(study.generate, dict) else set()
     _check_roles(study, from_file, mistakes)

@@ -31,13 +31,10 @@ def read_supplied(study: Study, scenario: Scenario) -> Supplied:
     """Read the cohort, and call a Python generator once to learn its columns."""
     cohort: dict[str, Array] = {}
     if study.cohort:
-        from ...study.columns import columns_read, factor_columns
-        from ...study.files.datafile import as_values, read_table
+        from ...study.files.study_table import read_cohort
 
-        with placed("cohort"):
-            path = study.source.folder / study.cohort
-            cohort = as_values(read_table(path, columns_read(study), factor_columns(study)))
-    axes = dict.fromkeys(cohort, ValueShape(rows=True))
+        cohort = read_cohort(study)
+    axes = {name: ValueShape(True, x.shape[-1] if x.shape[-1] > 1 else None) for name, x in cohort.items()}
     if isinstance(study.generate, dict):
         return Supplied(cohort, axes=axes)
     generator, made = _first_trial(study, scenario)

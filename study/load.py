@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from . import limits
 from .errors import InputError, Problem, Where, mistake, nearest, suggest
+from .habits import formula_hint, key_hint
 from .language.shapes import BROKEN
 from .lint import empty_keys, slips
 from .nonbinding import with_nonbinding_analyses
@@ -103,12 +104,18 @@ def _problem(error: Any, where: Where) -> Problem:
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
         return replace(cause.problems[0], where=where)
     if error["type"] == "extra_forbidden":
-        return Problem(f"unknown key `{where[-1]}`", suggest(str(where[-1]), _keys_at(where[:-1])), where)
+        key, valid = str(where[-1]), _keys_at(where[:-1])
+        habit = key_hint(key, error["input"]) if where[0] == "analyses" and "model" in valid else None
+        return Problem(f"unknown key `{key}`", habit or suggest(key, valid), where)
+    if where[0] == "analyses" and isinstance(error["input"], str) and (hint := formula_hint(error["input"])):
+        return Problem(f"`{error['input'][:60]}` is not valid here", hint, where)
     if error["type"] == "missing":
         return Problem(f"`{where[-1]}` is missing", f"add `{where[-1]}:` here", where)
     needed = f"write {_TYPES[error['type']]}" if error["type"] in _TYPES else error["msg"]
     given = "an empty value" if error["input"] is None else f"`{str(error['input'])[:60]}`"
-    return Problem(f"{given} is not valid here", needed.replace("Input should", "it should"), where)
+    hint = needed.replace("Input should", "it should")
+    python_hint = "write a dict" if error["type"] in ("dict_type", "model_type") else ""
+    return Problem(f"{given} is not valid here", hint, where, python_hint=python_hint)
 
 
 def _keys_at(where: Where) -> list[str]:

@@ -23,7 +23,7 @@ def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:
     study, problems = load_leniently(given)
     mistakes = Mistakes(problems)
     if study.seed is None and not any(problem.where == ("seed",) for problem in problems):
-        mistakes.add("`seed` is missing", "add a line such as `seed: 1`, so that the run can be repeated")
+        mistakes.add("`seed` is missing", "add one, as in `seed: 1`, so that the run can be repeated")
     if not study.analyses and not study.weighting:
         mistakes.add("the study has no analysis", "add `analyses:` or `weighting:`")
     trials: list[ResolvedScenario] = []

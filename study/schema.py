@@ -32,7 +32,11 @@ def _spelt(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spelt, value))}]"
     if not isinstance(value, str | int | float):
-        raise mistake("an expression is needed here", "write it on the same line, after the colon")
+        hint, python_hint = (
+            "write it on the same line, after the colon",
+            'write a string, as in "normal(0, 1)"',
+        )
+        raise mistake("an expression is needed here", hint, python_hint=python_hint)
     return str(value)
 
 

@@ -239,7 +239,7 @@ def test_at_a_look_its_own_rules_are_judged():
 def test_rows_that_miss_a_look_never_get_the_final_threshold_unasked():
     rules = {"success": "P(p > 0.2) > 0.9999", "futility": "predictive(success) < 0.1"}
     study, data = BAYESIAN | {"looks": {"at": 20, **rules}}, pd.DataFrame({"y": [1] * 9 + [0] * 10})
-    with pytest.raises(InputError, match="`--at 20` or `--at 40`"):
+    with pytest.raises(InputError, match="`at=20` or `at=40`"):
         fit(study, data)
     at_look = values(fit(study, data, at=20))
     assert at_look == values(fit(BAYESIAN | {"looks": {"at": 19, **rules}}, data))

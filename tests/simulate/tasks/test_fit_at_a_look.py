@@ -213,9 +213,9 @@ def test_follow_up_may_be_a_date_or_rounded_months():
         ({"entry": 20240304}, {"cutoff": 20240701}, "date saved as a number"),
         ({"entry": 1.0}, {}, "the cut-off is a date, but"),
         ({}, {"cutoff": 6}, "the cut-off is a number"),
-        ({}, {"cutoff": "01/07/2024"}, "--cutoff.*whether the day"),
+        ({}, {"cutoff": "01/07/2024"}, "cutoff.*whether the day"),
         ({}, {"cutoff": "2023-01-01"}, "nobody has entered"),
-        ({}, {"cutoff": "2024-07-02"}, "3 events are neither.*\n.*`--at 2` or `--at 30` or `--at end`"),
+        ({}, {"cutoff": "2024-07-02"}, '3 events are neither.*\n.*`at=2` or `at=30` or `at="end"`'),
         ({}, {"at": 3}, "no analysis is planned at 3"),
         ({}, {"at": "last"}, "names no stage"),
         ({"time": -1.0}, {}, "before entry"),
@@ -260,9 +260,9 @@ def test_a_blank_is_pending_until_it_is_due_and_then_lost():
 
 def test_the_end_after_a_follow_up_stop_is_never_taken_for_a_look():
     data = pd.concat([OUTCOMES, OUTCOMES[:16].assign(entry=12.0)])
-    with pytest.raises(InputError, match="`--at 40` or `--at end`"):
+    with pytest.raises(InputError, match='`at=40` or `at="end"`'):
         fit(LAG, data)
-    with pytest.raises(InputError, match="`--stopped enough` or `--stopped none`"):
+    with pytest.raises(InputError, match='`stopped="enough"` or `stopped="none"`'):
         fit(LAG, data, at="end")
     facts = numbers(fit(LAG, data.assign(y=1 - data["y"]), stopped="enough"))
     assert (facts["success"], facts["reversal"], facts["responders"]) == (0, 1, (1 - data["y"]).sum())

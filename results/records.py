@@ -131,6 +131,14 @@ class ObservedValue(Record):
     same_size: bool
 
 
+class CohortFigure(Record):
+    """A figure of the regression `fit` to the cohort or, where that is empty, of the cohort itself."""
+
+    fit: str
+    quantity: str
+    value: float
+
+
 class PriorSummary(Record):
     """A parameter's effective prior sample size, or the prior probability of a rule's `P(...)`."""
 
@@ -274,6 +282,7 @@ class Tables(Frozen):
     )  # those that a fitted candidate converges to
     candidates: list[CandidateCheck] = Field(default_factory=list)
     observed: list[ObservedValue] = Field(default_factory=list)
+    cohort: list[CohortFigure] = Field(default_factory=list)
     priors: list[PriorSummary] = Field(default_factory=list)
     boundaries: list[Boundary] = Field(default_factory=list)
     unpaired: list[Unpaired] = Field(default_factory=list)

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..study.language.functions import Array, expit
+from .designs import Regressions, orthonormal, solve_each, times, total_counts, transposed_times
 from .row_patterns import RowPatterns
 from .separation import facing_outwards, maximise, separated_rows
 
-RANK_TOLERANCE = 1e-11  # of a singular value, beside the largest
-WELL_CONDITIONED = 1e-5  # the same ratio, down to which a design's cross-products give its singular values
 SCREEN_STEPS = 12  # an ordinary data set needs about 5 Newton steps; a separated one never settles
 SETTLED = 1e-6  # the largest relative change in an inverse probability that one more Newton step may make
 STACK_VALUES = 2**19  # 4 MB of design in a stack, which stays in the processor's cache
@@ -46,7 +45,7 @@ class Logistic:
         """For each row i, the sum over rows j of `x_i' (information)^-1 x_j values_j`."""
         totals = self.patterns.totals(values) if self.patterns else values
         sums = np.stack([np.vecdot(column, totals) for column in self.columns], axis=1)
-        slopes = _predict(self.transform, _divide(self.information, _apply(self.transform, sums)))
+        slopes = transposed_times(self.transform, solve_each(self.information, times(self.transform, sums)))
         projected = np.zeros(totals.shape)
         for column, slope in zip(self.columns, slopes.T, strict=True):
             projected += column * slope[:, None]
@@ -90,33 +89,17 @@ def fit_logistic(
     return Logistic(columns, patterns, patterns.spread(logit) if patterns else logit, *others)
 
 
-@dataclass(frozen=True)
-class _Regressions:
-    """Data sets whose designs are orthonormal: `basis`, as `(replicate, column, row)`, is `transform @ x`.
+def _newton(data: Regressions, logit: Array) -> tuple[Array, Array]:
+    """The Newton step I^-1 X'(y - p) from `logit`, and the information I = X' diag(p (1 - p)) X there.
 
-    A singular design has void columns, which are not `used`.
+    Rows are weighted by their counts. A ridge keeps I invertible in void directions.
     """
-
-    transform: Array
-    basis: Array
-    used: Array
-    y: Array
-    counts: Array
-
-    def __getitem__(self, which: Array) -> "_Regressions":
-        return self if which.all() else _Regressions(*(array[which] for array in vars(self).values()))
-
-    def newton(self, logit: Array) -> tuple[Array, Array]:
-        """The Newton step I^-1 X'(y - p) from `logit`, and the information I = X' diag(p (1 - p)) X there.
-
-        Rows are weighted by their counts. A ridge keeps I invertible in void directions.
-        """
-        chance = expit(logit)
-        scaled = self.basis * np.sqrt(self.counts * chance * (1 - chance))[:, None]
-        information = scaled @ scaled.swapaxes(1, 2)
-        diagonal = np.arange(self.used.shape[1])
-        information[:, diagonal, diagonal] += np.where(self.used, 1e-15, 1) * _sizes(self.counts)
-        return _divide(information, _apply(self.basis, self.counts * (self.y - chance))), information
+    chance = expit(logit)
+    scaled = data.basis * np.sqrt(data.counts * chance * (1 - chance))[:, None]
+    information = scaled @ scaled.swapaxes(1, 2)
+    diagonal = np.arange(data.used.shape[1])
+    information[:, diagonal, diagonal] += np.where(data.used, 1e-15, 1) * total_counts(data.counts)
+    return solve_each(information, times(data.basis, data.counts * (data.y - chance))), information
 
 
 def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> tuple[Array, ...]:
@@ -124,7 +107,7 @@ def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> t
 
     Separated rows are set aside, since their limiting probabilities are 0 and 1 whatever the others' fit.
     """
-    data = _orthonormal(x, y, counts)
+    data = orthonormal(x, y, counts)
     singular = ~data.used.all(1)
     start, information, exists = _screen(data)
     mixings = {}
@@ -135,7 +118,7 @@ def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> t
     separated_row = _perfectly_predicted(x, data, ~exists)
     separated = separated_row.any(1)
     if separated.any():
-        data = _orthonormal(x, y, counts * ~separated_row)
+        data = orthonormal(x, y, counts * ~separated_row)
         start[separated], information[separated], exists[separated] = _screen(data[separated])
 
     solution = np.zeros(start.shape)
@@ -148,12 +131,12 @@ def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> t
         solution[0, used] = _solve(design, y[0], data.counts[0], start[0, used], "newton-cholesky")
 
     # One Newton step shows each fit's own error, and removes the trace that its stack left in it.
-    logit = _predict(data.basis, solution)
-    step, information = data.newton(logit)
-    change = _predict(data.basis, step)
+    logit = transposed_times(data.basis, solution)
+    step, information = _newton(data, logit)
+    change = transposed_times(data.basis, step)
     converged = np.abs(np.where(data.counts > 0, change, 0.0)).max(1) <= SETTLED
     logit += change
-    coefficients = _predict(data.transform, solution + step)
+    coefficients = transposed_times(data.transform, solution + step)
 
     transform = data.transform.copy()
     for replicate in np.flatnonzero((~exists | ~converged) & data.used.any(1)):
@@ -171,29 +154,7 @@ def _fit(x: Array, y: Array, counts: Array, continued: Mapping[int, Array]) -> t
     return logit, coefficients, singular, separated, converged, transform, information
 
 
-def _orthonormal(x: Array, y: Array, counts: Array) -> _Regressions:
-    """The data sets with unit, uncorrelated columns in place of `x`.
-
-    With the columns scaled to unit length and X = U S V', the new columns are X V / S. S and V come from the
-    eigenvalues of X'X, or from a QR decomposition where squaring would lose the small singular values.
-    """
-    weighted = x * np.sqrt(counts / _sizes(counts))[:, None]
-    products = weighted @ weighted.swapaxes(1, 2)
-    lengths = np.sqrt(products.diagonal(axis1=1, axis2=2))[:, None]
-    lengths[lengths == 0] = np.inf
-    squares, directions = np.linalg.eigh(products / lengths / lengths.swapaxes(1, 2))
-    spread, directions = np.sqrt(np.abs(squares)), directions.swapaxes(1, 2)
-    poor = spread[:, 0] <= WELL_CONDITIONED * spread[:, -1]
-    if poor.any():
-        padded = np.pad(weighted[poor], ((0, 0), (0, 0), (0, max(x.shape[1] - x.shape[2], 0))))
-        triangle = np.linalg.qr(padded.swapaxes(1, 2), mode="r")
-        _, spread[poor], directions[poor] = np.linalg.svd(triangle / lengths[poor])
-    used = spread > RANK_TOLERANCE * spread.max(1, keepdims=True)
-    transform = directions / lengths / np.where(used, spread, np.inf)[..., None]
-    return _Regressions(transform, transform @ x, used, y, counts)
-
-
-def _screen(data: _Regressions) -> tuple[Array, Array, Array]:
+def _screen(data: Regressions) -> tuple[Array, Array, Array]:
     """A start near each optimum, the information there, and which data sets are shown to have an optimum.
 
     If a Newton step moves no logit by as much as 1, the residuals that it predicts keep their signs and
@@ -203,11 +164,13 @@ def _screen(data: _Regressions) -> tuple[Array, Array, Array]:
     start, start_information = np.zeros((count, width)), np.zeros((count, width, width))
     exists = np.zeros(count, bool)
     unsettled: Array = np.arange(count)
-    coefficients = 4 * _apply(data.basis, data.counts * (data.y - 0.5)) / _sizes(data.counts)  # a step from 0
-    logit = np.where(data.counts > 0, _predict(data.basis, coefficients), 0.0)
+    coefficients = (
+        4 * times(data.basis, data.counts * (data.y - 0.5)) / total_counts(data.counts)
+    )  # a step from 0
+    logit = np.where(data.counts > 0, transposed_times(data.basis, coefficients), 0.0)
     for _ in range(SCREEN_STEPS - 1):
-        step, information = data.newton(logit)
-        change = np.where(data.counts > 0, _predict(data.basis, step), 0.0)
+        step, information = _newton(data, logit)
+        change = np.where(data.counts > 0, transposed_times(data.basis, step), 0.0)
         logit += change
         coefficients += step
         settled = np.abs(change).max(1) < 0.01
@@ -225,7 +188,7 @@ def _screen(data: _Regressions) -> tuple[Array, Array, Array]:
     return start, start_information, exists
 
 
-def _perfectly_predicted(x: Array, data: _Regressions, doubtful: Array) -> Array:
+def _perfectly_predicted(x: Array, data: Regressions, doubtful: Array) -> Array:
     """The separated rows. Data sets that differ only in how often their rows occur share the answer."""
     separated = np.zeros(data.counts.shape, bool)
     by_pattern: dict[bytes, Array] = {}
@@ -239,7 +202,7 @@ def _perfectly_predicted(x: Array, data: _Regressions, doubtful: Array) -> Array
     return separated
 
 
-def _solve_stack(data: _Regressions, start: Array, information: Array) -> Array:
+def _solve_stack(data: Regressions, start: Array, information: Array) -> Array:
     """The coefficients of data sets that are fitted as one. Each has columns of its own, and the same weight.
 
     Coordinate descent finds a Newton step in a sweep or two, once the information is made the identity.
@@ -247,16 +210,18 @@ def _solve_stack(data: _Regressions, start: Array, information: Array) -> Array:
     from scipy.sparse import csc_array
 
     count, width, rows = data.basis.shape
-    root = np.linalg.cholesky(information / _sizes(data.counts)[..., None])
+    root = np.linalg.cholesky(information / total_counts(data.counts)[..., None])
     whitening = np.linalg.inv(root)
     places = np.arange(count * rows, dtype=np.int32).reshape(count, 1, rows).repeat(width, axis=1)
     pointers = np.arange(0, places.size + 1, rows, dtype=np.int32)
     stack = csc_array(
         ((whitening @ data.basis).ravel(), places.ravel(), pointers), (count * rows, count * width)
     )
-    shares = data.counts / _sizes(data.counts)
-    solution = _solve(stack, data.y.ravel(), shares.ravel(), _predict(root, start).ravel(), "newton-cd")
-    return _predict(whitening, solution.reshape(count, width))
+    shares = data.counts / total_counts(data.counts)
+    solution = _solve(
+        stack, data.y.ravel(), shares.ravel(), transposed_times(root, start).ravel(), "newton-cd"
+    )
+    return transposed_times(whitening, solution.reshape(count, width))
 
 
 def _solve(design: Any, y: Array, weights: Array, start: Array, solver: str) -> Array:
@@ -271,24 +236,3 @@ def _solve(design: Any, y: Array, weights: Array, start: Array, solver: str) -> 
     with warnings.catch_warnings(), config_context(assume_finite=True, skip_parameter_validation=True):
         warnings.simplefilter("ignore")  # convergence is judged for each data set, not for the stack
         return np.asarray(model.fit(design, y.astype(np.int8), weights).coef_[0])
-
-
-def _sizes(counts: Array) -> Array:
-    """Each data set's total count, as a column; 1 for one that is empty."""
-    totals = counts.sum(1, keepdims=True)
-    return np.where(totals > 0, totals, 1.0)
-
-
-def _divide(matrices: Array, vectors: Array) -> Array:
-    """M^-1 v for each replicate."""
-    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
-
-
-def _apply(matrices: Array, vectors: Array) -> Array:
-    """M v for each replicate."""
-    return np.asarray((matrices @ vectors[..., None])[..., 0])
-
-
-def _predict(matrices: Array, vectors: Array) -> Array:
-    """M'v for each replicate."""
-    return np.asarray((vectors[:, None] @ matrices)[:, 0])

@@ -5,20 +5,19 @@ from dataclasses import replace
 
 from .analysis import ResolvedAnalysis, with_rules
 from .balance_terms import balance_terms
-from .errors import Mistakes, mistake, suggest
-from .formulas import Levels, design
-from .language.distributions import RANDOM
+from .candidate_keys import check_keys, refuse_outcome
+from .censoring import censoring_model, selects_complete_cases
+from .errors import Mistakes, mistake, placed, suggest
+from .formulas import INTERCEPT, Design, Levels, design
 from .language.expression import (
     Call,
-    Name,
-    Node,
     calls,
     element,
-    is_call,
     names,
 )
 from .language.shapes import Scope, ValueShape
 from .schema import Analysis, Candidate, Study, Weighting
+from .true_scores import is_bernoulli, logit_of, true_logit
 from .weighted_estimands import Mean, weighted_means
 from .weighting import ORACLE, CandidateSpec, Kind, TreatmentModel, formula_for
 from .weighting_reports import reading_reports, resolve_reports
@@ -43,13 +42,16 @@ def plan_candidates(
             if estimand.definition:
                 means[name], estimands[name] = weighted_means(study, estimand.definition, scope, real)
 
+    has_outcomes = any(estimand.definition for estimand in study.estimands.values())
+    has_oracle = _has_oracle(study, real)
     steps = []
     for name in weighting.treatment:
         suffix = f"@{name}" if len(weighting.treatment) > 1 else ""
-        steps.append(TreatmentModel(name, suffix, {}, None if real else _true_logit(study, name)))
-    steps_by_candidate = {} if real else {ORACLE: [replace(step, logit=step.truth) for step in steps]}
+        steps.append(TreatmentModel(name, suffix, {}, true_logit(study, name) if has_oracle else None))
+    steps_by_candidate = {ORACLE: [replace(step, logit=step.truth) for step in steps]} if has_oracle else {}
     for name, candidate in weighting.candidates.items():
         with mistakes.at("weighting", "candidates", name):
+            check_keys(candidate, weighting, has_outcomes)
             if candidate.refit or not real:
                 steps_by_candidate[name] = list(_steps(study, name, candidate, steps, scope, levels))
     balances = [
@@ -80,9 +82,16 @@ def plan_candidates(
             means=means,
             diagnostics=diagnostics,
             flags=flags,
+            entropy=candidate.method == "entropy",
+            folds=candidate.folds,
+            trim=candidate.trim,
+            match=candidate.match,
+            strata=candidate.strata,
         )
-        with mistakes.at("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
-            _check_rows(study, spec, scope, real)
+        with mistakes.at("weighting", "candidates", name):
+            spec = _with_outcome_models(study, spec, candidate, scope, levels, real) if means else spec
+            with placed("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
+                _check_rows(study, spec, scope, real)
         analysis = ResolvedAnalysis(name, Analysis().model_copy(update={"rows": spec.rows}), None, estimands)
         analysis = with_rules(analysis, study, with_reports, None, n, mistakes)
         resolved[name] = reading_reports(analysis, {*diagnostics, *flags}), spec
@@ -107,8 +116,8 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
         for name in treatments:
             if name not in columns:
                 raise mistake(f"`{name}` is not a data column", suggest(name, columns))
-            if not real:
-                _true_logit(study, name)
+            if _has_oracle(study, real):
+                true_logit(study, name)
         if not real and len(treatments) > MOST_TREATMENTS:
             raise mistake("there are too many treatments", f"a simulation has at most {MOST_TREATMENTS}")
         if not real and treatments != [name for name in study.lines if name in treatments]:
@@ -122,25 +131,15 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
         mistakes.add("no candidate can weight real data", hint, "weighting", "candidates")
 
 
-def _true_logit(study: Study, treatment: str) -> Node:
-    """logit(p) for the line `treatment: bernoulli(p)`, as an expression of the columns above it."""
-    line = study.lines.get(treatment)
-    if not (is_call(line, "bernoulli") and not line.keywords):
-        hint = (
-            f"under `generate` write `{treatment}: bernoulli(p)`; with a cohort, p may be fitted(CANDIDATE)"
-        )
-        raise mistake(f"`{treatment}` is not generated as bernoulli(...), so there is no oracle", hint)
-    probability, order = line.args[0], list(study.lines)
-    if calls(probability, *RANDOM) or names(probability) & set(order[order.index(treatment) :]):
-        hint = "give each draw a line of its own, above the treatment"
-        raise mistake(f"the true probability of `{treatment}` cannot be recomputed from the data", hint)
-    earlier = study.lines.get(probability.id) if isinstance(probability, Name) and not study.cohort else None
-    return _logit(earlier if earlier and not calls(earlier, *RANDOM) else probability)
+def _has_oracle(study: Study, real: bool) -> bool:
+    """Whether the true scores are known. Real data lack them, and so may a trial that reads a candidate.
 
-
-def _logit(probability: Node) -> Node:
-    """Taken from inside `expit`, a logit keeps its precision where the probability rounds to 1."""
-    return probability.args[0] if is_call(probability, "expit") else Call("logit", (probability,))
+    An externally controlled trial has groups of fixed sizes, which no line draws with a probability.
+    """
+    assert study.weighting
+    serves_an_analysis = any(getattr(analysis, "weighting", None) for analysis in study.analyses.values())
+    is_drawn = all(is_bernoulli(study, treatment) for treatment in study.weighting.treatment)
+    return not real and (is_drawn or not serves_an_analysis)
 
 
 def _steps(
@@ -149,12 +148,9 @@ def _steps(
     """Each treatment's step with this candidate's design or stated logit, and its numerator's design."""
     if name == ORACLE or name in study.analyses:
         raise mistake(f"`{name}` cannot name a candidate", "it names the oracle or an analysis")
-    if (candidate.fit is None) == (candidate.probability is None):
-        raise mistake("a candidate is one of `fit:` and `probability:`", "give exactly one")
-    if candidate.probability and not candidate.refit:
-        raise mistake("`refit:` does not apply to a stated probability", "remove it")
-    if candidate.truncate and not 0 <= candidate.truncate[0] < candidate.truncate[1] <= 1:
-        raise mistake("`truncate` is not a lower and a higher quantile", "write it as [0.01, 0.99]")
+    if not candidate.refit and steps[0].truth is None:
+        cause = f"`{steps[0].treatment}` is not generated as bernoulli(...), so the model has no known limit"
+        raise mistake(cause, "remove `refit: false`")
     treatments = [step.treatment for step in steps]
     stated = candidate.probability
     if stated and (scope.axes(stated).size or 1) != len(steps):
@@ -164,6 +160,10 @@ def _steps(
             None if x is None else design(formula_for(x, step.treatment, treatments), scope, levels, True)
             for x in (candidate.fit, candidate.numerator)
         )
+        if fit and candidate.method == "entropy" and INTERCEPT not in fit:
+            raise mistake("entropy weights need the intercept", "remove the `0 +` or `- 1` from `fit`")
+        if fit and candidate.learner and fit.keys() == {INTERCEPT}:
+            raise mistake("the learner has no term to read", "list them, as in `fit: age + sex`")
         probability = element(stated, at) if stated and scope.axes(stated).size else stated
         read = names(probability, *(fit or {}).values(), *(numerator or {}).values())
         late = read & set(treatments[at:])
@@ -171,8 +171,43 @@ def _steps(
             hint = "a score reads only what precedes its treatment; over time, give a formula for each"
             raise mistake(f"the model of `{step.treatment}` reads `{min(late)}`", hint)
         yield replace(
-            step, design=fit, logit=_logit(probability) if probability else None, numerator=numerator
+            step, design=fit, logit=logit_of(probability) if probability else None, numerator=numerator
         )
+
+
+def _with_outcome_models(
+    study: Study, spec: CandidateSpec, candidate: Candidate, scope: Scope, levels: Levels, real: bool
+) -> CandidateSpec:
+    """The candidate with its models of censoring and of the outcome. No model may read the outcome."""
+    effects = [mean.outcome for mean in spec.all_means if mean.arms]
+    columns, treatments = set(scope.columns), spec.settings.treatment
+    for step in spec.steps if spec.kind != ORACLE else ():
+        read = names(step.logit, *(step.design or {}).values(), *(step.numerator or {}).values())
+        refuse_outcome(study, f"the model of `{step.treatment}`", read, effects, step.treatment, columns)
+
+    def design_of(key: str, formula: str) -> Design:
+        with placed("weighting", "candidates", spec.name, key):
+            terms = design(formula, scope, levels, True)
+            read = names(*terms.values())
+            refuse_outcome(study, f"`{key}`", read, effects or spec.outcomes, treatments[-1], columns)
+            if key == "outcome" and treatments[0] in read:
+                hint = "remove it: each arm has a regression of its own"
+                raise mistake(f"`outcome` reads the treatment `{treatments[0]}`", hint)
+            return terms
+
+    if candidate.outcome is not None:
+        spec = replace(spec, outcome=design_of("outcome", candidate.outcome))
+    has_complete_cases = selects_complete_cases(spec.rows, spec.outcomes)
+    if candidate.censoring is not None:
+        if has_complete_cases:
+            hint = "give that `rows:` only to the candidates that analyse complete cases"
+            raise mistake("`censoring` needs those without an outcome, whom `rows` leaves out", hint)
+        model = censoring_model(study, spec.outcomes, scope, real)
+        return replace(spec, censoring=replace(model, design=design_of("censoring", candidate.censoring)))
+    is_censored = any(other.censoring is not None for other in spec.settings.candidates.values())
+    if spec.kind == ORACLE and is_censored and spec.outcomes and not has_complete_cases:
+        return replace(spec, censoring=censoring_model(study, spec.outcomes, scope, real))
+    return spec
 
 
 def _check_rows(study: Study, spec: CandidateSpec, scope: Scope, real: bool) -> None:
@@ -181,10 +216,12 @@ def _check_rows(study: Study, spec: CandidateSpec, scope: Scope, real: bool) -> 
         scope.single(spec.rows, "`rows`", rows=True)
         scope.condition(spec.rows)
     elif not real:
-        read = names(*(node for node in spec.nodes if spec.kind != ORACLE or node not in spec.truths))
-        blanked = (read | names(*spec.outcomes)) & study.missing.keys()
-        if blanked and not any(calls(node, "missing") for node in (*spec.nodes, *spec.outcomes)):
+        nodes = [node for node in spec.nodes if spec.kind != ORACLE or node not in spec.truths]
+        nodes += spec.estimate_nodes
+        blanked = names(*nodes) & study.missing.keys()
+        if blanked and not any(calls(node, "missing") for node in nodes):
             name = min(blanked)
-            raise mistake(
-                f"the weighting reads `{name}`, which has blanks", f"add `rows: not missing({name})`"
-            )
+            hint = f"add `rows: not missing({name})`"
+            if name in names(*spec.outcomes) and not spec.censoring:
+                hint += ", or give each candidate either that or `censoring:`"
+            raise mistake(f"the weighting reads `{name}`, which has blanks", hint)

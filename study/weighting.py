@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
+from .censoring import CensoringModel
 from .errors import mistake
 from .formulas import Design
 from .language.expression import (
@@ -11,8 +12,9 @@ from .language.expression import (
     Name,
     Node,
 )
+from .language.functions import Array
 from .rules import Term
-from .schema import Weighting
+from .schema import Candidate, Match, Weighting
 from .weighted_estimands import Mean
 
 type Kind = Literal["oracle", "fitted", "limit", "stated"]
@@ -24,6 +26,13 @@ PER_TREATMENT = ("max_smd", "n_treated", "n_control", "ess_treated", "ess_contro
                  "extreme_scores", "outside_support", "score_error")  # fmt: skip
 OF_THE_WEIGHTS = ("max_smd", "max_weight", "mean_weight", "weight_q95", "weight_q99", "truncated")
 PER_PARTICIPANT = ("score", "true_score")
+# The quantities that a candidate stores only if it has one of these keys, and what the others' flags read.
+OF_THE_SELECTION = {
+    "trimmed": (("trim",), 0.0),
+    "unmatched": (("match",), 0.0),
+    "target_kept": (("trim", "match"), 1.0),
+    "without_outcome": (("censoring",), 0.0),
+}
 BUILT_IN = {*PER_TERM, *PER_TREATMENT, *OF_THE_WEIGHTS, *PER_PARTICIPANT, "weight"}
 
 
@@ -43,12 +52,21 @@ class TreatmentModel:
     numerator: Design | None = None
 
 
+class Learner(Protocol):
+    """A classifier that gives the scores in place of the logistic regression."""
+
+    def probabilities(self, features: Array, treated: Array, scored: Array, seed: int) -> tuple[Array, bool]:
+        """Fit `treated` on `features`. Return the scores of the rows `scored`, and whether it converged."""
+        ...
+
+
 @dataclass(frozen=True)
 class CandidateSpec:
     """All that decides one candidate's weights, diagnostics and estimates.
 
     `steps` has a model for each treatment, and `rows` selects those who are analysed. `means` holds the
-    weighted means of each estimand's definition.
+    weighted means of each estimand's definition. `outcome` is the design of a doubly robust estimate, and
+    `stream` names the random numbers of the folds and the learner.
     """
 
     name: str
@@ -61,15 +79,38 @@ class CandidateSpec:
     means: Mapping[str, Mapping[Call, Mean]] = field(default_factory=dict)
     diagnostics: Mapping[str, Node] = field(default_factory=dict)
     flags: Mapping[str, Node] = field(default_factory=dict)
+    entropy: bool = False
+    learner: Learner | None = None
+    folds: int | None = None
+    trim: tuple[float, float] | str | None = None
+    match: Match | None = None
+    strata: int | None = None
+    censoring: CensoringModel | None = None
+    outcome: Design | None = None
+    stream: tuple[str | int, ...] = field(default=(), repr=False)
+
+    @property
+    def treats_alike_rows_alike(self) -> bool:
+        """Whether participants with the same covariates and treatment always get the same weight."""
+        return not (self.learner or self.folds or self.match or self.censoring)
+
+    @property
+    def score_nodes(self) -> list[Node]:
+        """What the models behind the weights read, apart from what they predict."""
+        nodes: list[Node] = []
+        for step in self.steps:
+            nodes += [step.logit] if step.logit else []
+            nodes += [*(step.design or {}).values(), *(step.numerator or {}).values()]
+        if self.censoring and self.censoring.design:
+            nodes += self.censoring.design.values()
+        return nodes
 
     @property
     def nodes(self) -> list[Node]:
-        """What the weights and the balance read from the data."""
-        nodes: list[Node] = []
+        """What the weights and the balance read from the data, apart from who has an outcome."""
+        nodes = self.score_nodes
         for step in self.steps:
-            nodes += [Name(step.treatment), *([step.logit] if step.logit else [])]
-            for columns in (step.balance, step.design, step.numerator):
-                nodes += (columns or {}).values()
+            nodes += [Name(step.treatment), *step.balance.values()]
         return nodes
 
     @property
@@ -78,10 +119,20 @@ class CandidateSpec:
         return [step.truth for step in self.steps if step.truth]
 
     @property
+    def all_means(self) -> list[Mean]:
+        """The means of every estimand."""
+        return [mean for of_estimand in self.means.values() for mean in of_estimand.values()]
+
+    @property
     def outcomes(self) -> list[Node]:
-        """What the estimates read besides."""
-        means = [mean for of_estimand in self.means.values() for mean in of_estimand.values()]
-        return [node for mean in means for node in (mean.outcome, *mean.among)]
+        """What the means average."""
+        return [mean.outcome for mean in self.all_means]
+
+    @property
+    def estimate_nodes(self) -> list[Node]:
+        """What the estimates read, and nobody who is analysed may lack. A censored outcome may be blank."""
+        subgroups = [node for mean in self.all_means for node in mean.among]
+        return [*(() if self.censoring else self.outcomes), *subgroups, *(self.outcome or {}).values()]
 
 
 @dataclass(frozen=True)
@@ -102,3 +153,8 @@ def formula_for(formulas: str | Mapping[str, str], treatment: str, treatments: l
             "the formulas do not match the treatments", f"give one for each of: {', '.join(treatments)}"
         )
     return formulas[treatment]
+
+
+def selection_quantities(candidate: Candidate | CandidateSpec) -> list[str]:
+    """The quantities that count whom this candidate leaves out."""
+    return [name for name, (keys, _) in OF_THE_SELECTION.items() if any(getattr(candidate, k) for k in keys)]

@@ -16,7 +16,15 @@ from .language.expression import (
 from .language.shapes import Scope, ValueShape
 from .rules import Rule, make_rule
 from .schema import Study, Weighting
-from .weighting import OF_THE_WEIGHTS, PER_PARTICIPANT, PER_TERM, PER_TREATMENT, Reported, TreatmentModel
+from .weighting import (
+    OF_THE_WEIGHTS,
+    PER_PARTICIPANT,
+    PER_TERM,
+    PER_TREATMENT,
+    Reported,
+    TreatmentModel,
+    selection_quantities,
+)
 
 
 def resolve_reports(
@@ -24,6 +32,8 @@ def resolve_reports(
 ) -> tuple[dict[str, Node], dict[str, Node]]:
     """The study's own diagnostics and its flags, with each balance quantity in its stored spelling."""
     built_in = dict.fromkeys(OF_THE_WEIGHTS, ValueShape()) | {"weight": ValueShape(rows=True)}
+    for candidate in weighting.candidates.values():
+        built_in |= dict.fromkeys(selection_quantities(candidate), ValueShape())
     for step in steps:
         built_in |= {f"{name}{step.suffix}": ValueShape() for name in PER_TREATMENT}
         built_in |= {f"{name}{step.suffix}": ValueShape(rows=True) for name in PER_PARTICIPANT}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from calibrant.simulate.methods.propensity.weights import WeightedRows
+from calibrant.simulate.methods.propensity.rows import WeightedRows
 from calibrant.study.formulas import design
 from calibrant.study.language.shapes import Scope, ValueShape
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ....models.learner import Classifier, classifier_for
+from ....study.candidate_words import about_whom, score_in_words, steps_in_words, why_no_limit
 from ....study.candidates import plan_candidates
 from ....study.errors import InputError, Mistakes
 from ....study.language.expression import Node, calls, joined, names
@@ -18,10 +20,10 @@ from .population_limits import at_limit
 
 LEVELS_FROM = 100_000  # participants, among whom the levels of a generated category are looked for
 _ENGINES = {
-    "oracle": ("true probabilities", "the oracle weights by the mechanism that generates the treatment"),
-    "fitted": ("scikit-learn", "an unpenalised logistic regression, refitted to every data set"),
-    "limit": ("limiting coefficients", "the regression is held at the coefficients that it converges to"),
-    "stated": ("stated probabilities", "the study states the probability"),
+    "oracle": "true probabilities",
+    "fitted": "scikit-learn",
+    "limit": "limiting coefficients",
+    "stated": "stated probabilities",
 }
 
 
@@ -37,16 +39,45 @@ def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: boo
                 with in_scenario.at("weighting", "candidates", name):
                     if candidate.kind == "limit" and not mistakes and not in_scenario:
                         candidate = at_limit(plan, candidate)
-                engine, why = _ENGINES[candidate.kind]
+                    candidate = _with_learner(plan, candidate)
+                engine = "entropy balancing" if candidate.entropy else _ENGINES[candidate.kind]
                 fingerprints = _fingerprints(plan.study, candidate)
                 analyses[name] = AnalysisPlan(
-                    resolved, PropensityWeighting(candidate), engine, why, fingerprints
+                    resolved, PropensityWeighting(candidate), engine, _in_words(candidate), fingerprints
                 )
         if in_scenario:
             mistakes.extend(problem for problem in dict.fromkeys(in_scenario) if problem not in mistakes)
             break
         completed.append(replace(plan, analyses=analyses))
     return completed
+
+
+def _with_learner(plan: ScenarioPlan, candidate: CandidateSpec) -> CandidateSpec:
+    """The candidate with its classifier, if it names one, and its random stream in this scenario."""
+    stated = candidate.settings.candidates.get(candidate.name)
+    if stated and stated.learner:
+        where = ("weighting", "candidates", candidate.name)
+        classifier = classifier_for(stated.learner, stated.options, plan.study.source.folder, where)
+        candidate = replace(candidate, learner=classifier)
+    return replace(
+        candidate, stream=(plan.study.seed or 0, "fit", plan.resolved.scenario.identity, candidate.name)
+    )
+
+
+def _in_words(candidate: CandidateSpec) -> str:
+    """What the candidate does, whom its estimate is about, and whether it lacks a population limit."""
+    stated, censoring = candidate.settings.candidates.get(candidate.name), candidate.censoring
+    if stated:
+        notes = [about_whom(stated, candidate.settings.target), why_no_limit(stated)]
+        return "; ".join([score_in_words(stated), *steps_in_words(stated), *filter(None, notes)])
+    words = "the oracle weights by the mechanism that generates the treatment"
+    if censoring and censoring.truth:
+        return f"{words}, and by the true chance of having an outcome"
+    return (
+        f"{words}, and analyses those with an outcome, whose true chance is not stated"
+        if censoring
+        else words
+    )
 
 
 def _levels(plan: ScenarioPlan, real: bool, node: Node, forced: bool) -> Sequence[float | str] | None:
@@ -97,4 +128,9 @@ def _fingerprints(study: Study, candidate: CandidateSpec) -> dict[str, str]:
     }
     if weighting.balance is None:
         stated["balance"] = [list(step.balance) for step in candidate.steps]
-    return {key: fingerprint(value) for key, value in sorted(stated.items())}
+    if candidate.kind == "oracle" and candidate.censoring:
+        stated["censoring"] = "true"
+    fingerprints = {key: fingerprint(value) for key, value in sorted(stated.items())}
+    if isinstance(candidate.learner, Classifier) and candidate.learner.code:
+        fingerprints["code"] = candidate.learner.code.fingerprint
+    return fingerprints

@@ -1,10 +1,11 @@
 """One propensity candidate's weights, diagnostics, flags and estimates for a batch."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
-from ....diagnostics.balance import FIT_RESIDUE, weight_summaries
+from ....diagnostics.balance import FIT_RESIDUE, Balance, weight_summaries
 from ....models.batch import Batch
 from ....results.columns import Columns, as_flag
 from ....results.fits import Estimates, Fits, TermValues
@@ -15,18 +16,23 @@ from ....study.language.expression import Node, names, text
 from ....study.language.functions import Array, expit
 from ....study.rules import Term
 from ....study.schema import Study
-from ....study.weighting import FLAGGED, UNFLAGGED, CandidateSpec, Reported
-from ...plan import Details
-from .effects import estimate
-from .weights import (
-    Weighted,
-    WeightedRows,
-    note,
-    note_blanks,
-    weigh,
+from ....study.weighting import (
+    FLAGGED,
+    OF_THE_SELECTION,
+    UNFLAGGED,
+    CandidateSpec,
+    Reported,
+    selection_quantities,
 )
+from ...plan import Details
+from .doubly_robust import DoublyRobust
+from .effects import estimate
+from .means import weighted_mean, with_outcome
+from .rows import WeightedRows, in_target, note, note_blanks
+from .weights import Weighted, weigh, weigh_participants
 
-_OF_THE_DATA = ("n_treated", "n_control", "sd_")  # how the names of figures that need no weights begin
+_OF_THE_DATA = ("sd_", "without_outcome")  # how the names of figures that need no scores begin
+_SIZES = ("n_treated", "n_control")  # which need them only after trimming or matching
 
 
 def fit_candidate(study: Study, candidate: CandidateSpec, batch: Batch, terms: Iterable[Term] = ()) -> Fits:
@@ -36,14 +42,18 @@ def fit_candidate(study: Study, candidate: CandidateSpec, batch: Batch, terms: I
     """
     rows = _analysed_rows(batch, candidate)
     with np.errstate(all="ignore"):
-        weighted = weigh(rows.grouped([*candidate.nodes, *candidate.truths]), candidate)
+        weighted = weigh_participants(rows, candidate)
         diagnostics = _diagnostics(weighted, candidate)
         estimates = _estimates(study, candidate, rows, weighted)
-    fits = Fits.of(len(batch), weighted.failed, weighted.troubled)
+    findings = weighted.findings
+    fits = Fits.of(len(batch), findings.failed, findings.troubled)
+    if candidate.kind == "oracle":  # it fits nothing, so its row keeps the reason and has nothing to converge
+        fits.converged = ~fits.failed
     fits.estimates = estimates
     fits.blank_estimates(fits.failed)
+    of_the_data = _OF_THE_DATA if candidate.trim or candidate.match else (*_OF_THE_DATA, *_SIZES)
     for name, value in diagnostics.items():
-        fits.reported[name] = value if name.startswith(_OF_THE_DATA) else np.where(fits.failed, np.nan, value)
+        fits.reported[name] = value if name.startswith(of_the_data) else np.where(fits.failed, np.nan, value)
 
     reports = _stated_reports(batch, candidate, weighted, fits)
     for name, value in reports.items():
@@ -56,7 +66,7 @@ def fit_candidate(study: Study, candidate: CandidateSpec, batch: Batch, terms: I
     for term in terms:
         if isinstance(term, Reported):
             fits.terms[term] = TermValues(reports[text(term.node)][:, None])
-    fits.reported["separated"] = as_flag(weighted.separated & ~fits.failed)
+    fits.reported["separated"] = as_flag(findings.separated & ~fits.failed)
     return fits
 
 
@@ -79,39 +89,72 @@ def candidate_details(candidate: CandidateSpec, data: Batch) -> Details:
         weighted = weigh(rows, candidate)
         for scores in weighted.scored:
             step, fit = scores.step, scores.fit
-            unweighted = rows.balance(step, candidate.settings.sd).unweighted()
+            unweighted = weighted.described.balance(step, candidate.settings.sd).unweighted()
             figures |= {name + step.suffix: value[0] for name, value in unweighted.items()}
-            if fit and not (fit.separated[0] or fit.singular[0]):
+            if fit and not (fit.separated[0] or fit.singular[0] or candidate.folds):
                 labels = (f"coefficient[{label}]{step.suffix}" for label in step.design or {})
                 figures |= dict(zip(labels, fit.coefficients[0], strict=True))
             per_row |= {f"treatment{step.suffix}": scores.treated, f"score{step.suffix}": scores.score}
     per_row["weight"] = weighted.weights
     per_row["truncated"] = np.zeros((1, data.n)) if weighted.cut is None else weighted.cut
+    if candidate.trim:
+        per_row["trimmed"] = ~weighted.untrimmed
+    if weighted.strata:
+        per_row["stratum"] = np.where(weighted.untrimmed, weighted.strata.stratum, np.nan)
+    if weighted.matching:
+        matched_set = weighted.matching.matched_set
+        per_row["matched_set"] = np.where(matched_set >= 0, matched_set, np.nan)
+    if weighted.censoring:
+        per_row["chance_of_outcome"] = expit(weighted.censoring.logit)
     per_row = {name: np.where(rows.present, value, np.nan)[0] for name, value in per_row.items()}
     return Details(figures, {"row": np.arange(data.n), **per_row})
 
 
 def _diagnostics(weighted: Weighted, candidate: CandidateSpec) -> Columns:
-    """Each treatment's balance, overlap and mean absolute score error, and the summaries of the weights."""
+    """Each treatment's balance, overlap and mean absolute score error, and the summaries of the weights.
+
+    They describe those who remain. An SMD keeps the denominator that it had before trimming and matching, so
+    that it changes only as the means do.
+    """
     rows, rule = weighted.rows, candidate.settings.sd
+    counts = rows.counts if weighted.remaining is rows.present else rows.counts * weighted.remaining
     columns: Columns = {}
     for scores in weighted.scored:
-        step, balance = scores.step, rows.balance(scores.step, rule)
-        figures = balance.weighted(weighted.weights) | balance.overlap(scores.score)
+        step, balance = scores.step, weighted.described.balance(scores.step, rule)
+        arms = balance if counts is rows.counts else Balance({}, scores.treated, counts, "none", sample=True)
+        figures = balance.weighted(weighted.weights) | arms.overlap(scores.score)
+        figures["n_treated"], figures["n_control"] = arms.sizes.T
         if step.truth:
-            error = np.vecdot(np.abs(scores.score - _true_score(rows, step.truth)), rows.counts)
-            error /= rows.counts.sum(1)
+            error = np.vecdot(np.abs(scores.score - _true_score(rows, step.truth)), counts) / counts.sum(1)
             figures["score_error"] = np.where(error < FIT_RESIDUE, 0.0, error)
         columns |= {name + step.suffix: value for name, value in figures.items()}
         for label, sd in zip(step.balance, balance.denominator.T, strict=True):
-            note(
-                weighted.troubled, ~(sd > 0), FitProblem("constant term", f"the {rule} SD of `{label}` is 0")
-            )
+            constant = FitProblem("constant term", f"the {rule} SD of `{label}` is 0")
+            note(weighted.findings.troubled, ~(sd > 0), constant)
     columns["max_smd"] = np.fmax.reduce([columns[f"max_smd{step.suffix}"] for step in candidate.steps])
-    columns |= weight_summaries(weighted.weights, rows.counts)
+    columns |= weight_summaries(weighted.weights, counts)
     cut = weighted.cut
     columns["truncated"] = np.zeros(len(rows.counts)) if cut is None else np.vecdot(cut, rows.counts)
-    return columns
+    return columns | _left_out(weighted)
+
+
+def _left_out(weighted: Weighted) -> Columns:
+    """How many the candidate leaves out, and the share of the target that its estimate is about."""
+    rows, target, scores = weighted.rows, weighted.candidate.settings.target, weighted.scored[0]
+    quantities = selection_quantities(weighted.candidate)
+    if not quantities:
+        return {}
+    membership = (
+        scores.score * (1 - scores.score) if target == "overlap" else in_target(scores.treated, target)
+    )
+    of_target = rows.counts * membership
+    figures = {
+        "trimmed": np.vecdot(~weighted.untrimmed, rows.counts),
+        "unmatched": np.vecdot(weighted.untrimmed & ~weighted.represented, rows.counts),
+        "target_kept": np.vecdot(weighted.represented, of_target) / of_target.sum(1),
+        "without_outcome": (rows.counts - weighted.described.counts).sum(1),
+    }
+    return {name: figures[name] for name in quantities}
 
 
 def _true_score(rows: WeightedRows, truth: Node) -> Array:
@@ -123,31 +166,42 @@ def _estimates(
     study: Study, candidate: CandidateSpec, rows: WeightedRows, weighted: Weighted
 ) -> dict[str, Estimates]:
     """The estimate, standard error and interval of each estimand that has a definition."""
-    note_blanks(weighted.failed, rows, ((text(node), node) for node in candidate.outcomes))
+    failed = weighted.findings.failed
+    note_blanks(failed, with_outcome(rows, weighted), ((text(node), node) for node in candidate.outcomes))
+    note_blanks(failed, rows, ((text(node), node) for mean in candidate.all_means for node in mean.among))
+    note_blanks(failed, rows, (candidate.outcome or {}).items())
+    estimate_mean = (
+        DoublyRobust(rows, weighted).mean if candidate.outcome else partial(weighted_mean, rows, weighted)
+    )
     estimates = {}
     for name in candidate.means:
         definition = study.estimands[name].definition
         assert definition
-        effect = estimate(rows, weighted, candidate, name, definition, study.level)
+        effect = estimate(rows, weighted, estimate_mean, name, definition, study.level)
         estimates[name] = effect.estimates
         no_estimate = f"nobody took the treatments that `{name}` sets, or it is not a finite number"
         zero_ratio = f"the ratio in `{name}` is 0, as it is when an arm has no events"
         zero_se = f"the standard error of `{name}` is estimated as 0, as it is when nobody has an event"
         note(
-            weighted.troubled,
+            weighted.findings.troubled,
             np.isnan(effect.estimates.estimate).any(1),
             FitProblem("no estimate", no_estimate),
         )
-        note(weighted.troubled, effect.zero_ratio.any(1), FitProblem("no interval", zero_ratio))
-        note(weighted.troubled, effect.zero_se.any(1), FitProblem("no interval", zero_se))
+        note(weighted.findings.troubled, effect.zero_ratio.any(1), FitProblem("no interval", zero_ratio))
+        note(weighted.findings.troubled, effect.zero_se.any(1), FitProblem("no interval", zero_se))
     return estimates
 
 
 def _stated_reports(batch: Batch, candidate: CandidateSpec, weighted: Weighted, fits: Fits) -> Columns:
-    """The study's diagnostics, then its flags, with NaN for unknown."""
+    """The study's diagnostics, then its flags, with NaN for unknown.
+
+    Their summaries cover those who remain; where the weights failed, everyone who is analysed.
+    """
     lines = {**candidate.diagnostics, **candidate.flags}
     read, failed = names(*lines.values()), fits.failed[:, None]
     values, rows = dict(batch.values), weighted.rows
+    for name in read & OF_THE_SELECTION.keys() - values.keys():
+        values[name] = np.full((1, 1, 1), OF_THE_SELECTION[name][1])
     for name in read & fits.reported.keys():
         values[name] = _settled(fits.reported[name])[:, None, None]
     of_rows = {f"score{scores.step.suffix}": scores.score for scores in weighted.scored}
@@ -160,8 +214,11 @@ def _stated_reports(batch: Batch, candidate: CandidateSpec, weighted: Weighted, 
             true = _true_score(rows, step.truth) if step.truth else np.full(rows.counts.shape, np.nan)
             values[name] = rows.spread(_settled(true))[..., None]
         values.setdefault(f"score_error{step.suffix}", np.full((1, 1, 1), np.nan))
+    mask = batch.mask
+    if weighted.remaining is not rows.present:
+        mask = mask & (rows.spread(weighted.remaining) | failed)[..., None]
     for name, line in lines.items():
-        values[name] = evaluate(line, values, batch.mask)
+        values[name] = evaluate(line, values, mask)
     return {name: np.broadcast_to(values[name][:, 0, 0], len(batch)) for name in lines}
 
 

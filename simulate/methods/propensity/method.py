@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....models.batch import Batch
+from ....models.learner import Classifier
 from ....results.fits import Fits
 from ....results.records import Tables
 from ....study.language.expression import Node
@@ -15,6 +16,7 @@ from .population_limits import population_tables
 
 JUDGING = {"flags", "diagnostics"}  # the keys of `weighting` that change no weight
 LARGE_N = 100_000  # participants in the pre-flight's one very large trial
+LARGE_N_OF_LEARNER = 5_000  # a learner's cost can grow with the square of the size, or faster
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,15 @@ class PropensityWeighting(Method):
     candidate: CandidateSpec
 
     def traits(self, engine: str) -> Traits:
+        learner = self.candidate.learner
         return Traits(
             kind=self.candidate.kind,
             estimator="weighted",
-            large_n=LARGE_N,
+            large_n=LARGE_N_OF_LEARNER if learner else LARGE_N,
+            code=learner.code if isinstance(learner, Classifier) else None,
             libraries=("scikit-learn", "formulaic"),
             section=("weighting", "candidates"),
-            deterministic=True,
+            deterministic=learner is None,
             weighted=True,
             scores=self.candidate.kind,
             may_be_confounded=self.candidate.kind != "oracle",
@@ -45,7 +49,7 @@ class PropensityWeighting(Method):
         return fits
 
     def reads(self, analysis: AnalysisPlan) -> list[Node]:
-        return [*self.candidate.nodes, *self.candidate.outcomes]
+        return [*self.candidate.nodes, *self.candidate.estimate_nodes]
 
     def manifest_tables(self, plan: ScenarioPlan, analysis: AnalysisPlan) -> Tables:
         return population_tables(plan, self.candidate)

@@ -1,5 +1,6 @@
 """What a propensity candidate does in the population itself, where no sampling noise hides it."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from threading import Lock
@@ -24,7 +25,8 @@ from ...data.truth import ancestors, randomisations
 from ...plan import ScenarioPlan
 from .cohort import as_batch, levels_in
 from .fitting import fit_candidate
-from .weights import BLANK_DATA, INFINITE_WEIGHT, NO_OVERLAP, Weighted, WeightedRows, weigh
+from .rows import BLANK_DATA, EMPTY_STRATUM, INFINITE_WEIGHT, NO_BALANCE, NO_OVERLAP, WeightedRows
+from .weights import Weighted, weigh
 
 POINTS = 8192  # a power of 2, as Sobol points need; in each randomisation, over all courses of treatment
 FEWEST_POINTS = 256
@@ -62,8 +64,12 @@ def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> Tables:
     """The candidate's balance and coefficients, and whether it is correct.
 
     Where each trial draws a population of its own, there is no one population balance, and a candidate is
-    correct if it is so under several draws.
+    correct if it is so under several draws. A learner and a matching have no limit that can be worked out,
+    nor have weights that do not exist in the population, nor any when the true scores are not stated.
     """
+    no_limit = Tables(candidates=[CandidateCheck(correct=None, score_error=math.nan)])
+    if candidate.learner or candidate.match or not candidate.truths:
+        return no_limit
     balances, unweighted, gaps, coefficients = [], [], [], []
     with (
         placed("weighting", *(() if candidate.kind == "oracle" else ("candidates", candidate.name))),
@@ -71,14 +77,19 @@ def _in_population(plan: ScenarioPlan, candidate: CandidateSpec) -> Tables:
     ):
         for rows in _populations(plan, candidate):
             weighted = _weigh(plan, rows, candidate)
+            if weighted.findings.failed and (candidate.entropy or candidate.strata or candidate.trim):
+                return no_limit
             if candidate.kind == "oracle":
                 _check_oracle(plan, rows, weighted, candidate)
-                unweighted.append(_balance(rows, candidate, None))
+                unweighted.append(_balance(weighted.described, candidate, None))
             gaps.append(_gap(rows, weighted))
             coefficients.append(_coefficients(weighted))
-            balances.append(_balance(rows, candidate, weighted.weights))
+            balances.append(_balance(weighted.described, candidate, weighted.weights))
     largest_gaps, score_errors = np.array(gaps).T
-    correct = None if _selects_on_treatment(plan, candidate) else bool(largest_gaps.max() <= SAME_LOGIT)
+    correct: bool | None = bool(largest_gaps.max() <= SAME_LOGIT)
+    has_unknown_censoring = candidate.censoring is not None and candidate.censoring.truth is None
+    if _selects_on_treatment(plan, candidate) or (correct and has_unknown_censoring):
+        correct = None
     check = CandidateCheck(correct=correct, score_error=float(score_errors.mean()))
     if _drawn(plan, candidate):
         return Tables(candidates=[check])
@@ -143,10 +154,11 @@ def _populations(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Weigh
     """The analysed population: once if it can be enumerated, and otherwise once per randomisation."""
     needed, treatments, drawn = _read(plan, candidate), candidate.settings.treatment, _drawn(plan, candidate)
     points = max(POINTS >> len(treatments), FEWEST_POINTS)
+    enumerated = [*treatments, *filter(None, [candidate.censoring and candidate.censoring.drawn_in])]
     for number, generator in enumerate(randomisations(plan)):
         noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
         parameters = draw_parameters(plan, noise, 1)
-        grid = population(plan, parameters, [needed], [generator], points=points, enumerated=treatments)
+        grid = population(plan, parameters, [needed], [generator], points=points, enumerated=enumerated)
         batch = Batch(np.arange(1), grid.weights.shape[1], grid.worlds[0], frozenset(), grid.weights > 0)
         batch = as_observed(plan, batch, needed).where(candidate.rows)
         counts = (grid.weights * batch.mask)[..., 0]
@@ -159,6 +171,8 @@ def _read(plan: ScenarioPlan, candidate: CandidateSpec) -> set[str]:
     """The names that decide a candidate's weights and balance, and who is analysed."""
     tilts = [mean.tilt for means in candidate.means.values() for mean in means.values()]
     read = names(*candidate.nodes, *candidate.truths, candidate.rows, *tilts)
+    if candidate.censoring:
+        read |= names(candidate.censoring.has_outcome, candidate.censoring.truth)
     return read | names(*(condition for name, condition in plan.study.missing.items() if name in read))
 
 
@@ -170,11 +184,12 @@ def _drawn(plan: ScenarioPlan, candidate: CandidateSpec) -> set[str]:
 def _weigh(plan: ScenarioPlan, rows: WeightedRows, candidate: CandidateSpec) -> Weighted:
     """The population's weights. A failure that every sample would share is refused.
 
-    An infinite weight or an arm without weight is not: it is a finding about the candidate.
+    An infinite weight, an arm without weight, balance that is out of reach or an empty stratum is not: it is
+    a finding about the candidate.
     """
     weighted = weigh(rows, candidate)
-    failure = weighted.failed.get(0)
-    if failure is None or failure.cause in (INFINITE_WEIGHT, NO_OVERLAP):
+    failure = weighted.findings.failed.get(0)
+    if failure is None or failure.cause in (INFINITE_WEIGHT, NO_OVERLAP, NO_BALANCE, EMPTY_STRATUM):
         return weighted
     hint = "correct it"
     if failure.cause == BLANK_DATA:
@@ -205,19 +220,28 @@ def _check_oracle(
 
 
 def _gap(rows: WeightedRows, weighted: Weighted) -> tuple[float, float]:
-    """The largest difference from the true logit, and the mean absolute one from the true probability.
+    """The largest difference from a true logit, and the mean absolute one from the true probability.
 
-    Weights that are still truncated in the population are not the true ones, whatever the scores.
+    The logits are those behind the weights, among the untrimmed: a stratum's own, and that of having an
+    outcome too. Weights that are still truncated in the population are not the true ones, whatever the
+    scores.
     """
     is_truncated = weighted.cut is not None and weighted.cut.any()
     largest_gap, mean_error = np.inf if is_truncated else 0.0, 0.0
+    remaining = rows.counts * weighted.remaining
+    logits = []
     for scores in weighted.scored:
         assert scores.step.truth
         true_logit = rows.raw(scores.step.truth, true=True)
-        error = np.where(rows.present, np.abs(scores.score - expit(true_logit)), 0.0)
-        gaps = np.where(error < SAME_SCORE, 0.0, np.abs(scores.logit - true_logit))
-        largest_gap = max(largest_gap, gaps.max())
-        mean_error += float(np.vecdot(error, rows.counts)[0]) / len(weighted.scored)
+        logits.append((weighted.strata.logit if weighted.strata else scores.logit, true_logit))
+        error = np.where(weighted.remaining, np.abs(scores.score - expit(true_logit)), 0.0)
+        mean_error += float(np.vecdot(error, remaining)[0] / remaining.sum()) / len(weighted.scored)
+    model = weighted.candidate.censoring
+    if weighted.censoring and model and model.truth:
+        logits.append((weighted.censoring.logit, rows.raw(model.truth, true=True)))
+    for logit, true_logit in logits:
+        is_same = ~weighted.untrimmed | (np.abs(expit(logit) - expit(true_logit)) < SAME_SCORE)
+        largest_gap = max(largest_gap, np.where(is_same, 0.0, np.abs(logit - true_logit)).max())
     return largest_gap, mean_error
 
 

@@ -19,7 +19,7 @@ from calibrant.results.thresholds import _auc, _calibrated_rate
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.methods.propensity.population_limits import population_tables
-from calibrant.simulate.methods.propensity.weights import WeightedRows
+from calibrant.simulate.methods.propensity.rows import WeightedRows
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.trial.rows import analyse
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from .cohort_fits import READERS, sides_of
 from .errors import InputError
 from .formulas import formula_nodes
 from .language.expression import Call, Name, Node, Text, calls, is_call, names
@@ -17,7 +18,10 @@ def columns_read(study: Study) -> set[str]:
     for estimand in study.estimands.values():
         for call in calls(estimand.definition, "E") if estimand.definition else ():
             read |= names(call) | {key for key, _ in call.keywords} - {"given", "over"}
-    read -= names(*(call for line in study.lines.values() for call in calls(line, "fitted")))
+    read -= names(
+        *(name for line in study.lines.values() for call in calls(line, *READERS) for name in call.args)
+    )
+    read |= names(*_regression_nodes(study))
     return read - {
         *study.parameters,
         *(name for grid in study.grids.values() for name in grid),
@@ -58,6 +62,7 @@ def texts_compared(expressions: Iterable[Node]) -> dict[str, set[str]]:
 def expressions_of(study: Study) -> list[Node]:
     """Every expression of the study that can read a column, apart from the lines of `columns`."""
     nodes: list[Node | None] = [*study.lines.values(), *study.missing.values()]
+    nodes += _regression_nodes(study)
     nodes += [estimand.definition for estimand in study.estimands.values()]
     for rules in study.rule_sections(*study.analyses.values()):
         nodes += rules.values()
@@ -93,13 +98,21 @@ def names_analysed(study: Study) -> set[str]:
     return read | in_rules
 
 
+def _regression_nodes(study: Study) -> Iterator[Node]:
+    """The outcome and each factor of each regression under `fits`."""
+    for regression in study.fits.values():
+        with suppress(InputError):  # it is reported when the regression is fitted
+            outcome, formula = sides_of(regression)
+            yield from (outcome, *formula_nodes(formula))
+
+
 def _weighting_nodes(weighting: Weighting) -> Iterator[Node | None]:
     """The treatments, the conditions on rows, the stated probabilities and each factor of each formula."""
     yield from (*map(Name, weighting.treatment), weighting.rows)
     formulas = [weighting.balance]
     for candidate in weighting.candidates.values():
         yield from (candidate.probability, candidate.rows)
-        formulas += [candidate.fit, candidate.numerator]
+        formulas += [candidate.fit, candidate.numerator, candidate.outcome, candidate.censoring]
     for stated in formulas:
         for formula in [stated] if isinstance(stated, str) else (stated or {}).values():
             with suppress(InputError):  # it is reported with the study's other mistakes

@@ -9,7 +9,6 @@ from ...study.language.latex import condition, line, symbol
 from ..document import (
     Block,
     Bullets,
-    Code,
     Equations,
     Math,
     Paragraph,
@@ -23,6 +22,7 @@ from ..document import (
 from ..grid import MOST_VALUE_COLUMNS, spell
 from ..view import View
 from ..words import authored, function_name
+from .cohort import cohort
 from .models import models
 
 DESIGN_PRIOR = "design prior"
@@ -76,14 +76,7 @@ def _joined(clauses: Iterable[Rich]) -> Rich:
 def _generation(view: View) -> Iterator[Block]:
     """Describe where the participants come from, and what is drawn for each trial and each of them."""
     study = view.study
-    if study.cohort:
-        how = "resampled with replacement" if "n" in view.grid.levels else "as they stand"
-        yield Paragraph(["Participants are the rows of ", Code(study.cohort), f", {how}."])
-        if study.weighting and view.estimands:
-            yield Paragraph(
-                "An outcome that is taken from that file does not respond to the treatment drawn here. Its "
-                "true effect is then 0, which says nothing of the effect in the real cohort."
-            )
+    yield from cohort(view)
     if study.parameters:
         roles = _parameter_roles(view)
         yield Paragraph(only_if(DESIGN_PRIOR in roles.values(), DESIGN_PRIOR_NOTE) + "Once for each trial:")

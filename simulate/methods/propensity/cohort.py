@@ -14,7 +14,7 @@ from ....study.language.shapes import Scope
 from ....study.schema import Study
 from ....study.weighting import formula_for
 from ...supplied import Supplied
-from .weights import Problems, WeightedRows, note_blanks
+from .rows import Problems, WeightedRows, note_blanks
 
 
 def as_batch(columns: Mapping[str, Array], constants: Mapping[str, Array]) -> Batch:

@@ -96,6 +96,8 @@ def _counts(analysis: StoredAnalysis, causes: _Causes) -> Iterator[_Finding]:
     if "separated" in analysis.quantities:
         events["separated"] = analysis.has_status("separated")
     sound_with_reason = analysis.has_reason & analysis.has_status("ok")
+    if analysis.entry.method.scores == "oracle":  # it fits nothing, so its reason tells of no second try
+        sound_with_reason[:] = False
     modes_weighted = sound_with_reason & causes.had(SEVERAL_MODES)
     events["retried"] = (analysis.column("fit.attempts") > 1) | (sound_with_reason & ~modes_weighted)
     if modes_weighted.any():

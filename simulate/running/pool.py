@@ -192,7 +192,7 @@ def _has_user_code(plan: ScenarioPlan) -> bool:
 
     The study is asked, since the plan of one job may hold only some of its analyses.
     """
-    return bool(plan.supplied.generator) or any(
+    return bool(plan.supplied.generator or plan.study.learners) or any(
         spec.pymc or spec.python for spec in plan.study.analyses.values()
     )
 

@@ -9,7 +9,7 @@ from ...models.usercode import user_code
 from ...results.manifest import Manifest
 from ...study.errors import mistake, suggest
 from ...study.load import StudyLike, load
-from ...study.schema import Study
+from ...study.schema import Study, Weighting
 from ...study.source import Source
 from ..plan import ScenarioPlan
 from ..planning import make_plans
@@ -65,9 +65,26 @@ def _stored_study(manifest: Manifest, folder: Path, given: Study | None) -> Stud
     if isinstance(generate, str):
         passed = given.generate if given else None
         generate = _same_code(generate, passed, manifest.fingerprints["generator code"], home)
-    stored = stored.model_copy(update={"analyses": analyses, "generate": generate})
+    weighting = _with_same_learners(stored, given, fingerprints, home)
+    stored = stored.model_copy(update={"analyses": analyses, "generate": generate, "weighting": weighting})
     stored._source = Source(home / "manifest.json")
     return stored
+
+
+def _with_same_learners(
+    stored: Study, given: Study | None, fingerprints: dict[str, str | None], home: Path
+) -> Weighting | None:
+    """The stored weighting, with the functions that its candidates' learners were in the run."""
+    if not stored.weighting:
+        return None
+    candidates = dict(stored.weighting.candidates)
+    given_candidates = given.weighting.candidates if given and given.weighting else {}
+    for name, candidate in stored.weighting.candidates.items():
+        if isinstance(candidate.learner, str) and candidate.learner in stored.learners:
+            passed = given_candidates[name].learner if name in given_candidates else None
+            learner = _same_code(candidate.learner, passed, fingerprints[name], home)
+            candidates[name] = candidate.model_copy(update={"learner": learner})
+    return stored.weighting.model_copy(update={"candidates": candidates})
 
 
 def _same_code(reference: str, passed: Any, fingerprint: str | None, home: Path) -> str | Callable[..., Any]:
@@ -91,7 +108,7 @@ def _same_code(reference: str, passed: Any, fingerprint: str | None, home: Path)
 
 def _files_read(study: Study) -> list[str]:
     """The study's Python files and its cohort."""
-    code = [study.generate, *(spec.pymc or spec.python for spec in study.analyses.values())]
+    code = [study.generate, *(spec.pymc or spec.python for spec in study.analyses.values()), *study.learners]
     references = [reference for reference in code if isinstance(reference, str)]
     files = [_file_of(reference) for reference in references if not reference.startswith(DIRECT)]
     return [*files, study.cohort] if study.cohort else files

@@ -14,7 +14,10 @@ from .isolation.child import DEFAULT_LIMIT
 class Supplied:
     """`cohort` holds a file's columns, which are `resampled` when the scenario gives `n`.
 
-    `time_limit` is the seconds that one call of the `generator` may take.
+    The rest is about a `generator`. `axes` covers its truths as well as the columns, and `time_limit` is the
+    seconds that one call may take. `generated_rows` is the size of one of its trials. Others may differ,
+    unless the size is fixed by a part of the study, such as its looks. It is given `n` if the scenario has
+    one.
     """
 
     cohort: Mapping[str, Array] = field(default_factory=dict)
@@ -22,6 +25,9 @@ class Supplied:
     generator: UserCode | None = None
     axes: Mapping[str, ValueShape] = field(default_factory=dict)
     time_limit: float = DEFAULT_LIMIT
+    generated_rows: int = 0
+    size_fixed_by: str = ""
+    has_n: bool = True
 
     @property
     def rows(self) -> int | None:

@@ -22,7 +22,7 @@ def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Bat
     with placed("analyses", analysis.name):
         analysed = seen.where(resolved.spec.rows)
         fitted = analysed.where(resolved.fitted_rows)
-        if analysis.traits.code:
+        if analysis.traits.code and not analysis.traits.weighted:  # a learner is handed its terms alone
             clock = plan.resolved.clock
             fitted = fitted.only({"row", *plan.resolved.columns} - (clock.hidden if clock else set()))
         fits = method.fit(fitted, Request(plan, analysis, stage))

@@ -1,10 +1,11 @@
 """What a study takes from outside its own lines: the columns of a `cohort` file or of a Python generator."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..models.usercode import UserCode
+from ..results.records import CohortFigure
 from ..study.language.functions import Array
 from ..study.language.shapes import ValueShape
 from .isolation.child import DEFAULT_LIMIT
@@ -28,6 +29,7 @@ class Supplied:
     generated_rows: int = 0
     size_fixed_by: str = ""
     has_n: bool = True
+    figures: Sequence[CohortFigure] = ()  # of the regressions on the cohort, for the manifest
 
     @property
     def rows(self) -> int | None:

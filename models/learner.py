@@ -66,6 +66,7 @@ def classifier_for(
     learner: str | Callable[..., Any], options: Mapping[str, Any], folder: Path, where: tuple[str, ...]
 ) -> Classifier:
     """The classifier that the candidate at `where` names. A wrong name or option is refused at its key."""
+    options = {key: _as_python(value) for key, value in options.items()}
     with placed(*where, "learner"):
         if callable(learner) or ".py:" in learner:
             code = user_code(learner, folder)
@@ -95,6 +96,15 @@ def classifier_for(
             hint = "choose a classifier, and options, that give `predict_proba`"
             raise mistake(f"`{learner}` gives no probabilities", hint)
         return Classifier(options, kind=kind)
+
+
+def _as_python(value: Any) -> Any:
+    """An option as Python spells it. A study keeps `null` and keys as text, as in `class_weight: {0: 2}`."""
+    if isinstance(value, dict):
+        return {int(key) if key.isdecimal() else key: _as_python(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_as_python(part) for part in value]
+    return None if value in ("null", "None") else value
 
 
 @cache

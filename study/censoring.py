@@ -1,12 +1,13 @@
 """Who has an outcome, and the model of that chance by whose inverse they are weighted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .errors import InputError
 from .formulas import Design
 from .language.evaluate import as_value, evaluate
-from .language.expression import Call, Name, Node, calls, joined, names
+from .language.expression import Call, Name, Node, Number, calls, joined, names
 from .language.shapes import Scope
 from .schema import Study
 from .true_scores import true_logit
@@ -31,6 +32,8 @@ def censoring_model(study: Study, outcomes: Sequence[Node], scope: Scope, real: 
     is_lost = joined("or", [_is_lost(outcome, scope) for outcome in dict.fromkeys(outcomes)])
     has_outcome = Call("not", (is_lost,))
     conditions = {study.missing[name] for name in names(*outcomes) & study.missing.keys()}
+    if not conditions and not real and study.lines and not study.cohort:
+        return CensoringModel(has_outcome, truth=Number(math.inf))  # nobody can lose an outcome
     if real or len(conditions) != 1 or any(calls(outcome, "missing", "where") for outcome in outcomes):
         return CensoringModel(has_outcome)
     (condition,) = conditions

@@ -39,7 +39,8 @@ def with_candidates(plans: Sequence[ScenarioPlan], mistakes: Mistakes, real: boo
                 with in_scenario.at("weighting", "candidates", name):
                     if candidate.kind == "limit" and not mistakes and not in_scenario:
                         candidate = at_limit(plan, candidate)
-                    candidate = _with_learner(plan, candidate)
+                    if not any(problem.where[1:4] == ("candidates", name, "learner") for problem in mistakes):
+                        candidate = _with_learner(plan, candidate)
                 engine = "entropy balancing" if candidate.entropy else _ENGINES[candidate.kind]
                 fingerprints = _fingerprints(plan.study, candidate)
                 analyses[name] = AnalysisPlan(

@@ -85,27 +85,34 @@ def nearest_neighbours(seekers: Array, partners: Array, ratio: int, width: float
     """For each partner, the position of the seeker who takes it, or -1. Both are logits in falling order.
 
     In each of `ratio` rounds, each seeker in turn takes the free partner with the nearest score, among those
-    whose logit is within `width` of its own. The free partners above a seeker are a stack and those below it
-    a queue, so the nearest is at the top of one or the head of the other.
+    whose logit is within `width` of its own. Partners with the same score form a tie, and are taken in order.
+    The ties above a seeker are a stack and those below it a queue, so the nearest is at the top of one or
+    the head of the other.
     """
-    seeker_logits, partner_logits = np.nan_to_num(seekers).tolist(), np.nan_to_num(partners).tolist()
-    seeker_scores, partner_scores = expit(seekers).tolist(), expit(partners).tolist()
+    negated, starts, sizes = np.unique(-partners, return_index=True, return_counts=True)
+    next_free, ends = starts.tolist(), (starts + sizes).tolist()
+    tie_logits, tie_scores = np.nan_to_num(-negated).tolist(), expit(-negated).tolist()
+    seeker_logits, seeker_scores = np.nan_to_num(seekers).tolist(), expit(seekers).tolist()
     chosen_by = [-1] * len(partners)
     for _ in range(ratio):
         above: list[int] = []
-        below = [partner for partner in reversed(range(len(partners))) if chosen_by[partner] < 0]
+        below = [tie for tie in reversed(range(len(ends))) if next_free[tie] < ends[tie]]
         for seeker, (logit, score) in enumerate(zip(seeker_logits, seeker_scores, strict=True)):
-            while below and partner_logits[below[-1]] > logit:
+            while below and tie_logits[below[-1]] > logit:
                 above.append(below.pop())
             gap_above = gap_below = math.inf
-            if above and partner_logits[above[-1]] - logit <= width:
-                gap_above = partner_scores[above[-1]] - score
-            if below and logit - partner_logits[below[-1]] <= width:
-                gap_below = score - partner_scores[below[-1]]
-            if gap_above < gap_below:
-                chosen_by[above.pop()] = seeker
-            elif gap_below < math.inf:
-                chosen_by[below.pop()] = seeker
+            if above and tie_logits[above[-1]] - logit <= width:
+                gap_above = tie_scores[above[-1]] - score
+            if below and logit - tie_logits[below[-1]] <= width:
+                gap_below = score - tie_scores[below[-1]]
+            if gap_above == gap_below == math.inf:
+                continue
+            side = above if gap_above < gap_below else below
+            tie = side[-1]
+            chosen_by[next_free[tie]] = seeker
+            next_free[tie] += 1
+            if next_free[tie] == ends[tie]:
+                side.pop()
     return chosen_by
 
 

@@ -14,7 +14,7 @@ from ....study.language.functions import Array
 from ....study.weighting import CandidateSpec
 from .censoring import Censoring, censor
 from .matching import Matching, match
-from .rows import INFINITE_WEIGHT, NO_OVERLAP, Findings, Problems, WeightedRows, note, note_blanks  # noqa: F401
+from .rows import INFINITE_WEIGHT, NO_OVERLAP, Findings, WeightedRows, note
 from .scores import Scored, score_treatment
 from .strata import Strata, stratify
 from .trimming import untrimmed

@@ -86,6 +86,15 @@ class Balance:
         means, _ = self._moments(self.arms, self.sizes)
         return self._by_term("smd_unweighted", self._standardised(means[..., 0] - means[..., 1]))
 
+    def baseline(self) -> dict[str, Array]:
+        """Each term's mean and SD in each arm before weighting, as a table of baseline data shows them."""
+        means, variances = self._moments(self.arms, self.sizes)
+        figures: dict[str, Array] = {}
+        for position, arm in enumerate(("treated", "control")):
+            figures |= self._by_term(f"mean_{arm}_unweighted", means[..., position])
+            figures |= self._by_term(f"sd_{arm}_unweighted", np.sqrt(variances[..., position]))
+        return figures
+
     def weighted(self, weights: Array) -> dict[str, Array]:
         """Every balance diagnostic. `max_smd` passes over a term that is constant, and so has no SMD.
 

@@ -89,7 +89,8 @@ def candidate_details(candidate: CandidateSpec, data: Batch) -> Details:
         weighted = weigh(rows, candidate)
         for scores in weighted.scored:
             step, fit = scores.step, scores.fit
-            unweighted = weighted.described.balance(step, candidate.settings.sd).unweighted()
+            balance = weighted.described.balance(step, candidate.settings.sd)
+            unweighted = balance.unweighted() | balance.baseline()
             figures |= {name + step.suffix: value[0] for name, value in unweighted.items()}
             if fit and not (fit.separated[0] or fit.singular[0] or candidate.folds):
                 labels = (f"coefficient[{label}]{step.suffix}" for label in step.design or {})

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _BALANCE = ("smd_unweighted", "smd", "variance_ratio", "ks")
 _SDS = ("sd_marginal", "sd_pooled", "sd_treated", "sd_control", "sd_none")
-_ONLY_IN_FILE = ("mean_treated", "mean_control", "coefficient", *_SDS)
+_BASELINE = tuple(f"{moment}_{arm}_unweighted" for moment in ("mean", "sd") for arm in ("treated", "control"))
+_ONLY_IN_FILE = ("mean_treated", "mean_control", "coefficient", *_SDS, *_BASELINE)
 _OF_THE_STATE = ("state", "next state", "next allocation")
 _QUALIFIERS = ("mcse", "before updates")  # measures that stand beside a quantity's own value
 _MOST_LINES = 6  # of one kind, for one analysis

@@ -12,12 +12,15 @@ from ..study.rules import SUMMARIES, Term
 from .columns import Columns, as_flag, blank_like, spread
 from .problems import FitProblem
 
+PERCENTS = (0.5, 1, 2.5, *range(5, 100, 5), 97.5, 99, 99.5)  # enough to draw a distribution function through
+
 
 @dataclass
 class Estimates:
     """An estimand's estimates, standard errors and intervals, each with shape `(replicate, vector)`.
 
-    A posterior also gives the Monte Carlo `error` of its mean, and flags a mean that is `unreliable`.
+    A posterior also gives the Monte Carlo `error` of its mean, and flags a mean that is `unreliable`. That of
+    one real data set has its `percentiles`, with a last axis for `PERCENTS`. Those are never stored as rows.
     """
 
     estimate: Array
@@ -26,6 +29,7 @@ class Estimates:
     high: Array
     error: Array | None = None
     unreliable: Array | None = None
+    percentiles: Array | None = None
 
     @classmethod
     def blank(cls, count: int, shape: ValueShape) -> "Estimates":

@@ -36,6 +36,8 @@ from .batch import Batch
 from .settings import own_settings
 from .slots import Slots
 from .truncation import Tails
+from .visit_graph import lkj_variable, multi_normal_log_likelihood
+from .visit_slots import SUMS
 
 type Tensor = Any  # with shape (row, vector)
 
@@ -45,6 +47,11 @@ def build_model(slots: Slots, data: Mapping[str, Array], transformed: bool = Tru
     with pm.Model(check_bounds=True) as model:
         values = {name: _data(name, data[name], slots.varies(name)) for name in slots.names}
         for prior in slots.program.priors.values():
+            if prior.distribution.function == "lkj":
+                assert prior.size
+                eta = _tensor(prior.distribution.args[0], values)[0, 0]
+                values[prior.name] = lkj_variable(prior.name, eta, prior.size, transformed)
+                continue
             shape = () if prior.size is None else (prior.size,)
             variable = _distribution(prior.distribution, values, shape)
             transform = (
@@ -208,6 +215,13 @@ def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Ten
     assert likelihood.weight
     if likelihood.distribution.function == "cox":
         return _partial_log_likelihood(likelihood.distribution, values, _tensor(likelihood.weight, values))
+    if likelihood.distribution.function == "multi_normal":
+        call = likelihood.distribution
+        given = [_tensor(node, values) for node in (likelihood.observed, likelihood.weight, *call.args)]
+        length = call.keyword("correlation_length")
+        assert isinstance(length, Number)
+        sums = {key: _tensor(node, values) for key, node in call.keywords if key in SUMS}
+        return multi_normal_log_likelihood(*given, correlation_length=round(length.value), **sums)
     terms = _terms(likelihood.distribution, values, _tensor(likelihood.observed, values), likelihood.event)
     weight = _tensor(likelihood.weight, values)
     return (weight * terms).sum() if likelihood.axes.rows else pt.switch(weight > 0, weight * terms, 0).sum()

@@ -7,10 +7,11 @@ import numpy as np
 from ..study.language.distributions import DISTRIBUTIONS
 from ..study.language.expression import Call, Name, Node, Number, calls, names, rewrite
 from ..study.language.functions import Array
-from ..study.language.shapes import Scope
+from ..study.language.shapes import Scope, ValueShape
 from ..study.program import Likelihood, Program
 from .batch import Batch
 from .risk_sets import RISK_SET_COLUMNS, risk_sets
+from .visit_slots import SUMS, VisitSlots
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Slots:
         self._values: dict[str, Array] = {}  # the slots of that whole batch
         self._rows: list[list[str]] = []  # each likelihood's slots that vary by row; its weight is last
         self._partial: dict[str, _PartialSlots] = {}  # by the slot of their likelihood's weight
+        self._visits: list[VisitSlots] = []  # of each multi_normal likelihood
         priors = {
             name: replace(x, distribution=self._fill(x.distribution, []))
             for name, x in program.priors.items()
@@ -47,6 +49,7 @@ class Slots:
     def varies(self, name: str) -> bool:
         """Whether a slot has a row for each distinct participant."""
         arranged = [partial.arranged[key] for partial in self._partial.values() for key in RISK_SET_COLUMNS]
+        arranged += [slot for visits in self._visits for slot in visits.varying]
         return name in arranged or any(name in slots for slots in self._rows)
 
     def data(self, batch: Batch, position: int) -> dict[str, Array]:
@@ -71,9 +74,13 @@ class Slots:
                 end = start + data[name].shape[1]
                 data[name] = rows[:, start:end].copy()
                 start = end
+        for visits in self._visits:
+            data |= visits.summed(data, mask)
         return data
 
     def _likelihood(self, line: Likelihood) -> Likelihood:
+        if line.distribution.function == "multi_normal":
+            return self._multi_normal(line)
         rows: list[str] = []
         distribution = self._fill(line.distribution, rows)
         observed = self._slot(line.observed, rows)
@@ -83,6 +90,27 @@ class Slots:
         if distribution.function == "cox":
             distribution = self._with_risk_sets(distribution, observed, event, weight)
         return replace(line, distribution=distribution, observed=observed, event=event, weight=weight)
+
+    def _multi_normal(self, line: Likelihood) -> Likelihood:
+        """The likelihood with a keyword for each of its sums by pattern. `visit_slots` describes them."""
+        of_mean: list[str] = []
+        of_covariance: list[str] = []
+        mean, sd, correlation = line.distribution.args
+        (filled_mean,) = self._fill(Call("multi_normal", (mean,)), of_mean).args
+        filled_covariance = self._fill(Call("multi_normal", (sd, correlation)), of_covariance).args
+        observed, weight = self._new(line.observed), self._new(line.weight or Number(1))
+        sums = {key: self._new(Number(0)) for key in SUMS}
+        slot_of = {key: slot.id for key, slot in sums.items()}
+        self._visits.append(
+            VisitSlots(observed.id, weight.id, of_mean, of_covariance, slot_of, line.axes.rows)
+        )
+
+        shapes = {name: ValueShape(size=prior.size) for name, prior in self._original.priors.items()}
+        length = Scope(self._scope.names | shapes).axes(correlation).size
+        assert length
+        keywords = (*sums.items(), ("correlation_length", Number(length)))
+        distribution = Call("multi_normal", (filled_mean, *filled_covariance), keywords)
+        return replace(line, distribution=distribution, observed=observed, weight=weight)
 
     def _with_risk_sets(self, cox: Call, time: Name, event: Name | None, weight: Name) -> Call:
         """The call with a keyword for each array of its risk sets, in place of `strata=`."""

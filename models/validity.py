@@ -7,6 +7,7 @@ import numpy as np
 
 from ..results.problems import FitProblem
 from ..study.errors import mistake
+from ..study.language.correlation import is_positive_definite
 from ..study.language.distributions import (
     BINARY,
     DISTRIBUTIONS,
@@ -68,11 +69,14 @@ def invalid_data_problems(program: Program, batch: Batch) -> dict[int, FitProble
 def _breaching_positions(program: Program, batch: Batch, condition: _Condition) -> list[int]:
     """The data sets that breach a condition. Participants who are not analysed do not count."""
     columns = sorted(names(condition.expression) & batch.columns)
+    integrated = names(*(line.as_written.observed for line in program.likelihoods if line.integrates_blanks))
     breached = ~condition.holds
     if columns and breached.shape[1] == batch.n:
         breached = breached & batch.mask
     for name in columns:
         is_blank = batch.values[name] != batch.values[name]  # unlike `isnan`, this accepts a column of text
+        if name in integrated and breached.shape[-1] != is_blank.shape[-1]:
+            continue  # the breach is a participant's, and those blanks are harmless
         if (breached & is_blank).any():
             raise mistake(f"the model reads `{name}`, which has blanks", blanks_hint(program, name))
     return np.flatnonzero(np.broadcast_to(breached.any(axis=(1, 2)), len(batch))).tolist()
@@ -86,6 +90,7 @@ def _conditions(program: Program, batch: Batch) -> Iterator[_Condition]:
     for likelihood in program.likelihoods:
         yield from _observations_in_support(program, likelihood, batch)
     yield from _arguments_in_domain(program, lines, batch)
+    yield from _correlations_valid(program, batch)
     yield from _data_finite(program, lines, batch)
 
 
@@ -118,6 +123,16 @@ def _arguments_in_domain(program: Program, lines: list[Node], batch: Batch) -> I
             yield from in_domain(
                 argument, POSITIVE if name == "sd" else domain, f"`{name}` of {call.function}"
             )
+
+
+def _correlations_valid(program: Program, batch: Batch) -> Iterator[_Condition]:
+    """Each correlation matrix that reads no parameter is positive definite."""
+    for likelihood in program.likelihoods:
+        call = likelihood.distribution
+        if call.function == "multi_normal" and not program.parameters_in(call.args[2]):
+            holds = is_positive_definite(batch.evaluate(call.args[2]), likelihood.axes.size or 1)
+            problem = FitProblem("invalid argument", "`corr` of multi_normal must be positive definite")
+            yield _Condition(holds, call.args[2], problem)
 
 
 def _data_finite(program: Program, lines: list[Node], batch: Batch) -> Iterator[_Condition]:

@@ -14,6 +14,7 @@ from .errors import Mistakes
 from .language.distributions import DISTRIBUTIONS, Domain
 from .language.evaluate import evaluate
 from .language.expression import (
+    MATRIX,
     PRECEDENCE,
     Call,
     Name,
@@ -27,9 +28,9 @@ from .language.expression import (
     text,
     upstream,
 )
-from .language.functions import OVER_PARTICIPANTS, Array
+from .language.functions import OVER_PARTICIPANTS, STRUCTURES, Array
 from .language.shapes import Scope
-from .program import LIKELIHOOD_KEYWORDS, Program
+from .program import LIKELIHOOD_KEYWORDS, Likelihood, Program
 from .ranges import prior_range
 from .schema import Analysis, Study
 
@@ -85,7 +86,14 @@ def _deals_with_blanks(program: Program, line_name: str, line: Node, column: str
     if isinstance(line, Call) and line.keyword("rows"):
         return True
     readers = [likelihood for likelihood in program.likelihoods if column in names(*likelihood.nodes)]
-    return line_name in program.derived and bool(readers) and all(reader.rows for reader in readers)
+    if line_name not in program.derived:
+        return any(reader.name == line_name and _integrates(reader, column) for reader in readers)
+    return bool(readers) and all(reader.rows for reader in readers)
+
+
+def _integrates(likelihood: Likelihood, column: str) -> bool:
+    """Whether a likelihood integrates out the blanks of a column, as those of its outcome."""
+    return likelihood.integrates_blanks and column in names(likelihood.as_written.observed)
 
 
 def _is_summarised(program: Program, column: str) -> bool:
@@ -198,7 +206,7 @@ def _limits_needed(ends: tuple[float, float], domain: Domain, is_scaled: bool) -
     low, high = ends
     least, most = domain.ends
     limits = []
-    if low < least and not (is_scaled and high <= least):
+    if low < least and not (is_scaled and (high <= least or least < 0)):
         limits.append(f"lower={least:g}")
     if high > most and not is_scaled:
         limits.append(f"upper={most:g}")
@@ -219,7 +227,7 @@ def _choices(program: Program, node: Node) -> tuple[Node, ...]:
     """Return the expressions among which an index, a list or a `where` on the data picks its value."""
     if is_call(node, "index"):
         return node.args[:1]
-    if is_call(node, "list"):
+    if is_call(node, "list", MATRIX, *STRUCTURES):
         return node.args
     if is_call(node, "where") and not program.parameters_in(node.args[0]):
         return node.args[1:]

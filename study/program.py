@@ -9,8 +9,10 @@ from .language.expression import (
     Call,
     Name,
     Node,
+    Number,
     calls,
     is_call,
+    joined,
     names,
     substitute,
     text,
@@ -39,6 +41,9 @@ class Likelihood:
 
     A line with `rows=` is held rewritten, as `restriction` describes, so engines need know nothing of it.
     `rows` is then its condition, and `unrestricted` the same line without it.
+
+    One that `integrates_blanks` is restricted in that way to the elements of its outcome that are there. For
+    `multi_normal`, a weight of 0 on an element means that the element is integrated out.
     """
 
     name: str
@@ -49,6 +54,7 @@ class Likelihood:
     axes: ValueShape
     rows: Node | None = None
     unrestricted: "Likelihood | None" = None
+    integrates_blanks: bool = False
 
     @property
     def as_written(self) -> "Likelihood":
@@ -111,6 +117,12 @@ class Program:
             raise mistake(
                 f"`{name}` has a piecewise exponential prior", "that distribution is for event times"
             )
+        if line.function == "multi_normal":
+            hint = (
+                "give its elements priors of their own; if it is a likelihood, name its column or add "
+                "`observed=`"
+            )
+            raise mistake(f"`{name}` has a multi_normal prior, and is not a data column", hint)
         for sd in (call.args[1] for call in calls(line, "normal", "lognormal")):
             if scope.is_constant(sd) and not evaluate(sd, scope.constants).all():
                 raise mistake(f"the prior `{name}` has an SD of 0", f"to fix its value, write `{name}: 0`")
@@ -129,6 +141,7 @@ class Program:
                 raise mistake(f"`{key}=` depends on a parameter", "it may read only data and constants")
         if line.function == "cox" and axes.size is not None:
             raise mistake("`cox` takes one time for each participant", "give each time a line of its own")
+        _check_joint(line, data, scope)
         strata = line.keyword("strata")
         if strata and self.parameters_in(self.inline(strata)):
             raise mistake("`strata=` depends on a parameter", "it may read only data and constants")
@@ -142,8 +155,13 @@ class Program:
         data = {key: self.inline(node) for key, node in data.items()}
         density = self._density(distribution)
         likelihood = Likelihood(name, density, data["observed"], data.get("event"), data.get("weight"), axes)
-        if "rows" in data:
-            likelihood = self.restricted(likelihood, data["rows"], scope)
+        conditions = [data["rows"]] if "rows" in data else []
+        has_blanks = line.function == "multi_normal" or not names(data["observed"]).isdisjoint(scope.blanked)
+        if axes.rows and axes.size and has_blanks:
+            likelihood = replace(likelihood, integrates_blanks=True)
+            conditions.append(Call("not", (Call("missing", (data["observed"],)),)))
+        if conditions:
+            likelihood = self.restricted(likelihood, joined("and", conditions), scope)
         self.likelihoods.append(likelihood)
 
     def restricted(self, likelihood: Likelihood, rows: Node, scope: Scope) -> Likelihood:
@@ -185,15 +203,40 @@ class Program:
         scope.broken.discard(name)
 
 
+def _check_joint(line: Call, data: dict[str, Node], scope: Scope) -> None:
+    """Refuse what has no meaning for a distribution of a whole vector."""
+    if line.function == "lkj":
+        raise mistake("`lkj` cannot be a likelihood", "it is the prior of the `corr` of a multi_normal")
+    if line.function != "multi_normal":
+        return
+    if "event" in data:
+        raise mistake("`multi_normal` cannot be censored", "remove `event=`")
+    if "weight" in data and scope.axes(data["weight"]).size is not None:
+        hint = "give each participant one weight; to leave visits out, use `rows=`"
+        raise mistake("`weight=` of multi_normal is a vector", hint)
+
+
 def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> ValueShape:
     """Return the axes of the observations, and refuse an argument that has more values than they do."""
-    distribution_axes = scope.distribution(line.without(*LIKELIHOOD_KEYWORDS))
-    axes = scope.axes(data["observed"])
+    distribution, axes = line.without(*LIKELIHOOD_KEYWORDS), scope.axes(data["observed"])
+    if line.function == "multi_normal" and not line.keyword("size"):
+        if axes.size is None:
+            hint = (
+                "it needs a value for each visit; from a file, gather them with `columns: {y: [v1, v2, v3]}`"
+            )
+            raise mistake(f"`{text(data['observed'])}` is not a vector, so it is not multi_normal", hint)
+        if not any(
+            scope.axes(arg).size for arg in line.args[:2]
+        ):  # the outcome says how many visits there are
+            distribution = replace(
+                distribution, keywords=(*distribution.keywords, ("size", Number(axes.size)))
+            )
+    distribution_axes = scope.distribution(distribution)
     if "rows" in data:
         if not axes.rows:
             cause = f"`rows=` picks participants, but `{text(data['observed'])}` is not a data column"
             raise mistake(cause, "remove it, or use `weight=`")
-        scope.single(data["rows"], "`rows=`", rows=True)
+        scope.one_or_each(data["rows"], "`rows=`", data["observed"])
         scope.condition(data["rows"])
     if join([distribution_axes, *map(scope.axes, data.values())], line) != axes:
         hint = "give fixed data fixed arguments, and pick each participant's element, as in p[arm]"

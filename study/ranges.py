@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .errors import mistake
+from .language.correlation import pair_count
 from .language.distributions import RANDOM, components, support
 from .language.evaluate import evaluate
 from .language.expression import COMPARISONS, Call, Name, Node, is_call, names
@@ -119,6 +120,9 @@ class _Ranges:
 
     def _of_call(self, call: Call) -> Range:
         function = call.function
+        if function == "lkj":
+            pairs = pair_count(round(self.of(call.args[1]).low.item()))
+            return Range(np.full(pairs, -1.0), np.full(pairs, 1.0))
         if function in RANDOM:
             size = call.keyword("size")
             shapes = [self.of(arg).low.shape for arg in call.args if function != "mixture"]

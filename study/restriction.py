@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from .language.distributions import (
     ASCENDING,
+    CORRELATIONS,
     DISTRIBUTIONS,
     SIMPLEX,
     UNIT,
@@ -85,6 +86,8 @@ class Restriction:
             filler = Number(0.5)
         elif domain is SIMPLEX:
             filler = Number(1 / size)
+        elif domain is CORRELATIONS:
+            filler = Number(0)
         elif domain is ASCENDING:
             filler = Call("list", tuple(Number(position) for position in range(size)))
         return (self._by_participant() if domain.vector else self)._data_in(argument, filler)
@@ -97,7 +100,7 @@ class Restriction:
         if not self.scope.axes(node).rows:
             return node
         if self._is_data(node):
-            return self._filled(node, filler)
+            return self._filled(node, Number(0) if self.scope.axes(node).is_structure else filler)
         assert isinstance(node, Call)
         fillers = [Number(1), Number(0)] if node.function == "index" else [Number(1)] * len(node.args)
         if node.function == "list" and len(node.args) == self.scope.axes(self.condition).size:

@@ -12,7 +12,7 @@ from ..study.schema import Study
 from ..study.source import Source
 from .data.supplied import read_supplied
 from .methods.propensity.candidates import with_candidates
-from .methods.propensity.cohort import with_fitted
+from .methods.propensity.plasmode import fitted_to_cohort
 from .methods.table import plan_method
 from .plan import AnalysisPlan, ScenarioPlan
 from .supplied import Supplied
@@ -31,7 +31,7 @@ def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:
     with mistakes.at():
         grid = scenarios(study)
         supplied = read_supplied(study, grid[0])
-        simulated = with_fitted(study, supplied)
+        simulated, supplied = fitted_to_cohort(study, supplied)
         trials = _resolve_all(simulated, grid, supplied, mistakes)
         check_summaries(study, [scenario.values for scenario in grid], mistakes)
     return study, plans_for(simulated, trials, supplied, mistakes)

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..diagnostics.montecarlo import MonteCarloEstimate
+    from ..study.schema import Study
+
+FITTED_PRIORS = "fitted_priors"  # the one table that the manifest keeps within its study
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -179,6 +182,21 @@ def typed_rows[Row: TableRow](frame: "pd.DataFrame", row_type: type[Row]) -> lis
     columns = [frame[name].tolist() for name in names]
     make: Callable[..., Any] = row_type
     return [make(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
+
+
+def fitted_prior_rows(study: "Study") -> list[dict[str, str | float]]:
+    """Return each summary of each fitted mixture, beside that of its history and the latter's error."""
+    return [
+        {
+            "prior": name,
+            "summary": figure.summary,
+            "value": figure.mixture,
+            "history": figure.history,
+            "mcse": figure.mcse,
+        }
+        for name, history in study.priors.items()
+        for figure in (history.fitted.figures if history.fitted else ())
+    ]
 
 
 def spelt(label: float | str) -> str:

@@ -44,14 +44,14 @@ class DensityPoint(_Record):
 class FittedPrior(_Record):
     """The mixture that stands for a history, and how it was found.
 
-    `fingerprint` identifies the history, so that a changed one is fitted again. `distance` is the largest
-    difference between a cumulative probability of the mixture and of the history's posterior, and `error` is
-    the largest Monte Carlo error of one of the latter. `effective_size` is the mixture's expected local
-    information ratio, or None if it has none. `fits` counts the independent fits that were pooled, and
-    `diagnostics` holds the worst convergence figures among the NUTS fits that were made.
+    `fingerprint` covers the history and this record, so that a change to either brings a new fit.
+    `distance` is the largest difference between a cumulative probability of the mixture and of the history's
+    posterior, and `error` is the largest Monte Carlo error of one of the latter. `effective_size` is the
+    mixture's expected local information ratio, or None if it has none. `fits` counts the independent fits
+    that were pooled, and `diagnostics` holds the worst convergence figures among the fits by NUTS.
     """
 
-    fingerprint: str
+    fingerprint: str = ""
     components: tuple[Component, ...] = Field(min_length=1)
     figures: tuple[PriorFigure, ...]
     density: tuple[DensityPoint, ...]

@@ -1,0 +1,1 @@
+"""Priors that are fitted to historical trials, once, before anything is planned."""

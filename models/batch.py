@@ -10,6 +10,9 @@ from ..study.language.evaluate import evaluate
 from ..study.language.expression import Node
 from ..study.language.functions import Array
 
+# The value that holds each trial's number of rows, where a Python generator may return any number.
+ROW_COUNT = "<row count>"
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -48,7 +51,12 @@ class Batch:
         return replace(self, replicates=self.replicates[which], values=values, mask=some(self.mask))
 
     def head(self, n: int) -> "Batch":
-        """The first `n` participants. The study's `n` stays the planned size."""
+        """The first `n` participants. The study's `n` stays the planned size.
+
+        Trials with their own `ROW_COUNT` have no looks and no planned size, and stay whole.
+        """
+        if ROW_COUNT in self.values:
+            return self
         values = {
             name: value[:, :n] if name in self.columns else value for name, value in self.values.items()
         }

@@ -72,7 +72,7 @@ def condition(node: Node, within: int = 0) -> str:
 
 def line(name: str, node: Node) -> str:
     """Typeset a line of `parameters`, `generate` or `model`, but for its likelihood keywords."""
-    if not is_call(node, *RANDOM):
+    if not is_call(node, *RANDOM, "prior"):
         return f"{symbol(name)} = {latex(node)}"
     size, observed = node.keyword("size"), node.keyword("observed")
     shown = latex(observed) if observed else symbol(name)
@@ -134,7 +134,7 @@ def _operand(node: Node, level: int, operator: str) -> str:
 
 
 def _function(call: Call) -> str:
-    if call.function in RANDOM:
+    if call.function in (*RANDOM, "prior"):
         return _distribution(call)
     args = [(condition if call.function in _TAKE_CONDITIONS else latex)(arg) for arg in call.args]
     match call.function, args:
@@ -182,10 +182,12 @@ def _distribution(call: Call) -> str:
         return _applied("Blocks", [" : ".join(map(latex, call.args)), *_keywords(call)])
     if call.function == "accrue":
         return _accrual(call)
+    if call.function == "prior":
+        return _applied("Prior", [latex(name) for name in call.args])
     if call.function == "mixture":
         weights = call.args[0]
         parts = [
-            rf"{_number(element(weights, position), PRECEDENCE['*'])} \, {_distribution(part)}"
+            rf"{_number(element(weights, position), PRECEDENCE['*'])} \, {_component(part)}"
             for position, part in enumerate(components(call))
         ]
         shown = " + ".join(parts)
@@ -199,6 +201,11 @@ def _distribution(call: Call) -> str:
         brackets = ("[" if lower else "(") + ("]" if upper else ")")
         shown += r"\;\text{truncated to}\;" + _bracket(", ".join(ends), brackets)
     return shown
+
+
+def _component(part: Call) -> str:
+    """Typeset a component of a mixture, in brackets if it is a mixture itself."""
+    return _bracket(_distribution(part)) if part.function == "mixture" else _distribution(part)
 
 
 def _accrual(call: Call) -> str:

@@ -107,7 +107,9 @@ def _mixture(scope: "Scope", call: Call) -> list[ValueShape]:
     refuse_partial_likelihood(call)
     only_keywords(call, ["size"])
     listed = call.args[-1] if len(call.args) == 2 else None
-    if not (is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS) for part in listed.args)):
+    if not (
+        is_call(listed, "list") and all(is_call(part, *DISTRIBUTIONS, "mixture") for part in listed.args)
+    ):
         raise mistake("a mixture takes weights and distributions", "write mixture([0.8, 0.2], [d1, d2])")
     for part in calls(listed, *JOINT):
         hint = (

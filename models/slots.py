@@ -37,7 +37,7 @@ class Slots:
         self._partial: dict[str, _PartialSlots] = {}  # by the slot of their likelihood's weight
         self._visits: list[VisitSlots] = []  # of each multi_normal likelihood
         priors = {
-            name: replace(x, distribution=self._fill(x.distribution, []))
+            name: replace(x, distribution=self._with_slots_for_numbers(self._fill(x.distribution, [])))
             for name, x in program.priors.items()
         }
         self.program = Program(priors, [self._likelihood(line) for line in program.likelihoods])
@@ -133,6 +133,16 @@ class Slots:
         filled = rewrite(distribution, change)
         assert isinstance(filled, Call)
         return filled
+
+    def _with_slots_for_numbers(self, prior: Call) -> Call:
+        """A prior with a slot for each argument that is a stated number, so an edit compiles nothing anew."""
+        args: list[Node] = []
+        for arg in prior.args:
+            if isinstance(arg, Call) and calls(arg, *DISTRIBUTIONS):  # a mixture's list, or a component
+                args.append(self._with_slots_for_numbers(arg))
+            else:
+                args.append(arg if names(arg) else self._new(arg))
+        return replace(prior, args=tuple(args))
 
     def _slot(self, node: Node, rows: list[str]) -> Name:
         """The slot for a part. One that varies by participant is listed in `rows`, and is there only once."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..errors import mistake, suggest
+from ..habits import keyword_hint
 from .expression import Call, text
 
 
@@ -43,4 +44,5 @@ def only_keywords(call: Call, allowed: list[str], also: Iterable[str] = ()) -> N
         if key not in allowed:
             choices = [*allowed, *(name for name in also if name != key)]
             hint = suggest(key, choices) if choices else "give its arguments in order"
+            hint = keyword_hint(key, choices) or hint
             raise mistake(f"`{call.function}` does not take `{key}=` here", hint)

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeGuard
 
 from .. import limits
 from ..errors import InputError, mistake
+from ..habits import token_hint
 
 
 @dataclass(frozen=True)
@@ -313,7 +314,9 @@ class _Parser:
         shown = self.source if len(self.source) < 100 else self.source[:100] + "..."
         if not (token := self.peek()):
             return mistake(f"`{shown}` ends too early", hint)
-        return mistake(f"unexpected `{token}` in `{shown}`", _HINTS.get(token, hint))
+        return mistake(
+            f"unexpected `{token}` in `{shown}`", token_hint(token, self.source) or _HINTS.get(token, hint)
+        )
 
     def expression(self, floor: int) -> Node:
         self.nesting += 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import InputError, mistake, suggest
+from ..habits import family_hint, function_hint
 from .axes import ValueShape, join, only_keywords
 from .distributions import RANDOM
 from .evaluate import as_value, evaluate, interpret
@@ -180,9 +181,8 @@ class Scope:
         if node.id in self.broken:
             raise InputError
         if node.id not in self.names:
-            raise mistake(
-                f"unknown name `{node.id}`", self.hints.get(node.id) or suggest(node.id, self.names)
-            )
+            hint = self.hints.get(node.id) or family_hint(node.id) or suggest(node.id, self.names)
+            raise mistake(f"unknown name `{node.id}`", hint)
         return self.names[node.id]
 
     def _call(self, call: Call, args: list[ValueShape]) -> ValueShape:
@@ -225,7 +225,9 @@ class Scope:
                 for function in (*FUNCTIONS, *RANDOM, *self.special)
                 if function not in (*PRECEDENCE, "list", MATRIX)
             ]
-            hint = f"write {_CALLED_HERE[name]}" if name in _CALLED_HERE else suggest(name, known)
+            hint = function_hint(name) or suggest(name, known)
+            if name in _CALLED_HERE:
+                hint = f"write {_CALLED_HERE[name]}"
             raise mistake(f"unknown function `{name}`", f"write {name}*(...)" if name in self.names else hint)
         return None
 

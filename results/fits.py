@@ -14,6 +14,10 @@ from .problems import FitProblem
 
 PERCENTS = (0.5, 1, 2.5, *range(5, 100, 5), 97.5, 99, 99.5)  # enough to draw a distribution function through
 
+# An estimator's own outputs are kept among its diagnostics too, under this prefix. Nothing else in a stored
+# row would tell them from the study's outputs, which are worked out again when the rules change.
+REPORTED = "output."
+
 
 @dataclass
 class Estimates:
@@ -174,6 +178,7 @@ class Fits:
                 fits.terms[term] = TermValues(stacked(term.columns), stacked(term.columns, ".error"))
         about = _with_prefix(columns, "fit.")
         fits.diagnostics = {name: about[name] for name in about if name not in _ABOUT_THE_FIT}
+        fits.reported = _with_prefix(fits.diagnostics, REPORTED)
         fits.data_means = _with_prefix(columns, "data.")
         fits.engine, fits.attempts, fits.refined, fits.borderline = map(about.get, _ABOUT_THE_FIT)
         return fits

@@ -64,7 +64,8 @@ def prepare(
     stop_or_warn(study, [problem for _, problem in tried if problem])
 
     plans, analysis_tables = _examine_analyses(plans, sample, settled, pool)
-    tables = _in_study_order(Tables.joined([stored_checks, truth_tables, analysis_tables]), plans)
+    of_cohort = Tables(cohort=list(plans[0].supplied.figures)).placed(plans[0].label)
+    tables = _in_study_order(Tables.joined([stored_checks, of_cohort, truth_tables, analysis_tables]), plans)
     stop_or_warn(study, checks.reversals(tables.preflight))
     return PreflightResult(plans, tables, densities)
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -119,6 +119,7 @@ class AnalysisPlan:
     escalates: bool = True
     refits_futures: bool = False  # reweighting failed its audit, so `predictive` fits every future afresh
     is_real: bool = False  # it analyses one real trial, whose predictions take many more futures
+    candidate: "AnalysisPlan | None" = None  # the one that `weighting:` names, which is fitted first
 
     @property
     def name(self) -> str:
@@ -126,7 +127,17 @@ class AnalysisPlan:
 
     @cached_property
     def traits(self) -> Traits:
-        return self.method.traits(self.engine)
+        traits = self.method.traits(self.engine)
+        if self.candidate is None:
+            return traits
+        of_candidate = self.candidate.traits
+        return replace(
+            traits,
+            large_n=min(traits.large_n, of_candidate.large_n),
+            deterministic=traits.deterministic and of_candidate.deterministic,
+            may_be_confounded=of_candidate.may_be_confounded,
+            reusable=False,
+        )
 
     @cached_property
     def model_key(self) -> str:

@@ -1,6 +1,8 @@
 """From a study to its plans, with every mistake in it reported at once."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from ..study import limits
 from ..study.errors import Mistakes, Problem, mistake
@@ -11,16 +13,22 @@ from ..study.scenarios import Scenario, scenarios
 from ..study.schema import Study
 from ..study.source import Source
 from .data.supplied import read_supplied
+from .methods.history.fitted_study import with_histories
 from .methods.propensity.candidates import with_candidates
 from .methods.propensity.plasmode import fitted_to_cohort
 from .methods.table import plan_method
+from .methods.weighted import with_their_candidates
 from .plan import AnalysisPlan, ScenarioPlan
 from .supplied import Supplied
 
 
-def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:
-    """The study, and a plan for each of its scenarios."""
+def make_plans(given: StudyLike, folder: Path | None = None) -> tuple[Study, list[ScenarioPlan]]:
+    """The study with its priors fitted, or taken from the run in `folder`, and a plan for each scenario."""
     study, problems = load_leniently(given)
+    return with_histories(study, partial(_plan_scenarios, problems=problems), folder)
+
+
+def _plan_scenarios(study: Study, problems: list[Problem]) -> list[ScenarioPlan]:
     mistakes = Mistakes(problems)
     if study.seed is None and not any(problem.where == ("seed",) for problem in problems):
         mistakes.add("`seed` is missing", "add one, as in `seed: 1`, so that the run can be repeated")
@@ -34,7 +42,7 @@ def make_plans(given: StudyLike) -> tuple[Study, list[ScenarioPlan]]:
         simulated, supplied = fitted_to_cohort(study, supplied)
         trials = _resolve_all(simulated, grid, supplied, mistakes)
         check_summaries(study, [scenario.values for scenario in grid], mistakes)
-    return study, plans_for(simulated, trials, supplied, mistakes)
+    return plans_for(simulated, trials, supplied, mistakes)
 
 
 def with_replicates(study: Study, replicates: int | None) -> Study:
@@ -72,7 +80,7 @@ def plans_for(
             ScenarioPlan(trial.as_simulated(travelling), trial, cells, replace(supplied, resampled=resampled))
         )
     if study.weighting:
-        plans = with_candidates(plans, mistakes, real)
+        plans = with_their_candidates(with_candidates(plans, mistakes, real), mistakes)
     if mistakes:
         raise study.source.error(mistakes)
     return plans

@@ -21,6 +21,7 @@ from .stages import Stage
 from .state import check_course_reads, with_earlier_state
 from .timing import Clock
 from .variables import elements_in, with_element_lines
+from .weighted_analysis import with_candidate_columns
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def plan_analysis(
     spec, where = study.analyses[name], ("analyses", name)
     scope = clock.scope(scope) if clock else scope
     before = len(mistakes)
+    scope = with_candidate_columns(study, name, scope, names_in(study, spec), mistakes)
     _check_keys(study, spec, scope, mistakes, where)
     if not spec.estimates and len(mistakes) > before:
         return ResolvedAnalysis(name, spec, None, {})

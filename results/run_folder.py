@@ -14,7 +14,7 @@ from ..study.load import load
 from ..study.schema import Study
 from .files import write_whole
 from .integrity import check_files
-from .manifest import Manifest, read_manifest
+from .manifest import AnalysisEntry, Manifest, read_manifest
 from .rows import AnalysisRows, Part, list_parts
 from .tables import COLUMNS, RequirementRow, typed_rows
 
@@ -110,6 +110,26 @@ class Results:
         if analysis not in keys:
             raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, keys))
         return AnalysisRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
+
+    def scenario_label(self, scenario: str | int) -> str:
+        """The label of a scenario that is given by its label or, failing that, by its number from 1."""
+        labels = list(self._cells)
+        numbered = {str(number): label for number, label in enumerate(labels, 1)}
+        if isinstance(scenario, str) and scenario in labels:
+            return scenario
+        if str(scenario) not in numbered:
+            hint = f"{suggest(str(scenario), labels)} (or give a number from 1 to {len(labels)})"
+            raise mistake(f"there is no scenario `{scenario}`", hint)
+        return numbered[str(scenario)]
+
+    def analysis_entries(self, scenario: str | int | None, analysis: str | None) -> list[AnalysisEntry]:
+        """The manifest's entries for this scenario and this analysis, or for all where none is named."""
+        label = None if scenario is None else self.scenario_label(scenario)
+        entries = [entry for entry in self.manifest.cells if label in (None, entry.scenario)]
+        names = dict.fromkeys(entry.analysis for entry in entries)
+        if analysis is not None and analysis not in names:
+            raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, names))
+        return [entry for entry in entries if analysis in (None, entry.analysis)]
 
     @property
     def holds(self) -> bool:

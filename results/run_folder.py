@@ -163,16 +163,7 @@ class Results:
         types = {column: _TYPES.get(column, "float64") for column in COLUMNS[name]}
         if name in ("summary", "contrasts"):
             types |= {_guard(column): kind for column, kind in scenario_types(self.manifest).items()}
-        try:
-            columns = [*types, *pd.read_csv(path, nrows=0).columns]  # one that is absent is an error
-            blanks = {column: [""] for column in columns if types.get(column) != "str"}
-            frame = pd.read_csv(
-                path, usecols=set(columns), dtype=types, keep_default_na=False, na_values=blanks
-            )
-        except (OSError, ValueError):
-            cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
-            raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None
-        return _respelt(frame, _GUARDED, "")
+        return read_csv(path, types)
 
 
 def scenario_types(manifest: Manifest) -> dict[str, str]:
@@ -188,6 +179,18 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     guarded = _respelt(frame, _UNGUARDED, "'")
     write_whole(path, lambda partial: guarded.to_csv(partial, index=False, lineterminator="\r\n"))
+
+
+def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
+    """Read what `write_csv` wrote. Each column in `types` must be there, and an empty text is not a blank."""
+    try:
+        columns = [*types, *pd.read_csv(path, nrows=0).columns]
+        blanks = {column: [""] for column in columns if types.get(column) != "str"}
+        frame = pd.read_csv(path, usecols=set(columns), dtype=types, keep_default_na=False, na_values=blanks)
+    except (OSError, ValueError):
+        cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
+        raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None
+    return _respelt(frame, _GUARDED, "")
 
 
 def _guard(text: str) -> str:

@@ -64,7 +64,7 @@ def across_grid(
     elif len({(row.scenario, row.quantity) for row in rows}) <= MOST_ROWS:
         how = ". Bars are 95% Monte Carlo intervals"
         how += ", and upright ticks are exact values." if has_exact else "."
-        draw = partial(_draw_list, view, rows, y, guides)
+        draw = partial(draw_list, view, rows, y, guides)
     elif _is_vector(rows) and len({row.scenario for row in rows}) <= MOST_PANELS:
         how = " for each element. Bars are 95% Monte Carlo intervals"
         how += ", and level ticks are exact values." if has_exact else "."
@@ -145,7 +145,7 @@ def _readable(points: Sequence[Point]) -> bool:
     return len(titles) <= most and len(lines) <= len(points) / 2
 
 
-def _draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
+def draw_list(view: View, rows: Sequence[Row], y: str, guides: Sequence[float]) -> Figure:
     """Draw a line of the plot for each scenario and quantity, with the figures running sideways."""
     several = len({row.quantity for row in rows}) > 1
     places = list(dict.fromkeys((row.quantity, row.scenario) for row in rows))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..results.quantities import Quantity
 from ..results.thresholds import READINGS
-from ..study.schema import Weighting
+from ..study.schema import Candidate, Weighting
 from .document import Columns, Value, known, simulated
 from .rows import AnalysisKey, Row
 from .view import View
@@ -13,16 +13,18 @@ from .view import View
 ORACLE = "oracle"  # the name of the candidate that uses the true probabilities
 KINDS = {"oracle": "oracle", "fitted": "refitted", "limit": "held at its limit", "stated": "stated"}
 LARGE = 10  # a weight is large at this many times the mean weight
-WORSE = 1.25  # a candidate adds to the oracle's largest weight if it exceeds it by this factor
+WORSE = 1.25  # two largest weights differ if one exceeds the other by this factor
 MECHANISM, FIT, BOTH = "the mechanism", "the candidate", "both"
-HIDDEN, NONE = "the mechanism, but hidden", "none are large"
+FITTED = "the mechanism, and the noise of a correct fit"
+HIDDEN, NONE, UNCLEAR = "the mechanism, but hidden", "none are large", "not clear"
 
 
 class Candidates:
     """The candidates in each scenario.
 
     `correct` says of each whether its scores converge to the true probabilities, and `scores` says by name
-    where they come from. `terms` holds the quantities that are the SMD of one term.
+    where they come from. `stated` holds each one's keys in the study, and `terms` the quantities that are the
+    SMD of one term.
     """
 
     def __init__(self, view: View, weighting: Weighting) -> None:
@@ -31,6 +33,7 @@ class Candidates:
         self.keys = [key for key in view.entries if key in self.correct]
         entries = [view.entries[key] for key in self.keys]
         self.scores = {entry.analysis: entry.method.scores for entry in entries if entry.method.scores}
+        self.stated = {name: weighting.candidates.get(name, Candidate()) for name in self.scores}
         medians = {label: Quantity.from_stored(label) for label in view.quantities("median")}
         self.terms = [label for label, median in medians.items() if median.name == "smd" and median.term]
 
@@ -65,10 +68,16 @@ class Candidates:
         if math.isnan(candidate.value) or math.isnan(oracle.value):
             return ""
         if candidate.value <= LARGE:
-            return HIDDEN if oracle.value > LARGE else NONE
-        if oracle.value <= LARGE:
-            return FIT
-        return BOTH if candidate.low > WORSE * oracle.high else MECHANISM
+            return HIDDEN if oracle.value > max(LARGE, WORSE * candidate.value) else NONE
+        is_clearly_larger = candidate.low > WORSE * oracle.high
+        # An oracle's weights that fall just short of `LARGE` are as large as a candidate's that just pass it.
+        if not is_clearly_larger and oracle.value >= min(LARGE, candidate.value / WORSE):
+            return MECHANISM
+        if self.correct[key]:
+            return FITTED
+        if not is_clearly_larger:
+            return UNCLEAR
+        return BOTH if oracle.value > LARGE else FIT
 
     def _largest_weight(self, key: AnalysisKey) -> Row:
         """Return the 95th percentile of each replicate's largest weight, as a multiple of the mean weight."""

@@ -38,6 +38,15 @@ _DIAGNOSTICS = {
     "extreme_scores": "number of extreme scores",
     "outside_support": "number outside support",
     "score_error": "error of the score",
+    "n_treated": "number treated",
+    "n_control": "number of controls",
+    "min_score": "lowest score",
+    "max_score": "highest score",
+    "truncated": "number truncated",
+    "trimmed": "number trimmed",
+    "unmatched": "number unmatched",
+    "without_outcome": "number without an outcome",
+    "target_kept": "share of the target kept",
 }
 _SUBSETS = {"all": "all", "common": "converged under every analysis", "completed": "ran to the end"}
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...results.quantities import Quantity
-from ...results.thresholds import DETECTION, FALSE_ALARMS, watched
+from ...results.thresholds import DETECTION, FALSE_ALARM, FALSE_ALARMS, watched
 from ..candidates import ORACLE, Candidates, term_of
 from ..document import Chart, only_if
 from ..grid import evenly
@@ -21,6 +21,7 @@ from .canvas import GUIDE, Axes, Figure, Style, panels, series_style
 from .curves import across_grid
 
 MOST_PANELS, MOST_TERMS, MOST_POINTS, MOST_DIAGNOSTICS = 4, 12, 200, 4
+_BY_READING = {DETECTION: "-", FALSE_ALARM: ":"}
 _HOLLOW: Style = {"markersize": 2.5, "fillstyle": "none", "markeredgewidth": 0.5}
 
 
@@ -40,9 +41,10 @@ def love_plot(candidates: Candidates) -> list[Chart]:
     some = only_if(len(terms) < len(candidates.terms), f" of the {len(terms)} least balanced terms")
     caption = (
         f"Weighted SMDs{some}{candidates.view.grid.among(scenarios)}: the median, and the range of the "
-        "middle 90% of replicates. Black ticks are population values, and grey crosses those before "
-        "weighting."
+        "middle 90% of replicates."
     )
+    if candidates.view.tables.population:
+        caption += " Black ticks are population values, and grey crosses those before weighting."
     return [Chart("love-figure", caption, partial(_draw_love, candidates, scenarios, terms))]
 
 
@@ -67,8 +69,9 @@ def threshold_plots(candidates: Candidates) -> list[Chart]:
             f"threshold-{number}-figure",
             f"How often {diagnostic(quantity, True)} is {direction} each threshold"
             f"{candidates.view.grid.among(scenarios)}. "
-            "Solid lines are detection rates and dotted ones false-alarm rates. Dashed lines mark a rate of "
-            "5% and the study's thresholds.",
+            "Solid lines are detection rates and dotted ones false-alarm rates. "
+            + only_if(None in candidates.correct.values(), "Lines of dots and dashes are unclassified. ")
+            + "Dashed lines mark a rate of 5% and the study's thresholds.",
             partial(_draw_thresholds, candidates, rows, stated.get((quantity, direction), [])),
         )
         for number, ((quantity, direction), rows) in enumerate(by_alarm[:MOST_DIAGNOSTICS], 1)
@@ -81,10 +84,11 @@ def weights_plot(candidates: Candidates) -> list[Chart]:
     caption = (
         f"Each candidate's largest weight against the oracle's on the same data, in the first {MOST_POINTS} "
         f"replicates{candidates.view.grid.among(scenarios)}. Points above the dashed line owe their size to "
-        "the candidate. Candidates are shifted a little sideways so that they can be told apart."
+        "the candidate's model, or to the noise of its fit. Candidates are shifted a little sideways so "
+        "that they can be told apart."
     )
     chart = Chart("weights-figure", caption, partial(_draw_weights, candidates, scenarios))
-    return [chart] if len(candidates.scores) > 1 else []
+    return [chart] if len(candidates.scores) > 1 and ORACLE in candidates.scores else []
 
 
 def _frame(
@@ -136,7 +140,7 @@ def _draw_thresholds(candidates: Candidates, rows: Sequence[ThresholdRow], state
         for name, line in grouped(in_scenario, lambda row: row.analysis).items():
             position = list(candidates.scores).index(name)
             style = series_style(position)
-            style |= {"linestyle": "-" if line[0].reading == DETECTION else ":", "markersize": 3}
+            style |= {"linestyle": _BY_READING.get(line[0].reading, "-."), "markersize": 3}
             marks = (position % len(line), 6)
             axes.plot([row.threshold for row in line], [row.value for row in line], markevery=marks, **style)
         axes.axhline(FALSE_ALARMS, **GUIDE)

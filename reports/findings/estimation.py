@@ -124,7 +124,7 @@ def coverage(view: View) -> Iterator[Rich]:
         return
     level = view.study.level
     lowest = located(view, min(rows, key=lambda row: row.best_known), rows, named=False)
-    short = [row for row in rows if _falls_short(row, level, len(rows))]
+    short = [row for row in rows if falls_short(row, level, len(rows))]
     words = f"The {only_if(len(rows) > 1, 'lowest ')}coverage of the {plain(100 * level)}% intervals "
     words += f"is {lowest}."
     if all(row.has_exact for row in rows):
@@ -140,7 +140,7 @@ def coverage(view: View) -> Iterator[Rich]:
     yield [Strong("Coverage. "), words, see("coverage")]
 
 
-def _falls_short(row: Row, level: float, examined: int) -> bool:
+def falls_short(row: Row, level: float, examined: int) -> bool:
     """Test a coverage by the binomial tail: P(X <= covered | used, level) < 0.025 / examined.
 
     That test is exact for independent replicates. The interval allows for clusters, so it must agree.

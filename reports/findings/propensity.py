@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...results.thresholds import DETECTION, FALSE_ALARM
+from ...results.thresholds import DETECTION, FALSE_ALARM, READINGS
+from ...study.candidate_words import about_whom
 from ...study.weighting import UNFLAGGED
-from ..candidates import BOTH, FIT, HIDDEN, MECHANISM, ORACLE, Candidates
+from ..candidates import BOTH, FIT, FITTED, HIDDEN, MECHANISM, ORACLE, Candidates
 from ..document import Rich, Strong, only_if
 from ..grouping import grouped
 from ..numbers import count, plain
 from ..printed import stated
+from ..ranking import BALANCE, Ranking, rankings
 from ..rows import Row
 from ..view import View
-from ..words import joined
+from ..words import joined, quoted
+from .estimation import falls_short
 from .noise import FEWEST_TO_JUDGE, beyond_noise, clearest
-from .phrases import see
+from .phrases import MOST_SENTENCES, see
 
 _SOURCES = {
-    MECHANISM: "come from the mechanism, since the oracle's are as large,",
+    MECHANISM: "come from the mechanism, since the oracle's are about as large,",
+    FITTED: "come from the mechanism and from the noise of fitting a correct model",
     FIT: "come from the candidate and not from the mechanism",
     BOTH: "come from both the mechanism and the candidate",
     HIDDEN: "belong to the mechanism, but do not show,",
@@ -25,13 +29,78 @@ UNUSUAL_PERCENTILE = 95
 
 
 def propensity(view: View) -> Iterator[Rich]:
-    """Say how well each flag works, where large weights come from, and how the cohort itself compares."""
+    """Say which candidate did best, how well each flag works, and where large weights come from."""
     candidates = Candidates.of(view)
     if candidates:
+        for ranked in list(rankings(view).values())[:MOST_SENTENCES]:
+            yield _best(view, ranked)
+        yield from _changed_targets(candidates)
         for flag in candidates.weighting.flags:
             yield from _flag(candidates, flag)
         yield from _weights(candidates)
         yield from _cohort(view)
+
+
+def _best(view: View, ranked: Sequence[Ranking]) -> Rich:
+    """Name the best candidate and say whether its lead is clear, and whether its intervals fall short."""
+    quantity = ranked[0].quantity
+    figure = (
+        "mean largest SMD"
+        if quantity == BALANCE
+        else f"MSE{only_if(len(view.estimands) > 1, f' of {quantity}')}"
+    )
+    if len(view.scenarios) == 1:
+        best, gap, tied = ranked[0].best, ranked[0].gaps[0], ranked[0].tied
+        words = f"“{best.analysis}” has the lowest {figure}, {stated(best, with_count=True)}, "
+        words += (
+            f"but the simulation cannot tell it from {quoted(tied)}."
+            if tied
+            else f"and that of the next, “{gap.analysis}”, is higher by {stated(gap)}."
+        )
+    else:
+        by_best = grouped(ranked, lambda ranking: ranking.best.analysis)
+        wins = [
+            f"“{name}” in {len(won):,}" for name, won in sorted(by_best.items(), key=lambda win: -len(win[1]))
+        ]
+        clear = sum(not ranking.tied for ranking in ranked)
+        words = (
+            f"Of {len(view.scenarios):,} scenarios, the {figure} is lowest under {joined(wins)}. The lead "
+            "over "
+            f"every other candidate exceeds Monte Carlo noise in {count(clear) if clear else 'none'} of them."
+        )
+        near_the_top = [[ranking.best.analysis, *ranking.tied] for ranking in ranked]
+        always = [name for name in near_the_top[0] if all(name in names for names in near_the_top)]
+        if always and clear < len(ranked):
+            words += f" {quoted(always)} {'is' if len(always) == 1 else 'are'} never clearly beaten."
+    coverages = [view.get(ranking.best.key, quantity, "coverage") for ranking in ranked]
+    short = [row for row in coverages if row.used and falls_short(row, view.study.level, len(coverages))]
+    if short:
+        lowest = min(short, key=lambda row: row.value)
+        words += f" Even so, coverage is only {stated(lowest)}{view.grid.place(*lowest.key)}."
+    unranked = list(dict.fromkeys(name for ranking in ranked for name in ranking.unranked))
+    if unranked:
+        words += (
+            f" {quoted(unranked)} failed too often to be "
+            f"ranked{only_if(len(view.scenarios) > 1, ' throughout')}."
+        )
+    return [Strong("Best candidate. "), words, see("best")]
+
+
+def _changed_targets(candidates: Candidates) -> Iterator[Rich]:
+    """Say whom an estimate is about, where its candidate leaves out some of the target population."""
+    view, sentences = candidates.view, []
+    for name, spec in candidates.stated.items():
+        whom = about_whom(spec, candidates.weighting.target)
+        shares = [row for row in view.find("target_kept", "mean") if row.analysis == name and row.value < 1]
+        if whom and shares and view.estimands:
+            least = min(shares, key=lambda row: row.value)
+            sentences.append(
+                f"Under “{name}”, {whom}: on average {only_if(len(shares) > 1, 'as little as ')}"
+                f"{stated(least)} of the target{view.grid.place(least.scenario)}."
+            )
+    if sentences:
+        sentences.append("Bias is still measured against the truth for the whole target.")
+        yield [Strong("Whom an estimate is about. "), " ".join(sentences), see("left-out")]
 
 
 def _flag(candidates: Candidates, flag: str) -> Iterator[Rich]:
@@ -50,6 +119,10 @@ def _flag(candidates: Candidates, flag: str) -> Iterator[Rich]:
     if correct:
         highest = _placed(view, max(correct, key=lambda row: row.value))
         sentences.append(f"Its {only_if(len(correct) > 1, 'highest ')}false-alarm rate{whose} is {highest}.")
+    unclassified = sorted(by_reading.get(READINGS[None], []), key=lambda row: row.value)
+    if unclassified:
+        rate = f"{only_if(len(unclassified) > 1, 'at most ')}{_placed(view, unclassified[-1])}"
+        sentences.append(f"Where it is not known whether the candidate is correct, its rate is {rate}.")
     unflagged = [
         view.get(row.key, name, "bias", UNFLAGGED + flag) for row in wrong for name in view.estimands
     ]

@@ -36,6 +36,10 @@ def flags(candidates: Candidates) -> Iterator[Block]:
         "is not. These words concern the model alone: a flag on a correct model may still point to weak "
         "overlap. The oracle's rate is not that of a correct refitted model, since a fit also removes "
         "chance imbalance."
+        + only_if(
+            None in candidates.correct.values(),
+            " A rate is unclassified where it is not known whether the candidate is correct.",
+        )
     )
     records = (
         {"Flag": row.quantity}
@@ -92,7 +96,8 @@ def thresholds(candidates: Candidates) -> Iterator[Block]:
         "near 0. The AUC is the chance that a candidate looks worse than that model does in another sample, "
         "so 0.5 means that no threshold tells them apart."
         if by_alarm
-        else f"No {KINDS['fitted']} candidate is correct, so no threshold can be set to 5% false alarms."
+        else f"No {KINDS['fitted']} candidate is known to be correct, so no threshold can be set to 5% "
+        "false alarms."
     )
     note = (
         MCSE_NOTE

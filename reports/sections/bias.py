@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...results.records import Audit
+from ...study.candidate_words import about_whom
 from ...study.language.expression import names
 from ...study.weighting import FLAGGED, UNFLAGGED
 from ..document import (
@@ -53,6 +54,7 @@ def estimation(view: View) -> Iterator[Block]:
     )
     if after_adaptation := _after_adaptation(view):
         yield Paragraph(after_adaptation)
+    yield from _about_whom(view)
     yield from _bias_table(view)
     for number, (name, elements) in enumerate(grouped(view.estimands, stem).items(), 1):
         rows = [row for element in elements for row in view.find(element, "bias")]
@@ -97,6 +99,19 @@ def _after_adaptation(view: View) -> str:
                 "this estimate after that design."
             )
     return " ".join(sentences)
+
+
+def _about_whom(view: View) -> Iterator[Block]:
+    """Warn of each estimate whose candidate trims or matches away some of the target population."""
+    weighting = view.study.weighting
+    sentences = [
+        f"Under “{name}”, {whom}."
+        for name, candidate in (weighting.candidates if weighting else {}).items()
+        if weighting and (whom := about_whom(candidate, weighting.target))
+        if any(row.analysis == name for row in view.rows_of(view.estimands, "bias"))
+    ]
+    if sentences:
+        yield Paragraph(" ".join([*sentences, "The truth is still that of the whole target population."]))
 
 
 def _truth(row: Row) -> Value:

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...study.candidate_words import (
+    about_whom,
+    score_in_words,
+    standard_error_in_words,
+    steps_in_words,
+    why_no_limit,
+)
 from ...study.language.expression import text
 from ...study.language.latex import condition, latex
-from ...study.schema import Candidate
-from ..candidates import Candidates, integrated, term_of
+from ...study.schema import Candidate, Weighting
+from ..candidates import ORACLE, Candidates, integrated, term_of
 from ..document import (
     Block,
     Bullets,
@@ -22,6 +29,7 @@ from ..document import (
 from ..figures import propensity as figures
 from ..grouping import grouped
 from ..rows import AnalysisKey
+from ..words import capital
 
 MOST_TERM_COLUMNS = 6
 
@@ -43,10 +51,12 @@ _SDS = {
 }
 
 
-def definitions(candidates: Candidates) -> Iterator[Block]:
-    """Define the weights, the SMD, each candidate, and the study's own diagnostics."""
-    weighting = candidates.weighting
+def definitions(
+    weighting: Weighting, stated: Mapping[str, Candidate], has_estimates: bool
+) -> Iterator[Block]:
+    """Define the weights, the SMD, each of these candidates, and the study's own diagnostics."""
     whom, formula = _TARGETS[weighting.target]
+    by_score_alone = not any(candidate.match or candidate.strata for candidate in stated.values())
     yield Paragraph(
         [
             "Each candidate gives a probability ",
@@ -55,7 +65,8 @@ def definitions(candidates: Candidates) -> Iterator[Block]:
             Math("A"),
             " (here ",
             listed(map(Code, weighting.treatment)),
-            f"), and weights each arm to resemble {whom}: ",
+            f"), and weights each arm to resemble {whom}",
+            ": " if by_score_alone else ". Unless it matches or uses strata, the weight is ",
             Math(f"W = {formula}"),
             only_if(len(weighting.treatment) > 1, ". The weights of the treatments multiply"),
             ". A standardised mean difference (SMD) is the weighted mean of the treated minus that of the "
@@ -66,10 +77,7 @@ def definitions(candidates: Candidates) -> Iterator[Block]:
         ]
     )
     yield Bullets(
-        [
-            _described(candidates, name, weighting.candidates.get(name, Candidate()))
-            for name in candidates.scores
-        ]
+        [_described(weighting, name, candidate, has_estimates) for name, candidate in stated.items()]
     )
     diagnostics: list[Rich] = [
         [Strong(name), " is ", Code(text(node))] for name, node in weighting.diagnostics.items()
@@ -82,7 +90,7 @@ def definitions(candidates: Candidates) -> Iterator[Block]:
         yield Bullets(diagnostics)
 
 
-def _described(candidates: Candidates, name: str, candidate: Candidate) -> Rich:
+def _described(weighting: Weighting, name: str, candidate: Candidate, has_estimates: bool) -> Rich:
     """Say how a candidate's scores, weights and standard errors are made."""
 
     def terms(formulas: str | Mapping[str, str] | None) -> Rich:
@@ -96,12 +104,13 @@ def _described(candidates: Candidates, name: str, candidate: Candidate) -> Rich:
     elif candidate.fit is None:
         words += [" uses the true probability, and fits nothing."]
     else:
-        how = (
-            "refitted in every replicate"
-            if candidate.refit
-            else "held at the coefficients that it converges to"
-        )
-        words += [" is an unpenalised logistic regression on ", terms(candidate.fit), f", {how}."]
+        words += [
+            f" uses {score_in_words(candidate)}" if candidate.refit else f": {score_in_words(candidate)}"
+        ]
+        words += [". Its terms are ", terms(candidate.fit), "."]
+    words += [f" {capital(step)}." for step in steps_in_words(candidate)]
+    for model, formula in (("censoring", candidate.censoring), ("the outcome", candidate.outcome)):
+        words += [f" The terms of its model of {model} are ", Code(formula), "."] if formula else []
     if candidate.numerator is not None:
         words += [" Its weights are stabilised by a model on ", terms(candidate.numerator), "."]
     if candidate.truncate:
@@ -109,19 +118,39 @@ def _described(candidates: Candidates, name: str, candidate: Candidate) -> Rich:
         words += [f" Its weights are truncated at their {low:g} and {high:g} quantiles."]
     if candidate.rows:
         words += [" It analyses those for whom ", Math(condition(candidate.rows)), "."]
-    if candidates.scores[name] == "fitted" and candidates.view.estimands:
-        fixed = (candidate.se or candidates.weighting.se) == "fixed"
-        words += [f" Its standard errors {'treat the weights as known' if fixed else 'allow for the fit'}."]
+    whom = about_whom(candidate, weighting.target)
+    if has_estimates and whom:
+        words += [" ", Strong(f"{capital(whom)}.")]
+    if has_estimates and name != ORACLE:
+        is_fixed = (candidate.se or weighting.se) == "fixed"
+        words += [f" Its standard error is {standard_error_in_words(candidate, is_fixed)}."]
     return words
 
 
 def population(candidates: Candidates) -> Iterator[Block]:
     """Tabulate each candidate's balance and coefficients in the population."""
     view = candidates.view
+    if ORACLE not in candidates.scores:
+        yield Paragraph(
+            "Treatment is not drawn with a stated probability, so there is no oracle and no population "
+            "balance. "
+            "No candidate can be called correct or wrong, and flag rates are unclassified."
+        )
+        yield from figures.love_plot(candidates)
+        return
+    without_limit = {name: why_no_limit(candidate) for name, candidate in candidates.stated.items()}
+    specs = candidates.stated.values()
     yield Paragraph(
         "With no sampling noise, the true probabilities balance every term that precedes treatment. A "
         "candidate is correct in a scenario if its scores converge to them and, in that limit, no weight is "
-        "truncated. A wrong one may still balance some terms."
+        "truncated. "
+        + only_if(
+            any(spec.strata for spec in specs), "With strata, the scores are the strata's shares of treated. "
+        )
+        + only_if(any(spec.censoring for spec in specs), "A model of censoring must be right too. ")
+        + only_if(any(spec.outcome for spec in specs), "A model of the outcome is not judged here. ")
+        + "A wrong one may still balance some terms."
+        + "".join(f" For “{name}”, {reason}." for name, reason in without_limit.items() if reason)
     )
     balance = grouped(view.tables.population, lambda record: (record.scenario, record.analysis))
     limits = grouped(view.tables.coefficients, lambda record: (record.scenario, record.analysis))

@@ -51,7 +51,7 @@ def methods(view: View) -> Iterator[Block]:
     yield Listing(manifest.command)
     if manifest.study_text or not view.imported:
         yield Paragraph("The study file was:")
-        yield Listing((manifest.study_text or _as_yaml(manifest.study)).strip("\n").replace("\r\n", "\n"))
+        yield Listing((manifest.study_text or as_yaml(manifest.study)).strip("\n").replace("\r\n", "\n"))
 
 
 def limits(view: View) -> Iterator[Block]:
@@ -225,6 +225,6 @@ def _allowed(most: int, noun: str) -> str:
     return f"at most {count(most, noun)}" if most else f"no {noun}"
 
 
-def _as_yaml(study: object) -> str:
+def as_yaml(study: object) -> str:
     YAML().dump(study, stream := StringIO())
     return stream.getvalue()

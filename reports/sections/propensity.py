@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...diagnostics.balance import EXTREME
 from ...results.quantities import Quantity
-from ..candidates import LARGE, WORSE, Candidates
+from ..candidates import LARGE, ORACLE, WORSE, Candidates
 from ..document import (
     Block,
     Paragraph,
@@ -15,12 +15,14 @@ from ..document import (
 )
 from ..figures import propensity as figures
 from ..printed import shown, with_interval
+from ..ranking import rankings
 from ..rows import Row
 from ..tables import notes
 from ..view import View
 from ..words import capital, diagnostic, measure
 from .alarms import flags, thresholds
 from .candidates import definitions, population
+from .ranking import best_candidates, left_out
 
 _OBSERVED = (
     "max_smd",
@@ -38,7 +40,9 @@ def propensity(view: View) -> Iterator[Block]:
     candidates = Candidates.of(view)
     if not candidates:
         return
-    yield from definitions(candidates)
+    yield from definitions(candidates.weighting, candidates.stated, bool(view.estimands))
+    yield from section("Which candidate did best", best_candidates(candidates, rankings(view)))
+    yield from section("Who is left out", left_out(candidates))
     yield from section("Balance in the population", population(candidates))
     yield from section("Diagnostics across replicates", _distributions(candidates))
     yield from section("Detection and false alarms", flags(candidates))
@@ -113,10 +117,14 @@ def _positivity(candidates: Candidates) -> Iterator[Block]:
     note = (
         f"{notes(rows)} The error is the mean absolute difference from the true probability. The next "
         f"columns are mean numbers of participants: with a score within {EXTREME} of 0 or 1, and beyond the "
-        f"range of the other arm's scores. Weights are large if that percentile exceeds {LARGE} mean "
-        "weights. They come from both if the oracle's are large and the candidate's clearly exceed "
-        f"{WORSE} times those."
+        "range of the other arm's scores."
     )
+    if ORACLE in candidates.scores:
+        note += (
+            f" Weights are large if that percentile exceeds {LARGE} mean weights. They are put down to a "
+            f"candidate only if they clearly exceed {WORSE} times the oracle's, and it is not known to be "
+            "correct."
+        )
     yield from table(
         "positivity", "True against estimated probabilities, and realised support.", records, note
     )

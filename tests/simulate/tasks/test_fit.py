@@ -174,7 +174,7 @@ def test_an_infinite_weight_is_a_failure_with_its_reason(data):
 
 def test_no_row_is_dropped_unless_the_study_says_so(data, tmp_path):
     data.loc[[3, 8], "x"] = np.nan
-    with pytest.raises(InputError, match=r"(?s)`x` in 2.*rows: not missing\(x\)"):
+    with pytest.raises(InputError, match=r"(?s)`x` in 2.*not missing\(x\)"):
         fit(weighting(), data)
     with pytest.raises(InputError, match="`rows` cannot tell for 2"):
         fit(weighting(rows="x > -5"), data)
@@ -364,16 +364,17 @@ def test_the_hint_for_blanks_can_be_pasted(data):
     assert values(fit(weighting({"fit": "`body mass`"}, rows=rows), data))["rows_excluded"] == 2
 
 
-def test_blanks_in_a_cohort_are_named_even_outside_its_rows(data, tmp_path):
+def test_a_cohort_loses_only_the_rows_that_nothing_can_be_drawn_for(data, tmp_path):
     data.assign(x=data["x"].mask(data.index < 2)).to_csv(tmp_path / "cohort.csv", index=False)
     study = weighting(rows="not missing(x)") | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
-    with pytest.raises(InputError, match=r"(?s)`x` is blank or not finite in 2 .*remove those rows"):
-        make_plans(study | {"generate": {"a": "bernoulli(fitted(main))"}})
-    make_plans(study | {"generate": {"a": "bernoulli(where(missing(x), 0.5, fitted(main)))"}})
+    _, (plan,) = make_plans(study | {"generate": {"a": "bernoulli(fitted(main))"}})
+    assert plan.resolved.n == len(data) - 2
+    _, (plan,) = make_plans(study | {"generate": {"a": "bernoulli(where(missing(x), 0.5, fitted(main)))"}})
+    assert plan.resolved.n == len(data)
 
 
 def test_a_blank_outcome_in_a_cohort_is_pointed_to(data, tmp_path):
     data.assign(y=data["y"].mask(data.index < 2)).to_csv(tmp_path / "cohort.csv", index=False)
-    study = weighting(rows="not missing(y)") | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
-    with pytest.raises(InputError, match="remove the cohort's rows"):
+    study = weighting() | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
+    with pytest.raises(InputError, match=r"(?s)`y` in 2.*not missing\(y\)"):
         check(study | {"generate": {"a": "bernoulli(fitted(main))"}}, workers=1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..results.fit_folder import FIT_REPORT, RECORD
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
 from ..simulate.plan import ScenarioPlan
@@ -14,10 +15,11 @@ from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
 from ..simulate.tasks.fit.analysis import RealFit, fit_real
 from ..simulate.tasks.fit.calendar import When
-from ..simulate.tasks.fit.carried import RECORD, StateLike
-from ..simulate.tasks.fit.figures import figures, record_of
+from ..simulate.tasks.fit.carried import StateLike
+from ..simulate.tasks.fit.figures import figures, percentiles, record_of
 from ..simulate.tasks.fit.planning import RealTrial, only_analysis, plan_real
 from ..simulate.tasks.labels import read_label
+from ..study.candidate_words import about_whom
 from ..study.load import StudyLike, load
 
 COLUMNS = ["analysis", "quantity", "measure", "value"]
@@ -36,15 +38,16 @@ def fit(
     state: StateLike | None = None,
     stopped: str | None = None,
     id: str | None = None,
+    report: bool = True,
 ) -> pd.DataFrame:
     """Apply each analysis and candidate to a data file or DataFrame, and return the table of `fit.csv`.
 
-    The folder `out` also gets each row's weights. `scenario` is needed only if an analysis reads a value
-    that differs between scenarios, and `analysis` fits one alone. `at` names the look, or "end", if the data
-    fall on neither exactly. `cutoff` is the time or date of the look, and `start` the date of time 0.
-    `state` is the last look's folder or table, or the state's values. `stopped` names the rule that closed
-    enrolment, and `id` the column that identifies each row in `weights.csv`. A fit that fails or does not
-    converge gives a warning with its reason.
+    The folder `out` also gets each row's weights and, with `report`, the page `fit-report.html`.
+    `scenario` is needed only if an analysis reads a value that differs between scenarios, and `analysis` fits
+    one alone. `at` names the look, or "end", if the data fall on neither exactly. `cutoff` is the time or
+    date of the look, and `start` the date of time 0. `state` is the last look's folder or table, or the
+    state's values. `stopped` names the rule that closed enrolment, and `id` the column that identifies each
+    row in `weights.csv`. A fit that fails or does not converge gives a warning with its reason.
 
     The table's `attrs["analyses"]` holds each analysis's stage, verdict and next state.
     """
@@ -53,29 +56,46 @@ def fit(
         chosen = loaded if analysis is None else only_analysis(loaded, analysis)
         trial = plan_real(chosen, data, scenario, cutoff, start, id)
         result = fit_real(trial, read_label(at), state, stopped)
-    notes = result.notes + _left_out(trial.plan)
+    notes = result.notes + _left_out(trial.plan) + _changed_targets(trial.plan, result.fits)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     rows = [(real.analysis.name, *figure) for real in result.fits for figure in figures(trial.plan, real)]
     table = pd.DataFrame(rows, columns=COLUMNS)
     table.attrs = _summary(trial, result.fits)
     if out is not None:
-        with claim(Path(out), [RECORD], []), replacing(Path(out), RECORD, ["weights.csv"]) as staging:
-            write_record(
-                staging / RECORD,
-                study=loaded.as_data(),
-                data="DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
-                data_fingerprint=trial.plan.supplied.fingerprints["cohort"],
-                rows=trial.data.n,
-                scenario=scenario,
-                **table.attrs,
-                notes=notes,
-            )
-            write_csv(table, staging / "fit.csv")
-            weights = [_weights(trial, real) for real in result.fits if real.details.per_row]
-            if weights:
-                write_csv(pd.concat(weights), staging / "weights.csv")
+        described = {
+            "study": loaded.as_data(),
+            "study_text": loaded.source.text,
+            "data": "DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
+            "scenario": scenario,
+            "notes": notes,
+        }
+        with claim(Path(out), [RECORD], []):
+            _store(Path(out), trial, result.fits, table, described)
+            if report:
+                from ..reports.render import write_fit_report  # imports matplotlib
+
+                write_fit_report(Path(out), repair=True)
     return table
+
+
+def _store(
+    folder: Path, trial: RealTrial, fits: list[RealFit], table: pd.DataFrame, described: dict[str, Any]
+) -> None:
+    """Replace the folder's fit, and remove any report of the last one."""
+    with replacing(folder, RECORD, ["weights.csv", f"{FIT_REPORT}*"]) as staging:
+        write_record(
+            staging / RECORD,
+            **described,
+            data_fingerprint=trial.plan.supplied.fingerprints["cohort"],
+            rows=trial.data.n,
+            **table.attrs,
+            percentiles={real.analysis.name: percentiles(real) for real in fits},
+        )
+        write_csv(table, staging / "fit.csv")
+        weights = [_weights(trial, real) for real in fits if real.details.per_row]
+        if weights:
+            write_csv(pd.concat(weights), staging / "weights.csv")
 
 
 def _weights(trial: RealTrial, real: RealFit) -> pd.DataFrame:
@@ -110,3 +130,15 @@ def _left_out(plan: ScenarioPlan) -> list[str]:
         for name in (weighting.candidates if weighting else ())
         if name not in plan.analyses
     ]
+
+
+def _changed_targets(plan: ScenarioPlan, fits: list[RealFit]) -> list[str]:
+    """A note for each candidate whose estimate is about only a part of the target population."""
+    weighting, notes = plan.study.weighting, []
+    for real in fits:
+        name, fitted = real.analysis.name, real.trace.fits
+        if weighting and fitted and name in weighting.candidates and real.analysis.resolved.estimands:
+            whom = about_whom(weighting.candidates[name], weighting.target)
+            if whom and (kept := fitted.reported.get("target_kept", [1.0])[0]) < 1:
+                notes.append(f"`{name}`: {whom}, who are {kept:.1%} of the target")
+    return notes

@@ -24,7 +24,7 @@ class Candidates:
 
     `correct` says of each whether its scores converge to the true probabilities, and `scores` says by name
     where they come from. `stated` holds each one's keys in the study, and `terms` the quantities that are the
-    SMD of one term.
+    SMD of one term. `estimands` are those that the candidates estimate.
     """
 
     def __init__(self, view: View, weighting: Weighting) -> None:
@@ -34,6 +34,9 @@ class Candidates:
         entries = [view.entries[key] for key in self.keys]
         self.scores = {entry.analysis: entry.method.scores for entry in entries if entry.method.scores}
         self.stated = {name: weighting.candidates.get(name, Candidate()) for name in self.scores}
+        self.estimands = [
+            name for name in view.estimands if any(view.get(key, name, "bias").attempted for key in self.keys)
+        ]
         medians = {label: Quantity.from_stored(label) for label in view.quantities("median")}
         self.terms = [label for label, median in medians.items() if median.name == "smd" and median.term]
 

@@ -38,12 +38,9 @@ def rankings(view: View) -> dict[str, list[Ranking]]:
     candidates = Candidates.of(view)
     if not candidates:
         return {}
-    estimated = [
-        name
-        for name in view.estimands
-        if any(row.key in candidates.correct for row in view.find(name, "mse"))
-    ]
-    by_quantity = {quantity: list(_by_scenario(candidates, quantity)) for quantity in estimated or [BALANCE]}
+    by_quantity = {
+        quantity: list(_by_scenario(candidates, quantity)) for quantity in candidates.estimands or [BALANCE]
+    }
     return {quantity: ranked for quantity, ranked in by_quantity.items() if ranked}
 
 

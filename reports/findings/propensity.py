@@ -83,7 +83,7 @@ def _best(view: View, ranked: Sequence[Ranking]) -> Rich:
             f" {quoted(unranked)} failed too often to be "
             f"ranked{only_if(len(view.scenarios) > 1, ' throughout')}."
         )
-    return [Strong("Best candidate. "), words, see("best")]
+    return [Strong("Best balance. " if quantity == BALANCE else "Best candidate. "), words, see("best")]
 
 
 def _changed_targets(candidates: Candidates) -> Iterator[Rich]:
@@ -92,7 +92,7 @@ def _changed_targets(candidates: Candidates) -> Iterator[Rich]:
     for name, spec in candidates.stated.items():
         whom = about_whom(spec, candidates.weighting.target)
         shares = [row for row in view.find("target_kept", "mean") if row.analysis == name and row.value < 1]
-        if whom and shares and view.estimands:
+        if whom and shares and candidates.estimands:
             least = min(shares, key=lambda row: row.value)
             sentences.append(
                 f"Under “{name}”, {whom}: on average {only_if(len(shares) > 1, 'as little as ')}"

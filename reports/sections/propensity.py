@@ -40,7 +40,7 @@ def propensity(view: View) -> Iterator[Block]:
     candidates = Candidates.of(view)
     if not candidates:
         return
-    yield from definitions(candidates.weighting, candidates.stated, bool(view.estimands))
+    yield from definitions(candidates.weighting, candidates.stated, bool(candidates.estimands))
     yield from section("Which candidate did best", best_candidates(candidates, rankings(view)))
     yield from section("Who is left out", left_out(candidates))
     yield from section("Balance in the population", population(candidates))

@@ -65,7 +65,7 @@ def left_out(candidates: Candidates) -> Iterator[Block]:
     view = candidates.view
     means = {key: [view.get(key, name, "mean") for name in OF_THE_SELECTION] for key in candidates.keys}
     means = {key: rows for key, rows in means.items() if any(row.used for row in rows)}
-    if view.estimands and any(
+    if candidates.estimands and any(
         about_whom(spec, candidates.weighting.target) for spec in candidates.stated.values()
     ):
         yield Paragraph(

@@ -12,11 +12,10 @@ import pandas as pd
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ....results.fit_folder import RECORD
 from ....study.errors import InputError, Problem, mistake, suggest
 from ...plan import ScenarioPlan
 from ...trial.trace import State
-
-RECORD = "fit.json"
 
 type StateLike = str | PathLike[str] | Mapping[str, Any] | pd.DataFrame
 

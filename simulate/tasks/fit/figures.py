@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....results.columns import Columns, from_flag
-from ....results.fits import Fits
+from ....results.fits import PERCENTS, Fits
 from ....study.language.expression import Call
 from ....study.rules import SUMMARIES, Rule, terms_in
 from ...plan import AnalysisPlan, ScenarioPlan
@@ -68,6 +68,7 @@ def record_of(trial: RealTrial, fit: RealFit) -> dict[str, Any]:
         "stage": stage_title(first.stage),
         "is_final": first.stage.is_final,
         "has_ended": last.ends_trial,
+        "has_decided": _comes_to_decisions(trial.plan, last),
         "stop": first.stop and first.stop.name,
         "then": first.stop and first.stop.then,
         "verdict": "; ".join(stage.verdict for stage in fit.trace.stages) if has_course else "",
@@ -78,6 +79,21 @@ def record_of(trial: RealTrial, fit: RealFit) -> dict[str, Any]:
     if analysis.resolved.spec.follows:
         record |= {"rules": {}, "verdict": f"it follows `{analysis.resolved.spec.follows}`"}
     return record
+
+
+def percentiles(fit: RealFit) -> dict[str, dict[str, float]]:
+    """Return each estimand's posterior percentiles, where it has a posterior and they are all finite."""
+    fits, by_label = fit.trace.fits, {}
+    assert fits is not None
+    for name, shape in fit.analysis.resolved.estimands.items():
+        estimates = fits.estimates.get(name)
+        if estimates is None or estimates.percentiles is None or fits.failed[0]:
+            continue
+        elements = np.broadcast_to(estimates.percentiles[0], (shape.size or 1, len(PERCENTS)))
+        for label, values in zip(shape.labels(name), elements, strict=True):
+            if np.isfinite(values).all():
+                by_label[label] = dict(zip(map(str, PERCENTS), values.tolist(), strict=True))
+    return by_label
 
 
 def _comes_to_decisions(plan: ScenarioPlan, last: TracedStage) -> bool:

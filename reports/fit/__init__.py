@@ -1,0 +1,1 @@
+"""The report of `calibrant fit`: the planned analyses of one real data set."""

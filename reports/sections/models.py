@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from ...results.records import PriorSummary
+from ...study.candidate_words import about_whom
 from ...study.language.distributions import RANDOM
-from ...study.language.expression import Call, Name, Node, calls, names
+from ...study.language.expression import Call, Name, Node, calls, is_call, names
 from ...study.language.latex import condition, latex, line, symbol
 from ...study.schema import Analysis
+from ...study.weighted_analysis import WITH_SANDWICH
 from ..document import (
     Block,
     Columns,
@@ -25,12 +27,14 @@ from ..numbers import plain
 from ..tables import records_table
 from ..view import View
 from ..words import as_mathematics, authored, estimator, function_name
+from .histories import histories
 
 
 def models(view: View) -> Iterator[Block]:
     """Describe each analysis, between the author's reasons for its priors and what those priors imply."""
     yield from section("Choice of priors", authored(view.study.text.priors))
     if not view.imported:
+        yield from histories(view.study)
         for name, spec in view.study.analyses.items():
             if not spec.variant_of:
                 yield from _analysis(view, name, spec)
@@ -71,6 +75,8 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
             f"{'The estimate is' if spec.has_posterior else 'It gives'} the {estimator(view, name)}, with "
             f"{interval}. "
         ]
+    if spec.weighting:
+        words += _weighting(view, name, spec)
     if spec.rows:
         words += ["It analyses the participants for whom ", Math(condition(spec.rows)), ". "]
     if spec.known:
@@ -86,20 +92,39 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
         yield Equations([_imputation_line(view, key, node) for key, node in spec.predict_with.items()])
 
 
+def _weighting(view: View, name: str, spec: Analysis) -> list[Rich]:
+    """Say what an analysis takes from its propensity candidate, and what its intervals allow for."""
+    weighting = view.study.weighting
+    assert weighting and spec.weighting
+    words: list[Rich] = [
+        f"It takes its participants, and any score, weight or stratum, from the propensity candidate "
+        f"“{spec.weighting}”, which is applied afresh to the data of every fit. "
+    ]
+    candidate = weighting.candidates.get(spec.weighting)
+    whom = about_whom(candidate, weighting.target) if candidate else None
+    if whom and spec.estimates:
+        words.append(f"So {whom}. ")
+    engines = {entry.why for entry in view.entries.values() if entry.analysis == name}
+    if WITH_SANDWICH in engines:
+        together = only_if(candidate and candidate.match, " and keep each matched set together")
+        words.append(f"The standard errors are sandwich errors, which take the weights as known{together}. ")
+    elif spec.has_posterior:
+        words.append("The posterior takes them as known. ")
+    return words
+
+
 def _model_line(view: View, analysis: str, name: str, node: Node) -> tuple[Math, Rich]:
     """Typeset a line of a model with its role. Maximum likelihood takes only a range from a prior's line."""
-    is_random = isinstance(node, Call) and node.function in RANDOM
-    if is_random and view.study.analyses[analysis].maximises_likelihood:
-        assert isinstance(node, Call)
-        if not _is_likelihood(view, analysis, name, node):
-            role = "free parameter" + only_if(name in view.study.estimands, ", the estimand")
-            return Math(symbol(name)), [role, ", with the length and range of ", Math(latex(node))]
+    has_no_priors = view.study.analyses[analysis].maximises_likelihood
+    if has_no_priors and is_call(node, *RANDOM, "prior") and not _is_likelihood(view, analysis, name, node):
+        role = "free parameter" + only_if(name in view.study.estimands, ", the estimand")
+        return Math(symbol(name)), [role, ", with the length and range of ", Math(latex(node))]
     return Math(line(name, node)), _role(view, analysis, name, node)
 
 
 def _imputation_line(view: View, name: str, node: Node) -> tuple[Math, Rich]:
     """Typeset a line of `predict_with`. A likelihood names its data, or is named after a column."""
-    if not (isinstance(node, Call) and node.function in RANDOM):
+    if not is_call(node, *RANDOM, "prior"):
         return Math(line(name, node)), ""
     is_likelihood = name in view.study.lines or node.keyword("observed")
     return Math(line(name, node)), _likelihood(name, node) if is_likelihood else "prior"
@@ -108,7 +133,7 @@ def _imputation_line(view: View, name: str, node: Node) -> tuple[Math, Rich]:
 def _role(view: View, analysis: str, name: str, node: Node) -> Rich:
     """Say what a line of a model is: a derived value, a prior, or a likelihood with its qualifications."""
     is_estimand = name in view.study.estimands
-    if not (isinstance(node, Call) and node.function in RANDOM):
+    if not is_call(node, *RANDOM, "prior"):
         return only_if(is_estimand, "estimand")
     if not _is_likelihood(view, analysis, name, node):
         lines = (view.study.analyses[analysis].model or {}).values()

@@ -15,6 +15,7 @@ from ..data.generate import as_observed
 from ..data.truth import truths
 from ..methods.fitting import data_terms
 from ..plan import AnalysisPlan, ScenarioPlan
+from .analysed_terms import terms_of_the_analysed
 from .decisions import decide
 from .final_state import final_state_columns
 from .resuming import resumed
@@ -73,7 +74,7 @@ def as_rows(
     resolved, course = analysis.resolved, ended.course
     of_outputs = [term for term in terms_in(resolved.outputs.values()) if not term.is_parameter]
     if any(term.function is None for term in of_outputs):
-        course.fits.terms |= data_terms(of_outputs, ended.recruitment.last_seen().where(resolved.spec.rows))
+        course.fits.terms |= terms_of_the_analysed(plan, analysis, of_outputs, ended.recruitment.last_seen())
     course.fits.terms |= data_terms([term for term in resolved.terms.values() if term.is_parameter], trials)
     columns = truth_columns(analysis, true) | course.fits.columns(resolved.estimands)
     columns["sample_size"] = course.sample_size

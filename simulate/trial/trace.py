@@ -19,8 +19,9 @@ from ...study.stages import Stage
 from ...study.state import as_earlier
 from ...study.timing import Clock, pending_name
 from ..judging import term_values
-from ..methods.fitting import data_terms, fit_data
+from ..methods.fitting import fit_data
 from ..plan import AnalysisPlan, ScenarioPlan
+from .analysed_terms import terms_of_the_analysed
 from .course import CONTINUES, UNKNOWN, Course
 from .decisions import decide
 from .loop import Step, fit_stage, recruitment_for, walk
@@ -155,7 +156,7 @@ def concluded(
     if resolved.spec.follows:
         course = follow(plan, analysis, Trials(course, recruitment)).course
     rules = [*resolved.decisions.values(), *resolved.outputs.values()]
-    course.fits.terms |= data_terms(terms_in(rules), last.seen.where(resolved.spec.rows))
+    course.fits.terms |= terms_of_the_analysed(plan, analysis, terms_in(rules), last.seen)
     outcomes = decide(resolved, course, plan.constants)
     decisions = {
         str(quantity): float(outcomes.rates[quantity].as_numbers()[0])

@@ -67,7 +67,7 @@ def check_reads(
             if name in secret and not scope.names[name].rows:
                 hint = f"a real analysis would not know it; if this one does, add `known: [{name}]`"
                 mistakes.add(f"the model reads `{name}`, which generates the data or the truth", hint, *place)
-            has_blanks = study.missing.get(name, NEVER) != NEVER and spec.rows is None
+            has_blanks = study.missing.get(name, NEVER) != NEVER and not (spec.rows or spec.weighting)
             if has_blanks and not _deals_with_blanks(program, line_name, line, name):
                 mistakes.add(
                     f"the model reads `{name}`, which has blanks", blanks_hint(program, name), *place

@@ -34,7 +34,7 @@ def at_a_look(study: Study, name: str, clock: Clock, scope: Scope, mistakes: Mis
     with mistakes.at(*where, "rows"):
         if rows is not None:
             clock.check_reads([rows])
-            rows = clock.written_out(_only_lost(rows, clock) if not (spec.python or spec.pymc) else rows)
+            rows = clock.written_out(_only_lost(rows, clock) if not spec.code else rows)
             scope.single(rows, "`rows`", rows=True)
     return spec.model_copy(update={"rows": rows} | ({"model": lines} if spec.model else {}))
 

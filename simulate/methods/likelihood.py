@@ -8,6 +8,7 @@ from ...models.batch import Batch
 from ...models.likelihood.linear import fit_linear
 from ...models.likelihood.linear_form import LinearForm, linear_form
 from ...models.likelihood.optimum import Optima, fail_on_bounds
+from ...models.likelihood.sandwich import check_sandwich, with_sandwich
 from ...models.likelihood.verify import check_optima
 from ...models.likelihood.wald import normal_score, wald_estimates
 from ...models.validity import invalid_data_problems, without_unanalysed
@@ -16,8 +17,10 @@ from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.language.expression import text
 from ...study.likelihood_checks import check_maximum_likelihood
+from ...study.program import Program
 from ...study.ranges import line_range
 from ...study.schema import Study
+from ...study.weighted_analysis import WITH_SANDWICH, has_fitted_weight
 from ..plan import Method, Request, Traits
 from .engines import target_for
 
@@ -56,6 +59,8 @@ class MaximumLikelihood(Method):
         optima = self._maximise(data, request)
         analysis, terms = request.analysis.resolved, list(request.stage.terms)
         assert analysis.program and analysis.spec.model
+        if has_fitted_weight(analysis.spec, analysis.program):
+            optima = with_sandwich(analysis.program, optima, data)
         scores = [term for term in terms if term.function == "z"]
         described = analysis.described(terms) | {text(term.argument): term.axes for term in scores}
         fits = Fits.of(len(data), optima.problems, engine=request.analysis.engine)
@@ -100,7 +105,15 @@ def plan_likelihood(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, s
     """The method of a maximum likelihood analysis, its engine, and the reason for that engine."""
     check_maximum_likelihood(analysis.name, analysis.spec, analysis.program)
     assert analysis.program
-    form = linear_form(analysis.program)
+    if not has_fitted_weight(analysis.spec, analysis.program):
+        return _method_for(analysis.program)
+    check_sandwich(analysis.name, analysis.program)
+    method, engine, _ = _method_for(analysis.program)
+    return method, engine, WITH_SANDWICH
+
+
+def _method_for(program: Program) -> tuple[Method, str, str]:
+    form = linear_form(program)
     if form is None:
         return MaximumLikelihood(form), "bfgs", "maximum likelihood, on the compiled density"
     if all(line.log_sd for line in form.likelihoods):

@@ -66,13 +66,13 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
     gathered.requirements.sort(key=attrgetter("requirement"))
 
     value_names = list(scenario_types(manifest))
-    levels = {scenario.label: _levels(scenario.values, value_names) for scenario in manifest.scenarios}
+    levels = {scenario.label: levels_of(scenario.values, value_names) for scenario in manifest.scenarios}
     contrasts: list[ContrastRow] = []
     contrast_levels: list[list[str]] = []
     for group in combination_weights(results):
         rows = list(over_scenarios(group, gathered.kept, cells))
         contrasts += rows
-        contrast_levels += [_levels(group.by, value_names)] * len(rows)
+        contrast_levels += [levels_of(group.by, value_names)] * len(rows)
     contrasts += gathered.differences
     contrast_levels += [levels[row.scenario] for row in gathered.differences]
     summary_levels = [levels[row.scenario] for row in gathered.summary]
@@ -134,7 +134,7 @@ def _summary_rows(analysis: Summarised, notes: Mapping[str, str]) -> Iterator[Su
         )
 
 
-def _levels(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+def levels_of(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
     """Write the level of each scenario value, or nothing where there is none."""
     levels = (values.get(name, "") for name in names)
     return [spell(tuple(level)) if isinstance(level, list) else spelt(level) for level in levels]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ...models.batch import Batch
 from ...models.validity import invalid_data_problems, without_unanalysed
@@ -28,9 +29,7 @@ from ..trial.rows import analyse, truth_columns
 from ..trial.trace import Trace, concluded, stage_title, trace_stages
 from ..trial.updating import with_earlier_rows
 from .labels import END, Label
-
-if TYPE_CHECKING:
-    from ...models.nuts import Chains
+from .replay_tree import model_tree, sampled_tree
 
 type StoredRow = Mapping[str, Any]
 
@@ -41,7 +40,8 @@ _FIGURES = (".estimate", ".se", "max_weight", "mean_weight", "max_smd")
 class Refit:
     """`complete` is the whole trial with nothing blank. `differences` lists what is not as it was stored.
 
-    `trace` is the trial's course, or None for a fixed sample.
+    `trace` is the trial's course, or None for a fixed sample. `fit` is the posterior, if there is one, and
+    `plotted` the part of it whose chains are worth drawing.
     """
 
     complete: Batch
@@ -49,7 +49,8 @@ class Refit:
     trace: Trace | None
     differences: list[str]
     notes: list[str] = field(default_factory=list)
-    chains: "Chains | None" = None
+    fit: xr.DataTree | None = None
+    plotted: xr.DataTree | None = None
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,7 @@ def _sample(request: Request, row: StoredRow, data: Batch, replayed: Refit) -> N
     if isinstance(chains, FitProblem):
         notes.append(f"There is no fit: {chains}")
         return
-    replayed.chains = chains
+    replayed.fit, replayed.plotted = model_tree(analysis, data, chains, notes), sampled_tree(chains)
     fit = summarise_posterior(Fits.of(1), request.plan.study, resolved, chains.posterior, [])
     changed = _differing(row, fit.columns(resolved.estimands), _FIGURES)
     if engine != "nuts":

@@ -1,12 +1,15 @@
 """What a replay takes from a stored run, and how it presents a trial and its chains."""
 
-from typing import TYPE_CHECKING, Any
+import warnings
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ...models.batch import Batch
+from ...results.file_names import portable_names
 from ...results.fits import Fits
 from ...results.manifest import Manifest
 from ...results.run_folder import Results
@@ -19,12 +22,6 @@ from ..running.record import LIBRARIES, installed
 from ..trial.trace import Numbers, Trace, state_numbers
 from .fit.cutoff import stated_name
 from .labels import END
-
-if TYPE_CHECKING:
-    from ...models.nuts import Chains
-
-# nutpie's names for the sampler's statistics, and ArviZ's.
-ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 
 
 def stored_rows(results: Results, label: str, replicate: int, analysis: str | None) -> list[dict[str, Any]]:
@@ -97,18 +94,23 @@ def estimate_numbers(fits: Fits) -> Numbers:
     return numbers
 
 
-def as_tree(chains: "Chains") -> xr.DataTree:
-    """The draws and the sampler's statistics, as ArviZ takes them."""
-    dims, shape = ("chain", "draw"), chains.statistics["energy"].shape
-    coords = {dim: np.arange(size) for dim, size in zip(dims, shape, strict=True)}
-    posterior = {}
-    for name, elements in chains.variables.items():
-        name = f"{name}_" if name in dims else name.replace("/", "_")  # names that a DataTree cannot hold
-        if len(elements) == 1:
-            posterior[name] = xr.DataArray(elements[0], coords)
-        else:
-            vector_coords = coords | {f"{name}_dim": np.arange(len(elements))}
-            posterior[name] = xr.DataArray(np.moveaxis(elements, 0, -1), vector_coords)
-    statistics = {ARVIZ_NAMES.get(name, name): (dims, values) for name, values in chains.statistics.items()}
-    groups = {"posterior": xr.Dataset(posterior), "sample_stats": xr.Dataset(statistics, coords)}
-    return xr.DataTree.from_dict(groups)
+def write_tree(fit: xr.DataTree, path: Path) -> None:
+    """Write a fit as a Zarr store, which has a folder for each variable.
+
+    A variable whose name cannot be a file's on every system, such as `1|site`, is renamed, and keeps its own
+    name as the attribute `long_name`. Other attributes are kept if they are numbers or text.
+    """
+    datasets = {node.path: node.to_dataset(inherit=False).copy() for node in fit.subtree}
+    used = {str(name) for dataset in datasets.values() for name in (*dataset.variables, *dataset.dims)}
+    files = portable_names(used)
+    for group, dataset in datasets.items():
+        for holder in (dataset, *dataset.variables.values()):
+            holder.attrs = {key: x for key, x in holder.attrs.items() if isinstance(x, str | int | float)}
+        renamed = {
+            name: files[str(name)] for name in (*dataset.variables, *dataset.dims) if files[str(name)] != name
+        }
+        for name in renamed.keys() & dataset.variables.keys():
+            dataset[name].attrs["long_name"] = name
+        datasets[group] = dataset.rename(renamed)
+    with warnings.catch_warnings(action="ignore"):  # that consolidated metadata is an extension
+        xr.DataTree.from_dict(datasets).to_zarr(path)

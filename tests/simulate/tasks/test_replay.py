@@ -93,15 +93,17 @@ def test_python_files_and_cohorts_are_found_and_checked(tmp_path):
         assert found.fit is None and (found.data["y"].iloc[0] > 0) == (status == "failed")
         assert found.data["y"].isna().equals(found.complete["gone"] == 1)
 
-    moved = shutil.copytree(home / "results", tmp_path / "moved")
-    with pytest.raises(InputError, match=r"`own\.py`, which is not in"):
+    (tmp_path / "far").mkdir()
+    moved = shutil.copytree(home / "results", tmp_path / "far" / "moved")
+    with pytest.raises(InputError, match=r"`cohort\.csv`, which is not in"):
         calibrant.replay(moved, 1, 0)
+    (home / "own.py").write_text("raise SystemExit")
     assert calibrant.replay(moved, 1, 0, study=path).row["replicate"] == 0
+    shutil.rmtree(home / "results" / "stored-code")
+    with pytest.raises(InputError, match=r"own\.py` or a file that it imports has changed"):
+        calibrant.replay(home / "results", 1, 0)
     (home / "cohort.csv").write_text("x\n1\n2\n5\n")
     with pytest.raises(InputError, match=r"cohort\.csv` has changed"):
-        calibrant.replay(moved, 1, 0, study=path)
-    (home / "own.py").write_text("raise SystemExit")
-    with pytest.raises(InputError, match=r"own\.py` or a file that it imports has changed"):
         calibrant.replay(moved, 1, 0, study=path)
 
 
@@ -115,6 +117,7 @@ def test_a_propensity_row_and_a_generator_passed_directly(tmp_path):
     study = {"seed": 1, "replicates": 3, "scenarios": {"n": 50}, "generate": generate, "estimands": {"mu": 0}}
     study["analyses"] = {"mean": {"python": lambda data: {"mu": {"estimate": data.x.mean()}}}}
     results = run(study, tmp_path / "direct")
+    shutil.rmtree(results.folder / "stored-code")  # as in a folder of an earlier release
     with pytest.raises(InputError, match="was passed directly"):
         calibrant.replay(results, 1, 2)
     found = calibrant.replay(results, 1, 2, study=study)

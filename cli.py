@@ -18,7 +18,9 @@ Run = Annotated[Path, Parameter(help="The `--out` folder of a run.")]
 Out = Annotated[Path, Parameter(help="The folder for the results.")]
 Replicates = Annotated[int | None, Parameter(help="Replicates per scenario, in place of the study's.")]
 Workers = Annotated[int | None, Parameter(help="Worker processes; by default one per core.")]
-Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")]
+Scheduler = Annotated[
+    str | None, Parameter(help="A Dask scheduler to run on: its address, or its .json file.")
+]
 NoReport = Annotated[bool, Parameter(help="Write no appendix.")]
 NOT_SHOWN = 3
 
@@ -98,14 +100,18 @@ def run(
     replicates: Replicates = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    refit: Annotated[
+        bool, Parameter(help="If the study has changed, do again what that affects, rather than stop.")
+    ] = False,
     no_report: NoReport = False,
 ) -> int:
     """Simulate, summarise and write the appendix. Run again, it resumes or extends."""
     from .commands.run import run
 
     results = run(
-        study, out, replicates=replicates, workers=workers, scheduler=scheduler, report=not no_report
-    )
+        study, out, replicates=replicates, workers=workers, scheduler=scheduler, refit=refit,
+        report=not no_report,
+    )  # fmt: skip
     terminal.finished(results)
     return 0 if results.holds else NOT_SHOWN
 
@@ -131,19 +137,25 @@ def replay(
     folder: Run,
     /,
     *,
-    scenario: Annotated[str, Parameter(help="Its label, or its number from 1.")],
-    replicate: Annotated[int, Parameter(help="Its number from 0, as in convergence.csv.")],
+    scenario: Annotated[str | None, Parameter(help="Its label, or its number from 1.")] = None,
+    replicate: Annotated[
+        int | None, Parameter(help="Its number from 0, as in convergence.csv; by default the worst fit.")
+    ] = None,
     analysis: Annotated[str | None, Parameter(help="By default, the first that had trouble.")] = None,
     at: Annotated[str | None, Parameter(help="A look's `at`, or `end`; by default the last stage.")] = None,
-    study: Annotated[Path | None, Parameter(help="The study file, if it names Python or data files.")] = None,
+    study: Annotated[Path | None, Parameter(help="The study file, if its data files have moved.")] = None,
     out: Annotated[
         Path | None, Parameter(help="The folder for the files; by default inside the run's.")
     ] = None,
+    trust: Annotated[bool, Parameter(help="Run Python functions that another account stored.")] = False,
 ) -> None:
     """Show one simulated trial's course, and write its data, fit and ArviZ plots."""
     from .commands.replay import replay
 
-    print(replay(folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out))
+    replayed = replay(
+        folder, scenario, replicate, analysis=analysis, study=study, at=at, out=out, trust=trust
+    )
+    print(replayed.for_command_line())
 
 
 @app.command(sort_key=6)

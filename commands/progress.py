@@ -12,8 +12,9 @@ LOG_SECONDS = 60
 
 
 class Progress:
-    def __init__(self, bar: bars.Progress, logged: bool) -> None:
-        self._bar, self._logged = bar, logged
+    def __init__(self, bar: bars.Progress, wanted: bool) -> None:
+        self._bar, self._wanted = bar, wanted
+        self._logged = wanted and bar.disable
         self._task = bar.add_task("", total=None, counts="")
         self._began = self._said = time.monotonic()
 
@@ -21,6 +22,10 @@ class Progress:
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(name, total=None, counts="")
         self._began = time.monotonic()
+
+    def say(self, words: str) -> None:
+        if self._wanted:
+            self._bar.console.print(words, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     def advance(self, done: int, total: int) -> None:
         now = time.monotonic()
@@ -47,7 +52,7 @@ def show_progress(wanted: bool) -> Iterator[Progress]:
     if live:
         bar.start()
     try:
-        yield Progress(bar, wanted and not live)
+        yield Progress(bar, wanted)
     finally:
         if live:
             bar.stop()

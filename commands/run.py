@@ -13,13 +13,14 @@ from ..results.manifest import Manifest, read_manifest
 from ..results.summary import write_summaries
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.preflight.prepare import PreflightResult, prepare
+from ..simulate.running.changes import Changes, changes_since
 from ..simulate.running.courses import course_tables
-from ..simulate.running.data_files import refuse_changed_data
 from ..simulate.running.execute import execute
 from ..simulate.running.pool import Pool, open_pool
 from ..simulate.running.precision import first_count, next_counts
-from ..simulate.running.record import describe_run, refuse_changes, rules_by_key, stored_courses
+from ..simulate.running.record import describe_run, rules_by_key, stored_courses
 from ..simulate.running.store import Store, open_store
+from ..simulate.running.stored_code import store_code
 from ..study.errors import InputError, Problem
 from ..study.load import StudyLike
 from ..study.schema import Study
@@ -36,6 +37,7 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     executor: Executor | None = None,
+    refit: bool = False,
     report: bool = True,
     progress: bool = True,
 ) -> Results:
@@ -43,6 +45,9 @@ def run(
 
     `replicates` overrides the study's number per scenario. The work goes to `workers` processes (by default
     one per core), to a Dask `scheduler`, or to any `executor`; the numbers are the same in every case.
+
+    If a function, a model or the way that data are made differs from the run in `out`, the study is refused.
+    With `refit=True`, whatever the change affects is done again instead, and its old rows are set aside.
     """
     study, plans = make_plans(study)
     study = with_replicates(study, replicates)
@@ -53,12 +58,16 @@ def run(
 
     with study.source.locating(), open_store(folder) as store, show_progress(progress) as shown:
         previous, finished = store.previous(), store.finished()
-        if previous:
-            refuse_changes(previous, study, plans)
-        refuse_changed_data(store.folder, study, has_rows=previous is not None)
+        changes = changes_since(previous, store.folder, study, plans)
+        if not refit:
+            changes.refuse(study)
+        if changes.of_trials:
+            previous, finished = None, None
         with open_pool(workers, scheduler, executor) as pool:
             shown.stage("Pre-flight checks")
             prepared = prepare(study, plans, pool, previous)
+            _make_way(changes, store, shown)  # only now, so that a refused study leaves the old results whole
+            store_code(store.folder, study, plans)
             manifest = _simulate(study, prepared, store, pool, shown, shlex.join(command))
             shown.stage("Summarising")
             counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
@@ -67,6 +76,18 @@ def run(
             results = finish(store, manifest.model_copy(update={"tables": prepared.tables + courses}), report)
     _refuse_disagreement(results)
     return results
+
+
+def _make_way(changes: Changes, store: Store, shown: Progress) -> None:
+    """Set the stored run aside if its trials have changed, and say what is done again.
+
+    A changed analysis needs nothing here: its rows are filed under its fingerprints, so the store lacks them.
+    """
+    if changes.of_trials:
+        kept = store.start_afresh()
+        shown.say(f"Simulating everything again. The earlier run is now in {kept}")
+    elif changes.of_analyses:
+        shown.say(f"Refitting what changed: {', '.join(changes.of_analyses)}")
 
 
 def _refuse_disagreement(results: Results) -> None:

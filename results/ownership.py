@@ -83,10 +83,14 @@ def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
     return sorted({file.relative_to(folder).as_posix() for file in files if file.is_file()})
 
 
+def time_stamp() -> str:
+    """The time now, as the start of a name in `set-aside/`."""
+    return datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")
+
+
 def set_aside(folder: Path, name: str) -> Path:
     """Move a file or folder into `set-aside/`, under the time now, and return its new path."""
-    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S.%f")
-    kept = folder / SET_ASIDE / f"{stamp}-{name.replace('/', '-')}"
+    kept = folder / SET_ASIDE / f"{time_stamp()}-{name.replace('/', '-')}"
     with writing(folder / name):
         kept.parent.mkdir(exist_ok=True)
         (folder / name).replace(kept)

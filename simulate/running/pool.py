@@ -61,7 +61,7 @@ def open_pool(
         stack.callback(end_child)
         stack.enter_context(threadpool_limits(1))
         if scheduler:
-            client = stack.enter_context(connect(scheduler))
+            client = stack.enter_context(connect(str(scheduler)))
             threads = ttl_cache(ttl=5)(lambda: thread_count(client))
             pool = Pool(client.get_executor(pure=False), lambda: workers or threads())
         else:
@@ -193,7 +193,7 @@ def _has_user_code(plan: ScenarioPlan) -> bool:
     The study is asked, since the plan of one job may hold only some of its analyses.
     """
     return bool(plan.supplied.generator or plan.study.learners) or any(
-        spec.pymc or spec.python for spec in plan.study.analyses.values()
+        spec.code for spec in plan.study.analyses.values()
     )
 
 

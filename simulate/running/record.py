@@ -1,8 +1,7 @@
-"""The manifest of a run, and the refusal to mix its rows with those of a different study."""
+"""The manifest of a run: what was run, and the fingerprints and versions that later runs must match."""
 
 import json
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -10,12 +9,10 @@ from importlib.metadata import PackageNotFoundError, packages_distributions, ver
 from pathlib import Path
 from platform import python_version
 
-from ...models.usercode import UserCode
 from ...results.files import write_whole
 from ...results.manifest import AnalysisEntry, Manifest, MethodEntry, ScenarioEntry
 from ...results.records import Tables
-from ...study.errors import Problem
-from ...study.schema import Candidate, Study
+from ...study.schema import Study
 from ..plan import AnalysisPlan, ScenarioPlan, fingerprint
 from .store import COURSE
 
@@ -23,7 +20,7 @@ LIBRARIES = ("calibrant", "numpy", "scipy", "pandas", "pyarrow", "pymc", "pytens
              "arviz-stats", "scikit-learn", "formulaic")  # fmt: skip
 RECORD_VERSION = 1  # of `solution.json` and `sbc.json`, whose formats are apart from the manifest's
 _CHANGE_NO_TRIAL = ("title", "text", "require", "combine")
-_FOR_ALL = ("calibrant", "numpy", "scipy")
+FOR_ALL = ("calibrant", "numpy", "scipy")
 
 
 def write_record(path: Path, **fields: object) -> None:
@@ -70,7 +67,7 @@ def describe_run(
         scenarios,
         [describe_analysis(p, analysis) for p in plans for analysis in p.analyses.values()],
     )
-    known = {"fingerprints": _data_fingerprints(plans[0]), "tables": tables}
+    known = {"fingerprints": data_fingerprints(plans[0]), "tables": tables}
     return manifest.model_copy(update=known | {"versions": manifest.versions | installed(relevant(plans))})
 
 
@@ -84,36 +81,6 @@ def rules_by_key(plans: Sequence[ScenarioPlan]) -> dict[str, str]:
                 fingerprint(time_limit, 4) if time_limit else ""
             )
     return rules
-
-
-def refuse_changes(previous: Manifest, study: Study, plans: Sequence[ScenarioPlan]) -> None:
-    """Raise an error that names each thing which would make new rows differ from the stored ones."""
-    if previous.imported:
-        cause = "the folder holds results of `calibrant summarize`"
-        raise study.source.error([Problem(cause, "choose a new `--out` folder")])
-    problems = _differing(previous.fingerprints, _data_fingerprints(plans[0]), plans[0].supplied.generator)
-    stored = defaultdict(list)
-    for entry in previous.cells:
-        stored[entry.analysis].append(entry)
-    for name, analysis in plans[0].analyses.items():
-        keys = {plan.key(plan.analyses[name]) for plan in plans}
-        if name in stored and not any(
-            x.key in keys or x.fingerprints == analysis.fingerprints for x in stored[name]
-        ):
-            where = (*analysis.traits.section, name)
-            problems += _differing(
-                stored[name][0].fingerprints, analysis.fingerprints, analysis.traits.code, *where
-            )
-    used = {*_FOR_ALL, *_imported_by(plans[0], stored)}
-    for name, analysis in plans[0].analyses.items():
-        engines = {entry.engine for entry in stored.get(name, ()) if entry.kind == analysis.traits.kind}
-        used.update(library for engine in engines for library in analysis.method.traits(engine).libraries)
-    for library, now in installed(sorted(used)).items():
-        if (before := previous.versions.get(library, now)) != now:
-            cause = f"the stored results come from {library} {before}, and this is {now}"
-            problems.append(Problem(cause, f"install {library}=={before}, or choose a new `--out` folder"))
-    if problems:
-        raise study.source.error(dict.fromkeys(problems))
 
 
 def stored_courses(finished: Manifest | None, manifest: Manifest) -> Tables | None:
@@ -134,7 +101,7 @@ def stored_courses(finished: Manifest | None, manifest: Manifest) -> Tables | No
 def relevant(plans: Sequence[ScenarioPlan]) -> list[str]:
     """The libraries whose versions can change the rows."""
     used = {x for plan in plans for analysis in plan.analyses.values() for x in analysis.traits.libraries}
-    return sorted({*_FOR_ALL, *used, *_imported_by(plans[0], plans[0].analyses)})
+    return sorted({*FOR_ALL, *used, *imported_by(plans[0], plans[0].analyses)})
 
 
 def installed(libraries: Iterable[str]) -> dict[str, str]:
@@ -152,7 +119,8 @@ def _version(library: str) -> str | None:
         return None
 
 
-def _imported_by(plan: ScenarioPlan, analyses: Iterable[str]) -> set[str]:
+def imported_by(plan: ScenarioPlan, analyses: Iterable[str]) -> set[str]:
+    """The installed libraries that the generator and these analyses' own functions import."""
     codes = [
         plan.supplied.generator,
         *(plan.analyses[name].traits.code for name in analyses if name in plan.analyses),
@@ -200,7 +168,8 @@ def checked_course(plan: ScenarioPlan, analysis: AnalysisPlan) -> str:
     return plan.rules(analysis)[:COURSE] if predicts or not resolved.is_plain else ""
 
 
-def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
+def data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
+    """A fingerprint of each thing that every analysis's rows depend on."""
     keys = {
         "seed",
         "random_numbers",
@@ -212,20 +181,3 @@ def _data_fingerprints(plan: ScenarioPlan) -> dict[str, str]:
     }
     stated = plan.study.model_dump(mode="json", include=keys, exclude={"timing": {"unit"}})
     return {key: fingerprint(value) for key, value in stated.items()} | plan.supplied.fingerprints
-
-
-def _differing(
-    before: Mapping[str, str], now: Mapping[str, str], code: UserCode | None, *where: str
-) -> list[Problem]:
-    renamed = " give the analysis a new name," if "analyses" in where else ""
-    hint = f"restore it,{renamed} or choose a new `--out` folder; nothing was deleted"
-    problems = []
-    for key in (key for key in {**before, **now} if before.get(key) != now.get(key)):
-        what, place = "this", (*where, key)
-        if key in ("code", "generator code"):
-            files = f" ({', '.join(code.files) or f'`{code.name}`, or what it reads'})" if code else ""
-            what, place = f"the Python code{files}", where or ("generate",)
-        elif where[:1] == ("weighting",) and key not in Candidate.model_fields:
-            place = (key,) if key == "estimands" else ("weighting", key)
-        problems.append(Problem(f"{what} differs from the run that is stored in the folder", hint, place))
-    return problems

@@ -18,15 +18,18 @@ import pyarrow.parquet as pq
 
 from ...results.files import checksum, write_whole, writing
 from ...results.manifest import UNFINISHED, AnalysisEntry, Manifest, read_manifest
-from ...results.ownership import SET_ASIDE, Ledger, replacing, set_aside
+from ...results.ownership import SET_ASIDE, Ledger, replacing, set_aside, time_stamp
 from ...results.records import Tables
 from ...results.rows import SCHEMA_FILE, Part, is_readable, list_parts
 from ...results.tables import COLUMNS
+from .data_files import DATA_FILES
 from .folder import claim
+from .stored_code import STORED_CODE
 
 MANIFEST = "manifest.json"
 EARLIER = "earlier.json"  # in `set-aside/`: a manifest of the stored cells that the study has dropped
 APPENDICES = ("appendix.html", "appendix.pdf", "appendix.docx", "appendix-parts")
+TABLES = tuple(f"{name}.csv" for name in COLUMNS)
 FLUSH_SECONDS = 15
 FLUSH_ROWS = 400_000
 COURSE = 6  # the leading characters of a part's `rules` that stand for its looks
@@ -36,7 +39,7 @@ COURSE = 6  # the leading characters of a part's `rules` that stand for its look
 def open_store(folder: str | PathLike[str]) -> Iterator["Store"]:
     """The folder's store, locked. However the block ends, the rows that were added are written."""
     folder = Path(folder)
-    ours = ["replicates", SET_ASIDE, *APPENDICES, *(f"{name}.csv" for name in COLUMNS)]
+    ours = ["replicates", SET_ASIDE, *APPENDICES, *TABLES]
     with claim(folder, [MANIFEST, UNFINISHED], ours, repair=True):
         store = Store(folder)
         store.set_aside_broken_manifest()
@@ -85,6 +88,21 @@ class Store:
     def finished(self) -> Manifest | None:
         """The last run that ended here, if its results still stand. Ask before `begin`."""
         return read_manifest(self.folder) if (self.folder / MANIFEST).exists() else None
+
+    def start_afresh(self) -> Path:
+        """Move the whole stored run into a folder of its own in `set-aside/`, and return that folder.
+
+        The manifests go first. Should this be cut short, no manifest describes the rows that remain, and such
+        rows are never used.
+        """
+        kept = self.folder / SET_ASIDE / f"{time_stamp()}-run"
+        names = [f"{SET_ASIDE}/{EARLIER}", UNFINISHED, MANIFEST, f"{SET_ASIDE}/replicates", "replicates"]
+        names += [*TABLES, *APPENDICES, "replays", STORED_CODE, DATA_FILES]
+        for name in (name for name in names if (self.folder / name).exists()):
+            with writing(self.folder / name):
+                (kept / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / name).replace(kept / name)
+        return kept
 
     def begin(self, manifest: Manifest, rules: Mapping[str, str]) -> None:
         """Record the run, and keep in `replicates/` just the parts with these `rules`, by cell key."""

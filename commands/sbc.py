@@ -15,7 +15,7 @@ from ..simulate.running.pool import open_pool
 from ..simulate.running.record import write_record
 from ..simulate.tasks.sbc.calibration import Ranked, Subject, settle_engines, simulate_ranks
 from ..simulate.tasks.sbc.ranks import Ranks
-from ..simulate.tasks.sbc.uniformity import ALPHA, uniformity_tests
+from ..simulate.tasks.sbc.uniformity import ALPHA, power_in_words, uniformity_tests
 from ..study.errors import mistake
 from ..study.load import StudyLike
 from ..study.schema import Study
@@ -38,9 +38,9 @@ def sbc(
     """Test whether each model's posterior is computed rightly, and return the table of `sbc.csv`.
 
     A `verdict` is `passes`, `fails`, `inconclusive` or `not tested`, and `detectable_shift` is the
-    error, in posterior SDs, that the test would catch four times in five. The folder `out` also gets
-    each replicate's ranks and ArviZ's plots of them. `replicates` is 500 by default, whatever the study's
-    own.
+    error, in posterior SDs, that the test would catch four times in five; `attrs["power"]` says so in words.
+    The folder `out` also gets each replicate's ranks and ArviZ's plots of them. `replicates` is 500 by
+    default, whatever the study's own.
     """
     count = REPLICATES if replicates is None else replicates
     if not FEWEST <= count <= MOST:
@@ -52,7 +52,10 @@ def sbc(
             settled = settle_engines(plans, pool)
             shown.stage("Simulating from the priors")
             outcomes = simulate_ranks(settled, count, pool, shown.advance)
-        table = pd.DataFrame(uniformity_tests(outcomes))
+        tests = uniformity_tests(outcomes)
+        table = pd.DataFrame(tests)
+        table.attrs["power"] = power_in_words(tests)
+        shown.say(table.attrs["power"])
         if out is not None:
             ranks = {
                 subject: outcome.ranks for subject, outcome in outcomes.items() if isinstance(outcome, Ranked)
@@ -64,7 +67,7 @@ def sbc(
 def _write(folder: Path, study: Study, table: pd.DataFrame, ranks: dict[Subject, Ranks]) -> None:
     frames = [pd.DataFrame({**subject._asdict(), **ranks[subject].columns()}) for subject in ranks]
     with replacing(folder, RECORD, FILES) as staging:
-        write_record(staging / RECORD, study=study.as_data(), alpha=ALPHA)
+        write_record(staging / RECORD, study=study.as_data(), alpha=ALPHA, power=table.attrs["power"])
         write_csv(table, staging / "sbc.csv")
         write_csv(pd.concat(frames), staging / "sbc-ranks.csv")
         for number, subject in enumerate(ranks, 1):

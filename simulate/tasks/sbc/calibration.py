@@ -105,6 +105,8 @@ def _require_a_test(outcomes: Mapping[Subject, Ranked | Untestable]) -> None:
 def _settle(plan: ScenarioPlan, name: str) -> ScenarioPlan | Untestable:
     if not plan.analyses[name].traits.has_posterior:
         return Untestable("it is fitted by `maximum_likelihood`, so it has no posterior to calibrate")
+    if plan.analyses[name].traits.code and not plan.analyses[name].traits.compiled:
+        return Untestable("it returns draws, so there is no model to draw data from")
     redrawn = _from_prior(plan, name, first_replicates(plan, TRIED))
     if isinstance(redrawn, Untestable):
         return redrawn

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
@@ -51,6 +51,22 @@ def uniformity_tests(outcomes: Mapping[Subject, Ranked | Untestable]) -> list[Un
     return [_judged(test, family_size) if test.attempted else test for test in tests]
 
 
+def power_in_words(tests: Sequence[UniformityTest]) -> str:
+    """What the weakest of these tests can detect, and the replicates that would make it a strong one."""
+    made = [test for test in tests if test.used]
+    if not made:
+        return "No replicate gave a rank, so nothing could be detected."
+    weakest = max(made, key=lambda test: test.detectable_shift)
+    words = (
+        f"With {weakest.used:,} replicates, a posterior that is off by {weakest.detectable_shift:.2f} of "
+        "its SD is "
+        f"caught {POWER:.0%} of the time, and a smaller error may pass."
+    )
+    if weakest.detectable_shift > WEAK_BEYOND:
+        words += f" To catch {WEAK_BEYOND} SD takes {_replicates_needed(len(made)):,} replicates."
+    return words
+
+
 def _unadjusted_tests(subject: Subject, ranked: Ranked) -> Iterator[UniformityTest]:
     """ArviZ's test of each quantity. A fit that did not converge stays in, as it does in a run's figures."""
     fits = ranked.ranks.fits
@@ -83,13 +99,17 @@ def _judged(test: UniformityTest, family_size: int) -> UniformityTest:
     shift_at_one = _shift_at_one_replicate(family_size)
     shift, note = shift_at_one / math.sqrt(test.used), test.note
     if verdict == "passes" and shift > WEAK_BEYOND:
-        needed = math.ceil((shift_at_one / WEAK_BEYOND) ** 2)
         caution = (
             f"low power: a posterior off by less than {shift:.2f} SD may pass, "
-            f"and {WEAK_BEYOND} SD needs {needed:,} replicates"
+            f"and {WEAK_BEYOND} SD needs {_replicates_needed(family_size):,} replicates"
         )
         note = f"{caution}; {note}" if note else caution
     return replace(test, adjusted_p=adjusted_p, verdict=verdict, detectable_shift=shift, note=note)
+
+
+def _replicates_needed(tests: int) -> int:
+    """The replicates at which the detectable shift, which falls as 1/sqrt(replicates), is `WEAK_BEYOND`."""
+    return math.ceil((_shift_at_one_replicate(tests) / WEAK_BEYOND) ** 2)
 
 
 def _shift_at_one_replicate(tests: int) -> float:

@@ -18,7 +18,10 @@ STUDY = {
 
 @pytest.mark.parametrize(("replicates", "is_weak"), [(20, True), (300, False)])
 def test_the_stated_shift_is_caught_four_times_in_five(replicates, is_weak):
-    row = calibrant.sbc(STUDY, replicates=replicates, workers=1, progress=False).iloc[0]
+    table = calibrant.sbc(STUDY, replicates=replicates, workers=1, progress=False)
+    row = table.iloc[0]
+    assert f"off by {row['detectable_shift']:.2f} of its SD" in table.attrs["power"]
+    assert ("takes 248 replicates" in table.attrs["power"]) == is_weak  # (1.15 (2.576 + 0.842) / 0.25)^2
     assert row["verdict"] == "passes" and row["note"].startswith("low power") == is_weak
     shifted = stats.norm.cdf(np.random.default_rng(1).normal(row["detectable_shift"], 1, (200, replicates)))
     caught = np.mean([array_stats.uniformity_test(ranks)[0] < 0.01 for ranks in shifted])

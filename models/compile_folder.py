@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import shlex
 import shutil
 import tempfile
 from configparser import ConfigParser
@@ -20,7 +21,8 @@ def provide_compile_folder() -> None:
         return
     folder = tempfile.mkdtemp(prefix="calibrant-compiled-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, [flags, f"base_compiledir={folder}"]))
+    quoted = shlex.quote(folder)  # PyTensor reads its flags as a shell does, and would drop backslashes
+    os.environ["PYTENSOR_FLAGS"] = ",".join(filter(None, [flags, f"base_compiledir={quoted}"]))
     os.environ.setdefault("NUMBA_CACHE_DIR", folder)
 
 
@@ -38,5 +40,5 @@ def _can_write(folder: Path) -> bool:
 def _is_configured(home: Path) -> bool:
     """Whether one of PyTensor's settings files names a folder."""
     settings = ConfigParser()
-    settings.read(os.environ.get("PYTENSORRC", str(home / ".pytensorrc")).split(os.pathsep))
+    settings.read(os.environ.get("PYTENSORRC", str(home / ".pytensorrc")).split(os.pathsep), "utf-8")
     return any(settings.has_option("global", option) for option in ("base_compiledir", "compiledir"))

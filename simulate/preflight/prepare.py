@@ -15,8 +15,10 @@ from ..running.record import checked_course
 from ..trial.future_data import check_predictive
 from . import checks
 from .audit import Audited, audit
+from .courses import leader_of
 from .density import check_densities
 from .limit import large_sample_limit
+from .precision_goal import check_precision
 from .prediction_audit import after_audit, audit_predictions, reweights
 from .required import check_requirements
 
@@ -43,10 +45,15 @@ class PreflightResult:
 def prepare(
     study: Study, plans: Sequence[ScenarioPlan], pool: Pool, previous: Manifest | None = None
 ) -> PreflightResult:
-    """Run the pre-flight checks, the cheapest first. What a `previous` run settled stays settled."""
+    """Run the pre-flight checks, the cheapest first. What a `previous` run settled stays settled.
+
+    Every check that can stop the run and needs no compiled model comes before any that does, and the audits,
+    which stop nothing, come last.
+    """
     plans, stored_checks, settled = _take_over(plans, previous)
-    densities = _start_density_check(plans, stored_checks, pool)
     check_requirements(study, plans)
+    check_precision(study, plans)
+    densities = _start_density_check(plans, stored_checks, pool)
     if not any(analysis.traits.compiled for analysis in plans[0].analyses.values()):
         pool.prefer_local()
 
@@ -58,16 +65,21 @@ def prepare(
             check_predictive(plan, analysis)
 
     sample = spread_over(plans)
-    as_written = [name for name, analysis in study.analyses.items() if not analysis.variant_of]
-    unsettled = [name for name in as_written if any((plan.label, name) not in settled for plan in sample)]
-    tried = pool.run(Job(checks.always_fails, sample[0], (sample, name), name) for name in unsettled)
-    stop_or_warn(study, [problem for _, problem in tried if problem])
+    compiling = [name for name in plans[0].analyses if _compiles(plans[0], name)]
+    quick = [name for name in plans[0].analyses if name not in compiling]
+    unsettled = _unsettled(study, sample, settled)
+    # A model of the study's own lines is tried on its data without a fit, unless it follows another's course.
+    unfitted = [name for name in compiling if _is_tried_without_a_fit(plans[0].analyses[name])]
+    _try_analyses(study, sample, [name for name in unsettled if name in (*quick, *unfitted)], pool)
+    stop_or_warn(study, checks.reversals(stored_checks.preflight))
+    quick_limits = _limits(study, sample, quick, settled, pool)
+    _try_analyses(study, sample, [name for name in unsettled if name not in (*quick, *unfitted)], pool)
+    compiled_limits = _limits(study, sample, compiling, settled, pool)
 
-    plans, analysis_tables = _examine_analyses(plans, sample, settled, pool)
+    plans, analysis_tables = _examine_analyses(plans, settled, pool)
     of_cohort = Tables(cohort=list(plans[0].supplied.figures)).placed(plans[0].label)
-    tables = _in_study_order(Tables.joined([stored_checks, of_cohort, truth_tables, analysis_tables]), plans)
-    stop_or_warn(study, checks.reversals(tables.preflight))
-    return PreflightResult(plans, tables, densities)
+    tables = [stored_checks, of_cohort, truth_tables, quick_limits, compiled_limits, analysis_tables]
+    return PreflightResult(plans, _in_study_order(Tables.joined(tables), plans), densities)
 
 
 def stop_or_warn(study: Study, problems: Iterable[Problem]) -> None:
@@ -155,11 +167,48 @@ def _with_truths(plans: Sequence[ScenarioPlan]) -> tuple[list[ScenarioPlan], Tab
     return with_truths, Tables.joined(tables)
 
 
+def _compiles(plan: ScenarioPlan, name: str) -> bool:
+    """Whether fitting an analysis takes a compiled model: its own, or that of the one that it follows."""
+    analysis = plan.analyses[name]
+    return analysis.traits.compiled or leader_of(plan, analysis).traits.compiled
+
+
+def _is_tried_without_a_fit(analysis: AnalysisPlan) -> bool:
+    return bool(analysis.resolved.program) and not analysis.resolved.spec.follows
+
+
+def _unsettled(study: Study, sample: Sequence[ScenarioPlan], settled: set[Place]) -> list[str]:
+    """The analyses, as they are written, that no earlier run has checked in all of these scenarios."""
+    as_written = [name for name, analysis in study.analyses.items() if not analysis.variant_of]
+    return [name for name in as_written if any((plan.label, name) not in settled for plan in sample)]
+
+
+def _try_analyses(study: Study, sample: Sequence[ScenarioPlan], names: Sequence[str], pool: Pool) -> None:
+    """Stop if one of these analyses fails on every replicate that is tried."""
+    tried = pool.run(Job(checks.always_fails, sample[0], (sample, name), name) for name in names)
+    stop_or_warn(study, [problem for _, problem in tried if problem])
+
+
+def _limits(
+    study: Study, sample: Sequence[ScenarioPlan], names: Sequence[str], settled: set[Place], pool: Pool
+) -> Tables:
+    """The large-sample limits of these analyses. One that is minus its truth stops the run."""
+    jobs: list[Job[str, Audited | Tables]] = []
+    for plan in sample:
+        for name in names:
+            resolved = plan.analyses[name].resolved
+            if (plan.label, name) not in settled and resolved.estimands and not resolved.spec.variant_of:
+                jobs.append(Job(large_sample_limit, plan, (name,), name))
+    _, tables = _with_findings(sample, jobs, pool)
+    stop_or_warn(study, checks.reversals(_in_study_order(tables, sample).preflight))
+    return tables
+
+
 def _examine_analyses(
-    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[Place], pool: Pool
+    plans: Sequence[ScenarioPlan], settled: set[Place], pool: Pool
 ) -> tuple[list[ScenarioPlan], Tables]:
-    """The plans with their final engines, and the records of audits, large-sample limits and exact values."""
-    plans, tables = _with_findings(plans, _examinations(plans, sample, settled), pool)
+    """The plans with their final engines, and the records of audits and exact values."""
+    plans, tables = _with_findings(plans, _examinations(plans, settled), pool)
     of_predictions: list[Job[str, Audited | Tables]] = [  # these need the final engines
         Job(audit_predictions, plan, (name,), name)
         for plan in plans
@@ -186,18 +235,11 @@ def _with_findings(
     return [replace(plan, analyses=analyses[plan.label]) for plan in plans], Tables.joined(tables)
 
 
-def _examinations(
-    plans: Sequence[ScenarioPlan], sample: Sequence[ScenarioPlan], settled: set[Place]
-) -> Iterator[Job[str, Audited | Tables]]:
-    sampled = {plan.label for plan in sample}
+def _examinations(plans: Sequence[ScenarioPlan], settled: set[Place]) -> Iterator[Job[str, Audited | Tables]]:
     for plan in plans:
         for name, analysis in plan.analyses.items():
-            if (plan.label, name) not in settled:
-                if _is_audited(analysis):
-                    yield Job(audit, plan, (name,), name)
-                has_own_limit = analysis.resolved.estimands and not analysis.resolved.spec.variant_of
-                if plan.label in sampled and has_own_limit:
-                    yield Job(large_sample_limit, plan, (name,), name)
+            if (plan.label, name) not in settled and _is_audited(analysis):
+                yield Job(audit, plan, (name,), name)
             yield Job(_known_in_advance, plan, (name,), name)
 
 

@@ -1,13 +1,13 @@
 """How many replicates each scenario gets: a fixed number, or enough to reach a stated precision."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ...results.figure_keys import Key
 from ...results.quantities import Quantity
 from ...results.run_folder import Results
 from ...results.stored_analysis import StoredRun
-from ...study.errors import mistake
+from ...study.errors import InputError, mistake
 from ...study.schema import Precision
 
 FIRST = 200  # replicates, from which the Monte Carlo error is first estimated
@@ -32,13 +32,23 @@ def next_counts(goal: int | Precision, so_far: Results, counts: Mapping[str, int
     cells = StoredRun(so_far)
     errors = {label: _errors(goal, cells, label) for label in counts}
     if not any(errors.values()):
-        named = f"`{goal.quantity}` is no quantity that has" if goal.quantity else "no quantity has"
-        hint = "give a `measure:` and, if you like, a `quantity:` from summary.csv"
-        raise mistake(f"{named} the measure `{goal.measure}`", hint, ("replicates",))
+        raise no_such_figure(goal)
     return {
         label: _enough(goal, count, max(filter(math.isfinite, errors[label]), default=0.0))
         for label, count in counts.items()
     }
+
+
+def no_such_figure(goal: Precision) -> InputError:
+    """The error for a goal that covers no figure of the run."""
+    named = f"`{goal.quantity}` is no quantity that has" if goal.quantity else "no quantity has"
+    hint = "give a `measure:` and, if you like, a `quantity:` from summary.csv"
+    return mistake(f"{named} the measure `{goal.measure}`", hint, ("replicates",))
+
+
+def covers(goal: Precision, quantity: str, measures: Collection[str]) -> bool:
+    """Whether a goal is about one of these measures of this quantity."""
+    return goal.measure in measures and goal.quantity in (None, quantity, _whole_vector(quantity))
 
 
 def _enough(goal: Precision, count: int, error: float) -> int:
@@ -55,7 +65,7 @@ def _errors(goal: Precision, cells: StoredRun, label: str) -> list[float]:
         analysis.figure(Key(name, goal.measure))
         for analysis in cells.of(label)
         for name, quantity in analysis.quantities.items()
-        if goal.measure in quantity.measures and goal.quantity in (None, name, _whole_vector(name))
+        if covers(goal, name, quantity.measures)
     ]
     return [figure.mcse or (figure.high - figure.low) / INTERVAL_WIDTH for figure in figures]
 

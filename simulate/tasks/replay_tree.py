@@ -45,6 +45,8 @@ def model_tree(analysis: AnalysisPlan, data_set: Batch, chains: "Chains", notes:
     `notes` is told of whatever is left out.
     """
     sampled, program, code = sampled_tree(chains), analysis.resolved.program, analysis.traits.code
+    if program and not hasattr(chains, "points"):
+        return sampled
     if program:
         groups = _groups_of_lines(program, data_set, chains, notes)
         groups["posterior"] = sampled["posterior"].to_dataset().assign(groups["posterior"])

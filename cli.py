@@ -126,7 +126,7 @@ def report(
         Parameter(help="`parts` gives each table as CSV and LaTeX, and each figure as SVG."),
     ] = "html",
 ) -> None:
-    """Write the appendix from stored results."""
+    """Write the appendix of a run, or the report of a fit, from stored results."""
     from .commands.report import report
 
     print(f"Wrote {report(folder, format)}")
@@ -180,16 +180,18 @@ def fit(
     stopped: Annotated[
         str | None, Parameter(help="At the end, the rule that closed enrolment, or `none`.")
     ] = None,
+    id: Annotated[str | None, Parameter(help="The column that identifies each row in weights.csv.")] = None,
+    no_report: Annotated[bool, Parameter(help="Write no report.")] = False,
 ) -> None:
     """Apply the planned analyses and weighting to one real data set."""
     from .commands.fit import fit
 
     table = fit(
         study, data, out, scenario=scenario, analysis=analysis, at=at, cutoff=cutoff, start=start,
-        state=state, stopped=stopped,
+        state=state, stopped=stopped, id=id, report=not no_report,
     )  # fmt: skip
     terminal.fitted(table)
-    print(f"\nWrote {out / 'fit.csv'}")
+    print(f"\nWrote {out / 'fit.csv'}" + ("" if no_report else f" and {out / 'fit-report.html'}"))
     terminal.next_look(table, out)
 
 

@@ -49,7 +49,7 @@ def run(
     If a function, a model or the way that data are made differs from the run in `out`, the study is refused.
     With `refit=True`, whatever the change affects is done again instead, and its old rows are set aside.
     """
-    study, plans = make_plans(study)
+    study, plans = make_plans(study, None if out is None else Path(out))
     study = with_replicates(study, replicates)
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))
     file = study.source.path or Path("study.yaml")

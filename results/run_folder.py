@@ -16,7 +16,7 @@ from .files import write_whole
 from .integrity import check_files
 from .manifest import AnalysisEntry, Manifest, read_manifest
 from .rows import AnalysisRows, Part, list_parts
-from .tables import COLUMNS, RequirementRow, typed_rows
+from .tables import COLUMNS, FITTED_PRIORS, RequirementRow, fitted_prior_rows, typed_rows
 
 _TYPES = {
     **dict.fromkeys(("name", "scenario", "analysis", "estimator", "quantity", "measure", "subset"), "str"),
@@ -88,9 +88,11 @@ class Results:
 
     def table(self, name: str) -> pd.DataFrame:
         """One of the manifest's tables, such as `truths`; empty if the run has none."""
+        if name == FITTED_PRIORS:
+            return pd.DataFrame(fitted_prior_rows(self.study))
         tables = self.manifest.tables.by_name()
         if name not in tables:
-            raise mistake(f"there is no table `{name}`", suggest(name, tables))
+            raise mistake(f"there is no table `{name}`", suggest(name, [*tables, FITTED_PRIORS]))
         return pd.DataFrame([record.as_row() for record in tables[name]])
 
     def rows(self, scenario: str, analysis: str, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -193,7 +193,7 @@ def _failure_of(plan: ScenarioPlan, analysis: AnalysisPlan, trial: Batch) -> Fit
             trial = at_the_end(plan, analysis, trial)
         elif not resolved.is_plain:
             trial = at_the_first_stage(plan, analysis, trial)
-        if resolved.program:
+        if resolved.program and not analysis.candidate:  # which may itself fail
             with placed("analyses", analysis.name):
                 fitted = trial.where(resolved.spec.rows).where(resolved.fitted_rows)
                 problems = invalid_data_problems(

@@ -15,12 +15,14 @@ from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
 from ...study.stages import Stage
+from ...study.weighted_analysis import CANDIDATE_COLUMNS
 from ..data.generate import as_observed, blocks
 from ..data.timeline import as_generated
 from ..data.truth import truths
 from ..methods.bayesian import summarise_posterior
 from ..methods.engines import engine_for
 from ..methods.fitting import data_means
+from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
 from ..trial.course import CONTINUES, UNKNOWN
 from ..trial.loop import fit_stage, recruitment_for
@@ -88,7 +90,9 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label 
     position = _position_of([stage for stage, _ in reached], at)
     (stage, seen), is_last = reached[position], position == len(reached) - 1
     differences += _differing(row, _checkable(plan, analysis, row, generated, reached[-1][1]))
-    replayed = Refit(complete, seen.where(resolved.spec.rows), trace, differences, notes)
+    replayed = Refit(
+        complete, with_candidate(plan, analysis, seen).where(resolved.spec.rows), trace, differences, notes
+    )
     if not stage.is_final:
         notes.append(f"The data are those of {stage_title(stage)}.")
     if problem.at is not None and problem.at in (earlier.label for earlier, _ in reached[:position]):
@@ -173,8 +177,11 @@ def _row_at(
 
 def _fitted(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> Batch:
     """What a stage hands to the method. A user's function gets the study's columns alone."""
+    seen = with_candidate(plan, analysis, seen)
     fitted = seen.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
-    return fitted.only({"row", *plan.resolved.columns}) if analysis.traits.code else fitted
+    return (
+        fitted.only({"row", *plan.resolved.columns, *CANDIDATE_COLUMNS}) if analysis.traits.code else fitted
+    )
 
 
 def _checkable(

@@ -10,6 +10,7 @@ from ....study.language.expression import names
 from ...data.generate import as_observed, blocks, first_replicates
 from ...data.truth import ancestors
 from ...methods.engines import ENGINES
+from ...methods.weighted import with_candidate
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...preflight.audit import audit
 from ...running.pool import Job, Pool
@@ -128,9 +129,9 @@ def _ranks(plan: ScenarioPlan, name: str, replicates: range) -> Ranks | Untestab
 
 def _from_prior(plan: ScenarioPlan, name: str, trials: Batch) -> Redrawn | Untestable:
     analysis = plan.analyses[name]
-    analysed = as_observed(plan, trials).where(analysis.resolved.spec.rows)
+    analysed = with_candidate(plan, analysis, as_observed(plan, trials)).where(analysis.resolved.spec.rows)
     try:
-        return redraw(plan, analysis, analysed)
+        return redraw(plan, replace(analysis, candidate=None), analysed)
     except InputError as error:
         return Untestable(error.problems[0].cause)
 

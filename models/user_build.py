@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..study.errors import mistake
+from ..study.variables import split_element
+from .user_data import as_argument
+from .user_elements import element_positions
 from .usercode import UserCode
 
 BAMBI_ROWS = "__obs__"  # the dimension that Bambi gives the rows of every model
@@ -27,7 +30,16 @@ class Built:
     converted: Mapping[str, Any] = field(default_factory=dict)
 
     def variable(self, name: str) -> Any:
-        return self.converted[name] if name in self.converted else self.model[name]
+        """The variable of this name, or the element of one that a name such as `beta[1]` means."""
+        if name in self.converted:
+            return self.converted[name]
+        vector, index = split_element(name)
+        if name in self.model.named_vars or index is None:
+            return self.model[name]
+        whole = self.variable(vector)
+        dimensions = self.model.named_vars_to_dims.get(vector) or [None] * whole.ndim
+        labels = [self.model.coords.get(dimension) for dimension in dimensions]
+        return whole[element_positions(vector, index, labels)]
 
 
 def build(code: UserCode, columns: Mapping[str, Any]) -> Built:
@@ -39,7 +51,7 @@ def build(code: UserCode, columns: Mapping[str, Any]) -> Built:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        returned = code.function(columns)
+        returned = code.function(as_argument(code, columns))
         backend = _bambi_backend(returned)
     finally:
         if was_collecting:

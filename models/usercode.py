@@ -31,6 +31,7 @@ class UserCode:
     """`source` is the text of the function's file, or a digest of the function if it was `given` directly.
 
     `helpers` are the modules that it imports from its own folder, and `libraries` the other packages.
+    A study's bare `function:` is the one that `takes_frame`, whatever it returns.
     """
 
     path: PurePath | None
@@ -39,6 +40,7 @@ class UserCode:
     given: Callable[..., Any] | None = None
     helpers: Files = ()
     libraries: frozenset[str] = frozenset()
+    takes_frame: bool = False
 
     @cached_property
     def fingerprint(self) -> str:

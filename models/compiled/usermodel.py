@@ -1,12 +1,13 @@
-"""A `pymc:` analysis: the user's function builds the model for each data set, and compiled code is reused.
+"""A user's PyMC model: their function builds it for each data set, and compiled code is reused.
 
 Only the function knows how the data enter its model: a centred covariate, a prior scaled by the outcome, an
-array outside `pm.Data`. So it is always called. What is saved is the compilation: models of one structure
-share their code, and the numbers in them are swapped.
+array outside `pm.Data`. Models of one structure share their compiled code, and the numbers in them are
+swapped. The build itself is skipped only where a tape (`usertape.py`) shows that it would give the same
+model.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,24 +21,55 @@ from pytensor.tensor.type import TensorType
 
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
-from ...study.errors import InputError, mistake, suggest
-from ...study.language.expression import names
+from ...study.errors import InputError, mistake
 from ...study.language.functions import Array
 from ..batch import Batch
-from ..column_types import LARGEST_EXACT_INTEGER, types_in, with_type
+from ..column_types import types_in
 from ..settings import own_settings
-from ..user_build import build
+from ..user_build import Built, build
+from ..user_data import as_argument
+from ..user_data import as_columns as as_columns
+from ..user_elements import check_lengths, variables_read
 from ..usercode import UserCode, describe_exception
 from .calls import densities
 from .kernel import Kernel, Loaded
 from .leaves import Leaves, hidden_state, interpreted, is_sparse
 from .userchecks import refuse_two_readings
+from .usertape import Tape, record
+
+MOST_TAPES = 8  # a function that reads the number of rows needs one for each look
+CHECK_EVERY = 256  # replays between two comparisons with a fresh build, after the 1st, 2nd, 4th and so on
 
 
 @dataclass(frozen=True)
 class _Compiled:
+    """`interpreted` gives the log density and the recorded variables at the start, and checks indices."""
+
     kernel: Kernel
-    interpreted: Callable[..., list[Array]]  # the log density at the start, in NumPy, which checks indices
+    interpreted: Callable[..., list[Array]]
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """All that a fit takes from a model: its compiled code, and the numbers at its leaves."""
+
+    compiled: _Compiled
+    data: list[Array]
+
+    def same_as(self, other: "_Inputs | FitProblem") -> bool:
+        if isinstance(other, FitProblem) or other.compiled is not self.compiled:
+            return False
+        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(self.data, other.data, strict=True))
+
+
+@dataclass(frozen=True)
+class _Taped:
+    """A model that its `tape` refills, with its leaves for each combination of its data's shapes."""
+
+    tape: Tape
+    built: Built
+    recorded: dict[str, Any]
+    leaves: LRUCache[Hashable, tuple[Leaves, _Compiled]] = field(default_factory=lambda: LRUCache(256))
 
 
 class UserTarget:
@@ -45,42 +77,94 @@ class UserTarget:
         self._resolved, self._code = resolved, code
         self._compiled: LRUCache[str, _Compiled] = LRUCache(64)
         self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
+        self._taped: list[_Taped] = []
+        self._may_record = True
+        self._replays = 0
 
     def load(self, batch: Batch, position: int) -> Loaded | FitProblem:
         with own_settings():
-            return self._load(batch, position)
+            inputs = self._inputs(batch, position)
+            return inputs if isinstance(inputs, FitProblem) else self._load(inputs, batch)
 
-    def _load(self, batch: Batch, position: int) -> Loaded | FitProblem:
+    def _inputs(self, batch: Batch, position: int) -> _Inputs | FitProblem:
+        """Replay a tape if one suits the data set, and otherwise call the function."""
+        for taped in self._taped:
+            if taped.tape.refill(as_argument(self._code, as_columns(batch, position))):
+                return self._replayed(taped, batch, position)
+        fresh = self._built_afresh(batch, position)
+        if self._may_record and isinstance(fresh, _Inputs):
+            self._may_record = self._record(batch, position, fresh) and len(self._taped) < MOST_TAPES
+        return fresh
+
+    def _replayed(self, taped: _Taped, batch: Batch, position: int) -> _Inputs | FitProblem:
+        """The inputs of a model that was just refilled. Now and then they must equal a fresh build's."""
+        try:
+            inputs = self._inputs_of(taped)
+        except Exception:  # the function's own model will say what is wrong
+            return self._built_afresh(batch, position)
+        self._replays += 1
+        is_checked = self._replays.bit_count() == 1 or self._replays % CHECK_EVERY == 0
+        if is_checked and not inputs.same_as(self._built_afresh(batch, position)):
+            cause = f"the model that `{self._code.name}` builds depends on something other than its data"
+            raise mistake(cause, "remove any counter, clock, changing file or random number from it")
+        return inputs
+
+    def _record(self, batch: Batch, position: int, fresh: _Inputs) -> bool:
+        """Keep a tape of the function on this data set, if there is one and it gives the `fresh` model."""
+        recording = record(self._code.function, as_argument(self._code, as_columns(batch, position)))
+        if recording is None:
+            return False
+        model, tape = recording
+        try:
+            taped = _Taped(tape, Built(model), self._recorded(Built(model), batch))
+            is_faithful = self._inputs_of(taped).same_as(fresh)
+        except Exception:
+            return False
+        if is_faithful:
+            self._taped.append(taped)
+        return is_faithful
+
+    def _inputs_of(self, taped: _Taped) -> _Inputs:
+        shapes = tuple(container.get_value(borrow=True).shape for container, _ in taped.tape.containers)
+        if shapes not in taped.leaves or not taped.leaves[shapes][0].shapes_hold():
+            taped.leaves[shapes] = self._derived(taped.built.model, taped.recorded)
+        leaves, compiled = taped.leaves[shapes]
+        return _Inputs(compiled, leaves.data())
+
+    def _built_afresh(self, batch: Batch, position: int) -> _Inputs | FitProblem:
         try:
             built = build(self._code, as_columns(batch, position))
+            recorded = self._recorded(built, batch)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             return describe_exception(error)
-        recorded = self._recorded(built.model, batch)
         if self._last is None:
             columns = as_columns(batch, position)
             untyped = [name for name in columns if name not in types_in(batch, position)]
             refuse_two_readings(self._code, columns, untyped)
         try:
-            leaves, compiled = self._leaves(built.model, recorded, built.converted)
-            data = leaves.data()
+            leaves, compiled = self._leaves(built.model, recorded)
+            return _Inputs(compiled, leaves.data())
+        except Exception as error:
+            return describe_exception(error)
+
+    def _load(self, inputs: _Inputs, batch: Batch) -> Loaded | FitProblem:
+        try:
             with np.errstate(all="ignore"):
-                expected = float(compiled.interpreted(*data)[0])
-            loaded = compiled.kernel.load(data)
+                expected = float(inputs.compiled.interpreted(*inputs.data)[0])
+            loaded = inputs.compiled.kernel.load(inputs.data)
         except Exception as error:
             return describe_exception(error)
         actual = densities(loaded, loaded.start[None])[0][0]
         if np.isfinite(expected) and np.isfinite(actual) and not np.isclose(actual, expected, rtol=1e-6):
             return FitProblem("compiled density differs", f"{actual:.8g} where PyMC gives {expected:.8g}")
-        for name, shape in self._resolved.estimands.items():
-            if loaded.sizes[name] != (shape.size or 1):
-                cause = f"`{name}` has length {loaded.sizes[name]}, but its truth has {shape.size or 1}"
-                raise mistake(cause, "make them agree")
+        check_lengths(self._resolved, loaded.sizes, batch)
         return loaded
 
-    def _recorded(self, model: Any, batch: Batch) -> list[str]:
-        """The free variables, and the others that an estimand or a rule reads."""
+    def _recorded(self, built: Built, batch: Batch) -> dict[str, Any]:
+        """The free variables, and the others that an estimand or a rule reads, by name."""
+        model = built.model
         if not isinstance(model, pm.Model):
             raise mistake(
                 f"`{self._code.name}` returned {type(model).__name__}, not a pm.Model", "return the model"
@@ -91,70 +175,43 @@ class UserTarget:
         if not model.free_RVs or not (model.observed_RVs or model.potentials):
             raise mistake("the model has no likelihood, or no parameter", "give a variable `observed=`")
         variables = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
-        in_rules = names(*(term.node for term in self._resolved.terms.values() if term.function == "P"))
-        wanted = [
-            *self._resolved.estimands,
-            *sorted(x for x in in_rules if x in variables or x not in batch.values),
-        ]
-        for name in wanted:
-            if name not in variables:
-                raise mistake(f"the PyMC model has no variable `{name}`", suggest(name, variables))
-        return list(dict.fromkeys([*(variable.name for variable in model.free_RVs), *wanted]))
+        wanted = variables_read(self._resolved, variables, batch, "the PyMC model")
+        return {name: built.variable(name) for name in (*(x.name for x in model.free_RVs), *wanted)}
 
-    def _leaves(
-        self, model: Any, recorded: list[str], converted: Mapping[str, Any] | None = None
-    ) -> tuple[Leaves, _Compiled]:
+    def _leaves(self, model: Any, recorded: Mapping[str, Any]) -> tuple[Leaves, _Compiled]:
         """Deriving the log density is the slow step, and is skipped if only `pm.Data` changed."""
-        outline, shared = _outline(model, [*(converted or {}).values()])
+        outline, shared = _outline(model, [*recorded.values()])
         if self._last and self._last[0] == outline:
             _, leaves, last_shared, compiled = self._last
             for old, new in zip(last_shared, shared, strict=True):
                 old.set_value(new.get_value())
             if leaves.shapes_hold():
                 return leaves, compiled
-        leaves = Leaves(model, recorded, constants=True, converted=converted)
-        if (structure := leaves.structure()) not in self._compiled:
+        leaves, compiled = self._derived(model, recorded)
+        self._last = outline, leaves, shared, compiled
+        return leaves, compiled
+
+    def _derived(self, model: Any, recorded: Mapping[str, Any]) -> tuple[Leaves, _Compiled]:
+        """The leaves of a model's log density, and the code for its structure."""
+        leaves = Leaves(model, [*recorded], constants=True, converted=recorded)
+        structure = leaves.structure()
+        key = f"{[*recorded]} {structure}"
+        if key not in self._compiled:
             graphs = leaves.graphs()
             at_start = pytensor.graph.clone_replace(
-                graphs.logp, dict(zip(graphs.values, graphs.start, strict=True))
+                [graphs.logp, *graphs.outputs], dict(zip(graphs.values, graphs.start, strict=True))
             )
-            in_numpy = interpreted(graphs.data, [at_start])
-            self._compiled[structure] = _Compiled(Kernel(structure, recorded, lambda: graphs), in_numpy)
-        self._last = outline, leaves, shared, self._compiled[structure]
-        return leaves, self._compiled[structure]
+            in_numpy = interpreted(graphs.data, at_start)
+            self._compiled[key] = _Compiled(Kernel(structure, [*recorded], lambda: graphs), in_numpy)
+        return leaves, self._compiled[key]
 
 
-def as_columns(batch: Batch, position: int) -> dict[str, Any]:
-    """One replicate's columns as arrays, with the types that a Python generator gave them.
-
-    Any other column that holds only whole numbers comes as integers, so that it can index.
-    """
-    types, columns = types_in(batch, position), {}
-    for name, values in batch.data(position).items():
-        column = values[:, 0] if values.shape[1] == 1 else values
-        if name in types:
-            columns[name] = with_type(column, _array_type(types[name]))
-        elif column.dtype != object and (np.abs(column) < LARGEST_EXACT_INTEGER).all():
-            columns[name] = with_type(column, np.dtype(np.int64))
-        else:
-            columns[name] = column.copy()
-    del columns["row"]
-    return columns
-
-
-def _array_type(dtype: Any) -> Any:
-    """The NumPy type that stands for one of pandas', which PyMC cannot read. A categorical has none."""
-    if isinstance(dtype, np.dtype) or hasattr(dtype, "categories"):
-        return dtype
-    return getattr(dtype, "numpy_dtype", np.dtype(object))
-
-
-def _outline(model: Any, converted: list[Any]) -> tuple[Hashable, list[Any]]:
+def _outline(model: Any, recorded: list[Any]) -> tuple[Hashable, list[Any]]:
     """Everything in a model but the values of its `pm.Data`, and those variables.
 
     Operations and transforms are compared as objects, so one that is made anew, and may hold data, differs.
     """
-    outputs = [*model.basic_RVs, *model.potentials, *model.deterministics, *converted]
+    outputs = [*model.basic_RVs, *model.potentials, *model.deterministics, *recorded]
     outputs += [model.rvs_to_values[variable] for variable in model.observed_RVs]
     numbers: dict[Any, int] = {}
 

@@ -147,7 +147,8 @@ def test_reused_graphs_have_the_density_of_a_fresh_model(lines, most):
     functions = {}
     for position, n in enumerate([30, 30, 27, 22]):
         data = as_columns(block.head(n), position)
-        leaves, compiled = target._leaves(built(lines, data), ["effect"])
+        model = built(lines, data)
+        leaves, compiled = target._leaves(model, {"effect": model["effect"]})
         if (key := id(compiled)) not in functions:
             graphs = compiled.kernel._graphs()
             inputs = [*graphs.values, *graphs.data]

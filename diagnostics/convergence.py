@@ -29,15 +29,18 @@ def check_chains(
 
     Each of `draws` and `statistics` has shape `(chain, draw)`. Constants are exempt. A diagnostic that is NaN
     breaches its limit, which is why the comparisons are written as "not within the limit".
+    The checks of Hamiltonian Monte Carlo are made only where `statistics` holds what they need.
     """
     varying = {name: values for name, values in draws.items() if values.min() != values.max()}
     checked = varying or draws
     worst = {
-        "divergences": float(statistics["diverging"].sum()),
-        "tree_depth_hits": float(statistics["maxdepth_reached"].sum()),
+        diagnostic: float(statistics[statistic].sum())
+        for diagnostic, statistic in (("divergences", "diverging"), ("tree_depth_hits", "maxdepth_reached"))
+        if statistic in statistics
     }
     with np.errstate(all="ignore"):
-        worst["bfmi"] = float(array_stats.bfmi(statistics["energy"]).min())
+        if "energy" in statistics:
+            worst["bfmi"] = float(array_stats.bfmi(statistics["energy"]).min())
         by_variable = rank_diagnostics(np.stack(list(checked.values())))
     worst_variable = {}
     for diagnostic, values in by_variable.items():
@@ -48,7 +51,7 @@ def check_chains(
     breaches = []
     if not varying:
         breaches.append(Breach("stuck chains", "no chain moved"))
-    if worst["divergences"] > limits.divergences:
+    if worst.get("divergences", 0) > limits.divergences:
         breaches.append(Breach("divergences", f"{worst['divergences']:.0f} divergent"))
     if not worst["rhat"] <= limits.rhat:
         breaches.append(Breach("R-hat", f"R-hat {worst['rhat']:.3f} for {worst_variable['rhat']}"))
@@ -60,9 +63,9 @@ def check_chains(
         breaches.append(
             Breach("low ESS", f"tail ESS {worst['ess_tail']:.0f} for {worst_variable['ess_tail']}")
         )
-    if worst["tree_depth_hits"] > limits.tree_depth_hits:
+    if worst.get("tree_depth_hits", 0) > limits.tree_depth_hits:
         breaches.append(Breach("tree depth", f"{worst['tree_depth_hits']:.0f} at the maximum depth"))
-    if not worst["bfmi"] >= limits.bfmi:
+    if "bfmi" in worst and not worst["bfmi"] >= limits.bfmi:
         breaches.append(Breach("low E-BFMI", f"E-BFMI {worst['bfmi']:.2f}"))
     return worst, breaches
 

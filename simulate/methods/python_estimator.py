@@ -1,30 +1,32 @@
-"""A `python:` analysis: the user's own estimator, called on one DataFrame per replicate."""
+"""The user's own estimator, called on one DataFrame per replicate: `python:`, or a bare `function:`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy
 
 from ...models.batch import Batch
-from ...models.column_types import COLUMN_TYPES, ambiguous_column, types_in, with_type
-from ...models.usercode import UserCode, describe_exception, seed_globals, user_code
+from ...models.usercode import UserCode, describe_exception
 from ...results.columns import Columns, spread
-from ...results.fits import Estimates, Fits
+from ...results.figure_keys import OF_THE_STATE
+from ...results.fits import REPORTED, Estimates, Fits
 from ...results.problems import FitProblem
+from ...results.stored_analysis import GROUPS
 from ...study.analysis import ResolvedAnalysis
-from ...study.language.expression import Call
+from ...study.design import TAKEN, TAKEN_BY_THE_CLOCK
 from ...study.language.functions import Array
 from ...study.language.shapes import ValueShape
 from ...study.rules import SUMMARIES
 from ...study.schema import Study
-from ..plan import Method, Request, ScenarioPlan, Traits
+from ...study.variables import variables_named
+from ..plan import Method, Request, Traits
+from .own_calls import LARGE_N, call, code_of, frames_for, refuse_two_readings
+from .own_calls import frames as frames
 
-CONDITIONS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing")
 ESTIMATE, SE, LOW, HIGH = map(SUMMARIES.index, ("estimate", "se", "low", "high"))
-LARGE_N = 5_000  # the user's code was written for the planned size, and may be slow on many more
+NOT_CONVERGED = FitProblem("not converged", "the estimator says so")
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,24 @@ class PythonEstimator(Method):
 
     def fit(self, data: Batch, request: Request) -> Fits:
         """Call the estimator on each data set. An exception, or a blank estimate, is a failed fit."""
-        plan, estimands, seeds = request.plan, request.analysis.resolved.estimands, request.seeds
+        plan, estimands = request.plan, request.analysis.resolved.estimands
         summaries = {
             name: np.full((len(SUMMARIES), len(data), shape.size or 1), np.nan)
             for name, shape in estimands.items()
         }
         failed: dict[int, FitProblem] = {}
-        if data.replicates[0] == 0:
-            _refuse_two_readings(plan, self.code, estimands, data.take([0]))
-        for position, frame in enumerate(frames(plan, data)):
-            seed_globals(seeds.integer(data.replicates[position], size=4))
+        unconverged: dict[int, FitProblem] = {}
+        outputs: Columns = {}
+
+        def numbers(returned: Any) -> Array:
+            return np.concatenate([_read(returned, name, shape) for name, shape in estimands.items()], axis=1)
+
+        refuse_two_readings(plan, self.code, data, numbers)
+        for position, frame in enumerate(frames_for(self.code, plan, data)):
             try:
-                returned = self.code.function(frame)
+                returned = call(self.code, frame, request.seeds.child(data.replicates[position]))
                 answers = {name: _read(returned, name, shape) for name, shape in estimands.items()}
+                has_converged, own_outputs = _converged(returned, estimands), _outputs(returned, request)
             except (Exception, SystemExit) as error:
                 failed[position] = describe_exception(error)
                 continue
@@ -61,12 +68,20 @@ class PythonEstimator(Method):
                 detail = f"the estimator returned a blank or an infinity for `{blank[0]}`"
                 failed[position] = FitProblem("no estimate", detail)
                 continue
+            if not has_converged:
+                unconverged[position] = NOT_CONVERGED
             for name, answer in answers.items():
                 summaries[name][:, position] = answer
+            for label, value in own_outputs.items():
+                if label not in outputs:
+                    outputs[label] = np.full(len(data), np.nan)
+                outputs[label][position] = value.item()
 
-        fits = Fits.of(len(data), failed, engine=request.analysis.engine)
+        fits = Fits.of(len(data), failed, unconverged, request.analysis.engine)
         for name, summary in summaries.items():
             fits.estimates[name] = _with_wald_intervals(Estimates(*summary), plan.study.level)
+        fits.reported = outputs
+        fits.diagnostics = {REPORTED + label: values for label, values in outputs.items()}
         return fits
 
 
@@ -80,98 +95,58 @@ def _with_wald_intervals(given: Estimates, level: float) -> Estimates:
 
 
 def plan_python(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
-    """The method of a `python:` analysis, its engine, and the reason for that engine."""
-    assert analysis.spec.python
-    code = user_code(analysis.spec.python, study.source.folder)
-    return PythonEstimator(code), "python", "the study's own estimator"
+    """The method of an analysis that returns estimates, its engine, and the reason for that engine."""
+    return PythonEstimator(code_of(study, analysis.spec)), "python", "the study's own estimator"
 
 
-def _refuse_two_readings(
-    plan: ScenarioPlan, code: UserCode, estimands: Mapping[str, ValueShape], first_trial: Batch
-) -> None:
-    """Refuse an estimator whose answer changes when a column that a condition generates is given as Boolean.
-
-    With numbers, `data.y[data.censored]` is no selection: it repeats the first two rows, and raises nothing.
-    """
-    conditions = [
-        name
-        for name, line in plan.study.lines.items()
-        if isinstance(line, Call) and line.function in CONDITIONS
-    ]
-    if not conditions:
-        return
-    frame = next(frames(plan, first_trial))
-
-    def answer(data: Any) -> Array | None:
-        seed_globals(0)
-        try:
-            returned = code.function(data)
-            return np.concatenate([_read(returned, name, shape) for name, shape in estimands.items()], axis=1)
-        except (Exception, SystemExit):
-            return None
-
-    as_numbers = answer(frame.copy())
-    for name in conditions:
-        if name not in frame or frame[name].isna().any():
-            continue
-        if _differ(as_numbers, answer(frame.astype({name: bool}))):
-            is_random = _differ(as_numbers, answer(frame.copy()))
-            if not is_random:
-                raise ambiguous_column(code.name, name)
+def _converged(returned: Any, estimands: Mapping[str, ValueShape]) -> bool:
+    """Whether the fit converged, as it is taken to have unless the estimator says otherwise."""
+    if not isinstance(returned, Mapping) or "converged" in estimands:
+        return True
+    for name in returned.keys() - estimands.keys():
+        if isinstance(name, str) and name != "converged" and name.lower().startswith("converge"):
+            raise TypeError(f"the estimator returned `{name}`; the key is `converged`")
+    flag = returned.get("converged", True)
+    if np.ndim(flag) != 0 or flag not in (True, False):
+        raise TypeError(f"`converged` must be True or False, not {flag!r}")
+    return bool(flag)
 
 
-def _differ(first: Array | None, second: Array | None) -> bool:
-    """Whether there are two answers, further apart than an optimiser's usual tolerance could put them."""
-    if first is None or second is None:
-        return False
-    return not np.allclose(first, second, rtol=1e-4, atol=1e-12, equal_nan=True)
-
-
-def frames(plan: ScenarioPlan, batch: Batch) -> Iterator[Any]:
-    """Each replicate's analysed participants as a DataFrame. A vector `x` gives `x[0]`, `x[1]` and so on.
-
-    A Python generator's columns have the types that it gave them. Other frames are slices of one frame,
-    since making a DataFrame costs more than many an estimator.
-    """
-    import pandas as pd
-
-    if COLUMN_TYPES in batch.values:
-        yield from (_typed_frame(plan, batch, position) for position in range(len(batch)))
-        return
-    analysed = np.broadcast_to(batch.mask[..., 0], (len(batch), batch.n))
-    columns: Columns = {}
-    for name, value in batch.values.items():
-        if name in batch.columns and name != "row":
-            rows = np.broadcast_to(value, (*analysed.shape, value.shape[-1]))[analysed]
-            columns |= spread(plan.resolved.scope.names[name].labels(name), rows)
-    all_trials = pd.DataFrame(columns)
-    for start, stop in pairwise([0, *analysed.sum(1).cumsum().tolist()]):
-        frame = all_trials[start:stop]
-        frame.index = pd.RangeIndex(stop - start)
-        yield frame
-
-
-def _typed_frame(plan: ScenarioPlan, batch: Batch, position: int) -> Any:
-    """A Boolean column with blanks takes pandas' nullable Boolean type, so that it still selects rows."""
-    import pandas as pd
-
-    types, columns = types_in(batch, position), {}
-    for name, values in batch.data(position).items():
-        if name == "row":
-            continue
-        dtype = types.get(name, values.dtype)
-        if dtype.kind == "b" and (values != values).any():
-            dtype = pd.BooleanDtype()
-        for label, column in spread(plan.resolved.scope.names[name].labels(name), values).items():
-            columns[label] = with_type(column, dtype)
-    return pd.DataFrame(columns, copy=False)
+def _outputs(returned: Any, request: Request) -> Columns:
+    """The numbers with no truth that the estimator reports, each element under its label."""
+    study = request.plan.study
+    if not isinstance(returned, Mapping) or "outputs" not in returned or "outputs" in study.estimands:
+        return {}
+    if not isinstance(returned["outputs"], Mapping):
+        raise TypeError('`outputs` must be a dict, as in {"outputs": {"iterations": 12}}')
+    taken = {
+        *TAKEN,
+        *TAKEN_BY_THE_CLOCK,
+        *OF_THE_STATE,
+        *GROUPS,
+        *variables_named(study.estimands),
+        *study.state,
+    }
+    taken.update(*study.rule_sections(*study.analyses.values()))
+    outputs: Columns = {}
+    for name, given in returned["outputs"].items():
+        if not (isinstance(name, str) and name.isidentifier()) or name in taken:
+            raise TypeError(f"`{name}` cannot name an output: it must be a plain name that nothing else has")
+        values = np.asarray(given, float)
+        if values.ndim > 1 or np.isinf(values).any():
+            raise TypeError(f"the output `{name}` must be a finite number, a vector of them, or blank")
+        labels = ValueShape(size=values.size if values.ndim else None).labels(name)
+        outputs |= spread(labels, values.reshape(1, -1))
+    return outputs
 
 
 def _read(returned: Any, name: str, shape: ValueShape) -> Array:
     """An estimand's summaries in what the estimator returned, as `(summary, vector)`. Any left out is NaN."""
     answer = returned.get(name) if isinstance(returned, Mapping) else None
     if not isinstance(answer, Mapping):
-        raise TypeError(f'the estimator must return {{"{name}": {{"estimate": ..., "se": ...}}}}')
+        expected = f'the estimator must return {{"{name}": {{"estimate": ..., "se": ...}}}}'
+        lacks_only_this = isinstance(returned, Mapping) and returned and answer is None
+        raise TypeError(f"{expected}, unless its `estimands` leave that out" if lacks_only_this else expected)
     if "estimate" not in answer or answer.keys() - set(SUMMARIES):
         raise TypeError(f"`{name}` has the keys {list(answer)}; give estimate, and any of se, low and high")
     size = shape.size or 1

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,14 @@ from typing import Any
 from . import limits
 from .errors import InputError, Mistakes, mistake
 from .language.evaluate import evaluate
-from .language.expression import is_name, parse
-from .language.functions import Array
+from .language.expression import Call, Name, Node, Text, is_name, names, parse
+from .language.functions import FUNCTIONS, Array
 from .language.shapes import Scope
 from .schema import Study
 
-type Level = float | tuple[float, ...]
+type Level = float | str | tuple[float, ...]
+
+LONGEST_TEXT = 200  # characters in a text value, which becomes part of its scenario's label
 
 # summary.csv has a column for each scenario value, beside these.
 TAKEN = ("scenario", "analysis", "estimator", "quantity", "measure", "subset", "value", "mcse", "low", "high",
@@ -41,6 +43,8 @@ class Scenario:
 
 def spell(level: Level) -> str:
     """Return a scenario value as people write it."""
+    if isinstance(level, str):
+        return level
     return f"[{', '.join(map(spell, level))}]" if isinstance(level, tuple) else f"{level:.12g}"
 
 
@@ -49,12 +53,14 @@ def scenarios(study: Study) -> list[Scenario]:
     problems = Mistakes()
     by_identity: dict[str, Scenario] = {}
     titles: dict[str, str] = {}
+    first_levels: dict[str, Level] = {}
     count = 0
     for where, grid in study.grids.items():
         levels = {}
         for name in (name for name in grid if name != "name"):
             with problems.at(*where, name):
-                levels[name] = _levels(name, grid[name])
+                levels[name] = _levels(name, grid[name], {*grid, *study.parameters})
+                _check_one_type(name, [*levels[name], first_levels.setdefault(name, levels[name][0])])
         count += math.prod(map(len, levels.values()))
         if count > limits.SCENARIOS:
             cause = f"there are more than {limits.SCENARIOS:,} scenarios"
@@ -85,17 +91,14 @@ def _expand(title: Any, levels: dict[str, list[Level]]) -> Iterator[Scenario]:
         yield Scenario(": ".join(filter(None, parts)) or "base", values)
 
 
-def _levels(name: str, given: Any) -> list[Level]:
-    """Return the levels of one scenario value, each a number or a vector."""
+def _levels(name: str, given: Any, named: Set[str]) -> list[Level]:
+    """Return the levels of one scenario value, each a number, a vector or text."""
     if name in TAKEN or not is_name(name):
         hint = (
             "it is a column of the results; choose another" if name in TAKEN else "use letters, digits and _"
         )
         raise mistake(f"`{name}` cannot name a scenario value", hint)
-    levels = [
-        tuple(map(_number, level)) if isinstance(level, list) else _number(level)
-        for level in (given if isinstance(given, list) else [given])
-    ]
+    levels = [_level(level, named - {name}) for level in (given if isinstance(given, list) else [given])]
     if not levels or () in levels:
         raise mistake("the list is empty", "give at least one value")
     if any(isinstance(level, tuple) and len(level) > limits.VECTOR_LENGTH for level in levels):
@@ -105,6 +108,47 @@ def _levels(name: str, given: Any) -> list[Level]:
     ):
         raise mistake(f"`n` is {str(given)[:60]}", f"it is a whole number from 1 to {limits.PARTICIPANTS:,}")
     return levels
+
+
+def _level(given: Any, named: Set[str]) -> Level:
+    if isinstance(given, list):
+        return tuple(map(_number, given))
+    if not isinstance(given, str) or _is_meant_as_a_number(given, named):
+        return _number(given)
+    if len(given) > LONGEST_TEXT or not given.isprintable():
+        raise mistake(
+            f"`{given[:60]}` cannot be a scenario value", f"write one line of up to {LONGEST_TEXT} characters"
+        )
+    return given
+
+
+def _is_meant_as_a_number(given: str, named: Set[str]) -> bool:
+    """Whether text is a number or arithmetic, however faulty, such as 0,5 or 20% or log(0,7) or 2*tau.
+
+    `named` holds the study's other values. One of them alone may be a word, but arithmetic on them is not.
+    """
+    if not re.search(r"[^\W\d_]|:", given):
+        return True
+    if any(function in FUNCTIONS for function in re.findall(r"(\w+)\(", given)):
+        return True
+    try:
+        node = parse(given)
+    except InputError:
+        return False
+    return not isinstance(node, Name | Text) and names(node) <= named and not _calls_unknown(node)
+
+
+def _calls_unknown(node: Node) -> bool:
+    """Whether a tree is a label such as t(3) or AR(1)."""
+    return isinstance(node, Call) and not node.contents.functions <= FUNCTIONS.keys()
+
+
+def _check_one_type(name: str, levels: list[Level]) -> None:
+    """Refuse text among numbers, which is more often a mistyped number than a choice."""
+    words = [level for level in levels if isinstance(level, str)]
+    if words and len(words) < len(levels):
+        hint = f"`{name}` has numbers elsewhere; make all its values numbers, or all of them text"
+        raise mistake(f"`{words[0][:60]}` is not a number", hint)
 
 
 def _number(given: Any) -> float:
@@ -121,6 +165,6 @@ def _number(given: Any) -> float:
         raise mistake(f"`{given}` could be a range or a difference", "list the levels, as in [0, 0.5, 1]")
     if not math.isfinite(value):
         shown = "an empty value" if given is None else f"`{str(given)[:60]}`"
-        hint = "write one number as 0.5 or 1000, and several as [0.5, 1]; code a choice as 0, 1, ..."
+        hint = "write one number as 0.5 or 1000, and several as [0.5, 1]; a choice may be a word"
         raise mistake(f"{shown} is not a number", hint)
     return value + 0.0  # -0.0 and 0.0 are one scenario

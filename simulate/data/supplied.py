@@ -1,29 +1,27 @@
 """Columns that the study language does not make: those of a `cohort` file or of a Python generator."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ...models.batch import Batch
-from ...models.column_types import COLUMN_TYPES, as_stored, as_value, type_of, with_type
+from ...models.batch import ROW_COUNT, Batch
+from ...models.column_types import COLUMN_TYPES, as_value, with_type
 from ...models.engine import Seeds
-from ...models.usercode import UserCode, describe_exception, seed_globals, user_code
+from ...models.usercode import UserCode, user_code
 from ...study.errors import mistake, placed
+from ...study.generators import check_size_is_known, why_size_is_fixed
 from ...study.language.functions import Array
 from ...study.language.shapes import ValueShape
 from ...study.scenarios import Scenario
 from ...study.schema import Study
-from ..isolation.child import DEFAULT_LIMIT, Lost, child
+from ..isolation.child import DEFAULT_LIMIT
 from ..supplied import Supplied
 from .draw import draw_line
+from .generator_calls import Trial, generated, is_column, trial_and_use
+from .ragged import stacked
 from .streams import Independent, Noise
 
-type Columns = dict[str, Array]
-
-BATCH_SECONDS = 1.0
 SEEDS_COMPARED = 20  # a generator that never draws from `rng` must give two different trials among these
 
 
@@ -37,10 +35,29 @@ def read_supplied(study: Study, scenario: Scenario) -> Supplied:
     axes = {name: ValueShape(True, x.shape[-1] if x.shape[-1] > 1 else None) for name, x in cohort.items()}
     if isinstance(study.generate, dict):
         return Supplied(cohort, axes=axes)
-    generator, made = _first_trial(study, scenario)
-    del made[COLUMN_TYPES]
-    axes |= {name: ValueShape(True, x.shape[-1] if x.shape[-1] > 1 else None) for name, x in made.items()}
-    return Supplied(cohort, generator=generator, axes=axes)
+    with placed("generate"):
+        generator = user_code(study.generate, study.source.folder)
+    return supplied_in(study, scenario, Supplied(cohort, generator=generator, axes=axes))
+
+
+def supplied_in(study: Study, scenario: Scenario, supplied: Supplied) -> Supplied:
+    """What is supplied in one scenario. A generator's rows, columns and truths may differ between them."""
+    if not supplied.generator:
+        return supplied
+    with placed("scenarios"):
+        check_size_is_known(study, scenario)
+    trial = _first_trial(study, scenario, supplied.generator)
+    axes = {name: supplied.axes[name] for name in supplied.cohort}
+    for name in (name for name in trial if name not in (COLUMN_TYPES, ROW_COUNT)):
+        size = trial[name].shape[-1]
+        axes[name] = ValueShape(is_column(name), size if size > 1 else None)
+    return replace(
+        supplied,
+        axes=axes,
+        generated_rows=max(int(trial[ROW_COUNT].item()), 1),
+        has_n="n" in scenario.values,
+        size_fixed_by=why_size_is_fixed(study),
+    )
 
 
 def with_generated_types(study: Study, scenario: Scenario, real: Batch) -> Batch:
@@ -48,16 +65,17 @@ def with_generated_types(study: Study, scenario: Scenario, real: Batch) -> Batch
 
     A user's analysis then gets the same types from `fit` as it did in simulation.
     """
-    has_own_analysis = any(spec.pymc or spec.python for spec in study.analyses.values())
+    has_own_analysis = any(spec.code for spec in study.analyses.values())
     if isinstance(study.generate, dict) or not has_own_analysis:
         return real
     sized = replace(scenario, values={"n": float(real.n), **scenario.values})
-    generated = _first_trial(study, sized)[1]
-    types = {name: dtype for name, dtype in generated[COLUMN_TYPES].item().items() if name in real.columns}
+    with placed("generate"):
+        trial = _first_trial(study, sized, user_code(study.generate, study.source.folder))
+    types = {name: dtype for name, dtype in trial[COLUMN_TYPES].item().items() if name in real.columns}
     for name, dtype in types.items():
         values = real.values[name].ravel()
         try:
-            if isinstance(generated[name].flat[0], str) and values.dtype != object:
+            if any(isinstance(value, str) for value in trial[name].flat) and values.dtype != object:
                 raise ValueError("they are read as numbers, as yes and no are")
             with_type(values, dtype)
             if dtype.kind == "b" and not np.isin(values[values == values], (0, 1)).all():
@@ -68,7 +86,9 @@ def with_generated_types(study: Study, scenario: Scenario, real: Batch) -> Batch
     return replace(real, values={**real.values, COLUMN_TYPES: as_value(types)})
 
 
-def check_randomness(code: UserCode, parameters: Mapping[str, Array], n: int, needs_noise: bool) -> None:
+def check_randomness(
+    code: UserCode, parameters: Mapping[str, Array], n: int | None, needs_noise: bool
+) -> None:
     """Refuse a generator whose trials are not decided by the random numbers that it is given.
 
     The same seed must give the same trial: a generator with a stream of its own starts that stream again in
@@ -76,9 +96,8 @@ def check_randomness(code: UserCode, parameters: Mapping[str, Array], n: int, ne
     """
     hint = "draw everything from the function's second argument, `rng`, and pass it on to any helper"
 
-    def trial(seed: int) -> tuple[Columns, bool]:
-        columns, drew_from_rng = _in_child(_trial_and_use, code, (parameters, n, Seeds(("check", seed))))
-        return columns, drew_from_rng
+    def trial(seed: int) -> tuple[Trial, bool]:
+        return trial_and_use(code, parameters, n, Seeds(("check", seed)))
 
     with placed("generate"):
         first, drew_from_rng = trial(0)
@@ -97,100 +116,52 @@ def check_randomness(code: UserCode, parameters: Mapping[str, Array], n: int, ne
 def supplied_columns(
     supplied: Supplied, parameters: Mapping[str, Array], replicates: Array, n: int, noise: Noise, seeds: Seeds
 ) -> dict[str, Array]:
-    columns = dict(supplied.cohort)
+    """The supplied columns of these replicates, with any generated truths and numbers of rows."""
+    values = dict(supplied.cohort)
     if supplied.rows and supplied.resampled:
         chosen = (noise.uniform("cohort", (len(replicates), n, 1))[..., 0] * supplied.rows).astype(np.intp)
-        columns = {name: column[0][chosen] for name, column in columns.items()}
-    if supplied.generator:
-        streams = [seeds.child("generator", replicate) for replicate in replicates]
-        sizes = {name: axes.size or 1 for name, axes in supplied.axes.items()} | {COLUMN_TYPES: 1}
-        with placed("generate"):
-            made = _generated(supplied.generator, parameters, n, streams, supplied.time_limit)
-            if any({name: x.shape[-1] for name, x in (columns | each).items()} != sizes for each in made):
-                raise mistake("the generator's columns vary between trials", "always return the same ones")
-        columns |= {name: np.concatenate([each[name] for each in made]) for name in made[0]}
-    return columns
-
-
-def _first_trial(study: Study, scenario: Scenario) -> tuple[UserCode, Columns]:
-    """The study's Python generator, and a trial from it that shows its columns."""
-    assert not isinstance(study.generate, dict)
+        values = {name: column[0][chosen] for name, column in values.items()}
+    if not supplied.generator:
+        return values
+    streams = [seeds.child("generator", replicate) for replicate in replicates]
     with placed("generate"):
-        generator = user_code(study.generate, study.source.folder)
-        values = scenario.arrays()
-        if "n" not in values:
-            raise mistake("the number of participants is missing", "add `n:` under `scenarios`")
+        given_n = n if supplied.has_n else None
+        trials = generated(supplied.generator, parameters, given_n, streams, supplied.time_limit)
+        _check_layout(supplied, trials, n)
+    values |= {name: stacked([trial[name] for trial in trials]) for name in trials[0]}
+    if supplied.size_fixed_by:  # its looks take the first so many rows
+        del values[ROW_COUNT]
+    return values
+
+
+def _check_layout(supplied: Supplied, trials: list[Trial], n: int) -> None:
+    """Refuse trials whose columns or truths are not those of the scenario's first, or that lack rows."""
+    expected = {name: axes.size or 1 for name, axes in supplied.axes.items()} | {
+        COLUMN_TYPES: 1,
+        ROW_COUNT: 1,
+    }
+    for trial in trials:
+        if {name: x.shape[-1] for name, x in {**supplied.cohort, **trial}.items()} != expected:
+            cause = "the generator's columns vary between trials, or its truths do"
+            raise mistake(cause, "always return the same ones, and keep the length of each vector")
+        if supplied.size_fixed_by and trial[ROW_COUNT].item() != n:
+            hint = f"a study with {supplied.size_fixed_by} needs exactly `n` rows in every trial"
+            raise mistake(f"the generator did not return {n} rows", hint)
+
+
+def _first_trial(study: Study, scenario: Scenario, generator: UserCode) -> Trial:
+    """A trial outside the run's own, which shows the generator's columns and truths."""
+    values = scenario.arrays()
+    n = int(values["n"].item()) if "n" in values else None
+    with placed("generate"):
         for name, line in study.parameters.items():
             values[name] = draw_line(name, line, values, Independent(Seeds(())), 1, 1)
-        (made,) = _generated(generator, values, int(values["n"].item()), [Seeds(())], DEFAULT_LIMIT)
-    return generator, made
+        return generated(generator, values, n, [Seeds(())], DEFAULT_LIMIT)[0]
 
 
-def _generated(
-    code: UserCode, values: Mapping[str, Array], n: int, seeds: list[Seeds], limit: float
-) -> list[Columns]:
-    """A trial for each of `seeds`, made in the child process."""
-    made: list[Columns] = []
-    while len(made) < len(seeds):
-        start = len(made)
-        remaining = {name: x[start % len(x) :] for name, x in values.items()}
-        made += _in_child(_some_trials, code, (remaining, n, seeds[start:]), limit)
-    return made
-
-
-def _in_child(function: Any, code: UserCode, arguments: tuple[Any, ...], limit: float = DEFAULT_LIMIT) -> Any:
-    """The result of `function(code, *arguments)`. No trial may be dropped, so a lost call raises."""
-    reply = child().call(function, [code], arguments, limit + BATCH_SECONDS)
-    if isinstance(reply, Lost) and reply.status is not None:  # something outside may have killed the process
-        reply = child().call(function, [code], arguments, limit + BATCH_SECONDS)
-    if isinstance(reply, Lost):
-        raise mistake("the generator failed", str(reply.problem(f"`{code.name}`", limit)))
-    return reply
-
-
-def _some_trials(code: UserCode, values: Mapping[str, Array], n: int, seeds: list[Seeds]) -> list[Columns]:
-    """As many as are soon made, so that the time limit is that of one call."""
-    made, began = [], time.monotonic()
-    for position, stream in enumerate(seeds):
-        made.append(_trial(code, _arguments(values, position, n), stream.generator()))
-        if time.monotonic() - began > BATCH_SECONDS:
-            break
-    return made
-
-
-def _trial_and_use(code: UserCode, values: Mapping[str, Array], n: int, seeds: Seeds) -> tuple[Columns, bool]:
-    """One trial, and whether the generator drew anything from its `rng`."""
-    rng = seeds.generator()
-    trial = _trial(code, _arguments(values, 0, n), rng)
-    return trial, rng.random() != seeds.generator().random()
-
-
-def _arguments(values: Mapping[str, Array], position: int, n: int) -> dict[str, Any]:
-    """One trial's scenario values and parameters, as plain numbers and vectors."""
-    of_trial = {name: x[position % len(x)] for name, x in values.items()}
-    return {name: x.item() if x.size == 1 else x.ravel().copy() for name, x in of_trial.items()} | {"n": n}
-
-
-def _trial(code: UserCode, values: dict[str, Any], rng: np.random.Generator) -> Columns:
-    """One trial's columns, with their types under `COLUMN_TYPES`."""
-    n = values["n"]
-    seed_globals(int(rng.spawn(1)[0].integers(2**32)))
-    try:
-        returned = code.function(values, rng)
-        made = {str(name): returned[name] for name in returned}
-        columns = {name: as_stored(column) for name, column in made.items()}
-    except (Exception, SystemExit) as error:
-        raise mistake("the generator failed", str(describe_exception(error))) from None
-    if not columns or any(column.shape[:1] != (n,) for column in columns.values()):
-        hint = "return a DataFrame or a dict of columns of length n"
-        raise mistake(f"the generator did not return {n} rows", hint)
-    types = as_value({name: type_of(column) for name, column in made.items()})
-    return {name: column.reshape(1, n, -1) for name, column in columns.items()} | {COLUMN_TYPES: types}
-
-
-def _differing_column(first: Columns, second: Columns) -> str | None:
+def _differing_column(first: Trial, second: Trial) -> str | None:
     """The name of a column in which two trials differ by more than rounding."""
-    for name in sorted((first.keys() | second.keys()) - {COLUMN_TYPES}):
+    for name in sorted((first.keys() | second.keys()) - {COLUMN_TYPES, ROW_COUNT}):
         if name not in first or name not in second or first[name].shape != second[name].shape:
             return name
         one, other = first[name], second[name]

@@ -23,6 +23,8 @@ def check_question(study: Study, plans: Sequence[ScenarioPlan], name: str, betwe
         raise mistake(
             f"`{name}` is a vector", "solve for one number, and build the vector under `parameters`"
         )
+    if any(isinstance(values.get(name), str) for values in levels):
+        raise mistake(f"`{name}` is text", "solve for a scenario value that is a number")
     if len(between) != 2 or not all(map(math.isfinite, between)) or math.isclose(*between):
         raise mistake("the bracket needs two different numbers", "write it as `--between 0.95 0.999`")
     for position, requirement in enumerate(study.require):

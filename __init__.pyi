@@ -11,7 +11,7 @@ from .commands.solve import solve as solve
 from .commands.summarize import summarize as summarize
 from .reports.notebook import Results as Results
 from .study.errors import InputError as InputError
-from .study.load import load as load
-from .study.schema import Study as Study
+from .study.keywords import Study as Study
+from .study.keywords import load as load
 
 __version__: str

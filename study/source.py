@@ -26,6 +26,10 @@ class Source:
     text: str = ""
     lines: dict[Where, int] = field(default_factory=dict)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the path as text: a worker on Linux cannot make a `WindowsPath`, nor the reverse."""
+        return _unpickled, (self.path.as_posix() if self.path else None, self.text, self.lines)
+
     @property
     def folder(self) -> Path:
         """The folder that the study's file names are relative to."""
@@ -50,6 +54,10 @@ class Source:
         prefixes = (problem.where[:length] for length in range(len(problem.where), -1, -1))
         line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
         return replace(problem, file=str(self.path), line=problem.line or line)
+
+
+def _unpickled(path: str | None, text: str, lines: dict[Where, int]) -> Source:
+    return Source(Path(path) if path else None, text, lines)
 
 
 def read_source(path: Path) -> tuple[Any, Source, list[Problem]]:

@@ -163,6 +163,11 @@ class ScenarioPlan:
         return self.resolved.scenario.label
 
     @property
+    def rows(self) -> int:
+        """About how many rows a trial has. A generator may return more than `n`, which may count clusters."""
+        return max(self.resolved.n, self.supplied.generated_rows)
+
+    @property
     def constants(self) -> Mapping[str, Array]:
         """The values that are the same in every trial."""
         return self.resolved.scope.constants

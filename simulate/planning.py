@@ -6,14 +6,16 @@ from pathlib import Path
 
 from ..study import limits
 from ..study.errors import Mistakes, Problem, mistake
+from ..study.generators import with_generated_truths
 from ..study.load import StudyLike, load_leniently
 from ..study.requirements import check_summaries
 from ..study.resolve import Checked, ResolvedScenario, resolve
 from ..study.scenarios import Scenario, scenarios
 from ..study.schema import Study
 from ..study.source import Source
-from .data.supplied import read_supplied
+from .data.supplied import read_supplied, supplied_in
 from .methods.history.fitted_study import with_histories
+from .methods.own_returns import has_uncalled_functions, simulated_data_sets, with_returns
 from .methods.propensity.candidates import with_candidates
 from .methods.propensity.plasmode import fitted_to_cohort
 from .methods.table import plan_method
@@ -25,7 +27,10 @@ from .supplied import Supplied
 def make_plans(given: StudyLike, folder: Path | None = None) -> tuple[Study, list[ScenarioPlan]]:
     """The study with its priors fitted, or taken from the run in `folder`, and a plan for each scenario."""
     study, problems = load_leniently(given)
-    return with_histories(study, partial(_plan_scenarios, problems=problems), folder)
+    study, plans = with_histories(study, partial(_plan_scenarios, problems=problems), folder)
+    if has_uncalled_functions(study):  # what they return decides their methods, and which rules they follow
+        return make_plans(with_returns(study, lambda: simulated_data_sets(plans)), folder)
+    return study, plans
 
 
 def _plan_scenarios(study: Study, problems: list[Problem]) -> list[ScenarioPlan]:
@@ -36,13 +41,22 @@ def _plan_scenarios(study: Study, problems: list[Problem]) -> list[ScenarioPlan]
         mistakes.add("the study has no analysis", "add `analyses:` or `weighting:`")
     trials: list[ResolvedScenario] = []
     supplied, simulated = Supplied(), study
+    by_scenario: list[Supplied] = []
     with mistakes.at():
         grid = scenarios(study)
         supplied = read_supplied(study, grid[0])
         simulated, supplied = fitted_to_cohort(study, supplied)
-        trials = _resolve_all(simulated, grid, supplied, mistakes)
+        by_scenario = [supplied, *(supplied_in(study, scenario, supplied) for scenario in grid[1:])]
+        simulated = with_generated_truths(simulated, supplied.axes, mistakes)
+        trials = _resolve_all(simulated, grid, by_scenario, mistakes)
         check_summaries(study, [scenario.values for scenario in grid], mistakes)
-    return plans_for(simulated, trials, supplied, mistakes)
+    plans = plans_for(simulated, trials, supplied, mistakes)
+    if not supplied.generator:
+        return plans
+    return [  # a generator's rows, columns and truths may differ between scenarios
+        replace(plan, supplied=replace(in_scenario, resampled=plan.supplied.resampled))
+        for plan, in_scenario in zip(plans, by_scenario, strict=True)
+    ]
 
 
 def with_replicates(study: Study, replicates: int | None) -> Study:
@@ -87,15 +101,15 @@ def plans_for(
 
 
 def _resolve_all(
-    study: Study, grid: list[Scenario], supplied: Supplied, mistakes: Mistakes
+    study: Study, grid: list[Scenario], by_scenario: list[Supplied], mistakes: Mistakes
 ) -> list[ResolvedScenario]:
     """A mistake is reported once, and names its first scenario unless it is the same in all."""
     trials = []
     seen: dict[Problem, list[str]] = {}
     checked: Checked = {}
-    for scenario in grid:
-        found = Mistakes()
-        trials.append(resolve(study, scenario, found, supplied.axes, supplied.rows, checked=checked))
+    for scenario, supplied in zip(grid, by_scenario, strict=True):
+        found, rows = Mistakes(), supplied.generated_rows or supplied.rows
+        trials.append(resolve(study, scenario, found, supplied.axes, rows, checked=checked))
         for problem in dict.fromkeys(found):
             seen.setdefault(problem, []).append(scenario.label)
     places = set()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...models.batch import Batch
 from ..plan import ScenarioPlan
+from .ragged import real_rows, widened
 
 # A batch has a fixed cost in Python, of about a millisecond and again at each look, which many trials should
 # share. These limits were chosen by timing, and affect only speed and memory.
@@ -29,19 +30,20 @@ def values_per_trial(plan: ScenarioPlan) -> int:
     """Return how many numbers one simulated trial holds."""
     scope = plan.resolved.scope
     drawn = (axes for name, axes in scope.names.items() if name not in scope.constants)
-    return sum((axes.size or 1) * (plan.resolved.n if axes.rows else 1) for axes in drawn)
+    return sum((axes.size or 1) * (plan.rows if axes.rows else 1) for axes in drawn)
 
 
 def joined(blocks: Sequence[Batch]) -> Batch:
     """Return the trials of all the blocks in turn. A value that is the same in every trial is kept once."""
     if len(blocks) == 1:
         return blocks[0]
+    width = max(block.n for block in blocks)
+    blocks = [widened(block, width) for block in blocks]
     values = dict(blocks[0].values)
     for name, first in blocks[0].values.items():
         parts = [block.values[name] for block in blocks]
         if not all(len(part) == 1 and np.array_equal(part, first) for part in parts):
             shapes = [(len(block), *first.shape[1:]) for block in blocks]
             values[name] = np.concatenate(list(map(np.broadcast_to, parts, shapes)))
-    return replace(
-        blocks[0], replicates=np.concatenate([block.replicates for block in blocks]), values=values
-    )
+    replicates = np.concatenate([block.replicates for block in blocks])
+    return replace(blocks[0], replicates=replicates, values=values, mask=real_rows(values, width))

@@ -10,6 +10,8 @@ from ..plan import AnalysisPlan, Method, fingerprint
 from .bayesian import plan_model, plan_pymc
 from .data_only import plan_data_only
 from .likelihood import plan_likelihood
+from .own_draws import plan_draws
+from .own_returns import plan_first_call
 from .python_estimator import plan_python
 
 
@@ -21,9 +23,11 @@ class MethodKind(NamedTuple):
 
 
 METHODS = [  # the first row that applies is taken
-    MethodKind(lambda spec: spec.python, plan_python),
+    MethodKind(lambda spec: spec.gives == "estimates", plan_python),
     MethodKind(lambda spec: spec.maximises_likelihood, plan_likelihood),
-    MethodKind(lambda spec: spec.pymc, plan_pymc),
+    MethodKind(lambda spec: spec.function and not spec.returns, plan_first_call),
+    MethodKind(lambda spec: spec.gives == "draws", plan_draws),
+    MethodKind(lambda spec: spec.gives == "model", plan_pymc),
     MethodKind(lambda spec: spec.model, plan_model),
     MethodKind(lambda spec: True, plan_data_only),
 ]

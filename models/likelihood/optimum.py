@@ -21,19 +21,42 @@ NOT_IDENTIFIED = FitProblem(
 ON_A_BOUND = 2e-4
 
 
+@dataclass(frozen=True)
+class Satterthwaite:
+    """How the covariance V of the parameters at `positions` depends on the estimates of the others.
+
+    `slopes` is `(replicate, direction, parameter, parameter)`: the change V_k in V along each of a set of
+    independent directions of one SE.
+    """
+
+    positions: Array
+    slopes: Array
+
+    def degrees_of_freedom(self, gradient: Array, variance: Array) -> Array:
+        """Return 2 v² / Σ_k (g' V_k g)² for estimates of variance v, whose gradients g run along the last
+        axis.
+
+        The denominator is the delta-method variance of v. If it is 0, the degrees of freedom are infinite.
+        """
+        gradient = gradient[:, None, :, self.positions]
+        spread = (np.vecdot(gradient @ self.slopes, gradient) ** 2).sum(axis=1)
+        return np.where(spread == 0, np.inf, 2 * variance**2 / spread)
+
+
 @dataclass
 class Optima:
     """For each data set, all the parameters on their natural scale, joined in the order of their lines.
 
     `covariance` is the inverse of the observed information. `df` holds the degrees of freedom of Student's
-    t, which are infinite where the normal distribution applies. A data set that has one of the `problems`
-    has no answer.
+    t, which are infinite where the normal distribution applies; with `satterthwaite`, each estimand has its
+    own. A data set that has one of the `problems` has no answer.
     """
 
     estimate: Array
     covariance: Array
     df: Array
     problems: dict[int, FitProblem]
+    satterthwaite: Satterthwaite | None = None
 
     @classmethod
     def blank(cls, count: int, size: int) -> "Optima":
@@ -48,11 +71,16 @@ class Optima:
         for part in parts:
             problems |= {start + position: problem for position, problem in part.problems.items()}
             start += len(part.estimate)
+        satterthwaite = parts[0].satterthwaite
+        if satterthwaite:
+            slopes = np.concatenate([part.satterthwaite.slopes for part in parts if part.satterthwaite])
+            satterthwaite = Satterthwaite(satterthwaite.positions, slopes)
         return cls(
             np.concatenate([part.estimate for part in parts]),
             np.concatenate([part.covariance for part in parts]),
             np.concatenate([part.df for part in parts]),
             problems,
+            satterthwaite,
         )
 
     @property

@@ -4,7 +4,9 @@ The likelihood here is the plain one: the model's own lines on their natural sca
 life table for the partial likelihood. It shares nothing with the fit but the reading of the language.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -36,21 +38,22 @@ def check_optima(program: Program, sd: str | None, optima: Optima, batch: Batch)
     rng = np.random.default_rng(0)
     free = [at for name, span in positions_of(program).items() if name != sd for at in span]
     for position in positions:
-        estimate, data = optima.estimate[position], batch.take([position])
+        estimate = optima.estimate[position]
+        log_likelihood = partial(plain_log_likelihood, program, batch.take([position]))
         root = np.linalg.cholesky(optima.covariance[position][np.ix_(free, free)])
         for _ in range(DIRECTIONS if free else 0):
             direction, unit = np.zeros(len(estimate)), rng.standard_normal(len(free))
             direction[free] = root @ unit / np.linalg.norm(unit)
-            _expect(program, data, estimate, direction, slope=0, curvature=-1)
+            expect_derivatives(log_likelihood, estimate, direction, slope=0, curvature=-1)
         if sd:
             direction = np.where(np.isin(np.arange(len(estimate)), free), 0, optima.se[position])
-            _expect(program, data, estimate, direction, slope=len(free) / np.sqrt(2 * optima.df[position]))
+            slope = len(free) / np.sqrt(2 * optima.df[position])
+            expect_derivatives(log_likelihood, estimate, direction, slope)
     return True
 
 
-def _expect(
-    program: Program,
-    data: Batch,
+def expect_derivatives(
+    log_likelihood: Callable[[Array], Array],
     estimate: Array,
     direction: Array,
     slope: float,
@@ -59,7 +62,7 @@ def _expect(
     """Compare the size of the slope, and the curvature, with five-point differences along a direction."""
     for step in DIFFERENCES:
         points = estimate + step * np.arange(-2, 3)[:, None] * direction
-        heights = plain_log_likelihood(program, data, points)
+        heights = log_likelihood(points)
         found_slope = heights @ [1, -8, 0, 8, -1] / (12 * step)
         found_curvature = heights @ [-1, 16, -30, 16, -1] / (12 * step**2)
         error = max(abs(abs(found_slope) - slope), abs(found_curvature - curvature) if curvature else 0)

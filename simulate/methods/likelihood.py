@@ -12,6 +12,9 @@ from ...models.likelihood.sandwich import check_sandwich, with_sandwich
 from ...models.likelihood.verify import check_optima
 from ...models.likelihood.wald import normal_score, wald_estimates
 from ...models.validity import invalid_data_problems, without_unanalysed
+from ...models.visits.form import VisitsForm, visits_form
+from ...models.visits.reml import fit_reml
+from ...models.visits.verify import check_reml
 from ...results.fits import Estimates, Fits, TermValues
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
@@ -29,16 +32,18 @@ _checked: set[tuple[str, str]] = set()  # the scenarios and models whose fast fi
 
 @dataclass(frozen=True)
 class MaximumLikelihood(Method):
-    """A model that has a `linear` form is fitted in NumPy, and any other on its compiled density."""
+    """A model with a `linear` or a `visits` form is fitted in NumPy, any other on its compiled density."""
 
     linear: LinearForm | None
+    visits: VisitsForm | None = None
 
     def traits(self, engine: str) -> Traits:
+        estimator = "least squares" if self.linear and self.linear.sd else "maximum likelihood"
         return Traits(
             kind="maximum likelihood",
-            estimator="least squares" if self.linear and self.linear.sd else "maximum likelihood",
+            estimator="REML" if self.visits else estimator,
             large_n=20_000,
-            libraries=() if self.linear else ("pymc", "pytensor", "numba"),
+            libraries=() if self.linear or self.visits else ("pymc", "pytensor", "numba"),
             deterministic=True,
         )
 
@@ -64,15 +69,20 @@ class MaximumLikelihood(Method):
         scores = [term for term in terms if term.function == "z"]
         described = analysis.described(terms) | {text(term.argument): term.axes for term in scores}
         fits = Fits.of(len(data), optima.problems, engine=request.analysis.engine)
+        df = {}
         for name, shape in described.items():
             values = line_range(name, analysis.spec.model, request.plan.resolved.scope)
-            fits.estimates[name] = estimates = wald_estimates(
+            fits.estimates[name], df[name] = wald_estimates(
                 analysis.expression(name), values, analysis.program, optima, data, request.plan.study.level
             )
             if name in analysis.estimands:
-                _fail_undefined(fits, estimates, shape.labels(name))
+                _fail_undefined(fits, fits.estimates[name], shape.labels(name))
+            if name in analysis.estimands and self.visits:
+                labels = shape.labels(name)
+                fits.diagnostics |= {f"df of {label}": df[name][:, at] for at, label in enumerate(labels)}
         for term in scores:
-            fits.terms[term] = TermValues(normal_score(fits.estimates[text(term.argument)], optima.df))
+            name = text(term.argument)
+            fits.terms[term] = TermValues(normal_score(fits.estimates[name], df[name]))
         if fits.failed.any():
             fits.blank_estimates(fits.failed)
             fits.blank_terms(fits.failed)
@@ -83,15 +93,23 @@ class MaximumLikelihood(Method):
         assert program
         if self.linear:
             optima = fit_linear(program, self.linear, data)
+        elif self.visits:
+            optima = fit_reml(self.visits, data)
         else:
             from ...models.likelihood.compiled import fit_compiled  # PyMC stays off the other path
 
             optima = fit_compiled(program, target_for(request.analysis), data)
         fail_on_bounds(optima, program, data)
         subject = (request.plan.label, request.analysis.model_key)
-        if self.linear and subject not in _checked and check_optima(program, self.linear.sd, optima, data):
+        if subject not in _checked and self._check(program, optima, data):
             _checked.add(subject)
         return optima
+
+    def _check(self, program: Program, optima: Optima, data: Batch) -> bool:
+        """Compare a fit made in NumPy with the plain likelihood, and say whether that is now done."""
+        if self.visits:
+            return check_reml(self.visits, optima, data)
+        return self.linear is None or check_optima(program, self.linear.sd, optima, data)
 
 
 def _fail_undefined(fits: Fits, estimates: Estimates, labels: list[str]) -> None:
@@ -113,6 +131,10 @@ def plan_likelihood(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, s
 
 
 def _method_for(program: Program) -> tuple[Method, str, str]:
+    visits = visits_form(program)
+    if visits:
+        reason = "a mixed model for repeated measures, with Satterthwaite's degrees of freedom"
+        return MaximumLikelihood(None, visits), "reml", reason
     form = linear_form(program)
     if form is None:
         return MaximumLikelihood(form), "bfgs", "maximum likelihood, on the compiled density"

@@ -1,0 +1,1 @@
+"""Linear normal models of repeated measures, fitted from sums by missingness pattern."""

@@ -48,30 +48,35 @@ RETREAT = 0.7  # the factor by which the normal shrinks if one of its points is 
 
 
 @dataclass(frozen=True)
-class Round:
-    """One try at a posterior, with this many `draws` from a t of `df` degrees of freedom.
-
-    It passes if the ESS is at least `least_ess_share` of the draws, no weight is more than `largest_weight`
-    times the mean, and Pareto k is at most `largest_k`.
+class Limits:
+    """Weighted draws pass if the ESS is at least `least_ess_share` of their number, no weight is more than
+    `largest_weight` times the mean, and Pareto k is at most `largest_k`.
     """
 
-    draws: int
-    df: float
     least_ess_share: float
     largest_weight: float
     largest_k: float
 
 
+@dataclass(frozen=True)
+class Round:
+    """One try at a posterior, with this many `draws` from a t of `df` degrees of freedom."""
+
+    draws: int
+    df: float
+    limits: Limits
+
+
 # Quasi-random points gain most when the weights are even, so the second, rougher round needs a larger ESS.
 # Weights have a finite variance if k is below 0.5, and 0.7 is the usual limit for a usable sample.
 ROUNDS = (
-    Round(draws=512, df=15, least_ess_share=0.9, largest_weight=3, largest_k=0.45),
-    Round(draws=4096, df=5, least_ess_share=0.5, largest_weight=10, largest_k=0.7),
+    Round(draws=512, df=15, limits=Limits(least_ess_share=0.9, largest_weight=3, largest_k=0.45)),
+    Round(draws=4096, df=5, limits=Limits(least_ess_share=0.5, largest_weight=10, largest_k=0.7)),
 )
 
 
 @dataclass(frozen=True)
-class _WeightedFit:
+class WeightedFit:
     """The draws of each parameter as `(draw, vector)`, their weights, and any check that they failed."""
 
     parameters: dict[str, Array]
@@ -92,7 +97,7 @@ class ImportanceEngine:
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
-        by_shape: dict[tuple[int, ...], dict[int, _WeightedFit]] = {}
+        by_shape: dict[tuple[int, ...], dict[int, WeightedFit]] = {}
         for position, replicate in enumerate(batch.replicates):
             loaded = self._target.load(batch, position)
             if isinstance(loaded, FitProblem):
@@ -108,9 +113,9 @@ class ImportanceEngine:
             if fit.trouble:
                 info.unconverged[position] = fit.trouble
             by_shape.setdefault((len(fit.weights), *loaded.sizes.values()), {})[position] = fit
-        return Stacked(len(batch), [_as_draws(batch, fits) for fits in by_shape.values()]), info
+        return Stacked(len(batch), [as_draws(batch, fits) for fits in by_shape.values()]), info
 
-    def _fit(self, loaded: Loaded, data_set: Batch, rng: np.random.Generator) -> _WeightedFit | FitProblem:
+    def _fit(self, loaded: Loaded, data_set: Batch, rng: np.random.Generator) -> WeightedFit | FitProblem:
         """The draws of the first round that passes its checks, or else of the last; or why there are none."""
         dimensions = len(loaded.start)
         if dimensions > MOST_PARAMETERS:
@@ -126,9 +131,9 @@ class ImportanceEngine:
             root = self._aligned(loaded, data_set, centre, root)
             df = settings.df * max(dimensions / DIMENSIONS_AT_STATED_DF, 1)
             count = max(settings.draws, self._fewest_draws)
-            z = _draw_proposal(count, dimensions, df, rng)
+            z = draw_proposal(count, dimensions, df, rng)
             points = centre + z @ root.T
-            log_weights = densities(loaded, points)[0] - _log_proposal(z, df)
+            log_weights = densities(loaded, points)[0] - log_proposal(z, df)
             highest = log_weights.max()
             if not np.isfinite(highest):
                 return FitProblem("no valid draw", "the density is 0 at all of them")
@@ -138,14 +143,14 @@ class ImportanceEngine:
             ess, k = 1 / (weights @ weights), pareto_k(weights)
             log_mean_weight = highest + np.log(total / count)
             tail_weight = np.exp(_log_tail_weight(loaded, centre, root, df) - log_mean_weight)
-            trouble = _failed_check(settings, ess / count, k, weights.max() * count, tail_weight)
+            trouble = failed_check(settings.limits, ess / count, k, weights.max() * count, tail_weight)
             if not trouble:
                 break
             if ess > LEAST_ESS_PER_PARAMETER * dimensions:
-                centre, root = _weighted_moments(points, weights)
+                centre, root = weighted_moments(points, weights)
         # An invalid point has no value to record. It has no weight either, so any valid point can stand in.
         recorded = expand(loaded, np.where(weights[:, None] > 0, points, points[weights.argmax()]))
-        return _WeightedFit(loaded.split(recorded), weights, {"pareto_k": k, "ess": ess}, trouble)
+        return WeightedFit(loaded.split(recorded), weights, {"pareto_k": k, "ess": ess}, trouble)
 
     def _aligned(self, loaded: Loaded, data_set: Batch, centre: Array, root: Array) -> Array:
         """`root` turned so that the estimands lie on its first axes, where Sobol points are most even.
@@ -162,7 +167,7 @@ class ImportanceEngine:
         return np.asarray(root @ np.linalg.qr(slopes.T, mode="complete")[0])
 
 
-def _as_draws(batch: Batch, fits: dict[int, _WeightedFit]) -> tuple[Array, Draws]:
+def as_draws(batch: Batch, fits: dict[int, WeightedFit]) -> tuple[Array, Draws]:
     """Fits whose arrays have the same shapes, as their positions and one posterior."""
     positions, group = np.array(list(fits)), list(fits.values())
     parameters = {name: np.stack([fit.parameters[name] for fit in group]) for name in group[0].parameters}
@@ -170,8 +175,8 @@ def _as_draws(batch: Batch, fits: dict[int, _WeightedFit]) -> tuple[Array, Draws
     return positions, Draws(batch.take(positions), parameters, weights, ERROR_RUNS)
 
 
-def _failed_check(
-    limits: Round, ess_share: float, k: float, largest_weight: float, tail_weight: float
+def failed_check(
+    limits: Limits, ess_share: float, k: float, largest_weight: float, tail_weight: float
 ) -> FitProblem | None:
     """The first check that a round fails. Both weights are multiples of the mean weight.
 
@@ -216,7 +221,7 @@ def _matched_normal(loaded: Loaded, mode: Mode) -> tuple[Array, Array]:
     return centre, root
 
 
-def _weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
+def weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
     """The centre and root of a t that is fitted to the mean and covariance of weighted draws."""
     mean = weights @ points
     deviations = (points - mean) * np.sqrt(weights)[:, None]
@@ -226,10 +231,10 @@ def _weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
 def _log_tail_weight(loaded: Loaded, centre: Array, root: Array, df: float) -> float:
     """The largest log weight that a draw would have far out on an axis, where hardly any draw falls."""
     z = (PROBES[:, None] * np.eye(len(centre))).reshape(-1, len(centre))
-    return float((densities(loaded, centre + z @ root.T)[0] - _log_proposal(z, df)).max())
+    return float((densities(loaded, centre + z @ root.T)[0] - log_proposal(z, df)).max())
 
 
-def _draw_proposal(count: int, dimensions: int, df: float, rng: np.random.Generator) -> Array:
+def draw_proposal(count: int, dimensions: int, df: float, rng: np.random.Generator) -> Array:
     """Randomised Sobol draws of z: a t on the first axis, and an independent multivariate t on the others.
 
     The first is an inverse CDF, which keeps its points evenly spread. The others are normals times one
@@ -240,7 +245,7 @@ def _draw_proposal(count: int, dimensions: int, df: float, rng: np.random.Genera
     return np.column_stack([t[cells[:, 0]], normal[cells[:, 1:-1]] * stretch[cells[:, -1:]]])
 
 
-def _log_proposal(z: Array, df: float) -> Array:
+def log_proposal(z: Array, df: float) -> Array:
     """log q(z) up to a constant. A t in d dimensions has log density -(df + d) / 2 * log(1 + |z|^2 / df)."""
     first, others = z[:, 0] ** 2, np.einsum("ij,ij->i", z[:, 1:], z[:, 1:])
     return np.asarray(-((df + 1) * np.log1p(first / df) + (df + z.shape[1] - 1) * np.log1p(others / df)) / 2)

@@ -67,7 +67,8 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @_jit  # type: ignore[untyped-decorator]
-def _density(address: int, table: Array, x: Array, gradient: Array, logp: Array) -> float:
+def density_at(address: int, table: Array, x: Array, gradient: Array, logp: Array) -> float:
+    """For compiled callers: the log density at `x`, or -inf. It fills `gradient`, and `logp` is scratch."""
     status = _call(
         address, (len(x), x.ctypes.data, gradient.ctypes.data, logp.ctypes.data, table.ctypes.data)
     )
@@ -78,7 +79,7 @@ def _density(address: int, table: Array, x: Array, gradient: Array, logp: Array)
 def _densities(address: int, table: Array, points: Array) -> tuple[Array, Array]:
     logp, gradients = np.empty(len(points)), np.empty(points.shape)
     for i in range(len(points)):
-        logp[i] = _density(address, table, points[i], gradients[i], logp[i:])
+        logp[i] = density_at(address, table, points[i], gradients[i], logp[i:])
     return logp, gradients
 
 
@@ -117,7 +118,7 @@ def _climb(address: int, table: Array, points: Array, inverses: Array) -> Array:
     )
     for start in range(count):
         x, inverse = points[start], inverses[start]
-        height = _density(address, table, x, gradient, scratch)
+        height = density_at(address, table, x, gradient, scratch)
         for _ in range(MOST_STEPS if height > -np.inf else 0):
             rise = _times(inverse, gradient, step)
             if rise < SETTLED:
@@ -127,7 +128,7 @@ def _climb(address: int, table: Array, points: Array, inverses: Array) -> Array:
             for _ in range(60):
                 for i in range(size):
                     trial[i] = x[i] + length * step[i]
-                reached = _density(address, table, trial, change, scratch)
+                reached = density_at(address, table, trial, change, scratch)
                 if reached >= height + 1e-4 * length * rise:
                     break
                 length *= max(0.1, 0.5 * length * rise / (length * rise + height - reached))
@@ -161,12 +162,12 @@ def _curvature(address: int, table: Array, x: Array, steps: Array, inverse: Arra
     size = len(x)
     gradient, moved, trial, scratch = np.empty(size), np.empty(size), x.copy(), np.empty(1)
     precision = np.zeros((size, size))
-    is_valid = _density(address, table, x, gradient, scratch) > -np.inf
+    is_valid = density_at(address, table, x, gradient, scratch) > -np.inf
     for i in range(size if is_valid else 0):
         step, least, most = steps[i], 1e-12 * abs(x[i]) + 1e-30, 1e6 * (1 + abs(x[i]))
         for _ in range(12):
             trial[i] = x[i] + step
-            if _density(address, table, trial, moved, scratch) == -np.inf:
+            if density_at(address, table, trial, moved, scratch) == -np.inf:
                 most = step = step / 30
                 continue
             for j in range(size):

@@ -67,12 +67,16 @@ class ProgramTarget:
     """A `model:` of the study language."""
 
     def __init__(self, program: Program) -> None:
-        self._slots = Slots(compact(program))
+        self.slots = Slots(compact(program))
         self._sizes = {name: prior.size or 1 for name, prior in program.priors.items()}
         self._kernel: Kernel | None = None
 
     def load(self, batch: Batch, position: int) -> Loaded:
-        slots, data = self._slots, self._slots.data(batch, position)
+        return self.load_slots(self.slots.data(batch, position))
+
+    def load_slots(self, data: dict[str, Array]) -> Loaded:
+        """The model with these arrays in its slots."""
+        slots = self.slots
         if self._kernel is None:
             shapes = [(slots.varies(name), value.shape[1]) for name, value in data.items()]
             identity = repr([slots.program, shapes])
@@ -89,7 +93,7 @@ class ProgramTarget:
         PyMC derives the starting point from a copy of the priors, so a slot that a prior reads is at
         two leaves of one name.
         """
-        leaves = Leaves(build_model(self._slots, data), list(self._slots.program.priors), constants=False)
+        leaves = Leaves(build_model(self.slots, data), list(self.slots.program.priors), constants=False)
         graphs = leaves.graphs()
         inputs: dict[str, Tensor] = {}
         merged = {

@@ -1,0 +1,220 @@
+"""The hierarchical engine: each distinct data set is fitted once, and its answers are kept.
+
+A fit's random numbers are named by its data, and not by its replicate. So its draws, and every answer made
+from them, are the same whether they are made afresh or found among those kept.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from cachetools import LRUCache
+
+from ...results.problems import FitProblem
+from ...study.analysis import ResolvedAnalysis
+from ...study.language.expression import Node, calls, names, text
+from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.rules import SUMMARIES
+from ..batch import Batch
+from ..compiled.target import ProgramTarget
+from ..compiled.verify import check_density
+from ..engine import FitInfo, Seeds
+from ..importance import ERROR_RUNS, WeightedFit
+from ..posterior import Description, Draws
+from .labels import exchangeable_labels, is_by_element
+from .marginal import Layout, Marginal
+from .sampling import Size, sample_posterior
+from .structure import Hierarchy
+
+# The draws of the shared parameters, and of all the parameters if an effect is reported. These make a mean,
+# an
+# interval's end and a probability more accurate than NUTS's default 4,000 draws do.
+POINTS, POINTS_FOR_EFFECTS_ALONE, DRAWS_OF_EFFECTS = 512, 256, 2048
+MOST_KEPT = 20_000  # data sets; each takes some 2 kB
+MOST_KEPT_ANSWERS = 16  # for one data set, since a question that reads a true value never comes twice
+
+type Answer = tuple[Array, ...]  # each with the elements of a vector along its last axis
+
+
+@dataclass
+class _Record:
+    """All that is kept of one data set's fit. `trouble` is why NUTS must take over, if it must."""
+
+    trouble: FitProblem | None
+    diagnostics: dict[str, float]
+    has_draws: bool
+    answers: dict[Hashable, Array] = field(default_factory=dict)
+
+
+@dataclass
+class _DataSet:
+    """A data set of the batch at hand, with its groups in the standard order. `fit` is made when needed."""
+
+    slots: dict[str, Array]
+    values: Mapping[str, Array]
+    digest: str
+    fit: WeightedFit | FitProblem | None = None
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    """A replicate's data set and its record. `ranks` gives each of its groups' places in the standard order."""
+
+    data_set: _DataSet
+    record: _Record
+    ranks: Array | None
+
+
+class HierarchicalEngine:
+    """`effort` multiplies the number of draws. A fit that fails a check is reported as not converged."""
+
+    def __init__(self, resolved: ResolvedAnalysis, hierarchy: Hierarchy, effort: int = 1) -> None:
+        assert resolved.program
+        self.program = resolved.program
+        self._target, self._is_verified = ProgramTarget(self.program), False
+        self._records: LRUCache[str, _Record] = LRUCache(MOST_KEPT)
+        self.labels = exchangeable_labels(self._target.slots, set(hierarchy.effects))
+
+        asked = [term.argument for term in resolved.terms.values() if term.function in ("P", *SUMMARIES)]
+        reads = [self.program.parameters_in(resolved.expression(x)) for x in (*resolved.estimands, *asked)]
+        reads_effects = [not read.isdisjoint(hierarchy.effects) for read in reads]
+        self._layout = Layout.of(self.program, hierarchy, set().union(*reads))
+        points = POINTS_FOR_EFFECTS_ALONE if reads and all(reads_effects) else POINTS
+        copies = DRAWS_OF_EFFECTS // points if any(reads_effects) or not reads else 1
+        self._size = Size(points * effort, copies)
+
+    def fit(self, batch: Batch, seeds: Seeds) -> tuple["HierarchicalPosterior", FitInfo]:
+        info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
+        data_sets: dict[str, _DataSet] = {}
+        replicates = {}
+        for position in range(len(batch)):
+            data_set, ranks = self._standardised(batch, position)
+            data_set = data_sets.setdefault(data_set.digest, data_set)
+            record = self._record(data_set)
+            if record.trouble:
+                info.unconverged[position] = record.trouble
+            if record.has_draws:
+                replicates[position] = _Replicate(data_set, record, ranks)
+            for name, value in record.diagnostics.items():
+                info.diagnostics[name][position] = value
+        return HierarchicalPosterior(self, batch, replicates), info
+
+    def sample(self, data_set: _DataSet) -> WeightedFit | FitProblem:
+        """The draws of a data set, or why there are none."""
+        if data_set.fit is None:
+            loaded = self._target.load_slots(data_set.slots)
+            if not self._is_verified:
+                check_density(loaded)
+                self._is_verified = True
+            with np.errstate(all="ignore"):
+                marginal = Marginal(self._layout, loaded, data_set.values)
+                rng = Seeds((data_set.digest, self._size.points)).generator()
+                data_set.fit = sample_posterior(marginal, self._size, rng)
+        return data_set.fit
+
+    def _standardised(self, batch: Batch, position: int) -> tuple[_DataSet, Array | None]:
+        slots, ranks = self._target.slots.data(batch, position), None
+        if self.labels:
+            slots, ranks = self.labels.standardised(slots)
+        digest = hashlib.blake2b(repr([value.shape for value in slots.values()]).encode(), digest_size=16)
+        for value in slots.values():
+            digest.update(value.tobytes())
+        values = batch.take([position]).values if self._layout.hierarchy.is_mixture else {}
+        return _DataSet(slots, values, digest.hexdigest()), ranks
+
+    def _record(self, data_set: _DataSet) -> _Record:
+        if data_set.digest not in self._records:
+            fit = self.sample(data_set)
+            self._records[data_set.digest] = (
+                _Record(fit, {}, has_draws=False)
+                if isinstance(fit, FitProblem)
+                else _Record(fit.trouble, fit.diagnostics, has_draws=True)
+            )
+        return self._records[data_set.digest]
+
+
+@dataclass(frozen=True)
+class HierarchicalPosterior:
+    """The posteriors of a batch. Those positions that `replicates` lacks have no draws, and are blank."""
+
+    engine: HierarchicalEngine
+    batch: Batch
+    replicates: Mapping[int, _Replicate]
+
+    @property
+    def parts(self) -> Iterator[tuple[Array, Draws]]:
+        """Each replicate's position and draws, in the form of `Stacked.parts`."""
+        for position, replicate in self.replicates.items():
+            yield np.array([position]), self._draws(position, replicate.ranks)
+
+    def describe(self, node: Node, levels: Sequence[float]) -> Description:
+        def answer(draws: Draws) -> Answer:
+            summary = draws.describe(node, levels)
+            return summary.mean, summary.sd, summary.error, summary.unreliable, *summary.quantiles
+
+        mean, sd, error, unreliable, *quantiles = self._answers(node, tuple(levels), answer, 4 + len(levels))
+        return Description(mean, sd, np.stack(quantiles), error, unreliable)
+
+    def probability(self, condition: Node) -> tuple[Array, Array]:
+        probability, error = self._answers(condition, None, lambda draws: draws.probability(condition), 2)
+        return probability, error
+
+    def _answers(self, node: Node, levels: Hashable, answer: Callable[[Draws], Answer], parts: int) -> Array:
+        """The parts of each replicate's answer to one question, as `(part, replicate, vector)`.
+
+        An answer is kept under all that it depends on besides the data set. If the expression treats all
+        groups alike, it is worked out in the standard order and then put in the replicate's own.
+        """
+        read = sorted(names(node) - self.engine.program.priors.keys())
+        can_be_kept = self.batch.columns.isdisjoint(read) and not calls(node, *OVER_PARTICIPANTS)
+        can_be_kept &= all(self.batch.values[name].dtype != object for name in read)
+        is_symmetric, is_by_group = self._symmetry(node, read)
+        question = (text(node), levels)
+        answers = {}
+        for position, replicate in self.replicates.items():
+            ranks = None if is_symmetric else replicate.ranks
+            if not can_be_kept:
+                answers[position] = np.concatenate(answer(self._draws(position, replicate.ranks)))
+                continue
+            values = [self.batch.values[name] for name in read]
+            key = (
+                question,
+                None if ranks is None else ranks.tobytes(),
+                *(value[position % len(value)].astype(float).tobytes() for value in values),
+            )
+            kept = replicate.record.answers
+            if key not in kept:
+                if len(kept) >= MOST_KEPT_ANSWERS:
+                    del kept[next(iter(kept))]
+                kept[key] = np.concatenate(answer(self._draws(position, ranks)))
+            is_reordered = is_symmetric and is_by_group and replicate.ranks is not None
+            answers[position] = kept[key][:, replicate.ranks] if is_reordered else kept[key]
+
+        width = max((part.shape[1] for part in answers.values()), default=1)
+        joined = np.full((parts, len(self.batch), width), np.nan)
+        for position, part in answers.items():
+            joined[:, position] = part
+        return joined
+
+    def _symmetry(self, node: Node, read: list[str]) -> tuple[bool, bool]:
+        """Whether an expression treats all groups alike, and whether it reads their effects at all."""
+        labels, priors = self.engine.labels, self.engine.program.priors
+        if labels is None or names(node).isdisjoint(labels.effects):
+            return True, False
+        others = self.engine.program.parameters_in(node) - labels.effects
+        has_other_vector = any(priors[name].size for name in others) or any(
+            self.batch.values[name].shape[-1] > 1 for name in read
+        )
+        return is_by_element(node) and not has_other_vector, True
+
+    def _draws(self, position: int, ranks: Array | None) -> Draws:
+        """One replicate's draws, with the groups in the order of `ranks`, or else in the standard order."""
+        fit, labels = self.engine.sample(self.replicates[position].data_set), self.engine.labels
+        assert isinstance(fit, WeightedFit)
+        parameters = {name: value[None] for name, value in fit.parameters.items()}
+        if labels and ranks is not None:
+            parameters |= {name: parameters[name][..., ranks] for name in labels.effects}
+        return Draws(
+            self.batch.take(slice(position, position + 1)), parameters, fit.weights[None], ERROR_RUNS
+        )

@@ -1,0 +1,113 @@
+"""The posterior of one data set's shared parameters, with the effects integrated out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import Number
+from ...study.language.functions import Array
+from ...study.program import Program
+from ..compiled.calls import expand
+from ..compiled.kernel import Loaded
+from .conditionals import Model, draw_effects
+from .structure import Hierarchy, normal_components
+
+# The fall in an effect's log density at which its quadrature ends. The first is 3.5 SDs of a normal. The
+# second carries it across the dip between the two modes that Student's t can give.
+DEPTH, DEPTH_WITH_HEAVY_TAILS = 6, 30
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the `effects` and the `shared` parameters lie in a point of the compiled model.
+
+    The shared ones are in the proposal's order: the spread, those that are reported, and then the rest.
+    """
+
+    program: Program
+    hierarchy: Hierarchy
+    effects: Array
+    shared: Array
+
+    @classmethod
+    def of(cls, program: Program, hierarchy: Hierarchy, reported: set[str]) -> "Layout":
+        places = cls._places(program)
+        shared = sorted(hierarchy.shared, key=lambda name: (name != hierarchy.spread, name not in reported))
+        return cls(
+            program,
+            hierarchy,
+            effects=np.concatenate([places[name] for name in hierarchy.effects]),
+            shared=np.concatenate([places[name] for name in shared]),
+        )
+
+    @cached_property
+    def places(self) -> dict[str, Array]:
+        return self._places(self.program)
+
+    @staticmethod
+    def _places(program: Program) -> dict[str, Array]:
+        sizes = [prior.size or 1 for prior in program.priors.values()]
+        return dict(zip(program.priors, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True))
+
+
+class Marginal:
+    """p(φ, y) on PyMC's unconstrained scale. `values` holds whatever the priors read besides parameters."""
+
+    def __init__(self, layout: Layout, loaded: Loaded, values: Mapping[str, Array]) -> None:
+        self.layout, self.loaded, self._values = layout, loaded, values
+        # This object owns the arrays whose addresses the model holds.
+        self._sloped = loaded.without_priors() if layout.hierarchy.is_mixture else loaded
+        self._model = Model(loaded.density.address, loaded.table, self._sloped.table, layout.effects)
+        self._depth = DEPTH_WITH_HEAVY_TAILS if layout.hierarchy.has_heavy_tails else DEPTH
+        # The spacing of the nodes, in SDs. The errors of the groups add up, so many groups need a finer one.
+        groups = len(layout.effects)
+        self._step = 1.5 if groups <= 30 else 1.1 if groups <= 300 else 0.8
+
+    @property
+    def start(self) -> Array:
+        return np.asarray(self.loaded.start[self.layout.shared])
+
+    def log_density(self, shared: Array) -> Array:
+        """log p(φ, y) at each φ along the last axis, or -inf where it cannot be found.
+
+        It is the weight of one draw, which any draw gives but for the error of the quadrature.
+        """
+        flat = shared.reshape(-1, shared.shape[-1])
+        _, log_weights = self.draw(flat, np.full((len(flat), 1, len(self.layout.effects)), 0.5))
+        return np.where(np.isfinite(log_weights), log_weights, -np.inf).reshape(shared.shape[:-1])
+
+    def draw(self, shared: Array, uniforms: Array, fineness: float = 1) -> tuple[Array, Array]:
+        """Whole points as `(φ, draw, parameter)`, and log p(φ, u, y) - log q(u | φ) at each."""
+        points = np.tile(self.loaded.start, (len(shared), 1))
+        points[:, self.layout.shared] = shared
+        priors = self._components(points)
+        return draw_effects(self._model, points, priors, uniforms, self._step / fineness, self._depth)
+
+    def _components(self, points: Array) -> Array:
+        """The log weight, mean and precision of each normal component of each effect's prior, by point.
+
+        An effect with fewer components than another repeats its last, with no weight.
+        """
+        layout = self.layout
+        if not layout.hierarchy.is_mixture:
+            return np.zeros((len(points), 1, 3, len(layout.effects)))
+        parameters = self.loaded.split(expand(self.loaded, points)[:, None])
+        values = {**self._values, **parameters}
+        priors = [layout.program.priors[name] for name in layout.hierarchy.effects]
+        most = max(len(normal_components(prior.distribution)) for prior in priors)
+        tables = []
+        for prior in priors:
+            call, normals = prior.distribution, normal_components(prior.distribution)
+            weights = evaluate(call.args[0] if call.function == "mixture" else Number(1), values)[:, 0]
+            table = np.empty((len(points), most, 3, prior.size or 1))
+            for position in range(most):
+                mean, sd = (
+                    evaluate(node, values)[:, 0] for node in normals[min(position, len(normals) - 1)].args
+                )
+                table[:, position, 0] = np.log(weights[:, [position]]) if position < len(normals) else -np.inf
+                table[:, position, 1], table[:, position, 2] = mean, sd**-2
+            tables.append(table)
+        return np.concatenate(tables, axis=-1)

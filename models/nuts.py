@@ -51,6 +51,7 @@ class Chains:
     trouble: FitProblem | None
     earlier: FitProblem | None
     weighted: FitProblem | None = None
+    points: Array | None = None  # the draws on the unconstrained scale, as `(chain, draw, parameter)`
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class NutsEngine:
             except RuntimeError as error:
                 return chains or FitProblem("sampler error", " ".join(str(error).split()))
             posterior = Draws(data_set, loaded.split(trace.recorded[None]))
-            chains = self._checked(posterior, trace.statistics, first_trouble)
+            chains = replace(self._checked(posterior, trace.statistics, first_trouble), points=trace.points)
             if len(search.modes) > 1:
                 chains = _across_modes(
                     chains, loaded, search, trace.points, seeds.generator(attempt, "mixture")

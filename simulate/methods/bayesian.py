@@ -11,7 +11,7 @@ from ...models.posterior import Posterior
 from ...models.usercode import UserCode, user_code
 from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import as_flag
-from ...results.fits import Estimates, Fits, TermValues, concatenate
+from ...results.fits import PERCENTS, Estimates, Fits, TermValues, concatenate
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
@@ -135,6 +135,10 @@ def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -
         posterior, info = engine_for(analysis, engine, effort).fit(part, seeds)
         fits = Fits.of(len(part), info.failed, info.unconverged, engine)
         summarise_posterior(fits, request.plan.study, analysis.resolved, posterior, request.stage.terms)
+        if analysis.is_real and len(data) == 1:  # for the report of `fit`
+            for name, estimates in fits.estimates.items():
+                summary = posterior.describe(analysis.resolved.expression(name), [x / 100 for x in PERCENTS])
+                estimates.percentiles = np.moveaxis(summary.quantiles, 0, -1)
         for position, note in info.notes.items():
             fits.problems[position] = fits.problems[position] or note
         _blank_failures(fits, analysis.resolved)

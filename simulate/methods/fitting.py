@@ -10,12 +10,16 @@ from ...results.fits import Estimates, Fits, TermValues
 from ...study.errors import placed
 from ...study.rules import Rule, Term
 from ...study.stages import Stage
+from ...study.weighted_analysis import CANDIDATE_COLUMNS
 from ..plan import AnalysisPlan, Request, ScenarioPlan
 from .sandboxed import Sandboxed
+from .weighted import fit_weighted
 
 
 def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Batch) -> Fits:
     """Fit what a stage sees. The fits supply every term of its rules but the predictions."""
+    if analysis.candidate:
+        return fit_weighted(plan, analysis, stage, seen, fit_data)
     resolved, method = analysis.resolved, analysis.method
     if analysis.traits.code or resolved.spec.time_limit:
         method = Sandboxed(method)
@@ -24,7 +28,8 @@ def fit_data(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, seen: Bat
         fitted = analysed.where(resolved.fitted_rows)
         if analysis.traits.code and not analysis.traits.weighted:  # a learner is handed its terms alone
             clock = plan.resolved.clock
-            fitted = fitted.only({"row", *plan.resolved.columns} - (clock.hidden if clock else set()))
+            columns = {"row", *plan.resolved.columns, *CANDIDATE_COLUMNS}
+            fitted = fitted.only(columns - (clock.hidden if clock else set()))
         fits = method.fit(fitted, Request(plan, analysis, stage))
         for name, shape in resolved.estimands.items():
             if name not in fits.estimates:

@@ -10,6 +10,7 @@ from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.records import DensityCheck
 from ...study.errors import mistake, placed
 from ..data.generate import as_observed, first_replicates
+from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, ScenarioPlan
 from .courses import at_the_first_stage
 
@@ -50,6 +51,7 @@ def _discrepancies(plan: ScenarioPlan, analysis: AnalysisPlan, batch: Batch) -> 
 
     program = analysis.resolved.program
     assert program and analysis.traits.conjugate
+    batch = with_candidate(plan, analysis, batch)
     fitted = batch.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
     batch = without_unanalysed(program, fitted)
     batch = batch.take(sorted(set(range(len(batch))) - invalid_data_problems(program, batch).keys()))

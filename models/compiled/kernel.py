@@ -21,9 +21,9 @@ from numba import types
 from numba.extending import intrinsic, overload
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
-from ...study.language import distributions, functions, piecewise, tails
+from ...study.language import correlation, distributions, functions, piecewise, tails
 from ...study.language.functions import Array
-from .. import graph, settings, slots, truncation
+from .. import graph, settings, slots, truncation, visit_graph
 from ..settings import own_settings
 from .leaves import interpreted
 from .linking import SelfContainedCompiler
@@ -176,7 +176,18 @@ def _pointer(_: Any, address: Any) -> Any:
 @cache
 def _toolchain() -> str:
     """All that turns a model into code: if any of it changes, what is on disk is not used."""
-    modules = (graph, settings, slots, truncation, distributions, functions, piecewise, tails)
+    modules = (
+        graph,
+        settings,
+        slots,
+        truncation,
+        visit_graph,
+        correlation,
+        distributions,
+        functions,
+        piecewise,
+        tails,
+    )
     files = [
         *sorted(Path(__file__).parent.glob("*.py")),
         *(Path(inspect.getfile(module)) for module in modules),

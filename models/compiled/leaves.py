@@ -57,7 +57,7 @@ class Leaves:
             self._evaluate_shapes = interpreted([], lengths)
             self._shapes = self._current_shapes()
         start = [*map(_usable_start, start, self._shapes)]
-        recorded = [(converted or {}).get(name, model[name]) for name in names]
+        recorded = [converted[name] if converted and name in converted else model[name] for name in names]
         self._outputs = [
             model.logp(),
             *start,

@@ -8,7 +8,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.conjugate.recognise import ConjugateModel, recognise
 from ...models.posterior import Posterior
-from ...models.usercode import UserCode, user_code
+from ...models.usercode import UserCode
 from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import as_flag
 from ...results.fits import PERCENTS, Estimates, Fits, TermValues, concatenate
@@ -22,6 +22,7 @@ from ..judging import borderline
 from ..plan import Method, Request, Traits
 from .engines import ENGINES, engine_for, sampling_engine
 from .fitting import data_terms
+from .own_calls import code_of
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,11 @@ def plan_model(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, s
 
 
 def plan_pymc(study: Study, analysis: ResolvedAnalysis) -> tuple[Method, str, str]:
-    """The method of a `pymc:` function, its engine, and the reason for that engine."""
+    """The method of a function that builds a model, its engine, and the reason for that engine."""
     spec = analysis.spec
-    assert spec.pymc
     if spec.engine == "conjugate":
         raise mistake("a `pymc:` model is not solved in closed form", "remove `engine: conjugate`")
-    method = Bayesian(spec.estimator, code=user_code(spec.pymc, study.source.folder))
+    method = Bayesian(spec.estimator, code=code_of(study, spec))
     return method, *sampling_engine(analysis, "a PyMC model")
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from ..results.fit_folder import FIT_REPORT, RECORD
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
+from ..simulate.methods.history.fitted_study import with_histories
 from ..simulate.plan import ScenarioPlan
 from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
@@ -21,6 +22,7 @@ from ..simulate.tasks.fit.planning import RealTrial, only_analysis, plan_real
 from ..simulate.tasks.labels import read_label
 from ..study.candidate_words import about_whom
 from ..study.load import StudyLike, load
+from ..study.schema import Study
 
 COLUMNS = ["analysis", "quantity", "measure", "value"]
 
@@ -51,10 +53,14 @@ def fit(
 
     The table's `attrs["analyses"]` holds each analysis's stage, verdict and next state.
     """
+
+    def planned(whole: Study) -> RealTrial:
+        chosen = whole if analysis is None else only_analysis(whole, analysis)
+        return plan_real(chosen, data, scenario, cutoff, start, id)
+
     loaded = load(study)
     with loaded.source.locating():
-        chosen = loaded if analysis is None else only_analysis(loaded, analysis)
-        trial = plan_real(chosen, data, scenario, cutoff, start, id)
+        loaded, trial = with_histories(loaded, planned)
         result = fit_real(trial, read_label(at), state, stopped)
     notes = result.notes + _left_out(trial.plan) + _changed_targets(trial.plan, result.fits)
     for note in notes:

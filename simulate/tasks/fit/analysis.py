@@ -6,7 +6,8 @@ from ....study.counting import Counted
 from ....study.errors import mistake
 from ....study.language.expression import Number
 from ....study.stages import Stage
-from ...plan import AnalysisPlan, Details
+from ...methods.weighted import with_candidate
+from ...plan import AnalysisPlan, Details, ScenarioPlan
 from ...trial.course import CONTINUES, UNKNOWN
 from ...trial.future_data import check_predictive
 from ...trial.trace import Trace, concluded, trace_stages
@@ -91,13 +92,13 @@ def _fit_course(
         check_predictive(plan, leader)
     _check_data(trial, leader, progress)
     stages = trace_stages(plan, leader, progress.seen, progress, _stages(leader, look, progress))
-    _add(result, leader, concluded(plan, leader, stages, progress, earlier_ending))
+    _add(result, trial.plan, leader, concluded(plan, leader, stages, progress, earlier_ending))
     stop = stages[0].stop
     for analysis in plan.analyses.values():
         spec = analysis.resolved.spec
         if spec.follows == leader.name and stages[-1].ends_trial:
             _check_data(trial, analysis, progress)
-            _add(result, analysis, concluded(plan, analysis, stages, progress, earlier_ending))
+            _add(result, trial.plan, analysis, concluded(plan, analysis, stages, progress, earlier_ending))
         elif spec.variant_of == leader.name and look and stop:
             its_look = analysis.resolved.looks[resolved.looks.index(look)]
             if its_look.stops[look.stops.index(stop)].logic == Number(0):
@@ -139,10 +140,10 @@ def _check_data(trial: RealTrial, analysis: AnalysisPlan, progress: Progress) ->
     refuse_blanks(trial.plan, analysis, progress.seen)
 
 
-def _add(result: RealFits, analysis: AnalysisPlan, trace: Trace) -> None:
+def _add(result: RealFits, plan: ScenarioPlan, analysis: AnalysisPlan, trace: Trace) -> None:
     fits = trace.fits
     assert fits is not None
-    analysed = trace.stages[-1].seen.where(analysis.resolved.spec.rows)
+    analysed = with_candidate(plan, analysis, trace.stages[-1].seen).where(analysis.resolved.spec.rows)
     details = Details() if fits.failed[0] else analysis.method.details(analysed)
     result.fits.append(RealFit(analysis, trace, details))
     own_fits = [fits] if analysis.resolved.spec.follows else [stage.fits for stage in trace.stages]

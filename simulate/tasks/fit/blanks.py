@@ -8,6 +8,7 @@ from ....study.language.expression import Name, calls, downstream, names, text
 from ....study.model_checks import blanks_hint
 from ....study.schema import Study
 from ....study.timing import pending_name
+from ...methods.weighted import with_candidate
 from ...plan import AnalysisPlan, ScenarioPlan
 from .cutoff import stated_name
 
@@ -38,6 +39,9 @@ def refuse_unexplained_blanks(study: Study, analysis: AnalysisPlan, data: Batch)
 
 def refuse_blanks(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> None:
     """Refuse a blank that an analysis would read, and a `rows:` that cannot tell whom it means."""
+    if analysis.candidate:
+        refuse_blanks(plan, analysis.candidate, seen)
+        seen = with_candidate(plan, analysis, seen)
     resolved, clock = analysis.resolved, plan.resolved.clock
     rows, program = resolved.spec.rows, resolved.program
     where = ("weighting",) if analysis.traits.weighted else ("analyses", analysis.name)

@@ -9,6 +9,7 @@ from ....results.columns import Columns, from_flag
 from ....results.fits import PERCENTS, Fits
 from ....study.language.expression import Call
 from ....study.rules import SUMMARIES, Rule, terms_in
+from ...methods.weighted import with_candidate
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...trial.course import UNKNOWN
 from ...trial.trace import TracedStage, condition_of, stage_title, state_numbers, term_labels
@@ -47,7 +48,9 @@ def figures(plan: ScenarioPlan, fit: RealFit) -> list[Figure]:
     for look in looks:
         rows += _state(plan, look, goes_on=not last.ends_trial and not look.stop)
 
-    analysed = last.seen.where(resolved.spec.rows).where(resolved.fitted_rows)
+    analysed = (
+        with_candidate(plan, fit.analysis, last.seen).where(resolved.spec.rows).where(resolved.fitted_rows)
+    )
     used = int(analysed.mask.sum())
     facts = {} if last.time is None else {"duration": last.time, "sample_size": last.enrolled, **last.known}
     facts |= _diagnostics(trace.fits) | {"rows_analysed": used, "rows_excluded": last.enrolled - used}

@@ -84,7 +84,11 @@ def only_analysis(study: Study, name: str) -> Study:
     analyses = {
         other: analysis for other, analysis in study.analyses.items() if kept & {other, analysis.variant_of}
     }
-    return study.model_copy(update={"analyses": analyses, "weighting": None})
+    weighting, wanted = study.weighting, {analysis.weighting for analysis in analyses.values()}
+    if weighting:
+        candidates = {key: candidate for key, candidate in weighting.candidates.items() if key in wanted}
+        weighting = weighting.model_copy(update={"candidates": candidates}) if any(wanted) else None
+    return study.model_copy(update={"analyses": analyses, "weighting": weighting})
 
 
 def _unused(plan: ScenarioPlan, file: RealFile, data: Batch) -> list[str]:

@@ -29,6 +29,12 @@ from ..view import View
 from ..words import as_mathematics, authored, estimator, function_name
 from .histories import histories
 
+_FROM_A_FUNCTION = {
+    "model": "The PyMC model, priors included, is built by",
+    "draws": "The posterior's draws come from",
+    "estimates": "The estimates come from",
+}
+
 
 def models(view: View) -> Iterator[Block]:
     """Describe each analysis, between the author's reasons for its priors and what those priors imply."""
@@ -56,15 +62,14 @@ def _analysis(view: View, name: str, spec: Analysis) -> Iterator[Block]:
     """Describe an analysis, and typeset its model."""
     yield Heading(f"Analysis “{name}”")
     words: list[Rich] = []
-    if spec.python or spec.pymc:
-        source = "The estimates come from" if spec.python else "The PyMC model, priors included, is built by"
-        words += [f"{source} the Python function ", function_name(str(spec.python or spec.pymc)), ". "]
+    if spec.gives:
+        words += [f"{_FROM_A_FUNCTION[spec.gives]} the Python function ", function_name(str(spec.code)), ". "]
     if not spec.estimates:
         no_model = "It has no model and estimates nothing. Its rules read only the data. "
         words.append(
             "It estimates nothing, and uses a model only to predict. " if spec.predict_with else no_model
         )
-    elif not spec.python and view.estimands:
+    elif spec.gives != "estimates" and view.estimands:
         level = plain(100 * view.study.level)
         interval = (
             f"an equal-tailed {level}% credible interval"

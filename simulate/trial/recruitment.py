@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ...models.batch import Batch
+from ...models.batch import ROW_COUNT, Batch
 from ...study.counting import Counted, Counting, Target
 from ...study.errors import mistake
 from ...study.language import rounding
@@ -61,8 +61,8 @@ class FirstRows:
 
     def up_to(self, stage: Stage, positions: Array) -> View:
         seen = self.trials.head(stage.at)
-        self.enrolled[positions] = stage.at
         seen = seen if len(positions) == len(seen) else seen.take(positions)
+        self.enrolled[positions] = seen.values[ROW_COUNT].ravel() if ROW_COUNT in seen.values else stage.at
         return View(positions, seen, self.enrolled[positions])
 
     def adapt(self, view: View, state: Mapping[str, Array]) -> Array:

@@ -43,8 +43,9 @@ CHECK_EVERY = 256  # replays between two comparisons with a fresh build, after t
 
 @dataclass(frozen=True)
 class _Compiled:
-    """`interpreted` gives the log density and the recorded variables at the start, and checks indices."""
+    """`interpreted` gives the log density and the variables in `names` at the start, and checks indices."""
 
+    names: list[str]
     kernel: Kernel
     interpreted: Callable[..., list[Array]]
 
@@ -85,6 +86,13 @@ class UserTarget:
         with own_settings():
             inputs = self._inputs(batch, position)
             return inputs if isinstance(inputs, FitProblem) else self._load(inputs, batch)
+
+    def check(self, data_set: Batch) -> None:
+        """Raise any mistake that `load` would on a batch of one, with nothing compiled."""
+        with own_settings():
+            inputs = self._built_afresh(data_set, 0)
+            if isinstance(inputs, _Inputs):
+                self._density_at_start(inputs, data_set)
 
     def _inputs(self, batch: Batch, position: int) -> _Inputs | FitProblem:
         """Replay a tape if one suits the data set, and otherwise call the function."""
@@ -149,17 +157,28 @@ class UserTarget:
         except Exception as error:
             return describe_exception(error)
 
-    def _load(self, inputs: _Inputs, batch: Batch) -> Loaded | FitProblem:
+    def _density_at_start(self, inputs: _Inputs, batch: Batch) -> float | FitProblem:
+        """PyMC's log density at its starting point. The lengths of the variables are checked on the way."""
         try:
             with np.errstate(all="ignore"):
-                expected = float(inputs.compiled.interpreted(*inputs.data)[0])
+                log_density, *variables = inputs.compiled.interpreted(*inputs.data)
+        except Exception as error:
+            return describe_exception(error)
+        lengths = dict(zip(inputs.compiled.names, map(np.size, variables), strict=True))
+        check_lengths(self._resolved, lengths, batch)
+        return float(log_density)
+
+    def _load(self, inputs: _Inputs, batch: Batch) -> Loaded | FitProblem:
+        expected = self._density_at_start(inputs, batch)
+        if isinstance(expected, FitProblem):
+            return expected
+        try:
             loaded = inputs.compiled.kernel.load(inputs.data)
         except Exception as error:
             return describe_exception(error)
         actual = densities(loaded, loaded.start[None])[0][0]
         if np.isfinite(expected) and np.isfinite(actual) and not np.isclose(actual, expected, rtol=1e-6):
             return FitProblem("compiled density differs", f"{actual:.8g} where PyMC gives {expected:.8g}")
-        check_lengths(self._resolved, loaded.sizes, batch)
         return loaded
 
     def _recorded(self, built: Built, batch: Batch) -> dict[str, Any]:
@@ -202,7 +221,9 @@ class UserTarget:
                 [graphs.logp, *graphs.outputs], dict(zip(graphs.values, graphs.start, strict=True))
             )
             in_numpy = interpreted(graphs.data, at_start)
-            self._compiled[key] = _Compiled(Kernel(structure, [*recorded], lambda: graphs), in_numpy)
+            self._compiled[key] = _Compiled(
+                [*recorded], Kernel(structure, [*recorded], lambda: graphs), in_numpy
+            )
         return leaves, self._compiled[key]
 
 

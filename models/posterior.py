@@ -1,8 +1,8 @@
 """What a posterior can be asked, and the posterior that is a set of weighted draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -40,6 +40,14 @@ class Posterior(Protocol):
     def probability(self, condition: Node) -> tuple[Array, Array]:
         """The probability of a condition, and the engine's standard error in it, as `(replicate, vector)`."""
         ...
+
+
+@runtime_checkable
+class InParts(Protocol):
+    """A posterior that can be had in parts, each with the positions in the batch that it covers."""
+
+    @property
+    def parts(self) -> Iterable[tuple[Array, Posterior]]: ...
 
 
 @dataclass(frozen=True)

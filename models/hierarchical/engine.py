@@ -59,7 +59,7 @@ class _DataSet:
 
 @dataclass(frozen=True)
 class _Replicate:
-    """A replicate's data set and its record. `ranks` gives each of its groups' places in the standard order."""
+    """A replicate's data set and its record. `ranks` gives its groups' places in the standard order."""
 
     data_set: _DataSet
     record: _Record

@@ -44,7 +44,7 @@ FAR_STARTS = 3
 
 @dataclass(frozen=True)
 class Normals:
-    """Some normals in φ, each `centre + root z` with z standard, and the log of the mass that each matches."""
+    """Some normals in φ, each `centre + root z` with z standard, and the log mass that each matches."""
 
     centres: Array
     roots: Array

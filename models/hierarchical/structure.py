@@ -82,7 +82,7 @@ def recognise_hierarchy(program: Program) -> Hierarchy | str:
     )
 
 
-def is_hierarchical(program: Program, name: str) -> bool:
+def _is_hierarchical(program: Program, name: str) -> bool:
     """Whether a parameter's prior reads others, or it is a vector that a scale parameter multiplies."""
     prior = program.priors[name]
     is_non_centred = prior.size and any(_is_scale(program, other) for other in _multipliers(program, name))
@@ -118,9 +118,9 @@ def _effects(program: Program) -> tuple[str, ...]:
         prior
         for name, prior in program.priors.items()
         if name not in read_by_priors
-        and (prior.size or is_hierarchical(program, name) or name not in read_by_data)
+        and (prior.size or _is_hierarchical(program, name) or name not in read_by_data)
     ]
-    candidates.sort(key=lambda prior: (not is_hierarchical(program, prior.name), -(prior.size or 1)))
+    candidates.sort(key=lambda prior: (not _is_hierarchical(program, prior.name), -(prior.size or 1)))
     effects: list[str] = []
     for prior in candidates:
         if _are_independent(program, {*effects, prior.name}):

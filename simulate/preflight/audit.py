@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...models.batch import Batch
+from ...models.hierarchical.noncentred import non_centred
 from ...results.fits import Estimates, Fits, TermValues, concatenate
 from ...results.records import Audit, Tables
 from ...study.language.expression import Number, text
@@ -35,6 +36,9 @@ AUDIT = 6  # replicates that are refitted next, unless `audit:` gives another nu
 SCREENED = 100  # replicates among which half of the audit picks the hardest that were accepted
 SCREENED_COURSES = 24  # fewer, where each must first be fitted at all its looks
 MOST_ESCALATED = 0.5  # the share of fits that may fail the fast engine's own checks
+# Chains within these limits of R-hat and the bulk ESS have mixed well enough for their own errors to be
+# known.
+MIXED_RHAT, MIXED_ESS = 1.05, 100
 
 # The limits of the two tests, in Monte Carlo errors. A normal deviate exceeds 4.5 in size with probability
 # 7e-6, so a grid with a thousand such tests raises a false alarm less than once in a hundred runs. The worst
@@ -166,11 +170,35 @@ def _refit(
         raise _UntrustedEngineError(f"it passed its own checks on only {accepted} of {fitted} data sets")
 
     chosen = _choose(fast, count)
-    nuts = fit_stage(plan, replace(analysis, engine="nuts", escalates=False), stage, trials.take(chosen))
-    if np.count_nonzero(nuts.converged) < len(chosen) / 2:
+    nuts, is_usable = _by_nuts(plan, analysis, stage, trials.take(chosen))
+    if np.count_nonzero(is_usable) < len(chosen) / 2:
         reason = "NUTS did not converge on most data sets, so there was nothing to compare with"
         raise _UntrustedEngineError(reason)
-    return _PairedFits(fast.take(chosen[nuts.converged]), nuts.take(nuts.converged))
+    return _PairedFits(fast.take(chosen[is_usable]), nuts.take(is_usable))
+
+
+def _by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Batch) -> tuple[Fits, Array]:
+    """NUTS's fits, and which of them are good enough to compare with.
+
+    A hierarchical model is tried in its non-centred form, and then as it is written. Some have no form in
+    which NUTS never diverges, so their chains need only have mixed.
+    """
+    as_written = replace(analysis, engine="nuts", escalates=False)
+    program = analysis.resolved.program
+    if analysis.engine != "hierarchical" or program is None:
+        fits = fit_stage(plan, as_written, stage, trials)
+        return fits, fits.converged
+
+    def have_mixed(fits: Fits) -> Array:
+        rhat, ess = (fits.diagnostics.get(name, np.nan) for name in ("rhat", "ess_bulk"))
+        return np.asarray(fits.converged | ((rhat <= MIXED_RHAT) & (ess >= MIXED_ESS)))
+
+    restated = replace(analysis.resolved, program=non_centred(program))
+    fits = fit_stage(plan, replace(as_written, resolved=restated), stage, trials)
+    unmixed = np.flatnonzero(~have_mixed(fits))
+    if len(unmixed) and restated.program is not program:
+        fits.put(unmixed, fit_stage(plan, as_written, stage, trials.take(unmixed)))
+    return fits, have_mixed(fits)
 
 
 def _choose(fast: Fits, count: int) -> Array:

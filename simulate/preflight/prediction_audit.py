@@ -27,7 +27,7 @@ from .audit import Audited
 
 SCREENED = 16  # replicates, among which the audit takes those whose predictions are nearest to 1/2
 AUDITED = 4  # of those replicates
-FUTURES = {"importance": 128, "nuts": 16}  # of each; a refit by NUTS costs some hundred times more
+FUTURES, FUTURES_BY_NUTS = 128, 16  # of each; a refit by NUTS costs some hundred times more
 ALLOWED = 4.0  # standard errors, which a normal deviate exceeds with probability 6e-5
 # A sampler's own error is about a tenth of a posterior SD in a tail, and changes the decision in up to 5% of
 # the futures of a trial that is in the balance. Twice that is more than Monte Carlo error.
@@ -67,7 +67,7 @@ def after_audit(analysis: AnalysisPlan, records: list[PredictionAudit]) -> Analy
 
 def _compare(predictor: SimulatedPredictor, interim: Interim, quantity: str) -> PredictionAudit | None:
     """Judge the futures of the trials that are most in the balance both ways. None if no trial has any."""
-    count = FUTURES[interim.analysis.engine]
+    count = FUTURES if interim.analysis.traits.needs_audit else FUTURES_BY_NUTS
     positions = predictor.predictable(interim, np.arange(len(interim.seen)))
     if len(positions) == 0:
         return None

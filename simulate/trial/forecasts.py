@@ -8,7 +8,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.conjugate.engine import ConjugatePosterior
 from ...models.engine import Seeds
-from ...models.posterior import Draws, Posterior, Stacked
+from ...models.posterior import Draws, InParts, Posterior
 from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
@@ -142,7 +142,7 @@ class Interim:
 
 def _by_trial(posterior: Posterior) -> dict[int, Draws]:
     """Return a sampler's draws for each data set that has any, by its position."""
-    assert isinstance(posterior, Stacked)
+    assert isinstance(posterior, InParts)
     samples = {}
     for positions, part in posterior.parts:
         assert isinstance(part, Draws)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..results.agreement import exact_disagreements
 from ..results.figure_keys import OF_THE_TRIAL
+from ..results.fits import REPORTED
 from ..results.quantities import Quantity
 from ..results.records import Truth
 from ..results.run_folder import Results
@@ -104,13 +105,30 @@ class View:
 
     @cached_property
     def outputs(self) -> list[str]:
-        """Each of the study's outputs, or each element of one that is a vector."""
-        return [label for label in self.quantities("mean") if stem(label) in self.study.outputs]
+        """Each output of the study or of a user's estimator, or each element of one that is a vector."""
+        reported = {
+            column.removeprefix(f"fit.{REPORTED}")
+            for key, entry in self.entries.items()
+            if entry.method.runs_user_code
+            for column in self.results.cell_rows(*key).schema.names
+            if column.startswith(f"fit.{REPORTED}")
+        }
+        means = self.quantities("mean")
+        return [label for label in means if stem(label) in self.study.outputs or label in reported]
+
+    @cached_property
+    def generator_sets_size(self) -> bool:
+        """Whether a Python generator returned trials whose number of rows is not the scenario's `n`."""
+        if isinstance(self.study.generate, dict) or self.schedules.size_varies:
+            return False
+        sizes = self.find("sample_size", "mean")
+        return any(row.value != self.scenarios[row.scenario].n or row.mcse > 0 for row in sizes)
 
     @property
     def trial_measures(self) -> list[str]:
         """Those of the sample size and the duration that can differ from one trial to the next."""
-        varies = {"sample_size": self.schedules.size_varies, "duration": self.schedules.has_clock}
+        size_varies = self.schedules.size_varies or self.generator_sets_size
+        varies = {"sample_size": size_varies, "duration": self.schedules.has_clock}
         return [name for name, does_vary in varies.items() if does_vary and self.find(name, "mean")]
 
     def decisions(self, analysis: str) -> dict[str, Node]:
@@ -118,11 +136,15 @@ class View:
         spec = self.study.analyses.get(analysis)
         return self.study.decisions | (spec.decisions if spec else {})
 
+    def estimand_of(self, quantity: str) -> str:
+        """Return the estimand that a quantity belongs to. One element, such as `beta[1]`, may be its own."""
+        return quantity if quantity in self.study.estimands else stem(quantity)
+
     def units(self, quantity: str) -> str:
         """Return the units of an estimand or of the duration, which may be empty."""
         if stem(quantity) == "duration" and self.schedules.has_clock:
             return self.schedules.time_unit
-        estimand = self.study.estimands.get(stem(quantity))
+        estimand = self.study.estimands.get(self.estimand_of(quantity))
         return estimand.units if estimand else ""
 
     @cached_property

@@ -11,9 +11,6 @@ from ..study.errors import InputError
 from ..study.language.expression import parse
 from ..study.language.latex import latex, symbol
 from .document import Code, Math, Paragraph, Rich, listed, only_if
-from .rows import (
-    stem,
-)
 from .view import View
 
 ENGINES = {
@@ -106,7 +103,7 @@ def adapted_name(quantity: Quantity, measure_name: str) -> str:
 
 def naming(view: View, quantities: Sequence[str]) -> Rich:
     """List the estimands with their units, for a caption."""
-    names = dict.fromkeys(map(stem, quantities))
+    names = dict.fromkeys(map(view.estimand_of, quantities))
     return listed([Math(symbol(name)), only_if(view.units(name), f" ({view.units(name)})")] for name in names)
 
 

@@ -130,7 +130,7 @@ def _bias_table(view: View) -> Iterator[Block]:
     for row in rows:
         record: Columns = view.grid.about(row, view.estimands)
         size = view.scenarios[row.scenario].n
-        if len(sizes) > 1 and size:
+        if len(sizes) > 1 and size and not view.generator_sets_size:
             record.setdefault(Math("n"), whole(size))
         audit = audits.get((row.key, row.quantity))
         records.append(
@@ -148,7 +148,11 @@ def _bias_table(view: View) -> Iterator[Block]:
             | trouble_columns(view, row.key)
         )
     size = sizes.pop() if len(sizes) == 1 else None
-    among = f", with {only_if(view.schedules.size_varies, 'up to ')}{size:,} participants" if size else ""
+    among = (
+        f", with {only_if(view.schedules.size_varies, 'up to ')}{size:,} participants"
+        if size and not view.generator_sets_size
+        else ""
+    )
     caption = ["Bias of ", naming(view, view.estimands), among, "."]
     yield from table("bias", caption, records, _bias_note(view, rows))
 

@@ -43,7 +43,11 @@ def design(view: View) -> Iterator[Block]:
         return
     schedules = view.schedules
     sizes = sorted({entry.n for entry in view.scenarios.values() if entry.n})
-    if sizes:
+    if view.generator_sets_size:
+        yield Paragraph(
+            "The generator decides how many participants a trial has. It is analysed once, at its end."
+        )
+    elif sizes:
         spelt = listed(map(count, sizes), " or ") if len(sizes) < 9 else f"{sizes[0]:,} to {sizes[-1]:,}"
         course = "." if schedules.has_looks else ", and is analysed once, at its end."
         at_most = only_if(schedules.size_varies, "at most ")

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ...diagnostics.measures import TABLE
 from ...results.manifest import AnalysisEntry
 from ...study.language.distributions import DISTRIBUTIONS
-from ...study.schema import DEFAULT_SAMPLER, Precision
+from ...study.schema import DEFAULT_SAMPLER, Convergence, Precision
 from ..document import (
     Block,
     Bullets,
@@ -172,6 +172,9 @@ def _engines(view: View) -> Iterator[Block]:
     bayesian = [entry for entry in view.entries.values() if entry.method.has_posterior]
     items = []
     for name, entries in grouped(bayesian, lambda entry: entry.analysis).items():
+        if view.study.analyses[name].gives == "draws":
+            items.append(_own_draws(view, name))
+            continue
         words = []
         for engine, alike in grouped(entries, lambda entry: entry.engine).items():
             where = only_if(len(alike) < len(entries), f", in {count(len(alike), 'scenario')}")
@@ -211,13 +214,28 @@ def _sampler(view: View, name: str) -> str:
         f"acceptance of {attempt.target_accept}"
         for attempt in (spec.sampler or DEFAULT_SAMPLER).attempts()
     )
-    limit = spec.convergence
     again = f" A fit that misses a limit is tried again with {', then '.join(retries)}." if retries else ""
+    return f" A NUTS fit has {first}. It converges if {_limits(spec.convergence)}.{again}"
+
+
+def _own_draws(view: View, name: str) -> str:
+    """Say how the draws that a user's function returns are checked."""
     return (
-        f" A NUTS fit has {first}. It converges if R-hat is at most {limit.rhat}, the effective sample size "
-        f"is at least {plain(limit.ess_bulk)} in the bulk and {plain(limit.ess_tail)} in the tails, E-BFMI "
-        f"is at least {limit.bfmi}, and it has {_allowed(limit.divergences, 'divergence')} and "
-        f"{_allowed(limit.tree_depth_hits, 'draw')} at the maximum tree depth.{again}"
+        f"“{name}” takes its draws from its own function. One stream of independent draws, as from a "
+        "variational "
+        "approximation, has no convergence check and counts as converged, however poor the approximation. "
+        f"Any other fit converges if {_limits(view.study.analyses[name].convergence)}. Those last three "
+        "limits apply only if the function reports the statistics."
+    )
+
+
+def _limits(limit: Convergence) -> str:
+    return (
+        f"R-hat is at most {limit.rhat}, the effective sample size is at least {plain(limit.ess_bulk)} in "
+        "the "
+        f"bulk and {plain(limit.ess_tail)} in the tails, E-BFMI is at least {limit.bfmi}, and it has "
+        f"{_allowed(limit.divergences, 'divergence')} and {_allowed(limit.tree_depth_hits, 'draw')} at the "
+        "maximum tree depth"
     )
 
 

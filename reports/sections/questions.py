@@ -12,7 +12,6 @@ from ..document import (
     only_if,
 )
 from ..grouping import grouped
-from ..rows import stem
 from ..view import View
 from ..words import authored
 
@@ -32,9 +31,9 @@ def questions(view: View) -> Iterator[Block]:
     if view.rules:
         asked += ", how often each decision is reached"
     yield Paragraph(f"For each scenario the study asks {asked}, and how often the analysis fails.")
-    truths = grouped(view.tables.truths, lambda truth: stem(truth.quantity))
+    truths = grouped(view.tables.truths, lambda truth: view.estimand_of(truth.quantity))
     items: list[Rich] = []
-    for name in dict.fromkeys(map(stem, view.estimands)):
+    for name in dict.fromkeys(map(view.estimand_of, view.estimands)):
         spec, records = view.study.estimands.get(name), truths.get(name, [])
         item: list[Rich] = [f"The estimand “{name}”"]
         item += [f" ({spec.units})"] if spec and spec.units else []
@@ -44,6 +43,9 @@ def questions(view: View) -> Iterator[Block]:
             item += [" has the true value ", Math(latex(spec.truth)), "."]
         elif view.imported:
             item += [" has the true value that was supplied with the estimates."]
+        elif spec and not spec.definition:
+            item += [" has the true value that the generator returns with each trial."]
+            records = []
         else:
             item += [" is computed from the generating mechanism"]
             integrated = any(truth.method == "integrated" for truth in records)

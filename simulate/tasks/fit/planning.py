@@ -18,6 +18,7 @@ from ....study.scenarios import Scenario, scenarios
 from ....study.schema import Study
 from ....study.state import adaptive_lines
 from ...data.supplied import with_generated_types
+from ...methods.own_returns import has_uncalled_functions, with_returns
 from ...methods.propensity.cohort import as_batch
 from ...plan import AnalysisPlan, ScenarioPlan
 from ...planning import plans_for
@@ -67,6 +68,9 @@ def plan_real(
     _check_codes(study, file.frame, resolved.scope.names)
     (plan,) = plans_for(study, [resolved], supplied, mistakes, real=True)
     batch = with_generated_types(study, scenario, as_batch(file.values, resolved.scope.constants))
+    if has_uncalled_functions(study):
+        seen = known_at_cutoff(resolved.clock, file.calendar, batch).seen
+        return plan_real(with_returns(study, lambda: [(plan, seen)]), data, label, cutoff, start, identifier)
     if _predicts(study):  # an exact prediction needs columns that keep to the design
         axes = {name: shape for name, shape in axes.items() if not _as_designed(plan, batch, name)}
         plan = replace(plan, supplied=replace(supplied, axes=axes))

@@ -110,13 +110,21 @@ def _unrelated(study: Study, frame: pd.DataFrame) -> list[str]:
     for name in sorted(taken & set(frame.columns) & analysed):
         cause = f"the data have a column `{name}`, and an analysis reads the study's own `{name}`"
         raise mistake(cause, f"rename it, in the file or by a line `other_name: {name}` under `columns:`")
+    estimands = study.estimands.keys() - _may_be_columns(study)
     if not study.lines or study.cohort:  # nothing then says which names are columns
-        return [*taken, *study.estimands]
+        return [*taken, *estimands]
     named = {"look", "clock", "participants"} if study.all_looks else set[str]()
     for analysis in study.analyses.values():
         named |= {*(analysis.model or ()), *analysis.predict_with}
         named |= {rule for section in study.rule_sections(analysis) for rule in section}
-    return [*taken, *study.estimands, *(named - study.lines.keys())]
+    return [*taken, *estimands, *({*named, *study.estimands} - study.lines.keys())]
+
+
+def _may_be_columns(study: Study) -> set[str]:
+    """The estimands that only a user's function estimates. Bambi names a coefficient after its column."""
+    if not any(analysis.code for analysis in study.analyses.values()):
+        return set()
+    return set(study.estimands).difference(*(analysis.model or () for analysis in study.analyses.values()))
 
 
 def _add_entries(study: Study, scenario: Scenario, frame: pd.DataFrame) -> bool:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -62,6 +63,7 @@ def main() -> None:
 
 
 def _tune_process() -> None:
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")  # Apple's BLAS cannot be limited once it has started
     gc.set_threshold(100_000)  # the libraries make a million objects as they load, and none is garbage
     atexit.register(gc.freeze)  # nor need they be searched on the way out
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"

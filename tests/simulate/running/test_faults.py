@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 from contextlib import suppress
 
 import pandas as pd
@@ -32,6 +33,7 @@ def workers_of(process):
     return [each for each in process.children() if "LokyProcess" in " ".join(each.cmdline())]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no process groups to signal")
 @pytest.mark.parametrize(("sign", "workers"), [("SIGINT", 2), ("SIGKILL", 2), ("SIGINT", 1)])
 def test_an_interrupted_run_leaves_no_process_and_carries_on(
     own, run, same, launch, until, fitted, tmp_path, sign, workers

@@ -114,11 +114,11 @@ def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(
     options = {"cwd": cluster, "stderr": subprocess.DEVNULL, "env": {"PAUSE": "0.01"}}
     found = cluster / "scheduler.json"
     scheduler = spawn("-m", "dask", "scheduler", *LOOPBACK, "--port", 0, "--scheduler-file", found, **options)
+    process = launch(own, "--scheduler", found)  # which may not have been written yet
     address = json.loads(until(lambda: found.exists() and found.read_text()))["address"]
-    process = launch(own, "--scheduler", address)
     until((tmp_path / "out").exists)
     code.rename(tmp_path / "gone")
-    worker = ["-m", "dask", "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", 1]
+    worker = ["-m", "dask", "worker", "--scheduler-file", found, *LOOPBACK, "--no-nanny", "--nthreads", 1]
     workers = [spawn(*worker, "--local-directory", cluster, **options) for _ in range(2)]
     until(lambda: list(tmp_path.glob("out/replicates/*-*")) and workers[0].children())
     sockets = [x for each in (scheduler, *workers) for x in each.net_connections()]
@@ -158,3 +158,10 @@ def test_a_script_that_leaves_idle_workers_ends_quietly(normal, tmp_path):
     script = f"import calibrant; calibrant.run({normal!r}, 'out', workers=2, report=False, progress=False)"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=50)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_scheduler_file_that_never_comes_is_refused(normal, quick_run, tmp_path, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("calibrant.simulate.running.dask_cluster.SECONDS_FOR_FILE", 0)
+    with pytest.raises(InputError, match="no Dask scheduler has written"):
+        quick_run(normal, scheduler=str(tmp_path / "scheduler.json"))

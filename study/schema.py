@@ -260,7 +260,7 @@ class Analysis(Section):
         None, description="The propensity candidate whose rows, `score`, `weight` and `stratum` it gets."
     )
     decisions: Lines = Field({}, description="Its own decisions; each replaces the study's of that name.")
-    engine: Annotated[Literal["auto", "conjugate", "importance", "nuts"], AnyCase] = "auto"
+    engine: Annotated[Literal["auto", "conjugate", "importance", "hierarchical", "nuts"], AnyCase] = "auto"
     sampler: Sampler | None = None
     convergence: Convergence = Field(default_factory=Convergence)
     audit: Whole | None = Field(None, ge=0, description="Replicates per scenario to refit with NUTS.")

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...models.batch import Batch
+from ...models.user_data import as_columns
 from ...models.usercode import UserCode
 from ...results.fits import Estimates
 from ...results.records import PreflightCheck, Tables, Verdict
@@ -27,11 +28,13 @@ from ..data.generate import as_observed, large_trial
 from ..data.truth import ancestors, truths
 from ..isolation.child import DEFAULT_LIMIT, Lost, child
 from ..methods.fitting import fit_whole
+from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, ScenarioPlan
 from .checks import settle_truths
 from .courses import with_settings, with_short_chains
 
 LARGE_N_OF_CODE = 5_000  # from a Python generator, which was written for the planned size
+LEAST_ROWS_OF_CODE = LARGE_N_OF_CODE // 2  # the largest multiple of `n` up to that has at least so many
 
 # The user's code was written for the planned size. Beyond these seconds the limit is `unavailable`. They
 # leave out any time that the code spends waiting for a core, so the verdict is the same on a busy machine.
@@ -119,7 +122,7 @@ def _large_fit(plan: ScenarioPlan, analysis: AnalysisPlan) -> LargeFit:
     try:
         trial = _large_trial(plan, analysis)
         observed = as_observed(plan, trial)
-        if not _is_quadratic(analysis, observed):
+        if _has_grown(plan, trial) and not _is_quadratic(plan, analysis, observed):
             estimates = fit_whole(plan, _hurried(analysis), observed).estimates
     except InputError:
         trial = large_trial(plan, plan.resolved.n)
@@ -136,9 +139,16 @@ def _large_trial(plan: ScenarioPlan, analysis: AnalysisPlan) -> Batch:
     """A Python generator is asked for a multiple of the planned size, which keeps blocks and sites whole."""
     if not plan.supplied.generator:
         return large_trial(plan, analysis.traits.large_n)
-    n = plan.resolved.n * max(LARGE_N_OF_CODE // plan.resolved.n, 1)
+    n = plan.resolved.n * max(LARGE_N_OF_CODE // plan.rows, 1)
     supplied = replace(plan.supplied, time_limit=SECONDS_FOR_PYTHON)
     return large_trial(replace(plan, resolved=replace(plan.resolved, n=n), supplied=supplied), n)
+
+
+def _has_grown(plan: ScenarioPlan, trial: Batch) -> bool:
+    """Whether the trial is a large one. A generator that has no `n`, or ignores it, makes none."""
+    if not plan.supplied.generator:
+        return True
+    return plan.supplied.has_n and trial.n >= LEAST_ROWS_OF_CODE
 
 
 def _hurried(analysis: AnalysisPlan) -> AnalysisPlan:
@@ -151,11 +161,11 @@ def _hurried(analysis: AnalysisPlan) -> AnalysisPlan:
     )
 
 
-def _is_quadratic(analysis: AnalysisPlan, trial: Batch) -> bool:
+def _is_quadratic(plan: ScenarioPlan, analysis: AnalysisPlan, trial: Batch) -> bool:
     """Whether a `pymc:` model holds an array that grows with the square of n, as a Gaussian process does."""
-    if not (analysis.traits.code and analysis.traits.has_posterior):
+    if not (analysis.traits.code and analysis.traits.compiled):
         return False
-    analysed = trial.where(analysis.resolved.spec.rows)
+    analysed = with_candidate(plan, analysis, trial).where(analysis.resolved.spec.rows)
     rank = analysed.mask.cumsum(axis=1)
     smaller = replace(analysed, mask=analysed.mask & (rank <= ROWS_FOR_GROWTH))
     larger = replace(analysed, mask=analysed.mask & (rank <= 2 * ROWS_FOR_GROWTH))
@@ -166,7 +176,6 @@ def _is_quadratic(analysis: AnalysisPlan, trial: Batch) -> bool:
 def _growth(code: UserCode, smaller: Batch, larger: Batch) -> float:
     """The ratio of the largest arrays in the two data sets' densities; NaN if either has no model."""
     from ...models.compiled.userchecks import largest_array
-    from ...models.compiled.usermodel import as_columns
 
     return largest_array(code, as_columns(larger, 0)) / largest_array(code, as_columns(smaller, 0))
 

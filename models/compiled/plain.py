@@ -5,10 +5,13 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.mode import Mode
 from pytensor.graph import clone_replace, rewrite_graph
+from pytensor.scalar.loop import ScalarLoop
 
 from .lowering import Graphs, as_one_vector, joined
 from .simplify import Tensor, rebuild
@@ -27,7 +30,30 @@ def plain_graph(graphs: Graphs) -> tuple[list[Tensor], list[Tensor]]:
     logp = rewrite_graph(interpretable([graphs.logp])[0], include=stable, clone=True)
     gradient = joined(pt.grad(logp, graphs.values, disconnected_inputs="ignore"))
     outputs = rewrite_graph(clone_replace([logp, gradient], pieces), include=stable)
-    return [x, *graphs.data], outputs
+    return [x, *graphs.data], _with_compiled_series(outputs)
+
+
+def _with_compiled_series(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The graph with each of PyTensor's own series and continued fractions compiled, one at a time.
+
+    They give the derivative of an incomplete gamma or beta function in its shape. The interpreter would take
+    them a term and a row at a time, for minutes on a hundred rows.
+    """
+
+    def compiled(value: Tensor) -> Tensor:
+        node = value.owner
+        if node is None or not isinstance(getattr(node.op, "scalar_op", None), ScalarLoop):
+            return value
+        operands = [variable.type() for variable in node.inputs]
+        series = node.op.make_node(*operands).outputs[value.index]
+        function = pytensor.function(operands, series, mode=Mode("numba", None))
+        as_operation = pytensor.wrap_py([operand.type for operand in operands], [value.type])
+        return as_operation(lambda *arguments: function(*arguments))(*node.inputs)
+
+    def on_compiled_series(node: Any, inputs: list[Tensor]) -> None:
+        inputs[:] = map(compiled, inputs)
+
+    return rebuild(outputs, on_compiled_series)
 
 
 def interpretable(outputs: Sequence[Tensor]) -> list[Tensor]:

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from pytensor.scalar.loop import ScalarLoop
 from scipy import special, stats
 
 from calibrant.models.batch import Batch
 from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.leaves import Leaves, interpreted
+from calibrant.models.compiled.plain import plain_graph
 from calibrant.models.compiled.target import ProgramTarget
 from calibrant.models.graph import build_model
 from calibrant.models.slots import Slots
@@ -97,3 +99,20 @@ def test_a_compiled_inverse_gamma_below_an_upper_limit_has_a_density_and_a_slope
     for t in (4.0, 7.0, 10.0, 11.9, 12.5, 15.0):
         (value,), ((slope,),) = densities(likelihood, np.array([[t]]))
         assert (value, slope) == pytest.approx(with_slope(expected, t), rel=1e-6)
+
+
+def test_the_check_against_pymc_does_not_interpret_a_series_row_by_row(monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("a series was summed in Python, which takes minutes on a hundred rows")
+
+    monkeypatch.setattr(ScalarLoop, "perform", refuse)
+    times = np.linspace(0.5, 9, 100)
+    program, batch = prepared("gamma(exp(t), 2, event=seen)", y=times, seen=np.zeros(100))
+    slots = Slots(program)
+    leaves = Leaves(build_model(slots, slots.data(batch, 0)), ["t"], constants=False)
+    value, slope = interpreted(*plain_graph(leaves.graphs()))(np.array([1.0]), *leaves.data())
+
+    def expected(t):
+        return stats.gamma(np.exp(t), 0, 0.5).logsf(times).sum() + stats.norm.logpdf(t)
+
+    assert (float(value), slope[0]) == pytest.approx(with_slope(expected, 1.0), rel=1e-6)

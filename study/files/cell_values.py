@@ -16,6 +16,7 @@ from .sheet import UNCALCULATED, Sheet, Uses, spelling
 _BLANKS = ["", "NA", ".", "#N/A", "<NA>"]  # as R, SAS, Stata, Excel and pandas write a missing value
 # These are blanks among numbers, as Stata's and SAS's .a to .z are. Among text they may be categories.
 BLANK_NUMBER = r"(?i)n/?a|-?nan|null|#nv|\.[a-z_]"
+_PADDING = " \t\0\u200b\ufeff"  # spaces, and what fixed-width exports and web pages leave around a value
 _INITIALS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 _WITH_UNIT = r"[-+]?[\d.,]+ ?[%€$£]|[-+]?[€$£] ?[-+]?[\d.,]+"  # a percentage or an amount of money
 _SPREADSHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", UNCALCULATED]
@@ -83,7 +84,7 @@ def _tidy(column: pd.Series) -> pd.Series:
     has_long_integers = column.dtype.kind in "iu" and (column.abs() > EXACT_INTEGERS).any()
     if column.dtype.kind in "biuf" and not has_long_integers:
         return column.astype(float)
-    text = column.astype("str").str.strip()
+    text = column.astype("str").str.strip(_PADDING).str.strip()
     if not text.dropna().str.isascii().all():  # a category must equal what is typed in a study file
         text = text.str.normalize("NFC").str.replace("\u00a0", " ")
     return text.mask(text.isin(_BLANKS))

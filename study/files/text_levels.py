@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
+from difflib import get_close_matches
 
 import pandas as pd
 
@@ -12,6 +13,8 @@ from .sheet import spelling
 
 _TRUTH_WORDS = TRUTHS | {"y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 _LEVELS_SHOWN = 8
+_RARE = 0.01  # the share of the rows that a slip in typing may reach
+_LIKENESS = 0.65  # as difflib measures it: two letters of three that change places give 0.67
 
 
 def check_texts(column: pd.Series, texts: Set[str], must_occur: bool) -> Iterator[str]:
@@ -34,12 +37,31 @@ def check_texts(column: pd.Series, texts: Set[str], must_occur: bool) -> Iterato
             hint = "use one of those; if nobody is meant to have it, remove the comparison"
             raise mistake(cause, f'did you mean "{likely}"?' if likely else hint)
         yield cause
-    for level in levels:
-        if level not in texts and re.fullmatch(BLANK_NUMBER, level):
-            yield (
-                f'"{level}" counts as a category in {(column == level).sum():,} of the rows of `{name}`; '
-                "if it means a blank, list it under `blank:`"
-            )
+    yield from _stray_levels(name, column.value_counts(), texts)
+
+
+def _stray_levels(name: str, counts: pd.Series, texts: Set[str]) -> Iterator[str]:
+    """Warn of a category that the study does not name, and that looks like a blank or a slip in typing."""
+    for level, count in counts.items():
+        if not isinstance(level, str) or level in texts:
+            continue
+        counted = f'"{level}" counts as a category of its own in {count:,} of the rows of `{name}`'
+        is_rare = len(counts) > 2 and count <= max(1, _RARE * counts.sum())
+        if re.fullmatch(BLANK_NUMBER, level):
+            yield f"{counted}; if it means a blank, list it under `blank:`"
+        elif is_rare and (meant := _resembled(level, texts)):
+            yield f'{counted}; if it means "{meant}", correct it'
+
+
+def _resembled(level: str, texts: Set[str]) -> str | None:
+    """Return a text that a category holds or nearly spells. A digit or a sign that differs is no slip."""
+
+    def figures(word: str) -> list[str]:
+        return re.findall(r"\d+|[-+]$|^[<>]", word)
+
+    alike = [text for text in sorted(texts) if len(text) > 2 and figures(text) == figures(level)]
+    within = [text for text in sorted(texts) if len(text) > 2 and text in level and text not in level.split()]
+    return next(iter(within + get_close_matches(level, alike, 1, _LIKENESS)), None)
 
 
 def _are_alike(first: str, second: str) -> bool:

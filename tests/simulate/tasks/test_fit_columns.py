@@ -198,7 +198,7 @@ def test_a_category_that_nobody_has_is_a_warning_at_a_look_and_outside_columns(s
     _, in_a_rule = derive(data, needed=["g"], outputs={"b": 'count(g == "B")'})
     assert at_a_look == in_a_rule
     assert at_a_look[0] == warning
-    assert '"n/a" counts as a category in 1 of the rows' in at_a_look[1]
+    assert '"n/a" counts as a category of its own in 1 of the rows' in at_a_look[1]
 
 
 def test_a_cohort_has_its_derived_columns_and_vectors(saved, quick_run, figure_of):
@@ -240,3 +240,11 @@ def test_a_stata_date_may_be_stored_in_single_precision(tmp_path):
     frame, _ = derive(path, {"days": "stop - start"})
     assert list(frame["start"]) == ["2022-12-21", "2022-12-31"]
     np.testing.assert_array_equal(frame["days"], [31, np.nan])
+
+
+def test_padding_is_ignored_and_a_slip_in_typing_is_pointed_out(saved):
+    cells = ["RHC", "RHC\0", "No RHC", "No RHC", "RCH", "<b>RHC</b>", "other"]
+    frame, notes = derive(saved("g,x\n" + "".join(f"{cell},1\n" for cell in cells)), {"a": 'g == "RHC"'})
+    assert list(frame["a"]) == [1, 1, 0, 0, 0, 0, 0]
+    assert sorted(note.split('"')[1] for note in notes) == ["<b>RHC</b>", "RCH"]
+    assert not derive(saved("g,x\nsite 1,1\nsite 2,1\nsite 3,1\n"), {"a": 'g == "site 1"'})[1]

@@ -13,9 +13,12 @@ from ..study.language.latex import latex, symbol
 from .document import Code, Math, Paragraph, Rich, listed, only_if
 from .view import View
 
+# The engines whose draws have importance weights, and which pass to NUTS a fit that fails its checks.
+WEIGHTED_ENGINES = ("importance", "hierarchical", "collapsed")
 ENGINES = {
     "conjugate": "the conjugate posterior",
     "importance": "importance sampling",
+    "hierarchical": "quadrature over the group effects, with importance sampling of the other parameters",
     "nuts": "NUTS",
 }
 _RATES = {"converged": "convergence rate", "failed": "failure rate", "separated": "rate of separation"}

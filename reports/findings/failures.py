@@ -11,7 +11,7 @@ from ..printed import stated
 from ..rows import FailureRow
 from ..trouble import TROUBLE, Event
 from ..view import View
-from ..words import figure_name, prose
+from ..words import WEIGHTED_ENGINES, figure_name, prose
 from .noise import FEWEST_TO_JUDGE, beyond_noise, clearest
 from .phrases import see
 
@@ -44,7 +44,7 @@ def tally(view: View) -> str:
     total = sum(view.scenarios[scenario].replicates for scenario, _ in view.entries)
     fits = {event: sum(view.failures.fits(key, event) for key in view.entries) for event in _VERBS}
     if not any(fits.values()):
-        is_sampled = any(entry.engine in ("nuts", "importance") for entry in view.entries.values())
+        is_sampled = any(entry.engine in ("nuts", *WEIGHTED_ENGINES) for entry in view.entries.values())
         passed = only_if(is_sampled, ", and all passed the convergence checks")
         return f"None of the {count(total, 'fit')} failed{passed}."
     if fits["failed"] == total:

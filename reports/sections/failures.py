@@ -15,7 +15,7 @@ from ..rows import AnalysisKey, Row
 from ..tables import MCSE_NOTE, notes
 from ..trouble import TROUBLE, Event
 from ..view import View
-from ..words import capital, figure_name, joined, prose
+from ..words import WEIGHTED_ENGINES, capital, figure_name, joined, prose
 
 EVENTS: dict[Event, str] = {
     "failed": "Failed",
@@ -61,7 +61,7 @@ def _counts(view: View, keys: list[AnalysisKey]) -> Iterator[Block]:
     if "borderline" in events:
         note += " A borderline fit has a decision within the engine's own error of its threshold."
     if "retried" in events:
-        passed_on = any(view.entries[key].engine == "importance" for key in keys)
+        passed_on = any(view.entries[key].engine in WEIGHTED_ENGINES for key in keys)
         note += " A retried fit took more than one attempt"
         if passed_on:
             note += ", or was passed from importance sampling to NUTS"

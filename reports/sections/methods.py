@@ -27,7 +27,7 @@ from ..findings.precision import precision_figures
 from ..grouping import grouped
 from ..numbers import count, plain
 from ..view import View
-from ..words import ENGINES, authored, capital, joined, measure, prose
+from ..words import ENGINES, WEIGHTED_ENGINES, authored, capital, joined, measure, prose
 from .estimators import estimators, limits_of_the_design
 
 _RESPELT = {name for name in DISTRIBUTIONS if "_" in name} | {"bernoulli", "poisson", "weibull"}
@@ -180,7 +180,7 @@ def _engines(view: View) -> Iterator[Block]:
             where = only_if(len(alike) < len(entries), f", in {count(len(alike), 'scenario')}")
             words.append(f"{ENGINES.get(engine, engine)}{where}{_reason(view, alike[0])}")
         said = f"“{name}” uses {'; and '.join(words)}."
-        if any(entry.engine == "importance" for entry in entries):
+        if any(entry.engine in WEIGHTED_ENGINES for entry in entries):
             said += " A fit that fails its checks is passed to NUTS."
         if any(entry.engine != "conjugate" for entry in entries):
             said += _sampler(view, name)

@@ -17,7 +17,7 @@ from ..rows import (
 )
 from ..tables import MCSE_NOTE
 from ..view import View
-from ..words import as_mathematics, as_written, capital, figure_name, naming
+from ..words import WEIGHTED_ENGINES, as_mathematics, as_written, capital, figure_name, naming
 
 EXAMPLES, MOST_EXAMPLE_ROWS, MOST_LISTED = 3, 12, 12
 _CHECKS = {"definition": "Definition", "limit": "One very large trial"}
@@ -131,7 +131,7 @@ def _escalated(view: View) -> dict[AnalysisKey, int]:
     """Count the fits that importance sampling passed to another engine, wherever it was used."""
     counts = {}
     for key, entry in view.entries.items():
-        if entry.engine == "importance":
+        if entry.engine in WEIGHTED_ENGINES:
             engines = view.stored(key, ["fit.engine"], view.scenarios[key[0]].replicates)["fit.engine"]
             counts[key] = int((~engines.dropna().isin([entry.engine, ""])).sum())
     return counts

@@ -74,12 +74,18 @@ def frames(plan: ScenarioPlan, batch: Batch) -> Iterator[Any]:
     for name, value in batch.values.items():
         if name in batch.columns and name != "row":
             rows = np.broadcast_to(value, (*analysed.shape, value.shape[-1]))[analysed]
-            columns |= spread(plan.resolved.scope.names[name].labels(name), rows)
+            columns |= spread(_labels(plan, name), rows)
     all_trials = pd.DataFrame(columns)
     for start, stop in pairwise([0, *analysed.sum(1).cumsum().tolist()]):
         frame = all_trials[start:stop]
         frame.index = pd.RangeIndex(stop - start)
         yield frame
+
+
+def _labels(plan: ScenarioPlan, name: str) -> list[str]:
+    """The frame's names for a column. One that the study lacks is a propensity candidate's, and no vector."""
+    shape = plan.resolved.scope.names.get(name)
+    return shape.labels(name) if shape else [name]
 
 
 def _typed_frame(plan: ScenarioPlan, batch: Batch, position: int) -> Any:
@@ -93,7 +99,7 @@ def _typed_frame(plan: ScenarioPlan, batch: Batch, position: int) -> Any:
         dtype = types.get(name, values.dtype)
         if dtype.kind == "b" and (values != values).any():
             dtype = pd.BooleanDtype()
-        for label, column in spread(plan.resolved.scope.names[name].labels(name), values).items():
+        for label, column in spread(_labels(plan, name), values).items():
             columns[label] = with_type(column, dtype)
     return pd.DataFrame(columns, copy=False)
 

@@ -1,6 +1,7 @@
 """The pre-flight checks, which catch a fault in the study that would otherwise pass for bias."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from ...results.records import PreflightCheck, Tables, Truth, Verdict
 from ...study.errors import Problem, mistake, placed
 from ...study.language.expression import calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.weighted_analysis import CANDIDATE_COLUMNS
 from ..data.generate import as_observed, draw_parameters, first_replicates, preflight_trials
 from ..data.streams import Independent
 from ..data.supplied import check_randomness
 from ..data.truth import Integral, ancestors, integrate_definition, truths, varies_between_trials
+from ..isolation.child import child
 from ..methods.fitting import fit_whole
+from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, ScenarioPlan
 from .courses import at_the_end, at_the_first_stage, quick_course, with_short_chains
 
@@ -28,6 +32,7 @@ STATED_TRUTH_TOLERANCE = 5e-4  # of itself: the most that rounding to four signi
 FLOATING_POINT = 1e-9  # for a truth of 0, whose definition is a difference of rounded numbers
 
 TRIED = 20  # replicates that must all fail, in every scenario checked, for a run to stop
+SECONDS_TO_BUILD = 60.0  # to import PyMC, build a user's model and derive its density
 TRIED_IF_LOST = 3  # fewer where the fit hangs or crashes, since each may take the whole time limit
 
 
@@ -156,6 +161,35 @@ def reversals(checks: Iterable[PreflightCheck]) -> Iterator[Problem]:
                 f"which is minus its truth of {check.truth:.4g} (in scenario {check.scenario})"
             )
             yield Problem(cause, hint, ("analyses", check.analysis))
+
+
+def handed_over(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> Batch:
+    """What a stage hands to the method. A user's function gets only the columns that it may read."""
+    fitted = with_candidate(plan, analysis, seen).where(analysis.resolved.spec.rows)
+    fitted = fitted.where(analysis.resolved.fitted_rows)
+    if not analysis.traits.code or analysis.traits.weighted:
+        return fitted
+    hidden = plan.resolved.clock.hidden if plan.resolved.clock else set()
+    return fitted.only({"row", *plan.resolved.columns, *CANDIDATE_COLUMNS} - hidden)
+
+
+def check_own_model(plan: ScenarioPlan, name: str) -> None:
+    """Raise the mistakes in a user's PyMC model that show on one trial, with nothing compiled.
+
+    A function that fails, hangs or crashes is left to `always_fails`, which tries it on more.
+    """
+    analysis = plan.analyses[name]
+    seen = at_the_first_stage(plan, analysis, as_observed(plan, first_replicates(plan, 1)))
+    data_set = replace(handed_over(plan, analysis, seen), shared=None)
+    with placed("analyses", name):
+        child().call(_check_in_child, [analysis], [data_set], SECONDS_TO_BUILD)
+
+
+def _check_in_child(analysis: AnalysisPlan, data_set: Batch) -> None:
+    from ...models.compiled.usermodel import UserTarget  # PyMC stays off the paths that do not use it
+
+    assert analysis.traits.code
+    UserTarget(analysis.resolved, analysis.traits.code).check(data_set)
 
 
 def always_fails(_: ScenarioPlan, plans: Sequence[ScenarioPlan], name: str) -> Problem | None:

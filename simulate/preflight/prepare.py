@@ -71,6 +71,9 @@ def prepare(
     # A model of the study's own lines is tried on its data without a fit, unless it follows another's course.
     unfitted = [name for name in compiling if _is_tried_without_a_fit(plans[0].analyses[name])]
     _try_analyses(study, sample, [name for name in unsettled if name in (*quick, *unfitted)], pool)
+    if len(compiling) > 1:  # one alone is checked as it is loaded, before it is compiled
+        to_build = [name for name in unsettled if _is_own_model(plans[0].analyses[name])]
+        list(pool.run(Job(checks.check_own_model, sample[0], (name,), name) for name in to_build))
     stop_or_warn(study, checks.reversals(stored_checks.preflight))
     quick_limits = _limits(study, sample, quick, settled, pool)
     _try_analyses(study, sample, [name for name in unsettled if name not in (*quick, *unfitted)], pool)
@@ -175,6 +178,10 @@ def _compiles(plan: ScenarioPlan, name: str) -> bool:
 
 def _is_tried_without_a_fit(analysis: AnalysisPlan) -> bool:
     return bool(analysis.resolved.program) and not analysis.resolved.spec.follows
+
+
+def _is_own_model(analysis: AnalysisPlan) -> bool:
+    return analysis.traits.compiled and analysis.traits.code is not None
 
 
 def _unsettled(study: Study, sample: Sequence[ScenarioPlan], settled: set[Place]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ...models.batch import Batch
+from ...models.usercode import describe_exception
 from ...models.validity import invalid_data_problems, without_unanalysed
 from ...results.columns import Columns
 from ...results.fits import Fits
@@ -15,15 +16,16 @@ from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
 from ...study.stages import Stage
-from ...study.weighted_analysis import CANDIDATE_COLUMNS
 from ..data.generate import as_observed, blocks
 from ..data.timeline import as_generated
 from ..data.truth import truths
 from ..methods.bayesian import summarise_posterior
 from ..methods.engines import engine_for
 from ..methods.fitting import data_means
+from ..methods.own_draws import returned_by
 from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
+from ..preflight.checks import handed_over
 from ..trial.course import CONTINUES, UNKNOWN
 from ..trial.loop import fit_stage, recruitment_for
 from ..trial.recruitment import ByCounting
@@ -110,7 +112,8 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label 
             row = _row_at(plan, analysis, trace.stages[position].fits if trace else None, stage, seen)
         if leader:  # it is fitted as at its own end, under the state from before the last look's updates
             stage, analysis = resolved.stages[-1], with_earlier_rows(plan, analysis)
-        _sample(Request(plan, analysis, stage), row, _fitted(plan, analysis, seen), replayed)
+        make_fit = _draw_again if analysis.traits.code and not analysis.traits.compiled else _sample
+        make_fit(Request(plan, analysis, stage), row, handed_over(plan, analysis, seen), replayed)
     elif not analysis.traits.deterministic and not problem.lost_its_process:
         changed = _differing(row, analyse(plan, [analysis.name], generated)[analysis.name], _FIGURES)
         if changed:
@@ -175,21 +178,12 @@ def _row_at(
     return {name: column[0] for name, column in fits.columns(analysis.resolved.estimands).items()}
 
 
-def _fitted(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> Batch:
-    """What a stage hands to the method. A user's function gets the study's columns alone."""
-    seen = with_candidate(plan, analysis, seen)
-    fitted = seen.where(analysis.resolved.spec.rows).where(analysis.resolved.fitted_rows)
-    return (
-        fitted.only({"row", *plan.resolved.columns, *CANDIDATE_COLUMNS}) if analysis.traits.code else fitted
-    )
-
-
 def _checkable(
     plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, generated: Batch, last_seen: Batch
 ) -> Columns:
     """What a row holds that depends on its data alone: truths, column means, and any exact answer."""
-    readable = [name for name in plan.resolved.columns if name in last_seen.columns]
-    means = data_means(_fitted(plan, analysis, last_seen), readable)
+    fitted = handed_over(plan, analysis, last_seen)
+    means = data_means(fitted, [name for name in plan.resolved.columns if name in fitted.columns])
     columns = {f"data.{name}": mean for name, mean in means.items()}
     final_state = {name: last_seen.values[name] for name in plan.study.state}
     ended = replace(generated, values={**generated.values, **final_state})
@@ -209,6 +203,28 @@ def _differing(row: StoredRow, columns: Columns, ends: str | tuple[str, ...] = "
         if name.endswith(ends) and row.get(name) is not None and not np.isnan(row[name])
         if not np.isclose(column[0], row[name], rtol=1e-6, atol=1e-9)
     ]
+
+
+def _draw_again(request: Request, row: StoredRow, data: Batch, replayed: Refit) -> None:
+    """Call a function that returns draws, with the random numbers that the run gave it."""
+    from ...models.user_draws import read_draws
+
+    resolved = request.analysis.resolved
+    try:
+        returned = returned_by(request, data)
+        draws = read_draws(returned, resolved, data)
+    except (Exception, SystemExit) as error:
+        replayed.notes.append(f"There is no fit: {describe_exception(error)}")
+        return
+    replayed.fit = (
+        returned if isinstance(returned, xr.DataTree) else xr.DataTree.from_dict({"posterior": returned})
+    )
+    fit = summarise_posterior(Fits.of(1), request.plan.study, resolved, draws.posterior, [])
+    changed = _differing(row, fit.columns(resolved.estimands), _FIGURES)
+    if changed:
+        replayed.notes.append(f"The function does not repeat its draws: {changed[0]}.")
+    else:
+        replayed.notes.append("These draws are the very fit that the run made.")
 
 
 def _sample(request: Request, row: StoredRow, data: Batch, replayed: Refit) -> None:

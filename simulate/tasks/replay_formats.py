@@ -16,7 +16,7 @@ from ...results.run_folder import Results
 from ...study.errors import mistake
 from ...study.language.shapes import ValueShape
 from ...study.timing import NOW, pending_name
-from ..methods.python_estimator import frames
+from ..methods.own_calls import frames
 from ..plan import ScenarioPlan
 from ..running.record import LIBRARIES, installed
 from ..trial.trace import Numbers, Trace, state_numbers

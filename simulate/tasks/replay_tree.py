@@ -45,14 +45,16 @@ def model_tree(analysis: AnalysisPlan, data_set: Batch, chains: "Chains", notes:
     `notes` is told of whatever is left out.
     """
     sampled, program, code = sampled_tree(chains), analysis.resolved.program, analysis.traits.code
-    if program and not hasattr(chains, "points"):
-        return sampled
     if program:
         groups = _groups_of_lines(program, data_set, chains, notes)
         groups["posterior"] = sampled["posterior"].to_dataset().assign(groups["posterior"])
     else:
         assert code
-        groups = _groups_of_pymc(code, data_set, chains, notes)
+        try:
+            groups = _groups_of_pymc(code, data_set, chains, notes)
+        except Exception as error:  # such as a deterministic that the run never had to evaluate
+            notes.append(f"The fit holds only what was sampled, since PyMC could not add the rest: {error!r}")
+            return sampled
     groups["sample_stats"] = sampled["sample_stats"].to_dataset()
     return xr.DataTree.from_dict(
         {
@@ -133,9 +135,9 @@ def _groups_of_pymc(code: UserCode, data_set: Batch, chains: "Chains", notes: li
     from arviz_base import dict_to_dataset
     from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-    from ...models.compiled.usermodel import as_columns
     from ...models.settings import own_settings
     from ...models.user_build import build
+    from ...models.user_data import as_columns
 
     with own_settings(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         built = build(code, as_columns(data_set, 0))

@@ -50,3 +50,16 @@ def test_an_edited_prior_compiles_nothing_and_is_the_one_that_is_used(quick_run,
     sampled, exact = edited.loc["sampled"], edited.loc["exact"]
     z = (sampled["effect.estimate"] - exact["effect.estimate"]) / sampled["fit.mcse"]
     assert (np.abs(z) < stats.norm.isf(1e-5)).all() and (exact["effect.estimate"] > 2).all()
+
+
+def test_a_users_model_that_lacks_the_estimand_is_refused_first(quick_run, forbid_compiling):
+    def misnamed(data):
+        import pymc as pm
+
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("efect") * data["arm"], observed=data["y"])
+        return model
+
+    forbid_compiling()
+    with pytest.raises(InputError, match="did you mean `efect`"):
+        quick_run(STUDY | {"analyses": {"first": SAMPLED, "second": {"pymc": misnamed}}})

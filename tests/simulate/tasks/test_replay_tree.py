@@ -99,3 +99,17 @@ def test_file_names_suit_every_system():
     ]
     assert len({file.casefold() for file in files.values()}) == len(names)
     assert max(map(len, files.values())) < 70
+
+
+def test_a_function_that_returns_draws_gives_its_own_tree_again(quick_run):
+    def approximation(data, rng):
+        draws = rng.normal(data["x"].mean(), 0.2, (1, 100))
+        posterior = xr.Dataset({"x": (("chain", "draw"), draws), "a:b": (("chain", "draw"), -draws)})
+        return xr.DataTree.from_dict({"posterior": posterior, "extra": xr.Dataset(attrs={"made": object()})})
+
+    study = STUDY | {"replicates": 3, "analyses": {"main": approximation}}
+    replayed = calibrant.replay(quick_run(study).folder, replicate=2)
+    assert replayed.fit.posterior["x"].mean() == pytest.approx(replayed.row["x.estimate"], rel=1e-12)
+    assert "extra" in replayed.fit.children and "very fit" in repr(replayed)
+    with pytest.raises(calibrant.InputError, match="no model to draw data from"):
+        calibrant.sbc(study, workers=1, progress=False)

@@ -45,8 +45,9 @@ def check_generator(plan: ScenarioPlan) -> None:
         return
     parameters = draw_parameters(plan, Independent(plan.data_seeds.child("trial run")), 1)
     draws = sum(value.size for name, value in parameters.items() if name not in plan.constants)
-    needs_noise = draws < plan.resolved.n and not plan.supplied.cohort
-    check_randomness(plan.supplied.generator, parameters, plan.resolved.n, needs_noise)
+    needs_noise = draws < plan.rows and not plan.supplied.cohort
+    n = plan.resolved.n if plan.supplied.has_n else None
+    check_randomness(plan.supplied.generator, parameters, n, needs_noise)
 
 
 def settle_truths(plan: ScenarioPlan, integrals: Integrals) -> tuple[dict[str, Array], Tables]:

@@ -25,7 +25,6 @@ analyses:
       spread: half_normal(1)
       v: normal(0, 1, size=16)
       y: bernoulli(expit(a + effect*arm + spread*v[clinic]))
-    engine: nuts
     decisions:
       success: P(effect > 0) > 0.975
   ignoring clinics:

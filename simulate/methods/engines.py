@@ -9,7 +9,9 @@ from cachetools import LRUCache
 
 from ...models.conjugate.engine import ConjugateEngine
 from ...models.engine import Engine
+from ...models.hierarchical.structure import Hierarchy, recognise_hierarchy
 from ...study.analysis import ResolvedAnalysis
+from ...study.errors import mistake
 from ...study.language.distributions import REAL, support
 from ...study.language.expression import calls, names
 from ...study.program import Program
@@ -42,6 +44,15 @@ def _importance(cell: AnalysisPlan, effort: int) -> Engine:
     return ImportanceEngine(target_for(cell), cell.resolved, effort)
 
 
+def _hierarchical(cell: AnalysisPlan, effort: int) -> Engine:
+    from ...models.hierarchical.engine import HierarchicalEngine
+
+    assert cell.resolved.program
+    hierarchy = recognise_hierarchy(cell.resolved.program)
+    assert isinstance(hierarchy, Hierarchy)
+    return HierarchicalEngine(cell.resolved, hierarchy, effort)
+
+
 def _nuts(cell: AnalysisPlan, effort: int) -> Engine:
     from ...models.nuts import NutsEngine
 
@@ -51,19 +62,27 @@ def _nuts(cell: AnalysisPlan, effort: int) -> Engine:
 ENGINES = {
     "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096, 100_000, compiled=False),
     "importance": EngineKind(_importance, (1, 4, 16), 64, 20_000, needs_audit=True),
+    "hierarchical": EngineKind(_hierarchical, (1, 4), 32, 20_000, needs_audit=True),
     "nuts": EngineKind(_nuts, (1, 8), 8, 5_000),
 }
 
 
 def sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str]:
-    """Under `auto`, importance sampling is only a candidate until a pilot agrees with NUTS."""
+    """An engine and the reason for it. A fast one is only a candidate until a pilot agrees with NUTS."""
     if planned.spec.sampler:
         return "nuts", "the study states `sampler:`"
+    hierarchy = recognise_hierarchy(planned.program) if planned.program else "no `model:` lines"
+    if planned.spec.engine == "hierarchical" and isinstance(hierarchy, str):
+        cause = f"the hierarchical engine cannot fit this analysis: it has {hierarchy}"
+        raise mistake(cause, "remove `engine: hierarchical`")
     if planned.spec.engine != "auto":
         return planned.spec.engine, f"the study states `engine: {planned.spec.engine}`"
-    if planned.program and (obstacle := _obstacle(planned.program)):
-        return "nuts", f"{situation}, and it has {obstacle}"
-    return "importance", situation
+    obstacle = _obstacle(planned.program) if planned.program else None
+    if obstacle is None:
+        return "importance", situation
+    if isinstance(hierarchy, Hierarchy):
+        return "hierarchical", "the model's group effects are independent given its other parameters"
+    return "nuts", f"{situation}, and it has {obstacle}"
 
 
 def _obstacle(program: Program) -> str | None:

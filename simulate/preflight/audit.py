@@ -39,6 +39,8 @@ MOST_ESCALATED = 0.5  # the share of fits that may fail the fast engine's own ch
 # Chains within these limits of R-hat and the bulk ESS have mixed well enough for their own errors to be
 # known.
 MIXED_RHAT, MIXED_ESS = 1.05, 100
+# The factor on those errors. It is a setting: chains that diverge seldom reach the smallest spreads.
+UNCONVERGED_ERROR = 2
 
 # The limits of the two tests, in Monte Carlo errors. A normal deviate exceeds 4.5 in size with probability
 # 7e-6, so a grid with a thousand such tests raises a false alarm less than once in a hundred runs. The worst
@@ -181,7 +183,7 @@ def _by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: B
     """NUTS's fits, and which of them are good enough to compare with.
 
     A hierarchical model is tried in its non-centred form, and then as it is written. Some have no form in
-    which NUTS never diverges, so their chains need only have mixed.
+    which NUTS never diverges, so their chains need only have mixed, and are then given wider errors.
     """
     as_written = replace(analysis, engine="nuts", escalates=False)
     program = analysis.resolved.program
@@ -198,6 +200,9 @@ def _by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: B
     unmixed = np.flatnonzero(~have_mixed(fits))
     if len(unmixed) and restated.program is not program:
         fits.put(unmixed, fit_stage(plan, as_written, stage, trials.take(unmixed)))
+    widening = np.where(fits.converged, 1, UNCONVERGED_ERROR)[:, None]
+    for part in (*fits.estimates.values(), *fits.terms.values()):
+        part.error = None if part.error is None else part.error * widening
     return fits, have_mixed(fits)
 
 

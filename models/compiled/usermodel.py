@@ -33,8 +33,9 @@ from ..user_elements import check_lengths, variables_read
 from ..usercode import UserCode, describe_exception
 from .calls import densities
 from .kernel import Kernel, Loaded
-from .leaves import Leaves, hidden_state, interpreted, is_sparse
+from .leaves import Leaves, hidden_state, is_sparse
 from .userchecks import refuse_two_readings
+from .userstart import IncrementalFunction
 from .usertape import Tape, record
 
 MOST_TAPES = 8  # a function that reads the number of rows needs one for each look
@@ -220,7 +221,7 @@ class UserTarget:
             at_start = pytensor.graph.clone_replace(
                 [graphs.logp, *graphs.outputs], dict(zip(graphs.values, graphs.start, strict=True))
             )
-            in_numpy = interpreted(graphs.data, at_start)
+            in_numpy = IncrementalFunction(graphs.data, at_start)
             self._compiled[key] = _Compiled(
                 [*recorded], Kernel(structure, [*recorded], lambda: graphs), in_numpy
             )

@@ -59,7 +59,8 @@ def test_the_number_of_groups_may_vary(sized_by):
     for position in range(8):
         data = as_columns(block, position)
         codes, wards = pd.factorize(data["ward"])
-        leaves, compiled = target._leaves(model_of(lines, data), ["effect"])
+        model = model_of(lines, data)
+        leaves, compiled = target._leaves(model, {"effect": model["effect"]})
         at_zero = len(wards) * stats.norm.logpdf(0) + stats.norm.logpdf(data["t"]).sum()
         assert compiled.interpreted(*leaves.data())[0] == pytest.approx(at_zero)
         counts.add(codes.max())

@@ -130,9 +130,11 @@ def test_no_data_set_gets_a_stale_value(lines, key):
         point = [np.random.default_rng(0).normal(size=value.type.shape) for value in graphs.values]
         arguments = dict(zip([*graphs.values, *graphs.data], [*point, *inputs.data], strict=True))
         fresh = built(lines, as_argument(target._code, as_columns(trials.head(n), position)))
-        expected = pytensor.function(fresh.value_vars, fresh.logp(), mode=INTERPRETED)(*point)
+        fresh_density = pytensor.function(fresh.value_vars, fresh.logp(), mode=INTERPRETED)
         density = graphs.logp.eval(arguments, mode=INTERPRETED, on_unused_input="ignore")
-        assert density == pytest.approx(expected, rel=1e-12)
+        assert density == pytest.approx(fresh_density(*point), rel=1e-12)
+        start = [x.eval(arguments, mode=INTERPRETED, on_unused_input="ignore") for x in graphs.start]
+        assert inputs.compiled.interpreted(*inputs.data)[0] == pytest.approx(fresh_density(*start), rel=1e-12)
     assert (target._replays > 16) == (lines in TAPED)
 
 

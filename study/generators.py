@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from .analysis import names_in
+from .columns import names_analysed
 from .errors import Mistakes, mistake, suggest
 from .language.expression import Name, names
 from .language.shapes import BROKEN
@@ -26,8 +26,7 @@ def check_size_is_known(study: Study, scenario: Scenario) -> None:
     if part := why_size_is_fixed(study):
         raise mistake(f"a study with {part} needs its number of participants", "add `n:` under `scenarios`")
     truths = [estimand.truth for estimand in study.estimands.values()]
-    read = names(*study.parameters.values(), *study.missing.values(), *truths)
-    if "n" in read.union(*(names_in(study, analysis) for analysis in study.analyses.values())):
+    if "n" in names(*study.parameters.values(), *study.missing.values(), *truths) | names_analysed(study):
         hint = "add `n:` under `scenarios`, or write count() for the number of rows"
         raise mistake("the study reads `n`, but does not state it", hint)
 

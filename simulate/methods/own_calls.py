@@ -1,6 +1,7 @@
 """How a user's function that does its own fitting is called: its DataFrames and its random numbers."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from ...study.schema import Analysis, Study
 from ..plan import ScenarioPlan
 
 CONDITIONS = ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "missing")
+PYMC_LOG = logging.getLogger("pymc")
 LARGE_N = 5_000  # the user's code was written for the planned size, and may be slow on many more
 
 
@@ -38,6 +40,8 @@ def call(code: UserCode, frame: Any, seeds: Seeds) -> Any:
     A seed is below 2^31, since some samplers keep it in a signed 32-bit integer.
     """
     seed_globals(seeds.integer(size=4))
+    if PYMC_LOG.level == logging.INFO:  # at which PyMC announces every fit
+        PYMC_LOG.setLevel(logging.WARNING)
     makers = {"seed": lambda: seeds.integer("seed", size=4) // 2, "rng": lambda: seeds.generator("rng")}
     return code.function(frame, **{name: makers[name]() for name in random_arguments(code)})
 

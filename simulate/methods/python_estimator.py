@@ -103,9 +103,6 @@ def _converged(returned: Any, estimands: Mapping[str, ValueShape]) -> bool:
     """Whether the fit converged, as it is taken to have unless the estimator says otherwise."""
     if not isinstance(returned, Mapping) or "converged" in estimands:
         return True
-    for name in returned.keys() - estimands.keys():
-        if isinstance(name, str) and name != "converged" and name.lower().startswith("converge"):
-            raise TypeError(f"the estimator returned `{name}`; the key is `converged`")
     flag = returned.get("converged", True)
     if np.ndim(flag) != 0 or flag not in (True, False):
         raise TypeError(f"`converged` must be True or False, not {flag!r}")

@@ -155,7 +155,7 @@ def _stored_stages(
 ) -> list[tuple[Stage, Batch]]:
     """Each stage that a row says its trial reached, with the first participants, whom that stage saw."""
     sizes = {stage.at for stage in resolved.stages}
-    last = next(size for size in (row.get("sample_size"), problem.at, observed.n) if size in sizes)
+    last = next((size for size in (row.get("sample_size"), problem.at) if size in sizes), max(sizes))
     return [(stage, observed.head(stage.at)) for stage in resolved.stages if stage.at <= last]
 
 

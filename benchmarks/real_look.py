@@ -43,7 +43,7 @@ def interim_file(rows: int) -> pd.DataFrame:
 
 def by_fit(path: Path) -> float:
     with warnings.catch_warnings(action="ignore"):
-        table = calibrant.fit(STUDY, path, path.with_name("out"), cutoff=CUTOFF, at=120)
+        table = calibrant.fit(STUDY, path, path.with_name("out"), cutoff=CUTOFF, at=120, report=False)
     return table["value"].iloc[0]
 
 

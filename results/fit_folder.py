@@ -34,6 +34,7 @@ class AnalysisRecord(_Part):
     """The `stage` that an analysis is at, its stopping `rules` as they stand there, and the one that held."""
 
     engine: str
+    has_posterior: bool
     reason: str
     stage: str
     verdict: str

@@ -27,7 +27,7 @@ def estimates(view: FitView) -> Iterator[Block]:
     ]
     level = f"{plain(100 * view.study.level)}%"
     note = ""
-    if any(view.spec(name).has_posterior for name, _ in places):
+    if any(view.record.analyses[name].has_posterior for name, _ in places):
         note = "For a posterior, the SE is its SD and the interval has equal tails."
     if any(view.has(*place, "mcse") for place in places):
         note += " The MCSE is the error that sampling leaves in the posterior mean."

@@ -92,16 +92,13 @@ def _methods(view: FitView) -> Iterator[Block]:
 
 
 def _fitted_by(view: FitView, analysis: str) -> Rich:
-    spec, engine = view.spec(analysis), view.record.analyses[analysis].engine
-    words: list[Rich] = []
-    if spec.python or spec.pymc:
-        source = "The estimates come from" if spec.python else "The PyMC model is built by"
-        words += [f"{source} the Python function ", function_name(str(spec.python or spec.pymc)), ". "]
-    if spec.has_posterior:
-        words.append(
-            f"The estimate is the posterior {spec.estimator}, from "
-            f"{ENGINES.get(engine, f'the {engine} engine')}. "
-        )
+    spec, record = view.spec(analysis), view.record.analyses[analysis]
+    words: list[Rich] = (
+        ["It is the Python function ", function_name(str(spec.code)), ". "] if spec.code else []
+    )
+    if record.has_posterior:
+        engine = only_if(record.engine in ENGINES, f", from {ENGINES.get(record.engine)}")
+        words.append(f"The estimate is the posterior {spec.estimator}{engine}. ")
     elif spec.maximises_likelihood:
         words.append(
             "The likelihood is maximised. A prior's line gives only its parameter's length and range. "

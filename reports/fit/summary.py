@@ -74,7 +74,7 @@ def _estimates(view: FitView, analysis: str) -> Iterator[Rich]:
     if len(labels) > MOST_ESTIMATES:
         yield [f"Its {len(labels):,} estimates are in ", Ref("estimates"), "."]
         return
-    kind = "credible interval" if view.spec(analysis).has_posterior else "interval"
+    kind = "credible interval" if view.record.analyses[analysis].has_posterior else "interval"
     for label in labels:
         estimate, low, high = printed_estimate(view, analysis, label)
         units = only_if(view.units(label), f" ({view.units(label)})")

@@ -50,7 +50,7 @@ class FitView:
         return [label for label in self.quantities(analysis, "value") if stem(label) in names]
 
     def units(self, quantity: str) -> str:
-        estimand = self.study.estimands.get(stem(quantity))
+        estimand = self.study.estimands.get(quantity) or self.study.estimands.get(stem(quantity))
         return estimand.units if estimand else ""
 
     def with_error(self, analysis: str, quantity: str, measure: str) -> Value:

@@ -20,8 +20,7 @@ def without_coded_cells(cells: pd.Series, codes: BlankCodes, value_labels: Value
     labelled = [value for value, label in value_labels.items() if spelling(label) in words]
     if cells.dtype.kind == "f":
         return cells.mask(cells.isin([*labelled, *_numbers(codes)]))
-    coded = [cell for cell in cells.dropna().unique() if _as_typed(cell) in words]
-    return cells.mask(cells.isin([*labelled, *coded]))
+    return cells.mask(cells.isin(labelled) | cells.str.fullmatch(f"(?i)(?:{'|'.join(map(_pattern, words))})"))
 
 
 def without_coded_values(values: pd.Series, codes: BlankCodes) -> pd.Series:
@@ -29,14 +28,18 @@ def without_coded_values(values: pd.Series, codes: BlankCodes) -> pd.Series:
     if codes and values.dtype.kind == "f":
         return values.mask(values.isin(_numbers(codes)))
     if codes and values.dtype.kind == "M":
-        return values.mask(values.dt.strftime("%Y-%m-%d").isin(codes))
+        days = [code for code in codes if isinstance(code, str) and re.fullmatch(_ISO_DATE, code)]
+        return values.mask(values.isin(pd.to_datetime(days, format="%Y-%m-%d", errors="coerce").dropna()))
     return values
 
 
-def _as_typed(cell: str) -> str:
-    """A cell without what a program adds to a code: the zeros of -999.0, or the midnight after a date."""
-    plain = spelling(cell).replace("\u2212", "-")
-    return re.sub(rf"^(-?\d+)[.,]00?$|^({_ISO_DATE})[t ]00:00:00$", r"\1\2", plain)
+def _pattern(code: str) -> str:
+    """A code with what a program may add to it: the zeros of -999.0, or the midnight after a date."""
+    if re.fullmatch(r"-?\d+", code):
+        return code.replace("-", "[-\u2212]") + "(?:[.,]00?)?"
+    if re.fullmatch(_ISO_DATE, code):
+        return code + "(?:[t ]00:00:00)?"
+    return r"\s+".join(map(re.escape, code.split())) + r"\.?"
 
 
 def _numbers(codes: BlankCodes) -> list[float]:

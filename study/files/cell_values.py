@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype
 
 from ..errors import InputError, Problem, mistake
 from .blank_codes import without_coded_cells, without_coded_values
@@ -84,6 +86,8 @@ def _tidy(column: pd.Series) -> pd.Series:
     has_long_integers = column.dtype.kind in "iu" and (column.abs() > EXACT_INTEGERS).any()
     if column.dtype.kind in "biuf" and not has_long_integers:
         return column.astype(float)
+    if column.dtype == object and infer_dtype(column) == "date":  # which is slow to write cell by cell
+        column = pa.array(column, from_pandas=True).cast(pa.string()).to_pandas().set_axis(column.index)
     text = column.astype("str").str.strip(_PADDING).str.strip()
     if not text.dropna().str.isascii().all():  # a category must equal what is typed in a study file
         text = text.str.normalize("NFC").str.replace("\u00a0", " ")

@@ -6,6 +6,7 @@ from .numerals import are_numerals
 from .refusals import cell_mistake, refuse_cells
 
 _AS_ISO = "write dates with the year first, as in 2024-03-04"
+_ISO = r"\d{4}-\d\d-\d\d"
 _YEAR_FIRST = r"\d{4}[-/. ]"
 _YEAR_LAST = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d+)"  # as in 03/04/2024, which has two readings
 _TIME_OF_DAY = r"(?i)[T :,]+\d{1,2}:\d\d.*$"  # with any time zone: the day is the one that was written
@@ -22,6 +23,10 @@ def holds_dates(cells: pd.Series) -> bool:
 def read_dates(cells: pd.Series, name: str) -> pd.Series:
     """Read a column of text as days. A date such as 03/04/2024 is read as one such as 13/04/2024 shows."""
     filled = cells.dropna().drop_duplicates()
+    if filled.str.fullmatch(_ISO).all():  # as most are
+        dates = pd.to_datetime(cells, format="ISO8601", errors="coerce")
+        refuse_cells(cells, dates.isna() & cells.notna(), name, "which is not a date", _AS_ISO)
+        return dates
     days = filled.str.replace(_TIME_OF_DAY, "", regex=True)
     refuse_cells(filled, days.str.count(_PART) < 3, name, "which is not a whole date", _AS_ISO)
     numbers = days.str.extract(_YEAR_LAST)
@@ -35,7 +40,7 @@ def read_dates(cells: pd.Series, name: str) -> pd.Series:
         days[is_year_first].str.replace("[/. ]", "-", regex=True), format="ISO8601", errors="coerce"
     )
     refuse_cells(filled, dates.isna(), name, "which is not a date", _AS_ISO)
-    return cells.map(dates.set_axis(filled))
+    return dates.set_axis(filled).reindex(cells).set_axis(cells.index).rename(cells.name)
 
 
 def _day_comes_first(cells: pd.Series, first: pd.Series, second: pd.Series, name: str) -> bool:

@@ -67,7 +67,7 @@ def read_for_study(
     renamed = sources_of(study.columns) & reserved_names(study)
     frame = frame.drop(columns=sorted(renamed), errors="ignore")
     for name in [name for name in frame if frame[name].dtype.kind == "M" and name not in dates]:
-        frame[name] = frame[name].dt.strftime("%Y-%m-%d")
+        frame[name] = frame[name].astype("str")  # as in 2024-03-04, since they are whole days
     for name, texts in texts_compared(expressions_of(study)).items():
         if name in frame:
             notes += check_texts(frame[name], texts, must_occur=False)

@@ -66,6 +66,7 @@ def record_of(trial: RealTrial, fit: RealFit) -> dict[str, Any]:
     has_course = bool(analysis.resolved.looks) or last.time is not None
     record = {
         "engine": analysis.engine if fits.engine is None else fits.engine[0],
+        "has_posterior": analysis.resolved.spec.has_posterior,
         "reason": str(fits.problems[0] or ""),
         "at": first.stage.label,
         "stage": stage_title(first.stage),

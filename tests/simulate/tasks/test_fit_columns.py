@@ -107,6 +107,8 @@ def test_a_line_may_replace_the_column_that_it_reads_and_keeps_its_blanks(saved)
         ("x,z\n1,1\n-9.99e2,2\n0,3\n", ["-999"]),
         ("x,z\nyes,1\n9,2\nno,3\n", [9]),
         ("x,z\n1,1\nNot done,2\n0,3\n", ["not done"]),
+        ("x,z\n1,1\n?,2\n0,3\n", ["?", "*", "-", "(n.d.)", "não sabe"]),
+        ("x,z\n1,1\nNÃO  SABE,2\n0,3\n", ["não sabe"]),
         ("x,z\n1,1\n2,2\n0,3\n", {"x": 2}),
     ],
 )

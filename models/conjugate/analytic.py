@@ -12,7 +12,7 @@ from ...study.language.expression import Name, Node, names
 from ...study.language.functions import Array
 from ...study.program import Program
 from ..batch import Batch
-from .affine import CONSTANT, affine
+from .affine import CONSTANT, ZERO, affine, is_linear
 from .contests import (
     POSITIONS,
     WINNER,
@@ -42,6 +42,7 @@ from .reduction import (
     template,
     variables,
 )
+from .sums import SumOfRates, sum_of_rates
 from .unknown import UnknownScale
 
 type Marginal = Mixture | Panels
@@ -62,6 +63,24 @@ class SolvedBatch:
     rates: list[Mixture]
     solved: Array
     _forms: dict[Node, list[LinearForm]] = field(default_factory=dict)
+    _sums: dict[Node, list[SumOfRates]] = field(default_factory=dict)
+
+    def sum_of_rates(self, node: Node) -> list[SumOfRates]:
+        """Each element of an expression that is linear in the beta and gamma parameters."""
+        if node not in self._sums:
+            parts = {CONSTANT: ZERO} | affine(node, self.model.rates, self.batch)
+            shape = (len(self.batch), max(part.shape[-1] for part in parts.values()))
+            parts = {slot: np.broadcast_to(part[:, 0], shape) for slot, part in parts.items()}
+            constant = np.where(self.solved[:, None], parts.pop(CONSTANT), np.nan)
+            self._sums[node] = [
+                sum_of_rates(
+                    constant[:, element],
+                    {slot: part[:, element] for slot, part in parts.items() if part[:, element].any()},
+                    self.rates,
+                )
+                for element in range(shape[1])
+            ]
+        return self._sums[node]
 
     def linear_form(self, node: Node) -> list[LinearForm]:
         """Each element of an expression that is linear in the normal parameters."""
@@ -110,6 +129,10 @@ class ExactQueries:
         for element, rows, key, derived in self._derived(solution, node):
             answers = self._once((key, levels), derived, np.empty((len(rows), 0)), ask)
             table[:, rows, element] = answers.T[: len(table)]
+        is_open = np.isnan(table).all(axis=0)
+        for element, total in enumerate(self._as_sum(solution, node, is_open)):
+            answers = total.describe(np.array(levels or (0.5,)))[: len(table)]
+            table[..., element] = np.where(is_open[:, element], answers, table[..., element])
         return table, ~np.isnan(table[2:] if levels else table).any(0)
 
     def probability(self, solution: SolvedBatch, node: Node) -> tuple[Array, Array]:
@@ -166,6 +189,10 @@ class ExactQueries:
                     below[rows, column] = self._once(key, derived, threshold[rows, column, None], _below)[
                         :, 0
                     ]
+            for element, total in enumerate(self._as_sum(solution, node, np.isnan(below))):
+                for column in range(element, below.shape[1], size):
+                    rows = np.flatnonzero(np.isnan(below[:, column]))
+                    below[rows, column] = total.cdf(rows, threshold[rows, column])
         return np.where(np.isnan(threshold), np.nan, below.clip(0, 1))
 
     def _by_winner(self, solution: SolvedBatch, question: AboutWinner) -> tuple[Array, Array]:
@@ -223,8 +250,14 @@ class ExactQueries:
 
     def _as_linear(self, solution: SolvedBatch, node: Node) -> list[LinearForm]:
         reduced = self._template(node)
-        is_linear = reduced and isinstance(reduced.node, Name) and reduced.linear
-        return solution.linear_form(node) if is_linear else []
+        is_one_form = reduced and isinstance(reduced.node, Name) and reduced.linear
+        return solution.linear_form(node) if is_one_form else []
+
+    def _as_sum(self, solution: SolvedBatch, node: Node, is_open: Array) -> list[SumOfRates]:
+        """An expression as weighted sums of rates, if it is linear in them and any answer is still open."""
+        read, rates = names(node) & self.sizes.keys(), self.form.rates
+        is_sum = read and read <= rates.keys() and is_linear(node, rates)
+        return solution.sum_of_rates(node) if is_sum and is_open[solution.solved].any() else []
 
     def _size(self, solution: SolvedBatch, node: Node) -> int:
         if isinstance(node, Name) and node.id in self.sizes:

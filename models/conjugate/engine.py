@@ -1,4 +1,4 @@
-"""The conjugate engine: posteriors in closed model, for a whole batch at once."""
+"""The conjugate engine: posteriors in closed form, for a whole batch at once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

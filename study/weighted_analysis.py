@@ -24,7 +24,7 @@ def with_candidate_columns(
     elif spec.weighting not in (*study.weighting.candidates, ORACLE):
         hint = suggest(spec.weighting, [*study.weighting.candidates, ORACLE])
         mistakes.add(f"there is no candidate `{spec.weighting}`", hint, *where)
-    reads_every_column = bool(spec.python or spec.pymc)
+    reads_every_column = spec.code is not None
     for column in CANDIDATE_COLUMNS:
         if column in scope.names and (column in read or reads_every_column):
             cause = f"`{column}` is both the candidate's column and a name in the study or its data"

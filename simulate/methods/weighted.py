@@ -12,7 +12,7 @@ from ...study.candidate_keys import refuse_outcome
 from ...study.errors import Mistakes, mistake
 from ...study.language.expression import names
 from ...study.stages import Stage
-from ...study.weighted_analysis import CANDIDATE_COLUMNS, MATCHED_SET
+from ...study.weighted_analysis import MATCHED_SET
 from ...study.weighting import CandidateSpec
 from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits, fingerprint
 from .propensity.method import PropensityWeighting
@@ -57,13 +57,14 @@ def fit_candidate_of(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) ->
     candidate = analysis.candidate
     if candidate is None:
         return seen, Fits.of(len(seen))
-    assert isinstance(candidate.method, PropensityWeighting)
-    candidate = replace(candidate, method=_CandidateColumns(candidate.method))
+    weighting = candidate.method
+    assert isinstance(weighting, PropensityWeighting)
+    candidate = replace(candidate, method=_CandidateColumns(weighting))
     method = Sandboxed(candidate.method) if candidate.traits.code else candidate.method
     fits = method.fit(seen, Request(plan, candidate, Stage(seen.n)))
 
-    zeros = np.zeros((len(seen), seen.n))
-    columns = dict.fromkeys((_IS_KEPT, *CANDIDATE_COLUMNS), zeros) | fits.reported
+    expected = [_IS_KEPT, "score", "weight", *(["stratum"] if weighting.candidate.strata else [])]
+    columns = dict.fromkeys(expected, np.zeros((len(seen), seen.n))) | fits.reported  # a crash reports none
     is_kept = (columns.pop(_IS_KEPT) == 1) & ~fits.failed[:, None]
     values = {name: np.where(is_kept, column, 0.0)[..., None] for name, column in columns.items()}
     values = {name: column for name, column in values.items() if name not in seen.values}

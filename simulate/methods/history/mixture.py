@@ -10,6 +10,7 @@ from ....models.conjugate.families import natural, slope, working
 from ....models.conjugate.marginals import Mixture
 from ....study.errors import mistake
 from ....study.fitted_prior import QUANTILES, Component, DensityPoint, FittedPrior, PriorFamily, PriorFigure
+from ....study.language.distributions import DISTRIBUTIONS
 from ....study.language.functions import Array
 from ....study.schema import History
 from .posterior import HistoryPosterior
@@ -19,11 +20,6 @@ from .posterior import HistoryPosterior
 LARGEST_DISTANCE = 0.01
 DIGITS = 5  # of a component's parameters, so that the appendix can print the very mixture that is used
 WEIGHT_DECIMALS = 5
-SUPPORTS: dict[PriorFamily, tuple[float, float]] = {
-    "beta": (0, 1),
-    "gamma": (0, math.inf),
-    "normal": (-math.inf, math.inf),
-}
 
 
 def fitted_prior(history: History, posterior: HistoryPosterior) -> FittedPrior:
@@ -71,15 +67,8 @@ def fitted_prior(history: History, posterior: HistoryPosterior) -> FittedPrior:
 
 
 def _within_support(history: History, posterior: HistoryPosterior) -> tuple[Array, Array]:
-    """The distinct points and the CDF there, if the family can have such a distribution."""
-    low, high = SUPPORTS[history.family]
-    no_match = f"no {history.family} mixture matches `{history.of}`"
-    least, most = posterior.points[[0, -1]]
-    if least < low or most > high:
-        cause = f"{no_match}, which runs from {least:.3g} to {most:.3g}"
-        raise mistake(
-            cause, "`as: beta` is for a probability, `gamma` for a rate and `normal` for any number"
-        )
+    """The distinct points and the CDF there, if the posterior is continuous."""
+    low, high = DISTRIBUTIONS[history.family].support.ends
     # A probability can round to 0 or 1 far in a tail, and a chain repeats a draw now and then.
     is_inside = (posterior.points > low) & (posterior.points < high)
     points, positions = np.unique(posterior.points[is_inside], return_index=True)
@@ -87,7 +76,8 @@ def _within_support(history: History, posterior: HistoryPosterior) -> tuple[Arra
     bins = np.diff(cumulative, prepend=0, append=1)
     # No bin of a continuous distribution holds much over 0.05, the widest step between two of the levels.
     if bins.max() > 0.1:
-        raise mistake(f"{no_match}, which has much of its probability at one value", "name a continuous line")
+        cause = f"no mixture matches `{history.of}`, which has much of its probability at one value"
+        raise mistake(cause, "name a continuous line")
     return points, cumulative
 
 

@@ -12,12 +12,14 @@ import numpy as np
 import scipy
 
 from ....models.batch import Batch
-from ....models.engine import FitInfo, Seeds
+from ....models.engine import Engine, FitInfo, Seeds
+from ....models.hierarchical.noncentred import non_centred
 from ....models.posterior import Posterior
 from ....models.validity import invalid_data_problems
 from ....study.errors import InputError, Mistakes, mistake, placed
 from ....study.fitted_prior import QUANTILES
-from ....study.language.expression import Call, Name, Node, Number
+from ....study.language.distributions import DISTRIBUTIONS
+from ....study.language.expression import Call, Node, Number
 from ....study.language.functions import Array
 from ....study.resolve import resolve
 from ....study.scenarios import scenarios
@@ -35,6 +37,7 @@ LEVELS = scipy.special.ndtr(np.linspace(-3.5, 3.5, 57))
 # prior's mean by about 0.003 SDs. A trial that rested on the prior alone would have its power moved by
 # 0.001, which is a quarter of the Monte Carlo error of 10,000 replicates.
 LARGEST_ERROR = 0.0015
+EFFORT = 128  # times a fast engine's usual draws
 FITS_AT_ONCE = 8
 MOST_FITS = 400  # with the least effective sample size that the default limits accept, 280 are enough
 AGREEMENT = 5.5  # Monte Carlo errors, as for the worst difference in any audit
@@ -104,62 +107,43 @@ def plan_history(name: str, history: History) -> AnalysisPlan:
 
 
 def history_posterior(name: str, history: History) -> HistoryPosterior:
-    """Fit a history precisely, or raise the reason why it does not converge."""
+    """Fit a history precisely, or raise the reason why it does not converge.
+
+    NUTS tries the non-centred form first. It has the same posterior, but a few small trials leave no funnel
+    in it.
+    """
     as_written = plan_history(name, history)
+    for_nuts = plan_history(name, history.model_copy(update={"sampler": history.sampler or SAMPLER}))
+    program = for_nuts.resolved.program
+    assert program
+    restated = non_centred(program)
     reasons = []
-    for sampled in _for_nuts(name, history, as_written):
+    for form in [program] if restated is program else [restated, program]:
+        sampled = replace(for_nuts, resolved=replace(for_nuts.resolved, program=form))
         try:
-            return _precise_posterior(as_written, sampled, history.of)
+            return _precise_posterior(history, as_written, sampled)
         except _NotConvergedError as reason:
             reasons.append(str(reason))
     hint = "give it firmer priors or more draws under `sampler:`; `convergence:` holds the limits"
     raise mistake(f"the history does not converge ({reasons[0]})", hint, ("priors", name))
 
 
-def _for_nuts(name: str, history: History, as_written: AnalysisPlan) -> list[AnalysisPlan]:
-    """The forms of the model that NUTS tries in turn: with its normal effects non-centred, and as written.
-
-    theta ~ normal(m, s) is theta = m + s z with z ~ normal(0, 1). The posterior is the same, but a few small
-    trials leave it with no funnel in z (Papaspiliopoulos, Roberts and Sköld 2007).
-    """
-    program = as_written.resolved.program
-    assert program
-    non_centred: dict[str, Node] = {}
-    for line_name, line in history.model.items():
-        non_centred[line_name] = line
-        prior = program.priors.get(line_name)
-        match prior.distribution if prior else None:
-            case Call("normal", (_, sd), ()) if program.parameters_in(sd):
-                assert prior and isinstance(line, Call)
-                deviate, size = f"{line_name} standardised", prior.size
-                keywords = (("size", Number(size)),) if size else ()
-                del non_centred[line_name]
-                non_centred[deviate] = Call("normal", (Number(0), Number(1)), keywords)
-                non_centred[line_name] = Call("+", (line.args[0], Call("*", (line.args[1], Name(deviate)))))
-    forms = [history.model] if non_centred == history.model else [non_centred, history.model]
-    sampler = history.sampler or SAMPLER
-    return [
-        plan_history(name, history.model_copy(update={"model": form, "sampler": sampler})) for form in forms
-    ]
-
-
-def _precise_posterior(as_written: AnalysisPlan, sampled: AnalysisPlan, of: str) -> HistoryPosterior:
+def _precise_posterior(history: History, as_written: AnalysisPlan, sampled: AnalysisPlan) -> HistoryPosterior:
     """Make the first NUTS fit, and then reach `LARGEST_ERROR` by the fast engine or by more such fits."""
-    line = sampled.resolved.expression(of)
-    first_fit, first_info = _converged(sampled, "nuts", range(1))
+    nuts, line = engine_for(sampled, "nuts"), sampled.resolved.expression(history.of)
+    first_fit, first_info = _converged(nuts, range(1))
     first_summary = first_fit.describe(line, LEVELS.tolist())
     points, centre = first_summary.quantiles[:, 0, 0], float(first_summary.mean[0, 0])
-    if not (np.isfinite(points).all() and np.isfinite(centre)):
-        raise mistake(f"`{of}` is not a number for some parameter values", "look for a log or a division")
+    _check_range(history, points, centre)
 
     if as_written.engine != "nuts":
-        fast = _by_fast_engine(as_written, of, points, centre)
+        fast = _by_fast_engine(as_written, history.of, points, centre)
         if fast and _agrees(fast.cumulative, _cumulative(first_fit, line, points).pooled()):
             return replace(fast, diagnostics=_worst_diagnostics([first_info]))
 
     fits, infos = [], [first_info]
     for start in range(1, MOST_FITS, FITS_AT_ONCE):
-        posterior, info = _converged(sampled, "nuts", range(start, start + FITS_AT_ONCE))
+        posterior, info = _converged(nuts, range(start, start + FITS_AT_ONCE))
         fits.append(_Summaries.of(posterior, line, points, centre))
         infos.append(info)
         pooled = _pooled(fits, points, centre, "nuts")
@@ -169,11 +153,26 @@ def _precise_posterior(as_written: AnalysisPlan, sampled: AnalysisPlan, of: str)
     raise _NotConvergedError(f"after {MOST_FITS} fits a probability has a Monte Carlo error of {error:.2g}")
 
 
+def _check_range(history: History, points: Array, mean: float) -> None:
+    """Refuse a posterior that is not a number, or that lies where no mixture of the family does."""
+    if not (np.isfinite(points).all() and np.isfinite(mean)):
+        cause = f"`{history.of}` is not a number for some parameter values"
+        raise mistake(cause, "look for a log or a division")
+    low, high = DISTRIBUTIONS[history.family].support.ends
+    least, most = points[[0, -1]]
+    if least < low or most > high:
+        cause = (
+            f"no {history.family} mixture matches `{history.of}`, which runs from {least:.3g} to {most:.3g}"
+        )
+        raise mistake(
+            cause, "`as: beta` is for a probability, `gamma` for a rate and `normal` for any number"
+        )
+
+
 def _by_fast_engine(analysis: AnalysisPlan, of: str, points: Array, centre: float) -> HistoryPosterior | None:
-    """One fit at the engine's greatest effort; None if it fails a check or is not precise enough."""
-    effort = len(ENGINES[analysis.engine].efforts) - 1
+    """One fit at a great effort; None if it fails a check or is not precise enough."""
     try:
-        posterior, _ = _converged(analysis, analysis.engine, range(1), effort)
+        posterior, _ = _converged(ENGINES[analysis.engine].build(analysis, EFFORT), range(1))
     except _NotConvergedError:
         return None
     summaries = _Summaries.of(posterior, analysis.resolved.expression(of), points, centre)
@@ -191,11 +190,9 @@ def _agrees(fast: Estimated, nuts: Estimated) -> bool:
     return bool((np.abs(fast.value - nuts.value) <= AGREEMENT * np.sqrt(variance)).all())
 
 
-def _converged(
-    analysis: AnalysisPlan, engine: str, fits: range, effort: int = 0
-) -> tuple[Posterior, FitInfo]:
+def _converged(engine: Engine, fits: range) -> tuple[Posterior, FitInfo]:
     """Independent fits of the history, all of which have passed their checks."""
-    posterior, info = engine_for(analysis, engine, effort).fit(_copies(fits), SEEDS.child(engine))
+    posterior, info = engine.fit(_copies(fits), SEEDS)
     for problem in (info.unconverged | info.failed).values():
         raise _NotConvergedError(str(problem))
     return posterior, info

@@ -8,14 +8,16 @@ from ...results.manifest import Manifest
 from ...results.records import DensityCheck, Record, Tables
 from ...study.errors import Problem, Where
 from ...study.schema import Study
+from ..data.generate import as_observed, first_replicates
 from ..exact.facts import manifest_tables
+from ..methods.fitting import fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..running.pool import Job, Pool
 from ..running.record import checked_course
 from ..trial.future_data import check_predictive
 from . import checks
 from .audit import Audited, audit
-from .courses import leader_of
+from .courses import at_the_first_stage, leader_of, with_short_chains
 from .density import check_densities
 from .limit import large_sample_limit
 from .precision_goal import check_precision
@@ -205,10 +207,22 @@ def _limits(
         for name in names:
             resolved = plan.analyses[name].resolved
             if (plan.label, name) not in settled and resolved.estimands and not resolved.spec.variant_of:
-                jobs.append(Job(large_sample_limit, plan, (name,), name))
+                jobs.append(Job(_limit, plan, (name,), name))
     _, tables = _with_findings(sample, jobs, pool)
     stop_or_warn(study, checks.reversals(_in_study_order(tables, sample).preflight))
     return tables
+
+
+def _limit(plan: ScenarioPlan, name: str) -> Tables:
+    """The large-sample limit, after one fit of the planned size if the model is compiled.
+
+    A compiled density is compared with PyMC's on its first data set, which is slow on a very large one.
+    """
+    analysis = plan.analyses[name]
+    if analysis.traits.compiled and analysis.resolved.program:
+        seen = at_the_first_stage(plan, analysis, as_observed(plan, first_replicates(plan, 1)))
+        fit_whole(plan, replace(with_short_chains(analysis), escalates=False), seen)
+    return large_sample_limit(plan, name)
 
 
 def _examine_analyses(

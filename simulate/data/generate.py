@@ -14,6 +14,7 @@ from ..plan import ScenarioPlan
 from .adaptive import KeptNoise
 from .draw import draw_line
 from .joining import joined, values_per_trial
+from .ragged import padded_width, real_rows
 from .streams import CommonRandomNumbers, Independent, IndependentByReplicate, Noise
 from .supplied import supplied_columns
 from .timeline import UNBLANKED, check_times, fully_followed
@@ -26,9 +27,7 @@ VALUES_PER_CHECK = 2**24  # in all the trials that one pre-flight check holds at
 def block_size(plan: ScenarioPlan) -> int:
     """Return how many replicates are generated together, which depends on the scenario alone."""
     widest = max(axes.size or 1 for axes in plan.resolved.scope.names.values())
-    longest = max(
-        (axes.size or 1) * plan.resolved.n for axes in plan.resolved.scope.names.values() if axes.rows
-    )
+    longest = max((axes.size or 1) * plan.rows for axes in plan.resolved.scope.names.values() if axes.rows)
     return min(max(VALUES_PER_BLOCK // max(widest, longest), 1), LARGEST_BLOCK)
 
 
@@ -50,7 +49,7 @@ def blocks(plan: ScenarioPlan, start: int, stop: int) -> Iterator[Batch]:
 
 def first_replicates(plan: ScenarioPlan, count: int) -> Batch:
     """Return the first `count` replicates as one block, or fewer if they would not fit in memory."""
-    count = min(count, max(8 * VALUES_PER_BLOCK // plan.resolved.n, 1), _most_trials(plan))
+    count = min(count, max(8 * VALUES_PER_BLOCK // plan.rows, 1), _most_trials(plan))
     return joined(list(blocks(plan, 0, count)))
 
 
@@ -75,7 +74,8 @@ def large_trial(plan: ScenarioPlan, n: int) -> Batch:
         if name in batch.columns
     }
     n = count * batch.n
-    return Batch(np.arange(1), n, {**batch.values, **values}, batch.columns, np.ones((1, n, 1), bool))
+    mask = np.broadcast_to(batch.mask, (count, batch.n, 1)).reshape(1, n, 1)
+    return Batch(np.arange(1), n, {**batch.values, **values}, batch.columns, mask)
 
 
 def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None = None) -> Batch:
@@ -134,6 +134,7 @@ def _generate(
     count, n = len(replicates), plan.resolved.n
     values = dict(parameters or draw_parameters(plan, noise, count))
     supplied = supplied_columns(plan.supplied, values, replicates, n, noise, plan.data_seeds)
+    n = padded_width(supplied, n)
     values |= {"row": np.arange(n, dtype=float).reshape(1, n, 1), **supplied}
     adaptive, kept = adaptive_lines(plan.study), KeptNoise(source=noise)
     for name, line in plan.study.lines.items():
@@ -142,7 +143,7 @@ def _generate(
         if name in adaptive and is_call(line, "allocate"):
             kept.uniform(f"{name}.restart", (count, n, 1))
     columns = frozenset(["row", *plan.resolved.columns, *kept.kept])
-    trials = Batch(replicates, n, values | kept.kept, columns, np.ones((1, n, 1), bool))
+    trials = Batch(replicates, n, values | kept.kept, columns, real_rows(values, n))
     if plan.resolved.clock:
         check_times(plan.resolved.clock, trials)
     return trials

@@ -171,6 +171,12 @@ class Scope:
         if not self.axes(strata).rows:
             raise mistake("`strata` does not vary by participant", "name a column, or list several")
 
+    def _is_text(self, node: Node) -> bool:
+        """Whether a node is text in quotes, or a scenario value that is text."""
+        if isinstance(node, Name) and node.id in self.constants:
+            return bool(self.constants[node.id].dtype == object)
+        return isinstance(node, Text)
+
     def _leaf(self, node: Number | Text | Name) -> ValueShape:
         if isinstance(node, Text):
             raise mistake(
@@ -180,6 +186,8 @@ class Scope:
             return ValueShape()
         if node.id in self.broken:
             raise InputError
+        if self._is_text(node):
+            raise mistake(f"`{node.id}` is text, not a number", f'compare it, as in {node.id} == "..."')
         if node.id not in self.names:
             hint = self.hints.get(node.id) or family_hint(node.id) or suggest(node.id, self.names)
             raise mistake(f"unknown name `{node.id}`", hint)
@@ -211,8 +219,10 @@ class Scope:
     def _special(self, call: Call) -> ValueShape | None:
         """Return the axes of a call with rules of its own, and None for an ordinary function."""
         name = call.function
-        if name in ("==", "!=") and {type(arg) for arg in call.args} == {Name, Text}:
-            return self.axes(next(arg for arg in call.args if isinstance(arg, Name)))
+        if name in ("==", "!=") and {type(arg) for arg in call.args} in ({Name, Text}, {Name}):
+            others = [arg for arg in call.args if not self._is_text(arg)]
+            if len(others) < len(call.args):
+                return self.axes(others[0]) if others else ValueShape()
         if name in self.special:
             return self.special[name](call)
         if name in RANDOM:

@@ -200,7 +200,7 @@ class CollapsedEngine:
     def _with_coefficients(
         self, posterior: Restricted, data_set: Batch, sample: _Sample, rng: np.random.Generator
     ) -> WeightedFit:
-        """Return draws of all the parameters: θ by systematic resampling, and β + root z for Sobol points z."""
+        """Return draws of θ by systematic resampling, each with β + root z for a Sobol point z."""
         count, size = DRAWS * self._effort, self._form.coefficient_count
         levels = (np.arange(count) + rng.random()) / count
         cumulative = sample.weights.cumsum()
@@ -253,7 +253,7 @@ def _uphill_shift(z: Array, log_weights: Array) -> Array:
 
 
 def _given(posterior: Restricted, theta: Array) -> GivenCovariance:
-    """Return one data set's fit at each row of `theta`, worked out a few rows at a time to bound the memory."""
+    """Return one data set's fit at each row of `theta`, a few rows at a time to bound the memory."""
     values = sum(sums.products.shape[1] + sums.products.shape[2] for sums in posterior.data.likelihoods)
     step = max(VALUES_AT_ONCE // values, 1)
     parts = [posterior.at(theta[None, start : start + step])[:3] for start in range(0, len(theta), step)]
@@ -262,7 +262,7 @@ def _given(posterior: Restricted, theta: Array) -> GivenCovariance:
 
 
 def _check_density(posterior: Restricted, data_set: Batch, sample: _Sample) -> None:
-    """Stop unless log p(θ | data) + log p(β | θ, data) is PyMC's log density plus a constant, at a few draws."""
+    """Stop unless log p(θ | data) + log p(β | θ, data) is PyMC's log density plus a constant."""
     form, scales = posterior.scales.form, posterior.scales
     valid = np.flatnonzero(sample.weights > 0)[:CHECKED_POINTS]
     theta, root = sample.theta[None, valid], sample.given.root[valid]

@@ -15,6 +15,7 @@ import numpy as np
 
 from ....models.batch import Batch
 from ....models.user_build import build
+from ....models.user_data import as_columns
 from ....models.usercode import UserCode, describe_exception
 from ....study.errors import mistake
 from ....study.language.functions import Array
@@ -23,8 +24,6 @@ from .prior_trials import MOST_TRIES, TRUE
 
 def pymc_trial(code: UserCode, estimands: Sequence[str], trial: Batch, seed: int) -> dict[str, Array]:
     """A trial's outcome columns drawn anew, and as `true NAME` the parameters and estimands behind them."""
-    from ....models.compiled.usermodel import as_columns
-
     columns = as_columns(trial, 0)
     first = _draw(code, estimands, columns, seed)
     expected = [*first.true.values(), *first.outcomes, *first.outcomes]

@@ -257,5 +257,5 @@ def sbc(
 
     table = sbc(study, out, replicates=replicates, workers=workers)
     terminal.table(table)
-    print(f"\nWrote the table and the plots to {out}")
+    print(f"\n{table.attrs['power']}\nWrote the table and the plots to {out}")
     return NOT_SHOWN if (table["verdict"] == "fails").any() else 0

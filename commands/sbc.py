@@ -55,7 +55,6 @@ def sbc(
         tests = uniformity_tests(outcomes)
         table = pd.DataFrame(tests)
         table.attrs["power"] = power_in_words(tests)
-        shown.say(table.attrs["power"])
         if out is not None:
             ranks = {
                 subject: outcome.ranks for subject, outcome in outcomes.items() if isinstance(outcome, Ranked)

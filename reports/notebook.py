@@ -103,7 +103,8 @@ class Results(run_folder.Results):
         """What the appendix's first page says of the pre-flight checks, without its references to tables."""
         view = View(self)
         findings = [*checks.preflight(view), *checks.engines(view)]
-        return [f"Pre-flight: {plain_text(list(finding)[:-1], {}).strip()}" for finding in findings]
+        without_references = [finding[:-1] if isinstance(finding, list) else finding for finding in findings]
+        return [f"Pre-flight: {plain_text(words, {}).strip()}" for words in without_references]
 
 
 def _for_notebook(chart: Chart) -> "Figure":

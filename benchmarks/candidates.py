@@ -1,4 +1,4 @@
-"""Seconds per replicate for each kind of propensity candidate at n = 1,000, with all diagnostics.
+"""Seconds per replicate for each kind of propensity candidate, with all diagnostics.
 
 `RSCRIPT` names an Rscript that has MatchIt and sandwich, and `CAUSALLIB_PYTHON` a Python that has causallib.
 Every figure is CPU time on one core, without imports. Ours includes the oracle, the pre-flight, storing and
@@ -17,6 +17,7 @@ from sklearn.utils import all_estimators
 from timing import PEERS, RSCRIPT, compared, our_run, printed, show
 
 N = 1000
+SIZES = {N: (4000, 200), 50_000: (100, 10)}  # our replicates at each size, and a peer's
 TERMS = "x1 + x2 + x3 + x4"
 IN_R = [RSCRIPT, PEERS / "candidates.R"]
 IN_CAUSALLIB = [os.environ.get("CAUSALLIB_PYTHON", sys.executable), PEERS / "candidates_causallib.py"]
@@ -24,10 +25,10 @@ JOBS = {  # the target, the candidate, and each peer's command
     "entropy balancing": (
         "att",
         {"method": "entropy"},
-        {"causallib's IPW": [*IN_CAUSALLIB, "weights", 100], "R's optim": [*IN_R, "entropy", 500]},
+        {"causallib's IPW": [*IN_CAUSALLIB, "weights"], "R's optim": [*IN_R, "entropy"]},
     ),
-    "matching": ("att", {"match": {"ratio": 1}}, {"MatchIt": [*IN_R, "match", 100]}),
-    "doubly robust": ("ate", {"outcome": TERMS}, {"causallib": [*IN_CAUSALLIB, "doubly_robust", 100]}),
+    "matching": ("att", {"match": {"ratio": 1}}, {"MatchIt": [*IN_R, "match"]}),
+    "doubly robust": ("ate", {"outcome": TERMS}, {"causallib": [*IN_CAUSALLIB, "doubly_robust"]}),
 }
 LEARNERS = {  # the options, the folds and the replicates
     "HistGradientBoostingClassifier": ({"max_iter": 30, "max_depth": 3}, 5, 150),
@@ -37,21 +38,24 @@ LEARNERS = {  # the options, the folds and the replicates
 
 
 def measure() -> list[dict]:
-    rows = [row for name, job in JOBS.items() for row in against_peers(name, *job)]
+    rows = [row for n in SIZES for name, job in JOBS.items() for row in against_peers(name, n, *job)]
     return rows + [against_own_fits(name, *settings) for name, settings in LEARNERS.items()]
 
 
-def against_peers(name: str, target: str, candidate: dict, peers: dict) -> list[dict]:
-    ours, results = our_run(study(target, candidate), 4000, warm_up=100)
+def against_peers(name: str, n: int, target: str, candidate: dict, peers: dict) -> list[dict]:
+    replicates, of_peer = SIZES[n]
+    ours, results = our_run(study(target, candidate, n), replicates, warm_up=replicates // 40)
     (mean,) = results.summary.query(
         "analysis == 'timed' and quantity == 'effect' and measure == 'mean' and subset == 'all'"
     ).itertuples()
     rows = []
     for peer, command in peers.items():
-        theirs, their_mean, error = printed(*command)
+        theirs, their_mean, error = printed(*command, of_peer, n)
         if abs(mean.value - their_mean) > 4 * math.hypot(mean.mcse, error):
             raise RuntimeError(f"{peer} did another job than {name}: {their_mean:.3f}, not {mean.value:.3f}")
-        rows.append(compared(f"propensity candidate, {name}", peer, ours, theirs, 2))
+        rows.append(
+            compared(f"propensity candidate, {name}, n = {n:,}", peer, ours, theirs, 2 if n == N else None)
+        )
     return rows
 
 
@@ -71,14 +75,14 @@ def against_own_fits(learner: str, options: dict, folds: int, replicates: int) -
     return compared(path, "its own fits", ours, seconds / replicates, 1 / 1.1)
 
 
-def study(target: str, candidate: dict) -> dict:
+def study(target: str, candidate: dict, n: int = N) -> dict:
     given = ", given=a" if target == "att" else ""
     generate = dict.fromkeys(TERMS.split(" + "), "normal(0, 1)")
     generate["a"] = "bernoulli(expit(-1.2 + 0.5*x1 + 0.4*x2 - 0.3*x3 + 0.2*x4))"
     generate["y"] = "normal(a + x1 + x2, 1)"
     return {
         "seed": 1,
-        "scenarios": {"n": N},
+        "scenarios": {"n": n},
         "generate": generate,
         "estimands": {"effect": {"definition": f"E(y, a=1{given}) - E(y, a=0{given})"}},
         "weighting": {

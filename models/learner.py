@@ -63,12 +63,15 @@ class Classifier:
 
 
 def classifier_for(
-    learner: str | Callable[..., Any], options: Mapping[str, Any], folder: Path, where: tuple[str, ...]
+    learner: str | Callable[..., Any] | UserCode,
+    options: Mapping[str, Any],
+    folder: Path,
+    where: tuple[str, ...],
 ) -> Classifier:
     """The classifier that the candidate at `where` names. A wrong name or option is refused at its key."""
     options = {key: _as_python(value) for key, value in options.items()}
     with placed(*where, "learner"):
-        if callable(learner) or ".py:" in learner:
+        if not isinstance(learner, str) or ".py:" in learner:
             code = user_code(learner, folder)
             try:
                 inspect.signature(code.function).bind(**options)

@@ -1,9 +1,10 @@
 """Which keys of a propensity candidate go together, and what its formulas may read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from .errors import mistake
-from .language.expression import Node, downstream, names
+from .language.distributions import RANDOM
+from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text
 from .schema import Candidate, Study, Weighting
 
 ENTROPY, HELD = "method: entropy", "refit: false"
@@ -74,23 +75,42 @@ def check_keys(candidate: Candidate, weighting: Weighting, has_outcomes: bool) -
 def refuse_outcome(
     study: Study,
     model: str,
-    read: Collection[str],
+    terms: Iterable[Node],
     outcomes: Iterable[Node],
     treatment: str,
     columns: set[str],
 ) -> None:
-    """Refuse a model that reads an outcome of this treatment. `columns` are those of the data.
+    """Refuse a model whose terms read an outcome of this treatment. `columns` are those of the data.
 
     An outcome such as `y - baseline` holds a covariate, which a model may read. So a model reads the outcome
     if it reads a part that the treatment affects, or else every part that is not generated before treatment.
+    It also reads whatever its columns are computed from.
     """
     assert study.weighting
     order = list(study.lines)
     earlier = set(order[: order.index(treatment)]) if treatment in order else set()
+    later = columns - earlier - set(study.weighting.treatment)
     affected = downstream(study.lines, [treatment])
+
+    read = {part for term in terms for part in _parts(Name(term) if isinstance(term, str) else term)}
+    for name, line in reversed([*study.columns.items(), *study.lines.items()]):
+        if Name(name) in read and not calls(line, *RANDOM):
+            read |= _parts(line)
+
     for outcome in outcomes:
-        parts = names(outcome) & columns - earlier - set(study.weighting.treatment)
-        offending = parts if parts <= set(read) else parts & affected & set(read)
+        parts = {part for part in _parts(outcome) if names(part) & later}
+        offending = {
+            part for part in parts if part in read or any(Name(x) in read for x in names(part) & later)
+        }
+        if offending != parts:
+            offending = {part for part in offending if names(part) & affected}
         if offending:
             hint = "remove it: a model that reads the outcome adjusts away the effect that is estimated"
-            raise mistake(f"{model} reads the outcome `{min(offending)}`", hint)
+            raise mistake(f"{model} reads the outcome `{min(map(text, offending))}`", hint)
+
+
+def _parts(node: Node) -> set[Node]:
+    """The names that an expression reads. An element such as `y[0]` is a part of its own."""
+    if isinstance(node, Name) or (is_call(node, "index") and isinstance(node.args[0], Name)):
+        return {node}
+    return {part for child in node.children for part in _parts(child)} if isinstance(node, Call) else set()

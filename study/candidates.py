@@ -182,15 +182,17 @@ def _with_outcome_models(
     effects = [mean.outcome for mean in spec.all_means if mean.arms]
     columns, treatments = set(scope.columns), spec.settings.treatment
     for step in spec.steps if spec.kind != ORACLE else ():
-        read = names(step.logit, *(step.design or {}).values(), *(step.numerator or {}).values())
-        refuse_outcome(study, f"the model of `{step.treatment}`", read, effects, step.treatment, columns)
+        refuse_outcome(
+            study, f"the model of `{step.treatment}`", step.score_nodes, effects, step.treatment, columns
+        )
 
     def design_of(key: str, formula: str) -> Design:
         with placed("weighting", "candidates", spec.name, key):
             terms = design(formula, scope, levels, True)
-            read = names(*terms.values())
-            refuse_outcome(study, f"`{key}`", read, effects or spec.outcomes, treatments[-1], columns)
-            if key == "outcome" and treatments[0] in read:
+            refuse_outcome(
+                study, f"`{key}`", terms.values(), effects or spec.outcomes, treatments[-1], columns
+            )
+            if key == "outcome" and treatments[0] in names(*terms.values()):
                 hint = "remove it: each arm has a regression of its own"
                 raise mistake(f"`outcome` reads the treatment `{treatments[0]}`", hint)
             return terms

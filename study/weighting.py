@@ -51,6 +51,12 @@ class TreatmentModel:
     logit: Node | None = None
     numerator: Design | None = None
 
+    @property
+    def score_nodes(self) -> list[Node]:
+        """What the score and the numerator read."""
+        given = [self.logit] if self.logit else []
+        return [*given, *(self.design or {}).values(), *(self.numerator or {}).values()]
+
 
 class Learner(Protocol):
     """A classifier that gives the scores in place of the logistic regression."""
@@ -97,10 +103,7 @@ class CandidateSpec:
     @property
     def score_nodes(self) -> list[Node]:
         """What the models behind the weights read, apart from what they predict."""
-        nodes: list[Node] = []
-        for step in self.steps:
-            nodes += [step.logit] if step.logit else []
-            nodes += [*(step.design or {}).values(), *(step.numerator or {}).values()]
+        nodes = [node for step in self.steps for node in step.score_nodes]
         if self.censoring and self.censoring.design:
             nodes += self.censoring.design.values()
         return nodes

@@ -1,8 +1,8 @@
-# Two jobs of benchmarks/candidates.py. Usage: Rscript candidates.R match|entropy REPLICATES
+# Two jobs of benchmarks/candidates.py. Usage: Rscript candidates.R match|entropy REPLICATES N
 # Prints the CPU seconds per replicate, then the mean estimate and its Monte Carlo error.
 suppressMessages({library(MatchIt); library(sandwich)})
 arguments <- commandArgs(trailingOnly = TRUE)
-n <- 1000
+n <- as.integer(arguments[3])
 
 matched <- function(x, a, y) {
   data <- data.frame(x, a, y)

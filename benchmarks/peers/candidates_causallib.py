@@ -1,6 +1,6 @@
 """Two jobs of benchmarks/candidates.py as a causallib loop, which has no standard error to compute.
 
-Usage: python candidates_causallib.py weights|doubly_robust REPLICATES
+Usage: python candidates_causallib.py weights|doubly_robust REPLICATES N
 Prints the CPU seconds per replicate, then the mean estimate and its Monte Carlo error.
 """
 
@@ -14,11 +14,9 @@ from causallib.metrics.weight_metrics import calculate_covariate_balance
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-N = 1000
 
-
-def replicate(rng, job):
-    x = pd.DataFrame(rng.normal(size=(N, 4))).add_prefix("x")
+def replicate(rng, job, n):
+    x = pd.DataFrame(rng.normal(size=(n, 4))).add_prefix("x")
     a = pd.Series(rng.binomial(1, expit(x @ [0.5, 0.4, -0.3, 0.2] - 1.2)))
     y = pd.Series(rng.normal(a + x["x0"] + x["x1"]))
     weighting = IPW(LogisticRegression(alpha=0, solver="newton-cholesky"))
@@ -32,13 +30,13 @@ def replicate(rng, job):
     return outcome[1] - outcome[0]
 
 
-def main(job, replicates):
+def main(job, replicates, n):
     rng = np.random.default_rng(1)
-    replicate(rng, job)
+    replicate(rng, job, n)
     began = time.process_time()
-    estimates = pd.Series([replicate(rng, job) for _ in range(replicates)])
+    estimates = pd.Series([replicate(rng, job, n) for _ in range(replicates)])
     print((time.process_time() - began) / replicates, estimates.mean(), estimates.sem())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

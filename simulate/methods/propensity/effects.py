@@ -75,7 +75,8 @@ def estimate(
     errors = np.empty(estimates.shape)
     for element in range(estimates.shape[1]):
         through_mean = {call: slopes[call][:, element, None] * influences[call] for call in means}
-        weighted_parts, plain_parts = [], []
+        weighted_parts: list[Array] = []
+        plain_parts: list[Array] = []
         for call, mean in means.items():
             is_whole = of_weights[call] is influences[call]
             part = through_mean[call] if is_whole else slopes[call][:, element, None] * of_weights[call]

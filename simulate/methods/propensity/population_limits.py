@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 
 from ....models.batch import Batch
 from ....models.engine import Seeds
+from ....models.learner import Classifier
 from ....results.records import CandidateCheck, ObservedValue, PopulationValue, Tables
 from ....study.errors import mistake, placed
 from ....study.formulas import linear
@@ -22,6 +23,7 @@ from ...data.generate import as_observed, draw_parameters
 from ...data.population import population
 from ...data.streams import Independent
 from ...data.truth import ancestors, randomisations
+from ...isolation.child import DEFAULT_LIMIT, Lost, child
 from ...plan import ScenarioPlan
 from .cohort import as_batch, levels_in
 from .fitting import fit_candidate
@@ -154,7 +156,8 @@ def _populations(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Weigh
     """The analysed population: once if it can be enumerated, and otherwise once per randomisation."""
     needed, treatments, drawn = _read(plan, candidate), candidate.settings.treatment, _drawn(plan, candidate)
     points = max(POINTS >> len(treatments), FEWEST_POINTS)
-    enumerated = [*treatments, *filter(None, [candidate.censoring and candidate.censoring.drawn_in])]
+    loss = candidate.censoring.drawn_in if candidate.censoring else None
+    enumerated = [*treatments, loss] if loss else treatments
     for number, generator in enumerate(randomisations(plan)):
         noise = Independent(Seeds((plan.study.seed or 0, "population", number)))
         parameters = draw_parameters(plan, noise, 1)
@@ -280,8 +283,12 @@ def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[Observed
     }
     batch = as_batch(cohort, {**unknown, **plan.constants}).where(candidate.rows)
     without_truths = tuple(replace(step, truth=None) for step in candidate.steps)
-    fits = fit_candidate(plan.study, replace(candidate, steps=without_truths, means={}), batch)
-    if fits.failed[0]:
+    candidate = replace(candidate, steps=without_truths, means={})
+    if isinstance(candidate.learner, Classifier) and candidate.learner.code:  # which may hang or crash
+        fits = child().call(fit_candidate, (plan.study, candidate), (batch,), DEFAULT_LIMIT)
+    else:
+        fits = fit_candidate(plan.study, candidate, batch)
+    if isinstance(fits, Lost) or fits.failed[0]:
         return
     for quantity, value in fits.reported.items():
         if value.dtype.kind == "f" and np.isfinite(value[0]):

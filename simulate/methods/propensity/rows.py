@@ -76,7 +76,7 @@ class WeightedRows:
 
         def make() -> WeightedRows:
             shape = self.counts.shape
-            values = {x: self.values[x][:, : shape[1]] for x in read if self.values[x].shape[1] > 1}
+            values = {x: self.values[x][:, : shape[1]] for x in sorted(read) if self.values[x].shape[1] > 1}
             columns = [column for value in values.values() for column in np.moveaxis(value, 2, 0)]
             patterns = find_patterns([*columns, self.counts], shape)
             if not patterns:

@@ -141,12 +141,13 @@ class HierarchicalPosterior:
     engine: HierarchicalEngine
     batch: Batch
     replicates: Mapping[int, _Replicate]
+    _made: dict[tuple[int, bool], Draws] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def parts(self) -> Iterator[tuple[Array, Draws]]:
         """Each replicate's position and draws, in the form of `Stacked.parts`."""
-        for position, replicate in self.replicates.items():
-            yield np.array([position]), self._draws(position, replicate.ranks)
+        for position in self.replicates:
+            yield np.array([position]), self._draws(position, in_own_order=True)
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:
         def answer(draws: Draws) -> Answer:
@@ -166,55 +167,56 @@ class HierarchicalPosterior:
         An answer is kept under all that it depends on besides the data set. If the expression treats all
         groups alike, it is worked out in the standard order and then put in the replicate's own.
         """
+        labels, question = self.engine.labels, (text(node), levels)
         read = sorted(names(node) - self.engine.program.priors.keys())
-        can_be_kept = self.batch.columns.isdisjoint(read) and not calls(node, *OVER_PARTICIPANTS)
-        can_be_kept &= all(self.batch.values[name].dtype != object for name in read)
-        is_symmetric, is_by_group = self._symmetry(node, read)
-        question = (text(node), levels)
+        values = [self.batch.values[name] for name in read]
+        reads_rows = not self.batch.columns.isdisjoint(read) or calls(node, *OVER_PARTICIPANTS)
+        can_be_kept = not reads_rows and all(value.dtype != object for value in values)
+        reads_groups = labels is not None and not names(node).isdisjoint(labels.effects)
+        is_symmetric = reads_groups and can_be_kept and self._treats_groups_alike(node, values)
+
         answers = {}
         for position, replicate in self.replicates.items():
-            ranks = None if is_symmetric else replicate.ranks
-            if not can_be_kept:
-                answers[position] = np.concatenate(answer(self._draws(position, replicate.ranks)))
-                continue
-            values = [self.batch.values[name] for name in read]
+            in_own_order = reads_groups and not is_symmetric and replicate.ranks is not None
+            kept = replicate.record.answers if can_be_kept else {}
             key = (
                 question,
-                None if ranks is None else ranks.tobytes(),
-                *(value[position % len(value)].astype(float).tobytes() for value in values),
+                np.asarray(replicate.ranks).tobytes() if in_own_order else None,
+                *(value[position % len(value)].astype(float).tobytes() for value in values if can_be_kept),
             )
-            kept = replicate.record.answers
             if key not in kept:
                 if len(kept) >= MOST_KEPT_ANSWERS:
                     del kept[next(iter(kept))]
-                kept[key] = np.concatenate(answer(self._draws(position, ranks)))
-            is_reordered = is_symmetric and is_by_group and replicate.ranks is not None
+                kept[key] = np.concatenate(answer(self._draws(position, in_own_order)))
+            is_reordered = is_symmetric and replicate.ranks is not None
             answers[position] = kept[key][:, replicate.ranks] if is_reordered else kept[key]
 
-        width = max((part.shape[1] for part in answers.values()), default=1)
+        width = max((figures.shape[1] for figures in answers.values()), default=1)
         joined = np.full((parts, len(self.batch), width), np.nan)
-        for position, part in answers.items():
-            joined[:, position] = part
+        for position, figures in answers.items():
+            joined[:, position] = figures
         return joined
 
-    def _symmetry(self, node: Node, read: list[str]) -> tuple[bool, bool]:
-        """Whether an expression treats all groups alike, and whether it reads their effects at all."""
-        labels, priors = self.engine.labels, self.engine.program.priors
-        if labels is None or names(node).isdisjoint(labels.effects):
-            return True, False
-        others = self.engine.program.parameters_in(node) - labels.effects
-        has_other_vector = any(priors[name].size for name in others) or any(
-            self.batch.values[name].shape[-1] > 1 for name in read
+    def _treats_groups_alike(self, node: Node, values: list[Array]) -> bool:
+        """Whether an expression goes element by element, and has no vector in it but the groups' effects."""
+        program, labels = self.engine.program, self.engine.labels
+        assert labels
+        others = program.parameters_in(node) - labels.effects
+        return (
+            is_by_element(node)
+            and not any(program.priors[name].size for name in others)
+            and all(value.shape[-1] == 1 for value in values)
         )
-        return is_by_element(node) and not has_other_vector, True
 
-    def _draws(self, position: int, ranks: Array | None) -> Draws:
-        """One replicate's draws, with the groups in the order of `ranks`, or else in the standard order."""
-        fit, labels = self.engine.sample(self.replicates[position].data_set), self.engine.labels
-        assert isinstance(fit, WeightedFit)
-        parameters = {name: value[None] for name, value in fit.parameters.items()}
-        if labels and ranks is not None:
-            parameters |= {name: parameters[name][..., ranks] for name in labels.effects}
-        return Draws(
-            self.batch.take(slice(position, position + 1)), parameters, fit.weights[None], ERROR_RUNS
-        )
+    def _draws(self, position: int, in_own_order: bool) -> Draws:
+        """One replicate's draws, with the groups in its own order or else in the standard one."""
+        if (position, in_own_order) not in self._made:
+            replicate, labels = self.replicates[position], self.engine.labels
+            fit = self.engine.sample(replicate.data_set)
+            assert isinstance(fit, WeightedFit)
+            parameters = {name: value[None] for name, value in fit.parameters.items()}
+            if in_own_order and labels and replicate.ranks is not None:
+                parameters |= {name: parameters[name][..., replicate.ranks] for name in labels.effects}
+            data = self.batch.take(slice(position, position + 1))
+            self._made[position, in_own_order] = Draws(data, parameters, fit.weights[None], ERROR_RUNS)
+        return self._made[position, in_own_order]

@@ -99,7 +99,8 @@ def sample_posterior(marginal: Marginal, size: Size, rng: np.random.Generator) -
     # An invalid point has no value to record. It has no weight either, so any valid point can stand in.
     points = points.reshape(weights.size, -1)
     points[weights == 0] = points[weights.argmax()]
-    return WeightedFit(loaded.split(expand(loaded, points)), weights, {"pareto_k": k, "ess": ess}, trouble)
+    recorded = np.asfortranarray(expand(loaded, points))  # each element's draws together, for the summaries
+    return WeightedFit(loaded.split(recorded), weights, {"pareto_k": k, "ess": ess}, trouble)
 
 
 def _draw(

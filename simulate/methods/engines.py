@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from ...models.conjugate.engine import ConjugateEngine
 from ...models.engine import Engine
 from ...models.hierarchical.structure import Hierarchy, recognise_hierarchy
+from ...models.visits.form import collapses
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import mistake
 from ...study.language.distributions import REAL, support
@@ -53,6 +54,12 @@ def _hierarchical(cell: AnalysisPlan, effort: int) -> Engine:
     return HierarchicalEngine(cell.resolved, hierarchy, effort)
 
 
+def _collapsed(cell: AnalysisPlan, effort: int) -> Engine:
+    from ...models.visits.engine import CollapsedEngine
+
+    return CollapsedEngine(cell.resolved, effort)
+
+
 def _nuts(cell: AnalysisPlan, effort: int) -> Engine:
     from ...models.nuts import NutsEngine
 
@@ -63,6 +70,7 @@ ENGINES = {
     "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096, 100_000, compiled=False),
     "importance": EngineKind(_importance, (1, 4, 16), 64, 20_000, needs_audit=True),
     "hierarchical": EngineKind(_hierarchical, (1, 4), 32, 20_000, needs_audit=True),
+    "collapsed": EngineKind(_collapsed, (1, 4, 16), 32, 20_000, needs_audit=True),
     "nuts": EngineKind(_nuts, (1, 8), 8, 5_000),
 }
 
@@ -77,6 +85,8 @@ def sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str
         raise mistake(cause, "remove `engine: hierarchical`")
     if planned.spec.engine != "auto":
         return planned.spec.engine, f"the study states `engine: {planned.spec.engine}`"
+    if planned.program and collapses(planned.program):
+        return "collapsed", "the model has repeated measures, with means that are linear in normal parameters"
     obstacle = _obstacle(planned.program) if planned.program else None
     if obstacle is None:
         return "importance", situation

@@ -27,8 +27,7 @@ from ..batch import Batch
 from ..column_types import types_in
 from ..settings import own_settings
 from ..user_build import Built, build
-from ..user_data import as_argument
-from ..user_data import as_columns as as_columns
+from ..user_data import as_argument, as_columns
 from ..user_elements import check_lengths, variables_read
 from ..usercode import UserCode, describe_exception
 from .calls import densities

@@ -18,7 +18,9 @@ class IncrementalFunction:
     def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         function: Any = interpreted(inputs, outputs)
         self._graph = function.maker.fgraph
-        self._cells = {variable: [getattr(variable, "data", None)] for variable in self._graph.variables}
+        self._cells: dict[Tensor, list[Any]] = {
+            variable: [getattr(variable, "data", None)] for variable in self._graph.variables
+        }
         for variable, container in zip(self._graph.inputs, function.input_storage, strict=True):
             self._cells[variable] = [container.storage[0]]  # a shared variable brings its own value
         computed = {variable: [False] for variable in self._cells}

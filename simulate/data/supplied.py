@@ -12,7 +12,7 @@ from ...models.usercode import UserCode, user_code
 from ...study.errors import mistake, placed
 from ...study.generators import check_size_is_known, why_size_is_fixed
 from ...study.language.functions import Array
-from ...study.language.shapes import ValueShape
+from ...study.language.shapes import Scope, ValueShape
 from ...study.scenarios import Scenario
 from ...study.schema import Study
 from ..isolation.child import DEFAULT_LIMIT
@@ -151,11 +151,15 @@ def _check_layout(supplied: Supplied, trials: list[Trial], n: int) -> None:
 
 def _first_trial(study: Study, scenario: Scenario, generator: UserCode) -> Trial:
     """A trial outside the run's own, which shows the generator's columns and truths."""
-    values = scenario.arrays()
+    values, scope = scenario.arrays(), Scope.of_scenario(scenario.values)
     n = int(values["n"].item()) if "n" in values else None
-    with placed("generate"):
-        for name, line in study.parameters.items():
+    for name, line in study.parameters.items():
+        with placed("parameters", name):  # the study is resolved only once its columns are known
+            scope.names[name] = scope.random_axes(line, rows=False)
             values[name] = draw_line(name, line, values, Independent(Seeds(())), 1, 1)
+            if scope.is_constant(line):
+                scope.constants[name] = values[name]
+    with placed("generate"):
         return generated(generator, values, n, [Seeds(())], DEFAULT_LIMIT)[0]
 
 

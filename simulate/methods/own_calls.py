@@ -42,16 +42,20 @@ def call(code: UserCode, frame: Any, seeds: Seeds) -> Any:
     seed_globals(seeds.integer(size=4))
     if PYMC_LOG.level == logging.INFO:  # at which PyMC announces every fit
         PYMC_LOG.setLevel(logging.WARNING)
-    makers = {"seed": lambda: seeds.integer("seed", size=4) // 2, "rng": lambda: seeds.generator("rng")}
-    return code.function(frame, **{name: makers[name]() for name in random_arguments(code)})
+    randomness: dict[str, Any] = {}
+    if "seed" in random_arguments(code):
+        randomness["seed"] = seeds.integer("seed", size=4) // 2
+    if "rng" in random_arguments(code):
+        randomness["rng"] = seeds.generator("rng")
+    return code.function(frame, **randomness)
 
 
 @cached(LRUCache(64), key=lambda code: code.fingerprint)
 def random_arguments(code: UserCode) -> list[str]:
     """Which of `seed` and `rng` the function has as further parameters with no default."""
-    with suppress(ValueError):  # a function that is written in C may have no signature
-        _, *others = [*inspect.signature(code.function).parameters.values()] or [None]
-        return [x.name for x in others if x and x.name in ("seed", "rng") and x.default is x.empty]
+    with suppress(ValueError):  # it has no parameter, or is written in C and has no signature
+        _, *others = inspect.signature(code.function).parameters.values()
+        return [x.name for x in others if x.name in ("seed", "rng") and x.default is x.empty]
     return []
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.usercode import UserCode, describe_exception
 from ...results.fits import Fits, concatenate
+from ...results.problems import FitProblem
 from ...study.analysis import ResolvedAnalysis
 from ...study.errors import InputError
 from ...study.language.functions import Array
@@ -62,11 +63,15 @@ def _fit_one(request: Request, data_set: Batch) -> Fits:
 
     resolved = request.analysis.resolved
     try:
-        draws = read_draws(returned_by(request, data_set), resolved, data_set)
-    except InputError:
-        raise
+        returned = returned_by(request, data_set)
     except (Exception, SystemExit) as error:
         return Fits.of(1, {0: describe_exception(error)}, engine=ENGINE)
+    try:
+        draws = read_draws(returned, resolved, data_set)
+    except InputError:
+        raise
+    except (TypeError, ValueError, LookupError) as error:
+        return Fits.of(1, {0: FitProblem("unusable draws", str(error))}, engine=ENGINE)
     fits = Fits.of(1, unconverged={0: draws.trouble} if draws.trouble else None, engine=ENGINE)
     fits.diagnostics = {name: np.array([value]) for name, value in draws.diagnostics.items()}
     return summarise_posterior(fits, request.plan.study, resolved, draws.posterior, request.stage.terms)

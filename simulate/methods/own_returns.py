@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ...models.batch import Batch
 from ...models.usercode import UserCode, describe_exception
 from ...results.fits import Fits
@@ -80,7 +78,7 @@ def simulated_data_sets(plans: Sequence[ScenarioPlan]) -> DataSets:
     for plan in plans[:: -(-len(plans) // SCENARIOS_TRIED)]:
         yield plan, as_observed(plan, first_replicates(plan, 1))
         trials = as_observed(plan, first_replicates(plan, TRIED))
-        yield from ((plan, trials.take([position])) for position in np.arange(1, len(trials)))
+        yield from ((plan, trials.take([position])) for position in range(1, len(trials)))
 
 
 def with_returns(study: Study, data_sets: Callable[[], DataSets]) -> Study:

@@ -23,7 +23,6 @@ from ...study.schema import Study
 from ...study.variables import variables_named
 from ..plan import Method, Request, Traits
 from .own_calls import LARGE_N, call, code_of, frames_for, refuse_two_readings
-from .own_calls import frames as frames
 
 ESTIMATE, SE, LOW, HIGH = map(SUMMARIES.index, ("estimate", "se", "low", "high"))
 NOT_CONVERGED = FitProblem("not converged", "the estimator says so")

@@ -99,11 +99,11 @@ def built(lines, data):
     return model
 
 
-def target_and_trials(function, key="function"):
+def target_and_trials(function, key="function", **keys):
     analysis = {key: function} | ({"returns": "model"} if key == "function" else {})
     generate = {"x": "normal(0, 1)", "site": "row % 3", "y": "normal(0, 1)"}
     study = {"seed": 1, "scenarios": {"n": 12}, "generate": generate, "estimands": {"effect": 0}}
-    (plan,) = make_plans(study | {"analyses": {"own": analysis}})[1]
+    (plan,) = make_plans(study | {"analyses": {"own": analysis}} | keys)[1]
     trials = first_replicates(plan, 8)
     y, site = (np.broadcast_to(trials.values[name], (8, 12, 1)).copy() for name in ("y", "site"))
     y[RARE, 0], site[RARE, 0] = 99.5, 3
@@ -156,3 +156,19 @@ def test_a_blank_fails_as_it_would_in_a_fresh_build():
     trials.values["y"][1, 0] = np.nan
     target._inputs(trials, 0)
     assert target._inputs(trials, 1).cause == "NotImplementedError"
+
+
+def test_an_element_of_a_model_follows_its_label_and_stays_in_range():
+    """The rare data set has a fourth site, which comes first here, and so moves the others along."""
+
+    def lines(d):
+        pm.modelcontext(None).add_coord("sites", [f"site {k}" for k in range(int(d["site"].max()), -1, -1)])
+        likelihood(d, pm.Normal("u", np.arange(d["site"].max() + 1.0), dims="sites").sum())
+        pm.Deterministic("fitted", 2 * pm.Data("x", d["x"]))
+
+    target, trials = target_and_trials(partial(built, lines), estimands={"u[site 0]": 0, "fitted[10]": 0})
+    for position, prior_mean in ((0, 2), (RARE, 3), (1, 2)):
+        inputs = target._inputs(trials, position)
+        *_, element, fitted = inputs.compiled.interpreted(*inputs.data)
+        assert (element, fitted) == (prior_mean, 2 * trials.values["x"][position, 10, 0])
+    assert target.load(trials.head(9), 0).cause == "IndexError"

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import calibrant
-from calibrant.models.compiled.usermodel import as_columns
+from calibrant.models.user_data import as_columns
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.isolation.child import child
-from calibrant.simulate.methods.python_estimator import frames
+from calibrant.simulate.methods.own_calls import frames
 from calibrant.simulate.planning import make_plans
 
 GRADES = ["mild", "moderate", "severe", "fatal"]

@@ -19,6 +19,7 @@ ENGINES = {
     "conjugate": "the conjugate posterior",
     "importance": "importance sampling",
     "hierarchical": "quadrature over the group effects, with importance sampling of the other parameters",
+    "collapsed": "importance sampling of the covariance, with the means integrated out exactly",
     "nuts": "NUTS",
 }
 _RATES = {"converged": "convergence rate", "failed": "failure rate", "separated": "rate of separation"}

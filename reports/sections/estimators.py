@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...study.language.expression import Call, calls
 from ..document import Block, Bullets, Math, Rich, Strong, only_if
 from ..view import View
+from .visits import repeated_measures
 
 
 def estimators(view: View) -> Iterator[Block]:
@@ -22,6 +23,7 @@ def estimators(view: View) -> Iterator[Block]:
                 "with no optimum, or one on a bound, counts as failed.",
             ]
         )
+    items += repeated_measures(view)
     if _calls(view, "cox"):
         items.append(
             [Strong("Cox regression. "), "The partial likelihood treats tied times by Efron's method."]

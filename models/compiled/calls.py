@@ -66,7 +66,7 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
     return types.int64(address, arguments), generate
 
 
-@_jit  # type: ignore[untyped-decorator]
+@numba.njit(cache=True, error_model="numpy", _nrt=False)  # type: ignore[untyped-decorator]
 def density_at(address: int, table: Array, x: Array, gradient: Array, logp: Array) -> float:
     """For compiled callers: the log density at `x`, or -inf. It fills `gradient`, and `logp` is scratch."""
     status = _call(

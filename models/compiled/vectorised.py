@@ -91,6 +91,7 @@ def _log1p_unit(x: float) -> float:
 
 
 _atanh2 = _compiled(_atanh2_series)
+scalar_exp = _compiled(_exp)  # for loops that are written in Numba
 
 
 class _Arithmetic(ps.UnaryScalarOp):  # type: ignore[misc]

@@ -12,12 +12,14 @@ from ...study.language.functions import Array
 from ...study.program import Program
 from ..compiled.calls import expand
 from ..compiled.kernel import Loaded
-from .conditionals import Model, draw_effects
+from .conditionals import draw_effects
+from .nodes import Model
 from .structure import Hierarchy, normal_components
 
-# The fall in an effect's log density at which its quadrature ends. The first is 3.5 SDs of a normal. The
-# second carries it across the dip between the two modes that Student's t can give.
-DEPTH, DEPTH_WITH_HEAVY_TAILS = 6, 30
+# For up to so many groups: the spacing of an effect's nodes in SDs, and the fall in its log density at which
+# they end. The groups' errors add up in the weights, so many groups need a finer and a longer rule.
+RULES = ((30, 1.7, 4.5), (300, 1.2, 6.5), (np.inf, 0.8, 9.0))
+DEPTH_WITH_HEAVY_TAILS = 30.0  # carries the nodes across the dip between the two modes that a t can give
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,9 @@ class Marginal:
         # This object owns the arrays whose addresses the model holds.
         self._sloped = loaded.without_priors() if layout.hierarchy.is_mixture else loaded
         self._model = Model(loaded.density.address, loaded.table, self._sloped.table, layout.effects)
-        self._depth = DEPTH_WITH_HEAVY_TAILS if layout.hierarchy.has_heavy_tails else DEPTH
-        # The spacing of the nodes, in SDs. The errors of the groups add up, so many groups need a finer one.
-        groups = len(layout.effects)
-        self._step = 1.5 if groups <= 30 else 1.1 if groups <= 300 else 0.8
+        self._step, self._depth = next(rule for most, *rule in RULES if len(layout.effects) <= most)
+        if layout.hierarchy.has_heavy_tails:
+            self._depth = DEPTH_WITH_HEAVY_TAILS
 
     @property
     def start(self) -> Array:
@@ -81,10 +82,12 @@ class Marginal:
 
     def draw(self, shared: Array, uniforms: Array, fineness: float = 1) -> tuple[Array, Array]:
         """Whole points as `(φ, draw, parameter)`, and log p(φ, u, y) - log q(u | φ) at each."""
-        points = np.tile(self.loaded.start, (len(shared), 1))
+        points = self.loaded.start[None].repeat(len(shared), axis=0)
         points[:, self.layout.shared] = shared
         priors = self._components(points)
-        return draw_effects(self._model, points, priors, uniforms, self._step / fineness, self._depth)
+        return draw_effects(
+            self._model, points, priors, uniforms, self._step / fineness, self._depth * fineness
+        )
 
     def _components(self, points: Array) -> Array:
         """The log weight, mean and precision of each normal component of each effect's prior, by point.

@@ -19,10 +19,11 @@ from ..compiled.calls import climb
 from .marginal import Marginal
 
 # A normal is matched to a quadratic through the log density at this many SDs, the nodes of the three-point
-# Gauss-Hermite rule. It has arrived when a step moves it by under half an SD and changes no precision
-# twofold.
+# Gauss-Hermite rule. It has arrived once a step moves it by under so many SDs, and changes no precision by
+# this factor. That step is still taken.
 REACH = np.sqrt(3)
-ARRIVED_SHIFT, ARRIVED_PRECISION = 0.5, 2.0
+ARRIVED_SHIFT, ARRIVED_PRECISION = 0.8, 2.5
+OUTSKIRTS = 3  # a fall in log mass from the highest normal, beyond which twice those limits will do
 PRECISION_LIMITS = (1 / 16, 1e4)  # one step may widen an axis 4 times, or narrow it 100 times
 FIRST_SD, FIRST_STRIDE = 0.4, 4.0  # the first normal's SD, and the longest first step in SDs
 MOST_STEPS, PATIENCE = 80, 10  # the second is for a normal that is still far below the highest
@@ -32,6 +33,7 @@ UNDAMPED_STEPS = 4  # after these the changes of scale are halved, lest they swi
 FIRST_KNOTS = np.array([-7, -4.5, -2.8, -1.7, -0.8, 0, 0.8, 1.6, 2.4, 3.4, 5])
 LARGEST_UNIT = 0.8
 FAR_KNOTS = np.array([-14, -9, -6, -3.5, 3.5, 6])  # on that log scale, where a second mode could lie
+OUT_OF_REACH = 200  # a fall in log density at a far knot that no move of β would make up: 20 SDs of its prior
 MOST_KNOTS = 80
 # Falls in log density from the highest knot. The grid ends beyond the first. Above the second, neighbours may
 # differ in height by `LARGEST_RISE` and in s by `LONGEST_GAP` units. Below the third a rough height will do.
@@ -97,7 +99,10 @@ def trace_ridge(marginal: Marginal, rng: np.random.Generator) -> Ridge | FitProb
     offsets.sort()
     centres = centre + np.outer(offsets.clip(-2 * unit, 2 * unit), root[:, 0] / root[0, 0])
     centres[:, 0] = centre[0] + offsets
-    roots = np.tile(root[:, 1:], (len(offsets), 1, 1))
+    is_beyond = offsets > FIRST_KNOTS[-1] * unit  # the effects are slow to integrate there, so look first
+    heights = marginal.log_density(np.vstack([centre, centres[is_beyond]]))
+    centres = np.vstack([centres[~is_beyond], centres[is_beyond][heights[1:] > heights[0] - OUT_OF_REACH]])
+    roots = np.tile(root[:, 1:], (len(centres), 1, 1))
     grid = _match(marginal, centres, roots, highest=log_masses[best] - np.log(root[0, 0]))
 
     while len(grid.centres) <= MOST_KNOTS:
@@ -228,11 +233,12 @@ def _match(marginal: Marginal, centres: Array, roots: Array, highest: float) -> 
         gains = distances**2 / 2
         volumes = np.linalg.slogdet(new_roots[:, -free:])[1]
         masses = heights[:, 0] + gains + volumes
-        has_arrived = (distances < ARRIVED_SHIFT) & (
-            np.abs(np.log(limited)).max(axis=1) < np.log(ARRIVED_PRECISION)
-        )
+        changes = np.abs(np.log(limited)).max(axis=1)
+        has_arrived = (distances < ARRIVED_SHIFT) & (changes < np.log(ARRIVED_PRECISION))
         highest = max(highest, masses[has_arrived].max(initial=-np.inf))
-        is_done = has_arrived | (masses + 2 * gains < highest - IRRELEVANT)
+        is_near = (distances < 2 * ARRIVED_SHIFT) & (changes < 2 * np.log(ARRIVED_PRECISION))
+        is_done = has_arrived | (is_near & (masses < highest - OUTSKIRTS))
+        is_done |= masses + 2 * gains < highest - IRRELEVANT
         log_masses[moving[is_done]] = masses[is_done]
 
         last_centres[moving], last_heights[moving] = centres[moving], heights[:, 0]

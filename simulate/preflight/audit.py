@@ -172,14 +172,14 @@ def _refit(
         raise _UntrustedEngineError(f"it passed its own checks on only {accepted} of {fitted} data sets")
 
     chosen = _choose(fast, count)
-    nuts, is_usable = _by_nuts(plan, analysis, stage, trials.take(chosen))
+    nuts, is_usable = by_nuts(plan, analysis, stage, trials.take(chosen))
     if np.count_nonzero(is_usable) < len(chosen) / 2:
         reason = "NUTS did not converge on most data sets, so there was nothing to compare with"
         raise _UntrustedEngineError(reason)
     return _PairedFits(fast.take(chosen[is_usable]), nuts.take(is_usable))
 
 
-def _by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Batch) -> tuple[Fits, Array]:
+def by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Batch) -> tuple[Fits, Array]:
     """NUTS's fits, and which of them are good enough to compare with.
 
     A hierarchical model is tried in its non-centred form, and then as it is written. Some have no form in

@@ -84,7 +84,8 @@ def standard_error_in_words(candidate: Candidate, is_fixed: bool) -> str:
     if not allowed_for:
         return "a sandwich that takes the weights as known"
     known = ", and takes the learner's scores as known" if candidate.learner else ""
-    return f"a sandwich that allows for {' and '.join(allowed_for)}{known}"
+    listed = " and ".join(filter(None, [", ".join(allowed_for[:-1]), allowed_for[-1]]))
+    return f"a sandwich that allows for {listed}{known}"
 
 
 def _trim_range(candidate: Candidate) -> str:

@@ -4,11 +4,8 @@ BIN := .venv/bin
 
 .PHONY: demo test stress lint types benchmarks
 
-demo: .venv/ready
-	$(BIN)/calibrant run examples/demo.yaml --out demo-results
-
-test: .venv/ready
-	$(BIN)/pytest -n 2 --dist loadfile
+demo test:
+	$(PYTHON) scripts/make.py $@
 
 # Random studies, on one core: make stress MINUTES=5 SEED=7 ONLY=density, or REPEAT=stress-findings/NAME.
 MINUTES ?= 30
@@ -29,7 +26,4 @@ benchmarks: .venv/ready
 	$(BIN)/python benchmarks/run.py
 
 .venv/ready: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Calibrant needs Python 3.12 or newer: make PYTHON=python3.12")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,dask]'
-	touch $@
+	$(PYTHON) scripts/make.py setup

@@ -490,7 +490,7 @@ class Study(Section):
         """The propensity learners that are the user's own Python functions."""
         candidates = self.weighting.candidates.values() if self.weighting else ()
         stated = [candidate.learner for candidate in candidates if candidate.learner]
-        return [learner for learner in stated if callable(learner) or ".py:" in learner]
+        return [learner for learner in stated if not isinstance(learner, str) or ".py:" in learner]
 
     def leader_of(self, name: str) -> str:
         """The analysis whose course this one takes, which is itself unless it `follows:` another."""

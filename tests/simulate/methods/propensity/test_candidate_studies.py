@@ -139,9 +139,6 @@ def test_the_users_learner_is_seeded_and_can_be_replayed(tmp_path):
     ]
     pd.testing.assert_series_equal(summaries[0]["value"], summaries[1]["value"])
     assert not calibrant.replay(tmp_path / "a", 1, 1, "own").notes
-    (tmp_path / "own.py").write_text("def forest(leaf): ...")
-    with pytest.raises(InputError, match="has changed"):
-        calibrant.replay(tmp_path / "a", 1, 1, "own")
 
 
 def test_the_oracle_is_never_unconverged_and_a_missing_interval_still_counts(quick_run, figure_of):

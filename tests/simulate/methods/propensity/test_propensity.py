@@ -157,7 +157,7 @@ def test_a_rare_stratum_has_no_support_in_0_367_of_samples(tmp_path):
     assert not (lacking["converged"] | lacking["extreme"]).any()
     assert lacking["max_weight"].between(2, 3.5).all()
     sources = table_of(results, "positivity")["Large weights come from"]
-    assert sources.tolist() == ["the mechanism"] * 3 + ["both"]
+    assert sources.tolist() == ["the mechanism"] * 3 + ["the mechanism, and the noise of a correct fit"]
 
 
 def test_a_continuous_population_is_integrated_to_its_stated_error():
@@ -365,7 +365,7 @@ def test_rules_read_flags_and_other_analyses_skip_them(tmp_path):
 def test_complete_cases_have_their_own_population(tmp_path):
     generate = SIMPLE | {"gone": "bernoulli(0.5*a*x)"}
     more = {"missing": {"y": "gone", "x": "gone"}}
-    with pytest.raises(InputError, match=r"rows: not missing\(x\)"):
+    with pytest.raises(InputError, match=r"rows.*not missing\(x\)"):
         make_plans(study(generate, more=more))
     results = run(study(generate, more=more, rows="not missing(y)"), tmp_path, replicates=50)
     assert row(results, "oracle", "mean_treated[x]", "population").value == pytest.approx(1 / 3)

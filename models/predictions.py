@@ -82,10 +82,10 @@ def predict_logistic(columns: list[Array], y: Array, counts: Array, wanted: Arra
     logit = fit.logit.copy()
     for replicate in np.flatnonzero(fit.separated):
         x = np.stack([np.broadcast_to(column, counts.shape)[replicate] for column in columns])
-        response, its_counts = np.broadcast_to(y, counts.shape)[replicate], counts[replicate]
-        rank = int(orthonormal(x[None], response[None], its_counts[None]).used.sum())
-        fitted = its_counts > 0
-        limit = maximise(x.T[fitted], response[fitted], its_counts[fitted], rank)
+        response, frequencies = np.broadcast_to(y, counts.shape)[replicate], counts[replicate]
+        rank = int(orthonormal(x[None], response[None], frequencies[None]).used.sum())
+        fitted = frequencies > 0
+        limit = maximise(x.T[fitted], response[fitted], frequencies[fitted], rank)
         logit[replicate, ~fitted] = x.T[~fitted] @ limit.coefficients
     mean = expit(logit)
     undetermined = _lacks_a_direction(columns, counts, wanted, fit.singular)

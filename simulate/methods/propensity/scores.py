@@ -35,8 +35,9 @@ class Scored:
         """The weights that make each arm resemble the target. An arm that is itself the target has 1."""
         if not self.tilts:
             return weights_for(self.logit, self.treated, target)
-        in_target_arm = self.tilts[0].target if len(self.tilts) == 1 else self.tilts[1].weights
-        return np.asarray(self.tilts[0].weights + in_target_arm)
+        first, *others = self.tilts
+        of_other_arm = others[0].weights if others else first.target.astype(float)
+        return np.asarray(first.weights + of_other_arm)
 
     def influence_through_scores(self, rows: WeightedRows, influence: Array, target: str) -> Array:
         """What each participant adds to an estimate's influence u by moving the scores, and so all the

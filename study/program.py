@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from .errors import mistake, suggest
+from .language.correlation import checked_root
 from .language.distributions import DISTRIBUTIONS, RANDOM, support
 from .language.evaluate import evaluate
 from .language.expression import (
@@ -154,6 +155,8 @@ class Program:
 
         data = {key: self.inline(node) for key, node in data.items()}
         density = self._density(distribution)
+        if line.function == "multi_normal" and scope.is_constant(density.args[2]):  # as from a derived line
+            checked_root(evaluate(density.args[2], scope.constants), axes.size or 1)
         likelihood = Likelihood(name, density, data["observed"], data.get("event"), data.get("weight"), axes)
         conditions = [data["rows"]] if "rows" in data else []
         has_blanks = line.function == "multi_normal" or not names(data["observed"]).isdisjoint(scope.blanked)

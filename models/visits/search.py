@@ -20,6 +20,7 @@ NEAR = 3.0  # in SEs; after a step shorter than this, Newton's method takes over
 SETTLED = 1e-6  # in SEs; a Newton step that is shorter than this is not taken
 # Towards a bound a step soon becomes nothing in SEs, but it stays near 1 in θ.
 SETTLED_IF_BOUNDED = 1e-3
+AT_A_BOUND = 10.0  # a search that stalls this far from its start, in θ, was heading for a bound
 FIRST_DIFFERENCE = 1e-6  # in θ, before any SE is known
 DIFFERENCE = 1e-2  # in conditional SEs, or in θ if that is less
 # The largest variance inflation factor in θ. Beyond it, the error of the differences could hide a flat
@@ -50,7 +51,7 @@ class Peaks:
 
 def find_peaks(restricted: Restricted) -> Peaks:
     """Return the maximum of each data set's l."""
-    theta = restricted.scales.start(restricted.data.residual_sd)
+    start = theta = restricted.scales.start(restricted.data.residual_sd)
     (count, size), coefficients = theta.shape, restricted.scales.form.coefficient_count
     peaks = Peaks(
         np.full((count, size), np.nan),
@@ -80,7 +81,8 @@ def find_peaks(restricted: Restricted) -> Peaks:
         has_stopped = is_near & (length < SETTLED) & (longest < SETTLED_IF_BOUNDED)
         inflation = (np.diagonal(observed, axis1=1, axis2=2) * scale**2).max(axis=1)
         is_peak = has_stopped & is_newton & (inflation < MOST_INFLATION)
-        is_flat[searching[has_stopped & ~is_peak]] = True
+        is_inside = (np.abs(theta - start[searching]) * restricted.scales.is_bounded).max(axis=1) < AT_A_BOUND
+        is_flat[searching[has_stopped & ~is_peak & is_inside]] = True
         settled = searching[is_peak]
         peaks.theta[settled], peaks.covariance[settled] = theta[is_peak], observed[is_peak]
         peaks.covariance_slopes[settled] = slopes.covariance_slopes[is_peak]

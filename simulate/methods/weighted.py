@@ -140,7 +140,7 @@ def _refuse_outcome_in_score(plan: ScenarioPlan, analysis: AnalysisPlan, candida
     refuse_outcome(
         plan.study,
         f"the score of `{candidate.name}`",
-        names(*candidate.score_nodes),
+        candidate.score_nodes,
         outcomes,
         candidate.steps[-1].treatment,
         set(plan.resolved.columns),

@@ -13,7 +13,7 @@ QUANTILES: dict[SummaryName, float] = {"q025": 0.025, "median": 0.5, "q975": 0.9
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Component(_Record):

@@ -83,7 +83,8 @@ def _history(name: str, history: History, fitted: FittedPrior) -> Iterator[Block
         }
         for figure in fitted.figures
     )
-    yield from table(f"{key}-closeness", ["The posterior of ", of, ", beside its mixture."], figures)
+    note = "The mixture is not fitted to the outermost 0.02% of each tail, on which an SD can depend heavily."
+    yield from table(f"{key}-closeness", ["The posterior of ", of, ", beside its mixture."], figures, note)
     caption = [
         "The density of ",
         of,

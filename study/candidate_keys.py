@@ -92,7 +92,7 @@ def refuse_outcome(
     later = columns - earlier - set(study.weighting.treatment)
     affected = downstream(study.lines, [treatment])
 
-    read = {part for term in terms for part in _parts(Name(term) if isinstance(term, str) else term)}
+    read = {part for term in terms for part in _parts(term)}
     for name, line in reversed([*study.columns.items(), *study.lines.items()]):
         if Name(name) in read and not calls(line, *RANDOM):
             read |= _parts(line)

@@ -40,7 +40,7 @@ def fit_candidate(study: Study, candidate: CandidateSpec, batch: Batch, terms: I
 
     What needs the weights is blank where they failed.
     """
-    rows = _analysed_rows(batch, candidate)
+    rows = analysed_rows(batch, candidate)
     with np.errstate(all="ignore"):
         weighted = weigh_participants(rows, candidate)
         diagnostics = _diagnostics(weighted, candidate)
@@ -70,7 +70,7 @@ def fit_candidate(study: Study, candidate: CandidateSpec, batch: Batch, terms: I
     return fits
 
 
-def _analysed_rows(batch: Batch, candidate: CandidateSpec) -> WeightedRows:
+def analysed_rows(batch: Batch, candidate: CandidateSpec) -> WeightedRows:
     """The batch's analysed participants.
 
     Candidates that analyse the same rows of one batch get the same object, and so compute their terms,

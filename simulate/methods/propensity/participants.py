@@ -1,13 +1,14 @@
 """A candidate's rows, scores, weights and strata, for an analysis that reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ....models.batch import Batch
 from ....study.language.functions import Array
 from ....study.weighting import CandidateSpec
-from .rows import Problems, WeightedRows
+from .fitting import analysed_rows
+from .rows import Problems
 from .weights import weigh
 
 
@@ -32,8 +33,10 @@ class WeightedParticipants:
 
 def weighted_participants(candidate: CandidateSpec, batch: Batch) -> WeightedParticipants:
     """Apply a candidate to each data set of a batch, with no diagnostics and no estimates."""
+    if not batch.mask.all():  # shared work is filed under `n`, which does not say whom this mask keeps
+        batch = replace(batch, shared=None)
     with np.errstate(all="ignore"):
-        weighted = weigh(WeightedRows.of(batch.where(candidate.rows)), candidate)
+        weighted = weigh(analysed_rows(batch.where(candidate.rows), candidate), candidate)
     findings, rows = weighted.findings, weighted.remaining.copy()
     rows[list(findings.failed)] = False
     return WeightedParticipants(

@@ -70,25 +70,21 @@ def draw_effects(
     )
     scratch = Scratch(np.empty(size), np.empty(size), np.empty(1), np.empty((4, groups)))
     draws, log_weights = points[:, None].repeat(copies, axis=1), np.zeros((count, copies))
-    _draw_effects(
-        model, priors, uniforms, float(step), float(depth), nodes, cells, scratch, draws, log_weights
-    )
+    records = (tuple(model), tuple(nodes), tuple(cells), tuple(scratch))  # Numba is slow to type named tuples
+    _draw_effects(records, priors, uniforms, float(step), float(depth), draws, log_weights)
     return draws, log_weights
 
 
 @_jit  # type: ignore[untyped-decorator]
 def _draw_effects(
-    model: Model,
-    priors: Array,
-    uniforms: Array,
-    step: float,
-    depth: float,
-    nodes: Nodes,
-    cells: Cells,
-    scratch: Scratch,
-    draws: Array,
-    log_weights: Array,
+    records: Any, priors: Array, uniforms: Array, step: float, depth: float, draws: Array, log_weights: Array
 ) -> None:
+    model, nodes, cells, scratch = (
+        Model(*records[0]),
+        Nodes(*records[1]),
+        Cells(*records[2]),
+        Scratch(*records[3]),
+    )
     count, copies, groups = uniforms.shape
     components = priors.shape[1]
     for i in range(count):

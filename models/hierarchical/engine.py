@@ -49,10 +49,13 @@ class _Record:
 
 @dataclass
 class _DataSet:
-    """A data set of the batch at hand, with its groups in the standard order. `fit` is made when needed."""
+    """A data set of the batch at hand, with its groups in the standard order. `fit` is made when needed.
+
+    `trial` is the first replicate that has it.
+    """
 
     slots: dict[str, Array]
-    values: Mapping[str, Array]
+    trial: Batch
     digest: str
     fit: WeightedFit | FitProblem | None = None
 
@@ -74,7 +77,8 @@ class HierarchicalEngine:
         self.program = resolved.program
         self._target, self._is_verified = ProgramTarget(self.program), False
         self._records: LRUCache[str, _Record] = LRUCache(MOST_KEPT)
-        self.labels = exchangeable_labels(self._target.slots, set(hierarchy.effects))
+        vectors = frozenset(name for name in hierarchy.effects if self.program.priors[name].size)
+        self.labels = exchangeable_labels(self._target.slots, vectors)
 
         asked = [term.argument for term in resolved.terms.values() if term.function in ("P", *SUMMARIES)]
         reads = [self.program.parameters_in(resolved.expression(x)) for x in (*resolved.estimands, *asked)]
@@ -108,7 +112,7 @@ class HierarchicalEngine:
                 check_density(loaded)
                 self._is_verified = True
             with np.errstate(all="ignore"):
-                marginal = Marginal(self._layout, loaded, data_set.values)
+                marginal = Marginal(self._layout, loaded, data_set.trial)
                 rng = Seeds((data_set.digest, self._size.points)).generator()
                 data_set.fit = sample_posterior(marginal, self._size, rng)
         return data_set.fit
@@ -120,8 +124,7 @@ class HierarchicalEngine:
         digest = hashlib.blake2b(repr([value.shape for value in slots.values()]).encode(), digest_size=16)
         for value in slots.values():
             digest.update(value.tobytes())
-        values = batch.take([position]).values if self._layout.hierarchy.is_mixture else {}
-        return _DataSet(slots, values, digest.hexdigest()), ranks
+        return _DataSet(slots, batch.take(slice(position, position + 1)), digest.hexdigest()), ranks
 
     def _record(self, data_set: _DataSet) -> _Record:
         if data_set.digest not in self._records:

@@ -4,7 +4,6 @@ Groups are exchangeable if they have one prior and the model reads an effect onl
 the groups then renumbers their effects, and changes nothing else in the posterior.
 """
 
-from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,10 +51,9 @@ class Labels:
         return data | {name: data[name][order] for name in self.columns} | renumbered, ranks
 
 
-def exchangeable_labels(slots: Slots, effects: Set[str]) -> Labels | None:
-    """The labels of the model in these slots, or None unless its groups are plainly exchangeable."""
+def exchangeable_labels(slots: Slots, vectors: frozenset[str]) -> Labels | None:
+    """The model's labels, or None unless its `vectors` of effects are plainly exchangeable."""
     program = slots.program
-    vectors = frozenset(name for name in effects if name in program.priors and program.priors[name].size)
     sizes = {program.priors[name].size for name in vectors}
     readers = [line for line in program.likelihoods if names(line.distribution) & vectors]
     if len(sizes) != 1 or len(readers) != 1 or not readers[0].axes.rows:

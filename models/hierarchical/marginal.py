@@ -1,15 +1,14 @@
 """The posterior of one data set's shared parameters, with the effects integrated out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ...study.language.evaluate import evaluate
 from ...study.language.expression import Number
 from ...study.language.functions import Array
 from ...study.program import Program
+from ..batch import Batch
 from ..compiled.calls import expand
 from ..compiled.kernel import Loaded
 from .conditionals import draw_effects
@@ -56,10 +55,10 @@ class Layout:
 
 
 class Marginal:
-    """p(φ, y) on PyMC's unconstrained scale. `values` holds whatever the priors read besides parameters."""
+    """p(φ, y) on PyMC's unconstrained scale. `loaded` holds the data of the one `trial`."""
 
-    def __init__(self, layout: Layout, loaded: Loaded, values: Mapping[str, Array]) -> None:
-        self.layout, self.loaded, self._values = layout, loaded, values
+    def __init__(self, layout: Layout, loaded: Loaded, trial: Batch) -> None:
+        self.layout, self.loaded, self._trial = layout, loaded, trial
         # This object owns the arrays whose addresses the model holds.
         self._sloped = loaded.without_priors() if layout.hierarchy.is_mixture else loaded
         self._model = Model(loaded.density.address, loaded.table, self._sloped.table, layout.effects)
@@ -98,19 +97,18 @@ class Marginal:
         if not layout.hierarchy.is_mixture:
             return np.zeros((len(points), 1, 3, len(layout.effects)))
         parameters = self.loaded.split(expand(self.loaded, points)[:, None])
-        values = {**self._values, **parameters}
+        at_points = replace(self._trial, values={**self._trial.values, **parameters})
         priors = [layout.program.priors[name] for name in layout.hierarchy.effects]
         most = max(len(normal_components(prior.distribution)) for prior in priors)
         tables = []
         for prior in priors:
             call, normals = prior.distribution, normal_components(prior.distribution)
-            weights = evaluate(call.args[0] if call.function == "mixture" else Number(1), values)[:, 0]
-            table = np.empty((len(points), most, 3, prior.size or 1))
+            weights = at_points.evaluate(call.args[0] if call.function == "mixture" else Number(1))[:, 0]
+            table = np.full((len(points), most, 3, prior.size or 1), -np.inf)
+            table[:, : len(normals), 0] = np.log(weights)[..., None]
             for position in range(most):
-                mean, sd = (
-                    evaluate(node, values)[:, 0] for node in normals[min(position, len(normals) - 1)].args
-                )
-                table[:, position, 0] = np.log(weights[:, [position]]) if position < len(normals) else -np.inf
+                normal = normals[min(position, len(normals) - 1)]
+                mean, sd = (at_points.evaluate(node)[:, 0] for node in normal.args)
                 table[:, position, 1], table[:, position, 2] = mean, sd**-2
             tables.append(table)
         return np.concatenate(tables, axis=-1)

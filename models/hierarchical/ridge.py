@@ -110,6 +110,8 @@ def trace_ridge(marginal: Marginal, rng: np.random.Generator) -> Ridge | FitProb
             return FitProblem("no mode", "none was found at some values of the spread")
         new_knots, neighbours = _missing_knots(grid.centres[:, 0], grid.log_masses, unit)
         if not len(new_knots):
+            if _meets_a_wall(grid.log_masses).any():
+                return FitProblem("no quadrature", "the posterior reaches spreads that cannot be integrated")
             return _as_ridge(grid, modes)
         centres = grid.centres[neighbours]
         centres[:, 0] = new_knots
@@ -156,7 +158,7 @@ def _missing_knots(knots: Array, heights: Array, unit: float) -> tuple[Array, Ar
     higher = np.arange(len(gaps)) + np.where(falls[1:] < falls[:-1], 1, 0)
     is_steep = ~(np.abs(np.diff(falls)) <= LARGEST_RISE + falls[higher]) & (falls[higher] < BULK)
     is_long = (gaps > (LONGEST_GAP + falls[higher]) * unit) & (falls[higher] < BULK)
-    is_coarse = is_steep | is_long
+    is_coarse = is_steep | is_long | _meets_a_wall(heights)
     # A lesser peak may be the flank of a higher one that lies between the knots.
     is_peak = (falls[1:-1] < falls[:-2] - 1) & (falls[1:-1] < falls[2:] - 1) & (falls[1:-1] < 2 * IRRELEVANT)
     for side in (slice(None, -1), slice(1, None)):
@@ -170,6 +172,12 @@ def _missing_knots(knots: Array, heights: Array, unit: float) -> tuple[Array, Ar
         new_knots.append(knots[-1] + gaps[-1])
         neighbours.append(len(knots) - 1)
     return np.array(new_knots), np.array(neighbours, int)
+
+
+def _meets_a_wall(heights: Array) -> Array:
+    """The gaps that have mass at one end, and no height at the other. That may be only an overflow."""
+    lower, higher = np.minimum(heights[:-1], heights[1:]), np.maximum(heights[:-1], heights[1:])
+    return np.asarray((lower == -np.inf) & (higher > heights.max() - NEGLIGIBLE))
 
 
 def _as_ridge(grid: Normals, modes: Array) -> Ridge:

@@ -13,6 +13,7 @@ from ...study.language.functions import ACROSS_ELEMENTS, OVER_PARTICIPANTS
 from ...study.program import Program
 
 MOST_SHARED = 12  # the search for the proposal costs the square of their number
+MOST_EFFECTS = 1000  # a limit on memory
 MOST_CHOICES = 64  # of which effects a term reads, beyond which they are taken to be entangled
 
 # An element of an effect: its name, and its index. With None, that is the position of the term that reads it.
@@ -57,6 +58,8 @@ def recognise_hierarchy(program: Program) -> Hierarchy | str:
     effects = _effects(program)
     if not any(program.priors[name].size for name in effects):
         return "no vector of effects of which each observation reads one"
+    if sum(program.priors[name].size or 1 for name in effects) > MOST_EFFECTS:
+        return f"over {MOST_EFFECTS:,} group effects"
     shared = tuple(name for name in program.priors if name not in effects)
     shared_count = sum(program.priors[name].size or 1 for name in shared)
     if not 1 <= shared_count <= MOST_SHARED:

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from ...models.compiled.target import Target
 
 
+_HIERARCHICAL = "a hierarchical prior"
+
+
 @dataclass(frozen=True)
 class EngineKind:
     """All that the rest of a run needs to know of an engine."""
@@ -69,7 +72,7 @@ def _nuts(cell: AnalysisPlan, effort: int) -> Engine:
 ENGINES = {
     "conjugate": EngineKind(_conjugate, (1, 16, 256), 4096, 100_000, compiled=False),
     "importance": EngineKind(_importance, (1, 4, 16), 64, 20_000, needs_audit=True),
-    "hierarchical": EngineKind(_hierarchical, (1, 4), 32, 20_000, needs_audit=True),
+    "hierarchical": EngineKind(_hierarchical, (1, 4), 16, 20_000, needs_audit=True),
     "collapsed": EngineKind(_collapsed, (1, 4, 16), 32, 20_000, needs_audit=True),
     "nuts": EngineKind(_nuts, (1, 8), 8, 5_000),
 }
@@ -92,6 +95,8 @@ def sampling_engine(planned: ResolvedAnalysis, situation: str) -> tuple[str, str
         return "importance", situation
     if isinstance(hierarchy, Hierarchy):
         return "hierarchical", "the model's group effects are independent given its other parameters"
+    if obstacle == _HIERARCHICAL:
+        obstacle += f" with {hierarchy}"
     return "nuts", f"{situation}, and it has {obstacle}"
 
 
@@ -109,7 +114,7 @@ def _obstacle(program: Program) -> str | None:
     products = [[names(x) for x in call.args] for density in densities for call in calls(density, "*")]
     non_centred = any(a & scales and b & vectors for pair in products for a, b in (pair, pair[::-1]))
     if non_centred or any(program.parameters_in(prior.distribution) for prior in program.priors.values()):
-        return "a hierarchical prior"
+        return _HIERARCHICAL
     return None
 
 

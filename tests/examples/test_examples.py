@@ -61,7 +61,7 @@ def test_demo_uses_both_engines(example, figure_of):
 
 def test_basket_shrinks_the_active_basket(example, figure_of):
     results = example("basket", 6)
-    assert engines(results) == {"separate": "conjugate", "hierarchical": "nuts"}
+    assert engines(results) == {"separate": "conjugate", "hierarchical": "hierarchical"}
     shrunk = results.contrasts.query("scenario == 'one active' and quantity == 'p[3]' and measure == 'bias'")
     assert (shrunk["value"] < 0).all()
 

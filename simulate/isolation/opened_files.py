@@ -33,7 +33,7 @@ class OpenedFiles:
         A file that the code also writes, or has deleted, is its scratch space and not data.
         """
         for name in self._newly_read - self._written - self._checksums.keys():
-            if Path(name).is_file() and os.access(name, os.R_OK):
+            if Path(name).is_file() and os.access(name, os.R_OK) and not _is_compiled_by_pytensor(name):
                 self._checksums[name] = checksum(Path(name))
         self._newly_read.clear()
         return {name: digest for name, digest in self._checksums.items() if name not in self._written}
@@ -51,6 +51,14 @@ class OpenedFiles:
             self._written.add(name)
         else:
             self._newly_read.add(name)
+
+
+def _is_compiled_by_pytensor(name: str) -> bool:
+    """Whether a file is in PyTensor's cache, which fitting a model reads, and any other fit may change."""
+    config = getattr(sys.modules.get("pytensor"), "config", None)
+    return config is not None and any(
+        map(Path(name).is_relative_to, (config.compiledir, config.base_compiledir))
+    )
 
 
 def _is_called_by_user(frame: FrameType | None) -> bool:

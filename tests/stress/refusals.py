@@ -30,7 +30,7 @@ ALLOWED = [
     # A censored outcome that reads the row, as through its site, may have follow-up that is staggered.
     (r"cannot tell how long future participants are followed", lambda design: not design.has_clock),
     # A population that changes from trial to trial has no limit to hold a candidate at.
-    (r"refit: false", lambda design: design.candidate == "limit" and design.design_prior),
+    (r'refit: false|"refit": False', lambda design: design.candidate == "limit" and design.design_prior),
 ]
 
 

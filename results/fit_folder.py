@@ -20,7 +20,7 @@ _FIT_AGAIN = "run `calibrant fit` again to rewrite it"
 class _Part(BaseModel):
     """A part of fit.json. The keys that a report does not read are passed over."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
 
 class Cutoff(_Part):

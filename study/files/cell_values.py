@@ -101,7 +101,7 @@ def _refuse_footer(frame: pd.DataFrame) -> None:
         return
     is_total = last.iloc[:1].str.fullmatch(r"(?i)(grand )?(totals?|sum):?").any()
     fills_only_first_column = frame.shape[1] > 1 and list(last.index) == [frame.columns[0]]
-    is_note = fills_only_first_column and " " in last.iloc[0]
+    is_note = fills_only_first_column and " " in last.iloc[0] and any(map(str.isalpha, last.iloc[0]))
     if is_total or is_note:
         cause = f"`{last.iloc[0][:60]}` looks like a total or a note, not data"
         raise InputError(Problem(cause, "remove this line", line=int(frame.index[-1])))

@@ -25,7 +25,7 @@ def with_derived(study: Study, frame: pd.DataFrame) -> tuple[pd.DataFrame, list[
     if mistakes:
         raise InputError(*mistakes)
 
-    frame, notes = frame.copy(), []
+    frame, notes = frame.copy(), list[str]()
     kinds = {str(name): Kind.DATE for name, column in frame.items() if column.dtype.kind == "M"}
     for name, written in study.columns.items():
         with placed("columns", name):

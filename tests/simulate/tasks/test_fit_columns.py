@@ -1,5 +1,7 @@
 """`columns:` and `blank:`, from a file as it comes to the numbers of the tidy one."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -250,3 +252,15 @@ def test_padding_is_ignored_and_a_slip_in_typing_is_pointed_out(saved):
     assert list(frame["a"]) == [1, 1, 0, 0, 0, 0, 0]
     assert sorted(note.split('"')[1] for note in notes) == ["<b>RHC</b>", "RCH"]
     assert not derive(saved("g,x\nsite 1,1\nsite 2,1\nsite 3,1\n"), {"a": 'g == "site 1"'})[1]
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet", "dta", "sav", "xport"])
+def test_each_formats_own_dates_are_subtracted(tmp_path, ending):
+    raw = pd.DataFrame({"start": [date(2024, 2, 27), date(2024, 3, 1)], "stop": [date(2024, 3, 2), None]})
+    path = tmp_path / f"dates.{ending.replace('xport', 'xpt')}"
+    if ending in ("xlsx", "parquet"):
+        (raw.to_excel if ending == "xlsx" else raw.to_parquet)(path, index=False)
+    else:
+        getattr(pyreadstat, f"write_{ending}")(raw, path)
+    frame, _ = derive(path, {"days": "stop - start", "early": 'start < "2024-03-01"'})
+    np.testing.assert_array_equal(frame[["days", "early"]], [[4, 1], [np.nan, 0]])

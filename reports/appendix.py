@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from ..results.run_folder import Results
+from .arrangement import arranged
 from .document import Block, Document, Part
 from .sections.bias import estimation
-from .sections.conclusions import conclusions, requirements
+from .sections.conclusions import conclusions, findings, requirements
 from .sections.decisions import operating_characteristics
 from .sections.design import design
 from .sections.failures import failures
@@ -20,6 +21,7 @@ from .view import View
 # A part that yields nothing is left out.
 PARTS: list[tuple[str, Callable[[View], Iterable[Block]]]] = [
     ("Conclusions", conclusions),
+    ("Findings in full", findings),
     ("Questions and estimands", questions),
     ("Design", design),
     ("Scenarios and models", scenarios_and_models),
@@ -39,7 +41,7 @@ def build(results: Results) -> Document:
     """Build the document. Its figures are drawn only when a format asks for them."""
     view = View(results)
     written = (Part(title, list(write(view))) for title, write in PARTS)
-    parts = [part for part in written if part.blocks]
+    parts = arranged([part for part in written if part.blocks])
     return Document(
         view.study.title, f"Calibration appendix · results of {view.manifest.created[:10]}", parts
     )

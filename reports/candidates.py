@@ -33,7 +33,7 @@ class Candidates:
         self.keys = [key for key in view.entries if key in self.correct]
         entries = [view.entries[key] for key in self.keys]
         self.scores = {entry.analysis: entry.method.scores for entry in entries if entry.method.scores}
-        self.stated = {name: _as_stated(weighting, name) for name in self.scores}
+        self.stated = {name: weighting.candidates.get(name, Candidate()) for name in self.scores}
         self.estimands = [
             name for name in view.estimands if any(view.get(key, name, "bias").attempted for key in self.keys)
         ]
@@ -87,15 +87,6 @@ class Candidates:
         row = self.view.get(key, "max_weight", "q95")
         mean = self.view.get(key, "mean_weight", "median").value or math.nan
         return replace(row, value=row.value / mean, low=row.low / mean, high=row.high / mean)
-
-
-def _as_stated(weighting: Weighting, name: str) -> Candidate:
-    """Return a candidate's keys; the oracle has none.
-
-    Pydantic reads its caller's variables when it first makes a model, and within a comprehension that can
-    crash Python 3.13.0. So the model is made here.
-    """
-    return weighting.candidates.get(name) or Candidate()
 
 
 def integrated(value: float, error: float) -> Value:

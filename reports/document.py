@@ -113,13 +113,17 @@ class Listing:
 
 @dataclass(frozen=True)
 class Table:
-    """A table. Other text refers to it by its `key`."""
+    """A table. Other text refers to it by its `key`.
+
+    If its caption states the columns that are constant, `in_full` is the table that still has them.
+    """
 
     key: str
     caption: Rich
     header: Sequence[Rich]
     rows: Sequence[Sequence[Rich]]
     note: Rich = ""
+    in_full: "Table | None" = None
 
     @cached_property
     def numeric(self) -> list[bool]:

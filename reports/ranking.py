@@ -71,7 +71,7 @@ def _can_be_ranked(row: Row) -> bool:
 def _losses(candidates: Candidates, row: Row) -> Array:
     """Each replicate's loss, which is NaN where the candidate gave no result."""
     columns = [BALANCE] if row.quantity == BALANCE else [f"{row.quantity}.estimate", f"{row.quantity}.truth"]
-    stored = candidates.view.stored(row.key, columns, row.attempted).to_numpy(float)
+    stored: Array = candidates.view.stored(row.key, columns, row.attempted).to_numpy(float)
     return stored[:, 0] if row.quantity == BALANCE else (stored[:, 0] - stored[:, 1]) ** 2
 
 

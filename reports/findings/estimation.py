@@ -11,7 +11,7 @@ from ..numbers import plain
 from ..printed import stated
 from ..rows import Row, stem
 from ..view import View
-from ..words import figure_name
+from ..words import figure_name, quoted
 from .noise import TAIL, beyond_noise
 from .phrases import by_subject, located, see
 
@@ -33,6 +33,43 @@ def bias(view: View) -> Iterator[Rich]:
         if any(row.is_unreliable for row in view.rows_of(list({row.quantity for row in rows}), "bias")):
             words += " Unreliable means are left aside."
         yield [opening, words, see("bias")]
+
+
+def in_brief(view: View) -> Iterator[Rich]:
+    """Say in one sentence which analyses are biased, and which have intervals that cover too seldom."""
+    biases = reliable_biases(view)
+    coverages = [row for name in view.estimands for row in view.find(name, "coverage")]
+    if not any(math.isfinite(row.mcse) or row.has_exact for row in biases):
+        return
+    level = view.study.level
+    biased = [
+        row
+        for row in biases
+        if (abs(row.exact) >= NEGLIGIBLE * _empirical_se(view, row) and _has_exact_bias(view, row))
+        or (not row.has_exact and beyond_noise(row, len(biases)))
+    ]
+    short = [
+        row
+        for row in coverages
+        if (
+            row.exact < level - COVERAGE_ROUNDING
+            if row.has_exact
+            else falls_short(row, level, len(coverages))
+        )
+    ]
+
+    def under(rows: Sequence[Row]) -> str:
+        names = sorted({row.analysis for row in rows}, key=view.analyses.index)
+        return only_if(len(view.analyses) > 1, f" under {quoted(names)}")
+
+    words = f"There is bias{under(biased)}" if biased else "No bias is shown"
+    if coverages:
+        words += (
+            f", and coverage is below {plain(100 * level)}%{under(short)}"
+            if short
+            else ", and no shortfall in coverage is shown"
+        )
+    yield [Strong("Estimates. "), f"{words}."]
 
 
 def reliable_biases(view: View) -> list[Row]:

@@ -34,21 +34,41 @@ def propensity(view: View) -> Iterator[Rich]:
     if candidates:
         for ranked in list(rankings(view).values())[:MOST_SENTENCES]:
             yield _best(view, ranked)
-        yield from _changed_targets(candidates)
         for flag in candidates.weighting.flags:
             yield from _flag(candidates, flag)
         yield from _weights(candidates)
         yield from _cohort(view)
 
 
+def best_in_brief(view: View) -> Iterator[Rich]:
+    """Name in one sentence the best candidate for the first estimand, and say whether its lead is clear."""
+    for quantity, ranked in list(rankings(view).items())[:1]:
+        by_best = grouped(ranked, lambda ranking: ranking.best.analysis)
+        name = max(by_best, key=lambda name: len(by_best[name]))
+        wins, clear = len(by_best[name]), sum(not ranking.tied for ranking in by_best[name])
+        lead = (f"in {clear:,} of them" if clear else "but in none") + " by more than Monte Carlo noise"
+        where = f" in {wins:,} of {len(view.scenarios):,} scenarios"
+        if len(view.scenarios) == 1:
+            lead, where = f"{'' if clear else 'but not '}by more than Monte Carlo noise", ""
+        yield [_best_title(quantity), f"“{name}” has the lowest {_ranked_by(view, quantity)}{where}, {lead}."]
+
+
+def _best_title(quantity: str) -> Strong:
+    return Strong("Best balance. " if quantity == BALANCE else "Best candidate. ")
+
+
+def _ranked_by(view: View, quantity: str) -> str:
+    return (
+        "mean largest SMD"
+        if quantity == BALANCE
+        else "MSE" + only_if(len(view.estimands) > 1, f" of {quantity}")
+    )
+
+
 def _best(view: View, ranked: Sequence[Ranking]) -> Rich:
     """Name the best candidate and say whether its lead is clear, and whether its intervals fall short."""
     quantity = ranked[0].quantity
-    figure = (
-        "mean largest SMD"
-        if quantity == BALANCE
-        else f"MSE{only_if(len(view.estimands) > 1, f' of {quantity}')}"
-    )
+    figure = _ranked_by(view, quantity)
     if len(view.scenarios) == 1:
         best, gap, tied = ranked[0].best, ranked[0].gaps[0], ranked[0].tied
         words = f"“{best.analysis}” has the lowest {figure}, {stated(best, with_count=True)}, "
@@ -83,12 +103,14 @@ def _best(view: View, ranked: Sequence[Ranking]) -> Rich:
             f" {quoted(unranked)} failed too often to be "
             f"ranked{only_if(len(view.scenarios) > 1, ' throughout')}."
         )
-    return [Strong("Best balance. " if quantity == BALANCE else "Best candidate. "), words, see("best")]
+    return [_best_title(quantity), words, see("best")]
 
 
-def _changed_targets(candidates: Candidates) -> Iterator[Rich]:
+def changed_targets(view: View) -> Iterator[Rich]:
     """Say whom an estimate is about, where its candidate leaves out some of the target population."""
-    view, sentences = candidates.view, []
+    candidates, sentences = Candidates.of(view), []
+    if not candidates:
+        return
     for name, spec in candidates.stated.items():
         whom = about_whom(spec, candidates.weighting.target)
         shares = [row for row in view.find("target_kept", "mean") if row.analysis == name and row.value < 1]

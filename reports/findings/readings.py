@@ -1,12 +1,13 @@
 """Whether a rule's rate may be called a type I error or power. In any doubt it is called neither."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...results.quantities import Quantity
 from ...study.errors import InputError
 from ...study.language.expression import Call, Name, Node, Number, is_call, names, substitute
 from ...study.requirements import per_scenario
+from ...study.schema import Stop
 from ..rows import (
     Row,
     stem,
@@ -14,10 +15,6 @@ from ..rows import (
 from ..view import View
 
 TYPE_I_ERROR, POWER = "type I error", "power"
-# `P(effect < 0) > 0.8` could as well stop for futility: only its name says that a rule is the trial's claim.
-# A name is never enough, though. `reject` is not among them, since a phase II trial rejects the treatment.
-CLAIMS = {"success", "efficacy", "go", "win", "superior", "superiority"}
-CLAIMS |= {"noninferior", "non_inferior", "noninferiority", "non_inferiority"}
 SPENDING_BOUNDS = ("obrien_fleming", "pocock")
 CLEAR_OF_THE_NULL = 5  # errors of integration by which a truth must differ from the null value
 ON_THE_NULL = 1e-12  # the relative rounding error within which a truth equals the null value
@@ -46,9 +43,10 @@ def reading(view: View, row: Row) -> str:
 def claim_of(view: View, row: Row) -> Call | None:
     """Return what a rule claims, such as `effect > 0`, if it does so at every look and no other rule can."""
     rule, decisions = stem(row.quantity), view.decisions(row.analysis)
-    if rule.lower() not in CLAIMS or row.decoded.look is not None:
-        return None
     obeyed = view.schedules.stops(row.analysis)
+    conclusions = _conclusions(decisions, obeyed)
+    if rule not in conclusions or row.decoded.look is not None:
+        return None
     if any(name == rule and stop.then == "follow_up" for name, stop in obeyed):
         return None  # it ends enrolment, and claims nothing
     # A trial in follow-up still takes its decisions, so such a stop takes nothing from their rates.
@@ -62,6 +60,11 @@ def claim_of(view: View, row: Row) -> Call | None:
     if claim is None:
         return None
     estimand, null = claim.args
+    earlier = list(conclusions.values())[: list(conclusions).index(rule)]
+    if -_direction(claim, estimand, decisions) in {
+        _direction(other, estimand, decisions) for other in earlier
+    }:
+        return None  # of `go` and `no_go`, the one that the study states first is its claim
     for analysis in (row.analysis, view.study.leader_of(row.analysis)):
         spec = view.schedules.spec(analysis)
         if names(null) & (spec.model or {}).keys():
@@ -79,6 +82,17 @@ def claim_of(view: View, row: Row) -> Call | None:
     return (
         claim if all(_direction(condition, estimand, decisions) == against for condition in rivals) else None
     )
+
+
+def _conclusions(decisions: Mapping[str, Node], stops: Sequence[tuple[str, Stop]]) -> dict[str, Node]:
+    """Return the rules by which a trial can make a claim: its decisions or, if it has none, its stops.
+
+    A rule that abandons the trial claims nothing, and `futility` does so unless it says otherwise.
+    """
+    abandoning = {name for name, stop in stops if stop.then == "abandon"}
+    abandoning |= {"futility"} - {name for name, stop in stops if stop.then == "conclude"}
+    rules = decisions or {name: stop.condition for name, stop in stops}
+    return {name: condition for name, condition in rules.items() if name not in abandoning}
 
 
 def _claim(view: View, row: Row, rule: Node) -> Call | None:

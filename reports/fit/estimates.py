@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ..document import Block, Chart, Columns, Value, known, only_if, section, table
-from ..figures.canvas import GUIDE, Axes, Figure, line_style, panels, series_style
+from ..figures.canvas import GUIDE, Axes, Figure, Style, line_style, panels, series_style
 from ..numbers import plain
 from ..printed import UNRELIABLE
 from ..tables import UNRELIABLE_NOTE
@@ -104,7 +104,9 @@ def _draw_intervals(view: FitView, labels: Sequence[str]) -> Figure:
 
 def _draw_posteriors(view: FitView, labels: Sequence[str]) -> Figure:
     percentiles = {name: curves for name, curves in view.record.percentiles.items() if curves}
-    styles = {name: line_style(view.analyses.index(name)) | {"markevery": 4} for name in percentiles}
+    styles: dict[str, Style] = {
+        name: line_style(view.analyses.index(name)) | {"markevery": 4} for name in percentiles
+    }
     legend = styles if len(view.analyses) > 1 else {}
     figure, plots = panels(_titles(view, labels), "Value", "Probability of more", legend, across=3)
     for axes, label in zip(plots, labels, strict=True):

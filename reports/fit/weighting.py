@@ -21,6 +21,7 @@ from .view import FitView, answer, side_by_side
 MOST_TERMS, MOST_PANELS, BINS = 30, 12, 25
 USUAL_LIMIT = 0.1  # of an absolute SMD, by the convention of applied work
 _BEFORE: Style = {"color": GUIDE["color"], "marker": "x", "linestyle": ""}
+_DOTTED: Style = GUIDE | {"linestyle": ":"}
 _OF_THE_WEIGHTS = ("max_smd", "ess_treated", "ess_control", "mean_weight", "weight_q99", "max_weight",
                    "truncated", "min_score", "max_score", "extreme_scores", "outside_support")  # fmt: skip
 
@@ -155,7 +156,7 @@ def _draw_love(view: FitView, candidates: Sequence[str], terms: Sequence[Quantit
         axes.plot([_figure(view, name, term, "smd") for term in terms], rows + aside, **styles[name])
     axes.axvline(0, **GUIDE)
     for limit in (-USUAL_LIMIT, USUAL_LIMIT):
-        axes.axvline(limit, **GUIDE | {"linestyle": ":"})
+        axes.axvline(limit, **_DOTTED)
     return figure
 
 

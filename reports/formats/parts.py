@@ -32,7 +32,8 @@ def write_parts(document: Document, folder: Path) -> None:
 
 
 def as_frame(table: Table, labels: Mapping[str, str]) -> pd.DataFrame:
-    """A table with its numbers in full, and each Monte Carlo error in a column of its own."""
+    """A table with all its columns and digits, and each Monte Carlo error in a column of its own."""
+    table = table.in_full or table
     names, columns = [], []
     for heading, *cells in zip(table.header, *table.rows, strict=True):
         names.append(name := plain_text(heading, labels))

@@ -68,7 +68,7 @@ def _reads_no_line(study: Study, definition: Node) -> bool:
 def _regression(key: str, name: str, written: str, figures: Sequence[CohortFigure]) -> Iterator[Block]:
     values = {figure.quantity: figure.value for figure in figures}
     rows, residual_sd = values.pop("rows"), values.pop("residual_sd", None)
-    caption = [
+    caption: Rich = [
         Code(f"fitted({name})"),
         f": the {'logistic' if residual_sd is None else 'least-squares'} regression ",
         Code(written),

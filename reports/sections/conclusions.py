@@ -1,4 +1,4 @@
-"""The first page: the verdict on each requirement, and what else was found."""
+"""The first page, the findings in full, and the verdict on each requirement."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,17 +15,17 @@ from ..document import (
     Strong,
     Value,
     only_if,
-    section,
     table,
     whole,
 )
-from ..findings.first_page import FINDINGS
+from ..findings.first_page import all_findings, headlines
 from ..findings.readings import reading
 from ..grid import out_of
 from ..grouping import grouped
 from ..numbers import count, plain, two_digits
 from ..printed import exact, shown, stated
 from ..rows import RequirementRow
+from ..scorecard import scorecard
 from ..tables import notes, trouble_columns
 from ..view import View
 from ..words import capital, figure_name, joined, prose, subset
@@ -35,7 +35,17 @@ _STATES = {"fails": "not met", "inconclusive": "undecided", "holds": "met"}
 
 
 def conclusions(view: View) -> Iterator[Block]:
-    """Write the first page."""
+    """Write the first page: the verdicts, the scorecard and its figure, and at most five sentences."""
+    by_number = grouped(view.requirements, lambda row: row.requirement)
+    verdicts = [_verdict(view, view.study.require[number - 1], rows) for number, rows in by_number.items()]
+    if verdicts:
+        yield Bullets(verdicts)
+    yield from scorecard(view)
+    yield Bullets(headlines(view))
+
+
+def findings(view: View) -> Iterator[Block]:
+    """Write every finding, each with its worst case and its table."""
     replicates = view.grid.replicates("replicate" if view.imported else "simulated trial")
     analyses = joined([f"“{name}”" for name in view.analyses])
     has_analyses = view.study.analyses or view.imported
@@ -46,14 +56,7 @@ def conclusions(view: View) -> Iterator[Block]:
         f"from {replicates} in {where}. "
         "MCSE is the Monte Carlo standard error: the noise that a finite simulation leaves in a figure."
     )
-    by_number = grouped(view.requirements, lambda row: row.requirement)
-    verdicts = [_verdict(view, view.study.require[number - 1], rows) for number, rows in by_number.items()]
-    findings = [item for find in FINDINGS for item in find(view)]
-    if verdicts:
-        yield from section("Requirements", [Bullets(verdicts)])
-        yield from section("Findings", [Bullets(findings)])
-    else:
-        yield Bullets(findings)
+    yield Bullets([item for items in all_findings(view).values() for item in items])
 
 
 def requirements(view: View) -> Iterator[Block]:

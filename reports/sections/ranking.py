@@ -28,7 +28,7 @@ def best_candidates(candidates: Candidates, by_quantity: dict[str, list[Ranking]
         )
     )
     records = (
-        {"Estimand": only_if(len(by_quantity) > 1, quantity)} | _record(candidates, ranking)
+        {"Estimand": only_if(len(by_quantity) > 1, quantity), **_record(candidates, ranking)}
         for quantity, ranked in by_quantity.items()
         for ranking in ranked
     )

@@ -18,7 +18,8 @@ from calibrant.simulate.planning import make_plans
 
 def first_page(results):
     document = build(results)
-    items = [x for block in document.parts[0].blocks if isinstance(block, Bullets) for x in block.items]
+    blocks = [block for part in document.parts[:2] for block in part.blocks]
+    items = [x for block in blocks if isinstance(block, Bullets) for x in block.items]
     return "\n".join(plain_text(item, document.labels) for item in items).replace("\u00a0", " ")
 
 
@@ -83,7 +84,8 @@ def test_a_gentle_turn_is_no_reversal(planted):
         ({"success": "P(effect > 0) > 0.1"}, None),
         ({"success": "P(effect > 0) > 0.975 and estimate(effect) > 1"}, None),
         ({"futility": "P(effect < 1) > 0.9"}, None),
-        ({"reject": "P(effect < 1) > 0.9"}, None),
+        ({"erfolg": "P(effect > 0) > 0.975"}, ["type I error", "power"]),
+        ({"go": "P(effect > 0) > 0.9", "no_go": "P(effect < 1) > 0.9"}, ["type I error", "power", "", ""]),
         ({"success": "P(effect > 0) > n / 1000"}, None),
     ],
 )
@@ -135,7 +137,7 @@ def test_a_failing_exact_value_is_not_rounded_to_its_limit(planted):
 
 def test_a_scenario_value_keeps_its_digits(planted):
     results = planted({"scenarios": {"n": 100, "tau": [-0.9999995, 1]}, "replicates": 5})
-    assert "τ is −0.9999995 or 1" in plain_text(build(results).parts[3].blocks[0].content, {})
+    assert "τ is −0.9999995 or 1" in plain_text(build(results).parts[4].blocks[0].content, {})
 
 
 def test_a_new_measure_is_one_function(planted, monkeypatch):

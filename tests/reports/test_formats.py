@@ -125,12 +125,12 @@ def test_an_unknown_format_and_an_unwritable_file_are_refused(planted):
 
 
 def test_in_a_notebook(results):
-    assert "Not converged" in repr(results)
+    assert "Failed or not converged" in repr(results)
     shown = lxml.html.fromstring(results._repr_html_())
-    assert len(shown.xpath("//table")) == 4
+    assert len(shown.xpath("//table")) == 5
     assert not shown.xpath("//script")
     figures = results.figures()
-    assert set(figures) == {"bias-1", "coverage", "rates-1"}
+    assert set(figures) == {"scorecard", "bias-1", "coverage", "rates-1"}
     assert all(isinstance(figure, Figure) for figure in figures.values())
 
 

@@ -85,7 +85,7 @@ def _place_of_limit(view: View, check: PreflightCheck) -> str:
 
 def _meaning_of_limit(view: View) -> str:
     """Interpret a gap. More participants do not average out what a trial draws once, such as site effects."""
-    drawn = [f"“{name}”" for name, node in view.study.parameters.items() if calls(node, *RANDOM)]
+    drawn = [f"“{name}”" for name, node in view.study.parameters.items() if calls(node, *RANDOM, "prior")]
     if drawn:
         return f"That trial has a single draw of {joined(drawn)}, so the gap may be chance and not a bias."
     return "A larger trial would not remove this bias."

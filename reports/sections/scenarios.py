@@ -106,7 +106,7 @@ def _parameter_roles(view: View) -> dict[str, str]:
     in_truth = set(names(*(spec.truth for spec in view.study.estimands.values() if spec.truth)))
     roles = {}
     for name, node in reversed(view.study.parameters.items()):
-        draws = calls(node, *RANDOM)
+        draws = calls(node, *RANDOM, "prior")
         if name in in_truth:
             in_truth.update(names(node))
         effects = name not in in_truth and any(draw.keyword("size") for draw in draws)

@@ -20,7 +20,12 @@ def as_arguments(message: str) -> str:
 
 def entries_as_python(hint: str) -> str:
     """The hint with each line of YAML, such as `y: normal(mu, 1)`, as an entry of a dict."""
-    return _ENTRY.sub(lambda match: f"`{_entry(match[1])}`", _KEY.sub(r'`"\1"`', hint))
+
+    def respelt(entry: re.Match[str]) -> str:
+        is_whole = entry[1].count("(") == entry[1].count(")")  # a name in backticks cuts a line short
+        return f"`{_entry(entry[1])}`" if is_whole else entry[0]
+
+    return _ENTRY.sub(respelt, _KEY.sub(r'`"\1"`', hint))
 
 
 def _argument(option: re.Match[str]) -> str:

@@ -80,6 +80,7 @@ def test_a_dict_gets_no_advice_on_yaml(analysis):
         ("add `refit: false` or `rows:`", 'add `"refit": False` or `"rows"`'),
         ('`go: {if: "f(a, b) > 1", then: conclude}`', '`"go": {"if": "f(a, b) > 1", "then": "conclude"}`'),
         ('`rows: sex == "F"`', """`"rows": 'sex == "F"'`"""),
+        ("`rows: not missing(`a b`)`", "`rows: not missing(`a b`)`"),
         ("`--at 20` or `--at end`, with `--out`", '`at=20` or `at="end"`, with `out=`'),
         ("`--between 0.95 0.999`, `--refit`", "`between=(0.95, 0.999)`, `refit=True`"),
         ("`calibrant init` lists `site:z`", "`calibrant.init()` lists `site:z`"),

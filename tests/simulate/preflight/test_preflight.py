@@ -41,7 +41,7 @@ def test_a_fault_that_would_pass_for_bias_stops_the_run_unless_told_to_warn(quic
     [
         ({"effect": "normal(0, 1)", "outcome": "normal(effect, 4)"}, "no likelihood"),
         (MODEL | {"spare": "normal(0, 1)"}, "`spare` reaches neither"),
-        (MODEL | {"effect": "normal(tau, 1)"}, r"known: \[tau\]"),
+        (MODEL | {"effect": "normal(tau, 1)"}, r'"known": \["tau"\]'),
     ],
 )
 def test_a_model_that_cannot_be_meant_is_refused(quick_run, model, words):

@@ -44,8 +44,8 @@ def test_a_newer_format_is_refused(stored):
 
 def test_divergences_stand_beside_the_type_one_error(logistic, run):
     logistic["scenarios"]["log_or"] = 0
-    sampler = {"chains": 2, "draws": 200, "tune": 200, "target_accept": 0.2}
-    lenient = {"rhat": 2, "ess_bulk": 1, "ess_tail": 1}
+    sampler = {"chains": 2, "draws": 200, "tune": 200, "target_accept": 0.1}
+    lenient = {"rhat": 1e6, "ess_bulk": 0, "ess_tail": 0, "bfmi": 0, "tree_depth_hits": 400}
     logistic["analyses"]["adjusted"] |= {"sampler": sampler, "convergence": lenient}
     results = run(logistic, report=True)
     rows = pd.read_parquet(results.folder / "replicates")

@@ -26,7 +26,7 @@ def one_arm(looks, decisions, **keys):
 def refusal(study):
     with pytest.raises(calibrant.InputError) as caught:
         calibrant.run(study, replicates=2, workers=1, report=False, progress=False)
-    return str(caught.value)
+    return caught.value.for_command_line()
 
 
 FIRST, SECOND = np.ix_(np.arange(11), np.arange(21))

@@ -1,7 +1,7 @@
 # An MMRM under dropout at random and not at random, and the point at which its conclusion tips.
 # Leaving depends on the last visit, which the MMRM allows for and an analysis of completers does not.
 # With a `penalty`, treated participants who leave then do that much worse, unseen: at 0 dropout is at random.
-# The MMRM's estimate stays as it is while the true effect falls, to 0 at a penalty of about 13.
+# The MMRM's estimate stays as it is while the true effect falls, to 0 at a penalty of about 11.
 title: Four visits, with dropout at random and not at random
 seed: 27
 replicates: 2000

@@ -159,8 +159,10 @@ class Program:
             checked_root(evaluate(density.args[2], scope.constants), axes.size or 1)
         likelihood = Likelihood(name, density, data["observed"], data.get("event"), data.get("weight"), axes)
         conditions = [data["rows"]] if "rows" in data else []
-        has_blanks = line.function == "multi_normal" or not names(data["observed"]).isdisjoint(scope.blanked)
-        if axes.rows and axes.size and has_blanks:
+        has_blanks = not (
+            names(data["observed"]).isdisjoint(scope.blanked) or calls(data["observed"], "missing")
+        )
+        if axes.rows and axes.size and (has_blanks or line.function == "multi_normal"):
             likelihood = replace(likelihood, integrates_blanks=True)
             conditions.append(Call("not", (Call("missing", (data["observed"],)),)))
         if conditions:

@@ -223,20 +223,11 @@ def _check_joint(line: Call, data: dict[str, Node], scope: Scope) -> None:
 
 def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> ValueShape:
     """Return the axes of the observations, and refuse an argument that has more values than they do."""
-    distribution, axes = line.without(*LIKELIHOOD_KEYWORDS), scope.axes(data["observed"])
-    if line.function == "multi_normal" and not line.keyword("size"):
-        if axes.size is None:
-            hint = (
-                "it needs a value for each visit; from a file, gather them with `columns: {y: [v1, v2, v3]}`"
-            )
-            raise mistake(f"`{text(data['observed'])}` is not a vector, so it is not multi_normal", hint)
-        if not any(
-            scope.axes(arg).size for arg in line.args[:2]
-        ):  # the outcome says how many visits there are
-            distribution = replace(
-                distribution, keywords=(*distribution.keywords, ("size", Number(axes.size)))
-            )
+    distribution = line.without(*LIKELIHOOD_KEYWORDS)
+    if line.function == "multi_normal":
+        distribution = _with_visits_of(distribution, data["observed"], scope)
     distribution_axes = scope.distribution(distribution)
+    axes = scope.axes(data["observed"])
     if "rows" in data:
         if not axes.rows:
             cause = f"`rows=` picks participants, but `{text(data['observed'])}` is not a data column"
@@ -247,3 +238,15 @@ def _likelihood_axes(line: Call, data: dict[str, Node], scope: Scope) -> ValueSh
         hint = "give fixed data fixed arguments, and pick each participant's element, as in p[arm]"
         raise mistake(f"`{text(line)}` has more values than `{text(data['observed'])}`", hint)
     return axes
+
+
+def _with_visits_of(multi_normal: Call, outcome: Node, scope: Scope) -> Call:
+    """Return the distribution with the outcome's length as its `size=`, if nothing else gives it one."""
+    has_length = any(scope.axes(argument).size for argument in multi_normal.args[:2])
+    visits = scope.axes(outcome).size
+    if visits is None:
+        hint = "it needs a value for each visit; from a file, gather them with `columns: {y: [v1, v2, v3]}`"
+        raise mistake(f"`{text(outcome)}` is not a vector, so it is not multi_normal", hint)
+    if has_length or multi_normal.keyword("size"):
+        return multi_normal
+    return Call("multi_normal", multi_normal.args, (*multi_normal.keywords, ("size", Number(visits))))

@@ -57,13 +57,18 @@ def _of_rules(view: View) -> Iterator[Criterion]:
     readings = {rule: grouped(rows, partial(reading, view)) for rule, rows in by_rule.items()}
     claims = [rule for rule in readings if set(readings[rule]) != {""}]
     chosen = claims or [rule for rule in readings if rule in decisions] or list(readings)
+    vectors = {rule for rule, rows in by_rule.items() if rows[0].decoded.element is not None}
+    if vectors & set(
+        claims
+    ):  # the rate of any false claim is another decision's, and is higher than each one's
+        chosen = [*claims, *(rule for rule in readings if rule in decisions and rule not in claims)]
     for rule in chosen[:MOST_RULES]:
         required = [
             entry for entry in view.study.require if (entry.quantity, entry.measure) == (rule, "rate")
         ]
         upper = tuple(entry.at_most for entry in required if entry.at_most is not None)
         lower = tuple(entry.at_least for entry in required if entry.at_least is not None)
-        of = only_if(len(chosen) > 1, f" of “{rule}”")
+        of = f" of a single “{rule}”" if rule in vectors else only_if(len(chosen) > 1, f" of “{rule}”")
         yield Criterion(TYPE_I_ERROR + of, readings[rule].get(TYPE_I_ERROR, []), ("highest",), upper)
         yield Criterion(POWER + of, readings[rule].get(POWER, []), ("lowest",), lower)
         yield Criterion(f"rate of “{rule}”", readings[rule].get("", []), ("lowest", "highest"), upper + lower)

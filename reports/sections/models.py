@@ -157,6 +157,9 @@ def _likelihood(name: str, node: Call) -> Rich:
         [", right-censored where ", Math(f"{latex(event)} = 0")] if event else "",
         [", to the power ", Math(latex(weight))] if weight else "",
         [", among participants with ", Math(condition(rows))] if rows else "",
+        only_if(
+            node.function == "multi_normal", ", with any visit that is not seen taken as missing at random"
+        ),
     ]
 
 

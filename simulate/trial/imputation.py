@@ -24,6 +24,7 @@ from .forecasts import Interim
 from .future_data import FutureDataRecipe
 from .future_outcomes import draw_outcome, loss_times, with_fitted_summaries
 from .future_participants import TrialStreams, choose_donors, future_participants
+from .future_visits import given_seen_visits, with_the_same_blanks
 from .recruitment import ByCounting
 
 # A trial's window starts and stops at a multiple of this, so that many trials share one and are drawn
@@ -186,6 +187,11 @@ class Futures:
             self._shape,
             None if so_far is None else so_far.repeat(self.count, axis=0),
         )
+        if distribution.function == "multi_normal":
+            seen = np.where(self._is_unknown(name), np.nan, self._padded(self.seen.values[name]))[:, start:]
+            drawn = given_seen_visits(
+                distribution, values | parameters, drawn, seen.repeat(self.count, axis=0)
+            )
         outcomes = {name: drawn}
         if isinstance(likelihood.event, Name):
             censored = self._censored(name, likelihood.event.id, drawn, so_far)
@@ -260,6 +266,11 @@ class Futures:
             copied = self._donors.get(place)
             if copied is not None:
                 np.copyto(donors[:, -copied.shape[1] :], copied, where=is_complete[place][copied])
+            for name in affected:
+                is_due = ~self._is_unknown(name)[place]
+                for group, alike in with_the_same_blanks(blanks[name][place], is_due, candidates):
+                    matched = choose_donors(alike, self._so_far(place), arms, shape, self._generators[place])
+                    donors = np.where(group[start:], matched, donors)
             for name in affected:
                 is_blank = blanks[name][place][donors] & self._is_unknown(name)[place, start:]
                 self._values[name][futures, start:][is_blank] = np.nan

@@ -172,7 +172,7 @@ class _CoxResiduals(Cox):
         """u_i = w_i d_i (x_i - mean of x_k over i's tied events) - r_i sum_k c_ik (m_k / D_k) (x_i - x_k).
 
         The sum is over the events k, and c_ik is the share of i that the denominator D_k holds (Therneau and
-        Grambsch 2000, section 4.5). The other symbols are those of `Cox`.
+        Grambsch 2000). The other symbols are those of `Cox`.
         """
         denominator = self._at_risk(risk) + SMALLEST_NUMBER
         jump, mean = self.tie_weight / denominator, self._at_risk(risk * x) / denominator

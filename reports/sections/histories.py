@@ -85,7 +85,7 @@ def _history(name: str, history: History, fitted: FittedPrior) -> Iterator[Block
     )
     note = "The mixture is not fitted to the outermost 0.02% of each tail, on which an SD can depend heavily."
     yield from table(f"{key}-closeness", ["The posterior of ", of, ", beside its mixture."], figures, note)
-    caption = [
+    caption: Rich = [
         "The density of ",
         of,
         ": the history’s posterior as a histogram, and the mixture as a line. The logarithmic scale shows "

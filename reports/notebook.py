@@ -17,6 +17,7 @@ from ..results.manifest import Manifest
 from ..results.recount import check_tables
 from ..study.errors import mistake
 from .appendix import build
+from .arrangement import SIDE_BY_SIDE
 from .document import Chart, Document, Table
 from .figures.estimates import coverage_chart, estimates_chart
 from .findings import checks
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAIN_TABLES = ("requirements", "bias", "coverage", "rates", "sample-size", "duration", "arms", "state-rates",
-               "output", "flags", "failures", "causes")  # fmt: skip
+               "output", "flags", "failures", "causes", "scorecard")  # fmt: skip
 MOST_ROWS = 20
 NOTEBOOK_DPI = 130
 
@@ -125,10 +126,12 @@ def _png(figure: "Figure") -> bytes:
 def _main_tables(document: Document) -> list[Table]:
     """Return those of `MAIN_TABLES` that the document has, each cut to its first rows.
 
-    The outputs have a table each, and those are numbered.
+    The outputs have a table each, and those are numbered. Analyses are side by side where they can be.
     """
-    by_key = grouped(document.every(Table), lambda table: re.sub(r"^output-\d+$", "output", table.key))
-    return [_shortened(table) for key in MAIN_TABLES for table in by_key.get(key, [])]
+    tables = {table.key: table for table in document.every(Table)}
+    by_key = grouped(tables, lambda key: re.sub(r"^output-\d+$", "output", key))
+    keys = (key for main in MAIN_TABLES for key in by_key.get(main, []))
+    return [_shortened(tables.get(key + SIDE_BY_SIDE, tables[key])) for key in keys]
 
 
 def _shortened(table: Table) -> Table:

@@ -60,7 +60,7 @@ class Normals:
 class Ridge:
     """At each of the ascending `knots` of s: log p(s, y), and the mean and Cholesky root of β.
 
-    `modes` holds every peak that the search met, as rows of φ.
+    `modes` holds every peak of any mass that the search met, as rows of φ.
     """
 
     knots: Array
@@ -87,7 +87,6 @@ def trace_ridge(marginal: Marginal, rng: np.random.Generator) -> Ridge | FitProb
         return FitProblem("no mode", "none was found")
     log_masses = np.where(np.isfinite(peaks.log_masses), peaks.log_masses, -np.inf)
     best = int(log_masses.argmax())
-    modes = peaks.centres[log_masses > log_masses[best] - NEGLIGIBLE]
 
     # With s first, the Cholesky root holds the regression of β on s, and then the root of β given s.
     centre, root = peaks.centres[best], _triangular(peaks.roots[best])
@@ -112,7 +111,8 @@ def trace_ridge(marginal: Marginal, rng: np.random.Generator) -> Ridge | FitProb
         if not len(new_knots):
             if _meets_a_wall(grid.log_masses).any():
                 return FitProblem("no quadrature", "the posterior reaches spreads that cannot be integrated")
-            return _as_ridge(grid, modes)
+            highest = max(log_masses[best], grid.log_masses.max() + np.log(unit))  # the grid may find more
+            return _as_ridge(grid, peaks.centres[log_masses > highest - NEGLIGIBLE])
         centres = grid.centres[neighbours]
         centres[:, 0] = new_knots
         added = _match(marginal, centres, grid.roots[neighbours], highest=grid.log_masses.max())

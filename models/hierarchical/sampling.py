@@ -93,7 +93,8 @@ def sample_posterior(marginal: Marginal, size: Size, rng: np.random.Generator) -
             break
         pulls = np.minimum(np.append(relative.mean(axis=1), at_probes), LARGEST_PULL)
         proposal = proposal.adapted(np.concatenate([coordinates, probes]), pulls)
-    if trouble and at_probes[-len(ridge.modes) :].max() > 2 * settings.limits.largest_weight:
+    at_modes = at_probes[len(probes) - len(ridge.modes) :]
+    if trouble and (at_modes > 2 * settings.limits.largest_weight).any():
         trouble = FitProblem(SEVERAL_MODES, "one lies beyond the draws")
 
     # An invalid point has no value to record. It has no weight either, so any valid point can stand in.

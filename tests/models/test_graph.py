@@ -320,7 +320,7 @@ def test_a_users_single_precision_setting_changes_nothing():
 
 
 def test_a_blank_is_refused():
-    with pytest.raises(InputError, match="rows.*not missing"):
+    with pytest.raises(InputError, match=r"rows.*not missing"):
         invalid_data_problems(
             *prepared({"t": "normal(0, 1)", "y": "normal(t*x, 1)"}, y=[[1, 2]], x=[[1, np.nan]])
         )

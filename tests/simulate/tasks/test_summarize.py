@@ -166,7 +166,7 @@ def test_a_corrected_file_replaces_the_results_but_a_run_is_never_replaced(run, 
     assert len(pd.read_parquet(after.folder / "replicates")) == 240
     manifest = after.folder / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"imported": true', '"imported": false'))
-    with pytest.raises(InputError, match="calibrant run"):
+    with pytest.raises(InputError, match=r"calibrant\.run"):
         run(fits)
 
 

@@ -216,15 +216,22 @@ def _log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Ten
     if likelihood.distribution.function == "cox":
         return _partial_log_likelihood(likelihood.distribution, values, _tensor(likelihood.weight, values))
     if likelihood.distribution.function == "multi_normal":
-        call = likelihood.distribution
-        given = [_tensor(node, values) for node in (likelihood.observed, likelihood.weight, *call.args)]
-        length = call.keyword("correlation_length")
-        assert isinstance(length, Number)
-        sums = {key: _tensor(node, values) for key, node in call.keywords if key in SUMS}
-        return multi_normal_log_likelihood(*given, correlation_length=round(length.value), **sums)
+        return _visits_log_likelihood(likelihood, values)
     terms = _terms(likelihood.distribution, values, _tensor(likelihood.observed, values), likelihood.event)
     weight = _tensor(likelihood.weight, values)
     return (weight * terms).sum() if likelihood.axes.rows else pt.switch(weight > 0, weight * terms, 0).sum()
+
+
+def _visits_log_likelihood(likelihood: Likelihood, values: Mapping[str, Tensor]) -> Tensor:
+    """Return the log likelihood of a `multi_normal`, from the sums that `Slots` has made its keywords."""
+    call, length = likelihood.distribution, likelihood.distribution.keyword("correlation_length")
+    assert likelihood.weight and isinstance(length, Number)
+    cell_mean, cell_size = _tensor(likelihood.observed, values), _tensor(likelihood.weight, values)
+    mean, sd, correlation = (_tensor(argument, values) for argument in call.args)
+    sums = {key: _tensor(node, values) for key, node in call.keywords if key in SUMS}
+    return multi_normal_log_likelihood(
+        cell_mean, cell_size, mean, sd, correlation, round(length.value), **sums
+    )
 
 
 def _terms(call: Call, values: Mapping[str, Tensor], observed: Tensor, event: Node | None = None) -> Tensor:

@@ -108,7 +108,7 @@ class Slots:
         shapes = {name: ValueShape(size=prior.size) for name, prior in self._original.priors.items()}
         length = Scope(self._scope.names | shapes).axes(correlation).size
         assert length
-        keywords = (*sums.items(), ("correlation_length", Number(length)))
+        keywords: tuple[tuple[str, Node], ...] = (*sums.items(), ("correlation_length", Number(length)))
         distribution = Call("multi_normal", (filled_mean, *filled_covariance), keywords)
         return replace(line, distribution=distribution, observed=observed, weight=weight)
 

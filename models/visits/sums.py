@@ -9,7 +9,7 @@ a covariance matrix, and a *pattern* those of one class who were seen at the sam
 so that Σ_i w_i Z_i' W Z_i = Σ_jk W[j, k] S[j, k] for any matrix W, whatever the number of participants.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -49,8 +49,11 @@ class PatternSums:
 
     def take(self, which: Array | slice) -> "PatternSums":
         """Return the sums of some of the data sets."""
-        arrays = {name: value[which] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays, by_class={name: x[which] for name, x in self.by_class.items()})
+        seen, count, class_of, products = (
+            x[which] for x in (self.seen, self.count, self.class_of, self.products)
+        )
+        by_class = {name: value[which] for name, value in self.by_class.items()}
+        return PatternSums(seen, count, class_of, products, self.spread, by_class, self.has_class[which])
 
     def covariances(self, parameters: dict[str, Array]) -> Array:
         """Return diag(sd) R diag(sd) as `(replicate, point, class, visit, visit)`; NaN unless every SD is >
@@ -107,7 +110,7 @@ def visit_data(form: VisitsForm, batch: Batch) -> VisitData:
     """Return the sums of each data set of a batch."""
     likelihoods = form.program.likelihoods
     designs = [_Design(likelihood, form, batch) for likelihood in likelihoods]
-    origin = _least_squares(sum(design.crossed() for design in designs))
+    origin = _least_squares(np.sum([design.crossed() for design in designs], axis=0))
     for design in designs:
         design.columns[..., -1] -= np.matvec(design.columns[..., :-1], origin[:, None])
     squares = sum((design.columns[..., -1] ** 2).sum(axis=(1, 2)) for design in designs)

@@ -9,7 +9,7 @@ import scipy
 
 from ..errors import mistake
 from . import correlation, piecewise, tails
-from .expression import Call, Node, calls, chain, unchained
+from .expression import MATRIX, Call, Node, calls, chain, is_call, unchained
 from .functions import Array, expit, tensor_index
 
 
@@ -389,6 +389,7 @@ def by_position(node: Node) -> Node:
     """Put named parameters, as in `normal(0, sd=2)`, in their places among the arguments.
 
     A chain of comparisons stays one only if it draws. Any other is the same as its links joined by `and`.
+    A list of lists becomes a correlation matrix.
     """
     if not isinstance(node, Call):
         return node
@@ -397,6 +398,8 @@ def by_position(node: Node) -> Node:
         return chain([by_position(operand) for operand in operands], operators)
     args = [by_position(arg) for arg in node.args]
     keywords = {key: by_position(value) for key, value in node.keywords}
+    if node.function == "list" and args and all(is_call(arg, "list") for arg in args):
+        return Call(MATRIX, tuple(args))
     if node.function in DISTRIBUTIONS:
         for parameter in list(DISTRIBUTIONS[node.function].parameters)[len(args) :]:
             if parameter not in keywords:

@@ -349,9 +349,7 @@ class _Parser:
             node = self.expression(0)
             self.expect(")")
         elif self.accept("["):
-            items, _ = self.arguments("]")
-            is_nested = bool(items) and all(is_call(item, "list") for item in items)
-            node = Call(MATRIX if is_nested else "list", items)
+            node = Call("list", self.arguments("]")[0])
         else:
             node = self.word()
             if isinstance(node, Name) and _can_be_called(node.id) and self.accept("("):

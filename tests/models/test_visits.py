@@ -4,11 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 import yaml
 from scipy import optimize, special, stats
 
 import calibrant
+from calibrant.models import visit_graph
+from calibrant.models.compiled.leaves import interpreted
 from calibrant.models.engine import Seeds
 from calibrant.models.graph import log_density
 from calibrant.models.visits import restricted
@@ -18,6 +21,8 @@ from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.methods import likelihood
 from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.tasks.sbc.ranks import rank_truths
+from calibrant.simulate.tasks.sbc.redrawing import redraw
 from calibrant.study.errors import InputError
 
 FOUR_VISITS = Path(__file__).parents[3] / "shared" / "data" / "four_visits.csv"
@@ -258,6 +263,13 @@ def test_the_collapsed_engine_matches_the_pymc_model_under_lkj_and_doubts_a_conf
     )
 
 
+def test_the_collapsed_engine_is_calibrated_on_trials_from_its_own_prior():
+    plan, analysis, trials = planned(study(UNSTRUCTURED, n=120), 60)
+    ranks = rank_truths(plan, redraw(plan, replace(analysis, escalates=False), trials))
+    assert ranks.fits.converged.mean() > 0.9
+    assert min(stats.kstest(rank, "uniform").pvalue for rank in ranks.ranks.values()) > 1e-3
+
+
 @pytest.fixture
 def mmrm_alone(reference_study):
     given = yaml.safe_load(reference_study("repeated-measures").read_text())
@@ -284,3 +296,27 @@ def test_fit_agrees_with_the_mmrm_package(mmrm_alone, tmp_path):
     values = table.set_index(["quantity", "measure"]).value
     assert [values["effect", "estimate"], values["effect", "se"]] == pytest.approx([3.5684, 1.1455], abs=2e-4)
     assert values["df of effect", "value"] == pytest.approx(143.3, abs=0.05)
+
+
+def test_the_inverse_in_the_pymc_model_has_the_right_values_and_gradient():
+    matrices, weights = np.array([0.6**LAGS, (-0.3) ** LAGS]), np.arange(9.0).reshape(3, 3)
+    inverse, log_determinant = visit_graph._gauss_jordan(matrices)
+    assert inverse == pytest.approx(np.linalg.inv(matrices))
+    assert log_determinant == pytest.approx(np.log(np.linalg.det(matrices)))
+    assert np.isnan(visit_graph._gauss_jordan((-0.6) ** np.sign(LAGS)[None])[1]).all()
+
+    rho = pt.scalar()
+    inverse, log_determinant = visit_graph._Inverse()(rho ** LAGS[None].astype(float))
+    total = (weights * inverse).sum() + log_determinant.sum()
+    value_and_slope = interpreted([rho], [total, pt.grad(total, rho)])
+    difference = (value_and_slope(0.50001)[0] - value_and_slope(0.49999)[0]) / 2e-5
+    assert value_and_slope(0.5)[1] == pytest.approx(difference)
+
+
+def test_the_example_is_unbiased_until_dropout_is_not_at_random(tmp_path, quick_run, figure_of):
+    given = yaml.safe_load(Path(calibrant.init("repeated-measures", tmp_path)["file"][0]).read_text())
+    given["scenarios"]["penalty"] = [0, 12]
+    results = quick_run(given, replicates=60, report=True)
+    at_random, tipped = (figure_of(results, "effect", "bias", analysis="mmrm", penalty=x) for x in (0, 12))
+    assert abs(at_random.value) < 4 * at_random.mcse and tipped.value > 10 * tipped.mcse
+    assert "they are missing at random" in next(tmp_path.rglob("appendix.html")).read_text()

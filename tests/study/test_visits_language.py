@@ -10,8 +10,10 @@ from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.data.timeline import Timeline
 from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.trial import futures
 from calibrant.simulate.trial.future_visits import given_seen_visits, with_the_same_blanks
 from calibrant.study.errors import InputError
+from calibrant.study.language.distributions import by_position
 from calibrant.study.language.expression import parse, text
 
 LAGS = np.abs(np.subtract.outer(range(3), range(3)))
@@ -75,7 +77,7 @@ def test_every_correlation_under_lkj_has_its_known_beta_distribution():
 
 
 def test_a_nested_list_prints_as_it_is_written():
-    assert text(parse("[[1, r], [r, 1]]")) == "[[1, r], [r, 1]]"
+    assert text(by_position(parse("[[1, r], [r, 1]]"))) == "[[1, r], [r, 1]]"
 
 
 def test_missing_blanks_each_element_from_the_complete_values():
@@ -117,9 +119,9 @@ def test_a_pending_visit_is_drawn_given_those_seen():
     sd, covariance = np.array([1.0, 2, 3]), np.outer([1, 2, 3], [1, 2, 3]) * np.array(MATRIX)
     drawn = np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance, (40_000, 1))
     seen = np.broadcast_to([1.5, np.nan, -2], drawn.shape)
-    given = given_seen_visits(parse(f"multi_normal(0, sd, {MATRIX})"), {"sd": sd[None, None]}, drawn, seen)[
-        :, 0
-    ]
+    given = given_seen_visits(
+        by_position(parse(f"multi_normal(0, sd, {MATRIX})")), {"sd": sd[None, None]}, drawn, seen
+    )[:, 0]
     slopes = np.linalg.solve(covariance[::2, ::2], covariance[1, ::2])
     assert given[:, ::2] == pytest.approx(seen[:, 0, ::2])
     assert given[:, 1].mean() == pytest.approx(slopes @ [1.5, -2], abs=0.025)
@@ -131,6 +133,27 @@ def test_someone_who_has_left_is_lent_the_blanks_of_another_who_had():
     is_due = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 1, 0]], bool)
     groups = with_the_same_blanks(is_blank, is_due, np.arange(2))
     assert {np.flatnonzero(group).item(): alike.item() for group, alike in groups} == {2: 1, 3: 0}
+
+
+def test_futures_continue_each_participants_visits_and_dropout(quick_run, monkeypatch):
+    refitted, refit = [], futures.fit_whole
+    monkeypatch.setattr(futures, "fit_whole", lambda *given: refitted.append(given[2]) or refit(*given))
+    given = study(
+        "multi_normal([0, 1, 2]*arm, 2, ar1(0.95))",
+        n=121,
+        timing={"entry": "row", "delay": {"y": [0, 20, 40]}},
+        missing={"y": "[0, row % 4 == 0, row % 4 == 0]"},
+        looks=[{"at": 120, "futility": "predictive(success) < 0.1"}],
+        decisions={"success": "low(effect) > 0"},
+    )
+    given["analyses"]["main"]["predict_with"] = {name: MODEL[name] for name in MODEL if name != "effect"}
+    quick_run(given, replicates=1)
+    y = refitted[-1].values["y"]
+    assert np.isnan(y[:, 80:100:4, 2]).all() and not np.isnan(y[:, 81:100:4, 2]).any()
+    assert np.ptp(y[:, 100:120, 0], axis=0).max() == 0
+    assert (
+        0.4 < np.nanstd(y[:, 100:120, 1], axis=0).mean() < 0.9
+    )  # it is 0.62 given the first visit, and 2 if not
 
 
 def model_with(**lines):

@@ -61,7 +61,7 @@ def trials(study, count):
 
 def by_hand(data):
     """The posterior mean and SD of the rate, and how many are kept."""
-    model = LogisticRegression(C=np.inf, tol=1e-10).fit(data[["x"]], data.trial)
+    model = LogisticRegression(alpha=0, tol=1e-10).fit(data[["x"]], data.trial)
     score = pd.Series(model.predict_proba(data[["x"]])[:, 1])
     in_trial = score[data.trial == 1]
     strata = pd.cut(score, in_trial.quantile([0, 1 / 3, 2 / 3, 1]), include_lowest=True, labels=False)

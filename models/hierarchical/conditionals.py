@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     """One group's q, in a row for each component: the edges of its cells, and at each the log density, the
     density and the mass below.
 
-    For each component, `count` is the number of its cells and `total` its mass. `left_rate` and `right_rate`
+    For each component, `number` counts its cells and `total` is its mass. `left_rate` and `right_rate`
     are those at which log q falls at its ends, and `share` is the chance that it is drawn.
     """
 
@@ -40,7 +40,7 @@ class Cells(NamedTuple):
     log_density: Array
     density: Array
     mass_below: Array
-    count: Array
+    number: Array
     total: Array
     left_rate: Array
     right_rate: Array
@@ -58,15 +58,13 @@ def draw_effects(
     """
     count, copies, groups = uniforms.shape
     components, width, size = priors.shape[1], 2 * MOST_NODES + 2, points.shape[1]
-    nodes = Nodes(
-        *np.empty((3, components, groups, width)),
-        *np.empty((2, components, groups), np.int64),
-        centre=points[:1, model.effects].repeat(components, axis=0),
-        scale=np.ones((components, groups)),
-        rise=np.zeros((components, groups)),
-    )
+    place, slope, height = np.empty((3, components, groups, width))
+    first, last = np.empty((2, components, groups), np.int64)
+    centre = points[:1, model.effects].repeat(components, axis=0)
+    nodes = Nodes(place, slope, height, first, last, centre, np.ones(centre.shape), np.zeros(centre.shape))
+    edge, log_density, density, mass_below = np.empty((4, components, CELLS * width))
     cells = Cells(
-        *np.empty((4, components, CELLS * width)), np.empty(components, np.int64), *np.ones((4, components))
+        edge, log_density, density, mass_below, np.empty(components, np.int64), *np.ones((4, components))
     )
     scratch = Scratch(np.empty(size), np.empty(size), np.empty(1), np.empty((4, groups)))
     draws, log_weights = points[:, None].repeat(copies, axis=1), np.zeros((count, copies))
@@ -134,7 +132,7 @@ def _tabulate(nodes: Nodes, c: int, g: int, cells: Cells) -> float:
         cells.mass_below[c],
     )
     intervals = len(place) - 1
-    end = cells.count[c] = CELLS * intervals
+    end = cells.number[c] = CELLS * intervals
     height, top, second_before = 0.0, 0.0, 0.0
     for k in range(intervals):
         length, second_after = place[k + 1] - place[k], second_before
@@ -205,7 +203,7 @@ def _invert(prior: Array, g: int, cells: Cells, uniform: float) -> tuple[float, 
         cells.density[c],
         cells.mass_below[c],
     )
-    end, total = cells.count[c], cells.total[c]
+    end, total = cells.number[c], cells.total[c]
     mass = min(uniform / share[c], 1 - 1e-12) * total
     if mass <= mass_below[0]:
         beyond = mass / mass_below[0]

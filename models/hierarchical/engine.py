@@ -27,10 +27,13 @@ from .marginal import Layout, Marginal
 from .sampling import Size, sample_posterior
 from .structure import Hierarchy
 
-# The draws of the shared parameters, and of all the parameters if an effect is reported. These make a mean,
+# The draws of the shared parameters where none, one or more of them are reported, and the draws in all where
 # an
-# interval's end and a probability more accurate than NUTS's default 4,000 draws do.
-POINTS, POINTS_FOR_EFFECTS_ALONE, DRAWS_OF_EFFECTS = 512, 256, 2048
+# effect is. They make a mean, an interval's end and a probability as accurate as NUTS's default 4,000 do.
+POINTS, DRAWS_OF_EFFECTS = (256, 512, 1024), 2048
+FEW_SHARED = (
+    3  # Sobol points gain less in more dimensions, so even one reported parameter then takes the most
+)
 MOST_KEPT = 20_000  # data sets; each takes some 2 kB
 MOST_KEPT_ANSWERS = 16  # for one data set, since a question that reads a true value never comes twice
 
@@ -81,12 +84,9 @@ class HierarchicalEngine:
         self.labels = exchangeable_labels(self._target.slots, vectors)
 
         asked = [term.argument for term in resolved.terms.values() if term.function in ("P", *SUMMARIES)]
-        reads = [self.program.parameters_in(resolved.expression(x)) for x in (*resolved.estimands, *asked)]
-        reads_effects = [not read.isdisjoint(hierarchy.effects) for read in reads]
-        self._layout = Layout.of(self.program, hierarchy, set().union(*reads))
-        points = POINTS_FOR_EFFECTS_ALONE if reads and all(reads_effects) else POINTS
-        copies = DRAWS_OF_EFFECTS // points if any(reads_effects) or not reads else 1
-        self._size = Size(points * effort, copies)
+        reads = [self.program.parameters_in(resolved.expression(x)) for x in (*asked, *resolved.estimands)]
+        self._layout = Layout.of(self.program, hierarchy, [name for read in reads for name in sorted(read)])
+        self._size = _size(self._layout, reads, effort)
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple["HierarchicalPosterior", FitInfo]:
         info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
@@ -135,6 +135,18 @@ class HierarchicalEngine:
                 else _Record(fit.trouble, fit.diagnostics, has_draws=True)
             )
         return self._records[data_set.digest]
+
+
+def _size(layout: Layout, reads: list[set[str]], effort: int) -> Size:
+    """The draws for questions that read these parameters. With no question, they are for predictions."""
+    effects = layout.hierarchy.effects
+    of_shared = [read for read in reads if read.isdisjoint(effects)]
+    reported = sum(len(layout.places[name]) for name in set().union(*of_shared))
+    points = POINTS[min(reported, len(POINTS) - 1)] if reads else POINTS[-1]
+    if reported and len(layout.shared) > FEW_SHARED:
+        points = POINTS[-1]
+    is_of_shared_alone = bool(reads) and len(of_shared) == len(reads)
+    return Size(points * effort, copies=1 if is_of_shared_alone else DRAWS_OF_EFFECTS // points)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ DEPTH_WITH_HEAVY_TAILS = 30.0  # carries the nodes across the dip between the tw
 class Layout:
     """Where the `effects` and the `shared` parameters lie in a point of the compiled model.
 
-    The shared ones are in the proposal's order: the spread, those that are reported, and then the rest.
+    The shared ones are in the proposal's order: the spread, those that are reported, and then the rest. The
+    first axes of a Sobol point are the most even.
     """
 
     program: Program
@@ -34,9 +35,10 @@ class Layout:
     shared: Array
 
     @classmethod
-    def of(cls, program: Program, hierarchy: Hierarchy, reported: set[str]) -> "Layout":
+    def of(cls, program: Program, hierarchy: Hierarchy, reported: list[str]) -> "Layout":
         places = cls._places(program)
-        shared = sorted(hierarchy.shared, key=lambda name: (name != hierarchy.spread, name not in reported))
+        in_order = dict.fromkeys([hierarchy.spread, *reported, *hierarchy.shared])
+        shared = [name for name in in_order if name and name in hierarchy.shared]
         return cls(
             program,
             hierarchy,

@@ -48,7 +48,7 @@ class _EntangledError(Exception):
 
 def recognise_hierarchy(program: Program) -> Hierarchy | str:
     """The model's hierarchy, or else what it has that keeps its effects from being integrated out."""
-    densities = [line.distribution for line in (*program.priors.values(), *program.likelihoods)]
+    densities = _densities(program)
     for density in densities:
         for call in calls(density, "cox", *JOINT):
             return f"`{call.function}`"
@@ -83,6 +83,11 @@ def recognise_hierarchy(program: Program) -> Hierarchy | str:
         has_heavy_tails=any(calls(density, "student_t") for density in with_effects),
         may_have_modes=is_mixture or _may_have_modes(program),
     )
+
+
+def _densities(program: Program) -> list[Call]:
+    priors = [prior.distribution for prior in program.priors.values()]
+    return priors + [line.distribution for line in program.likelihoods]
 
 
 def _is_hierarchical(program: Program, name: str) -> bool:
@@ -201,7 +206,7 @@ def _is_of_normals(prior: Call) -> bool:
 
 def _may_have_modes(program: Program) -> bool:
     """Whether the model has Student's t in it, or is not a link function of a sum of its locations."""
-    densities = [line.distribution for line in (*program.priors.values(), *program.likelihoods)]
+    densities = _densities(program)
     if any(calls(density, "student_t") for density in densities):
         return True
     locations = {name for name in program.priors if not _is_scale(program, name)}

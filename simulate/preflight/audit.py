@@ -201,7 +201,8 @@ def by_nuts(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, trials: Ba
     if len(unmixed) and restated.program is not program:
         fits.put(unmixed, fit_stage(plan, as_written, stage, trials.take(unmixed)))
     widening = np.where(fits.converged, 1, UNCONVERGED_ERROR)[:, None]
-    for part in (*fits.estimates.values(), *fits.terms.values()):
+    parts: list[Estimates | TermValues] = [*fits.estimates.values(), *fits.terms.values()]
+    for part in parts:
         part.error = None if part.error is None else part.error * widening
     return fits, have_mixed(fits)
 

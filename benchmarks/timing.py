@@ -52,7 +52,8 @@ def _output(command: tuple, environment: dict[str, str]) -> str:
 def empty_caches() -> Iterator[dict[str, str]]:
     """The environment of a machine on which nothing has been compiled."""
     with tempfile.TemporaryDirectory() as folder:
-        yield {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
+        folders = dict.fromkeys(("NUMBA_CACHE_DIR", "CALIBRANT_CACHE_DIR"), folder)
+        yield folders | {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
 
 
 def example(name: str) -> Path:

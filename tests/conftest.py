@@ -8,6 +8,13 @@ import calibrant
 STUDIES = Path(__file__).parent / "studies"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_cache_of_the_user(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CALIBRANT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def quick_run(tmp_path):
     """`calibrant.run` into a new folder, in this process and with no appendix."""

@@ -19,6 +19,7 @@ from . import checks
 from .audit import Audited, audit
 from .courses import at_the_first_stage, leader_of, with_short_chains
 from .density import check_densities
+from .exact_cache import ExactCache
 from .limit import large_sample_limit
 from .precision_goal import check_precision
 from .prediction_audit import after_audit, audit_predictions, reweights
@@ -81,9 +82,11 @@ def prepare(
     _try_analyses(study, sample, [name for name in unsettled if name not in (*quick, *unfitted)], pool)
     compiled_limits = _limits(study, sample, compiling, settled, pool)
 
+    exact_tables = _exact_tables(study, plans, pool)
     plans, analysis_tables = _examine_analyses(plans, settled, pool)
     of_cohort = Tables(cohort=list(plans[0].supplied.figures)).placed(plans[0].label)
-    tables = [stored_checks, of_cohort, truth_tables, quick_limits, compiled_limits, analysis_tables]
+    tables = [stored_checks, of_cohort, truth_tables, quick_limits, compiled_limits]
+    tables += [exact_tables, analysis_tables]
     return PreflightResult(plans, _in_study_order(Tables.joined(tables), plans), densities)
 
 
@@ -225,10 +228,23 @@ def _limit(plan: ScenarioPlan, name: str) -> Tables:
     return large_sample_limit(plan, name)
 
 
+def _exact_tables(study: Study, plans: Sequence[ScenarioPlan], pool: Pool) -> Tables:
+    """What is known of each analysis without simulating it, from an earlier command if one worked it out."""
+    cache = ExactCache(study, plans)
+    tables = cache.read()
+    if tables is None:
+        jobs: Iterator[Job[str, Audited | Tables]] = (
+            Job(manifest_tables, plan, (name,), name) for plan in plans for name in plan.analyses
+        )
+        _, tables = _with_findings(plans, jobs, pool)
+        cache.write(tables)
+    return tables
+
+
 def _examine_analyses(
     plans: Sequence[ScenarioPlan], settled: set[Place], pool: Pool
 ) -> tuple[list[ScenarioPlan], Tables]:
-    """The plans with their final engines, and the records of audits and exact values."""
+    """The plans with their final engines, and the records of audits and of what each method knows."""
     plans, tables = _with_findings(plans, _examinations(plans, settled), pool)
     of_predictions: list[Job[str, Audited | Tables]] = [  # these need the final engines
         Job(audit_predictions, plan, (name,), name)
@@ -261,7 +277,7 @@ def _examinations(plans: Sequence[ScenarioPlan], settled: set[Place]) -> Iterato
         for name, analysis in plan.analyses.items():
             if (plan.label, name) not in settled and _is_audited(analysis):
                 yield Job(audit, plan, (name,), name)
-            yield Job(_known_in_advance, plan, (name,), name)
+            yield Job(_known_to_the_method, plan, (name,), name)
 
 
 def _is_audited(analysis: AnalysisPlan) -> bool:
@@ -269,10 +285,9 @@ def _is_audited(analysis: AnalysisPlan) -> bool:
     return analysis.traits.needs_audit or (analysis.traits.closed_form and bool(analysis.resolved.spec.audit))
 
 
-def _known_in_advance(plan: ScenarioPlan, name: str) -> Tables:
-    """What is known of an analysis without simulating it, as tables for the manifest."""
+def _known_to_the_method(plan: ScenarioPlan, name: str) -> Tables:
     analysis = plan.analyses[name]
-    return Tables.joined([manifest_tables(plan, name), analysis.method.manifest_tables(plan, analysis)])
+    return analysis.method.manifest_tables(plan, analysis)
 
 
 def _in_study_order(tables: Tables, plans: Sequence[ScenarioPlan]) -> Tables:

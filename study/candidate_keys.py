@@ -4,8 +4,23 @@ from collections.abc import Iterable
 
 from .errors import mistake
 from .language.distributions import RANDOM
-from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text
+from .language.expression import (
+    COMPARISONS,
+    Call,
+    Name,
+    Node,
+    Number,
+    calls,
+    downstream,
+    element,
+    is_call,
+    names,
+    rewrite,
+    substitute,
+    text,
+)
 from .schema import Candidate, Study, Weighting
+from .true_scores import is_bernoulli
 
 ENTROPY, HELD = "method: entropy", "refit: false"
 _EXACT = "entropy weights balance everyone exactly, and have no model of the score"
@@ -28,6 +43,7 @@ _CLASHES = {  # pairs of keys that have no meaning together, and why
     ("match", "numerator"): _EQUAL,
     ("match", "truncate"): _EQUAL,
 }
+_MAY_MIX = ("+", "*", "and", "minimum", "maximum")  # these may have a covariate on either side
 _FOR_ONE_TREATMENT = (ENTROPY, "trim", "match", "strata", "outcome")
 _NOT_FOR_OVERLAP = {  # why each key cannot serve the overlap population
     ENTROPY: "logistic overlap weights already balance the terms of `fit:` exactly",
@@ -83,30 +99,69 @@ def refuse_outcome(
     """Refuse a model whose terms read an outcome of this treatment. `columns` are those of the data.
 
     An outcome such as `y - baseline` holds a covariate, which a model may read. So a model reads the outcome
-    if it reads a part that the treatment affects, or else every part that is not generated before treatment.
-    It also reads whatever its columns are computed from.
+    if it reads what that measures, a part that a drawn treatment affects, or else every part that is not
+    generated before treatment. Terms and outcomes also stand for whatever their columns are computed from.
     """
     assert study.weighting
     order = list(study.lines)
     earlier = set(order[: order.index(treatment)]) if treatment in order else set()
     later = columns - earlier - set(study.weighting.treatment)
     affected = downstream(study.lines, [treatment])
+    may_respond = later - (study.lines.keys() - affected)
+    read = {part for term in terms for form in _forms(study, term) for part in _parts(form)}
 
-    read = {part for term in terms for part in _parts(term)}
-    for name, line in reversed([*study.columns.items(), *study.lines.items()]):
-        if Name(name) in read and not calls(line, *RANDOM):
-            read |= _parts(line)
+    def those_read(parts: set[Node]) -> set[Node]:
+        return {part for part in parts if part in read or any(Name(x) in read for x in names(part) & later)}
 
     for outcome in outcomes:
+        forms = _forms(study, outcome)
         parts = {part for part in _parts(outcome) if names(part) & later}
-        offending = {
-            part for part in parts if part in read or any(Name(x) in read for x in names(part) & later)
-        }
-        if offending != parts:
-            offending = {part for part in offending if names(part) & affected}
+        offending = those_read({part for form in forms for part in _measured(form, may_respond)})
+        if not offending and those_read(parts) == parts:
+            offending = parts
+        if not offending and is_bernoulli(study, treatment):  # groups of fixed size may differ at baseline
+            offending = {part for part in those_read(parts) if names(part) & affected}
         if offending:
+            name = min(map(text, offending))
             hint = "remove it: a model that reads the outcome adjusts away the effect that is estimated"
-            raise mistake(f"{model} reads the outcome `{min(map(text, offending))}`", hint)
+            if any(calls(form, "-") for form in forms) and len(_parts(forms[-1])) > 1:
+                hint += f". If `{name}` is the baseline, put it second, as in -(later - {name})"
+            raise mistake(f"{model} reads the outcome `{name}`", hint)
+
+
+def _forms(study: Study, node: Node) -> list[Node]:
+    """An expression, and what it becomes as each computed column is written out, from the last upwards."""
+
+    def picked(part: Node) -> Node | None:
+        match part:
+            case Call("index", (Call("list") as listed, Number(position))) if position >= 0:
+                return element(listed, int(position))
+        return None
+
+    forms = [node]
+    for name, line in reversed([*study.columns.items(), *study.lines.items()]):
+        if name in names(forms[-1]) and not calls(line, *RANDOM):
+            forms.append(rewrite(substitute(forms[-1], {name: line}), picked))
+    return forms
+
+
+def _measured(outcome: Node, may_respond: set[str]) -> set[Node]:
+    """The parts that an outcome measures, as far as its form shows.
+
+    A difference, a ratio or a comparison measures its first side against its second, and a composite such as
+    `death or stroke` measures each part. Where columns are mixed in other ways, any may be a covariate.
+    """
+    if not names(outcome) & may_respond:
+        return set()
+    if not isinstance(outcome, Call) or _parts(outcome) == {outcome}:
+        return {outcome}
+    arguments = outcome.args[1:] if outcome.function == "where" else outcome.args
+    sides = [side for side in arguments if names(side) & may_respond]
+    if outcome.function in ("-", "/", *COMPARISONS):
+        sides = sides[:1]
+    elif outcome.function == "index" or (outcome.function in _MAY_MIX and len(sides) > 1):
+        sides = []
+    return {part for side in sides for part in _measured(side, may_respond)}
 
 
 def _parts(node: Node) -> set[Node]:

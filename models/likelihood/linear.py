@@ -24,6 +24,9 @@ DESIGN_AT_ONCE = 2**20  # likewise the entries of their design matrices, which b
 # Residuals this small beside the outcomes are rounding error, so the model fits exactly.
 EXACT_FIT = 1e-13
 NO_RESIDUAL = FitProblem("no maximum", "the model fits the data exactly, so the SD is 0")
+NO_FREEDOM = FitProblem(
+    "no maximum", "the weights count as participants, and sum to no more than the number of coefficients"
+)
 
 
 def fit_linear(program: Program, form: LinearForm, batch: Batch) -> Optima:
@@ -70,7 +73,9 @@ def _with_residual_sd(fit: Optima, squares: Array, data: list["_LikelihoodData"]
     covariance[:, position, position] = 1 / (2 * df * power**2)
     estimate = np.insert(fit.estimate, position, np.log(variance) / (2 * power), axis=1)
     optima = Optima(estimate, covariance, np.asarray(df), fit.problems)
-    optima.fail(~((df > 0) & (squares > EXACT_FIT**2 * outcome_squares)), NO_RESIDUAL)
+    is_exact = ~(squares > EXACT_FIT**2 * outcome_squares)
+    optima.fail(is_exact, NO_RESIDUAL)
+    optima.fail(~(df > 0) & ~is_exact, NO_FREEDOM)
     return optima
 
 

@@ -17,7 +17,7 @@ import scipy
 
 from ...study.errors import mistake
 from ...study.language.distributions import DISTRIBUTIONS, JOINT, components
-from ...study.language.expression import Call, Number, calls
+from ...study.language.expression import Call, Name, Number, calls
 from ...study.language.functions import Array
 from ...study.program import Likelihood, Program
 from ...study.weighted_analysis import MATCHED_SET
@@ -30,6 +30,7 @@ from .optimum import ON_A_BOUND, Optima, by_name, positions_of
 # error of a central difference is about its square.
 DIFFERENCE = ON_A_BOUND / 2
 VALUES_AT_ONCE = 2**15  # participants in the data sets that are worked on together; they fit a cache
+WEIGHT_SCALE = "<scale of the weights>"  # a value that no study can name
 
 
 def check_sandwich(name: str, program: Program) -> None:
@@ -42,6 +43,26 @@ def check_sandwich(name: str, program: Program) -> None:
         if calls(likelihood.distribution, *JOINT):
             hint = "write `normal(...)` for the visits: the sandwich allows for their correlation"
             raise mistake("`multi_normal` has no sandwich errors for a fitted weight", hint, where)
+
+
+def with_mean_weight_of_one(program: Program, batch: Batch) -> tuple[Program, Batch]:
+    """The model and its data with every weight multiplied by (observations with a weight) / (sum of weights).
+
+    Fitted weights count no participants. On this scale their sum is the number of observations, from which
+    least squares takes its degrees of freedom.
+    """
+    observations, total = np.zeros(len(batch)), np.zeros(len(batch))
+    scaled = []
+    for likelihood in program.likelihoods:
+        weight = likelihood.weight or Number(1)
+        shape = (len(batch), batch.n, likelihood.axes.size or 1)
+        weights = np.broadcast_to(np.where(batch.mask, batch.evaluate(weight), 0.0), shape)
+        observations += (weights > 0).sum(axis=(1, 2))
+        total += weights.sum(axis=(1, 2))
+        scaled.append(replace(likelihood, weight=Call("*", (weight, Name(WEIGHT_SCALE)))))
+    scale = np.divide(observations, total, out=np.ones(len(batch)), where=total > 0)
+    values = {**batch.values, WEIGHT_SCALE: scale[:, None, None]}
+    return replace(program, likelihoods=scaled), replace(batch, values=values)
 
 
 def with_sandwich(program: Program, optima: Optima, batch: Batch) -> Optima:

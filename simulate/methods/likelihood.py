@@ -8,7 +8,7 @@ from ...models.batch import Batch
 from ...models.likelihood.linear import fit_linear
 from ...models.likelihood.linear_form import LinearForm, linear_form
 from ...models.likelihood.optimum import Optima, fail_on_bounds
-from ...models.likelihood.sandwich import check_sandwich, with_sandwich
+from ...models.likelihood.sandwich import check_sandwich, with_mean_weight_of_one, with_sandwich
 from ...models.likelihood.verify import check_optima
 from ...models.likelihood.wald import normal_score, wald_estimates
 from ...models.validity import invalid_data_problems, without_unanalysed
@@ -61,11 +61,12 @@ class MaximumLikelihood(Method):
         return fits
 
     def _fit_valid(self, data: Batch, request: Request) -> Fits:
-        optima = self._maximise(data, request)
         analysis, terms = request.analysis.resolved, list(request.stage.terms)
         assert analysis.program and analysis.spec.model
         if has_fitted_weight(analysis.spec, analysis.program):
-            optima = with_sandwich(analysis.program, optima, data)
+            optima = self._maximise_with_sandwich(analysis.program, data, request)
+        else:
+            optima = self._maximise(analysis.program, data, request)
         scores = [term for term in terms if term.function == "z"]
         described = analysis.described(terms) | {text(term.argument): term.axes for term in scores}
         fits = Fits.of(len(data), optima.problems, engine=request.analysis.engine)
@@ -88,9 +89,15 @@ class MaximumLikelihood(Method):
             fits.blank_terms(fits.failed)
         return fits
 
-    def _maximise(self, data: Batch, request: Request) -> Optima:
-        program = request.analysis.resolved.program
-        assert program
+    def _maximise_with_sandwich(self, program: Program, data: Batch, request: Request) -> Optima:
+        """The fit under fitted weights, whose scale matters to nothing but the SD of least squares."""
+        method = self
+        if self.linear and self.linear.sd:
+            program, data = with_mean_weight_of_one(program, data)
+            method = MaximumLikelihood(linear_form(program))
+        return with_sandwich(program, method._maximise(program, data, request), data)
+
+    def _maximise(self, program: Program, data: Batch, request: Request) -> Optima:
         if self.linear:
             optima = fit_linear(program, self.linear, data)
         elif self.visits:

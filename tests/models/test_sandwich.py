@@ -89,10 +89,26 @@ def test_the_scale_of_the_weights_changes_nothing():
     lines = {"c": NUMBER, "s": POSITIVE, "y": "normal(c + b*a, s, weight=WEIGHT)"}
     models = {
         weight: {name: line.replace("WEIGHT", weight) for name, line in lines.items()}
-        for weight in ("weight", "1000*weight", "weight/mean(weight)")
+        for weight in ("weight", "1000*weight", "weight/sum(weight)")
     }
-    errors = fitted(study(models), cohort()).xs("se", level="measure")
-    assert errors.to_numpy() == pytest.approx(errors["weight"], rel=1e-6)
+    data = cohort()
+    figures = calibrant.fit(study(models) | {"estimands": {"b": {}, "s": {}}}, data)
+    figures = figures.query("quantity in ['b', 's']").pivot_table(
+        "value", ["quantity", "measure"], "analysis"
+    )
+    for weight in models:
+        assert figures[weight].to_numpy() == pytest.approx(figures["weight"].to_numpy(), rel=1e-6)
+    weights = 1 / np.where(data.a, propensity(data), 1 - propensity(data))
+    residuals = data.y - np.polyval(np.polyfit(data.a, data.y, 1, w=np.sqrt(weights)), data.a)
+    variance = np.average(residuals**2, weights=weights) * len(data) / (len(data) - 2)
+    assert figures["weight"]["s", "estimate"] == pytest.approx(np.sqrt(variance))
+
+
+def test_weights_that_count_too_few_participants_fail_with_that_reason():
+    model = {"b": NUMBER, "c": NUMBER, "s": POSITIVE, "y": "normal(c + b*a, s, weight=1/count())"}
+    analysis = {"estimator": "maximum_likelihood", "model": model}
+    with pytest.warns(UserWarning, match="the weights count as participants"):
+        calibrant.fit({"estimands": {"b": {}}, "analyses": {"main": analysis}}, cohort())
 
 
 def test_matched_pairs_are_kept_together():

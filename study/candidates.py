@@ -116,11 +116,21 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
         for name in treatments:
             if name not in columns:
                 raise mistake(f"`{name}` is not a data column", suggest(name, columns))
+            if _has_oracle(study, real) and not isinstance(study.generate, dict):
+                cause = (
+                    "a Python generator does not show the true scores, against which candidates are judged"
+                )
+                hint = (
+                    "write the trial as lines under `generate`; or give an analysis `weighting: CANDIDATE`, "
+                    "which needs no true scores"
+                )
+                raise mistake(cause, hint)
             if _has_oracle(study, real):
                 true_logit(study, name)
         if not real and len(treatments) > MOST_TREATMENTS:
             raise mistake("there are too many treatments", f"a simulation has at most {MOST_TREATMENTS}")
-        if not real and treatments != [name for name in study.lines if name in treatments]:
+        generated = [name for name in study.lines if name in treatments]
+        if not real and generated != [name for name in treatments if name in study.lines]:
             raise mistake("the treatments are not in the order of `generate`", "list the earliest first")
     if len(treatments) > 1 and weighting.target != "ate":
         mistakes.add(

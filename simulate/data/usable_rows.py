@@ -19,7 +19,7 @@ def usable_rows(study: Study, cohort: Mapping[str, Array]) -> Array:
     unusable = {}
     for name, column in cohort.items():
         is_blank = (column != column)[0].all(-1)
-        if is_blank.any() and _is_needed(study, name):
+        if is_blank.any() and _is_needed(study, name, _definitions_needed(study)):
             unusable[name] = is_blank
             is_usable &= ~is_blank
     if not unusable:
@@ -34,22 +34,40 @@ def usable_rows(study: Study, cohort: Mapping[str, Array]) -> Array:
         listed = ", ".join(f"`{name}` in {count:,}" for name, count in in_the_way.items())
         complete = " and ".join(f"not missing({text(Name(name))})" for name in unusable)
         hint = f"fill them under `columns:`, or give the weighting and each analysis `rows: {complete}`"
+        if not any(_is_needed(study, name, []) for name in in_the_way):
+            hint = (
+                "draw the outcome from a regression under `fits`; or state the estimand's `truth`, and give "
+                f"each candidate `censoring:`; or {hint}"
+            )
         raise mistake(f"some rows cannot be simulated, since they are blank: {listed}", hint, ("cohort",))
     if not is_usable.any():
         raise mistake("no row can be simulated: each has a blank", "look for an empty column", ("cohort",))
     return is_usable
 
 
-def _is_needed(study: Study, column: str) -> bool:
-    """Whether a blank in a column of the file is certain to reach a draw's parameters, or a truth."""
+def weights_for_blank_outcomes(study: Study) -> bool:
+    """Whether a cohort's own blank outcomes are left to a candidate's `censoring:`."""
+    candidates = study.weighting.candidates.values() if study.weighting and study.cohort else ()
+    return any(candidate.censoring is not None for candidate in candidates)
+
+
+def _definitions_needed(study: Study) -> list[Node]:
+    """The definitions that must be worked out on every row. Under censoring a stated truth stands alone."""
+    return [
+        estimand.definition
+        for estimand in study.estimands.values()
+        if estimand.definition and not (estimand.truth and weights_for_blank_outcomes(study))
+    ]
+
+
+def _is_needed(study: Study, column: str, definitions: list[Node]) -> bool:
+    """Whether a blank in a column of the file is certain to reach a draw's parameters, or a definition."""
     blank = {column}
     for name, line in study.lines.items():
         if any(_is_blank(argument, blank) for draw in calls(line, *RANDOM) for argument in draw.args):
             return True
         blank = blank | {name} if _is_blank(line, blank) else blank - {name}
-    means = [
-        mean for spec in study.estimands.values() if spec.definition for mean in calls(spec.definition, "E")
-    ]
+    means = [mean for definition in definitions for mean in calls(definition, "E")]
     return any(
         _is_blank(outcome, blank - dict(mean.keywords).keys())
         for mean in means

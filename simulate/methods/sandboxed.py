@@ -7,9 +7,10 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...results.fits import Fits
+from ...results.problems import FitProblem
 from ...study.stages import Stage
 from ..isolation.child import DEFAULT_LIMIT, Lost, child
-from ..plan import AnalysisPlan, Method, Request, ScenarioPlan, Traits
+from ..plan import AnalysisPlan, Details, Method, Request, ScenarioPlan, Traits
 
 # The seconds that a new process gets beyond the time limit, to import libraries and to compile.
 WARM_UP_TO_COMPILE = 300.0
@@ -57,6 +58,16 @@ class Sandboxed(Method):
             fits.put(positions, answer)
             start = stop
         return fits
+
+
+def details_of(analysis: AnalysisPlan, data: Batch) -> Details | FitProblem:
+    """More about a fit to real data. A candidate fits again to find it, and so may call a user's learner."""
+    if not (analysis.traits.code and analysis.traits.weighted):
+        return analysis.method.details(data)
+    answer: Details | Lost = child().call(
+        type(analysis.method).details, [analysis.method], [replace(data, shared=None)], DEFAULT_LIMIT
+    )
+    return answer.problem("the fit", DEFAULT_LIMIT) if isinstance(answer, Lost) else answer
 
 
 def _fits_per_call(analysis: AnalysisPlan, limit: float) -> int:

@@ -18,6 +18,7 @@ from ..data.generate import as_observed, draw_parameters, first_replicates, pref
 from ..data.streams import Independent
 from ..data.supplied import check_randomness
 from ..data.truth import Integral, ancestors, integrate_definition, truths, varies_between_trials
+from ..data.usable_rows import weights_for_blank_outcomes
 from ..isolation.child import child
 from ..methods.fitting import fit_whole
 from ..methods.weighted import with_candidate
@@ -108,7 +109,7 @@ def _compare_definition(
     tolerance = INTEGRATION_ERRORS * integral.error + STATED_TRUTH_TOLERANCE * np.abs(stated) + FLOATING_POINT
     is_apart = np.abs(integral.value - stated) > tolerance
     for element, label in enumerate(plan.resolved.estimands[name].labels(name)):
-        verdict: Verdict = "agrees"
+        verdict: Verdict = "agrees" if np.isfinite(integral.value[element]) else "unavailable"
         if is_apart[element]:
             verdict = "unavailable" if is_of_the_sample else "differs"
         yield PreflightCheck(
@@ -131,7 +132,8 @@ def _integral(plan: ScenarioPlan, name: str, trials: Batch, known: Integrals) ->
     key = repr([name, {parameter: first.values[parameter].tolist() for parameter in sorted(parameters)}])
     if key not in known or (read & first.columns and varies_between_trials(plan, definition)):
         known[key] = integrate_definition(plan, definition, first.values)
-    if not np.isfinite(known[key].value).all():
+    may_be_blank = plan.study.estimands[name].truth and weights_for_blank_outcomes(plan.study)
+    if not np.isfinite(known[key].value).all() and not may_be_blank:
         hint = "check what it divides by"
         if plan.study.cohort:
             hint += ", and remove the cohort's rows in which what it reads is blank"

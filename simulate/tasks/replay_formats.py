@@ -14,8 +14,10 @@ from ...results.fits import Fits
 from ...results.manifest import Manifest
 from ...results.run_folder import Results
 from ...study.errors import mistake
+from ...study.files.study_table import ALREADY_DERIVED
 from ...study.language.shapes import ValueShape
 from ...study.timing import NOW, pending_name
+from ...study.weighted_analysis import CANDIDATE_COLUMNS
 from ..methods.own_calls import frames
 from ..plan import ScenarioPlan
 from ..running.record import LIBRARIES, installed
@@ -51,14 +53,19 @@ def other_versions(manifest: Manifest) -> str:
 
 
 def as_frame(plan: ScenarioPlan, trial: Batch) -> pd.DataFrame:
-    """The analysed participants, indexed by their `row`, and marked as pending as a real file may be."""
-    frame: pd.DataFrame = next(frames(plan, trial.only(plan.resolved.columns)))
+    """The analysed participants, indexed by their `row`, with any columns that a candidate gave them.
+
+    They are marked as pending as a real file may be, and as needing none of the study's `columns`.
+    """
+    frame: pd.DataFrame = next(frames(plan, trial.only({*plan.resolved.columns, *CANDIDATE_COLUMNS})))
     rows, clock = np.flatnonzero(trial.mask[0, :, 0]), plan.resolved.clock
     frame = frame.set_axis(pd.Index(rows, name="row"))
     for column in (*clock.delays, *clock.events) if clock and NOW in trial.values else ():
         assert clock
         is_pending = trial.values[pending_name(column)][0, rows]
         frame[clock.shapes[column].labels(stated_name(column))] = is_pending.astype(int)
+    if plan.study.columns or plan.study.blank:
+        frame[ALREADY_DERIVED] = 1
     return frame
 
 

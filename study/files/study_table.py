@@ -17,6 +17,10 @@ from .deriving import with_derived
 from .sheet import Uses
 from .text_levels import check_texts
 
+# A replay's data have this column. They hold the study's own columns, to which `columns` and `blank` would do
+# harm: a simulated treatment would give way to the one that the cohort's rows really had.
+ALREADY_DERIVED = "already_derived"
+
 
 def read_cohort(study: Study) -> dict[str, Array]:
     """Return the columns of the study's `cohort`, each with shape (1, participants, elements)."""
@@ -59,6 +63,9 @@ def read_for_study(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the table, indexed by line, and any warnings. Only the columns named as `dates` stay dates."""
     frame = read_lines(data, uses_of(study, needed, dates))
+    if ALREADY_DERIVED in frame:
+        study = study.model_copy(update={"columns": {}, "blank": []})
+        frame = read_lines(data, uses_of(study, needed, dates)).drop(columns=ALREADY_DERIVED)
     for name in study.blank if isinstance(study.blank, dict) else ():
         if name not in frame:
             cause = f"{frame.attrs['file']} has no column `{name}`"

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
+from ....results.problems import FitProblem
 from ....study.counting import Counted
 from ....study.errors import mistake
 from ....study.language.expression import Number
 from ....study.stages import Stage
+from ...methods.sandboxed import details_of
 from ...methods.weighted import with_candidate
 from ...plan import AnalysisPlan, Details, ScenarioPlan
 from ...trial.course import CONTINUES, UNKNOWN
@@ -144,7 +146,10 @@ def _add(result: RealFits, plan: ScenarioPlan, analysis: AnalysisPlan, trace: Tr
     fits = trace.fits
     assert fits is not None
     analysed = with_candidate(plan, analysis, trace.stages[-1].seen).where(analysis.resolved.spec.rows)
-    details = Details() if fits.failed[0] else analysis.method.details(analysed)
+    details = Details() if fits.failed[0] else details_of(analysis, analysed)
+    if isinstance(details, FitProblem):
+        result.notes.append(f"`{analysis.name}`: its weights could not be listed: {details}")
+        details = Details()
     result.fits.append(RealFit(analysis, trace, details))
     own_fits = [fits] if analysis.resolved.spec.follows else [stage.fits for stage in trace.stages]
     for doubted in (fit for fit in own_fits if not fit.converged[0]):

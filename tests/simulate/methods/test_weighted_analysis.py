@@ -129,6 +129,29 @@ def test_the_other_commands_take_it(quick_run):
     assert set(calibrant.sbc(study, replicates=100, workers=1, progress=False).verdict) == {"passes"}
 
 
+def test_a_python_generator_may_make_the_trial(quick_run):
+    def generate(values, rng):
+        trial = np.arange(rng.integers(250, 300)) < 100
+        x = rng.normal(0.5 * trial)
+        return {"x": x, "trial": trial, "y": rng.random(len(x)) < 0.4}
+
+    results = quick_run(changed(generate=generate, replicates=3, scenarios={}))
+    (label,) = (scenario.label for scenario in results.manifest.scenarios)
+    replayed = calibrant.replay(results, label, 2, "membership")
+    row = stored(results).iloc[2]
+    assert [row["rate.estimate"], row["rate.se"], row["kept"]] == pytest.approx(by_hand(replayed.data))
+    with pytest.raises(InputError, match="a Python generator does not show the true scores"):
+        make_plans(changed(generate=generate) | {"analyses": {}})
+
+
+def test_a_replay_holds_the_candidates_columns(quick_run):
+    study = changed({"estimator": "maximum_likelihood"}, replicates=2)
+    data = calibrant.replay(quick_run(study), 1, 1, "borrowing").data
+    totals = data.pivot_table("weight", "stratum", "trial", "sum")
+    assert totals[0].to_numpy() == pytest.approx(totals[1].to_numpy())
+    assert data.groupby("stratum")["score"].mean().is_monotonic_increasing
+
+
 def test_a_changed_candidate_is_not_mixed_with_stored_rows(tmp_path):
     options = {"workers": 1, "report": False, "progress": False}
     calibrant.run(STUDY, tmp_path, **options)

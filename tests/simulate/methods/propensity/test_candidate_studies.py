@@ -1,5 +1,6 @@
 """Whole studies of each kind of candidate: bias and coverage, the population, repeatability and refusals."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -196,6 +197,56 @@ def test_an_earlier_visit_is_not_the_outcome_but_a_column_computed_from_it_is():
     for formula in ("y[1]", "y", "high"):
         with pytest.raises(InputError, match=r"reads the outcome `y\[1\]`"):
             make_plans(study({"c": {"fit": formula}}, "ate", **more))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "columns"),
+    [
+        ("y - z", {}),
+        ("-(y - z)/z", {}),
+        ("where(z > 0, y, 0)", {}),
+        ("y > z", {}),
+        ("change", {"change": "y - z"}),
+        ("responds", {"change": "y/z", "responds": "change > 1"}),
+        ("visits[1]", {"visits": "[z, y]"}),
+        ("either", {"either": "y > 0 or x > 2"}),
+    ],
+)
+def test_real_data_do_not_hide_the_outcome_in_what_is_computed_from_it(outcome, columns):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"a": np.arange(60) % 2, **{name: rng.normal(size=60) for name in "xyz"}})
+    more = {"estimands": {"e": {"definition": f"E({outcome}, a=1) - E({outcome}, a=0)"}}, "columns": columns}
+    adjusted, circular = (study({"c": {"fit": fit}}, "ate", generate={}, **more) for fit in ("z", "z + y"))
+    assert len(calibrant.fit(adjusted, data))
+    with pytest.raises(InputError, match="reads the outcome `y`"):
+        calibrant.fit(circular, data)
+
+
+def test_a_generated_outcome_does_not_hide_what_it_is_computed_from():
+    more = {
+        "generate": GENERATE | {"gain": "x - y", "responds": "gain > 1"},
+        "estimands": {"e": {"definition": "E(responds, a=1) - E(responds, a=0)"}},
+    }
+    assert make_plans(study({"c": {"fit": "x"}}, "ate", **more))[1]
+    with pytest.raises(InputError, match="reads the outcome `y`"):
+        make_plans(study({"c": {"fit": "y"}}, "ate", **more))
+
+
+def test_fit_never_calls_the_users_learner_in_its_own_process(tmp_path):
+    own_process = os.getpid()
+
+    def learner():
+        from sklearn.naive_bayes import GaussianNB
+
+        assert os.getpid() != own_process
+        return GaussianNB()
+
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"a": np.arange(60) % 2, **{name: rng.normal(size=60) for name in "xyz"}})
+    candidates = {"own": {"learner": learner}, "named": {"learner": "GaussianNB"}}
+    calibrant.fit(study(candidates), data, tmp_path, report=False)
+    weights = pd.read_csv(tmp_path / "weights.csv").pivot_table("weight", "row", "analysis")
+    assert weights["own"].to_numpy() == pytest.approx(weights["named"].to_numpy())
 
 
 def test_the_example_shows_what_each_candidate_does_about_the_curve(tmp_path, quick_run, figure_of):

@@ -127,3 +127,25 @@ def test_a_regression_needs_a_cohort(study):
     del study["cohort"]
     with pytest.raises(InputError, match="no cohort"):
         make_plans(study)
+
+
+def test_the_cohorts_own_blank_outcomes_can_be_left_to_censoring(study, quick_run, figure_of):
+    study["generate"] = {"a": study["generate"]["a"]}
+    study["estimands"] = {"risks": study["estimands"]["risks"]}
+    study["weighting"]["candidates"]["main"]["censoring"] = "age"
+    with pytest.raises(InputError, match="state the estimand's `truth`"):
+        make_plans(study)
+    study["estimands"]["risks"]["truth"] = 0
+    results = quick_run(study)
+    bias = figure_of(results, "risks", "bias", analysis="main")
+    assert abs(bias["value"]) < 4 * bias["mcse"]
+    assert figure_of(results, "without_outcome", "mean", analysis="main")["value"] == 8
+
+
+def test_fit_finds_in_a_replays_data_what_the_run_did(cohort, study, quick_run):
+    """The file's `group` is the real treatment, from which `columns` would derive `a` again."""
+    cohort.assign(group=cohort.pop("a").map({0: "usual", 1: "new"})).to_csv(study["cohort"], index=False)
+    study["columns"] = {"a": 'group == "new"', "age": "log(age)"}
+    replayed = calibrant.replay(quick_run(study, replicates=2), 1, 1, "main")
+    table = calibrant.fit(study, replayed.folder / "data.csv").set_index(["quantity", "measure"])
+    assert table["value"]["scores", "estimate"] == pytest.approx(replayed.row["scores.estimate"])

@@ -25,6 +25,7 @@ from ..rule_dependencies import enrols_more, predictions, without_estimands
 from .decisions import final_decision
 from .forecasts import Interim
 from .future_data import FutureDataRecipe
+from .group_futures import NormalGroups
 from .imputation import Futures, Window, windows
 from .reweighting import Reweighting, can_reweight
 
@@ -67,6 +68,7 @@ class SimulatedPredictor:
         )
         is_plain = is_closed_form and analysis.resolved.is_plain and not analysis.resolved.forecaster
         self.ladder = PLAIN if is_plain else COSTLY
+        self.groups = NormalGroups.of(plan, self.analysis, self.recipe.rules) if is_plain and enrols else None
 
     def predict(self, interim: Interim, positions: Array) -> tuple[Array, Array]:
         """Return the share of some trials' futures in which the decision holds, and its standard error.
@@ -88,10 +90,9 @@ class SimulatedPredictor:
         hits[in_doubt] = 0
         done, goal = 0, fewest
         while len(in_doubt) and goal <= most:
-            for drawn in self.futures(interim, in_doubt, done, goal):
-                outcomes = self.outcomes(drawn, reweighting if self.reweights else None)
+            for trials, outcomes in self._judged(interim, in_doubt, done, goal, reweighting):
                 holding = np.count_nonzero(outcomes.holds, axis=1)
-                hits[drawn.positions] += np.where(outcomes.unknown.any(axis=1), np.nan, holding)
+                hits[trials] += np.where(outcomes.unknown.any(axis=1), np.nan, holding)
             futures[in_doubt] = goal
             in_doubt = in_doubt[_in_doubt(hits[in_doubt] / goal, goal, thresholds)]
             done, goal = goal, 2 * goal
@@ -109,13 +110,8 @@ class SimulatedPredictor:
             windows(self.recipe, interim, self.enrols)[positions], axis=0, return_inverse=True
         )
         for number, window in enumerate(map(Window._make, distinct.tolist())):
-            sharing, per_stream = positions[window_of == number], max(VALUES_PER_STREAM // window.stop, 1)
-            for first in range(start, stop, per_stream):
-                count = min(stop - first, per_stream)
-                at_once = max(VALUES_AT_ONCE // (count * window.stop), 1)
-                for place in range(0, len(sharing), at_once):
-                    together = sharing[place : place + at_once]
-                    yield Futures(self.recipe, interim, together, window, self.enrols, first, count)
+            for together, first, count in _portions(positions[window_of == number], start, stop, window.stop):
+                yield Futures(self.recipe, interim, together, window, self.enrols, first, count)
 
     def outcomes(self, futures: Futures, reweighting: Reweighting | None) -> TruthValues:
         """Return the decision in each future, as `(trial, future, vector)`: by reweighting, or by refits."""
@@ -132,8 +128,24 @@ class SimulatedPredictor:
             fits.terms |= data_terms(
                 terms_in(self.recipe.rules), trials.where(self.analysis.resolved.spec.rows)
             )
+        return self._decided(fits, futures.count)
+
+    def _judged(
+        self, interim: Interim, positions: Array, start: int, stop: int, reweighting: Reweighting
+    ) -> Iterator[tuple[Array, TruthValues]]:
+        """Yield a few of the positions at a time, with the decision in some futures of those trials."""
+        if self.groups is None:
+            for futures in self.futures(interim, positions, start, stop):
+                yield futures.positions, self.outcomes(futures, reweighting if self.reweights else None)
+            return
+        for together, first, count in _portions(positions, start, stop, self.groups.rows):
+            trials = self.groups.futures(interim, together, first, count)
+            fits = fit_whole(self.plan, self.groups.analysis, trials, self.recipe.rules)
+            yield together, self._decided(fits, count)
+
+    def _decided(self, fits: Fits, count: int) -> TruthValues:
         decided = final_decision(self.recipe.rules, fits, self.plan.unstopped(self.analysis))
-        return TruthValues.from_numbers(decided.reshape(len(futures.positions), futures.count, -1))
+        return TruthValues.from_numbers(decided.reshape(len(fits) // count, count, -1))
 
     def _refit(self, trials: Batch) -> Fits:
         return fit_whole(self.plan, self.analysis, trials, self.recipe.rules)
@@ -163,6 +175,16 @@ class SimulatedPredictor:
                     return np.empty(0)
                 thresholds.append(evaluate(others[0], self.plan.constants).ravel())
         return np.concatenate(thresholds).clip(0, 1)
+
+
+def _portions(positions: Array, start: int, stop: int, rows: int) -> Iterator[tuple[Array, int, int]]:
+    """Yield a few of the positions at a time, each with the first and the count of some of their futures."""
+    per_stream = max(VALUES_PER_STREAM // rows, 1)
+    for first in range(start, stop, per_stream):
+        count = min(stop - first, per_stream)
+        at_once = max(VALUES_AT_ONCE // (count * rows), 1)
+        for place in range(0, len(positions), at_once):
+            yield positions[place : place + at_once], first, count
 
 
 def _in_doubt(shares: Array, futures: int, thresholds: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models.batch import Batch
+from ...models.engine import Seeds
 from ...results.truth_values import TruthValues
 from ...study.language import rounding
 from ...study.language.evaluate import evaluate
@@ -51,6 +52,17 @@ def windows(recipe: FutureDataRecipe, interim: Interim, enrols: bool) -> Array:
     return np.column_stack([np.minimum(first_unknown, stop - 1) // ROWS_PER_STEP * ROWS_PER_STEP, stop])
 
 
+def future_seeds(interim: Interim, first: int) -> Seeds:
+    """Return the source of the streams of a look's futures, from the one numbered `first`."""
+    return interim.plan.fit_seeds(interim.analysis).child("predictive", str(interim.stage.label), first)
+
+
+def future_numbers(seeds: Seeds, replicates: Array, count: int) -> Array:
+    """Return a number for each future of each trial in turn, which seeds a final fit that takes draws."""
+    firsts = [seeds.integer(replicate, "numbers", size=4) for replicate in replicates]
+    return np.asarray(np.add.outer(firsts, np.arange(count)).ravel())
+
+
 class Futures:
     """The futures numbered from `first` of some trials that share a window: `count` of each trial in turn.
 
@@ -71,7 +83,7 @@ class Futures:
         self.recipe, self.positions, self.window, self.count = recipe, positions, window, count
         self.seen, self.enrolled = interim.seen.take(positions), interim.enrolled[positions]
         self._forecast, self._shape = interim.forecast, (len(positions) * count, window.stop - window.start)
-        seeds = recipe.plan.fit_seeds(interim.analysis).child("predictive", str(interim.stage.label), first)
+        seeds = future_seeds(interim, first)
         self._generators = [seeds.generator(replicate) for replicate in self.seen.replicates]
         self._sizes = np.full(len(positions), window.stop) if enrols else self.enrolled
         row = np.arange(window.stop)
@@ -89,9 +101,7 @@ class Futures:
             elif name not in recipe.events and self._is_unknown(name).any():
                 self._fill(name, evaluate(recipe.plan.study.lines[name], self._in_window(), clean=True))
         self._add_blanks()
-        # The numbers seed any final fit that takes draws.
-        numbers = [seeds.integer(replicate, "numbers", size=4) for replicate in self.seen.replicates]
-        self.trials = self._at_the_end(np.add.outer(numbers, np.arange(count)).ravel())
+        self.trials = self._at_the_end(future_numbers(seeds, self.seen.replicates, count))
 
     @cached_property
     def is_open(self) -> Array:

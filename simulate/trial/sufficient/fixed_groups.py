@@ -90,15 +90,28 @@ class FixedGroupDesign:
         if not analysed.all():
             outcomes = np.where(analysed, outcomes, 0.0)  # which may be blank
         sizes, totals = np.empty((2, len(trials), self.group_count))
-        for group, member in enumerate(self.first_members):
-            inside = analysed
-            for name in self.columns:
-                for element, level in enumerate(self.participants.values[name][0, member]):
-                    inside = inside & (trials.values[name][..., element] == level)
-            indicator = inside.astype(float)
+        for group in range(self.group_count):
+            indicator = self._members(trials, group).astype(float)
             sizes[:, group] = indicator @ np.ones(trials.n)
             totals[:, group] = np.vecdot(indicator, outcomes)
         return sizes, totals, sizes.sum(-1) == analysed.sum(-1)
+
+    def observed_moments(self, trials: Batch) -> tuple[Array, Array, Array]:
+        """Return each group's size, mean (0 if empty) and squared deviations, as `(replicate, group)`."""
+        sizes, totals, _ = self.observed_totals(trials)
+        means, squares = totals / np.maximum(sizes, 1), np.empty(sizes.shape)
+        for group in range(self.group_count):
+            deviations = trials.values[self.outcome][..., 0] - means[:, [group]]
+            squares[:, group] = np.where(self._members(trials, group), deviations**2, 0).sum(-1)
+        return sizes, means, squares
+
+    def _members(self, trials: Batch, group: int) -> Array:
+        """Mark those of one group who are analysed, as `(replicate, participant)`."""
+        inside = trials.mask[..., 0]
+        for name in self.columns:
+            for element, level in enumerate(self.participants.values[name][0, self.first_members[group]]):
+                inside = inside & (trials.values[name][..., element] == level)
+        return inside
 
     def by_group(self, value: Array) -> Array:
         """Return one number for each group, of a value that the design alone decides."""

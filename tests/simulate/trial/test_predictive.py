@@ -89,12 +89,61 @@ def test_exact_and_simulated_futures_agree(design, kind, keys):
     assert ((mcse > 0) & (mcse < 0.012)).all()
 
 
+UNKNOWN_SD = {"s": "half_normal(2)", "y": "normal(a + effect*arm, s)"}
+
+
+def success_predictor(plan):
+    return SimulatedPredictor(
+        plan, plan.analyses["main"], plan.analyses["main"].resolved.decisions["success"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("at", "keys"),
+    [
+        (5, {"model": UNKNOWN_SD | {"a": "normal(2, 0.5)"}}),
+        (11, {"model": UNKNOWN_SD, "decisions": {"success": "se(effect) < 0.65"}}),
+        (6, {"model": UNKNOWN_SD | {"y": "normal(a + effect*arm, s*(1 + 2*arm))"}}),
+        (7, {"model": {"a": "mixture([0.8, 0.2], [normal(2.5, 0.2), normal(3, 3)])"}}),
+        (5, {"generate": {"arm": "row // 4"}, "model": UNKNOWN_SD, "spec": {"rows": "row > 0"}}),
+    ],
+)
+def test_futures_of_groups_agree_with_those_of_participants(design, at, keys):
+    """The groups have from none to a few still to come, and in the last design one is empty at the look."""
+    plan = design("normal", n=12, tau=1, **keys).plan
+    batch = as_observed(plan, first_replicates(plan, 4)).head(at)
+    by_groups, by_participants = success_predictor(plan), success_predictor(plan)
+    assert by_groups.groups
+    by_participants.groups = None
+    interim = Interim(plan, plan.analyses["main"], plan.analyses["main"].resolved.stages[0], batch)
+    (ours, our_error), (theirs, their_error) = (
+        predictor.predict(interim, np.arange(len(batch))) for predictor in (by_groups, by_participants)
+    )
+    assert ((theirs > 0.05) & (theirs < 0.95)).any()
+    assert (abs(ours - theirs) < 4 * np.hypot(our_error, their_error)).all()
+    assert by_groups.predict(interim, np.array([3]))[0] == ours[3]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"decisions": {"success": "P(effect > 0) > 0.9 and count() > 30"}},
+        {"decisions": {"success": "P(effect > 1/count()) > 0.9"}},
+        {"decisions": {"success": "P(effect > max(arm)) > 0.9"}},
+        {"generate": {"arm": "bernoulli(0.5)"}},
+        {"generate": {"u": "bernoulli(0.1)"}, "missing": {"y": "u"}, "spec": {"rows": "not missing(y)"}},
+    ],
+    ids=str,
+)
+def test_participants_are_drawn_wherever_the_groups_moments_do_not_suffice(design, keys):
+    assert success_predictor(design("normal", model=UNKNOWN_SD, **keys).plan).groups is None
+
+
 def test_only_a_prediction_without_an_exact_route_simulates_futures(design):
-    unknown_sd = {"s": "half_normal(2)", "y": "normal(a + effect*arm, s)"}
     for keys, expected in [
         ({}, False),
         ({"looks": LOOK}, False),
-        ({"looks": LOOK, "model": unknown_sd}, True),
+        ({"looks": LOOK, "model": UNKNOWN_SD}, True),
     ]:
         plan = design("normal", **keys).plan
         assert simulates_futures(plan, plan.analyses["main"]) == expected

@@ -20,11 +20,13 @@ from timing import ONE_THREAD, PEERS, RSCRIPT, compared, printed, show
 import calibrant
 from calibrant.results.manifest import AnalysisEntry, Manifest, ScenarioEntry
 from calibrant.results.rows import Part
+from calibrant.results.run_folder import Results
 from calibrant.results.summary import write_summaries
 
 PLAIN_R = "plain R"
 FILES = {"10,000 rows": (2, 2500), "1,000,000 rows": (2, 250_000), "500 groups of 400 rows": (500, 200)}
 RUNS = {"2,000 scenarios of 1,000": (2000, 1000), "10 million replicates": (1, 10_000_000)}
+R_COLUMNS = (*(f"effect.{x}" for x in ("truth", "estimate", "se", "low", "high")), "success", "sample_size")
 IMPORTS = "import pandas, pyarrow.parquet, pydantic, scipy.special, matplotlib.figure"
 FORMATS = {"html": IMPORTS, "pdf": f"{IMPORTS}, typst", "docx": f"{IMPORTS}, typst, docx"}
 
@@ -43,23 +45,49 @@ def measure() -> list[dict]:
 def of_file(job: str, path: Path) -> list[dict]:
     """Reading the file is timed on both sides, and imports on neither."""
     ours, results = timed(lambda: summarize(path))
-    theirs, *answers = printed(RSCRIPT, PEERS / "summaries.R", path)
-    firsts = (table.query("measure == 'bias'").iloc[0] for table in (results.summary, results.contrasts))
-    np.testing.assert_allclose([x for row in firsts for x in (row.value, row.mcse)], answers, rtol=1e-6)
+    theirs = in_r(path, results)
     floor = timed(lambda: pd.read_csv(path))[0]
     name = f"`summarize`, {job}"
     return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "`pandas.read_csv`", ours, floor)]
 
 
 def of_run(job: str, folder: Path, scenarios: int, replicates: int) -> list[dict]:
-    """R starts from estimates in memory, since it has no Parquet reader here."""
+    """R has no Parquet reader here, so it reads the same numbers from files of plain doubles."""
     manifest = stored_run(folder, scenarios, replicates)
-    ours = timed(lambda: write_summaries(folder, manifest))[0]
-    theirs = printed(RSCRIPT, PEERS / "summaries.R", scenarios, replicates)[0]
+    ours, results = timed(lambda: write_summaries(folder, manifest))
+    theirs = in_r(as_doubles(results), results)
     parts = list(folder.glob("replicates/*"))
     floor = timed(lambda: [len(pq.ParquetFile(path).read(use_threads=False)) for path in parts])[0]
     name = f"summaries of {job}"
     return [compared(name, PLAIN_R, ours, theirs, 2), compared(name, "reading its rows", ours, floor)]
+
+
+def as_doubles(results: Results) -> Path:
+    """A folder with a file for each scenario, which holds one column after another."""
+    (folder := results.folder / "doubles").mkdir()
+    for number, cell in enumerate(results.manifest.cells):
+        rows = results.cell_rows(cell.scenario, cell.analysis)
+        with (folder / f"{number:05d}").open("wb") as file:
+            for name in R_COLUMNS:
+                rows.read([name])[name].to_numpy().astype(float).tofile(file)
+    return folder
+
+
+def in_r(source: Path, results: Results) -> float:
+    """R's seconds, once it is shown to have found every figure, error and interval that `results` has."""
+    seconds = printed(RSCRIPT, PEERS / "summaries.R", source, out := results.folder / "from R.csv")[0]
+    numbers = {entry.label: number for number, entry in enumerate(results.manifest.scenarios, 1)}
+    ours = pd.concat([results.summary, results.contrasts.assign(analysis=results.contrasts["name"])])
+    ours = ours.assign(
+        scenario=ours["scenario"].map(numbers), figure=ours["quantity"] + "." + ours["measure"]
+    )
+    ours, theirs = (
+        table.set_index(["scenario", "analysis", "figure"]).sort_index()[["value", "mcse", "low", "high"]]
+        for table in (ours, pd.read_csv(out))
+    )
+    assert ours.index.tolist() == theirs.index.tolist()
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
+    return seconds
 
 
 def of_appendix(folder: Path, scenarios: int) -> list[dict]:

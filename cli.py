@@ -199,15 +199,19 @@ def fit(
 
 @app.command(sort_key=7)
 def summarize(
-    file: Annotated[Path, Parameter(help="One row per estimate.")],
+    file: Annotated[Path, Parameter(help="One row per fit, or per data set with columns for each method.")],
     /,
     *,
-    estimate: Annotated[str, Parameter(help="The column of estimates.")],
+    estimate: Annotated[
+        list[str], Parameter(help="The column of estimates; for a wide file, repeat it as METHOD=COLUMN.")
+    ],
     truth: Annotated[str, Parameter(help="A number, or a column.", allow_leading_hyphen=True)],
     out: Out = Path("results"),
-    se: Annotated[str | None, Parameter(help="The column of standard errors.")] = None,
-    low: Annotated[str | None, Parameter(help="The column of the intervals' lower ends.")] = None,
-    high: Annotated[str | None, Parameter(help="The column of their upper ends.")] = None,
+    se: Annotated[list[str] | None, Parameter(help="The column of standard errors; likewise.")] = None,
+    low: Annotated[
+        list[str] | None, Parameter(help="The column of the intervals' lower ends; likewise.")
+    ] = None,
+    high: Annotated[list[str] | None, Parameter(help="The column of their upper ends; likewise.")] = None,
     analysis: Annotated[str | None, Parameter(help="The column that names the method.")] = None,
     by: Annotated[list[str] | None, Parameter(help="A column that defines the scenario; repeat it.")] = None,
     replicate: Annotated[str | None, Parameter(help="The column that identifies the data set.")] = None,

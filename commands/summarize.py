@@ -3,7 +3,6 @@
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 
@@ -11,12 +10,9 @@ import pandas as pd
 
 from ..reports.notebook import Results
 from ..simulate.running.store import open_store
+from ..simulate.tasks.file_columns import ByMethod, FileColumns, as_methods, as_truth
 from ..simulate.tasks.imported_run import adapt_study, load_settings, store_imported
-from ..simulate.tasks.summarize import (
-    FileColumns,
-    as_truth,
-    import_estimates,
-)
+from ..simulate.tasks.summarize import import_estimates
 from ..study.load import StudyLike
 from ..study.schema import Study
 from .run import finish
@@ -26,11 +22,11 @@ def summarize(
     file: str | PathLike[str] | pd.DataFrame,
     out: str | PathLike[str] | None = None,
     *,
-    estimate: str,
+    estimate: ByMethod,
     truth: float | str,
-    se: str | None = None,
-    low: str | None = None,
-    high: str | None = None,
+    se: ByMethod | None = None,
+    low: ByMethod | None = None,
+    high: ByMethod | None = None,
     analysis: str | None = None,
     by: str | Sequence[str] = (),
     replicate: str | None = None,
@@ -39,14 +35,19 @@ def summarize(
     study: StudyLike | None = None,
     report: bool = True,
 ) -> Results:
-    """Summarise a table with one row per fit into the folder `out`, or into a new temporary one.
+    """Summarise a table of estimates into the folder `out`, or into a new temporary one.
 
     `estimate` to `cluster` name columns, and `truth` may be a number. `replicate` pairs the analyses, which
     gives their contrasts the right Monte Carlo error. `study` may add `title`, `text`, `combine`, `require`
     and `random_numbers`.
+
+    A long table has a row for each fit. A wide one has a row for each data set and columns for each method:
+    give `estimate={"ols": "b1", "ipw": "b2"}`, and likewise any of `se`, `low` and `high`. A list of columns
+    of estimates names the methods after them.
     """
     by = (by,) if isinstance(by, str) else tuple(by)
-    file_columns = FileColumns(estimate, as_truth(truth), se, low, high, analysis, replicate, cluster, by)
+    methods = as_methods(estimate, se, low, high)
+    file_columns = FileColumns(methods, as_truth(truth), analysis, replicate, cluster, by)
     study = load_settings({} if study is None else study, level)
     scenarios = import_estimates(file, file_columns, level, study.random_numbers == "common")
     study = adapt_study(study, scenarios, file_columns)
@@ -61,10 +62,7 @@ def _command(
 ) -> str:
     """The command line that makes the same summaries, for the manifest."""
     name = "estimates.csv" if isinstance(file, pd.DataFrame) else Path(file).name
-    options = [
-        (key, value) for key, value in asdict(file_columns).items() if key != "by" and value is not None
-    ]
-    options += [*(("by", column) for column in file_columns.by), ("level", study.level)]
+    options = [*file_columns.options(), ("level", study.level)]
     if study.source.path or study.combine or study.require:
         options.append(("study", (study.source.path or Path("study.yaml")).name))
     words = [

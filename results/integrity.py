@@ -51,8 +51,8 @@ def _incomplete(folder: Path, manifest: Manifest) -> Iterator[Damage]:
     counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
     for cell in manifest.cells:
         count = counts[cell.scenario]
-        parts = [part for part in stored.get(cell.key, []) if part.start < count]
-        if not _covers(parts, count):
+        parts = [part for part in stored.get(cell.key, []) if part.start < cell.first_row + count]
+        if not _covers(parts, cell.first_row + count):
             place = f"{cell.analysis}; {cell.scenario}"
             yield "replicates", f"does not hold each of the {count:,} replicates once ({place})"
         for part in parts:

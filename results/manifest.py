@@ -41,10 +41,12 @@ class MethodEntry(Frozen):
 class AnalysisEntry(Frozen):
     """One analysis in one scenario. The names of its Parquet files start with `key`.
 
+    Imported cells may share a key, and then each has its replicates in those files from `first_row` on.
     `kind` names the method for people. Code reads `method`, so that a new kind needs no new reader.
     """
 
     key: str
+    first_row: int = 0
     scenario: str
     analysis: str
     kind: str

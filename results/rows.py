@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from cachetools import LRUCache
 
 # How a fit ended, from the best to the worst.
 type Status = Literal["ok", "not_converged", "separated", "failed"]
@@ -17,6 +18,9 @@ STATUSES: tuple[Status, ...] = get_args(Status.__value__)
 
 IDENTIFIERS = ("scenario", "analysis", "replicate", "status", "reason")
 SCHEMA_FILE = "0.parquet"  # no rows and every column; it sorts first, so pandas reads the folder whole
+# Opening a small file costs as much as reading it, so one of up to this many values is read whole and kept.
+SMALL_FILE = 1_000_000
+VALUES_KEPT = 4 * SMALL_FILE
 
 
 @dataclass(frozen=True)
@@ -58,25 +62,58 @@ def list_parts(folder: Path) -> dict[str, list[Part]]:
     return {key: sorted(stored, key=lambda part: part.start) for key, stored in parts.items()}
 
 
-class AnalysisRows:
-    """The first `count` replicates of one analysis in one scenario, read a few columns at a time."""
+class RowFiles:
+    """Reads the files in a run's `replicates/`, and keeps the small ones that were read last."""
 
-    def __init__(self, folder: Path, parts: Sequence[Part], count: int) -> None:
-        self.count = count
-        self._footers: dict[Path, pq.FileMetaData] = {}
-        self._schemas: dict[Path, pa.Schema] = {}
-        self.files = [
-            (folder / "replicates" / part.name, count - part.start) for part in parts if part.start < count
-        ]
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder / "replicates"
+        self._small: LRUCache[Part, pa.Table] = LRUCache(VALUES_KEPT, getsizeof=_count_values)
+        self._footers: LRUCache[Part, pq.FileMetaData] = LRUCache(256)
+
+    def schema(self, part: Part) -> pa.Schema:
+        if part in self._small:
+            return self._small[part].schema
+        with pa.OSFile(str(self.folder / part.name)) as source:
+            return self._open(part, source).schema_arrow
+
+    def read(self, part: Part, columns: Sequence[str] | None) -> pa.Table:
+        """Return those of these columns that the file has, or all."""
+        table = self._small.get(part)
+        if table is None:
+            with pa.OSFile(str(self.folder / part.name)) as source:
+                file = self._open(part, source)
+                if _count_values(file.metadata) > SMALL_FILE:
+                    return file.read(columns, use_threads=False)
+                table = self._small[part] = file.read(use_threads=False)
+        if columns is None:
+            return table
+        held = set(table.schema.names)
+        return table.select([name for name in dict.fromkeys(columns) if name in held])
+
+    def _open(self, part: Part, source: pa.OSFile) -> pq.ParquetFile:
+        file = pq.ParquetFile(source, metadata=self._footers.get(part), pre_buffer=False)
+        self._footers[part] = file.metadata
+        return file
+
+
+def _count_values(table: pa.Table | pq.FileMetaData) -> int:
+    return int(table.num_rows * table.num_columns)
+
+
+class AnalysisRows:
+    """The first `count` replicates of one analysis in one scenario, read a few columns at a time.
+
+    They lie in its `parts` from `first_row` on, which is 0 unless it shares them with other cells.
+    """
+
+    def __init__(self, files: RowFiles, parts: Sequence[Part], count: int, first_row: int = 0) -> None:
+        self.count, self._files, self._start, self._stop = count, files, first_row, first_row + count
+        self._parts = [part for part in parts if part.start < self._stop and self._start < part.stop]
 
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns of all the files together."""
-        for path, _ in self.files:
-            if path not in self._schemas:
-                self._open(path).close()
-        schemas = [self._schemas[path] for path, _ in self.files]
-        return pa.unify_schemas(schemas or [pa.schema([])])
+        return pa.unify_schemas([self._files.schema(part) for part in self._parts] or [pa.schema([])])
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """These columns, or all, in order of replicate."""
@@ -87,14 +124,7 @@ class AnalysisRows:
 
     def pieces(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The same, a file at a time. A file that lacks a column gives its rows without it."""
-        for path, most in self.files:
-            with self._open(path) as file:
-                table = file.read(columns, use_threads=False)
-            yield table.slice(0, most) if table.num_rows > most else table
-
-    def _open(self, path: Path) -> pq.ParquetFile:
-        """Open a file, and read its footer the first time only."""
-        file = pq.ParquetFile(path, metadata=self._footers.get(path), pre_buffer=False)
-        if path not in self._footers:
-            self._footers[path], self._schemas[path] = file.metadata, file.schema_arrow
-        return file
+        for part in self._parts:
+            table = self._files.read(part, columns)
+            start, stop = max(self._start - part.start, 0), min(self._stop - part.start, table.num_rows)
+            yield table if (start, stop) == (0, table.num_rows) else table.slice(start, max(stop - start, 0))

@@ -15,7 +15,7 @@ from ..study.schema import Study
 from .files import write_whole
 from .integrity import check_files
 from .manifest import AnalysisEntry, Manifest, read_manifest
-from .rows import AnalysisRows, Part, list_parts
+from .rows import AnalysisRows, Part, RowFiles, list_parts
 from .tables import COLUMNS, FITTED_PRIORS, RequirementRow, fitted_prior_rows, typed_rows
 
 _TYPES = {
@@ -108,10 +108,12 @@ class Results:
         """The same rows, or the first `most` of them, not yet read."""
         if scenario not in self._cells:
             raise mistake(f"there is no scenario `{scenario}`", suggest(scenario, self._cells))
-        count, keys = self._cells[scenario]
-        if analysis not in keys:
-            raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, keys))
-        return AnalysisRows(self.folder, self._parts.get(keys[analysis], []), min(count, most or count))
+        count, entries = self._cells[scenario]
+        if analysis not in entries:
+            raise mistake(f"there is no analysis `{analysis}`", suggest(analysis, entries))
+        entry = entries[analysis]
+        parts = self._parts.get(entry.key, [])
+        return AnalysisRows(self._files, parts, min(count, most or count), entry.first_row)
 
     def scenario_label(self, scenario: str | int) -> str:
         """The label of a scenario that is given by its label or, failing that, by its number from 1."""
@@ -149,15 +151,19 @@ class Results:
             raise AssertionError("\n  ".join([title, *map(_describe, typed_rows(unmet, RequirementRow))]))
 
     @cached_property
+    def _files(self) -> RowFiles:
+        return RowFiles(self.folder)
+
+    @cached_property
     def _parts(self) -> dict[str, list[Part]]:
         return list_parts(self.folder)
 
     @cached_property
-    def _cells(self) -> dict[str, tuple[int, dict[str, str]]]:
-        cells: dict[str, tuple[int, dict[str, str]]]
+    def _cells(self) -> dict[str, tuple[int, dict[str, AnalysisEntry]]]:
+        cells: dict[str, tuple[int, dict[str, AnalysisEntry]]]
         cells = {scenario.label: (scenario.replicates, {}) for scenario in self.manifest.scenarios}
         for cell in self.manifest.cells:
-            cells[cell.scenario][1][cell.analysis] = cell.key
+            cells[cell.scenario][1][cell.analysis] = cell
         return cells
 
     def _read(self, name: str) -> pd.DataFrame:

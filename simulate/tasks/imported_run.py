@@ -1,6 +1,8 @@
 """Imported estimates stored as a run: its study, its manifest and its rows."""
 
 import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,9 +15,17 @@ from ...study.requirements import check_summaries
 from ...study.schema import Study
 from ..running.record import new_manifest
 from ..running.store import Store
-from .summarize import QUANTITY, FileColumns, ImportedScenario, pairs_by_identifier
+from .file_columns import FileColumns
+from .summarize import QUANTITY, ImportedScenario, pairs_by_identifier
 
 _STUDY_KEYS = ("title", "text", "combine", "require", "random_numbers")
+SHARED_ROWS = 50_000  # cells share a file of up to this many rows, since each file takes a millisecond
+
+
+class _Cell(NamedTuple):
+    scenario: str
+    analysis: str
+    rows: pa.Table
 
 
 def load_settings(given: StudyLike, level: float) -> Study:
@@ -54,39 +64,53 @@ def store_imported(store: Store, study: Study, scenarios: list[ImportedScenario]
     if previous and not all(entry.method.imported for entry in previous.cells):
         cause = "holds results of `calibrant run`"
         raise InputError(Problem(cause, "choose a new `--out` folder", file=str(store.folder)))
-    manifest = _describe(study, scenarios, command)
-    store.begin(manifest, {entry.key: "0" for entry in manifest.cells})
-    tables = (rows for scenario in scenarios for rows in scenario.rows.values())
-    for entry, rows in zip(manifest.cells, tables, strict=True):
-        if store.missing(entry.key, rows.num_rows):
-            store.add(entry.key, 0, rows)
+    cells = [_Cell(each.label, name, rows) for each in scenarios for name, rows in each.rows.items()]
+    entries, files = [], {}
+    for neighbours in _sharing_a_file(cells):
+        rows = pa.concat_tables(cell.rows for cell in neighbours).combine_chunks()
+        key, first_row = _key(rows), 0
+        files[key] = rows
+        for cell in neighbours:
+            entries.append(_entry(cell, key, first_row))
+            first_row += cell.rows.num_rows
+    tables = Tables(
+        truths=[_truth(cell) for cell in cells],
+        unpaired=[Unpaired(scenario=x.label, reference=x.reference) for x in scenarios if x.reference],
+    )
+    described = [ScenarioEntry(label=x.label, values=x.values, replicates=x.replicates) for x in scenarios]
+    manifest = new_manifest(study, command, described, entries).model_copy(update={"tables": tables})
+    store.begin(manifest, dict.fromkeys(files, "0"))
+    for key, rows in files.items():
+        if store.missing(key, rows.num_rows):
+            store.add(key, 0, rows)
     store.flush()
     return manifest
 
 
-def _describe(study: Study, scenarios: list[ImportedScenario], command: str) -> Manifest:
-    scenario_entries, analysis_entries, truths, unpaired = [], [], [], []
-    for scenario in scenarios:
-        label = scenario.label
-        scenario_entries.append(
-            ScenarioEntry(label=label, values=dict(scenario.values), replicates=scenario.replicates)
-        )
-        if scenario.reference:
-            unpaired.append(Unpaired(scenario=label, reference=scenario.reference))
-        for name, rows in scenario.rows.items():
-            analysis_entries.append(_entry(label, name, rows))
-            truths.append(_truth(rows).placed(label, name))
-    manifest = new_manifest(study, command, scenario_entries, analysis_entries)
-    return manifest.model_copy(update={"tables": Tables(truths=truths, unpaired=unpaired)})
+def _sharing_a_file(cells: list[_Cell]) -> Iterator[list[_Cell]]:
+    """Give the cells in runs of at most `SHARED_ROWS` rows, or singly if they have more."""
+    neighbours: list[_Cell] = []
+    count = 0
+    for cell in cells:
+        if neighbours and count + cell.rows.num_rows > SHARED_ROWS:
+            yield neighbours
+            neighbours, count = [], 0
+        neighbours.append(cell)
+        count += cell.rows.num_rows
+    yield neighbours
 
 
-def _entry(scenario: str, analysis: str, rows: pa.Table) -> AnalysisEntry:
+def _key(rows: pa.Table) -> str:
     """Rows are filed under their own content, so a corrected file never meets the old one's rows."""
-    content = rows.combine_chunks().to_batches()[0].serialize()
+    return hashlib.sha256(rows.to_batches()[0].serialize()).hexdigest()[:16]
+
+
+def _entry(cell: _Cell, key: str, first_row: int) -> AnalysisEntry:
     return AnalysisEntry(
-        key=hashlib.sha256(content).hexdigest()[:16],
-        scenario=scenario,
-        analysis=analysis,
+        key=key,
+        first_row=first_row,
+        scenario=cell.scenario,
+        analysis=cell.analysis,
         kind="imported",
         method=MethodEntry(imported=True),
         estimator="imported",
@@ -94,7 +118,8 @@ def _entry(scenario: str, analysis: str, rows: pa.Table) -> AnalysisEntry:
     )
 
 
-def _truth(rows: pa.Table) -> Truth:
+def _truth(cell: _Cell) -> Truth:
     """The truth, which has no one value if it varies by replicate."""
-    least, most = extent(rows[f"{QUANTITY}.truth"].to_numpy())
-    return Truth(quantity=QUANTITY, value=least if least == most else None, error=0.0, method="stated")
+    least, most = extent(cell.rows[f"{QUANTITY}.truth"].to_numpy())
+    truth = Truth(quantity=QUANTITY, value=least if least == most else None, error=0.0, method="stated")
+    return truth.placed(cell.scenario, cell.analysis)

@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import calibrant
 from calibrant.commands.summarize import summarize
+from calibrant.results import rows as stored_rows
+from calibrant.simulate.tasks import imported_run
 from calibrant.study.errors import InputError
 
 SHARED = Path(__file__).parents[4] / "shared" / "data"
@@ -153,6 +156,18 @@ def test_text_levels_and_names_that_the_results_use(run, fits):
     assert list(results.summary["scenario_"].unique()) == ["null", "10"]
     expected = estimates(fits, 400, "old").mean() - estimates(fits, 100, "old").mean()
     assert figure(results.contrasts, "bias", name="gap", analysis="old").value == pytest.approx(expected)
+
+
+def test_cells_that_share_a_file_each_read_their_own_rows(run, fits, monkeypatch):
+    monkeypatch.setattr(imported_run, "SHARED_ROWS", 190)
+    for small_file in (0, 10_000):
+        monkeypatch.setattr(stored_rows, "SMALL_FILE", small_file)
+        results = calibrant.Results(run(fits).folder)
+        assert [cell.first_row for cell in results.manifest.cells] == [0, 60, 120, 0]
+        for (n, method), expected in fits.groupby(["n", "method"]):
+            stored = results.rows(f"n={n}", method)
+            assert stored["effect.estimate"].tolist() == expected["b"].tolist()
+            assert stored["replicate"].tolist() == list(range(60))
 
 
 def test_a_corrected_file_replaces_the_results_but_a_run_is_never_replaced(run, fits):

@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test stress lint types benchmarks
+.PHONY: demo test floors stress lint types benchmarks
 
-demo test:
+# `make floors` runs the tests on the oldest versions that pyproject.toml allows.
+demo test floors:
 	$(PYTHON) scripts/make.py $@
 
 # Random studies, on one core: make stress MINUTES=5 SEED=7 ONLY=density, or REPEAT=stress-findings/NAME.

@@ -1,3 +1,3 @@
-from .cli import main
+from calibrant.cli import main
 
 main()

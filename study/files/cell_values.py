@@ -1,6 +1,8 @@
 """What the cells of a data file mean: numbers, yes or no, text, or blanks."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -8,12 +10,13 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from ..errors import InputError, Problem, mistake
+from ..language.functions import Array
 from .blank_codes import without_coded_cells, without_coded_values
 from .codes import EXACT_INTEGERS, TRUTHS, by_code_or_label, with_distinct_codes
 from .dates import holds_dates, read_dates
-from .numerals import are_numerals, as_floats, decimal_marks, plain_numeral, read_numbers, simplified
+from .numerals import are_numerals, decimal_marks, plain_numbers, read_numbers, simplified
 from .refusals import refuse_cells
-from .sheet import UNCALCULATED, Sheet, Uses, spelling
+from .sheet import UNCALCULATED, BlankCodes, Sheet, Uses, ValueLabels, spelling
 
 _BLANKS = ["", "NA", ".", "#N/A", "<NA>"]  # as R, SAS, Stata, Excel and pandas write a missing value
 # These are blanks among numbers, as Stata's and SAS's .a to .z are. Among text they may be categories.
@@ -22,41 +25,101 @@ _PADDING = " \t\0\u200b\ufeff"  # spaces, and what fixed-width exports and web p
 _INITIALS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 _WITH_UNIT = r"[-+]?[\d.,]+ ?[%€$£]|[-+]?[€$£] ?[-+]?[\d.,]+"  # a percentage or an amount of money
 _SPREADSHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", UNCALCULATED]
+_SAMPLE = 4000  # a column repeats itself if at most a quarter of this many first cells are distinct
+
+
+@dataclass
+class _Column:
+    """A column's cells, tidied and with its blanks as NaN."""
+
+    cells: pd.Series
+    numbers: pd.Series | None  # if they are all plain numerals, as most are
+    value_labels: ValueLabels
+    positions: Array | None  # if `cells` holds only the distinct ones: each row's position among them
+
+    @classmethod
+    def of(cls, saved: pd.Series, value_labels: ValueLabels, condense: bool) -> "_Column":
+        positions = None
+        if saved.dtype == object and infer_dtype(saved) == "date":  # which is slow to write cell by cell
+            saved = pa.array(saved, from_pandas=True).cast(pa.string()).to_pandas().set_axis(saved.index)
+        if condense and saved.dtype == "str" and saved.iloc[:_SAMPLE].nunique() <= _SAMPLE / 4:
+            positions, distinct = pd.factorize(saved, use_na_sentinel=False)
+            saved = pd.Series(distinct)
+        if saved.dtype == "str":
+            cells = _without_blanks(saved)
+            if (numbers := plain_numbers(cells)) is not None:
+                return cls(cells, numbers, value_labels, positions)
+        cells = _tidy(saved)
+        return cls(cells, plain_numbers(cells) if cells.dtype == "str" else None, value_labels, positions)
+
+    def blank(self, codes: BlankCodes) -> None:
+        """Blank the cells that hold one of these codes."""
+        if codes:
+            self.cells = without_coded_cells(self.cells, codes, self.value_labels)
+            self.numbers = plain_numbers(self.cells) if self.cells.dtype == "str" else None
+
+    def by_row(self, values: pd.Series, lines: pd.Index) -> pd.Series:
+        """Return a value for each row, from one for each of `cells`."""
+        if self.positions is None:
+            return values
+        return pd.Series(values.array.take(self.positions), lines, copy=False)
 
 
 def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
-    """Return the sheet's named columns, as float64, text or days. All mistakes are reported together."""
+    """Return the sheet's named columns, as float64, text or days. All mistakes are reported together.
+
+    What a column means depends only on its distinct cells, so a long one is judged by those. A mistake is
+    looked for again in every row, to give its line and its count.
+    """
     positions = positions_of(sheet, uses.needed)
-    cells = {name: _tidy(sheet.cells.iloc[:, position]) for name, position in positions.items()}
-    value_labels = {
-        name: sheet.value_labels.get(sheet.names[position], {}) for name, position in positions.items()
-    }
-    frame = pd.DataFrame(cells)
-    if frame.empty:
+    saved = {name: sheet.cells.iloc[:, position] for name, position in positions.items()}
+    if not saved or sheet.cells.empty:
         raise mistake("there are no rows of data", "the table needs a row of column names, and data beneath")
     if sheet.header_line:
-        _refuse_footer(frame)
-    for name, column in cells.items():
-        cells[name] = frame[name] = without_coded_cells(column, uses.blank_codes(name), value_labels[name])
-    marks = decimal_marks(cells.values(), sheet.delimiter)
+        _refuse_footer(list(saved.values()))
+    labels = {name: sheet.value_labels.get(sheet.names[position], {}) for name, position in positions.items()}
+
+    def typed(condense: bool) -> pd.DataFrame:
+        columns = {name: _Column.of(saved[name], labels[name], condense) for name in saved}
+        return _typed_table(columns, sheet, uses)
+
+    if len(sheet.cells) > _SAMPLE:
+        with suppress(InputError):
+            return typed(condense=True)
+    return typed(condense=False)
+
+
+def _typed_table(columns: dict[str, _Column], sheet: Sheet, uses: Uses) -> pd.DataFrame:
+    """A column that is not needed is left as far as it could be read."""
+    for name, column in columns.items():
+        column.blank(uses.blank_codes(name))
+    plain = [column.cells for column in columns.values() if column.numbers is not None]
+    others = [column.cells for column in columns.values() if column.numbers is None]
+    marks = decimal_marks(others, plain, sheet.delimiter)
     problems: list[Problem] = []
-    for name, column in cells.items():
+    table = {}
+    for name, column in columns.items():
+        read = cells = column.cells
         try:
-            values = column if column.dtype.kind == "f" else _typed(column, name, marks, uses)
+            if column.numbers is not None and marks == {"."}:
+                values = column.numbers
+            else:
+                values = cells if cells.dtype.kind == "f" else _typed(cells, name, marks, uses)
             values = without_coded_values(values, uses.blank_codes(name))
             if name in uses.factors:
-                values = with_distinct_codes(values, column, name, sheet.has_types)
-            if value_labels[name]:
-                values = by_code_or_label(values, column, value_labels[name], name, uses)
-            frame[name] = values
+                values = with_distinct_codes(values, cells, name, sheet.has_types)
+            if column.value_labels:
+                values = by_code_or_label(values, cells, column.value_labels, name, uses)
+            read = values
             if not uses.infinite and values.dtype.kind == "f":
-                refuse_cells(column, np.isinf(values), name, "which is not finite", "leave the cell empty")
+                refuse_cells(cells, np.isinf(values), name, "which is not finite", "leave the cell empty")
         except InputError as error:
             if name in uses.needed:
                 problems.extend(error.problems)
+        table[name] = column.by_row(read, sheet.cells.index)
     if problems:
         raise InputError(*problems)
-    return frame
+    return pd.DataFrame(table, copy=False)
 
 
 def positions_of(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
@@ -82,29 +145,34 @@ def positions_of(sheet: Sheet, needed: Collection[str]) -> dict[str, int]:
 def _tidy(column: pd.Series) -> pd.Series:
     """Return a column as floats if the file has typed it as numbers, and otherwise as trimmed text."""
     if column.dtype == np.float32:  # Stata's 0.1 is 0.1, not 0.10000000149
-        column = pd.Series(column.to_numpy().astype(str).astype(float), column.index)
+        shortest = pa.array(column.to_numpy()).cast(pa.string())
+        column = pd.Series(shortest.cast(pa.float64()).to_numpy(), column.index)
     has_long_integers = column.dtype.kind in "iu" and (column.abs() > EXACT_INTEGERS).any()
     if column.dtype.kind in "biuf" and not has_long_integers:
         return column.astype(float)
-    if column.dtype == object and infer_dtype(column) == "date":  # which is slow to write cell by cell
-        column = pa.array(column, from_pandas=True).cast(pa.string()).to_pandas().set_axis(column.index)
     text = column.astype("str").str.strip(_PADDING).str.strip()
     if not text.dropna().str.isascii().all():  # a category must equal what is typed in a study file
         text = text.str.normalize("NFC").str.replace("\u00a0", " ")
-    return text.mask(text.isin(_BLANKS))
+    return _without_blanks(text)
 
 
-def _refuse_footer(frame: pd.DataFrame) -> None:
+def _without_blanks(text: pd.Series) -> pd.Series:
+    is_blank = text.isin(_BLANKS)
+    return text.mask(is_blank) if is_blank.any() else text
+
+
+def _refuse_footer(columns: list[pd.Series]) -> None:
     """Refuse a total or a note beneath the table, which would pass for one more participant."""
-    last, above = frame.iloc[-1].dropna(), frame.iloc[:-1]
-    if last.empty or above.empty or (above[last.index[0]] == last.iloc[0]).any():
+    last = _tidy(pd.Series([column.iloc[-1] for column in columns], dtype="str")).dropna()
+    if last.empty or len(columns[0]) == 1:
         return
     is_total = last.iloc[:1].str.fullmatch(r"(?i)(grand )?(totals?|sum):?").any()
-    fills_only_first_column = frame.shape[1] > 1 and list(last.index) == [frame.columns[0]]
+    fills_only_first_column = len(columns) > 1 and list(last.index) == [0]
     is_note = fills_only_first_column and " " in last.iloc[0] and any(map(str.isalpha, last.iloc[0]))
-    if is_total or is_note:
+    above = columns[last.index[0]].iloc[:-1]
+    if (is_total or is_note) and not (_tidy(above) == last.iloc[0]).any():
         cause = f"`{last.iloc[0][:60]}` looks like a total or a note, not data"
-        raise InputError(Problem(cause, "remove this line", line=int(frame.index[-1])))
+        raise InputError(Problem(cause, "remove this line", line=int(columns[0].index[-1])))
 
 
 def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Series:
@@ -112,8 +180,6 @@ def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Seri
     if name in uses.dates and holds_dates(column):
         return read_dates(column.mask(column.str.fullmatch(BLANK_NUMBER)), name)
     filled = column.dropna()
-    if marks == {"."} and filled.str.fullmatch(plain_numeral(".")).all():  # as most columns are
-        return as_floats(filled).reindex(column.index)
     cells = simplified(filled[~filled.str.fullmatch(BLANK_NUMBER)])
     numeric = are_numerals(cells)
     is_label = name in uses.labels

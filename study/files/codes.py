@@ -22,7 +22,7 @@ def with_distinct_codes(values: pd.Series, cells: pd.Series, name: str, has_type
     250.0 and 250.00 are two diagnoses, but 1 and 1.0 are one dose, and only a file with types tells which
     is meant. Identifiers that differ beyond double precision are certainly distinct.
     """
-    if values.dtype.kind != "f" or cells.dtype.kind == "f":
+    if values.dtype.kind != "f" or cells.dtype.kind == "f" or _are_counting_numbers(values, cells):
         return values
     codes = cells[values.notna()].drop_duplicates()
     codes = codes[codes.str.contains(r"\d")]  # yes and YES are one level
@@ -36,6 +36,13 @@ def with_distinct_codes(values: pd.Series, cells: pd.Series, name: str, has_type
     hint = "if they are one category, spell it one way; if they are two, start every code with a letter"
     is_second = cells == codes[merged].iloc[0]
     raise cell_mistake(cells, is_second, name, f"and elsewhere `{first}`, which is the same number", hint)
+
+
+def _are_counting_numbers(values: pd.Series, cells: pd.Series) -> bool:
+    """Whether the cells are whole numbers with no sign or leading 0, which have one spelling each."""
+    if not (cells.str.isdecimal().all() and cells.str.isascii().all() and values.max() < EXACT_INTEGERS):
+        return False
+    return bool((cells[cells.str.startswith("0")] == "0").all())
 
 
 def by_code_or_label(

@@ -73,17 +73,20 @@ def as_values(frame: pd.DataFrame, vectors: Collection[str] = ()) -> dict[str, A
 
     For each name in `vectors`, the columns `y[0]`, `y[1]` and so on are joined along the last axis.
     """
-    values = {
-        str(name): column.to_numpy(float if column.dtype.kind == "f" else object, na_value=np.nan)[
-            None, :, None
-        ]
-        for name, column in frame.items()
-    }
+    values = {str(name): _as_array(column)[None, :, None] for name, column in frame.items()}
     for name, elements in vectors_in(frame, vectors).items():
         for element in elements:
             require_numbers(frame, element)
         values[name] = np.concatenate([values.pop(element) for element in elements], axis=-1)
     return values
+
+
+def _as_array(column: pd.Series) -> Array:
+    """Floats or objects, with NaN for a blank. Equal texts share one object."""
+    if column.dtype == "str":
+        positions, distinct = pd.factorize(column, use_na_sentinel=False)
+        return np.asarray(distinct.to_numpy(object, na_value=np.nan)[positions])
+    return np.asarray(column.to_numpy(float if column.dtype.kind == "f" else object, na_value=np.nan))
 
 
 def vectors_in(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, list[str]]:

@@ -43,6 +43,12 @@ def read_dates(cells: pd.Series, name: str) -> pd.Series:
     return dates.set_axis(filled).reindex(cells).set_axis(cells.index).rename(cells.name)
 
 
+def as_iso_text(days: pd.Series) -> pd.Series:
+    """Write whole days as in 2024-03-04. Each distinct day is written once, since writing is slow."""
+    positions, distinct = pd.factorize(days, use_na_sentinel=False)
+    return pd.Series(distinct.astype("str").take(positions), days.index)
+
+
 def _day_comes_first(cells: pd.Series, first: pd.Series, second: pd.Series, name: str) -> bool:
     """Tell the order from a number above 12. `first` and `second` are blank in dates of another form."""
     shows_day_first, shows_month_first = first > 12, second > 12

@@ -1,4 +1,4 @@
-"""Delimited text split into cells, by Arrow's CSV reader."""
+"""Delimited text, as bytes of UTF-8, split into cells, by Arrow's CSV reader."""
 
 import re
 from collections.abc import Collection
@@ -11,38 +11,46 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ..errors import InputError, Problem
+from ..language.functions import Array
 from .header import HEAD, first_rows
 from .sheet import check_size, count_needed
 
 _DELIMITERS = "\t;,| "  # a tie goes to the earlier
 _QUOTED = r'"(?:[^"]++|"")*+"'  # text in quotes, within which a quote is doubled
-_SAMPLE = 1_000_000  # characters at the start of a file, from which its delimiter and width are judged
+_SAMPLE = 1_000_000  # bytes at the start of a file, from which its delimiter and width are judged
 
 
-def split_delimited(text: str, needed: Collection[str]) -> tuple[pd.DataFrame, str]:
+def split_delimited(text: bytes, needed: Collection[str]) -> tuple[pd.DataFrame, str]:
     """Return the cells of each line that is not empty, and their delimiter. An absent cell is NaN."""
-    stated = re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE)
+    stated = re.match(rb'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE)
     if stated:
-        text, delimiter = text[stated.end() :], stated[1]
+        text, delimiter = text[stated.end() :], stated[1].decode()
     else:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _evidence(text, candidate, needed))
+        delimiter = _likeliest_delimiter(b"\n".join(_first_lines(text)), needed)
     text = _without_leading_spaces(text, delimiter)
     end = _end_of_sound_quotes(text, delimiter)
     if end < len(text):
         cause = "the quotes cannot be read: one is not closed, or text follows it"
         hint = 'close each quote just before the next separator, and write a quote within text as ""'
-        raise InputError(Problem(cause, hint, line=text.count("\n", 0, end) + 1))
+        raise InputError(Problem(cause, hint, line=text.count(b"\n", 0, end) + 1))
     return _cells(text, delimiter), delimiter
 
 
-def _first_lines(text: str) -> list[str]:
-    """Return enough lines to hold the rows in which to look for the header."""
-    return text[:_SAMPLE].split("\n")[: 10 * HEAD]
+def _first_lines(text: bytes) -> list[bytes]:
+    """Return enough lines to hold the rows in which to look for the header, ending in a whole character."""
+    return text[:_SAMPLE].decode(errors="ignore").encode().split(b"\n", 10 * HEAD)[: 10 * HEAD]
 
 
-def _evidence(text: str, delimiter: str, needed: Collection[str]) -> tuple[int, bool]:
+def _likeliest_delimiter(sample: bytes, needed: Collection[str]) -> str:
+    """Any that the sample lacks would leave its lines whole, so only the first of those is tried."""
+    absent = [delimiter for delimiter in _DELIMITERS if delimiter.encode() not in sample]
+    candidates = [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
+    return max(candidates, key=lambda candidate: _evidence(sample, candidate, needed))
+
+
+def _evidence(sample: bytes, delimiter: str, needed: Collection[str]) -> tuple[int, bool]:
     """Return the most needed names that a delimiter shows in one row, and whether it splits most rows."""
-    sample = _without_leading_spaces("\n".join(_first_lines(text)), delimiter)
+    sample = _without_leading_spaces(sample, delimiter)
     rows = first_rows(_cells(sample[: _end_of_sound_quotes(sample, delimiter)], delimiter))
     if not rows:
         return 0, False
@@ -50,54 +58,60 @@ def _evidence(text: str, delimiter: str, needed: Collection[str]) -> tuple[int, 
     return max(count_needed(row, needed) for row in rows), splits
 
 
-def _without_leading_spaces(text: str, delimiter: str) -> str:
+def _without_leading_spaces(text: bytes, delimiter: str) -> bytes:
     """Remove the spaces before cells.
 
     Arrow would take a quote after a space for text, and each space of a run for one more delimiter.
     """
-    if delimiter != " " and ' "' not in text:
+    if b" " not in text or (delimiter != " " and b' "' not in text):  # one byte is far quicker to seek
         return text
     start_of_cell = rf"(?<![^{re.escape(delimiter)}\n])"
-    return re.sub(rf"{start_of_cell}(?: ++({_QUOTED})?|({_QUOTED}))", r"\1\2", text)
+    return re.sub(rf"{start_of_cell}(?: ++({_QUOTED})?|({_QUOTED}))".encode(), rb"\1\2", text)
 
 
-def _end_of_sound_quotes(text: str, delimiter: str) -> int:
+def _end_of_sound_quotes(text: bytes, delimiter: str) -> int:
     """The position of the first quoted cell that does not end at a delimiter, or else the text's length.
 
     Arrow accepts a quote that is never closed, and takes all the later rows for that one cell.
     """
     edge = rf"{re.escape(delimiter)}\n"
     quoted_cell, quote_within_cell = rf"(?<![^{edge}]){_QUOTED} *(?![^{edge}])", rf'(?<=[^{edge}])"'
-    sound = re.match(rf'(?:[^"]++|{quoted_cell}|{quote_within_cell})*+', text)
+    sound = re.match(rf'(?:[^"]++|{quoted_cell}|{quote_within_cell})*+'.encode(), text)
     assert sound  # the pattern also matches nothing
     return sound.end()
 
 
-def _cells(text: str, delimiter: str) -> pd.DataFrame:
+def _cells(text: bytes, delimiter: str) -> pd.DataFrame:
     """Return every cell as text, indexed by the line on which its row starts."""
-    if not text.strip():
+    if not text or text.isspace():
         return pd.DataFrame()
-    usual_width = 1 + median_high(line.count(delimiter) for line in _first_lines(text))
-    table, widest = _parsed(text, delimiter, usual_width)
+    line_count = text.count(b"\n", 0, -1) + 1
+    usual_width = 1 + median_high(line.count(delimiter.encode()) for line in _first_lines(text))
+    table, widest = _parsed(text, delimiter, usual_width, line_count)
     if widest > usual_width:
-        table, _ = _parsed(text, delimiter, widest)
+        table, _ = _parsed(text, delimiter, widest, line_count)
     lines = np.arange(1, table.num_rows + 1)
-    if table.num_rows < text.count("\n", 0, -1) + 1:  # some quoted cell spans lines
+    if table.num_rows < line_count:  # some quoted cell spans lines
         breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in table.columns)
         lines += np.cumsum(breaks) - breaks
-    cells = table.to_pandas().set_axis(lines)
-    return _without_empty_rows(cells)
+    cells: pd.DataFrame = table.to_pandas(use_threads=False).set_axis(lines)
+    empty = _empty_rows(table)
+    return cells.drop(lines[empty]) if len(empty) else cells
 
 
-def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
-    """Drop the rows with no filled cell. Each column is looked at only in the rows that are empty so far."""
-    empty = cells
-    for column in cells:
-        empty = empty[empty[column].fillna("").str.strip() == ""]
-    return cells.drop(empty.index) if len(empty) else cells
+def _empty_rows(table: pa.Table) -> Array:
+    """Find the rows with no filled cell. Each column is looked at only in the rows that are empty so far."""
+    empty = np.arange(table.num_rows)
+    for column in table.columns:
+        cells = column if len(empty) == len(column) else column.take(empty)
+        is_empty = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
+        empty = empty[is_empty.fill_null(True).to_numpy()]
+        if not len(empty):
+            break
+    return empty
 
 
-def _parsed(text: str, delimiter: str, width: int) -> tuple[pa.Table, int]:
+def _parsed(text: bytes, delimiter: str, width: int, line_count: int) -> tuple[pa.Table, int]:
     """Return the rows of at most `width` cells, padded with nulls, and the width of the widest of all."""
     widths = [width]
 
@@ -106,10 +120,10 @@ def _parsed(text: str, delimiter: str, width: int) -> tuple[pa.Table, int]:
         return "skip"
 
     # Padding could exhaust memory before the table's own size is checked. Every other line may be empty.
-    check_size(text.count("\n") // 2, width)
+    check_size(line_count // 2, width)
     names = [str(position) for position in range(width)]
     table = csv.read_csv(
-        pa.BufferReader(text.encode()),
+        pa.BufferReader(text),
         csv.ReadOptions(column_names=names, use_threads=False),
         csv.ParseOptions(
             delimiter=delimiter,

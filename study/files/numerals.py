@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .refusals import cell_mistake, refuse_cells
 
 MARKS = ".,"  # either may mark decimals, and the other may then separate thousands
 _OTHER_MARK = {".": ",", ",": "."}
+_FIRST_CELLS = 200  # these mostly settle what would be slow to ask of a whole column
 _SPACES = " \u00a0\u202f\u2009'\u2019"  # spaces and apostrophes, which can only separate thousands
 
 
@@ -34,9 +37,33 @@ def are_numerals(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(f"{plain_numeral(MARKS)}|{_grouped_numeral(MARKS, MARKS)}")
 
 
-def decimal_marks(columns: Collection[pd.Series], delimiter: str | None) -> set[str]:
-    """Return the decimal marks that a table shows. With none, a point is assumed unless `;` delimits."""
-    marks = {mark for mark in MARKS if any(_shows_decimals(column, mark) for column in columns)}
+def plain_numbers(cells: pd.Series) -> pd.Series | None:
+    """Return the numbers, if every cell is blank or a `plain_numeral` in Western digits with a point.
+
+    Those are what Arrow converts, but for its ways of writing NaN.
+    """
+    text = pa.array(cells)
+    try:
+        text[:_FIRST_CELLS].cast(pa.float64())
+        numbers = np.require(text.cast(pa.float64()), requirements="W")
+    except pa.ArrowInvalid:
+        return None
+    has_nan = np.count_nonzero(np.isnan(numbers)) > text.null_count
+    return None if has_nan else pd.Series(numbers, cells.index, copy=False)
+
+
+def decimal_marks(
+    columns: Collection[pd.Series], plain: Collection[pd.Series], delimiter: str | None
+) -> set[str]:
+    """Return the decimal marks that a table shows. With none, a point is assumed unless `;` delimits.
+
+    Its `plain` columns, which are not among the other `columns`, are known to have no comma.
+    """
+    marks = set()
+    for mark, searched in {".": [*plain, *columns], ",": list(columns)}.items():
+        beginnings = [column.iloc[:_FIRST_CELLS] for column in searched if len(column) > _FIRST_CELLS]
+        if any(_shows_decimals(column, mark) for column in [*beginnings, *searched]):
+            marks.add(mark)
     if not marks and delimiter != ";":
         return {"."}
     return marks
@@ -46,7 +73,10 @@ def _shows_decimals(column: pd.Series, mark: str) -> bool:
     """Whether some number has this decimal mark where it cannot be a separator of thousands."""
     if column.dtype.kind == "f":
         return False
-    marked = column[column.str.contains(mark, regex=False)]
+    has_mark = column.str.contains(mark, regex=False)
+    if not has_mark.any():
+        return False
+    marked = column[has_mark]
     could_be_thousands = marked.str.fullmatch(_grouped_numeral(mark))
     return bool((marked.str.fullmatch(plain_numeral(mark)) & ~could_be_thousands).any())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 from unicodedata import normalize
 
@@ -56,6 +57,7 @@ class Uses:
         return self.blank.get(name, ()) if isinstance(self.blank, Mapping) else self.blank
 
 
+@lru_cache(4096)
 def spelling(name: str) -> str:
     """Return a name or category without the differences that a reader would not notice."""
     return " ".join(normalize("NFKC", name).split()).casefold().removesuffix(".")

@@ -13,6 +13,7 @@ from ..language.functions import Array
 from ..schema import Study
 from .datafile import Data, as_values, read_lines
 from .date_arithmetic import possible_dates
+from .dates import as_iso_text
 from .deriving import with_derived
 from .sheet import Uses
 from .text_levels import check_texts
@@ -74,7 +75,7 @@ def read_for_study(
     renamed = sources_of(study.columns) & reserved_names(study)
     frame = frame.drop(columns=sorted(renamed), errors="ignore")
     for name in [name for name in frame if frame[name].dtype.kind == "M" and name not in dates]:
-        frame[name] = frame[name].astype("str")  # as in 2024-03-04, since they are whole days
+        frame[name] = as_iso_text(frame[name])
     for name, texts in texts_compared(expressions_of(study)).items():
         if name in frame:
             notes += check_texts(frame[name], texts, must_occur=False)

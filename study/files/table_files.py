@@ -1,5 +1,6 @@
 """The cells of a data file under their header, through each format's own reader."""
 
+import codecs
 import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from .statfiles import ENDINGS, read_statistical_file
 
 _FORMATS = "save it as CSV, TSV, xlsx, Parquet, Stata (.dta), SAS (.xpt, .sas7bdat) or SPSS (.sav)"
 _UNREAD = {".xls", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".zip", ".gz", ".json"}
+_LONGEST_LINE = 1 << 20  # bytes: Arrow reads no row that is longer than its block
 
 
 def read_sheet(path: Path, needed: Collection[str], dates: Collection[str] = ()) -> Sheet:
@@ -34,7 +36,7 @@ def read_sheet(path: Path, needed: Collection[str], dates: Collection[str] = ())
             return Sheet.of_frame(pd.read_parquet(path))
         if ending in ENDINGS:
             return read_statistical_file(path, needed, dates)
-        return _delimited(path.read_text(encoding="utf-8-sig"), needed)
+        return _delimited(_as_utf8(path.read_bytes()), needed)
 
 
 @contextmanager
@@ -85,8 +87,17 @@ def _shown(saved: Any, typed: Any) -> str:
     return str(saved.value).strip()
 
 
-def _delimited(text: str, needed: Collection[str]) -> Sheet:
+def _as_utf8(content: bytes) -> bytes:
+    """Check the encoding, drop any byte order mark, and end each line in a line feed alone."""
+    if not content.isascii():
+        content.decode("utf-8")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+def _delimited(text: bytes, needed: Collection[str]) -> Sheet:
     cells, delimiter = split_delimited(text, needed)
     # Where commas part the cells, an extra one may be a decimal comma, unless R has quoted it as a row name.
-    row_names = delimiter != "," or text.rstrip().rpartition("\n")[2].startswith('"')
+    last_line = text[-_LONGEST_LINE:].rstrip().rpartition(b"\n")[2]
+    row_names = delimiter != "," or last_line.startswith(b'"')
     return under_header(cells, needed, delimiter, row_names)

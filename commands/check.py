@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..results.records import PreflightCheck
+from ..simulate.isolation.child import begin_command
 from ..simulate.plan import AnalysisPlan, ScenarioPlan
 from ..simulate.planning import make_plans
 from ..simulate.preflight.prepare import prepare
@@ -22,6 +23,7 @@ def check(study: StudyLike, *, workers: int | None = None, progress: bool = True
     There is a row per scenario and analysis: the `columns` read, the `engine` and `why`, `notes` from the
     checks, and the `seconds` that its replicates should take on one core (at the cap, for a precision).
     """
+    begin_command()
     study, plans = make_plans(study)
     with study.source.locating(), show_progress(progress) as shown, open_pool(workers) as pool:
         shown.stage("Pre-flight checks")

@@ -10,6 +10,7 @@ import pandas as pd
 from ..results.fit_folder import FIT_REPORT, RECORD
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
+from ..simulate.isolation.child import begin_command
 from ..simulate.methods.history.fitted_study import with_histories
 from ..simulate.plan import ScenarioPlan
 from ..simulate.running.folder import claim
@@ -58,6 +59,7 @@ def fit(
         chosen = whole if analysis is None else only_analysis(whole, analysis)
         return plan_real(chosen, data, scenario, cutoff, start, id)
 
+    begin_command()
     loaded = load(study)
     with loaded.source.locating():
         loaded, trial = with_histories(loaded, planned)

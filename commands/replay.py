@@ -12,6 +12,7 @@ from ..results.every_fit import worst_fits
 from ..results.file_names import LONGEST
 from ..results.ownership import replacing
 from ..results.run_folder import Results, write_csv
+from ..simulate.isolation.child import begin_command
 from ..simulate.running.folder import claim
 from ..simulate.running.record import write_record
 from ..simulate.tasks.labels import read_label
@@ -92,6 +93,7 @@ def replay(
     rows = stored_rows(results, label, replicate, analysis)
     troubled = [row for row in rows if row["status"] != "ok" or row["reason"]]
     row = (troubled or rows)[0]
+    begin_command()
     plan = restore_plan(manifest, results.folder, label, study, trust)
     chosen = plan.analyses[row["analysis"]]
     refitted, libraries = refit(plan, chosen, row, read_label(at)), other_versions(manifest)

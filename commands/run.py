@@ -11,6 +11,7 @@ from ..results import run_folder
 from ..results.agreement import exact_disagreements
 from ..results.manifest import Manifest, read_manifest
 from ..results.summary import write_summaries
+from ..simulate.isolation.child import begin_command
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.preflight.prepare import PreflightResult, prepare
 from ..simulate.running.changes import Changes, changes_since
@@ -49,6 +50,7 @@ def run(
     If a function, a model or the way that data are made differs from the run in `out`, the study is refused.
     With `refit=True`, whatever the change affects is done again instead, and its old rows are set aside.
     """
+    begin_command()
     study, plans = make_plans(study, None if out is None else Path(out))
     study = with_replicates(study, replicates)
     folder = Path(out if out is not None else tempfile.mkdtemp(prefix="calibrant-"))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
+from ..simulate.isolation.child import begin_command
 from ..simulate.planning import make_plans
 from ..simulate.running.folder import claim
 from ..simulate.running.pool import open_pool
@@ -45,6 +46,7 @@ def sbc(
     count = REPLICATES if replicates is None else replicates
     if not FEWEST <= count <= MOST:
         raise mistake(f"there cannot be {count:,} replicates", f"give from {FEWEST} to {MOST:,}")
+    begin_command()
     study, plans = make_plans(study)
     with study.source.locating(), nullcontext() if out is None else claim(Path(out), [RECORD], TABLES):
         with show_progress(progress) as shown, open_pool(workers) as pool:

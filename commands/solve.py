@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..results.ownership import replacing
 from ..results.run_folder import write_csv
+from ..simulate.isolation.child import begin_command
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.running.folder import claim
 from ..simulate.running.pool import open_pool
@@ -45,6 +46,7 @@ def solve(
     `confirmation` on fresh replicates, and a `note`. An end of the interval is NaN if no value was found
     that is safe for all the requirements. With `out`, the row is written there as `solution.csv`.
     """
+    begin_command()
     study, plans = make_plans(study)
     study = with_replicates(study, replicates)
     replicates = replicates_per_value(study)

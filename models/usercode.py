@@ -25,6 +25,8 @@ from .digest import Digest
 
 type Files = tuple[tuple[str, str], ...]  # each path, relative to the function's folder, with its text
 
+_PACKAGE = "calibrant_user_"  # how the name of a user's file begins, as a module
+
 
 @dataclass(frozen=True)
 class UserCode:
@@ -85,6 +87,14 @@ def user_code(reference: str | Callable[..., Any] | UserCode, folder: Path) -> U
     return UserCode(PurePath(path), name.strip(), source, None, tuple(sorted(helpers.items())), libraries)
 
 
+def forget_modules() -> None:
+    """Drop the users' files that this process has run, so that each is run again when it is next needed."""
+    _module.cache_clear()
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Bundle)]
+    for name in [name for name in sys.modules if name.startswith(_PACKAGE)]:
+        del sys.modules[name]
+
+
 def seed_globals(seed: int) -> None:
     """Let code that draws from NumPy's or Python's global generator, as a bootstrap may, repeat itself."""
     np.random.seed(seed)  # noqa: NPY002
@@ -131,7 +141,7 @@ def _dotted(file: str) -> str:
 
 @cache
 def _module(path: PurePath, source: str, helpers: Files) -> ModuleType:
-    name = f"calibrant_user_{hashlib.sha256(repr([path, source, helpers]).encode()).hexdigest()[:12]}"
+    name = f"{_PACKAGE}{hashlib.sha256(repr([path, source, helpers]).encode()).hexdigest()[:12]}"
     bundle = _Bundle(name, path.parent, helpers)
     sys.meta_path.insert(0, bundle)
     module = sys.modules[name] = ModuleType(name)

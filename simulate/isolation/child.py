@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import psutil
@@ -21,15 +22,20 @@ import psutil
 from ...results.problems import CRASH, TIME_LIMIT, FitProblem
 from .opened_files import OpenedFiles
 from .processes import ENVIRONMENT, Packer, serve, starting, unpack
+from .renewal import FORGETTING, forget, surroundings
 
 DEFAULT_LIMIT = 600.0  # seconds per call of a user's code
 POLL_SECONDS = 0.25  # many of the 0.01 s ticks in which an operating system counts processor time
+IDLE_SECONDS = 600.0  # how long a child waits for the next command: time enough to edit a model
+SECONDS_TO_FORGET = 10.0
 
 
 def child() -> "Child":
     """This thread's child. It starts on first use, and again after a loss or if it died while idle."""
-    if _thread.child and _thread.child.has_ended:
-        end_child()
+    if _thread.child:
+        _thread.child.stay()
+        if _thread.child.has_ended:
+            end_child()
     _thread.child = _thread.child or Child()
     return _thread.child
 
@@ -38,6 +44,24 @@ def end_child() -> None:
     if _thread.child:
         _thread.child.end()
     _thread.child = None
+
+
+def begin_command(identity: str | None = None) -> None:
+    """Make sure that this thread's child holds nothing from an earlier command, by ending it if need be.
+
+    A worker is told the command's `identity` with each job, since it cannot see where one command begins.
+    """
+    if identity is not None and identity == _thread.command:
+        return
+    _thread.command, _thread.files_read = identity, {}
+    if _thread.child and not _thread.child.renew():
+        end_child()
+
+
+def release_child() -> None:
+    """Leave this thread's child for the next command, if that comes soon."""
+    if _thread.child:
+        _thread.child.end_when_idle()
 
 
 def take_files_read() -> dict[str, str]:
@@ -88,6 +112,8 @@ class Child:
         self._usage = psutil.Process(self._process.pid)
         self.seconds_per_fit: dict[str, float] = {}
         self.born = time.monotonic()
+        self._surroundings, self._has_read_files = surroundings(), False
+        self._idle: threading.Timer | None = None
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
 
     @property
@@ -109,10 +135,32 @@ class Child:
         if isinstance(reply, Lost):
             end_child()
             return reply
+        self._has_read_files |= bool(reply.files_read)
         _thread.files_read = reply.files_read | _thread.files_read
         if isinstance(reply.outcome, Exception):
             raise reply.outcome
         return reply.outcome
+
+    def renew(self) -> bool:
+        """Prepare for another command, and say whether this process is now as good as a new one."""
+        self.stay()
+        if self.has_ended or self._has_read_files or self._surroundings != surroundings():
+            return False
+        self.seconds_per_fit.clear()
+        return self.call(forget, [], [Path().stat().st_ino], SECONDS_TO_FORGET) is True
+
+    def end_when_idle(self) -> None:
+        """End after `IDLE_SECONDS`, unless told to `stay`."""
+        self.stay()
+        self._idle = threading.Timer(IDLE_SECONDS, self.end)
+        self._idle.daemon = True
+        self._idle.start()
+
+    def stay(self) -> None:
+        if self._idle:
+            self._idle.cancel()
+            self._idle.join()
+        self._idle = None
 
     def end(self) -> None:
         if self.has_ended:  # its id may by now be that of another process
@@ -159,6 +207,7 @@ class Child:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.child: Child | None = None
+        self.command: str | None = None
         self.files_read: dict[str, str] = {}
 
 
@@ -174,6 +223,7 @@ def answer_calls() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the user's code prints must not mix with the replies
     opened = OpenedFiles()
+    FORGETTING.append(opened.forget)
     with suppress(EOFError):
         while True:
             request = pickle.load(requests)

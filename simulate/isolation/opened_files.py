@@ -13,7 +13,7 @@ from typing import Any
 
 from ...results.files import checksum
 
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _CODE_SUFFIXES = (".py", ".pyc", ".nbi", ".nbc")  # Python's, and Numba's compiled functions
 
@@ -33,10 +33,14 @@ class OpenedFiles:
         A file that the code also writes, or has deleted, is its scratch space and not data.
         """
         for name in self._newly_read - self._written - self._checksums.keys():
-            if Path(name).is_file() and os.access(name, os.R_OK) and not _is_compiled_by_pytensor(name):
+            if Path(name).is_file() and os.access(name, os.R_OK) and not is_compiled_by_pytensor(name):
                 self._checksums[name] = checksum(Path(name))
         self._newly_read.clear()
         return {name: digest for name, digest in self._checksums.items() if name not in self._written}
+
+    def forget(self) -> None:
+        """Start again, as if no file had been opened."""
+        self._newly_read, self._written, self._checksums = set(), set(), {}
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open":
@@ -45,7 +49,7 @@ class OpenedFiles:
         if isinstance(path, int) or not _is_called_by_user(sys._getframe(1)):
             return
         name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100 - a link keeps its name if it is redirected
-        if name.startswith(_LIBRARY_FOLDERS + _SYSTEM_FOLDERS) or name.endswith(_CODE_SUFFIXES):
+        if name.startswith(LIBRARY_FOLDERS + _SYSTEM_FOLDERS) or name.endswith(_CODE_SUFFIXES):
             return
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._written.add(name)
@@ -53,7 +57,7 @@ class OpenedFiles:
             self._newly_read.add(name)
 
 
-def _is_compiled_by_pytensor(name: str) -> bool:
+def is_compiled_by_pytensor(name: str) -> bool:
     """Whether a file is in PyTensor's cache, which fitting a model reads, and any other fit may change."""
     config = getattr(sys.modules.get("pytensor"), "config", None)
     return config is not None and any(
@@ -68,7 +72,7 @@ def _is_called_by_user(frame: FrameType | None) -> bool:
         is_start_up = frame.f_back is None  # the one line with which the child is started
         if file.startswith("<frozen importlib") or is_start_up:
             return False
-        is_library = file.startswith((*_LIBRARY_FOLDERS, "<frozen"))
+        is_library = file.startswith((*LIBRARY_FOLDERS, "<frozen"))
         if not is_library and not package.startswith("calibrant."):
             return True
         frame = frame.f_back

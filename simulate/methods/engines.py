@@ -16,6 +16,7 @@ from ...study.errors import mistake
 from ...study.language.distributions import REAL, support
 from ...study.language.expression import calls, names
 from ...study.program import Program
+from ..isolation.renewal import FORGETTING
 from ..plan import AnalysisPlan
 
 if TYPE_CHECKING:
@@ -127,6 +128,14 @@ class _Built(threading.local):
 
 
 _built = _Built()
+
+
+def _forget() -> None:
+    _built.engines.clear()
+    _built.targets.clear()
+
+
+FORGETTING.append(_forget)
 
 
 def engine_for(cell: AnalysisPlan, name: str, effort: int = 0) -> Engine:

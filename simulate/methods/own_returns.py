@@ -13,7 +13,6 @@ from ...study.analysis import ResolvedAnalysis
 from ...study.errors import Mistakes, mistake
 from ...study.schema import Study
 from ..data.generate import as_observed, first_replicates
-from ..isolation.child import end_child
 from ..plan import Method, Request, ScenarioPlan, Traits
 from .fitting import fit_whole
 from .own_calls import LARGE_N, call, code_of, frames_for, random_arguments
@@ -93,7 +92,6 @@ def with_returns(study: Study, data_sets: Callable[[], DataSets]) -> Study:
                     kinds[name] = _first_answer(name, data_sets())
                 analyses[name] = spec.model_copy(update={"returns": kinds.get(spec.variant_of or name)})
     if mistakes:
-        end_child()  # it holds any module that the function imported, which the user may now correct
         raise study.source.error(mistakes)
     return study.model_copy(update={"analyses": analyses})
 

@@ -4,12 +4,12 @@ import math
 import os
 import pickle
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import loky
@@ -17,8 +17,9 @@ from cachetools.func import ttl_cache
 from threadpoolctl import threadpool_limits
 
 from ...study.errors import InputError, mistake
-from ..isolation.child import end_child, take_files_read
+from ..isolation.child import begin_command, end_child, release_child
 from ..isolation.processes import ENVIRONMENT, Packer, keep_memory, pack, serve, starting, unpack
+from ..isolation.renewal import surroundings
 from ..plan import ScenarioPlan
 from .dask_cluster import connect, disconnected, thread_count
 from .record import installed, relevant
@@ -56,9 +57,7 @@ def open_pool(
     if scheduler and executor:
         raise mistake("both a scheduler and an executor are given", "give one")
     keep_memory()
-    take_files_read()  # those of an earlier study are nothing to this one
     with ExitStack() as stack:
-        stack.callback(end_child)
         stack.enter_context(threadpool_limits(1))
         if scheduler:
             client = stack.enter_context(connect(str(scheduler)))
@@ -83,7 +82,9 @@ class Pool:
         self._local_until = math.inf if self._is_serial else 0.0
         self._pack = Packer()
         self._deaths = 0
-        self._is_reusable = False
+        self._command = uuid.uuid4().hex
+        self._is_reusable = True  # until a job has code that may leave a trace
+        self._keeps_child = False
         self._unfinished: set[Future[Any]] = set()
 
     def prefer_local(self) -> None:
@@ -93,6 +94,7 @@ class Pool:
 
     def start[Result](self, job: Job[Any, Result]) -> Callable[[], Result]:
         """Begin a job in the background if there are workers. The function returned gives its result."""
+        self._notice(job)
         if self._is_serial:
             return job.perform
         future = self._submit(job)
@@ -115,6 +117,7 @@ class Pool:
                     job = lost.pop() if lost else next(waiting, None)
                     if job is None:
                         break
+                    self._notice(job)
                     if time.monotonic() < self._local_until:
                         yield job, job.perform()
                         tick()
@@ -136,30 +139,40 @@ class Pool:
                     future.cancel()
 
     def release(self) -> None:
-        """Leave loky's workers for the next call, if they are idle."""
+        """Leave the child for the next command, and loky's workers too if they are idle."""
+        self._keeps_child = self._is_reusable
         if self._is_reusable and all(future.done() for future in list(self._unfinished)):
             self._executor = None
 
     def close(self) -> None:
-        """End loky's workers at once, unless they have been released."""
+        """End the child and loky's workers at once, unless they have been released."""
+        if self._keeps_child:
+            release_child()
+        else:
+            end_child()
+        self._end_workers()
+
+    def _end_workers(self) -> None:
         if self._uses_loky and self._executor:
             self._executor.shutdown(wait=True, kill_workers=True)
             self._executor = None
 
+    def _notice(self, job: Job[Any, Any]) -> None:
+        self._is_reusable &= not _may_leave_a_trace(job.plan)
+
     def _submit(self, job: Job[Any, Any]) -> Future[Any]:
         if self._executor is None:
-            self._is_reusable = not _has_user_code(job.plan)
             self._executor = _loky_workers(self.size(), self._is_reusable)
         versions = {} if self._uses_loky else installed(relevant([job.plan]))
         plan, call = self._pack(job.plan), pack((job.function, job.arguments))
         try:
             with starting() if self._uses_loky else nullcontext():
-                future: Future[Any] = self._executor.submit(_perform, plan, call, versions)
+                future: Future[Any] = self._executor.submit(_perform, plan, call, versions, self._command)
         except BrokenExecutor as error:
             self._deaths += 1
             if not self._uses_loky or self._deaths > MOST_DEATHS:
                 raise _dying(error) from None
-            self.close()
+            self._end_workers()
             return self._submit(job)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
@@ -169,7 +182,7 @@ class Pool:
 def _loky_workers(size: int, reuse: bool) -> Any:
     """Workers that an earlier call left, if they may be reused and began as new ones would, or else new ones.
 
-    loky compares its arguments with the last call's, so they include the environment and the current folder.
+    loky compares its arguments with the last call's, so they include all that a new worker inherits.
     """
     environment = os.environ | ENVIRONMENT
     environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e9"  # loky would take importing PyMC for a leak
@@ -178,22 +191,23 @@ def _loky_workers(size: int, reuse: bool) -> Any:
         timeout=IDLE_SECONDS,
         reuse="auto" if reuse else False,
         initializer=_start_worker,
-        initargs=(os.getpid(), Path().stat().st_ino),
+        initargs=(os.getpid(), surroundings()),
         env=environment,
     )
 
 
-def _start_worker(parent: int, _current_folder: int) -> None:
+def _start_worker(parent: int, _surroundings: object) -> None:
     serve(parent)
 
 
-def _has_user_code(plan: ScenarioPlan) -> bool:
-    """A user's code needs new workers: it may read the current folder, or a module that has been edited.
+def _may_leave_a_trace(plan: ScenarioPlan) -> bool:
+    """Whether the user's code does its own fitting, and so may change a library's settings for later fits.
 
+    A generator or a function that builds a model leaves the fitting to Calibrant, under its own settings.
     The study is asked, since the plan of one job may hold only some of its analyses.
     """
-    return bool(plan.supplied.generator or plan.study.learners) or any(
-        spec.code for spec in plan.study.analyses.values()
+    return bool(plan.study.learners) or any(
+        spec.code and spec.gives != "model" for spec in plan.study.analyses.values()
     )
 
 
@@ -215,7 +229,7 @@ def _dying(error: object) -> InputError:
     return mistake(f"the workers keep dying ({str(error).splitlines()[0]})", hint)
 
 
-def _perform(plan: bytes, call: bytes, versions: dict[str, str]) -> bytes:
+def _perform(plan: bytes, call: bytes, versions: dict[str, str], command: str) -> bytes:
     """Do a job on a worker that has these versions of the libraries.
 
     Only bytes pass through the executor, whose own pickler may not manage a user's functions.
@@ -227,6 +241,7 @@ def _perform(plan: bytes, call: bytes, versions: dict[str, str]) -> bytes:
             cause = f"a worker has {library} {worker_version}, and this machine has {version}"
             raise mistake(cause, "start the workers from the same environment")
     _limit_threads_and_keep_memory()
+    begin_command(command)
     function, arguments = pickle.loads(call)
     return pack(function(unpack(plan), *arguments))
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...models.batch import Batch
+from ...models.likelihood.linear_form import linear_form
 from ...models.user_data import as_columns
 from ...models.usercode import UserCode
 from ...results.fits import Estimates
@@ -28,6 +29,7 @@ from ..data.generate import as_observed, large_trial
 from ..data.truth import ancestors, truths
 from ..isolation.child import DEFAULT_LIMIT, Lost, child
 from ..methods.fitting import fit_whole
+from ..methods.likelihood import MaximumLikelihood
 from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, ScenarioPlan
 from .checks import settle_truths
@@ -40,6 +42,7 @@ LEAST_ROWS_OF_CODE = LARGE_N_OF_CODE // 2  # the largest multiple of `n` up to t
 # leave out any time that the code spends waiting for a core, so the verdict is the same on a busy machine.
 SECONDS_FOR_PYTHON = 10.0
 SECONDS_FOR_PYMC = 60.0  # a PyMC model may have to be compiled again
+MOST_COEFFICIENTS = 20  # of a model that is first tried by maximum likelihood, which then takes little time
 ROWS_FOR_GROWTH = 100
 QUADRATIC_GROWTH = 3  # with twice the rows, an array of n values grows 2 times and one of n^2 grows 4 times
 
@@ -113,6 +116,23 @@ def large_sample_limit(plan: ScenarioPlan, name: str) -> Tables:
             )
         )
     return Tables(preflight=records)
+
+
+def by_maximum_likelihood(plan: ScenarioPlan, name: str) -> ScenarioPlan | None:
+    """The plan with a sampled model fitted by maximum likelihood, if it is a small generalised linear one.
+
+    That needs no compiler. In a very large trial the priors count for little, so it shows a reversed sign.
+    """
+    analysis = plan.analyses[name]
+    program = analysis.resolved.program
+    if not program or program.parameters_in(*(prior.distribution for prior in program.priors.values())):
+        return None
+    form = linear_form(program)
+    coefficients = sum(prior.size or 1 for prior in program.priors.values())
+    if form is None or form.links.keys() != program.priors.keys() or coefficients > MOST_COEFFICIENTS:
+        return None
+    stand_in = replace(analysis, method=MaximumLikelihood(form), engine="newton")
+    return replace(plan, analyses={**plan.analyses, name: stand_in})
 
 
 def _large_fit(plan: ScenarioPlan, analysis: AnalysisPlan) -> LargeFit:

@@ -20,7 +20,7 @@ from .audit import Audited, audit
 from .courses import at_the_first_stage, leader_of, with_short_chains
 from .density import check_densities
 from .exact_cache import ExactCache
-from .limit import large_sample_limit
+from .limit import by_maximum_likelihood, large_sample_limit
 from .precision_goal import check_precision
 from .prediction_audit import after_audit, audit_predictions, reweights
 from .required import check_requirements
@@ -79,6 +79,9 @@ def prepare(
         list(pool.run(Job(checks.check_own_model, sample[0], (name,), name) for name in to_build))
     stop_or_warn(study, checks.reversals(stored_checks.preflight))
     quick_limits = _limits(study, sample, quick, settled, pool)
+    for name in compiling if study.preflight == "stop" else ():  # these limits can only stop the run
+        stand_ins = [by_maximum_likelihood(plan, name) for plan in sample]
+        _limits(study, [plan for plan in stand_ins if plan], [name], settled, pool)
     _try_analyses(study, sample, [name for name in unsettled if name not in (*quick, *unfitted)], pool)
     compiled_limits = _limits(study, sample, compiling, settled, pool)
 
@@ -211,6 +214,8 @@ def _limits(
             resolved = plan.analyses[name].resolved
             if (plan.label, name) not in settled and resolved.estimands and not resolved.spec.variant_of:
                 jobs.append(Job(_limit, plan, (name,), name))
+    if not jobs:
+        return Tables()
     _, tables = _with_findings(sample, jobs, pool)
     stop_or_warn(study, checks.reversals(_in_study_order(tables, sample).preflight))
     return tables

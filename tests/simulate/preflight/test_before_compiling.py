@@ -6,6 +6,8 @@ from scipy import stats
 
 from calibrant import InputError
 from calibrant.models.compiled.kernel import Kernel
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.preflight.limit import by_maximum_likelihood
 
 LINEAR = {"a": "normal(0, 10)", "effect": "normal(0, 10)", "y": "normal(a + effect*arm, 1)"}
 SAMPLED = {"model": LINEAR | {"y": "student_t(4, a + effect*arm, 1)"}}
@@ -27,6 +29,12 @@ def forbid_compiling(monkeypatch):
     ("second", "keys", "cause"),
     [
         ({"model": LINEAR | {"y": "normal(a - effect*arm, 1)"}}, {}, "minus its truth"),
+        ({"model": LINEAR | {"y": "normal(a - effect*arm, 1)"}, "engine": "nuts"}, {}, "minus its truth"),
+        (
+            {"model": {"s": "half_normal(1)"} | LINEAR | {"y": "normal(a - effect*arm, s)"}},
+            {},
+            "minus its truth",
+        ),
         ({"model": LINEAR | {"y": "poisson(exp(a + effect*arm))"}}, {}, "every replicate"),
         ({"python": lambda data: data["absent"]}, {}, "every replicate"),
         ({"model": LINEAR}, {"replicates": {"mcse": 0.1, "at_most": 50, "quantity": "efect"}}, "no quantity"),
@@ -36,6 +44,12 @@ def test_a_refusal_comes_before_any_model_is_compiled(second, keys, cause, quick
     forbid_compiling()
     with pytest.raises(InputError, match=cause):
         quick_run(STUDY | keys | {"analyses": {"first": SAMPLED, "second": second}})
+
+
+def test_a_parameter_that_no_likelihood_reads_has_no_fit_by_maximum_likelihood():
+    analyses = {"main": {"model": LINEAR | {"u": "normal(0, 1)", "both": "effect + u"}, "engine": "nuts"}}
+    (plan,) = make_plans(STUDY | {"estimands": {"both": "tau"}, "analyses": analyses})[1]
+    assert by_maximum_likelihood(plan, "main") is None
 
 
 def test_an_edited_prior_compiles_nothing_and_is_the_one_that_is_used(quick_run, forbid_compiling):

@@ -55,6 +55,8 @@ def term_values(rule: Rule, fits: Fits) -> dict[str, Array]:
         estimates = fits.estimates.get(term.subject) if term.function in SUMMARIES else None
         if estimates is not None and term.function:
             value = estimates.summary(term.function)
+        elif term.function == "output" and term.subject in fits.reported:
+            value = fits.reported[term.subject][:, None]
         elif term in fits.terms:
             value = fits.terms[term].value
         else:

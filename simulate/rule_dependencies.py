@@ -12,7 +12,9 @@ from .plan import AnalysisPlan
 
 def term_reads(planned: ResolvedAnalysis, *terms: Term) -> set[str]:
     """The study's names that terms read, beyond those behind the posterior."""
-    asked = [planned.expression(x.argument) for x in terms if x.function not in (None, "predictive")]
+    asked = [
+        planned.expression(x.argument) for x in terms if x.function not in (None, "predictive", "output")
+    ]
     of_the_data = [term.node for term in terms if term.function is None]
     parameters = planned.program.priors.keys() if planned.program else planned.estimands.keys()
     return (names(*asked) - parameters) | names(*of_the_data)

@@ -39,6 +39,9 @@ class RuleApplicability:
         needs_posterior = ["P"] if self.spec.predict_with else ["P", "predictive"]
         if not self.posterior and calls(rule, *needs_posterior):
             return "it asks for a posterior probability"
+        may_have_outputs = self.spec.gives == "estimates" or (self.spec.function and not self.spec.returns)
+        if calls(rule, "output") and not may_have_outputs:
+            return "it reads one of the `outputs` of a function that returns estimates"
         elsewhere = {line for other in self.study.analyses.values() for line in other.model or ()}
         elsewhere |= self.study.estimands.keys()
         summarised = {label(argument) for call in calls(rule, *SUMMARIES, "z") for argument in call.args}

@@ -28,7 +28,7 @@ from .variables import label
 type Then = Literal["conclude", "abandon", "follow_up"]
 
 SUMMARIES = ("estimate", "se", "low", "high")
-OF_THE_FIT = ("P", "predictive", "z", *SUMMARIES)
+OF_THE_FIT = ("P", "predictive", "z", "output", *SUMMARIES)
 CONDITIONS = (*COMPARISONS, "and", "or", "not", "any", "all", "missing")
 
 
@@ -56,7 +56,7 @@ class Term:
 
     @cached_property
     def subject(self) -> str:
-        """The estimand, or the line of a model, that a summary such as `estimate(...)` is of."""
+        """The estimand or line that a summary such as `estimate(...)` is of, or the name in `output(...)`."""
         return label(self.argument)
 
     @cached_property
@@ -134,8 +134,15 @@ def rule_scope(
             check_testable(label(call.args[0]), lines, model)
         return axes
 
+    def own_output(call: Call) -> ValueShape:
+        match _only_argument(call):
+            case Name() | Call("index", (Name(), Number())):
+                return ValueShape()
+        raise mistake(f"`{text(call)}` names no output", "write output(iterations) or output(ends[0])")
+
     scope = study.copy()
-    scope.special = {"P": probability, "z": normal_score, **dict.fromkeys(SUMMARIES, summary)}
+    scope.special = {"P": probability, "z": normal_score, "output": own_output}
+    scope.special |= dict.fromkeys(SUMMARIES, summary)
     for name in [*estimands, *(model.names if model else ())]:
         scope.hints[name] = f"write estimate({name}), or put the condition inside P(...)"
     return scope

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...models.batch import Batch
 from ...models.validity import invalid_data_problems, without_unanalysed
+from ...results.fits import Fits
 from ...results.problems import FitProblem
 from ...results.quantities import Quantity
 from ...results.records import PreflightCheck, Tables, Truth, Verdict
@@ -238,5 +239,14 @@ def _failure_of(plan: ScenarioPlan, analysis: AnalysisPlan, trial: Batch) -> Fit
                 )
             return problems.get(0)
         fits = fit_whole(plan, with_short_chains(analysis), trial)
-    problem: FitProblem | None = fits.problems[0] if fits.failed[0] else None
+    problem: FitProblem | None = fits.problems[0] if fits.failed[0] else _absent_output(analysis, fits)
     return problem
+
+
+def _absent_output(analysis: AnalysisPlan, fits: Fits) -> FitProblem | None:
+    """The problem, if a rule reads an output that the estimator did not report."""
+    for term in analysis.resolved.terms.values():
+        if term.function == "output" and term.subject not in fits.reported:
+            reported = ", ".join(fits.reported) or "none"
+            return FitProblem("no output", f"a rule reads `{term.subject}`, and it reports {reported}")
+    return None

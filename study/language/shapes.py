@@ -37,7 +37,7 @@ BROKEN = "?"  # the name that stands in for an expression whose mistake is alrea
 _ELSEWHERE = {
     "E": "an estimand's `definition`",
     "fitted": "`generate`, with a `cohort`",
-    **dict.fromkeys(("P", "estimate", "se", "low", "high", "z"), "a decision, a look or a subset"),
+    **dict.fromkeys(("P", "estimate", "se", "low", "high", "z", "output"), "a decision, a look or a subset"),
     "predictive": "a look",
     **dict.fromkeys(("obrien_fleming", "pocock"), "a decision or a look"),
     "pending": "an analysis, a rule or an output, in a study with `timing`",

@@ -200,6 +200,8 @@ def test_a_function_that_fails_at_first_is_still_recognised(quick_run):
         (flat_posterior, {"estimands": {"m": 0}}, "the posterior has no variable `m`"),
         (flat_posterior, {"estimands": {"mu": [0, 0], "mu[0]": 0}}, "is part of the estimand `mu`"),
         (lambda data: tree(mu=np.full((1, 50), np.nan)), {}, "blank or infinite"),
+        (sample_mean, {"decisions": {"slow": "output(steps) > 9"}}, "reads `steps`, and it reports none"),
+        (flat_posterior, {"decisions": {"slow": "output(steps) > 9"}}, "no analysis can follow this rule"),
         (lambda data: sample_mean(data) | {"converged": "no"}, {}, "must be True or False"),
         (lambda data: sample_mean(data) | {"outputs": {"failed": 1}}, {}, "cannot name an output"),
     ],
@@ -207,6 +209,24 @@ def test_a_function_that_fails_at_first_is_still_recognised(quick_run):
 def test_a_function_that_cannot_be_used_is_refused(quick_run, analysis, keys, message):
     with pytest.raises(calibrant.InputError, match=message):
         quick_run(study({"own": analysis}, **keys), replicates=2)
+
+
+def test_rules_read_an_estimators_outputs_at_each_look_and_from_stored_fits(tmp_path):
+    def reporting(data):
+        return sample_mean(data) | {"outputs": {"largest": data.y.max(), "ends": data.y.to_numpy()[[0, -1]]}}
+
+    options = {"replicates": 30, "workers": 1, "report": False, "progress": False}
+    for limit in (0, 0.5):
+        keys = {"decisions": {"late": f"output(ends[1]) > {limit}"}, "outputs": {"top": "max(y)"}}
+        analyses = {
+            "own": {"function": reporting, "looks": {"at": 10, "futility": "output(largest) < 1.5"}},
+            "exact": EXACT | {"looks": {"at": 10, "futility": "max(y) < 1.5"}},
+        }
+        results = calibrant.run(study(analyses, **keys), tmp_path, **options)
+        own, exact = (results.rows("n=25, tau=0.3", name) for name in analyses)
+        assert own["sample_size"].equals(exact["sample_size"]) and set(own["sample_size"]) == {10, N}
+        assert (own["late"] == ((own["ends[1]"] > limit) & (own["sample_size"] == N))).all()
+        assert "late" not in exact
 
 
 def test_fit_gives_real_data_to_a_function_whose_estimand_is_named_after_a_column():

@@ -106,7 +106,8 @@ def likelihood(line, y, **columns):
 
 
 def test_every_distribution_is_listed():
-    whole = {name for name, row in DISTRIBUTIONS.items() if not row.partial}
+    """The two distributions of whole vectors are compared in test_visits.py and test_visits_language.py."""
+    whole = {name for name, row in DISTRIBUTIONS.items() if not row.partial} - {"multi_normal", "lkj"}
     assert {parse(line).function for line in [*LINES, *PIECEWISE]} == whole
 
 
@@ -278,7 +279,9 @@ def test_numpy_and_pytensor_agree(expression):
 
 
 def test_every_function_of_a_parameter_is_compared():
+    """Correlation structures are compared inside `multi_normal`, in test_visits.py."""
     compared = {call.function for each in EXPRESSIONS for call in calls(parse(each), *FUNCTIONS)}
+    compared |= {"ar1", "exchangeable", "nested list"}
     assert compared == {name for name, function in FUNCTIONS.items() if function.tensor}
 
 

@@ -267,7 +267,8 @@ def test_the_collapsed_engine_is_calibrated_on_trials_from_its_own_prior():
     plan, analysis, trials = planned(study(UNSTRUCTURED, n=120), 60)
     ranks = rank_truths(plan, redraw(plan, replace(analysis, escalates=False), trials))
     assert ranks.fits.converged.mean() > 0.9
-    assert min(stats.kstest(rank, "uniform").pvalue for rank in ranks.ranks.values()) > 1e-3
+    accepted = [rank[ranks.fits.converged] for rank in ranks.ranks.values()]  # the others would go to NUTS
+    assert all(stats.kstest(rank, "uniform").pvalue > 1e-3 for rank in accepted)
 
 
 @pytest.fixture

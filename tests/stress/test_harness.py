@@ -13,7 +13,15 @@ from stress import campaign, findings, internals
 from stress.attempt import FINDING, RAN, REFUSED, Outcome, attempt
 from stress.generator import studies
 from stress.generator.design import Design
-from stress.generator.populations import conjugate, courses, predicting_courses, sample, sampled, weighting
+from stress.generator.populations import (
+    conjugate,
+    courses,
+    predicting_courses,
+    sample,
+    sampled,
+    visits,
+    weighting,
+)
 from stress.reference import enumeration, scipy_model
 from stress.relations import commands, invariance, peeking
 
@@ -24,6 +32,7 @@ def many_designs():
         (sampled(), 150),
         (conjugate(), 15),
         (weighting(), 15),
+        (visits(), 15),
         (courses(), 40),
         (predicting_courses(), 8),
     ]
@@ -47,8 +56,12 @@ def test_every_distribution_is_a_likelihood_and_every_continuous_one_a_prior(man
                 (likelihoods if name in ("y", "past", "time") else priors).update(
                     re.findall(r"(\w+)\(", line)
                 )
-    assert likelihoods >= {*internals.ALL_DISTRIBUTIONS, "mixture"}
-    assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"} - {"piecewise_exponential", "cox"}
+    assert likelihoods >= {*internals.ALL_DISTRIBUTIONS, "mixture"} - {"lkj"}
+    assert priors >= {*internals.CONTINUOUS_DISTRIBUTIONS, "mixture"} - {
+        "piecewise_exponential",
+        "cox",
+        "multi_normal",
+    }
 
 
 def test_the_references_and_the_generator_import_nothing_of_calibrant():

@@ -32,6 +32,8 @@ class Design:
     truncated: bool = False
     censored: bool = False
     repeated: bool = False  # the outcome is a vector of two measurements
+    correlation: str = "none"  # of three visits under `multi_normal`
+    reml: bool = False  # those visits are analysed by REML
     weights: str = "none"
     history: bool = False
     rows: bool = False
@@ -127,7 +129,7 @@ class Design:
     @property
     def maximises_likelihood(self):
         """Whether some analysis can fail because a look has seen too little for there to be a maximum."""
-        return not {self.method, self.follower}.isdisjoint(["likelihood", "cox"])
+        return self.reml or not {self.method, self.follower}.isdisjoint(["likelihood", "cox"])
 
     @property
     def has_events(self):

@@ -4,7 +4,7 @@ import copy
 
 from stress.generator.families import FAMILIES, number
 from stress.generator.outcomes import with_keywords
-from stress.generator.rewriting import is_drawn, parse
+from stress.generator.rewriting import is_drawn, parse, unparse
 
 EARLY_THRESHOLD = 0.97
 PREDICTIVE_LIMIT = 0.1
@@ -13,6 +13,13 @@ FUTILITY = {
     "at_most": "P(effect > 0) <= 0.5",
     "estimate": "estimate(effect) < 0",
     "predictive": f"predictive(success) < {PREDICTIVE_LIMIT}",
+}
+# The priors that each structure needs, and its spelling in the likelihood.
+CORRELATIONS = {
+    "known": ({}, "[[1, 0.4, 0.4], [0.4, 1, 0.4], [0.4, 0.4, 1]]"),
+    "ar1": ({"rho": "uniform(-1, 1)"}, "ar1(rho)"),
+    "exchangeable": ({"rho": "beta(2, 2)"}, "exchangeable(rho)"),
+    "unstructured": ({"corr": "lkj(2, size=3)"}, "corr"),
 }
 
 
@@ -35,6 +42,21 @@ def is_repeated(design):
 def repeated_outcome(design, study):
     if is_repeated(design):
         study["generate"]["y"] = with_keywords(study["generate"]["y"], size=2)
+
+
+def correlated_visits(design, study):
+    """Three visits with a trend, of which some are blank, in place of one normal outcome."""
+    if design.correlation == "none":
+        return
+    generate, analysis = study["generate"], study["analyses"]["planned"]
+    model, trend = analysis["model"], f"[0, {number(design.unit / 2)}, {number(design.unit)}]"
+    priors, correlation = CORRELATIONS[design.correlation]
+    for lines, stated in ((generate, "exchangeable(0.4)"), (model, correlation)):
+        mean, sd = map(unparse, parse(lines.pop("y")).body.args)
+        lines |= priors if lines is model else {}
+        lines["y"] = f"multi_normal({mean} + {trend}, {sd}, {stated})"
+    generate["skipped"] = "bernoulli(0.15, size=3)"
+    study["missing"] = {"y": "skipped" if design.seed % 2 else "cumulative(skipped) - skipped > 0"}
 
 
 def censoring(design, study):
@@ -76,6 +98,8 @@ def fit_settings(design, study):
     study["level"] = design.level
     if design.structure != "weighting":
         _analysed(study).update(estimator=design.estimator, engine=design.engine)
+    if design.reml:
+        _analysed(study).update(estimator="maximum_likelihood")
 
 
 def second_analysis(design, study):
@@ -120,13 +144,15 @@ def clock(design, study):
     """Participants accrue, and the outcome comes later: as an event if it is a censored time."""
     if design.accrual == "none" or design.structure == "weighting":
         return
-    generate, late = study["generate"], ("y", "seen", "onset", "follow_up", "lost")
+    generate, late = study["generate"], ("y", "seen", "onset", "follow_up", "lost", "skipped")
     at_entry = [name for name, line in generate.items() if is_drawn(parse(line)) and name not in late]
     study["timing"] = {"entry": "entry", "at_entry": at_entry}
     if design.is_censored and design.family != "normal" and design.missing == "none":
         study["timing"]["events"] = {"y": "seen"}
     else:
         study["timing"]["delay"] = {name: number(design.unit) for name in ("y", "seen") if name in generate}
+    if design.correlation != "none":
+        study["timing"]["delay"]["y"] = f"[{', '.join(number(visit * design.unit) for visit in (0.5, 1, 2))}]"
     generate["entry"] = f"accrue({number(design.n / (8 * design.unit))})"
     if design.looks and design.counting == "outcomes":
         study["looks"][0]["counting"] = "seen" if "events" in study["timing"] else "y"
@@ -147,6 +173,7 @@ def summaries(design, study):
 # In the order in which they are applied. A new key of the study file is one more function here.
 FEATURES = [
     repeated_outcome,
+    correlated_visits,
     censoring,
     likelihood_weights,
     selected_rows,

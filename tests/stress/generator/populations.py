@@ -80,13 +80,28 @@ SAMPLED = {
     "truncated": one_of(False, False, False, True),
     "replicates": one_of(2, 3),
 }
+VISITS = {
+    "correlation": one_of("unstructured", "ar1", "exchangeable", "known"),
+    "reml": st.booleans(),
+    "nuisance_prior": one_of(*POSITIVE_PRIORS),
+    "effect_prior": "normal",
+    "size": one_of(24, 60),
+    "covariates": st.integers(0, 4),
+    "groups": st.just(1) | st.integers(1, 4),
+    "replicates": one_of(2, 7),
+    "accrual": one_of("none", "poisson"),
+    "counting": one_of("participants", "outcomes"),
+    "missing": "none",
+    **dict.fromkeys(["censored", "repeated", "definition", "two_scenarios", "second_analysis"], False),
+}
 WEIGHTING = {
     "structure": "weighting",
     "family": one_of("normal", "bernoulli", "poisson", "gamma", "lognormal"),
     "covariates": st.integers(0, 4) | st.integers(0, 9) | st.integers(1, 100),
     "groups": st.just(1) | st.integers(1, 5) | st.integers(1, 60),
     "target": one_of("ate", "att", "atc", "overlap"),
-    "candidate": one_of("omitted", "spline", "interaction", "stabilised", "limit", "stated"),
+    "candidate": one_of("omitted", "spline", "interaction", "stabilised", "limit", "stated")
+    | one_of("entropy", "matched", "stratified", "trimmed", "doubly_robust", "cross_fitted", "learner"),
     "smd_denominator": one_of("marginal", "pooled", "treated", "control"),
     "replicates": one_of(7, 2, 20),
 }
@@ -196,6 +211,10 @@ def conjugate(**choices):
 
 def sampled(**choices):
     return designs(SAMPLED, choices)
+
+
+def visits(**choices):
+    return designs(VISITS, choices)
 
 
 def weighting(**choices):

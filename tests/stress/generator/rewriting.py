@@ -7,7 +7,7 @@ import re
 
 from stress.generator.families import FAMILIES
 
-DRAWS = {*FAMILIES, "mixture", "allocate", "accrue", "piecewise_exponential", "cox"}
+DRAWS = {*FAMILIES, "mixture", "allocate", "accrue", "piecewise_exponential", "cox", "multi_normal", "lkj"}
 # Names that are also functions, Python keywords or names in the libraries, or that are not ASCII.
 AWKWARD_NAMES = ["lambda", "beta", "gamma", "θ", "class", "draw", "chain", "Effect", "index", "x_1", "größe"]
 KEYS_TOO = {"entry"}  # names that the study file also has as keys

@@ -5,6 +5,10 @@ import math
 from stress.generator.outcomes import location_and_scale, number, true_likelihood, write_covariates
 
 GIVEN = {"ate": "", "att": ", given=arm", "atc": ", given=1 - arm", "overlap": ", given=chance*(1 - chance)"}
+# The candidates that serve only some targets.
+TARGETS = {"matched": ("att", "atc")} | dict.fromkeys(
+    ["entropy", "stratified", "doubly_robust"], ("ate", "att", "atc")
+)
 
 
 def write_weighting(design, study):
@@ -35,7 +39,14 @@ def write_weighting(design, study):
         "stabilised": {"fit": formula, "numerator": "1", "truncate": [0.02, 0.98]},
         "limit": {"fit": "z", "refit": False},
         "stated": {"probability": "expit(0.5*z - 0.4)"},
-    }[design.candidate]
+        "entropy": {"fit": formula, "method": "entropy"},
+        "matched": {"fit": formula, "match": {"ratio": 1 + design.seed % 2, "caliper": 0.5}},
+        "stratified": {"fit": formula, "strata": 3},
+        "trimmed": {"fit": formula, "trim": [0.1, 0.9] if design.seed % 2 else "treated"},
+        "doubly_robust": {"fit": formula, "outcome": "z"},
+        "cross_fitted": {"fit": formula, "folds": 3},
+        "learner": {"fit": formula, "learner": "GaussianNB"},
+    }[design.candidate if design.target in TARGETS.get(design.candidate, GIVEN) else "omitted"]
     study["weighting"] = {
         "treatment": "arm",
         "target": design.target,

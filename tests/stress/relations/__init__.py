@@ -17,6 +17,7 @@ from stress.generator.populations import (
     one_of,
     predicting_courses,
     sampled,
+    visits,
     weighting,
 )
 from stress.relations import agreement, commands, density, interim, invariance, peeking, same_rows, walking
@@ -73,6 +74,13 @@ RELATIONS = {
         agreement.quadrature, sampled(**THREE_PARAMETERS, curve="none", engine=ANY_ENGINE), 6
     ),
     "enumeration": Relation(agreement.enumeration, designs(ENUMERABLE), 3),
+    "run, visits": Relation(commands.check_and_run, visits(), 3),
+    "report, visits": Relation(commands.report, visits(), 1),
+    "literal, visits": Relation(invariance.literal_as_scenario_value, visits(), 2),
+    "split, visits": Relation(invariance.split_line, visits(), 2),
+    "names, visits": Relation(invariance.other_names, visits(), 1),
+    "unit, visits": Relation(invariance.other_unit, visits(), 2),
+    "no peeking, visits": Relation(peeking.no_peeking, visits(accrual="poisson", looks=one_of(1, 2)), 2),
     "run, course": Relation(commands.check_and_run, ANY_COURSE, 5),
     "report, course": Relation(commands.report, ANY_COURSE, 4),
     "fit, course": Relation(interim.fit_at_a_look, courses(**IN_ONE_FILE), 3),

@@ -8,17 +8,18 @@ from ....models.learner import Classifier, classifier_for
 from ....study.candidate_words import about_whom, score_in_words, steps_in_words, why_no_limit
 from ....study.candidates import plan_candidates
 from ....study.errors import InputError, Mistakes
-from ....study.language.expression import Node, calls, joined, names
+from ....study.language.expression import Name, Node, calls, joined, names
 from ....study.language.functions import OVER_PARTICIPANTS, Array
 from ....study.schema import Study
 from ....study.weighting import CandidateSpec
-from ...data.generate import as_observed, large_trial
+from ...data.generate import as_observed, first_replicates, large_trial
 from ...plan import AnalysisPlan, ScenarioPlan, fingerprint
 from .cohort import levels_in
 from .method import JUDGING, PropensityWeighting
 from .population_limits import at_limit
 
 LEVELS_FROM = 100_000  # participants, among whom the levels of a generated category are looked for
+LEVELS_FROM_CODE = 20_000  # fewer from a Python generator, which is called for each trial
 _ENGINES = {
     "oracle": "true probabilities",
     "fitted": "scikit-learn",
@@ -86,13 +87,21 @@ def _levels(plan: ScenarioPlan, real: bool, node: Node, forced: bool) -> Sequenc
     values: Mapping[str, Array] = {**plan.constants, **plan.supplied.cohort}
     generated = set() if real else {"row", *plan.study.lines} | (names(node) - values.keys())
     if names(node) & generated:
-        if not forced:
+        if not forced and not _is_generated_text(plan, node):
             return None
-        values, generated = as_observed(plan, large_trial(plan, LEVELS_FROM)).values, set()
+        size = LEVELS_FROM_CODE * plan.resolved.n // plan.rows if plan.supplied.generator else LEVELS_FROM
+        values, generated = as_observed(plan, large_trial(plan, size)).values, set()
     rows = _analysed_by_any(plan, real)
     if not names(rows) <= values.keys() - generated - {"row"}:
         rows = None
     return levels_in(values, node, forced, rows)
+
+
+def _is_generated_text(plan: ScenarioPlan, node: Node) -> bool:
+    """Whether a term is a column that a Python generator makes as text, or as a categorical of text."""
+    if not (plan.supplied.generator and isinstance(node, Name) and node.id in plan.supplied.axes):
+        return False
+    return bool(first_replicates(plan, 1).values[node.id].dtype == object)
 
 
 def _analysed_by_any(plan: ScenarioPlan, real: bool) -> Node | None:

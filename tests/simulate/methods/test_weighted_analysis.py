@@ -144,6 +144,23 @@ def test_a_python_generator_may_make_the_trial(quick_run):
         make_plans(changed(generate=generate) | {"analyses": {}})
 
 
+def test_a_generators_text_is_a_category_of_the_score(quick_run):
+    def generate(values, rng):
+        site = rng.choice(["A", "B", "C"], 200)
+        return {
+            "site": site,
+            "trial": rng.random(200) < 0.3 + 0.2 * (site == "B"),
+            "y": rng.random(200) < 0.4,
+        }
+
+    model = {"rate": "beta(1, 1)", "y": "bernoulli(rate)"}
+    analysis = {"model": model, "estimator": "maximum_likelihood"}
+    study = changed(analysis, generate=generate, replicates=1, scenarios={})
+    study["weighting"]["candidates"] = {"membership": {"fit": "site"}}
+    data = calibrant.replay(quick_run(study), 1, 0, "borrowing").data
+    assert list(data["score"]) == pytest.approx(list(data.groupby("site")["trial"].transform("mean")))
+
+
 def test_a_replay_holds_the_candidates_columns(quick_run):
     study = changed({"estimator": "maximum_likelihood"}, replicates=2)
     data = calibrant.replay(quick_run(study), 1, 1, "borrowing").data

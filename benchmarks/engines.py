@@ -100,4 +100,4 @@ if __name__ == "__main__":
         os.chdir(example("own-model").parent)
         print(our_run(JOBS[sys.argv[2]].study(), JOBS[sys.argv[2]].replicates, warm_up=1)[0])
     else:
-        show(measure(sys.argv[1:] or JOBS))
+        show(measure(sys.argv[1:] or [name for name in JOBS if name != "own-model"]))  # own_code.py has that

@@ -8,24 +8,21 @@ from timing import CALIBRANT, empty_caches, example, printed, wall
 
 import calibrant
 
-# These fit by NUTS, for which ten times the usual size takes many minutes.
-USUAL_SIZE_ONLY = ("basket", "cluster", "demo", "emax")
+SMALL, LARGE = 100, 1000
 
 
 def measure(name: str, caches: dict[str, str]) -> str:
+    """Time a small run with nothing compiled, the same again, the same in Python, and ten times as many."""
     command = [CALIBRANT, "run", example(name), "--replicates"]
-    seconds = [wall(*command, 100, **caches) for _ in ("cold", "warm")]
+    seconds = [wall(*command, SMALL, **caches) for _ in ("cold", "warm")]
     seconds += printed(sys.executable, __file__, "--python", name, one_thread=False, **caches)
-    cells = [name, *(f"{each:.1f}" for each in seconds)]
-    if name in USUAL_SIZE_ONLY:
-        return f"| {' | '.join(cells)} | | |"
-    many = 10 * calibrant.load(example(name)).replicates
-    return f"| {' | '.join(cells)} | {many:,} | {wall(*command, many, **caches):.1f} |"
+    seconds.append(wall(*command, LARGE, **caches))
+    return f"| {name} | {' | '.join(f'{each:.1f}' for each in seconds)} |"
 
 
 def in_python(name: str) -> float:
     """A second call, as in a notebook."""
-    for replicates in (2, 100):
+    for replicates in (2, SMALL):
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             calibrant.run(example(name), folder, replicates=replicates, progress=False)

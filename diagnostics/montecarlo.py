@@ -245,7 +245,7 @@ def _beyond_quantile(values: Array, ordered: Array, below: float, p: float) -> A
 
 
 def norm(values: Array) -> float:
-    return math.sqrt(values @ values)
+    return math.sqrt(values.dot(values))
 
 
 @lru_cache(4096)

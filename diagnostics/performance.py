@@ -70,6 +70,24 @@ class Subset(NamedTuple):
 EVERY = Subset()
 
 
+class _Inspected(NamedTuple):
+    """Where some columns are all known (None for everywhere), and their values if none of them varies."""
+
+    known: Array | None
+    constants: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, values: Array) -> "_Inspected":
+        if (constant := only_value(values)) is not None:
+            return cls(None, (constant,))
+        blank = np.isnan(values)
+        return cls(~blank if blank.any() else None, None)
+
+    def beside(self, other: "_Inspected") -> "_Inspected":
+        constants = self.constants + other.constants if self.constants and other.constants else None
+        return _Inspected(both(self.known, other.known), constants)
+
+
 class ReplicateValues:
     """One estimand, rule or diagnostic over a cell's replicates. `read` gives a column, NaN where unknown.
 
@@ -94,7 +112,7 @@ class ReplicateValues:
         self.defined, self.tail_among = defined, tail_among
         self.kind, self.read, self.count, self.clusters = kind, read, count, clusters
         self.truth_error, self.posterior_mean, self.bounded = truth_error, posterior_mean, bounded
-        self._columns: dict[str, tuple[Array | None, float | None]] = {}
+        self._inspected: dict[tuple[str, ...], _Inspected] = {}
         self._notes: dict[tuple[str, str], str] = {}
 
     @cached_property
@@ -110,7 +128,7 @@ class ReplicateValues:
     def known(self, *columns: str) -> Array | None:
         """The replicates that have all these columns, by default a value at all; None if every one has."""
         names = columns or ("estimate" if self.kind == "estimand" else "values",)
-        return both(*[self._inspect(name)[0] for name in names])
+        return self._inspect(names).known
 
     @np.errstate(all="ignore")
     def figure(
@@ -118,8 +136,10 @@ class ReplicateValues:
     ) -> MonteCarloEstimate:
         """One measure. Its `extremes`, which only a verdict needs, can be skipped."""
         measure = TABLE[self.kind][name]
-        subset = subset._replace(possible=both(subset.possible, self.defined))
-        used = both(subset.inside, self.known(*measure.needs))
+        if self.defined is not None:
+            subset = subset._replace(possible=both(subset.possible, self.defined))
+        known, constants = self._inspect(measure.needs)
+        used = both(subset.inside, known)
         count = self.size(used)
         unknown = self.size(subset.possible) - count
         note: str = Unreliable.NO_MEAN if unknown and self._lacks_a_mean(subset, used) else ""
@@ -127,8 +147,7 @@ class ReplicateValues:
             return MonteCarloEstimate(unknown=unknown, note=note)
         for column in measure.averages:
             note = note or self._note(column, subset)
-        constants = tuple(self._inspect(column)[1] for column in measure.needs)
-        if used is None and self.clusters is None and not self.truth_error and None not in constants:
+        if constants and used is None and self.clusters is None and not self.truth_error:
             estimate = _of_constants(measure, constants, count, tail)
         else:
             estimate = self._assess(measure, subset, used, unknown if extremes else 0, tail)
@@ -162,15 +181,13 @@ class ReplicateValues:
             clusters = np.append(self.clusters[used], self.clusters[both(subset.possible, ~used)])
         return estimate._replace(extremes=_extremes(statistic, padding, clusters, shift), leeway=leeway)
 
-    def _inspect(self, name: str) -> tuple[Array | None, float | None]:
-        """Where a column is known (None for everywhere), and its one value if it has only one."""
-        if name not in self._columns:
-            values = self.read(name)
-            if (constant := only_value(values)) is None and (blank := np.isnan(values)).any():
-                self._columns[name] = (~blank, None)
+    def _inspect(self, names: tuple[str, ...]) -> _Inspected:
+        if names not in self._inspected:
+            if len(names) == 1:
+                self._inspected[names] = _Inspected.of(self.read(names[0]))
             else:
-                self._columns[name] = (None, constant)
-        return self._columns[name]
+                self._inspected[names] = self._inspect(names[:-1]).beside(self._inspect(names[-1:]))
+        return self._inspected[names]
 
     def _lacks_a_mean(self, subset: Subset, used: Array | None) -> bool:
         """Whether a replicate is left out because its posterior has no mean, which is far from random."""
@@ -209,6 +226,11 @@ def only_value(values: Array) -> float | None:
     return None
 
 
+def repeated(value: float, count: int) -> Array:
+    """A read-only column of one value, which takes no memory: its stride is 0."""
+    return np.ndarray(count, float, np.float64(value).tobytes(), strides=(0,))
+
+
 def extent(values: Array) -> tuple[float, float]:
     """The least and the greatest that are known; NaN if none is."""
     return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
@@ -219,10 +241,10 @@ def _of_constants(
     measure: Measure, constants: tuple[float, ...], count: int, tail: float
 ) -> MonteCarloEstimate:
     """Half the figures of a run rest on columns that never vary, and recur in every scenario."""
-    columns = {name: np.broadcast_to(x, count) for name, x in zip(measure.needs, constants, strict=True)}
+    columns = {name: repeated(x, count) for name, x in zip(measure.needs, constants, strict=True)}
     estimate = assess(measure.function(Sample(columns.__getitem__, None)), tail=tail)
     assert estimate.influence
-    return estimate._replace(influence=Influence(np.broadcast_to(estimate.influence.values[0], count)))
+    return estimate._replace(influence=Influence(repeated(estimate.influence.values[0], count)))
 
 
 def _leeway(statistic: Statistic, unknown: int) -> Interval:

@@ -212,10 +212,11 @@ def _rows(contrast: _Sum) -> Iterator[ContrastRow]:
 
 def _shared_keys(terms: Sequence[Summarised]) -> list[Key]:
     """List the figures that every term has. `converged` and `common` appear only where they change one."""
-    distinct: dict[tuple[Key, ...], Key] = {}
-    for key in terms[0].keys:
-        if all(key in term.keys for term in terms):
-            distinct.setdefault(tuple(term.keys[key] for term in terms), key)
+    distinct: dict[tuple[Key | None, ...], Key] = {}
+    shown = zip(*(map(term.keys.get, terms[0].keys) for term in terms), strict=True)
+    for key, figures in zip(terms[0].keys, shown, strict=True):
+        if None not in figures:
+            distinct.setdefault(figures, key)
     return list(distinct.values())
 
 

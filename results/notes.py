@@ -22,7 +22,7 @@ def not_taken(stops: Sequence[str]) -> str:
 
 def joined(*notes: str) -> str:
     """Write several notes, any of which may be empty, as one entry of the column."""
-    return "; ".join(note for note in notes if note)
+    return "; ".join(filter(None, notes))
 
 
 def notes_in(text: str) -> set[Note]:

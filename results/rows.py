@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,10 +20,10 @@ SCHEMA_FILE = "0.parquet"  # no rows and every column; it sorts first, so pandas
 # Opening a small file costs as much as reading it, so one of up to this many values is read whole and kept.
 SMALL_FILE = 1_000_000
 VALUES_KEPT = 4 * SMALL_FILE
+_PART_NAME = re.compile(r"(\w+)-(\w+)-(\d+)-(\d+)\.parquet")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """The file that holds one cell's replicates from `start` up to `stop`, judged by the rules `rules`."""
 
     key: str
@@ -56,7 +55,7 @@ def list_parts(folder: Path) -> dict[str, list[Part]]:
     """The stored parts of each cell, in order of replicate."""
     parts = defaultdict(list)
     for path in (folder / "replicates").glob("*.parquet"):
-        if named := re.fullmatch(r"(\w+)-(\w+)-(\d+)-(\d+)", path.stem):
+        if named := _PART_NAME.fullmatch(path.name):
             key, rules, start, stop = named.groups()
             parts[key].append(Part(key, rules, int(start), int(stop)))
     return {key: sorted(stored, key=lambda part: part.start) for key, stored in parts.items()}

@@ -1,9 +1,10 @@
 """An analysis's stored rows in a scenario as quantities and subsets, from which any figure can be had."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import batched
+from operator import add
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from cachetools import LRUCache
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, multiplier
-from ..diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value
+from ..diagnostics.performance import EVERY, ReplicateValues, Subset, both, only_value, repeated
 from ..study.errors import mistake
 from ..study.language.functions import Array
 from .figure_keys import BOUNDED, BY_STATUS, OF_STATUS, OF_THE_TRIAL, is_summarised
@@ -25,6 +26,7 @@ from .run_folder import Results
 GROUPS = ("subset", "term", "data", "fit")  # the prefixes of the columns that are not quantities
 CACHE_BYTES = 250_000_000  # three columns of ten million replicates, which is the most that a measure reads
 READS_IN_CACHE = 8  # neighbouring columns are read together, in batches of which the cache holds this many
+NO_TABLES = Tables()
 
 type Cache = LRUCache[Hashable, Array | MonteCarloEstimate]
 
@@ -54,11 +56,10 @@ class StoredAnalysis:
         cache: Cache | None = None,
     ) -> None:
         self.rows, self.entry, self.count = rows, entry, rows.count
-        self.tables = tables or Tables()
+        self.tables = tables or NO_TABLES
         self.common: Array | None = None  # converged under every analysis of the scenario
         self.status, self.has_reason = self._read_statuses()
         self.types: dict[str, pa.DataType] = dict(zip(rows.schema.names, rows.schema.types, strict=True))
-        self._blank = np.broadcast_to(np.nan, self.count)
         self._cache = new_cache() if cache is None else cache
         self._owner = object()  # it tells this analysis's entries in the cache from those of the others
         self.converged = self.has_status("ok") if self.status.any() else None
@@ -147,7 +148,7 @@ class StoredAnalysis:
     def column(self, name: str) -> Array:
         """Return a column as floats, NaN where it is empty or absent. It is shared: do not write to it."""
         if name not in self.types:
-            return self._blank
+            return repeated(np.nan, self.count)
         try:
             cached = self._cache[self._owner, name]
         except KeyError:
@@ -217,13 +218,13 @@ class StoredAnalysis:
         columns = {label: np.empty(self.count) for label in batch if (self._owner, label) not in self._cache}
         start = 0
         for piece in self.rows.pieces(list(columns)):
-            stored = dict(zip(piece.column_names, piece.columns, strict=True))
+            stored = dict(zip(piece.schema.names, piece.columns, strict=True))
             for label, values in columns.items():
                 values[start : start + piece.num_rows] = _floats(stored[label]) if label in stored else np.nan
             start += piece.num_rows
         for label, values in columns.items():
             if only_value(values) is not None:
-                columns[label] = np.broadcast_to(values[0], self.count)
+                columns[label] = repeated(values[0], self.count)
             if _bytes_held(columns[label]) <= self._cache.maxsize:
                 self._cache[self._owner, label] = columns[label]
         return columns[name]
@@ -236,9 +237,9 @@ class StoredAnalysis:
             stop = start + piece.num_rows
             if stop > self.count or (piece["replicate"].to_numpy() != np.arange(start, stop)).any():
                 raise self._incomplete()
-            if piece["status"].unique().to_pylist() != ["ok"]:
+            if not _is_all(piece["status"], "ok"):
                 status[start:stop] = pc.index_in(piece["status"].cast(pa.string()), pa.array(STATUSES))
-            if any(piece["reason"].unique().to_pylist()):
+            if not _is_all(piece["reason"], ""):
                 has_reason[start:stop] = pc.not_equal(piece["reason"].cast(pa.string()).fill_null(""), "")
             start = stop
         if start != self.count:
@@ -288,12 +289,17 @@ class StoredRun:
 
     def of(self, scenario: str) -> list[StoredAnalysis]:
         """Open the analyses of one scenario, in their order. What was cached of any others is dropped."""
+        return self.of_each([scenario])[0]
+
+    def of_each(self, scenarios: Sequence[str]) -> list[list[StoredAnalysis]]:
+        """Open the analyses of several scenarios, which then share the cache."""
         self._cache.clear()
-        analyses = [self._open(entry) for entry in self.entries[scenario]]
-        self._common[scenario] = both(*(analysis.converged for analysis in analyses))
-        for analysis in analyses:
-            analysis.common = self._common[scenario]
-        return analyses
+        opened = [[self._open(entry) for entry in self.entries[scenario]] for scenario in scenarios]
+        for scenario, analyses in zip(scenarios, opened, strict=True):
+            self._common[scenario] = both(*(analysis.converged for analysis in analyses))
+            for analysis in analyses:
+                analysis.common = self._common[scenario]
+        return opened
 
     def one(self, entry: AnalysisEntry) -> StoredAnalysis:
         """Open one analysis. The scenario's others are read the first time only."""
@@ -306,7 +312,8 @@ class StoredRun:
 
     def _open(self, entry: AnalysisEntry) -> StoredAnalysis:
         places = [(entry.scenario, None), (entry.scenario, entry.analysis)]
-        tables = Tables.joined(self._tables[place] for place in places if place in self._tables)
+        found = [self._tables[place] for place in places if place in self._tables]
+        tables = reduce(add, found) if found else None
         return StoredAnalysis(
             self.results.cell_rows(entry.scenario, entry.analysis), entry, tables, self._cache
         )
@@ -316,6 +323,16 @@ class StoredRun:
 def _keys(quantity: str, measures: tuple[str, ...], subset: str, shown: str) -> dict[Key, Key]:
     """Map a quantity's figures in a subset to those shown. Every scenario has the same, so they are kept."""
     return {Key(quantity, measure, subset): Key(quantity, measure, shown) for measure in measures}
+
+
+def _is_all(column: pa.ChunkedArray, text: str) -> bool:
+    """Whether a column is plain text that never differs from this, which is quick to see."""
+    return bool(column.equals(_column_of(text, len(column))))
+
+
+@lru_cache(4)
+def _column_of(text: str, count: int) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.repeat(text, count)])
 
 
 def _floats(column: pa.ChunkedArray) -> Array:

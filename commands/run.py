@@ -9,8 +9,7 @@ from pathlib import Path
 from ..reports.notebook import Results
 from ..results import run_folder
 from ..results.agreement import exact_disagreements
-from ..results.manifest import Manifest, read_manifest
-from ..results.summary import write_summaries
+from ..results.manifest import Manifest
 from ..simulate.isolation.child import begin_command
 from ..simulate.planning import make_plans, with_replicates
 from ..simulate.preflight.prepare import PreflightResult, prepare
@@ -25,6 +24,7 @@ from ..simulate.running.stored_code import store_code
 from ..study.errors import InputError, Problem
 from ..study.load import StudyLike
 from ..study.schema import Study
+from .finishing import finish
 from .progress import Progress, show_progress
 
 MOST_LISTED = 10  # disagreements in one message
@@ -100,19 +100,6 @@ def _refuse_disagreement(results: Results) -> None:
     disagreements = exact_disagreements(results).head(MOST_LISTED).to_dict("records")
     if disagreements:
         raise InputError(*(Problem(cause.format(**row), hint) for row in disagreements))
-
-
-def finish(store: Store, manifest: Manifest, report: bool) -> Results:
-    """Summarise the stored rows, and write the appendix if a `report` is wanted."""
-    with store.finishing(manifest) as staging:
-        write_summaries(store.folder, manifest, into=staging)
-    results = Results(store.folder, read_manifest(store.folder))
-    if report:
-        from ..reports.render import write_appendix  # matplotlib is needed only here
-
-        write_appendix(results, repair=True)
-        store.drop_superseded_page()
-    return results
 
 
 def _simulate(

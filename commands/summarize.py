@@ -15,7 +15,7 @@ from ..simulate.tasks.imported_run import adapt_study, load_settings, store_impo
 from ..simulate.tasks.summarize import import_estimates
 from ..study.load import StudyLike
 from ..study.schema import Study
-from .run import finish
+from .finishing import finish
 
 
 def summarize(

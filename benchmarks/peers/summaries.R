@@ -129,6 +129,11 @@ of_scenario <- function(path) {
   list(planned = rows(flat(c(quantities, statuses(x$b)))))
 }
 
+# R compiles a function on its first calls. Like Python's imports, that is not timed.
+for (warm_up in 1:3) {
+  of_methods(data.frame(i = rep(1:50, each = 2), method = c("first", "second"), b = rnorm(100), se = 1))
+  distribution(rnorm(50))
+}
 taken <- system.time({
   scenarios <- if (dir.exists(arguments[1])) {
     lapply(list.files(arguments[1], full.names = TRUE), of_scenario)

@@ -206,7 +206,7 @@ def _fits(table: pd.DataFrame, file_columns: FileColumns, level: float) -> tuple
     of_rows = {"row": np.arange(len(table)), "line": table.index.to_numpy()}
     of_rows["truth"] = np.broadcast_to(np.asarray(truth, float), len(table))
     for role, name in file_columns.columns("replicate", "cluster").items():
-        of_rows[role] = pd.factorize(table[name], sort=True)[0]
+        of_rows[role] = _ranks(table[name])
     if file_columns.replicate is not None:
         of_rows["id"] = table[file_columns.replicate].to_numpy()
     methods = [
@@ -218,6 +218,13 @@ def _fits(table: pd.DataFrame, file_columns: FileColumns, level: float) -> tuple
         return methods[0] | {"analysis": codes}, list(map(spelt, names))
     fits = {role: np.column_stack([method[role] for method in methods]).ravel() for role in methods[0]}
     return fits, list(file_columns.methods)
+
+
+def _ranks(column: pd.Series) -> Array:
+    """Number a column's distinct values from 0, in sorted order. NumPy is the quicker for numbers alone."""
+    if column.dtype.kind == "f":
+        return np.unique(column, return_inverse=True)[1]
+    return np.asarray(pd.factorize(column, sort=True)[0])
 
 
 def _figures(table: pd.DataFrame, columns: dict[str, str], level: float) -> Columns:

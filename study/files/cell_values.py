@@ -179,6 +179,10 @@ def _typed(column: pd.Series, name: str, marks: set[str], uses: Uses) -> pd.Seri
     """Read a column of text as numbers, as 1 and 0 for yes and no, or else as categories."""
     if name in uses.dates and holds_dates(column):
         return read_dates(column.mask(column.str.fullmatch(BLANK_NUMBER)), name)
+    if marks == {","} and not column.str.contains(".", regex=False).any():
+        numbers = plain_numbers(column.str.replace(",", "."))
+        if numbers is not None:
+            return numbers
     filled = column.dropna()
     cells = simplified(filled[~filled.str.fullmatch(BLANK_NUMBER)])
     numeric = are_numerals(cells)

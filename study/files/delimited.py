@@ -101,13 +101,15 @@ def _cells(text: bytes, delimiter: str) -> pd.DataFrame:
 
 def _empty_rows(table: pa.Table) -> Array:
     """Find the rows with no filled cell. Each column is looked at only in the rows that are empty so far."""
-    empty = np.arange(table.num_rows)
-    for column in table.columns:
-        cells = column if len(empty) == len(column) else column.take(empty)
+
+    def empty_in(cells: pa.ChunkedArray) -> Array:
         is_empty = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
-        empty = empty[is_empty.fill_null(True).to_numpy()]
-        if not len(empty):
-            break
+        return np.flatnonzero(is_empty.fill_null(True).to_numpy())
+
+    empty = empty_in(table.column(0))
+    for column in table.columns[1:]:
+        if len(empty):
+            empty = empty[empty_in(column.take(empty))]
     return empty
 
 

@@ -87,7 +87,8 @@ class Draws:
                 terms_of_mean = ordered
             else:
                 sd = np.sqrt(variance)
-                terms_of_mean = self._weighted(deviations)
+                # About the middle draw: one huge draw carries the mean off, and the rest then look alike.
+                terms_of_mean = self._weighted(values - ordered[..., self.count // 2, None])
         return Description(mean, sd, quantiles, error, heavy_tailed(terms_of_mean))
 
     def probability(self, condition: Node) -> tuple[Array, Array]:

@@ -277,4 +277,5 @@ def _stencil(free: int) -> tuple[Array, Array]:
     directions = REACH * np.array([*axes, *diagonals])
     stencil = np.concatenate([np.zeros((1, free)), directions, -directions])
     products = (stencil[:, :, None] * stencil[:, None]).reshape(len(stencil), -1)
-    return stencil, np.linalg.pinv(np.hstack([stencil, -products / 2])).T
+    # Each product comes twice, so some singular values are 0 but for rounding, which `rtol` must exceed.
+    return stencil, np.linalg.pinv(np.hstack([stencil, -products / 2]), rtol=1e-8).T

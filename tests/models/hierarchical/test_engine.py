@@ -12,8 +12,8 @@ import yaml
 import calibrant
 from calibrant.models.engine import Seeds
 from calibrant.models.hierarchical import engine as hierarchical
-from calibrant.models.hierarchical import sampling
-from calibrant.models.hierarchical.structure import recognise_hierarchy
+from calibrant.models.hierarchical import ridge, sampling
+from calibrant.models.hierarchical.structure import MOST_SHARED, recognise_hierarchy
 from calibrant.models.importance import Limits
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
@@ -79,6 +79,16 @@ def test_both_forms_of_the_basket_pass_their_audit_and_have_the_derived_figures(
             assert figure.value == pytest.approx(value, abs=4 * figure.mcse)
     assert results.table("audits")["agrees"].all()
     assert (abs(rows[0]["p[3].estimate"] - rows[1]["p[3].estimate"]) < 0.03 * rows[0]["p[3].se"]).all()
+
+
+@pytest.mark.parametrize("free", range(1, MOST_SHARED + 1))
+def test_the_stencil_recovers_a_quadratic_in_any_number_of_shared_parameters(free):
+    rng = np.random.default_rng(free)
+    slope, root = rng.normal(size=free), rng.normal(size=(free, free))
+    precision = root @ root.T
+    points, to_quadratic = ridge._stencil(free)
+    rises = points @ slope - np.vecdot(points @ precision, points) / 2
+    assert rises @ to_quadratic == pytest.approx(np.append(slope, precision))
 
 
 def test_a_data_set_is_fitted_once_whatever_its_labels_and_its_batch(basket, monkeypatch):

@@ -1,7 +1,7 @@
 """CPU seconds per replicate of the hierarchical engine, against a nutpie loop that is compiled once.
 
 Ours include the checks, the audit, the refits of borderline decisions, storing and summarising. Name jobs to
-time only those, and give a number to run that many replicates in place of 10,000.
+time only those, and give a number to run that many replicates.
 """
 
 import sys
@@ -12,6 +12,8 @@ from engines import LOOP, Job, first_analysis, loop
 from timing import compared, our_run, printed, show
 
 REPLICATES = 10_000
+# Where no data set comes twice, fewer replicates only make the audit's share of the time larger.
+FEWER_REPLICATES = 1000
 
 
 def by_auto(study: dict) -> dict:
@@ -33,8 +35,8 @@ JOBS = {
     "sites": Job(
         "`auto`, 20 sites, n = 1,000",
         lambda: by_auto(studies.multilevel()),
-        REPLICATES,
-        ("multilevel", "nutpie", 5),
+        FEWER_REPLICATES,
+        ("multilevel", "nutpie", 10),
         10,
     ),
 }

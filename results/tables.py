@@ -184,7 +184,7 @@ def typed_rows[Row: TableRow](frame: "pd.DataFrame", row_type: type[Row]) -> lis
     return [make(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
 
 
-def fitted_prior_rows(study: "Study") -> list[dict[str, str | float]]:
+def fitted_prior_rows(study: "Study") -> list[dict[str, str | float | None]]:
     """Return each summary of each fitted mixture, beside that of its history and the latter's error."""
     return [
         {

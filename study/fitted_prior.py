@@ -24,12 +24,15 @@ class Component(_Record):
 
 
 class PriorFigure(_Record):
-    """A summary of the mixture, beside that of the history's posterior and its Monte Carlo error."""
+    """A summary of the mixture, beside that of the history's posterior and its Monte Carlo error.
+
+    The history has no mean, or no SD, where its tail is too heavy for draws to give one.
+    """
 
     summary: SummaryName
     mixture: float
-    history: float
-    mcse: float
+    history: float | None = None
+    mcse: float | None = None
 
 
 class DensityPoint(_Record):

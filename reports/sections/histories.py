@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ...study.fitted_prior import FittedPrior, SummaryName
+from ...study.fitted_prior import FittedPrior, PriorFigure, SummaryName
 from ...study.language.distributions import RANDOM
 from ...study.language.expression import Node, is_call
 from ...study.language.latex import latex, line, symbol
@@ -76,10 +76,8 @@ def _history(name: str, history: History, fitted: FittedPrior) -> Iterator[Block
     figures = (
         {
             "Summary": SUMMARIES[figure.summary],
-            "History (MCSE)": simulated(figure.history, figure.mcse)
-            if figure.mcse
-            else known(figure.history),
-            "Mixture": known(figure.mixture, like=figure.mcse),
+            "History (MCSE)": _of_history(figure),
+            "Mixture": known(figure.mixture, like=figure.mcse or 0),
         }
         for figure in fitted.figures
     )
@@ -92,6 +90,13 @@ def _history(name: str, history: History, fitted: FittedPrior) -> Iterator[Block
         "the tails, which decide how far the prior yields to data that conflict with it.",
     ]
     yield Chart(f"{key}-figure", caption, partial(prior_density, history.of, fitted.density))
+
+
+def _of_history(figure: PriorFigure) -> Value | str:
+    """Print a summary of the history's posterior, with its error if it has one."""
+    if figure.history is None:
+        return "tail too heavy to estimate"
+    return simulated(figure.history, figure.mcse) if figure.mcse else known(figure.history)
 
 
 def _model_line(history: History, name: str, node: Node) -> tuple[Math, Rich]:

@@ -122,5 +122,7 @@ def _figures(mixture: Mixture, posterior: HistoryPosterior) -> tuple[PriorFigure
     )
     return tuple(
         PriorFigure(summary=summary, mixture=of_mixture, history=of_history, mcse=mcse)
+        if np.isfinite(of_history)
+        else PriorFigure(summary=summary, mixture=of_mixture)
         for summary, of_mixture, of_history, mcse in rows
     )

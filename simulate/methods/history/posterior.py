@@ -69,7 +69,11 @@ class Estimated:
 
 @dataclass(frozen=True)
 class HistoryPosterior:
-    """The `cumulative` probabilities of `of` at `points`, its `moments` (mean and SD) and its `QUANTILES`."""
+    """The `cumulative` probabilities of `of` at `points`, its `moments` (mean and SD) and its `QUANTILES`.
+
+    A moment is NaN if it may not exist. With log r ~ normal(μ, τ), E(r² | μ, τ) = exp(2μ + 2τ²), and a few
+    trials seldom bound τ well enough for that to have a mean.
+    """
 
     points: Array
     cumulative: Estimated
@@ -205,10 +209,14 @@ def _copies(numbers: range) -> Batch:
 
 @dataclass(frozen=True)
 class _Summaries:
-    """Of each fit: the CDF at the points, the first two moments about a centre, and the `QUANTILES`."""
+    """Of each fit: the CDF at the points, the first two moments about a centre, and the `QUANTILES`.
+
+    `is_unreliable` marks each moment whose terms have too heavy a tail for their mean to be trusted.
+    """
 
     cumulative: Estimated
     moments: Estimated
+    is_unreliable: Array
     quantiles: Array
 
     @classmethod
@@ -218,7 +226,8 @@ class _Summaries:
         moments = Estimated(
             np.hstack([summary.mean - centre, square.mean]), np.hstack([summary.error, square.error])
         )
-        return cls(_cumulative(posterior, line, points), moments, summary.quantiles[:, :, 0].T)
+        is_unreliable = np.hstack([summary.unreliable, square.unreliable])
+        return cls(_cumulative(posterior, line, points), moments, is_unreliable, summary.quantiles[:, :, 0].T)
 
 
 def _cumulative(posterior: Posterior, line: Node, points: Array) -> Estimated:
@@ -228,9 +237,15 @@ def _cumulative(posterior: Posterior, line: Node, points: Array) -> Estimated:
 
 
 def _pooled(fits: list[_Summaries], points: Array, centre: float, engine: str) -> HistoryPosterior:
-    """Average the fits. The SD is sqrt(m2 - m1^2), and its error is that of m2 over twice the SD."""
+    """Average the fits. The SD is sqrt(m2 - m1^2), and its error is that of m2 over twice the SD.
+
+    A moment is left out if half of the fits find it unreliable.
+    """
     moments = Estimated.stacked([fit.moments for fit in fits]).pooled()
-    (first, second), (first_error, second_error) = moments.value, moments.error
+    is_unreliable = np.vstack([fit.is_unreliable for fit in fits]).mean(axis=0) >= 0.5
+    (first, second), (first_error, second_error) = np.where(
+        is_unreliable, np.nan, [moments.value, moments.error]
+    )
     sd = np.sqrt(second - first**2)
     quantiles = np.vstack([fit.quantiles for fit in fits])
     with np.errstate(invalid="ignore", divide="ignore"):  # a line with one value is refused later

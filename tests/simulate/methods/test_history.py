@@ -12,6 +12,7 @@ import calibrant
 from calibrant import InputError
 from calibrant.models.conjugate.approximation import nearest_mixture
 from calibrant.models.conjugate.families import working
+from calibrant.reports.sections.histories import histories
 from calibrant.simulate.methods.history import fitted_study
 from calibrant.simulate.planning import make_plans
 
@@ -90,6 +91,19 @@ def test_the_appendix_shows_the_history_and_the_mixture(study, tmp_path):
     assert "fitted to history" in page
     assert str(fitted.components[0].parameters[0]) in page
     assert f"effective sample size is {fitted.effective_size:.3g} participants" in page
+
+
+def test_a_history_with_no_sd_is_given_none(study):
+    # With a spread τ, E(odds² | τ) grows as exp(2τ²), which outruns the half-normal prior's exp(-τ² / 2).
+    sizes, counts = [107, 44, 51, 39, 139, 20, 78, 35], [5, 30, 3, 25, 20, 15, 9, 2]
+    responders = f"binomial({sizes}, expit(theta), observed={counts})"
+    odds = with_history(study, model={"responders": responders, "rate": "exp(next)"}, **{"as": "gamma"})
+    odds["analyses"]["robust"]["model"]["control"] = "beta(1, 1)"
+    fitted, _ = make_plans(odds | {"parameters": {"odds": "prior(history)"}})
+    figures = {figure.summary: figure for figure in fitted.priors["history"].fitted.figures}
+    assert figures["sd"].history is None
+    assert figures["median"].mixture == pytest.approx(figures["median"].history, rel=0.01)
+    assert "tail too heavy to estimate" in repr(list(histories(fitted)))
 
 
 def test_a_nested_mixture_is_its_flat_form(quick_run):

@@ -103,7 +103,7 @@ class Results(run_folder.Results):
     def _warnings(self) -> list[str]:
         """What the appendix's first page says of the pre-flight checks, without its references to tables."""
         view = View(self)
-        findings = [*checks.preflight(view), *checks.engines(view)]
+        findings = [*checks.truths_in_doubt(view), *checks.large_sample_limits(view), *checks.engines(view)]
         without_references = [finding[:-1] if isinstance(finding, list) else finding for finding in findings]
         return [f"Pre-flight: {plain_text(words, {}).strip()}" for words in without_references]
 

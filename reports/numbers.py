@@ -4,6 +4,8 @@ import math
 
 BLANK = "–"
 
+_PLURALS = ("hours", "days", "weeks", "months", "years", "cycles", "participants", "events", "outcomes")
+
 
 def with_mcse(value: float, mcse: float) -> str:
     """Write a figure and its Monte Carlo standard error, as in `0.2069 (0.0069)`."""
@@ -66,3 +68,11 @@ def signed(number: str) -> str:
 def for_terminal(text: str) -> str:
     """Restore the minus sign of ASCII, which every encoding has and every program reads."""
     return text.replace("−", "-")
+
+
+def with_unit(number: str, unit: str) -> str:
+    """Join a printed number to its unit. After 1, a unit of time or a count takes the singular."""
+    first, space, rest = unit.partition(" ")
+    if number == "1" and first in _PLURALS:
+        first = first.removesuffix("s")
+    return f"{number} {first}{space}{rest}".strip()

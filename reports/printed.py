@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from .document import Value, known, simulated
-from .numbers import count, plain, to_mcse
+from .numbers import count, plain, to_mcse, with_unit
 from .rows import Row
 
 UNRELIABLE = "†"
@@ -63,7 +63,6 @@ def stated(
         details = ["exact", f"simulated {value}, {error}"] if is_simulated else ["exact"]
     else:
         lead, details = value, [error] if is_simulated else []
-    if units:
-        lead += f" {units}"
+    lead = with_unit(lead, units)
     details += remarks
     return f"{lead} ({'; '.join(details)})" if details else lead

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ..results.records import Schedule
 from ..study.language.expression import Name, Node, Number, downstream, text
 from ..study.schema import Analysis, End, Look, Stop, Study
-from .numbers import plain
+from .numbers import plain, with_unit
 from .rows import AnalysisKey
 
 PARTICIPANTS, TIME, END = "participants", "time", "end"
@@ -119,5 +119,5 @@ class Schedules:
     def amount(self, number: str, unit: str) -> str:
         """Join a number to what it counts: "120 events", "12 months" or "time 12"."""
         if unit != TIME:
-            return f"{number} {unit}"
-        return f"{number} {self.time_unit}" if self.time_unit else f"{TIME} {number}"
+            return with_unit(number, unit)
+        return with_unit(number, self.time_unit) if self.time_unit else f"{TIME} {number}"

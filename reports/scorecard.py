@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 from ..results.thresholds import DETECTION, FALSE_ALARM
 from .candidates import Candidates
@@ -20,19 +21,24 @@ from .words import capital
 
 MOST_RULES, MOST_PANELS = 2, 4
 EXACT = "*"
+WHOLE_RANGE = (0, 1)
+SLIGHT_BIAS = 0.1  # empirical SEs, which cost a 95% interval 0.001 of its coverage
+SLIGHT_COVERAGE = 0.02
 
 
 @dataclass(frozen=True)
 class Criterion:
     """One measure, in every analysis and scenario. Its `ends` are the columns that the scorecard has for it.
 
-    `guides` are the values that the measure should be near or within.
+    `guides` are the values that the measure should be near or within. Its axis reaches at least to the
+    values of `span`, so that a trifling difference does not fill the panel.
     """
 
     name: str
     rows: list[Row]
     ends: tuple[str, ...]
     guides: tuple[float, ...] = ()
+    span: tuple[float, ...] = (0,)
 
 
 _PICKS: dict[str, Callable[[Row], float]] = {
@@ -58,31 +64,39 @@ def _of_rules(view: View) -> Iterator[Criterion]:
     claims = [rule for rule in readings if set(readings[rule]) != {""}]
     chosen = claims or [rule for rule in readings if rule in decisions] or list(readings)
     vectors = {rule for rule, rows in by_rule.items() if rows[0].decoded.element is not None}
-    if vectors & set(
-        claims
-    ):  # the rate of any false claim is another decision's, and is higher than each one's
+    if vectors & set(claims):  # the rate of any false claim is another decision's, and is above each one's
         chosen = [*claims, *(rule for rule in readings if rule in decisions and rule not in claims)]
+    limited = grouped(
+        (entry for entry in view.study.require if (entry.measure, entry.subset) == ("rate", "all")),
+        lambda entry: entry.quantity,
+    )
+    chosen = list(dict.fromkeys([*(rule for rule in readings if rule in limited), *chosen]))
     for rule in chosen[:MOST_RULES]:
-        required = [
-            entry for entry in view.study.require if (entry.quantity, entry.measure) == (rule, "rate")
-        ]
+        required = limited.get(rule, [])
         upper = tuple(entry.at_most for entry in required if entry.at_most is not None)
         lower = tuple(entry.at_least for entry in required if entry.at_least is not None)
         of = f" of a single “{rule}”" if rule in vectors else only_if(len(chosen) > 1, f" of “{rule}”")
         yield Criterion(TYPE_I_ERROR + of, readings[rule].get(TYPE_I_ERROR, []), ("highest",), upper)
-        yield Criterion(POWER + of, readings[rule].get(POWER, []), ("lowest",), lower)
+        yield Criterion(POWER + of, readings[rule].get(POWER, []), ("lowest",), lower, WHOLE_RANGE)
         yield Criterion(f"rate of “{rule}”", readings[rule].get("", []), ("lowest", "highest"), upper + lower)
 
 
 def _of_flags(view: View) -> Iterator[Criterion]:
-    candidates = Candidates.of(view)
+    candidates = None if _only_serve_analyses(view) else Candidates.of(view)
     if candidates and candidates.weighting.flags:
         flag = next(iter(candidates.weighting.flags))
         by_reading = grouped(candidates.rates(flag), lambda row: candidates.reading(row.key))
         yield Criterion(f"false alarms of “{flag}”", by_reading.get(FALSE_ALARM, []), ("highest",))
-        yield Criterion(f"detection by “{flag}”", by_reading.get(DETECTION, []), ("lowest",))
+        yield Criterion(f"detection by “{flag}”", by_reading.get(DETECTION, []), ("lowest",), (), WHOLE_RANGE)
     if candidates and not candidates.estimands:
         yield Criterion("mean imbalance (SMD)", view.find("max_smd", "mean"), ("highest",))
+
+
+def _only_serve_analyses(view: View) -> bool:
+    """Whether the propensity candidates estimate nothing, and are there to give analyses their weights."""
+    candidates = Candidates.of(view)
+    is_read = any(analysis.weighting for analysis in view.study.analyses.values())
+    return bool(candidates and is_read and not candidates.estimands)
 
 
 def _of_the_trial(view: View) -> Iterator[Criterion]:
@@ -98,22 +112,28 @@ def _of_estimates(view: View) -> Iterator[Criterion]:
     by_estimand = grouped(view.estimands, view.estimand_of)
     for name, elements in list(by_estimand.items())[:1]:
         of = only_if(len(by_estimand) > 1, f" of {name}")
-        yield Criterion(
-            f"bias{of}", [row for x in elements for row in view.find(x, "bias")], ("largest",), (0,)
-        )
+        spreads = [row.best_known for x in elements for row in view.find(x, "empirical_se")]
+        slight = SLIGHT_BIAS * min(spreads, default=0)
+        biases = [row for x in elements for row in view.find(x, "bias")]
+        yield Criterion(f"bias{of}", biases, ("largest",), (0,), (-slight, slight))
         if not view.rules:
             yield Criterion(
                 f"root MSE{of}", [row for x in elements for row in view.find(x, "rmse")], ("highest",)
             )
     coverages = [row for name in view.estimands for row in view.find(name, "coverage")]
-    yield Criterion("coverage", coverages, ("lowest",), (view.study.level,))
+    level = view.study.level
+    span = (level - SLIGHT_COVERAGE, min(level + SLIGHT_COVERAGE, 1))
+    yield Criterion("coverage", coverages, ("lowest",), (level,), span)
 
 
 def scorecard(view: View) -> Iterator[Block]:
     """Tabulate each analysis's worst figures, and draw all the figures from which they are picked."""
     measures = criteria(view)
+    analyses = [
+        name for name in view.analyses if name in view.study.analyses or not _only_serve_analyses(view)
+    ]
     records, printed = [], []
-    for analysis in view.analyses:
+    for analysis in analyses:
         record: Columns = {"Analysis": analysis}
         for criterion in measures:
             rows = [row for row in criterion.rows if row.analysis == analysis]
@@ -142,17 +162,18 @@ def scorecard(view: View) -> Iterator[Block]:
 
     if measures:
         drawn = measures[:MOST_PANELS]
-        has_several = any(map(_has_several, drawn))
-        marks = (
-            "A point is one scenario, or one element in it."
-            if has_several
-            else "Bars are 95% Monte Carlo intervals."
-        )
-        guides = only_if(
-            any(criterion.guides for criterion in drawn), " Dashed lines mark limits and ideal values."
-        )
-        caption = f"The figures behind the scorecard. {marks}{guides}"
-        yield Chart("scorecard-figure", caption, partial(_draw, view, drawn, has_several))
+        notes_on_marks = {
+            "A point is one scenario, or one element in it.": any(map(_has_several, drawn)),
+            "Bars are 95% Monte Carlo intervals.": any(map(_with_bars, drawn)),
+            "Dashed lines mark limits and ideal values.": any(criterion.guides for criterion in drawn),
+        }
+        sentences = ["The figures behind the scorecard.", *compress(notes_on_marks, notes_on_marks.values())]
+        yield Chart("scorecard-figure", " ".join(sentences), partial(_draw, analyses, drawn))
+
+
+def _with_bars(criterion: Criterion) -> list[Row]:
+    """The figures that are drawn with their intervals: those that are simulated, and alone on their line."""
+    return [] if _has_several(criterion) else [row for row in criterion.rows if not row.has_exact]
 
 
 def _has_several(criterion: Criterion) -> bool:
@@ -173,18 +194,20 @@ def _cell(row: Row) -> Value:
     return shown(row)
 
 
-def _draw(view: View, drawn: Sequence[Criterion], has_several: bool) -> Figure:
-    height = min(0.22, 2.5 / len(view.analyses))
-    figure, plots = panels(
-        [capital(criterion.name) for criterion in drawn], "", "", {}, view.analyses, height
-    )
+def _draw(analyses: Sequence[str], drawn: Sequence[Criterion]) -> Figure:
+    height = min(0.22, 2.5 / len(analyses))
+    figure, plots = panels([capital(criterion.name) for criterion in drawn], "", "", {}, analyses, height)
     for axes, criterion in zip(plots, drawn, strict=True):
-        for analysis, rows in grouped(criterion.rows, lambda row: row.analysis).items():
-            position = view.analyses.index(analysis)
-            style: Style = series_style(position) | {"fillstyle": "none" if has_several else "full"}
-            axes.plot([row.best_known for row in rows], [position] * len(rows), **style)
-            if not has_several and not rows[0].has_exact:
-                axes.plot([rows[0].low, rows[0].high], [position] * 2, color=style["color"])
+        fill = "none" if _has_several(criterion) else "full"
+        for position, analysis in enumerate(analyses):
+            style: Style = series_style(position) | {"fillstyle": fill}
+            values = [row.best_known for row in criterion.rows if row.analysis == analysis]
+            axes.plot(values, [position] * len(values), **style)
+            for row in _with_bars(criterion):
+                if row.analysis == analysis:
+                    axes.plot([row.low, row.high], [position] * 2, color=style["color"])
         for guide in criterion.guides:
             axes.axvline(guide, **GUIDE)
+        axes.update_datalim([(value, 0) for value in criterion.span])
+        axes.autoscale_view(scaley=False)
     return figure

@@ -152,6 +152,11 @@ class View:
         """The true values, by scenario and estimand."""
         return {(truth.scenario, truth.quantity): truth for truth in self.tables.truths}
 
+    @cached_property
+    def log_rank_signs(self) -> dict[tuple[str, str], int]:
+        """The true sign of each log-rank statistic that has one, by scenario and statistic."""
+        return {(truth.scenario, truth.statistic): truth.sign for truth in self.tables.log_rank_truths}
+
     def stored(self, key: AnalysisKey, columns: Sequence[str], most: int) -> pd.DataFrame:
         """Return the first `most` replicates, with NaN for a column that this analysis does not store."""
         rows = self.results.cell_rows(*key, most).read(columns)

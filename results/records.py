@@ -47,6 +47,13 @@ class Truth(Record):
     error: float
 
 
+class LogRankTruth(Record):
+    """The sign that a log-rank `statistic` has in truth: -1 if group 1 has the later events, 0 if neither."""
+
+    statistic: str
+    sign: int
+
+
 class PreflightCheck(Record):
     """An estimand's definition, or its estimate in one very large trial, against its truth."""
 
@@ -270,6 +277,7 @@ class Tables(Frozen):
     """The manifest's tables, or a part of them. `first + second` joins two sets, table by table."""
 
     truths: list[Truth] = Field(default_factory=list)
+    log_rank_truths: list[LogRankTruth] = Field(default_factory=list)
     preflight: list[PreflightCheck] = Field(default_factory=list)
     densities: list[DensityCheck] = Field(default_factory=list)
     audits: list[Audit] = Field(default_factory=list)
@@ -341,6 +349,7 @@ class Tables(Frozen):
         """Return what was learnt by taking some trials through their stages again."""
         return Tables(
             schedules=self.schedules,
+            log_rank_truths=self.log_rank_truths,
             paths=self.paths,
             path_limits=self.path_limits,
             adaptation=self.adaptation,

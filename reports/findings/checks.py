@@ -7,7 +7,6 @@ from ...results.records import PreflightCheck
 from ...study.language.distributions import RANDOM
 from ...study.language.expression import calls
 from ..document import Rich, Strong, only_if
-from ..grouping import grouped
 from ..numbers import count, plain, to_mcse
 from ..rows import Row
 from ..view import View
@@ -53,26 +52,36 @@ def agreement(view: View) -> str:
     return f"The simulation agrees with the exact value, to within chance, in {every}."
 
 
-def preflight(view: View) -> Iterator[Rich]:
-    """Give the widest gap from the truth for each kind of check that failed before the run."""
-    failed = [check for check in view.tables.preflight if check.verdict in ("differs", "reversed")]
-    for kind, checks in grouped(failed, lambda check: check.check).items():
-        widest = max(checks, key=lambda check: abs(check.value - check.truth))
-        if kind == "limit":
-            title, subject = "Large-sample limit. ", "In one very large trial the estimate"
-            where, meaning = _place_of_limit(view, widest), _meaning_of_limit(view)
-        else:
-            title, subject = "Truth in doubt. ", "By its definition, the value"
-            where, meaning = view.grid.place(widest.scenario, widest.analysis), "One of the two is wrong."
-        value = to_mcse(widest.value, widest.error)
-        if widest.error > 0:
-            value += f" (SE {to_mcse(widest.error, widest.error)})"
-        words = (
-            f"{subject} of {widest.quantity} is {value}{where}, against a truth of {plain(widest.truth)}. "
-        )
-        if len(checks) > 1:
-            words += f"That is the widest of {len(checks):,} such gaps. "
-        yield [Strong(title), words + meaning, see("preflight")]
+def truths_in_doubt(view: View) -> Iterator[Rich]:
+    """Give the widest gap between a stated truth and its definition."""
+    for widest, others in _widest_gap(view, "definition"):
+        gap = _gap(widest, view.grid.place(widest.scenario, widest.analysis))
+        words = f"By its definition, the value {gap} {others}One of the two is wrong."
+        yield [Strong("Truth in doubt. "), words, see("preflight")]
+
+
+def large_sample_limits(view: View) -> Iterator[Rich]:
+    """Give the widest gap between a truth and its estimate in one very large trial."""
+    for widest, others in _widest_gap(view, "limit"):
+        gap = _gap(widest, _place_of_limit(view, widest))
+        words = f"In one very large trial the estimate {gap} {others}{_meaning_of_limit(view)}"
+        yield [Strong("Large-sample limit. "), words, see("preflight")]
+
+
+def _widest_gap(view: View, kind: str) -> Iterator[tuple[PreflightCheck, str]]:
+    """Yield the worst check of one kind if any failed, with a sentence that counts them if several did."""
+    checks = [check for check in view.tables.preflight if check.check == kind]
+    failed = [check for check in checks if check.verdict in ("differs", "reversed")]
+    if failed:
+        others = only_if(len(failed) > 1, f"That is the widest of {len(failed):,} such gaps. ")
+        yield max(failed, key=lambda check: abs(check.value - check.truth)), others
+
+
+def _gap(check: PreflightCheck, where: str) -> str:
+    value = to_mcse(check.value, check.error)
+    if check.error > 0:
+        value += f" (SE {to_mcse(check.error, check.error)})"
+    return f"of {check.quantity} is {value}{where}, against a truth of {plain(check.truth)}."
 
 
 def _place_of_limit(view: View, check: PreflightCheck) -> str:

@@ -11,7 +11,7 @@ from ..numbers import plain
 from ..printed import stated
 from ..rows import Row, stem
 from ..view import View
-from ..words import figure_name, quoted
+from ..words import figure_name, joined, quoted
 from .noise import TAIL, beyond_noise
 from .phrases import by_subject, located, see
 
@@ -62,13 +62,20 @@ def in_brief(view: View) -> Iterator[Rich]:
         names = sorted({row.analysis for row in rows}, key=view.analyses.index)
         return only_if(len(view.analyses) > 1, f" under {quoted(names)}")
 
-    words = f"There is bias{under(biased)}" if biased else "No bias is shown"
-    if coverages:
-        words += (
-            f", and coverage is below {plain(100 * level)}%{under(short)}"
-            if short
-            else ", and no shortfall in coverage is shown"
-        )
+    words = "No bias stands out from Monte Carlo noise"
+    if biased:
+        estimands = list(dict.fromkeys(view.estimand_of(row.quantity) for row in biased))
+        has_others = len(set(map(view.estimand_of, view.estimands))) > 1
+        words = f"There is bias{only_if(has_others, f' in {joined(estimands)}')}{under(biased)}"
+        spreads = {row: _empirical_se(view, row) for row in biased}
+        ratios = [abs(row.best_known) / spread for row, spread in spreads.items() if spread > 0]
+        if ratios:
+            size = only_if(len(biases) > 1, "up to ") + plain(max(ratios), 2)
+            words += f", of {size} times the empirical SE"
+    if short:
+        words += f"; coverage falls short of {plain(100 * level)}%{under(short)}"
+    elif coverages:
+        words += f"; coverage is not shown to fall short of {plain(100 * level)}%"
     yield [Strong("Estimates. "), f"{words}."]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from ..document import Rich, Strong, spans
+from ..document import Rich, Strong
 from ..trouble import TROUBLE
 from ..view import View
 from ..words import joined
@@ -26,21 +26,23 @@ FINDINGS: list[Finding] = [
     trade_offs.trade_offs,
     failures.failures,
     reversals.reversals,
-    checks.preflight,
+    checks.truths_in_doubt,
+    checks.large_sample_limits,
     checks.engines,
     checks.verification,
     precision.more_replicates,
 ]
-# These yield something only if it needs attention.
-_WARNINGS: list[Finding] = [
-    checks.preflight,
-    checks.engines,
-    estimation.unreliable_means,
-    decisions.ends_not_reached,
-    propensity.changed_targets,
-    reversals.reversals,
-    precision.more_replicates,
-]
+# These yield something only if it needs attention, and each has the words that the first page gives it.
+_WARNINGS: dict[Finding, str] = {
+    checks.truths_in_doubt: "a stated truth differs from its definition",
+    checks.large_sample_limits: "an estimate misses the truth even in a very large trial",
+    checks.engines: "a fast engine disagreed with NUTS",
+    estimation.unreliable_means: "a heavy tail makes some means unreliable",
+    decisions.ends_not_reached: "some trials never reach their planned end",
+    propensity.changed_targets: "a candidate leaves out part of the target population",
+    reversals.reversals: "a figure changes direction across the scenarios",
+    precision.more_replicates: "some figures need more replicates",
+}
 
 
 @lru_cache(maxsize=1)  # the first page and the full list share one
@@ -58,15 +60,10 @@ def headlines(view: View) -> list[Rich]:
     if any(view.failures.fits(key, *TROUBLE) for key in view.entries):
         attention.append([Strong("Failures. "), failures.tally(view)])
     attention += estimation.in_brief(view)
-    titles = dict.fromkeys(_title(item) for find in _WARNINGS for item in stated[find])
-    if titles:
+    warnings = [words for find, words in _WARNINGS.items() if stated[find]]
+    if warnings:
         attention.append(
-            [Strong("Needs attention. "), f"See {joined(list(titles), 9)} in the findings that follow."]
+            [Strong("Needs attention. "), f"The findings show that {joined(warnings, len(warnings))}."]
         )
-    comparisons = [*propensity.best_in_brief(view), *stated[trade_offs.trade_offs]]
+    comparisons = [*propensity.cohort(view), *propensity.best_in_brief(view), *stated[trade_offs.trade_offs]]
     return [*attention, *comparisons][:MOST_HEADLINES] or [failures.tally(view)]
-
-
-def _title(finding: Rich) -> str:
-    """The bold words with which a finding opens, in quotation marks."""
-    return f"“{next(span.text for span in spans(finding) if isinstance(span, Strong)).rstrip('. ')}”"

@@ -37,7 +37,7 @@ def propensity(view: View) -> Iterator[Rich]:
         for flag in candidates.weighting.flags:
             yield from _flag(candidates, flag)
         yield from _weights(candidates)
-        yield from _cohort(view)
+        yield from cohort(view)
 
 
 def best_in_brief(view: View) -> Iterator[Rich]:
@@ -46,10 +46,10 @@ def best_in_brief(view: View) -> Iterator[Rich]:
         by_best = grouped(ranked, lambda ranking: ranking.best.analysis)
         name = max(by_best, key=lambda name: len(by_best[name]))
         wins, clear = len(by_best[name]), sum(not ranking.tied for ranking in by_best[name])
-        lead = (f"in {clear:,} of them" if clear else "but in none") + " by more than Monte Carlo noise"
-        where = f" in {wins:,} of {len(view.scenarios):,} scenarios"
-        if len(view.scenarios) == 1:
-            lead, where = f"{'' if clear else 'but not '}by more than Monte Carlo noise", ""
+        lead = "" if clear == wins else f"in {clear:,} of them " if clear else "but not "
+        lead += "by more than Monte Carlo noise"
+        share = "all" if wins == len(view.scenarios) else f"{wins:,} of"
+        where = only_if(len(view.scenarios) > 1, f" in {share} {len(view.scenarios):,} scenarios")
         yield [_best_title(quantity), f"“{name}” has the lowest {_ranked_by(view, quantity)}{where}, {lead}."]
 
 
@@ -188,7 +188,7 @@ def _weights(candidates: Candidates) -> Iterator[Rich]:
         yield [Strong("Large weights. "), " ".join(sentences), see("positivity")]
 
 
-def _cohort(view: View) -> Iterator[Rich]:
+def cohort(view: View) -> Iterator[Rich]:
     """Place the cohort's own largest SMD among the simulated ones."""
     rows = [row for row in view.observed if row.quantity == "max_smd" and not row.note]
     places = [

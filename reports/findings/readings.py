@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ...results.quantities import Quantity
 from ...study.errors import InputError
-from ...study.language.expression import Call, Name, Node, Number, is_call, names, substitute
+from ...study.language.expression import Call, Name, Node, Number, is_call, names, substitute, text
 from ...study.requirements import per_scenario
 from ...study.schema import Stop
 from ..rows import (
@@ -26,7 +26,8 @@ def reading(view: View, row: Row) -> str:
     if claim is None:
         return ""
     estimand, null = claim.args
-    assert isinstance(estimand, Name)
+    if not isinstance(estimand, Name):
+        return _of_log_rank(view, row, claim)
     element = str(Quantity(estimand.id, row.decoded.element))
     # A model may use an estimand's name for something else, if it does not estimate it.
     is_estimated = view.get(row.key, element, "truth").attempted > 0
@@ -38,6 +39,15 @@ def reading(view: View, row: Row) -> str:
     if math.isnan(margin) or abs(margin) < CLEAR_OF_THE_NULL * truth.error:
         return ""
     return POWER if margin > ON_THE_NULL * max(1, abs(null_value)) else TYPE_I_ERROR
+
+
+def _of_log_rank(view: View, row: Row, claim: Call) -> str:
+    """Read a claim on a log-rank statistic, whose true sign is known only for all who were randomised."""
+    statistic, spec = claim.args[0], view.schedules.spec(row.analysis)
+    sign = view.log_rank_signs.get((row.scenario, text(statistic)))
+    if sign is None or spec.rows or spec.weighting:
+        return ""
+    return POWER if sign == _direction(claim, statistic, {}) else TYPE_I_ERROR
 
 
 def claim_of(view: View, row: Row) -> Call | None:
@@ -69,30 +79,30 @@ def claim_of(view: View, row: Row) -> Call | None:
         spec = view.schedules.spec(analysis)
         if names(null) & (spec.model or {}).keys():
             return None
-        if spec.estimands is not None and not names(estimand) <= set(spec.estimands):
+        if isinstance(estimand, Name) and spec.estimands is not None and estimand.id not in spec.estimands:
             return None
     # Where another rule can end the trial with the same claim, this one's rate is only part of the error.
-    rivals = [
-        condition
-        for name, condition in stops
-        if name != rule and (rule in dict(stops) or name not in decisions)
-    ]
-    rivals += [] if rule in decisions else decisions.values()
-    against = -_direction(claim, estimand, decisions)
-    return (
-        claim if all(_direction(condition, estimand, decisions) == against for condition in rivals) else None
-    )
+    # A stop that abandons the trial is such a rule only if it plainly points the same way.
+    direction, abandoning = _direction(claim, estimand, decisions), _abandoning(obeyed)
+    rivals = [(name, stop) for name, stop in stops if rule in dict(stops) or name not in decisions]
+    rivals += [] if rule in decisions else decisions.items()
+    for name, condition in rivals:
+        harmless = (-direction, 0) if name in abandoning else (-direction,)
+        if name != rule and _direction(condition, estimand, decisions) not in harmless:
+            return None
+    return claim
+
+
+def _abandoning(stops: Sequence[tuple[str, Stop]]) -> set[str]:
+    """Return the rules that abandon the trial, as `futility` does unless it says otherwise."""
+    by_default = {"futility"} - {name for name, stop in stops if stop.then == "conclude"}
+    return by_default | {name for name, stop in stops if stop.then == "abandon"}
 
 
 def _conclusions(decisions: Mapping[str, Node], stops: Sequence[tuple[str, Stop]]) -> dict[str, Node]:
-    """Return the rules by which a trial can make a claim: its decisions or, if it has none, its stops.
-
-    A rule that abandons the trial claims nothing, and `futility` does so unless it says otherwise.
-    """
-    abandoning = {name for name, stop in stops if stop.then == "abandon"}
-    abandoning |= {"futility"} - {name for name, stop in stops if stop.then == "conclude"}
+    """Return the rules by which a trial can make a claim: its decisions or, if it has none, its stops."""
     rules = decisions or {name: stop.condition for name, stop in stops}
-    return {name: condition for name, condition in rules.items() if name not in abandoning}
+    return {name: condition for name, condition in rules.items() if name not in _abandoning(stops)}
 
 
 def _claim(view: View, row: Row, rule: Node) -> Call | None:
@@ -104,11 +114,21 @@ def _claim(view: View, row: Row, rule: Node) -> Call | None:
             return Call(">", (name, null))
         case Call("<", (Call("high", (Name() as name,)), null)):
             return Call("<", (name, null))
-        case Call(">" | ">=", (Call("z", (Name() as name,)), bound)) if _is_positive(view, row, bound):
-            return Call(">", (name, Number(0)))
-        case Call("<" | "<=", (Call("z", (Name() as name,)), bound)):
+        case Call(">" | ">=", (score, bound)) if tested := _tested_by(score):
+            return Call(">", (tested, Number(0))) if _is_positive(view, row, bound) else None
+        case Call("<" | "<=", (score, bound)) if tested := _tested_by(score):
             bound = bound.args[0] if is_call(bound, "neg") else Call("neg", (bound,))
-            return Call("<", (name, Number(0))) if _is_positive(view, row, bound) else None
+            return Call("<", (tested, Number(0))) if _is_positive(view, row, bound) else None
+    return None
+
+
+def _tested_by(score: Node) -> Node | None:
+    """Return what a normal score tests against 0: an estimand, or a log-rank statistic's own mean."""
+    match score:
+        case Call("z", (Name() as name,)):
+            return name
+        case Call("logrank"):
+            return score
     return None
 
 

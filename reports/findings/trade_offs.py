@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from ...results.contrasts import analysis_pairs
 from ..document import Rich, Strong, only_if
 from ..grouping import grouped
-from ..numbers import plain, to_mcse
-from ..rows import ContrastRow, stem
+from ..numbers import plain, to_mcse, with_unit
+from ..rows import ContrastRow, Row, stem
 from ..view import View
-from ..words import joined
+from ..words import capital
 from .noise import beyond_noise
-from .readings import POWER, TYPE_I_ERROR, reading
+from .phrases import lowest_and_highest
+from .readings import reading
 
-BETTER, WORSE, DIFFERENT = "is better by", "is worse by", "differs by"
 NEGLIGIBLE = 0.001  # an exact difference counts if it is this share of the larger figure, or more
 
 
@@ -29,14 +29,14 @@ def trade_offs(view: View) -> Iterator[Rich]:
         rows, lambda row: (row.analysis, pairs[row.name].reference)
     ).items():
         clear = [row for row in compared if _is_clear(view, row, len(rows))]
-        by_effect = grouped(clear, lambda row: _effect(view, row))
-        clauses = [
-            f"{verb} {joined(list(_widest(view, by_effect[verb])))}"
-            for verb in (BETTER, WORSE, DIFFERENT)
-            if verb in by_effect
-        ]
-        words = "; it ".join(clauses) or "shows no difference beyond Monte Carlo noise"
-        yield [Strong(f"Against “{first}”, “{analysis}” "), f"{words}."]
+        by_subject = grouped(sorted(clear, key=_is_of_estimates), lambda row: _subject(view, row))
+        clauses = [f"{subject} {_change(view, rows)}" for subject, rows in by_subject.items()]
+        words = "; ".join(clauses) or "no difference exceeds Monte Carlo noise"
+        yield [Strong(f"“{analysis}” against “{first}”. "), f"{capital(words)}."]
+
+
+def _is_of_estimates(row: ContrastRow) -> bool:
+    return row.measure == "mse"
 
 
 def _subject(view: View, row: ContrastRow) -> str:
@@ -64,20 +64,19 @@ def _is_clear(view: View, row: ContrastRow, examined: int) -> bool:
     return row.used > 1 and beyond_noise(row, examined)
 
 
-def _effect(view: View, row: ContrastRow) -> str:
-    """More power is better. More of any other measure is worse, unless it is a rate with no reading."""
-    name = reading(view, row) if row.measure == "rate" else None
-    if name not in (None, POWER, TYPE_I_ERROR):
-        return DIFFERENT
-    return BETTER if (row.best_known > 0) == (name == POWER) else WORSE
+def _change(view: View, rows: Sequence[ContrastRow]) -> str:
+    """State the widest difference in one measure, or the widest each way if it has both signs."""
+    lowest, highest = lowest_and_highest(rows)
+    if lowest.best_known < 0 < highest.best_known:
+        return f"is from {_size(view, lowest)} to {_size(view, highest)}"
+    widest = lowest if lowest.best_known < 0 else highest
+    has_others = len(view.scenarios) > 1 or widest.decoded.element is not None
+    return f"is {only_if(has_others, 'up to ')}{_size(view, widest)}"
 
 
-def _widest(view: View, rows: Sequence[ContrastRow]) -> Iterator[str]:
-    """State the widest difference in each measure."""
-    for subject, differences in grouped(rows, lambda row: _subject(view, row)).items():
-        row = max(differences, key=lambda row: abs(row.best_known))
-        size = f"{to_mcse(abs(row.value), row.mcse)} (MCSE {to_mcse(row.mcse, row.mcse)})"
-        if row.has_exact:
-            size = plain(abs(row.exact), 2)
-        has_others = len(view.scenarios) > 1 or row.decoded.element is not None
-        yield f"{only_if(has_others, 'up to ')}{size} in {subject}"
+def _size(view: View, row: Row) -> str:
+    """State a difference by its size and direction, as in "0.12 higher (MCSE 0.01)"."""
+    size = plain(abs(row.exact), 2) if row.has_exact else to_mcse(abs(row.value), row.mcse)
+    amount = with_unit(size, view.units(row.quantity)) if row.quantity == "duration" else size
+    error = only_if(not row.has_exact, f" (MCSE {to_mcse(row.mcse, row.mcse)})")
+    return f"{amount} {'higher' if row.best_known > 0 else 'lower'}{error}"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ..document import Block, Bullets, Code, Paragraph, Ref, Rich, Strong, only_if, section
-from ..numbers import count, plain, to_mcse
+from ..numbers import count, plain, to_mcse, with_unit
 from ..words import authored, capital, joined, prose, quoted
 from .view import FitView
 
@@ -35,7 +35,7 @@ def _cutoff(view: FitView) -> str:
     cutoff = view.record.cutoff
     if cutoff is None:
         return ""
-    time = f"{plain(cutoff.time)} {cutoff.unit}" if cutoff.unit else f"time {plain(cutoff.time)}"
+    time = with_unit(plain(cutoff.time), cutoff.unit) if cutoff.unit else f"time {plain(cutoff.time)}"
     if cutoff.date:
         return f", as they were known on {cutoff.date}, {time} from {cutoff.start}"
     return f", as they were known at {time}"

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import compress
 
 from ...results.notes import Note, notes_in
-from ...study.language.expression import Name
+from ...study.language.expression import Call, Name, Number, is_call
 from ...study.language.latex import condition
 from ..document import Block, Math, Paragraph, Ref, Rich, only_if, section, table, whole
 from ..figures.curves import across_grid
@@ -41,6 +41,15 @@ def operating_characteristics(view: View) -> Iterator[Block]:
     )
 
 
+def _in_words(claim: Call) -> Rich:
+    """State a claim on an estimand as mathematics, and one on a log-rank statistic by what it means."""
+    if not is_call(claim.args[0], "logrank"):
+        return Math(condition(claim))
+    group = claim.args[0].args[2]
+    which = Call("==", (group, Number(1))) if isinstance(group, Name) else group
+    return [f"events come {'later' if claim.function == '<' else 'sooner'} where ", Math(condition(which))]
+
+
 def _rates(view: View) -> Iterator[Block]:
     """Tabulate each rule's rate, and say where it is a type I error and where power."""
     rows = list(view.rows_of(view.rules, "rate"))
@@ -48,7 +57,7 @@ def _rates(view: View) -> Iterator[Block]:
     claims = dict.fromkeys((stem(row.quantity), claim_of(view, row)) for row in compress(rows, readings))
     words: list[Rich] = [Ref("rates"), " gives the share of simulated trials in which each rule held"]
     words.append(", at any look." if view.schedules.has_looks else ".")
-    words += [[f" “{rule}” claims that ", Math(condition(claim)), "."] for rule, claim in claims if claim]
+    words += [[f" “{rule}” claims that ", _in_words(claim), "."] for rule, claim in claims if claim]
     if any(readings):
         words.append(
             " Such a rule's rate is a type I error in a scenario in which its claim is false, and power in "

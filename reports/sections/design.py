@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...results.boundaries import in_words
 from ...results.records import Boundary, PathLimit
-from ...study.language.expression import Node, names
+from ...study.language.expression import Node, Number, names
 from ...study.language.latex import condition, latex, line, symbol
 from ...study.looks import stop_concludes
 from ...study.schema import End, Look, Steps, Stop
@@ -26,7 +26,7 @@ from ..document import (
     whole,
 )
 from ..grouping import grouped
-from ..numbers import count, plain
+from ..numbers import count, plain, with_unit
 from ..schedule import END, PARTICIPANTS, TIME
 from ..tables import records_table
 from ..view import View
@@ -94,6 +94,8 @@ def _clock(view: View) -> Iterator[Block]:
 
 
 def _time(view: View, node: Node) -> Rich:
+    if isinstance(node, Number):
+        return with_unit(plain(node.value, 12), view.schedules.time_unit)
     return [Math(latex(node)), only_if(view.schedules.time_unit, f" {view.schedules.time_unit}")]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...results.records import Schedule, Tables
+from ..data.event_order import log_rank_truths
 from ..data.generate import as_observed, blocks
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..trial.adaptation import AdaptationRecorder
@@ -22,7 +23,7 @@ SLOW_SHARE = 20  # where fits may be slow, at most one replicate in this many is
 
 
 def course_tables(plans: Sequence[ScenarioPlan], counts: Mapping[str, int], pool: Pool) -> Tables:
-    """Return every analysis's schedule, and the example paths and adaptation of a few scenarios."""
+    """Return every schedule and log-rank truth, and the example paths and adaptation of a few scenarios."""
     last = len(plans) - 1
     positions = sorted({round(step * last / (MOST_SCENARIOS - 1)) for step in range(MOST_SCENARIOS)})
     jobs = [
@@ -39,7 +40,8 @@ def course_tables(plans: Sequence[ScenarioPlan], counts: Mapping[str, int], pool
         if analysis.resolved.looks
     ]
     in_order = [traced[job.subject].placed(*job.subject) for job in jobs]
-    return Tables.joined([Tables(schedules=schedules), *in_order])
+    truths = [truth.placed(plan.label) for plan in plans for truth in log_rank_truths(plan)]
+    return Tables.joined([Tables(schedules=schedules, log_rank_truths=truths), *in_order])
 
 
 def _schedule(analysis: AnalysisPlan) -> Schedule:

@@ -1,5 +1,7 @@
 """The first page and the arrangement of tables, against the summary that they are made from."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from calibrant.reports.arrangement import ANNEX
 from calibrant.reports.document import Bullets, Chart, Table
 from calibrant.reports.formats.layout import plain_text
 from calibrant.reports.formats.parts import as_frame
+from calibrant.reports.numbers import with_unit
 
 MODEL = {"model": {"effect": "normal(0, 2)", "y": "normal(effect*arm, 4)"}}
 
@@ -40,10 +43,12 @@ def test_the_first_page_has_one_table_one_figure_and_few_sentences(results):
     assert (type(scorecard), type(figure), type(sentences)) == (Table, Chart, Bullets)
     words = [plain_text(item, document.labels) for item in sentences.items]
     assert len(words) <= 5
-    assert "There is bias under “eager”, and coverage is below 95% under “eager”." in " ".join(words)
-    better, worse = next(x for x in words if x.startswith("Against “plain”, “eager”")).split("; ")
-    assert "power" in better and "type I error" in worse and "MSE" in worse and "power" not in worse
-    assert "Against “plain”, “same” shows no difference beyond Monte Carlo noise." in words
+    (estimates,) = (x for x in words if x.startswith("Estimates."))
+    assert re.search("bias under “eager”, of up to .*; coverage falls short of 95% under “eager”", estimates)
+    (eager,) = (x for x in words if x.startswith("“eager” against “plain”."))
+    higher = re.findall(r"(type I error|power|MSE) is up to [\d.]+ higher", eager, re.IGNORECASE)
+    assert len(higher) == 3 and "lower" not in eager
+    assert "“same” against “plain”. No difference exceeds Monte Carlo noise." in words
 
 
 def test_the_scorecard_holds_each_analysis_at_its_worst(results):
@@ -84,3 +89,29 @@ def test_a_constant_column_goes_to_the_caption_and_stays_in_the_csv_file(planted
     )
     assert "Failed" not in by_key["bias"].header
     assert list(as_frame(by_key["bias"], labels)["Replicates used"]) == [2000] * 4
+
+
+def test_the_scorecard_shows_a_required_rule(planted):
+    decisions = {name: f"low(effect) > {number}" for number, name in enumerate(("success", "big", "huge"))}
+    require = [{"quantity": "huge", "measure": "rate", "at_most": 0.9}]
+
+    def alter(columns, values, analysis, rng):
+        columns["big"], columns["huge"] = columns["effect.low"] > 1, columns["effect.low"] > 2
+
+    results = planted({"decisions": decisions, "require": require}, alter=alter)
+    assert "Highest type I error of “huge”" in tables(results)[0]["scorecard"].header
+
+
+def test_the_scorecards_axes_do_not_magnify_noise(planted):
+    error, power, _, coverage = planted().figures()["scorecard"].axes
+    assert error.get_xlim()[0] <= 0
+    assert power.get_xlim()[0] <= 0 and power.get_xlim()[1] >= 1
+    assert coverage.get_xlim()[0] <= 0.93
+
+
+@pytest.mark.parametrize(
+    ("number", "unit", "words"),
+    [("1", "months", "1 month"), ("1.5", "months", "1.5 months"), ("1", "ms", "1 ms"), ("1", "", "1")],
+)
+def test_one_takes_the_singular(number, unit, words):
+    assert with_unit(number, unit) == words

@@ -1,37 +1,26 @@
 """The rows of a run's CSV files, as the appendix reads them. docs/results.md describes each column."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import pandas as pd
 
 from ..results.notes import Note, notes_in
 from ..results.quantities import Quantity
+from ..results.tables import SummaryRow, typed_rows
 
 type AnalysisKey = tuple[str, str]  # a scenario and an analysis
 type Level = float | str | tuple[float, ...] | None  # a scenario value; None where a scenario lacks it
 
+_UNSAID = {"estimator": "", "subset": "all", "exact": math.nan, "note": ""}
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """A figure with its Monte Carlo error and 95% interval, and its exact value or NaN.
 
-    This is a row of summary.csv. The rows of the other files add to it.
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Row(SummaryRow):
+    """A row of summary.csv: a figure with its Monte Carlo error and 95% interval, and its exact value or NaN.
+
+    The appendix reads a row of any other file as one of these with some fields added.
     """
-
-    scenario: str
-    analysis: str
-    quantity: str
-    measure: str
-    subset: str
-    value: float
-    mcse: float
-    low: float
-    high: float
-    exact: float
-    used: int
-    attempted: int
-    note: str
 
     @property
     def key(self) -> AnalysisKey:
@@ -66,7 +55,7 @@ class Row:
         return abs(self.exact) < 1e-12 and not is_real
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ContrastRow(Row):
     """A difference between two analyses of a scenario, or a `combine` entry, which has no scenario.
 
@@ -79,7 +68,7 @@ class ContrastRow(Row):
     levels: tuple[tuple[str, Level], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class FailureRow(Row):
     """One `check` of failures.csv, which concerns `count` fits."""
 
@@ -88,7 +77,7 @@ class FailureRow(Row):
     count: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class RequirementRow(Row):
     """The verdict on one figure. `requirement` counts from 1, and a limit that is not set is NaN."""
 
@@ -99,7 +88,7 @@ class RequirementRow(Row):
     replicates_needed: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ThresholdRow(Row):
     """How a propensity diagnostic would serve as an alarm at one threshold."""
 
@@ -109,7 +98,7 @@ class ThresholdRow(Row):
     threshold: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ObservedRow(Row):
     """The percentile, among the replicates, of the diagnostic that was `observed` in the cohort."""
 
@@ -117,15 +106,18 @@ class ObservedRow(Row):
 
 
 def read_rows[R: Row](row_type: type[R], frame: pd.DataFrame) -> list[R]:
-    """Read the rows of a table. A field for which the table has no column is an error."""
-    columns = [field.name for field in fields(row_type)]
-    return [row_type(*values) for values in frame[columns].to_numpy(object)]
+    """Read the rows of a table, which may lack the columns of summary.csv that do not apply to it."""
+    absent = {name: value for name, value in _UNSAID.items() if name not in frame}
+    return typed_rows(frame.assign(**absent), row_type)
 
 
 def blank_row(key: AnalysisKey, quantity: str, measure: str, subset: str) -> Row:
     """Return the row of a figure that the run does not have."""
     blank = math.nan
-    return Row(*key, quantity, measure, subset, blank, blank, blank, blank, blank, 0, 0, "")
+    return Row(
+        scenario=key[0], analysis=key[1], estimator="", quantity=quantity, measure=measure, subset=subset,
+        value=blank, mcse=blank, low=blank, high=blank, exact=blank, used=0, attempted=0, note="",
+    )  # fmt: skip
 
 
 def stem(label: str) -> str:

@@ -210,4 +210,6 @@ def _draw(analyses: Sequence[str], drawn: Sequence[Criterion]) -> Figure:
             axes.axvline(guide, **GUIDE)
         axes.update_datalim([(value, 0) for value in criterion.span])
         axes.autoscale_view(scaley=False)
+        if criterion.span == WHOLE_RANGE:
+            axes.set_xticks([0, 0.5, 1])
     return figure

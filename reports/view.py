@@ -190,15 +190,14 @@ class View:
     @cached_property
     def thresholds(self) -> list[ThresholdRow]:
         """The rows of thresholds.csv."""
-        return read_rows(ThresholdRow, self.results.thresholds.assign(subset="all", exact=math.nan, note=""))
+        return read_rows(ThresholdRow, self.results.thresholds)
 
     @cached_property
     def observed(self) -> list[ObservedRow]:
         """The rows of observed.csv."""
-        frame = self.results.observed.assign(measure="percentile", subset="all", exact=math.nan)
-        return read_rows(ObservedRow, frame)
+        return read_rows(ObservedRow, self.results.observed.assign(measure="percentile"))
 
     @cached_property
     def failures(self) -> Failures:
         """The rows of failures.csv."""
-        return Failures(read_rows(FailureRow, self.results.failures.assign(subset="all", exact=math.nan)))
+        return Failures(read_rows(FailureRow, self.results.failures))

@@ -65,5 +65,5 @@ def headlines(view: View) -> list[Rich]:
         attention.append(
             [Strong("Needs attention. "), f"The findings show that {joined(warnings, len(warnings))}."]
         )
-    comparisons = [*propensity.cohort(view), *propensity.best_in_brief(view), *stated[trade_offs.trade_offs]]
+    comparisons = [*propensity.best_in_brief(view), *propensity.cohort(view), *stated[trade_offs.trade_offs]]
     return [*attention, *comparisons][:MOST_HEADLINES] or [failures.tally(view)]

@@ -23,7 +23,7 @@ _SOURCES = {
     FITTED: "come from the mechanism and from the noise of fitting a correct model",
     FIT: "come from the candidate and not from the mechanism",
     BOTH: "come from both the mechanism and the candidate",
-    HIDDEN: "belong to the mechanism, but do not show,",
+    HIDDEN: "arise from the true scores, but not from the candidate's,",
 }
 UNUSUAL_PERCENTILE = 95
 
@@ -189,15 +189,16 @@ def _weights(candidates: Candidates) -> Iterator[Rich]:
 
 
 def cohort(view: View) -> Iterator[Rich]:
-    """Place the cohort's own largest SMD among the simulated ones."""
+    """Place the cohort's own largest SMD among the simulated ones, where it is the most unusual."""
     rows = [row for row in view.observed if row.quantity == "max_smd" and not row.note]
-    places = [
-        f"{plain(row.observed, 3)}, at percentile {row.value:.1f} ({row.low:.1f} to {row.high:.1f})"
-        f" of the simulated ones{view.grid.place(*row.key)}"
-        for row in rows
-    ]
-    if places:
-        words = f"Its own largest SMD is {joined(places, 4)}."
-        if any(row.low > UNUSUAL_PERCENTILE for row in rows):
-            words += " So large an imbalance would be unusual if the simulated mechanism were true."
-        yield [Strong("The cohort. "), words, see("observed")]
+    if rows:
+        row = max(rows, key=lambda row: (row.value, row.observed))
+        words = (
+            f"Its own largest SMD{view.grid.place(*row.key)} is {plain(row.observed, 3)}, at percentile "
+            f"{row.value:.1f} ({row.low:.1f} to {row.high:.1f}) of the simulated ones"
+        )
+        words += only_if(len(rows) > 1, f", the highest of {len(rows):,} cases")
+        words += only_if(
+            row.low > UNUSUAL_PERCENTILE, ", which would be unusual if the simulated mechanism were true"
+        )
+        yield [Strong("The cohort. "), f"{words}.", see("observed")]

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...results.quantities import Quantity
 from ...results.records import MeanByStage
-from ..document import Block, Chart, Columns, only_if, table, whole
+from ..document import Block, Chart, Columns, table, whole
 from ..figures.stages import draw_means
 from ..grouping import grouped
 from ..printed import shown
@@ -60,7 +60,7 @@ def _at_the_end(view: View, key: str, caption: str, heading: str, rows: Sequence
     is_wide = 1 < len(view.scenarios) <= MOST_SCENARIO_COLUMNS
     in_order = sorted(rows, key=lambda row: view.analyses.index(row.analysis))
     by_line = grouped(in_order, lambda row: (row.analysis, row.quantity, "" if is_wide else row.scenario))
-    records = []
+    records, used = [], "Fewest replicates used" if is_wide else "Replicates used"
     for line in by_line.values():
         first = line[0]
         name: Columns = {heading: adapted_name(first.decoded, first.measure)}
@@ -69,9 +69,8 @@ def _at_the_end(view: View, key: str, caption: str, heading: str, rows: Sequence
             record |= {(view.grid.setting(row.scenario),): shown(row) for row in line}
         else:
             record = name | view.grid.where(*first.key) | {first.measure.capitalize(): shown(first)}
-        records.append(record | {"Replicates used": whole(min(row.used for row in line))})
-    note = notes(rows) + only_if(is_wide, " Replicates used is the fewest behind any figure of the row.")
-    yield from table(key, caption, records, note)
+        records.append(record | {used: whole(min(row.used for row in line))})
+    yield from table(key, caption, records, notes(rows))
 
 
 def _part(record: MeanByStage) -> str:

@@ -198,7 +198,7 @@ def _examples(view: View) -> Iterator[Block]:
     keys = [key for key in view.entries if key[0] in (labels[0], labels[-1])][:MOST_EXAMPLE_ROWS]
     estimated = (row for row in view.rows_of(view.estimands, "mean") if row.used and row.key in keys)
     first = {row.key: row.quantity for row in reversed(list(estimated))}
-    keys = [key for key in keys if view.schedules.spec(key[1]).estimates or key[1] not in view.study.analyses]
+    keys = [key for key in keys if key in first or view.schedules.spec(key[1]).estimates]
     estimands, rules = list(dict.fromkeys(first.values())), view.rules[:3]
     if not first:
         return

@@ -55,12 +55,22 @@ def test_lalonde_gives_the_published_figures():
         "weighting": {"treatment": "treat", "target": "att", "sd": "treated", "balance": terms}
         | {"candidates": {"full": {"fit": terms}, "fixed": {"fit": terms, "se": "fixed"}}},
     }
+    study["weighting"]["candidates"] |= {
+        "entropy": {"fit": terms, "method": "entropy"},
+        "matched": {"fit": terms, "match": {"ratio": 1}},
+    }
     table = fit(study, public("lalonde.csv"))
     found = values(table, "full")
     assert [round(found[x], 1) for x in ("effect.estimate", "effect.se")] == [1214.1, 798.2]
     assert round(values(table, "fixed")["effect.se"], 2) == 824.05
     assert round(found["ess_control"], 2) == 99.82
     assert (round(found["smd[age]"], 4), round(found["ks[age]"], 3)) == (0.1188, 0.308)
+    of_weightit = values(table, "entropy")
+    assert round(of_weightit["effect.estimate"]) == 1273
+    assert (round(of_weightit["ess_control"], 2), round(of_weightit["max_weight"], 3)) == (98.46, 4.062)
+    of_matchit = values(table, "matched")
+    figures = [of_matchit[name] for name in ("n_control", "smd[age]", "variance_ratio[age]", "ks[age]")]
+    assert [round(figure, 4) for figure in figures] == [185, 0.0718, 0.4568, 0.2541]
 
 
 def test_msmdata_gives_the_published_effective_sizes():

@@ -12,7 +12,7 @@ import calibrant
 from calibrant import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # A block of code, with the exit status if the next sentence gives one; or an instruction to set a value.
 STEP = re.compile(
     r"^```(?P<language>\w*)\n(?P<code>.*?)^```(\s+The command exits with status (?P<status>\d))?"
@@ -141,9 +141,22 @@ def test_a_whole_study_in_the_docs_runs(name, tmp_path, quick_run):
     )
 
 
+def anchors(page):
+    """The names by which GitHub lets a link reach each heading."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_and_named_examples_exist(page):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http|#)([\w./-]+)", text):
-        assert (page.parent / target).exists(), target
+    for file, heading in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not heading or heading in anchors(target), f"{file}#{heading}"
     assert set(re.findall(r"calibrant init ([a-z][\w-]+)", text)) <= set(calibrant.init()["example"])
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

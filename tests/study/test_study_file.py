@@ -339,7 +339,7 @@ def test_the_reference_names_every_key_function_and_distribution():
     words = set(re.findall(r"\w+", (DOCS / "study-file.md").read_text("utf-8")))
     sections = [Study, Analysis, Sampler, Convergence, Estimand, Requirement, Combination, Precision]
     keys = {key for section in sections for key in section.model_fields}
-    assert {*keys, *RANDOM, *FUNCTIONS} - {*PRECEDENCE, "list"} <= words
+    assert {*keys, *RANDOM, *FUNCTIONS} - {*PRECEDENCE, "list", "nested list"} <= words
 
 
 def test_the_published_json_schema_is_current():

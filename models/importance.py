@@ -10,6 +10,7 @@ met them against NUTS.
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
@@ -85,8 +86,30 @@ class WeightedFit:
     trouble: FitProblem | None
 
 
+@dataclass
+class _Proposal:
+    """One data set's model and random stream, and the t from which its next round is drawn."""
+
+    position: int
+    loaded: Loaded
+    rng: np.random.Generator
+    centre: Array
+    root: Array
+
+
+class _Sample(NamedTuple):
+    """One round's points, their weights, and the largest weight of a probe as a multiple of the mean."""
+
+    points: Array
+    weights: Array
+    tail_weight: float
+
+
 class ImportanceEngine:
-    """`effort` multiplies the number of draws. A fit that fails a check is reported as not converged."""
+    """`effort` multiplies the number of draws. A fit that fails a check is reported as not converged.
+
+    Each step is taken for all the data sets before the next, which keeps its code in the processor's cache.
+    """
 
     def __init__(self, target: Target, resolved: ResolvedAnalysis, effort: int = 1) -> None:
         self._target = target
@@ -97,74 +120,119 @@ class ImportanceEngine:
 
     def fit(self, batch: Batch, seeds: Seeds) -> tuple[Posterior, FitInfo]:
         info = FitInfo(diagnostics={name: np.full(len(batch), np.nan) for name in ("pareto_k", "ess")})
-        by_shape: dict[tuple[int, ...], dict[int, WeightedFit]] = {}
-        for position, replicate in enumerate(batch.replicates):
+        by_sizes: dict[tuple[object, ...], dict[int, Loaded]] = {}  # a user's model may differ by data set
+        for position in range(len(batch)):
             loaded = self._target.load(batch, position)
             if isinstance(loaded, FitProblem):
                 info.failed[position] = loaded
-                continue
+            else:
+                by_sizes.setdefault((len(loaded.start), *loaded.sizes.items()), {})[position] = loaded
+
+        by_shape: dict[tuple[object, ...], dict[int, WeightedFit]] = {}
+        for sizes, models in by_sizes.items():
             with np.errstate(all="ignore"):
-                fit = self._fit(loaded, batch.take([position]), seeds.generator(replicate))
-            if isinstance(fit, FitProblem):  # there are no draws, but NUTS may yet succeed
-                info.unconverged[position] = fit
-                continue
-            for name, value in fit.diagnostics.items():
-                info.diagnostics[name][position] = value
-            if fit.trouble:
-                info.unconverged[position] = fit.trouble
-            by_shape.setdefault((len(fit.weights), *loaded.sizes.values()), {})[position] = fit
+                fits = self._fit(models, batch, seeds)
+            for position, fit in fits.items():
+                if isinstance(fit, FitProblem):  # there are no draws, but NUTS may yet succeed
+                    info.unconverged[position] = fit
+                    continue
+                for name, value in fit.diagnostics.items():
+                    info.diagnostics[name][position] = value
+                if fit.trouble:
+                    info.unconverged[position] = fit.trouble
+                by_shape.setdefault((len(fit.weights), *sizes), {})[position] = fit
         return Stacked(len(batch), [as_draws(batch, fits) for fits in by_shape.values()]), info
 
-    def _fit(self, loaded: Loaded, data_set: Batch, rng: np.random.Generator) -> WeightedFit | FitProblem:
-        """The draws of the first round that passes its checks, or else of the last; or why there are none."""
-        dimensions = len(loaded.start)
-        if dimensions > MOST_PARAMETERS:
-            return FitProblem("too many parameters", f"over {MOST_PARAMETERS}")
-        modes = find_modes(loaded, rng)
-        if not modes:
-            return FitProblem("no mode", "none was found")
-        if len(modes) > 1:
-            return FitProblem(SEVERAL_MODES, f"{len(modes)} found")
+    def _fit(
+        self, models: dict[int, Loaded], batch: Batch, seeds: Seeds
+    ) -> dict[int, WeightedFit | FitProblem]:
+        """The draws of each one's first round that passes, or else of the last; or why there are none."""
+        fits: dict[int, WeightedFit | FitProblem] = {}
+        rngs = {position: seeds.generator(batch.replicates[position]) for position in models}
+        modes = {position: _sole_mode(loaded, rngs[position]) for position, loaded in models.items()}
+        waiting = []
+        for position, mode in modes.items():
+            if isinstance(mode, FitProblem):
+                fits[position] = mode
+            else:
+                loaded = models[position]
+                waiting.append(_Proposal(position, loaded, rngs[position], *_matched_normal(loaded, mode)))
 
-        centre, root = _matched_normal(loaded, modes[0])
         for settings in ROUNDS:
-            root = self._aligned(loaded, data_set, centre, root)
-            df = settings.df * max(dimensions / DIMENSIONS_AT_STATED_DF, 1)
+            self._align(waiting, batch)
             count = max(settings.draws, self._fewest_draws)
-            z = draw_proposal(count, dimensions, df, rng)
-            points = centre + z @ root.T
-            log_weights = densities(loaded, points)[0] - log_proposal(z, df)
-            highest = log_weights.max()
-            if not np.isfinite(highest):
-                return FitProblem("no valid draw", "the density is 0 at all of them")
-            unscaled = np.exp(log_weights - highest)
-            total = unscaled.sum()
-            weights = unscaled / total
-            ess, k = 1 / (weights @ weights), pareto_k(weights)
-            log_mean_weight = highest + np.log(total / count)
-            tail_weight = np.exp(_log_tail_weight(loaded, centre, root, df) - log_mean_weight)
-            trouble = failed_check(settings.limits, ess / count, k, weights.max() * count, tail_weight)
-            if not trouble:
-                break
-            if ess > LEAST_ESS_PER_PARAMETER * dimensions:
-                centre, root = weighted_moments(points, weights)
-        # An invalid point has no value to record. It has no weight either, so any valid point can stand in.
-        recorded = expand(loaded, np.where(weights[:, None] > 0, points, points[weights.argmax()]))
-        return WeightedFit(loaded.split(recorded), weights, {"pareto_k": k, "ess": ess}, trouble)
+            samples = [_sample(proposal, count, settings.df) for proposal in waiting]
+            shapes = [pareto_k(sample.weights) if sample else np.nan for sample in samples]
+            troubled = []
+            for proposal, sample, k in zip(waiting, samples, shapes, strict=True):
+                if sample is None:
+                    fits[proposal.position] = FitProblem("no valid draw", "the density is 0 at all of them")
+                    continue
+                fits[proposal.position] = fit = _checked(proposal.loaded, sample, k, settings.limits)
+                if fit.trouble:
+                    troubled.append(proposal)
+                    if fit.diagnostics["ess"] > LEAST_ESS_PER_PARAMETER * len(proposal.centre):
+                        proposal.centre, proposal.root = weighted_moments(sample.points, sample.weights)
+            waiting = troubled
+        return fits
 
-    def _aligned(self, loaded: Loaded, data_set: Batch, centre: Array, root: Array) -> Array:
-        """`root` turned so that the estimands lie on its first axes, where Sobol points are most even.
+    def _align(self, proposals: list[_Proposal], batch: Batch) -> None:
+        """Turn each `root` so that the estimands lie on its first axes, where Sobol points are most even.
 
         The rotation is the Q of a QR decomposition of the estimands' slopes, which are central differences
         over one SD. It leaves the covariance `root @ root.T` as it is.
         """
-        if not self._estimands:
-            return root
-        steps = np.concatenate([centre + root.T, centre - root.T])
-        at_steps = Draws(data_set, loaded.split(expand(loaded, steps)[None]))
-        values = np.concatenate([at_steps.values(node)[0] for node in self._estimands])
-        slopes = np.nan_to_num(values[:, : len(root)] - values[:, len(root) :], posinf=0, neginf=0)
-        return np.asarray(root @ np.linalg.qr(slopes.T, mode="complete")[0])
+        if not self._estimands or not proposals:
+            return
+        recorded = [
+            expand(each.loaded, np.concatenate([each.centre + each.root.T, each.centre - each.root.T]))
+            for each in proposals
+        ]
+        data_sets = batch.take([each.position for each in proposals])
+        at_steps = Draws(data_sets, proposals[0].loaded.split(np.stack(recorded)))
+        values = np.concatenate([at_steps.values(node) for node in self._estimands], axis=1)
+        above, below = np.split(values, 2, axis=-1)
+        slopes = np.nan_to_num(above - below, posinf=0, neginf=0)
+        for proposal, rotation in zip(proposals, np.linalg.qr(slopes.mT, mode="complete")[0], strict=True):
+            proposal.root = proposal.root @ rotation
+
+
+def _sole_mode(loaded: Loaded, rng: np.random.Generator) -> Mode | FitProblem:
+    if len(loaded.start) > MOST_PARAMETERS:
+        return FitProblem("too many parameters", f"over {MOST_PARAMETERS}")
+    modes = find_modes(loaded, rng)
+    if not modes:
+        return FitProblem("no mode", "none was found")
+    return FitProblem(SEVERAL_MODES, f"{len(modes)} found") if len(modes) > 1 else modes[0]
+
+
+def _sample(proposal: _Proposal, count: int, stated_df: float) -> _Sample | None:
+    """Draw from a proposal and weight the draws. It is None if the density is 0 at all of them.
+
+    The probes go with the draws. They lie far out on each axis, where hardly any draw falls.
+    """
+    dimensions = len(proposal.centre)
+    df = stated_df * max(dimensions / DIMENSIONS_AT_STATED_DF, 1)
+    probes = (PROBES[:, None] * np.eye(dimensions)).reshape(-1, dimensions)
+    z = np.concatenate([draw_proposal(count, dimensions, df, proposal.rng), probes])
+    points = proposal.centre + z @ proposal.root.T
+    log_weights = densities(proposal.loaded, points)[0] - log_proposal(z, df)
+    highest = log_weights[:count].max()
+    if not np.isfinite(highest):
+        return None
+    unscaled = np.exp(log_weights - highest)
+    total = unscaled[:count].sum()
+    return _Sample(points[:count], unscaled[:count] / total, unscaled[count:].max() * count / total)
+
+
+def _checked(loaded: Loaded, sample: _Sample, k: float, limits: Limits) -> WeightedFit:
+    """The model's variables at a sample's points, with the first check that its weights fail."""
+    points, weights, tail_weight = sample
+    ess, count = 1 / (weights @ weights), len(weights)
+    trouble = failed_check(limits, ess / count, k, weights.max() * count, tail_weight)
+    if not weights.all():  # an invalid point has no value and no weight, so any valid point can stand in
+        points = np.where(weights[:, None] > 0, points, points[weights.argmax()])
+    return WeightedFit(loaded.split(expand(loaded, points)), weights, {"pareto_k": k, "ess": ess}, trouble)
 
 
 def as_draws(batch: Batch, fits: dict[int, WeightedFit]) -> tuple[Array, Draws]:
@@ -226,12 +294,6 @@ def weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
     mean = weights @ points
     deviations = (points - mean) * np.sqrt(weights)[:, None]
     return mean, np.linalg.qr(deviations, mode="r").T * T_SCALE_PER_SD  # R'R is the covariance
-
-
-def _log_tail_weight(loaded: Loaded, centre: Array, root: Array, df: float) -> float:
-    """The largest log weight that a draw would have far out on an axis, where hardly any draw falls."""
-    z = (PROBES[:, None] * np.eye(len(centre))).reshape(-1, len(centre))
-    return float((densities(loaded, centre + z @ root.T)[0] - log_proposal(z, df)).max())
 
 
 def draw_proposal(count: int, dimensions: int, df: float, rng: np.random.Generator) -> Array:

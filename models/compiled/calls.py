@@ -11,7 +11,10 @@ from numba.extending import intrinsic
 from ...study.language.functions import Array
 from .kernel import Loaded
 
-_jit: Any = numba.njit(cache=True, error_model="numpy")
+_jit: Any = numba.njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)
+_inner: Any = numba.njit(
+    error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True
+)  # not for Python
 MOST_STEPS = 200
 MOST_ROUNDS = 6
 SETTLED = 1e-5  # twice the rise that a Newton step would bring, below which a climb has arrived
@@ -93,7 +96,16 @@ def _expand(address: int, table: Array, points: Array, out: Array) -> None:
             out[i] = np.nan
 
 
-@_jit  # type: ignore[untyped-decorator]
+@_inner  # type: ignore[untyped-decorator]
+def _largest(vector: Array) -> float:
+    """The largest absolute value. NumPy's way would take a third of the time of compiling `_climb`."""
+    largest = 0.0
+    for value in vector:
+        largest = max(largest, abs(value))
+    return largest
+
+
+@_inner  # type: ignore[untyped-decorator]
 def _times(matrix: Array, vector: Array, out: Array) -> float:
     """Put the product in `out`, and give the quadratic form."""
     form = 0.0
@@ -124,7 +136,7 @@ def _climb(address: int, table: Array, points: Array, inverses: Array) -> Array:
             if rise < SETTLED:
                 heights[start] = height
                 break
-            length, reached = min(1.0, (3 + np.abs(x).max()) / np.abs(step).max()), -np.inf
+            length, reached = min(1.0, (3 + _largest(x)) / _largest(step)), -np.inf
             for _ in range(60):
                 for i in range(size):
                     trial[i] = x[i] + length * step[i]
@@ -196,7 +208,7 @@ def _curvature(address: int, table: Array, x: Array, steps: Array, inverse: Arra
     return damping == 0
 
 
-@_jit  # type: ignore[untyped-decorator]
+@_inner  # type: ignore[untyped-decorator]
 def _invert(matrix: Array) -> bool:
     """Invert a symmetric matrix in place, by Gauss-Jordan steps; False unless it is positive definite."""
     size = len(matrix)

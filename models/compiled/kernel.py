@@ -1,18 +1,25 @@
 """A model's log density as machine code, compiled once and kept on disk for other workers and later runs.
 
 The functions have the C signatures that nutpie calls, and find their data through a table of addresses.
+What reads no parameter is needed only once for each data set, and is left to NumPy: compiling it would take
+as long as compiling the density.
 """
 
+import gc
 import hashlib
 import inspect
+import pickle
 import warnings
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numba
 import numpy as np
 import pytensor
@@ -25,9 +32,10 @@ from ...study.language import correlation, distributions, functions, piecewise, 
 from ...study.language.functions import Array
 from .. import graph, settings, slots, truncation, visit_graph
 from ..settings import own_settings
+from .incremental import IncrementalFunction
 from .leaves import interpreted
 from .linking import SelfContainedCompiler
-from .lowering import Graphs, Lowered, lower
+from .lowering import Graphs, Lowered, Tensor, lower
 from .plain import plain_graph
 from .vectorised import long_loops_inlined
 
@@ -35,10 +43,6 @@ _OPTIONS: dict[str, Any] = {"cache": True, "pipeline_class": SelfContainedCompil
 _DOUBLES = types.CPointer(types.double)
 DENSITY = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
 EXPAND = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
-_PREPARE = """
-def prepare({data}):
-    return inner({data})
-"""
 # A positive status tells the sampler that the point is invalid, and a negative one that it must stop.
 _DENSITY = """
 def density(size, x, gradient, logp, address):
@@ -74,7 +78,8 @@ class Loaded:
 
     `start` is PyMC's starting point, at which the density need not be finite, and each row of `landmarks`
     is that point with the mixture priors at one of their components. `plain` gives the log density and its
-    gradient at a point as PyMC defines them, with nothing compiled.
+    gradient at a point as PyMC defines them, with nothing compiled. `table` holds the address and the shape
+    of each of `arrays`.
     """
 
     density: Any
@@ -83,16 +88,14 @@ class Loaded:
     landmarks: Array
     sizes: dict[str, int]
     arrays: tuple[Array, ...]
+    table: Array
     plain: Callable[[Array], Sequence[Array]]
-
-    @cached_property
-    def table(self) -> Array:
-        """The address and the shape of each of `arrays`."""
-        return np.array([entry for x in self.arrays for entry in (x.ctypes.data, *x.shape)], np.int64)
 
     def without_priors(self) -> "Loaded":
         """The same, but with the log likelihood as its density."""
-        return replace(self, arrays=(*self.arrays[:-1], np.zeros(1)))
+        weight, table = np.zeros(1), self.table.copy()
+        table[-2] = weight.ctypes.data
+        return replace(self, arrays=(*self.arrays[:-1], weight), table=table)
 
     def split(self, expanded: Array) -> dict[str, Array]:
         """Joined outputs, along the last axis, by name."""
@@ -112,15 +115,17 @@ class Kernel:
         self._functions: tuple[Any, Any, Any] | None = None
 
     def load(self, data: Sequence[Array]) -> Loaded:
-        prepare, density, expand = self._functions = self._functions or self._compile(data)
-        start, landmarks, sizes, *fixed = prepare(*data)
+        prepare, density, expand = self._functions = self._functions or self._compile()
+        with np.errstate(all="ignore"):
+            start, landmarks, sizes, *fixed = prepare(*data)
         return Loaded(
             density,
             expand,
             np.where(np.isfinite(start), start, 0),
             landmarks,
             dict(zip(self._names, sizes.tolist(), strict=True)),
-            tuple(map(np.ascontiguousarray, fixed)),
+            tuple(fixed),
+            np.array([entry for x in fixed for entry in (x.ctypes.data, *x.shape)], np.int64),
             lambda point: self._plain(point, *data),
         )
 
@@ -133,25 +138,37 @@ class Kernel:
         with own_settings(), pytensor.config.change_flags(cxx=""):  # or folding a constant may run C++
             return interpreted(*plain_graph(self._graphs()))
 
-    def _compile(self, data: Sequence[Array]) -> tuple[Any, Any, Any]:
+    def _compile(self) -> tuple[Any, Any, Any]:
         with (
             FileLock(NUMBA_CACHE_PATH / f"calibrant-{self._key}.lock"),
             warnings.catch_warnings(),
             own_settings(),
             long_loops_inlined(),
+            _garbage_left(),
         ):
             warnings.simplefilter("ignore")
-            arguments = ", ".join(f"data{i}" for i in range(len(data)))
-            prepare = numba.njit(**_OPTIONS)(self._function("prepare", _PREPARE.format(data=arguments)))
+            inputs, prepared = self._preparation()
             arrays, entries = "", 0
-            for array in prepare(*data)[3:]:
+            for array in prepared[3:]:
                 shape = "".join(f"table[{entries + axis + 1}], " for axis in range(array.ndim))
-                kind = array.dtype.name.replace("bool", "bool_")
+                kind = array.dtype.replace("bool", "bool_")
                 arrays += f"carray(pointer(table[{entries}]), ({shape}), np.{kind}), "
                 entries += 1 + array.ndim
             density = self._function("density", _DENSITY.format(arrays=arrays, entries=entries))
             expand = self._function("expand", _EXPAND.format(arrays=arrays, entries=entries))
+            prepare = IncrementalFunction(inputs, prepared)
             return prepare, numba.cfunc(DENSITY, **_OPTIONS)(density), numba.cfunc(EXPAND, **_OPTIONS)(expand)
+
+    def _preparation(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The data and what is prepared from them. The graph is kept on disk, beside the code."""
+        path = NUMBA_CACHE_PATH / f"calibrant-{self._key}.graph"
+        with suppress(Exception):  # a file that is absent or damaged can raise any
+            inputs, prepared = pickle.loads(zlib.decompress(path.read_bytes()))
+            return inputs, prepared
+        graph = self._lowered.data, self._lowered.prepared
+        with suppress(Exception):  # and so can an operation of the user's own
+            path.write_bytes(zlib.compress(cloudpickle.dumps(graph)))
+        return graph
 
     def _function(self, name: str, source: str) -> Any:
         """A wrapper whose `inner` is built only when Numba, finding nothing on disk, asks for its type."""
@@ -164,6 +181,18 @@ class Kernel:
 
         scope = {"inner": inner, "carray": numba.carray, "np": np, "pointer": _pointer, "__name__": __name__}
         return compile_numba_function_src(source, name, scope, cache_key=f"calibrant-{self._key}-{name}")
+
+
+@contextmanager
+def _garbage_left() -> Iterator[None]:
+    """Pause Python's collector, whose sweeps over the libraries' objects take a sixth of a compilation."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @intrinsic  # type: ignore[untyped-decorator]

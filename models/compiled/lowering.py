@@ -1,4 +1,4 @@
-"""From a PyMC model's graphs to three PyTensor functions that are quick to call many times."""
+"""From a PyMC model's graphs to what is worked out once for a data set, and what at every point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,12 +38,15 @@ class Graphs:
 
 @dataclass(frozen=True)
 class Lowered:
-    """Functions for Numba. `prepare(*data)` gives the start, the landmarks, the outputs' sizes and then the
-    `fixed` arrays: all that reads no parameter. The last of them holds the weight of the priors, which is 1.
-    `density(x, *fixed)` gives the log density and its gradient, and `expand(x, *fixed)` the outputs, joined.
+    """`prepared` is a graph of the `data`: the start, the landmarks, the outputs' sizes and then the `fixed`
+    arrays, which are all that reads no parameter. The last holds the weight of the priors, which is 1.
+
+    The others are functions for Numba. `density(x, *fixed)` gives the log density and its gradient, and
+    `expand(x, *fixed)` the outputs, joined.
     """
 
-    prepare: Any
+    data: list[Tensor]
+    prepared: list[Tensor]
     density: Any
     expand: Any
 
@@ -62,8 +65,9 @@ def lower(graphs: Graphs) -> Lowered:
     lengths = pt.stack([output.size for output in graphs.outputs])
     lengths = clone_replace(lengths, {value: pt.zeros(value.type.shape) for value in graphs.values})
     prepared = [joined(graphs.start), graphs.landmarks, lengths, *fixed, pt.ones(1)]
+    prepared = rewrite_graph(prepared, include=["ShapeOpt", "canonicalize", "stabilize"], clone=True)
     inputs = [x, *fixed.values(), prior_weight]
-    return Lowered(_jit(graphs.data, prepared), _jit(inputs, varying[:2]), _jit(inputs, varying[2:]))
+    return Lowered(graphs.data, prepared, _jit(inputs, varying[:2]), _jit(inputs, varying[2:]))
 
 
 def as_one_vector(values: Sequence[Tensor]) -> tuple[Tensor, dict[Tensor, Tensor]]:

@@ -31,10 +31,10 @@ from ..user_data import as_argument, as_columns
 from ..user_elements import check_lengths, variables_read
 from ..usercode import UserCode, describe_exception
 from .calls import densities
+from .incremental import IncrementalFunction
 from .kernel import Kernel, Loaded
 from .leaves import Leaves, hidden_state, is_sparse
 from .userchecks import refuse_two_readings
-from .userstart import IncrementalFunction
 from .usertape import Tape, record
 
 MOST_TAPES = 8  # a function that reads the number of rows needs one for each look

@@ -170,7 +170,7 @@ def test_the_simplified_density_and_gradient_are_pymcs(lines, monkeypatch):
     model = built(lines, as_columns(first_replicates(make_plans(study(partial(built, lines)))[1][0], 1), 0))
     leaves = Leaves(model, ["effect"], constants=True)
     lowered = lowering.lower(leaves.graphs())
-    start, _, _, *fixed = lowered.prepare(*leaves.data())
+    start, _, _, *fixed = interpret(lowered.data, lowered.prepared)(*leaves.data())
     x = start + np.random.default_rng(0).normal(size=len(start))
     shapes = [model.eval_rv_shapes()[value.name] for value in model.value_vars]
     pieces = np.split(x, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])

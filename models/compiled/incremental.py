@@ -12,7 +12,8 @@ from .leaves import Tensor, interpreted
 class IncrementalFunction:
     """Gives what `interpreted` does, but runs an operation only if one of its inputs differs from last time.
 
-    Most of a log density's operations belong to the priors, whose numbers seldom change with the data.
+    Most of a log density's operations belong to the priors, whose numbers seldom change with the data. Each
+    result is contiguous and has its declared type, as compiled code that reads it by address needs.
     """
 
     def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -45,7 +46,7 @@ class IncrementalFunction:
                 run()
                 changed.update(node.outputs)
         self._is_current = True
-        return [self._cells[output][0] for output in self._graph.outputs]
+        return [np.asarray(self._cells[x][0], x.dtype, order="C") for x in self._graph.outputs]
 
 
 def _is_identical(first: Array, second: Array) -> bool:

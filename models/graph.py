@@ -35,7 +35,7 @@ from ..study.program import Likelihood, Prior, Program
 from .batch import Batch
 from .settings import own_settings
 from .slots import Slots
-from .truncation import Tails
+from .truncation import Tails, truncated_prior
 from .visit_graph import lkj_variable, multi_normal_log_likelihood
 from .visit_slots import SUMS
 
@@ -142,11 +142,13 @@ def _distribution(call: Call, values: Mapping[str, Tensor], shape: tuple[int, ..
         return pm.Mixture.dist(argument(call.args[0], True), parts, shape=shape)
     family = DISTRIBUTIONS[call.function]
     is_vector = [domain.vector for domain in family.parameters.values()]
-    assert family.pymc
-    kind, parameters = family.pymc(pm, *map(argument, call.args, is_vector))
+    arguments = [*map(argument, call.args, is_vector)]
     limits = {key: argument(node) for key, node in _limits(call).items()}
     if limits:
-        return pm.Truncated.dist(kind.dist(**parameters), **limits, shape=shape)
+        assert shape is not None  # a likelihood's limits are applied by `_censored_or_truncated`
+        return truncated_prior(call.function, arguments, limits, shape)
+    assert family.pymc
+    kind, parameters = family.pymc(pm, *arguments)
     return kind.dist(**parameters, shape=shape)
 
 
@@ -165,17 +167,20 @@ def _transform(program: Program, prior: Prior, values: Mapping[str, Tensor]) -> 
     if call.function == "mixture":
         return {"default_transform": _mixture_transform(program, call, values)}
     domain, limits = DISTRIBUTIONS[call.function].support, _limits(call)
-    if domain is not REAL and limits:  # PyMC heeds the limits, its last two inputs, but not the support
+    if limits:
 
         def bounds(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+            """The limits, which are the variable's last two inputs, as far as they lie within the support."""
             high = pt.minimum(inputs[-1], 1) if domain is UNIT else inputs[-1] if "upper" in limits else None
+            if domain is REAL:
+                return inputs[-2] if "lower" in limits else None, high
             return pt.maximum(inputs[-2], 0), high
 
         return {"default_transform": pm.distributions.transforms.Interval(bounds_fn=bounds)}
     cutpoints = [
         x.args[1] for line in program.likelihoods for x in calls(line.distribution, "ordered_logistic")
     ]
-    if Name(prior.name) in cutpoints and domain is REAL and not limits and call.function != "uniform":
+    if Name(prior.name) in cutpoints and domain is REAL and call.function != "uniform":
         return {
             "transform": pm.distributions.transforms.ordered,
             "initval": np.linspace(-1, 1, prior.size or 1),

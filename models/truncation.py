@@ -1,14 +1,53 @@
-"""The probability of an interval under a distribution of the study language, as a PyTensor graph."""
+"""The probability of an interval under a distribution of the study language, and a prior cut down to one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import support_point
 
 from ..study.language.distributions import DISTRIBUTIONS
 
 type Tensor = Any
+
+
+def truncated_prior(
+    distribution: str, parameters: Sequence[Tensor], limits: Mapping[str, Tensor], shape: tuple[int, ...]
+) -> Tensor:
+    """A continuous variable with the density f(x) / P(a < X <= b) between its `lower` and `upper` limits.
+
+    PyMC's `Truncated` takes that probability from the distribution function, which is 1 to rounding far in
+    the upper tail. Like it, this variable has the limits as its last two inputs, infinite if not stated.
+    """
+    family = DISTRIBUTIONS[distribution]
+
+    def untruncated(arguments: Sequence[Tensor]) -> Tensor:
+        assert family.pymc
+        kind, keywords = family.pymc(pm, *arguments)
+        return kind.dist(**keywords, shape=shape)
+
+    def log_density(x: Tensor, *inputs: Tensor) -> Tensor:
+        *arguments, lower, upper = inputs
+        log_mass = Tails(distribution, arguments).log_between(
+            lower if "lower" in limits else None, upper if "upper" in limits else None
+        )
+        inside = pm.logp(untruncated(arguments), x) - log_mass
+        return check_parameters(pt.switch((x < lower) | (x > upper), -np.inf, inside), lower < upper)
+
+    def start(_variable: Tensor, _size: Tensor, *inputs: Tensor) -> Tensor:
+        """The untruncated variable's centre, if that lies between the limits."""
+        *arguments, lower, upper = inputs
+        centre = support_point(untruncated(arguments))
+        other = pt.switch(
+            pt.isinf(upper), lower + 1, pt.switch(pt.isinf(lower), upper - 1, (lower + upper) / 2)
+        )
+        return pt.switch((lower <= centre) & (centre <= upper), centre, other)
+
+    ends = limits.get("lower", -np.inf), limits.get("upper", np.inf)
+    return pm.CustomDist.dist(*parameters, *ends, logp=log_density, support_point=start, shape=shape)
 
 
 class Tails:

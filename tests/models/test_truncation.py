@@ -10,7 +10,7 @@ from calibrant.models.compiled.calls import densities
 from calibrant.models.compiled.leaves import Leaves, interpreted
 from calibrant.models.compiled.plain import plain_graph
 from calibrant.models.compiled.target import ProgramTarget
-from calibrant.models.graph import build_model
+from calibrant.models.graph import build_model, log_density
 from calibrant.models.slots import Slots
 from calibrant.study.language.expression import parse
 from calibrant.study.language.shapes import Scope, ValueShape
@@ -84,6 +84,32 @@ def test_an_interval_far_in_a_tail(line, distribution, low, high):
         )
         expected = frozen.logpdf(middle) + log_mass(frozen, middle, high) - 2 * log_mass(frozen, low, high)
     assert log_likelihood_at_one(program, batch) == pytest.approx(expected, abs=1e-7)
+
+
+CONTINUOUS = [case for case in FAR_OUT if hasattr(case[1](1.0).dist, "logpdf")]
+
+
+@pytest.mark.parametrize(("line", "distribution", "low", "high"), CONTINUOUS, ids=[x[0] for x in CONTINUOUS])
+def test_a_prior_far_in_a_tail(line, distribution, low, high):
+    program, scope = Program(), Scope({"y": ValueShape(rows=True)})
+    for name, stated in {"t": "normal(0, 1)", "v": f"{line}, lower={low}, upper={high})"}.items():
+        program.add(name, parse(stated), scope)
+    batch = Batch(np.arange(1), 1, {}, frozenset(), np.ones((1, 1, 1), bool))
+    frozen, middle = distribution(1.0), (low + high) / 2
+    found = log_density(program, batch, {"t": np.ones((1, 1, 1)), "v": np.full((1, 1, 1), middle)})
+    expected = stats.norm.logpdf(1) + frozen.logpdf(middle) - log_mass(frozen, low, high)
+    assert found.item() == pytest.approx(expected, abs=1e-7)
+
+
+def test_a_run_with_a_prior_far_in_a_tail_agrees_with_quadrature(quick_run):
+    """With one count of 60, the posterior is gamma(62, 2) above 50."""
+    model = {"rate": "gamma(2, 1, lower=50)", "y": "poisson(rate)"}
+    study = {"seed": 1, "scenarios": {"n": 1}, "generate": {"y": "60 + 0*row"}, "estimands": {"rate": 50}}
+    results = quick_run(study | {"analyses": {"main": {"model": model}}}, replicates=2)
+    mean = 31 * stats.gamma.sf(100, 63) / stats.gamma.sf(100, 62)
+    summary = results.summary.set_index(["quantity", "measure"])["value"]
+    assert summary["converged", "rate"] == 1
+    assert summary["rate", "mean"] == pytest.approx(mean, abs=0.06)  # 4 errors of NUTS, at an SD of 1.2
 
 
 def test_a_compiled_inverse_gamma_below_an_upper_limit_has_a_density_and_a_slope_at_any_scale():

@@ -54,7 +54,7 @@ JOBS = {
         5000,
         2,
     ),
-    "predictive": ("simulated `predictive`", normal(200, "sigma") | {"looks": FUTILITY}, 300, 300, 2),
+    "predictive": ("simulated `predictive`", normal(200, "sigma") | {"looks": FUTILITY}, 3000, 1000, 5),
 }
 
 

@@ -69,7 +69,7 @@ JOBS = {
     "basket": Job("NUTS, five baskets", studies.basket, 50, ("basket", "nutpie", 15)),
     "cluster": Job("NUTS, cluster example", by_nuts("cluster"), 30, ("cluster", "nutpie", 10)),
     "emax": Job("NUTS, Emax example", by_nuts("emax"), 50, ("emax", "nutpie", 15)),
-    "auto": Job("`auto`, logistic", logistic, 5000, ("logistic", "nutpie", 10), 75),
+    "auto": Job("`auto`, logistic", logistic, 5000, ("logistic", "nutpie", 10), 200),
     "auto-wide": Job(
         "`auto`, 50 covariates, n = 1,000", lambda: logistic(1000, 50), 200, ("wide", "nutpie", 2)
     ),

@@ -1,8 +1,8 @@
 """CPU seconds per replicate of a user's PyMC function under `auto`, against a compiled-once nutpie loop.
 
-The loop's time leaves out its imports and its compilation. A whole run of ours includes its pre-flight audit
-and the start of the process that holds the user's code, so it is timed at two sizes. The last row has the
-same model with its data outside `pm.Data`, and so is built for every data set.
+The loop's time leaves out its imports and its compilation. So does ours, which is a second run in a session.
+It includes the pre-flight audit, so it is timed at two sizes. The last row has the same model with its data
+outside `pm.Data`, and so is built for every data set.
 """
 
 import os

@@ -14,6 +14,7 @@ FUTILITY = {
     "estimate": "estimate(effect) < 0",
     "predictive": f"predictive(success) < {PREDICTIVE_LIMIT}",
 }
+WITHOUT_A_POSTERIOR = {"success": "z(effect) > 1.9", "futility": "estimate(effect) < 0"}
 # The priors that each structure needs, and its spelling in the likelihood.
 CORRELATIONS = {
     "known": ({}, "[[1, 0.4, 0.4], [0.4, 1, 0.4], [0.4, 0.4, 1]]"),
@@ -96,10 +97,10 @@ def selected_rows(design, study):
 
 def fit_settings(design, study):
     study["level"] = design.level
-    if design.structure != "weighting":
-        _analysed(study).update(estimator=design.estimator, engine=design.engine)
     if design.reml:
         _analysed(study).update(estimator="maximum_likelihood")
+    elif design.structure != "weighting":
+        _analysed(study).update(estimator=design.estimator, engine=design.engine)
 
 
 def second_analysis(design, study):
@@ -114,7 +115,7 @@ def second_analysis(design, study):
 def decisions(design, study):
     study["scenarios"]["threshold"] = design.threshold
     success = "P(effect > 0) > threshold"
-    if design.structure == "weighting":
+    if design.structure == "weighting" or design.reml:
         success = "estimate(effect) > 2 * threshold * se(effect)"
     study["decisions"] = {"success": success}
     if design.more_decisions:
@@ -131,6 +132,8 @@ def looks(design, study):
     stops = {"success": f"P(effect > 0) > {EARLY_THRESHOLD}"}
     if design.futility != "none":
         stops["futility"] = FUTILITY[design.futility]
+    if design.reml:
+        stops = {name: WITHOUT_A_POSTERIOR[name] for name in stops}
     if design.explicit_stops or design.more_decisions:
         endings = {"success": "conclude", "futility": "abandon"}
         stops = {name: {"if": condition, "then": endings[name]} for name, condition in stops.items()}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .errors import Mistakes, mistake, suggest
 from .language.evaluate import evaluate
-from .language.expression import Name, Node, Number, Text, calls, text
+from .language.expression import Name, Node, Number, Text, calls, names, text
 from .language.shapes import Scope
 from .schema import Combination, Requirement, Study
 
@@ -76,6 +76,9 @@ def _check_requirement(requirement: Requirement, grid: Sequence[Values]) -> None
 
 def _across(node: Node, grid: Sequence[Values]) -> list[float]:
     """Evaluate in each scenario, and refuse a level that none has: it would drop out of a sum unseen."""
+    if "name" in names(node) and not any("name" in values for values in grid):
+        hint = 'select by scenario values, or add one such as `case: alike` with `case == "alike"`'
+        raise mistake("a scenario's `name` is only its label", hint)
     results = [per_scenario(node, values) for values in grid]
     for call in calls(node, "=="):
         name, level = sorted(call.args, key=lambda arg: not isinstance(arg, Name))

@@ -155,6 +155,7 @@ SLIPS = [
     (FINAL, "P(effect > 0 > 0.975", 30, "expected `)`"),
     ("large:", "failed:", 31, "cannot name a rule"),
     ("tau == 0,", "tau == 1,", 35, "matches no scenario"),
+    ("tau == 0,", 'name == "none",', 35, "only its label"),
     ("tau == 0,", "tau,", 35, "not a condition"),
     ("0.025}", "2.5}", 35, "0.025"),
     ("at_most", "atmost", 35, "did you mean `at_most`"),

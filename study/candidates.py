@@ -1,7 +1,8 @@
 """The `weighting:` section resolved for one scenario: the oracle and each candidate, checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from .analysis import ResolvedAnalysis, with_rules
 from .balance_terms import balance_terms
@@ -12,12 +13,14 @@ from .formulas import INTERCEPT, Design, Levels, design
 from .language.expression import (
     Call,
     calls,
+    downstream,
     element,
     names,
+    upstream,
 )
 from .language.shapes import Scope, ValueShape
 from .schema import Analysis, Candidate, Study, Weighting
-from .true_scores import is_bernoulli, logit_of, true_logit
+from .true_scores import has_fixed_groups, is_bernoulli, logit_of, true_logit
 from .weighted_estimands import Mean, weighted_means
 from .weighting import ORACLE, CandidateSpec, Kind, TreatmentModel, formula_for
 from .weighting_reports import reading_reports, resolve_reports
@@ -54,6 +57,9 @@ def plan_candidates(
             check_keys(candidate, weighting, has_outcomes)
             if candidate.refit or not real:
                 steps_by_candidate[name] = list(_steps(study, name, candidate, steps, scope, levels))
+    for name in () if real else means:
+        with mistakes.at("estimands", name, "definition"):
+            _check_baseline_is_kept(study, means[name].values(), chain(*steps_by_candidate.values()))
     balances = [
         balance_terms(weighting, position, steps_by_candidate, scope, levels, mistakes)
         for position in range(len(steps))
@@ -144,12 +150,33 @@ def _check_settings(study: Study, weighting: Weighting, scope: Scope, mistakes: 
 def _has_oracle(study: Study, real: bool) -> bool:
     """Whether the true scores are known. Real data lack them, and so may a trial that reads a candidate.
 
-    An externally controlled trial has groups of fixed sizes, which no line draws with a probability.
+    So does an externally controlled trial with groups of fixed sizes, which no line draws with a probability.
     """
     assert study.weighting
     serves_an_analysis = any(getattr(analysis, "weighting", None) for analysis in study.analyses.values())
     is_drawn = all(is_bernoulli(study, treatment) for treatment in study.weighting.treatment)
-    return not real and (is_drawn or not serves_an_analysis)
+    is_fixed = all(has_fixed_groups(study, treatment) for treatment in study.weighting.treatment)
+    return not real and (is_drawn or not (serves_an_analysis or is_fixed))
+
+
+def _check_baseline_is_kept(study: Study, means: Iterable[Mean], steps: Iterable[TreatmentModel]) -> None:
+    """Refuse an effect whose truth would take in the baseline differences that the weights remove.
+
+    Where covariates are drawn by group, setting the group gives a participant the other group's covariates
+    too. The truth would be the crude difference, against which a right analysis would seem biased.
+    """
+    behind_outcome = upstream(study.lines, names(*(mean.outcome for mean in means if mean.arms)))
+    for step in steps:
+        group = step.treatment
+        moved = downstream(study.lines, [group]) & upstream(study.lines, names(*step.score_nodes))
+        covariates = [x for x in study.lines if x in moved & behind_outcome and x != group]
+        if covariates and has_fixed_groups(study, group):
+            raise mistake(
+                f"setting `{group}` also changes `{covariates[0]}`, so the truth would include the "
+                "baseline differences that the weights remove",
+                f"give the treatment a line of its own below the covariates, as `on_treatment: {group}`, and "
+                "use it in the outcome, in E(...) and as `weighting.treatment`",
+            )
 
 
 def _steps(

@@ -2,7 +2,7 @@
 
 from .errors import mistake
 from .language.distributions import RANDOM
-from .language.expression import Call, Name, Node, calls, is_call, names
+from .language.expression import Call, Name, Node, calls, is_call, names, upstream
 from .schema import Study
 
 
@@ -10,6 +10,14 @@ def is_bernoulli(study: Study, column: str) -> bool:
     """Whether the study generates the column as a plain `bernoulli(p)`."""
     line = study.lines.get(column)
     return is_call(line, "bernoulli") and not line.keywords
+
+
+def has_fixed_groups(study: Study, column: str) -> bool:
+    """Whether the study generates the column with no draw at all, as in `trial: row < 150`."""
+    if study.cohort or column not in study.lines:
+        return False
+    behind = upstream(study.lines, [column])
+    return "row" in behind and not any(calls(study.lines[x], *RANDOM) for x in behind & study.lines.keys())
 
 
 def true_logit(study: Study, column: str) -> Node:

@@ -416,6 +416,8 @@ def defined(definition, **weighting):
         (defined("E(y, a=1, x=0)"), "cannot estimate"),
         (defined("E(y, a=2)"), "cannot estimate"),
         (study(SIMPLE | {"a": "allocate(1, 1)"}), "no oracle"),
+        (study({"a": "row < 50", "x": "normal(a, 1)", "y": "normal(a + x, 1)"}), "also changes `x`"),
+        (study(SIMPLE | {"a": "x > 0"}), "no oracle"),
         (study(SIMPLE | {"a": "bernoulli(uniform(0, 1))"}), "cannot be recomputed"),
         (study(SIMPLE | {"a": "bernoulli(fitted(main))"}), "with a `cohort`"),
         (study(treatment="b"), "not a data column"),
@@ -435,6 +437,16 @@ def defined(definition, **weighting):
 def test_a_study_that_weights_cannot_answer_is_refused(tmp_path, given, message):
     with pytest.raises(InputError, match=message):
         run(given, tmp_path, replicates=2)
+
+
+def test_a_single_arm_is_weighted_against_external_controls_with_no_model(tmp_path):
+    lines = {"trial": "row < 60", "x": "bernoulli(0.3 + 0.4*trial)", "a": "trial"}
+    lines["y"] = "normal(a*x + 2*x, 1)"
+    att = {"effect": {"definition": "E(y, a=1, given=a) - E(y, a=0, given=a)"}}
+    results = run(study(lines, estimands=att, target="att"), tmp_path)
+    assert set(results.summary["analysis"]) == {"main"}
+    assert near(row(results, "main", "effect", "mean"), 0.7)
+    assert near(row(results, "main", "effect", "bias"), 0)
 
 
 @pytest.mark.parametrize("name", ["correct", "nonlinear", "rare-stratum"])

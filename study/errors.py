@@ -69,7 +69,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if match := nearest(word, choices):
         return f"did you mean `{match}`?"
-    shown = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
+    separator = "; " if any(", " in choice for choice in choices) else ", "  # as in a scenario's label
+    shown = separator.join(choices[:40] + ["..."] * (len(choices) > 40))
     return f"choose from: {shown}" if choices else "none is defined here"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calibrant.study.errors import InputError
+from calibrant.study.errors import InputError, suggest
 from calibrant.study.language.distributions import RANDOM
 from calibrant.study.language.expression import PRECEDENCE, parse
 from calibrant.study.language.functions import FUNCTIONS
@@ -363,3 +363,7 @@ looks: {at: 50, futility: "P(m[1] > 0) > 0.99"}
     for old, new, message in [("spread: [1, 2]", "spread: [1, 0]", "SD of 0"), ("400", "40", "past n = 40")]:
         with pytest.raises(InputError, match=message):
             checked(text.replace(old, new))
+
+
+def test_choices_that_hold_commas_are_told_apart():
+    assert suggest("third", ["n=10, hr=1", "n=10, hr=2"]) == "choose from: n=10, hr=1; n=10, hr=2"

@@ -231,7 +231,7 @@ def _describe(row: RequirementRow) -> str:
     more = (
         ""
         if pd.isna(row.replicates_needed)
-        else f"about {row.replicates_needed:,.0f} replicates would settle it"
+        else f"about {row.replicates_needed:,.0f} replicates might settle it"
     )
     subset = "" if row.subset == "all" else f", subset {row.subset}"
     where = f"{row.quantity} {row.measure} ({row.analysis}; {row.scenario}{subset})"

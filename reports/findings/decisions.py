@@ -1,6 +1,7 @@
 """What the first page says of the rules' rates and of the sample size."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..document import Rich, Strong
 from ..grouping import grouped
@@ -8,6 +9,7 @@ from ..numbers import plain
 from ..printed import stated
 from ..rows import Row
 from ..view import View
+from .noise import beyond_noise
 from .phrases import by_subject, located, lowest_and_highest, see
 from .readings import POWER, TYPE_I_ERROR, reading
 
@@ -31,6 +33,37 @@ def rates(view: View) -> Iterator[Rich]:
             if kind in by_reading
         ]
         yield [opening, " ".join(sentences), see("rates")]
+
+
+def errors_beyond_the_requirements(view: View) -> Iterator[Rich]:
+    """Give the highest type I error that clearly exceeds its limit in a scenario that no requirement covers.
+
+    A limit that is met with no drift would otherwise stand alone above an error that drift multiplies.
+    """
+    limited = [
+        row
+        for row in view.requirements
+        if (row.measure, row.subset) == ("rate", "all") and row.at_most < 1
+        if reading(view, row) == TYPE_I_ERROR
+    ]
+    covered = {(row.quantity, row.key) for row in limited}
+    limits = {(row.quantity, row.analysis): row.at_most for row in sorted(limited, key=lambda x: x.at_most)}
+    elsewhere = {
+        row: limit
+        for (rule, analysis), limit in limits.items()
+        for row in view.find(rule, "rate")
+        if row.analysis == analysis and (rule, row.key) not in covered and reading(view, row) == TYPE_I_ERROR
+    }
+    above = [
+        row
+        for row, limit in elsewhere.items()
+        if row.best_known > limit
+        if row.has_exact or beyond_noise(replace(row, value=row.value - limit), len(elsewhere))
+    ]
+    if above:
+        worst = max(above, key=lambda row: row.best_known)
+        words = f"Where no requirement limits it, that of “{worst.quantity}” reaches {stated(worst)}"
+        yield [Strong("Type I error. "), f"{words}{view.grid.place(*worst.key)}."]
 
 
 def _range_of(view: View, name: str, rows: Sequence[Row], among: Sequence[Row]) -> str:

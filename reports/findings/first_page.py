@@ -59,6 +59,7 @@ def headlines(view: View) -> list[Rich]:
         attention.append([Strong("Simulation error. "), words])
     if any(view.failures.fits(key, *TROUBLE) for key in view.entries):
         attention.append([Strong("Failures. "), failures.tally(view)])
+    attention += decisions.errors_beyond_the_requirements(view)
     attention += estimation.in_brief(view)
     warnings = [words for find, words in _WARNINGS.items() if stated[find]]
     if warnings:

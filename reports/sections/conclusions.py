@@ -122,7 +122,7 @@ def _what_would_settle(view: View, inconclusive: Sequence[RequirementRow]) -> st
             where = view.grid.place(*row.key).strip()
             return capital(only_if(where, f"{where}, ") + f"{prose(row.note)}.")
     needed = max(row.replicates_needed for row in inconclusive)
-    return f"About {count(two_digits(needed))} replicates would settle it."
+    return f"About {count(two_digits(needed))} replicates might settle it, unless it lies on the limit."
 
 
 def _excess(row: RequirementRow) -> float:

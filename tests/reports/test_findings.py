@@ -165,7 +165,24 @@ def test_verdicts(planted):
     require = [rate | {"at_most": limit} for limit in (0.05, 0.01, 0.025)]
     lines = first_page(planted({"require": require})).splitlines()
     assert [line.split(".")[0] for line in lines[:3]] == ["Met", "Not met", "Inconclusive"]
-    assert "replicates would settle it" in lines[2]
+    assert "replicates might settle it" in lines[2]
+
+
+def test_a_type_i_error_beyond_the_required_scenarios_is_on_the_first_page(quick_run):
+    model = {"effect": "normal(0, 100)", "y": "normal(effect, 1)"}
+    study = {
+        "seed": 1,
+        "replicates": 200,
+        "generate": {"y": "normal(drift, 1)"},
+        "estimands": {"effect": 0},
+        "analyses": {"flat": {"model": model}},
+        "decisions": {"success": "P(effect > 0) > 0.975"},
+        "require": {"quantity": "success", "measure": "rate", "where": "drift == 0", "at_most": 0.03},
+    }
+    drifted = quick_run(study | {"scenarios": {"n": 100, "drift": [0, 0.196]}})
+    assert "Where no requirement limits it, that of “success” reaches 0.5 (exact" in first_page(drifted)
+    harmless = quick_run(study | {"scenarios": {"n": 100, "drift": [0, -0.2]}})
+    assert "no requirement limits it" not in first_page(harmless)
 
 
 def test_failures_stand_beside_the_bias_and_the_rates(planted):

@@ -151,7 +151,7 @@ def scorecard(view: View) -> Iterator[Block]:
     if len(view.scenarios) > 1:
         caption = f"Each analysis at its worst over {len(view.scenarios):,} scenarios of {replicates}."
     if any(criterion.name == "bias" for criterion in measures):  # with several, the heading names it
-        caption += f" The estimand is {view.estimand_of(view.estimands[0])}."
+        caption += f" The estimand is “{view.estimand_of(view.estimands[0])}”."
     simulated = [row for row in printed if not row.has_exact]
     note = only_if(
         simulated,

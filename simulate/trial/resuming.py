@@ -9,11 +9,16 @@ from ...results.columns import Columns, select
 from ...results.fits import Fits
 from ...results.problems import TIME_LIMIT
 from ...study.language.functions import Array
+from ...study.rules import SUMMARIES
 from ...study.stages import Stage
 from ..judging import borderline
 from ..methods.fitting import data_terms
 from ..plan import AnalysisPlan, ScenarioPlan
 from .stored import StoredFits
+
+# These terms are read from the data, the estimates or the estimator's outputs. A fit has any other only if a
+# rule asked for it when the fit was made.
+_FOUND_ELSEWHERE = (None, "output", *SUMMARIES)
 
 
 def resumed(
@@ -52,7 +57,7 @@ def _suffices(plan: ScenarioPlan, analysis: AnalysisPlan, stage: Stage, fits: Fi
     usable = np.ones(len(fits), bool)
     for position in np.flatnonzero(fits.failed):  # the time limit may be what has changed
         usable[position] = fits.problems[position].cause != TIME_LIMIT
-    for term in (term for term in stage.terms if term.function == "P"):
+    for term in (term for term in stage.terms if term.function not in _FOUND_ELSEWHERE):
         has_term = ~np.isnan(fits.terms[term].value).any(1) if term in fits.terms else False
         usable &= fits.failed | has_term
     if analysis.resolved.described(stage.terms).keys() != analysis.resolved.estimands.keys():

@@ -102,6 +102,14 @@ def test_rules_that_need_new_fits_get_them(normal, run, same, change):
     same(run(normal | change, "out").folder, run(normal | change).folder)
 
 
+@pytest.mark.parametrize("line", ["effect", "baseline"])
+def test_a_new_test_statistic_gets_new_fits(normal, run, same, line):
+    normal["analyses"]["sceptical"]["estimator"] = "maximum_likelihood"
+    run(normal | {"decisions": {"success": "low(effect) > 0"}}, "out")
+    tested = normal | {"decisions": {"success": f"z({line}) > 1.96"}}
+    same(run(tested, "out").folder, run(tested).folder)
+
+
 @pytest.mark.parametrize(
     "looks", [[], [{"at": 50, "success": "P(effect > 0) > 0.9"}]], ids=["fixed", "looks"]
 )

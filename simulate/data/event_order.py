@@ -6,6 +6,9 @@ before the time to which that participant is followed under the other. Censoring
 
 If no event is sooner under either arm, the survival curves are equal. If some are under one arm only, its
 curve lies below the other's. If some are under each, the curves may cross, and nothing is claimed.
+
+Nor is anything claimed if it would turn on a tie: an event under one arm at the very time at which follow-up
+ends under the other. That may be censoring, or a treatment that changes the indicator and not the time.
 """
 
 from collections.abc import Collection, Iterator
@@ -45,12 +48,16 @@ def _true_sign(plan: ScenarioPlan, statistic: Call) -> int | None:
         return None
     people = population(plan, plan.constants, [(), read, read], randomisations(plan)[:1], arms, points=POINTS)
     control, treated = ((world[time.id], world[event.id]) for world in people.worlds[1:])
-    harms, helps = _has_sooner_event(*treated, control[0]), _has_sooner_event(*control, treated[0])
-    return None if harms and helps else harms - helps
+    harms, helps = _has_sooner_event(*treated, *control), _has_sooner_event(*control, *treated)
+    return None if harms is None or helps is None or (harms and helps) else harms - helps
 
 
-def _has_sooner_event(time: Array, event: Array, other_time: Array) -> bool:
-    return bool(np.any((event == 1) & (time < other_time * (1 - TOLERANCE))))
+def _has_sooner_event(time: Array, event: Array, other_time: Array, other_event: Array) -> bool | None:
+    """Whether any event is sooner than under the other arm, or None if that turns on a tie."""
+    if np.any((event == 1) & (time < other_time * (1 - TOLERANCE))):
+        return True
+    is_tied = (event == 1) & (other_event == 0) & (time <= other_time * (1 + TOLERANCE))
+    return None if is_tied.any() else False
 
 
 def _compared_arms(plan: ScenarioPlan, statistic: Call) -> list[dict[str, Node]]:

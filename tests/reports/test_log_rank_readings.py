@@ -42,6 +42,7 @@ def test_the_reading_follows_the_order_of_the_survival_curves(readings):
         {"rule": "logrank(time, died, arm == 2) < -1.96"},  # against two arms at once
         {"rule": BETTER.replace("arm != 1", "age > 0")},  # a subgroup
         {"analysis": {"rows": "age > 0"}},
+        {"time": "exponential(1)", "died": "bernoulli(0.6 - 0.2*arm)"},  # only the indicator differs
         {"rule": BETTER.replace("-1.96", "1")},  # no test of a claim
     ],
 )

@@ -25,6 +25,7 @@ from ...study.program import Program
 from ..data.draw import draw_line
 from ..data.generate import as_observed, preflight_trials
 from ..data.streams import Independent
+from ..methods.weighted import with_candidate
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import term_reads
 from ..trial.sufficient.cache import shared, signature
@@ -135,7 +136,7 @@ def _sample_sizes(
                 per_event = density.function in EVENT_TIMES
                 sizes = [elir(prior.solution.rates[slot], per_event) for slot in model.rates[name]]
             else:
-                variances = _outcome_variances(plan, program, model, density, name)
+                variances = _outcome_variances(plan, analysis, density, name)
                 sizes = [
                     variance * elir(mean.posterior) if variance > 0 else np.nan
                     for variance, mean in zip(variances, prior.solution.linear_form(Name(name)), strict=True)
@@ -145,18 +146,18 @@ def _sample_sizes(
                     yield PriorSummary(quantity=label, measure="ess", value=float(size), error=0.0)
 
 
-def _outcome_variances(
-    plan: ScenarioPlan, program: Program, model: ConjugateModel, density: Call, name: str
-) -> Array:
+def _outcome_variances(plan: ScenarioPlan, analysis: AnalysisPlan, density: Call, name: str) -> Array:
     """Return, for each element of a parameter, the known variance of an outcome whose mean it is added to.
 
     It is NaN for a slope, whose coefficient is not always 0 or 1, and where there is no one known variance.
     """
+    program, model = analysis.resolved.program, analysis.traits.conjugate
+    assert program and model
     mean, sd = density.args
     variances = np.full(len(model.normal[name]), np.nan)
     if not names(sd) <= plan.constants.keys() - program.priors.keys():
         return variances
-    trials = as_observed(plan, preflight_trials(plan))
+    trials = with_candidate(plan, analysis, as_observed(plan, preflight_trials(plan)))
     try:
         coefficients, sds = affine(mean, model.normal, trials), trials.evaluate(sd)
     except InputError:

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import calibrant
 from calibrant import InputError
 from calibrant.simulate.data.generate import first_replicates
+from calibrant.simulate.exact.priors import prior_summaries
 from calibrant.simulate.planning import make_plans
 
 PSRWE = Path(__file__).parents[4] / "shared" / "data" / "psrwe.csv"
@@ -202,3 +203,10 @@ def test_a_changed_candidate_is_not_mixed_with_stored_rows(tmp_path):
 def test_mistakes_are_named(study, message):
     with pytest.raises(InputError, match=message):
         make_plans(study)
+
+
+def test_the_prior_of_a_stratums_normal_mean_has_its_sample_size():
+    study = changed({"model": {"m": "normal(0, 0.5, size=3)", "y": "normal(m[stratum], 2)", "rate": "m[0]"}})
+    _, (plan,) = make_plans(study)
+    sizes = [summary.value for summary in prior_summaries(plan, plan.analyses["borrowing"])]
+    assert sizes == pytest.approx([2**2 / 0.5**2] * 3)

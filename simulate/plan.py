@@ -125,6 +125,10 @@ class AnalysisPlan:
     def name(self) -> str:
         return self.resolved.name
 
+    def settled_as(self, audited: "AnalysisPlan") -> "AnalysisPlan":
+        """The analysis with all that the audits settled for another plan of it."""
+        return replace(self, engine=audited.engine, why=audited.why, refits_futures=audited.refits_futures)
+
     @cached_property
     def traits(self) -> Traits:
         traits = self.method.traits(self.engine)

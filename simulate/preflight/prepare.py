@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...results.manifest import Manifest
+from ...results.manifest import AnalysisEntry, Manifest
 from ...results.records import DensityCheck, Record, Tables
 from ...study.errors import Problem, Where
 from ...study.schema import Study
@@ -121,6 +121,11 @@ def spread_over(plans: Sequence[ScenarioPlan]) -> list[ScenarioPlan]:
     return [distinct[round(step * (len(distinct) - 1) / (MOST_CHECKED - 1))] for step in range(MOST_CHECKED)]
 
 
+def as_settled(analysis: AnalysisPlan, entry: AnalysisEntry, stored: Tables) -> AnalysisPlan:
+    """The analysis as the audits of a stored run left it. `stored` holds that run's records of this entry."""
+    return after_audit(replace(analysis, engine=entry.engine, why=entry.why), stored.prediction_audits)
+
+
 def _take_over(
     plans: Sequence[ScenarioPlan], previous: Manifest | None
 ) -> tuple[list[ScenarioPlan], Tables, set[Place]]:
@@ -140,8 +145,7 @@ def _take_over(
             if entry is not None and entry.course == checked_course(plan, analysis):
                 settled.add((plan.label, name))
                 stored = stored_checks.get((entry.scenario, name), Tables())
-                analysis = replace(analysis, engine=entry.engine, why=entry.why)
-                analyses[name] = after_audit(analysis, stored.prediction_audits)
+                analyses[name] = as_settled(analysis, entry, stored)
                 tables.append(stored.placed(plan.label, name))
         restored.append(replace(plan, analyses=analyses))
     return restored, Tables.joined(tables), settled

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...models.usercode import UserCode, user_code
 from ...results.manifest import Manifest
+from ...results.records import Tables
 from ...study.errors import mistake
 from ...study.load import StudyLike, load
 from ...study.schema import Study, Weighting
@@ -15,6 +16,7 @@ from ...study.source import Source
 from ..plan import ScenarioPlan
 from ..planning import make_plans
 from ..preflight.checks import settle_truths
+from ..preflight.prepare import as_settled
 from ..running.stored_code import STORED_CODE, origin, stored_file, stored_function
 
 DIRECT = "<python>.py:"  # how a manifest names a function that was passed directly
@@ -34,8 +36,12 @@ def restore_plan(
     plan = next(plan for plan in plans if plan.label == label)
     if plan.supplied.fingerprints["cohort"] != manifest.fingerprints["cohort"]:
         raise mistake(f"`{stored.source.folder / str(stored.cohort)}` has changed since the run", _RESTORE)
-    engines = {entry.analysis: entry.engine for entry in manifest.cells if entry.scenario == label}
-    analyses = {name: replace(analysis, engine=engines[name]) for name, analysis in plan.analyses.items()}
+    entries = {entry.analysis: entry for entry in manifest.cells if entry.scenario == label}
+    checks = manifest.tables.checks().by_place()
+    analyses = {
+        name: as_settled(analysis, entries[name], checks.get((label, name), Tables()))
+        for name, analysis in plan.analyses.items()
+    }
     truths, _ = settle_truths(plan, {})
     return replace(plan, analyses=analyses, truths=truths)
 

@@ -92,7 +92,7 @@ class RequirementEvaluator:
         return figures
 
     def _plans(self, value: float, **settings: object) -> list[ScenarioPlan]:
-        """The scenarios at this value, with the engines that the pre-flight checks settled."""
+        """The scenarios at this value, fitted and predicted as the pre-flight checks settled."""
         grids = []
         for values in self._scenarios:
             levels = {**values, self.name: value}.items()
@@ -105,7 +105,7 @@ class RequirementEvaluator:
             preflight_trials(plan)  # an exact value does not check that the scenario can be generated
         for position, settled in enumerate(self._prepared):
             analyses = {
-                name: replace(analysis, engine=settled.analyses[name].engine)
+                name: analysis.settled_as(settled.analyses[name])
                 for name, analysis in plans[position].analyses.items()
             }
             plans[position] = replace(plans[position], analyses=analyses)

@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 import yaml
 
+import calibrant
 from calibrant import InputError
+from calibrant.results.records import PredictionAudit, Tables
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.planning import make_plans
-from calibrant.simulate.preflight.prediction_audit import audit_predictions
+from calibrant.simulate.preflight.audit import Audited
+from calibrant.simulate.preflight.prediction_audit import after_audit, audit_predictions
+from calibrant.simulate.tasks.restore import restore_plan
 from calibrant.simulate.trial.forecasts import Interim
 from calibrant.simulate.trial.future_data import check_predictive
 from calibrant.simulate.trial.futures import SimulatedPredictor
@@ -115,3 +119,28 @@ def test_reweighting_gives_the_exact_sums_and_its_audit_sees_a_fault(monkeypatch
     right = Reweighted.of
     monkeypatch.setattr(Reweighted, "of", lambda sample, log_ratios: right(sample, log_ratios / 2))
     assert audit_predictions(interim.plan, "plan").analysis.refits_futures
+
+
+def test_solve_and_replay_refit_the_futures_after_a_failed_audit(monkeypatch, quick_run):
+    def failed_audit(plan, name):
+        refitted.clear()  # the checks before the audit predict too
+        figures = {"replicates": 4, "futures": 512, "difference": 0.3, "difference_se": 0.02}
+        records = [PredictionAudit(quantity="predictive(success)", discordant=0.3, agrees=False, **figures)]
+        return Audited(after_audit(plan.analyses[name], records), Tables(prediction_audits=records))
+
+    def prediction(interim, decision, enrols):
+        refitted.append(interim.analysis.refits_futures)
+        return np.full((2, len(interim.seen), 1), 0.5)
+
+    monkeypatch.setattr("calibrant.simulate.preflight.prepare.check_densities", lambda *plans: [])
+    monkeypatch.setattr("calibrant.simulate.preflight.prepare.reweights", lambda plan, analysis: True)
+    monkeypatch.setattr("calibrant.simulate.preflight.prepare.audit_predictions", failed_audit)
+    monkeypatch.setattr("calibrant.simulate.trial.predictive.predictive", prediction)
+    study, refitted = binary_study() | {"replicates": 20}, []
+    study["scenarios"]["treated"] = 0.5
+    study["require"] = {"quantity": "success", "measure": "rate", "at_least": 0.5}
+    results = quick_run(study)
+    replayed = restore_plan(results.manifest, results.folder, "n=220, treated=0.5", None)
+    assert replayed.analyses["plan"].refits_futures
+    calibrant.solve(study, "treated", (0.3, 0.7), workers=1, progress=False)
+    assert set(refitted) == {True}

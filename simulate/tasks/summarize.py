@@ -53,8 +53,9 @@ class _Groups(NamedTuple):
     @classmethod
     def of(cls, outer: Array, inner: Array, sort: bool = True) -> "_Groups":
         """Group by two codes from 0, in their sorted order or else in order of appearance."""
-        number, distinct = pd.factorize(outer * (inner.max() + 1) + inner, sort=sort)
-        first = np.full(len(distinct), len(number))
+        pairs = outer * (inner.max() + 1) + inner
+        number = _ranks(pairs) if sort else pd.factorize(pairs)[0]
+        first = np.full(number.max() + 1, len(number))
         np.minimum.at(first, number, np.arange(len(number)))
         return cls(number, first)
 
@@ -206,7 +207,7 @@ def _fits(table: pd.DataFrame, file_columns: FileColumns, level: float) -> tuple
     of_rows = {"row": np.arange(len(table)), "line": table.index.to_numpy()}
     of_rows["truth"] = np.broadcast_to(np.asarray(truth, float), len(table))
     for role, name in file_columns.columns("replicate", "cluster").items():
-        of_rows[role] = _ranks(table[name])
+        of_rows[role] = _ranks(table[name].to_numpy())
     if file_columns.replicate is not None:
         of_rows["id"] = table[file_columns.replicate].to_numpy()
     methods = [
@@ -220,11 +221,13 @@ def _fits(table: pd.DataFrame, file_columns: FileColumns, level: float) -> tuple
     return fits, list(file_columns.methods)
 
 
-def _ranks(column: pd.Series) -> Array:
-    """Number a column's distinct values from 0, in sorted order. NumPy is the quicker for numbers alone."""
-    if column.dtype.kind == "f":
-        return np.unique(column, return_inverse=True)[1]
-    return np.asarray(pd.factorize(column, sort=True)[0])
+def _ranks(values: Array) -> Array:
+    """Number the distinct values from 0, in sorted order. Small whole numbers are counted, not sorted."""
+    if values.dtype.kind not in "if":
+        return np.asarray(pd.factorize(values, sort=True)[0])
+    if values.min() >= 0 and values.max() <= len(values) and ((whole := values.astype(int)) == values).all():
+        return np.asarray(((np.bincount(whole) > 0).cumsum() - 1)[whole])
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _figures(table: pd.DataFrame, columns: dict[str, str], level: float) -> Columns:

@@ -45,18 +45,18 @@ class _Column:
         if condense and saved.dtype == "str" and saved.iloc[:_SAMPLE].nunique() <= _SAMPLE / 4:
             positions, distinct = pd.factorize(saved, use_na_sentinel=False)
             saved = pd.Series(distinct)
-        if saved.dtype == "str":
-            cells = _without_blanks(saved)
-            if (numbers := plain_numbers(cells)) is not None:
-                return cls(cells, numbers, value_labels, positions)
-        cells = _tidy(saved)
-        return cls(cells, plain_numbers(cells) if cells.dtype == "str" else None, value_labels, positions)
+        cells, numbers = saved, plain_numbers(saved)
+        for tidier in (_without_blanks, _tidy) if saved.dtype == "str" else (_tidy,):
+            if numbers is None:  # plain numerals need no more tidying
+                cells = tidier(cells)
+                numbers = plain_numbers(cells)
+        return cls(cells, numbers, value_labels, positions)
 
     def blank(self, codes: BlankCodes) -> None:
         """Blank the cells that hold one of these codes."""
         if codes:
             self.cells = without_coded_cells(self.cells, codes, self.value_labels)
-            self.numbers = plain_numbers(self.cells) if self.cells.dtype == "str" else None
+            self.numbers = plain_numbers(self.cells)
 
     def by_row(self, values: pd.Series, lines: pd.Index) -> pd.Series:
         """Return a value for each row, from one for each of `cells`."""

@@ -42,6 +42,8 @@ def plain_numbers(cells: pd.Series) -> pd.Series | None:
 
     Those are what Arrow converts, but for its ways of writing NaN.
     """
+    if cells.dtype != "str":
+        return None
     text = pa.array(cells)
     try:
         text[:_FIRST_CELLS].cast(pa.float64())

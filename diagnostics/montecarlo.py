@@ -22,6 +22,7 @@ RELATIVE_NOISE = 1e-12  # a spread this small beside the value is floating-point
 TIED_WITHIN = 1e-11
 # Among millions of continuous values a few neighbours are that close by chance. Up to this share are ignored.
 CHANCE_TIES = 0.001
+_ONE_THREAD_UP_TO = 10_000  # the length of a sum of products, in OpenBLAS
 
 type Interval = tuple[float, float]
 
@@ -211,7 +212,7 @@ def quantile(values: Array, p: float, lowest: float = -math.inf) -> Statistic:
     is_tied = near[1:] - near[:-1] <= TIED_WITHIN * np.abs(near[1:])
     ties = np.count_nonzero(is_tied)
     deviations = near - value
-    error = np.sqrt(weights @ (deviations - weights @ deviations) ** 2)
+    error = math.sqrt(_dot(weights, (deviations - _dot(weights, deviations)) ** 2))
     if 0 < ties == len(is_tied) and math.isfinite(error):
         error = 0.0
     stepped = bool(error > 0 and ties > CHANCE_TIES * len(is_tied))
@@ -245,7 +246,13 @@ def _beyond_quantile(values: Array, ordered: Array, below: float, p: float) -> A
 
 
 def norm(values: Array) -> float:
-    return math.sqrt(values.dot(values))
+    """The root of the sum of squares."""
+    return math.sqrt(_dot(values, values))
+
+
+def _dot(first: Array, second: Array) -> float:
+    """The sum of products. BLAS would start threads for a long one, which take more time than they save."""
+    return float(first.dot(second) if len(first) <= _ONE_THREAD_UP_TO else np.einsum("i,i", first, second))
 
 
 @lru_cache(4096)

@@ -1,6 +1,5 @@
 """A finished run, opened from its folder, and the CSV files that it is kept in."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
@@ -12,6 +11,7 @@ import pandas as pd
 from ..study.errors import InputError, Problem, mistake, suggest
 from ..study.load import load
 from ..study.schema import Study
+from .csv_text import Column, columns_in, csv_text, guarded, unguarded
 from .files import write_whole
 from .integrity import check_files
 from .manifest import AnalysisEntry, Manifest, read_manifest
@@ -26,9 +26,6 @@ _TYPES = {
     "paired": "bool",
     "borderline": "boolean",
 }
-# Text that a spreadsheet would run as a formula; a plain number is harmless.
-_FORMULA = r"(?=[\s']*[=+\-@])(?![+-]?\d+(\.\d*)?(e[+-]?\d+)?\Z)"
-_UNGUARDED, _GUARDED = re.compile(rf"\A{_FORMULA}"), re.compile(rf"\A'{_FORMULA}")
 
 
 class Results:
@@ -170,7 +167,7 @@ class Results:
         path = self.folder / f"{name}.csv"
         types = {column: _TYPES.get(column, "float64") for column in COLUMNS[name]}
         if name in ("summary", "contrasts"):
-            types |= {_guard(column): kind for column, kind in scenario_types(self.manifest).items()}
+            types |= {guarded(column): kind for column, kind in scenario_types(self.manifest).items()}
         return read_csv(path, types)
 
 
@@ -185,8 +182,13 @@ def scenario_types(manifest: Manifest) -> dict[str, str]:
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    guarded = _respelt(frame, _UNGUARDED, "'")
-    write_whole(path, lambda partial: guarded.to_csv(partial, index=False, lineterminator="\r\n"))
+    write_whole(path, lambda partial: write_columns(columns_in(frame), partial))
+
+
+def write_columns(columns: Sequence[Column], path: Path) -> None:
+    """Write the same kind of file from its columns, and directly."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(csv_text(columns))
 
 
 def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
@@ -198,19 +200,15 @@ def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
     except (OSError, ValueError):
         cause = "is not as Calibrant wrote it" if path.exists() else "does not exist"
         raise InputError(Problem(cause, "run the study again to rewrite it", file=str(path))) from None
-    return _respelt(frame, _GUARDED, "")
+    return _without_guards(frame)
 
 
-def _guard(text: str) -> str:
-    return _UNGUARDED.sub("'", text)
-
-
-def _respelt(frame: pd.DataFrame, pattern: re.Pattern[str], replacement: str) -> pd.DataFrame:
-    """A copy with `pattern` replaced in the header and in all text."""
+def _without_guards(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy with the header and all text as they were before `write_csv`."""
 
     def changes(values: "pd.Index[Any] | pd.Series[Any]") -> dict[str, str]:
-        texts = (text for text in values.unique() if isinstance(text, str) and pattern.match(text))
-        return {text: pattern.sub(replacement, text) for text in texts}
+        texts = (text for text in values.unique() if isinstance(text, str))
+        return {text: plain for text in texts if (plain := unguarded(text)) != text}
 
     frame = frame.rename(columns=changes(frame.columns))
     for position, (_, column) in enumerate(frame.items()):

@@ -1,15 +1,15 @@
 """From a run's stored rows to its CSV files."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import batched
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from ..study.scenarios import spell
@@ -21,23 +21,24 @@ from .contrasts import (
     combination_weights,
     over_scenarios,
 )
+from .csv_text import Column, columns_in
 from .failures import audit, troubled_fits
+from .files import write_whole, writing
 from .manifest import Manifest, ScenarioEntry
 from .notes import joined
 from .requirements import ABSENT, unmatched, verdicts
-from .run_folder import Results, scenario_types, write_csv
+from .run_folder import Results, scenario_types, write_columns
 from .stopping_notes import untaken
 from .stored_analysis import StoredAnalysis, StoredRun
 from .tables import (
     COLUMNS,
     ContrastRow,
     FailureRow,
+    FigureColumns,
     ObservedRow,
     RequirementRow,
-    SummaryRow,
     TableRow,
     ThresholdRow,
-    figure_columns,
     spelt,
 )
 from .thresholds import observed_rows, threshold_rows
@@ -51,7 +52,7 @@ ROWS_AT_ONCE = 20_000
 class _Gathered:
     """The rows of the tables, as they are gathered from one scenario after another."""
 
-    summary: list[SummaryRow] = field(default_factory=list)
+    summary: list[tuple[Summarised, Mapping[str, str]]] = field(default_factory=list)  # with their notes
     differences: list[ContrastRow] = field(default_factory=list)
     logs: list[pa.Table] = field(default_factory=list)
     failures: list[FailureRow] = field(default_factory=list)
@@ -62,7 +63,11 @@ class _Gathered:
 
 
 def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:
-    """Read the rows, a few scenarios at a time, and write the CSV files: to `into`, or else to `folder`."""
+    """Read the rows, a few scenarios at a time, and write the CSV files.
+
+    They go to `folder`, each whole or not at all, or else `into` the staging folder that `replacing` gives,
+    which sees to that itself.
+    """
     results = Results(folder, manifest)
     cells, gathered = StoredRun(results), _Gathered()
     largest = max((x.replicates * len(cells.entries[x.label]) for x in manifest.scenarios), default=0)
@@ -81,20 +86,24 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
         contrast_levels += [levels_of(group.by, value_names)] * len(rows)
     contrasts += gathered.differences
     contrast_levels += [levels[row.scenario] for row in gathered.differences]
-    summary_levels = [levels[row.scenario] for row in gathered.summary]
+    summary = _summary_columns(gathered.summary)
+    summary_levels = [levels[label] for label in dict(summary)["scenario"]]
 
-    target = into or results.folder
-    summary = _with_levels(_frame("summary", gathered.summary), value_names, summary_levels)
-    write_csv(summary, target / "summary.csv")
-    write_csv(
-        _with_levels(_frame("contrasts", contrasts), value_names, contrast_levels), target / "contrasts.csv"
-    )
-    write_csv(_log_frame(gathered.logs), target / "convergence.csv")
-    write_csv(_frame("failures", gathered.failures), target / "failures.csv")
+    def write(table: str, columns: Sequence[Column]) -> None:
+        if into:
+            with writing(path := into / f"{table}.csv"):
+                write_columns(columns, path)
+        else:
+            write_whole(results.folder / f"{table}.csv", partial(write_columns, columns))
+
+    write("summary", _with_levels(summary, value_names, summary_levels))
+    write("contrasts", _with_levels(_columns("contrasts", contrasts), value_names, contrast_levels))
+    write("convergence", _log_columns(gathered.logs))
+    write("failures", _columns("failures", gathered.failures))
     _refuse_unmatched(results, gathered)
-    write_csv(_frame("requirements", gathered.requirements), target / "requirements.csv")
-    write_csv(_frame("thresholds", gathered.thresholds), target / "thresholds.csv")
-    write_csv(_frame("observed", gathered.observed), target / "observed.csv")
+    write("requirements", _columns("requirements", gathered.requirements))
+    write("thresholds", _columns("thresholds", gathered.thresholds))
+    write("observed", _columns("observed", gathered.observed))
     return results
 
 
@@ -107,7 +116,7 @@ def _add_scenarios(gathered: _Gathered, cells: StoredRun, scenarios: Sequence[Sc
     for (scenario, analysis), summarised in zip(every, summaries, strict=True):
         notes = untaken(study, analysis)
         gathered.kept[scenario.label, analysis.entry.analysis] = summarised
-        gathered.summary += _summary_rows(summarised, notes)
+        gathered.summary.append((summarised, notes))
         gathered.requirements += verdicts(study, scenario, analysis, summarised.keys, notes)
     for _, analysis in every:
         log = troubled_fits(analysis)
@@ -128,20 +137,24 @@ def _summarise(analysis: StoredAnalysis) -> Summarised:
     return Summarised(analysis.entry, analysis.count, keys, figures, analysis.exact)
 
 
-def _summary_rows(analysis: Summarised, notes: Mapping[str, str]) -> Iterator[SummaryRow]:
-    for key, figure in analysis.figures.items():
-        yield SummaryRow(
-            scenario=analysis.entry.scenario,
-            analysis=analysis.entry.analysis,
-            estimator=analysis.entry.estimator,
-            quantity=key.quantity,
-            measure=key.measure,
-            subset=key.subset,
-            **figure_columns(figure),
-            exact=analysis.exact.get(key, math.nan),
-            attempted=analysis.attempted,
-            note=joined(figure.note, notes.get(key.quantity, "")),
-        )
+def _summary_columns(analyses: Iterable[tuple[Summarised, Mapping[str, str]]]) -> list[Column]:
+    """Return the columns of summary.csv, which has a row for each figure of each analysis."""
+    columns: dict[str, list[Any]] = {name: [] for name in COLUMNS["summary"]}
+    for analysis, notes in analyses:
+        entry, figures = analysis.entry, analysis.figures
+        for name in ("scenario", "analysis", "estimator"):
+            columns[name] += [getattr(entry, name)] * len(figures)
+        for name in ("quantity", "measure", "subset"):
+            columns[name] += map(attrgetter(name), figures)
+        for name in FigureColumns.__annotations__:
+            columns[name] += map(attrgetter(name), figures.values())
+        columns["exact"] += [analysis.exact.get(key, math.nan) for key in figures]
+        columns["attempted"] += [analysis.attempted] * len(figures)
+        columns["note"] += [
+            joined(figure.note, notes[key.quantity]) if key.quantity in notes else figure.note
+            for key, figure in figures.items()
+        ]
+    return list(columns.items())
 
 
 def levels_of(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
@@ -150,22 +163,22 @@ def levels_of(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
     return [spell(tuple(level)) if isinstance(level, list) else spelt(level) for level in levels]
 
 
-def _frame(table: str, rows: Sequence[TableRow]) -> pd.DataFrame:
-    columns = list(COLUMNS[table])
-    return pd.DataFrame(list(map(attrgetter(*columns), rows)), columns=columns)
+def _columns(table: str, rows: Sequence[TableRow]) -> list[Column]:
+    return [(name, list(map(attrgetter(name), rows))) for name in COLUMNS[table]]
 
 
-def _with_levels(frame: pd.DataFrame, names: list[str], levels: list[list[str]]) -> pd.DataFrame:
+def _with_levels(columns: list[Column], names: list[str], levels: list[list[str]]) -> list[Column]:
     """Insert a column for each scenario value after `scenario`. `levels` has an entry for each row."""
-    after = list(frame.columns).index("scenario") + 1
-    return pd.concat(
-        [frame.iloc[:, :after], pd.DataFrame(levels, columns=names), frame.iloc[:, after:]], axis=1
-    )
+    after = [name for name, _ in columns].index("scenario") + 1
+    values = [(name, [row[position] for row in levels]) for position, name in enumerate(names)]
+    return [*columns[:after], *values, *columns[after:]]
 
 
-def _log_frame(logs: Sequence[pa.Table]) -> pd.DataFrame:
-    frame = pa.concat_tables(logs, promote_options="permissive").to_pandas() if logs else pd.DataFrame()
-    return frame.reindex(columns=list(dict.fromkeys([*COLUMNS["convergence"], *frame.columns])))
+def _log_columns(logs: Sequence[pa.Table]) -> list[Column]:
+    """Return the usual columns of convergence.csv, blank if no fit has them, and then any others."""
+    count = sum(log.num_rows for log in logs)
+    stored = columns_in(pa.concat_tables(logs, promote_options="permissive").to_pandas()) if logs else []
+    return list((dict.fromkeys(COLUMNS["convergence"], [math.nan] * count) | dict(stored)).items())
 
 
 def _refuse_unmatched(results: Results, gathered: _Gathered) -> None:

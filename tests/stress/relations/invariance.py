@@ -56,6 +56,8 @@ def other_names(design, workspace):
     first = workspace.fit(study, columns)
     second = workspace.fit(rewriting.renamed(study, names), renamed_columns, "renamed")
     for (analysis, quantity, measure), estimate in first.items():
+        if _has_own_random_numbers(study, analysis):
+            continue
         if measure == "estimate" and first[analysis, "converged", "value"] == 1:
             new_name = rewriting.respelt(quantity, names)
             error = np.hypot(
@@ -84,8 +86,8 @@ def _compare_runs(workspace, study, variant, names=None, factor=1.0):
     is_sampled = "predictive" in str(study) or bool((truths["method"] == "integrated").any())
     compared = 0
     for cell, other_cell in zip(first.manifest.cells, second.manifest.cells, strict=True):
-        if study.get("weighting", {}).get("candidates", {}).get(cell.analysis, {}).get("refit") is False:
-            is_sampled = True  # so has the limit that this candidate is held at
+        if _has_own_random_numbers(study, cell.analysis):
+            is_sampled = True
             continue
         rows = first.rows(cell.scenario, cell.analysis)
         others = second.rows(other_cell.scenario, other_cell.analysis)
@@ -96,6 +98,12 @@ def _compare_runs(workspace, study, variant, names=None, factor=1.0):
     _compare_summaries(first, second, study, original_names, factor, is_sampled)
     if not compared:
         raise NothingToCompare("no trial was fitted under both spellings")
+
+
+def _has_own_random_numbers(study, analysis):
+    """Whether it is a candidate that is held at a simulated limit, or whose rows are shuffled into folds."""
+    candidate = study.get("weighting", {}).get("candidates", {}).get(analysis, {})
+    return not candidate.keys().isdisjoint(["refit", "folds", "learner"])
 
 
 def _compare_rows(rows, others, factor, is_sampled):

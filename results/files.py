@@ -22,12 +22,16 @@ _REMEDIES = {
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """Let `write` fill a hidden file, which takes the name `path` only once it is safely on disk."""
+    """Let `write` fill a hidden file, which takes the name `path` only once it is safely on disk.
+
+    A file in a staging folder is flushed later, as it is moved out.
+    """
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
             write(partial)
-            flush_to_disk(partial)
+            if not path.parent.name.startswith(STAGING):
+                flush_to_disk(partial)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

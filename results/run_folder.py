@@ -180,15 +180,14 @@ def scenario_types(manifest: Manifest) -> dict[str, str]:
     return types
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame | Sequence[Column], path: Path) -> None:
     """Write atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    write_whole(path, lambda partial: write_columns(columns_in(frame), partial))
 
+    def write(partial: Path) -> None:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(csv_text(columns_in(table) if isinstance(table, pd.DataFrame) else table))
 
-def write_columns(columns: Sequence[Column], path: Path) -> None:
-    """Write the same kind of file from its columns, and directly."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_text(columns))
+    write_whole(path, write)
 
 
 def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:

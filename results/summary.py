@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import batched
 from operator import attrgetter
 from os import PathLike
@@ -23,11 +22,10 @@ from .contrasts import (
 )
 from .csv_text import Column, columns_in
 from .failures import audit, troubled_fits
-from .files import write_whole, writing
 from .manifest import Manifest, ScenarioEntry
 from .notes import joined
 from .requirements import ABSENT, unmatched, verdicts
-from .run_folder import Results, scenario_types, write_columns
+from .run_folder import Results, scenario_types, write_csv
 from .stopping_notes import untaken
 from .stored_analysis import StoredAnalysis, StoredRun
 from .tables import (
@@ -63,11 +61,7 @@ class _Gathered:
 
 
 def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path | None = None) -> Results:
-    """Read the rows, a few scenarios at a time, and write the CSV files.
-
-    They go to `folder`, each whole or not at all, or else `into` the staging folder that `replacing` gives,
-    which sees to that itself.
-    """
+    """Read the rows, a few scenarios at a time, and write the CSV files: to `into`, or else to `folder`."""
     results = Results(folder, manifest)
     cells, gathered = StoredRun(results), _Gathered()
     largest = max((x.replicates * len(cells.entries[x.label]) for x in manifest.scenarios), default=0)
@@ -89,21 +83,17 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
     summary = _summary_columns(gathered.summary)
     summary_levels = [levels[label] for label in dict(summary)["scenario"]]
 
-    def write(table: str, columns: Sequence[Column]) -> None:
-        if into:
-            with writing(path := into / f"{table}.csv"):
-                write_columns(columns, path)
-        else:
-            write_whole(results.folder / f"{table}.csv", partial(write_columns, columns))
-
-    write("summary", _with_levels(summary, value_names, summary_levels))
-    write("contrasts", _with_levels(_columns("contrasts", contrasts), value_names, contrast_levels))
-    write("convergence", _log_columns(gathered.logs))
-    write("failures", _columns("failures", gathered.failures))
+    target = into or results.folder
+    write_csv(_with_levels(summary, value_names, summary_levels), target / "summary.csv")
+    write_csv(
+        _with_levels(_columns("contrasts", contrasts), value_names, contrast_levels), target / "contrasts.csv"
+    )
+    write_csv(_log_columns(gathered.logs), target / "convergence.csv")
+    write_csv(_columns("failures", gathered.failures), target / "failures.csv")
     _refuse_unmatched(results, gathered)
-    write("requirements", _columns("requirements", gathered.requirements))
-    write("thresholds", _columns("thresholds", gathered.thresholds))
-    write("observed", _columns("observed", gathered.observed))
+    write_csv(_columns("requirements", gathered.requirements), target / "requirements.csv")
+    write_csv(_columns("thresholds", gathered.thresholds), target / "thresholds.csv")
+    write_csv(_columns("observed", gathered.observed), target / "observed.csv")
     return results
 
 

@@ -171,7 +171,9 @@ def _direction(node: Node, estimand: Node, decisions: Mapping[str, Node]) -> int
 
 
 def _number(view: View, row: Row, node: Node) -> float:
-    """Evaluate an expression in the row's scenario, or return NaN if it reads more than scenario values."""
+    """Evaluate an expression in the row's scenario, or return NaN if it reads more than constants."""
+    for name, line in reversed(view.study.parameters.items()):
+        node = substitute(node, {name: line})
     try:
         return per_scenario(node, view.scenarios[row.scenario].values)
     except InputError:

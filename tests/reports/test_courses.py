@@ -100,6 +100,21 @@ def test_only_a_claim_is_called_a_type_i_error(designs, analysis, rule, labels):
     assert [reading(view, row) for row in view.find(rule, "rate") if row.analysis == analysis] == labels
 
 
+@pytest.mark.parametrize(
+    ("rule", "labels"),
+    [
+        ("P(effect > 0) > half", ["", ""]),
+        ("P(effect > half) > 0.9", [TYPE_I_ERROR, POWER]),
+        ("P(effect > drawn) > 0.9", ["", ""]),
+    ],
+)
+def test_a_constant_parameter_is_read_as_its_value(tmp_path, rule, labels):
+    parameters = {"whole": 0.6, "half": "whole/2", "drawn": "normal(0, 1)"}
+    stated = {"parameters": parameters, "analyses": {"plan": {"model": MODEL}}}
+    view = View(run(TWO_ARMS | stated | {"decisions": {"success": rule}}, tmp_path, replicates=5))
+    assert [reading(view, row) for row in view.find("success", "rate")] == labels
+
+
 def test_each_course_is_described_in_what_it_counts(designs):
     words = prose(designs)
     for sentence in (

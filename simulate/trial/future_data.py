@@ -72,6 +72,7 @@ class FutureDataRecipe:
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.copied = sorted(needed - given - set(order))
         self._check_copied()
+        self._check_set_by_entry(needed)
         self.columns = needed | {"row"}
         if clock and self.is_timed:
             self.columns |= timed_only | {clock.entry}
@@ -168,6 +169,30 @@ class FutureDataRecipe:
             if name in downstream(unallocated, study.state):
                 cause = f"`predictive` cannot tell how the state changes `{name}` in those still to come"
                 raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
+
+    def _check_set_by_entry(self, needed: Set[str]) -> None:
+        """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
+
+        Copies would put both arms in each cluster to come, and so overstate what the trial will learn. A
+        value with some noise of its own is a covariate, even if it drifts.
+        """
+        lines, clock = self.plan.study.lines, self.plan.resolved.clock
+        entries = {"row", *([clock.entry] if clock else [])}
+        computed = {name: x for name, x in lines.items() if name not in entries and not calls(x, *RANDOM)}
+        noise = {*lines, *self.plan.resolved.columns} - needed - entries
+        for name in self.copied:
+            sources = upstream(computed, names(lines.get(name))) - computed.keys()
+            if sources.isdisjoint(entries):
+                continue
+            if calls(lines[name], "allocate") and not is_call(lines[name], "allocate"):
+                cause = f"`predictive` cannot allocate `{name}`, which changes with the order of entry"
+                raise mistake(cause, "give each allocate(...) a line of its own, and choose with where(...)")
+            if name in computed and sources.isdisjoint(noise):
+                cause = (
+                    f"`predictive` cannot tell `{name}` of those still to come: it follows from the order of "
+                    "entry, and from a drawn parameter or a summary"
+                )
+                raise mistake(cause, "compute it with fixed values alone, as in `arm: clinic % 2`")
 
     def _eligibility(self, rows: Node | None) -> list[Node]:
         """The conditions of the drawing model's `rows:` that are settled before any outcome is drawn."""

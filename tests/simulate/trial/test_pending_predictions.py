@@ -1,5 +1,6 @@
 """Predictions in trials with a clock, against enumeration and against a plain simulation."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -144,3 +145,23 @@ def test_solve_and_replay_refit_the_futures_after_a_failed_audit(monkeypatch, qu
     assert replayed.analyses["plan"].refits_futures
     calibrant.solve(study, "treated", (0.3, 0.7), workers=1, progress=False)
     assert set(refitted) == {True}
+
+
+@pytest.mark.parametrize(
+    ("arm", "is_refused"),
+    [
+        ("given[clinic]", True),
+        ("row > mean(row)", True),
+        ("where(clinic < 5, 0, allocate(1, 1))", True),
+        ("given[clinic] and noise > 0", False),
+        ("clinic % 2", False),
+    ],
+)
+def test_an_arm_that_follows_the_order_of_entry_is_never_copied(arm, is_refused):
+    study = binary_study() | {"parameters": {"given": "bernoulli(0.5, size=11)"}}
+    columns = {"entry": "row", "clinic": "row // 20", "noise": "normal(0, 1)", "arm": arm}
+    study["generate"] = columns | {"y": "bernoulli(0.3)"}
+    study["timing"]["at_entry"] = ["noise", "arm"]
+    plan = make_plans(study)[1][0]
+    with pytest.raises(InputError, match="order of entry") if is_refused else nullcontext():
+        check_predictive(plan, plan.analyses["plan"])

@@ -16,7 +16,7 @@ from .header import HEAD, first_rows
 from .sheet import check_size, count_needed
 
 _DELIMITERS = "\t;,| "  # a tie goes to the earlier
-_QUOTED = r'"(?:[^"]++|"")*+"'  # text in quotes, within which a quote is doubled
+_QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'  # text in quotes, within which a quote is doubled
 _SAMPLE = 1_000_000  # bytes at the start of a file, from which its delimiter and width are judged
 
 
@@ -76,7 +76,7 @@ def _end_of_sound_quotes(text: bytes, delimiter: str) -> int:
     """
     edge = rf"{re.escape(delimiter)}\n"
     quoted_cell, quote_within_cell = rf"(?<![^{edge}]){_QUOTED} *(?![^{edge}])", rf'(?<=[^{edge}])"'
-    sound = re.match(rf'(?:[^"]++|{quoted_cell}|{quote_within_cell})*+'.encode(), text)
+    sound = re.match(rf'[^"]*+(?:(?:{quoted_cell}|{quote_within_cell})[^"]*+)*+'.encode(), text)
     assert sound  # the pattern also matches nothing
     return sound.end()
 
@@ -85,7 +85,7 @@ def _cells(text: bytes, delimiter: str) -> pd.DataFrame:
     """Return every cell as text, indexed by the line on which its row starts."""
     if not text or text.isspace():
         return pd.DataFrame()
-    line_count = text.count(b"\n", 0, -1) + 1
+    line_count = _count_lines(text)
     usual_width = 1 + median_high(line.count(delimiter.encode()) for line in _first_lines(text))
     table, widest = _parsed(text, delimiter, usual_width, line_count)
     if widest > usual_width:
@@ -97,6 +97,13 @@ def _cells(text: bytes, delimiter: str) -> pd.DataFrame:
     cells: pd.DataFrame = table.to_pandas(use_threads=False).set_axis(lines)
     empty = _empty_rows(table)
     return cells.drop(lines[empty]) if len(empty) else cells
+
+
+def _count_lines(text: bytes) -> int:
+    """Count the lines, of which the last need not have an ending. NumPy is quicker than `bytes.count`."""
+    codes = np.frombuffer(text, np.uint8)[:-1]
+    pieces = (codes[start : start + _SAMPLE] for start in range(0, len(codes), _SAMPLE))
+    return 1 + sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
 
 
 def _empty_rows(table: pa.Table) -> Array:
@@ -134,6 +141,10 @@ def _parsed(text: bytes, delimiter: str, width: int, line_count: int) -> tuple[p
             invalid_row_handler=skip_wider,
             pad_short_rows=True,
         ),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), strings_can_be_null=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.large_string()),
+            strings_can_be_null=False,
+            check_utf8=False,  # the whole file was checked as it was read
+        ),
     )
     return table, max(widths)

@@ -46,13 +46,14 @@ class Influence(NamedTuple):
     values: Array
     clusters: Array | None = None
 
+    def times(self, weight: float) -> "Influence":
+        return self if weight == 1 else Influence(weight * self.values, self.clusters)
+
+    @np.errstate(invalid="ignore")  # infinite estimates leave the error blank
     def plus(self, other: "Influence") -> "Influence":
         if self.clusters is None and other.clusters is None:
-            short, long = sorted((self.values, other.values), key=len)
-            total = long.copy()
-            with np.errstate(invalid="ignore"):  # infinite estimates leave the error blank
-                total[: len(short)] += short
-            return Influence(total)
+            count = max(len(self.values), len(other.values))
+            return Influence(_lengthened(self.values, count) + _lengthened(other.values, count))
         names = [np.arange(len(x.values)) if x.clusters is None else x.clusters for x in (self, other)]
         return _by_cluster(np.concatenate([self.values, other.values]), np.concatenate(names))
 
@@ -73,12 +74,16 @@ class MonteCarloEstimate(NamedTuple):
     truth_shift: float = 0.0  # how far it moves when the truth moves by its integration error
     binomial: bool = False
     stepped: bool = False
-    influence: Influence | None = None
     # With no `extremes`: how far it would move if the unknowns were all like the lowest or highest seen.
     leeway: Interval = (0.0, 0.0)
     # The same figure with the fits that did not converge as unknowns.
     trusted: "MonteCarloEstimate | None" = None
     unconverged: int = 0  # of the `unknown`, those that gave a value from a fit that did not converge
+    influence: Influence | None = None  # this stays last
+
+    def without_influence(self) -> "MonteCarloEstimate":
+        """The same figure, which then holds nothing the size of the replicates."""
+        return MonteCarloEstimate(*self[:-1])
 
 
 def assess(
@@ -87,10 +92,10 @@ def assess(
     """A statistic's error and interval. Replicates with the same value in `clusters` are dependent."""
     value, used = float(statistic.value), len(statistic.influence)
     parts = Influence(statistic.influence) if clusters is None else _by_cluster(statistic.influence, clusters)
-    units = len(parts.values)
+    shares, units = parts.values, len(parts.values)
     if units < used or not statistic.binomial:
-        parts.values[:] *= math.sqrt(units / (units - 1)) if units > 1 else math.nan
-    error = norm(parts.values)
+        shares *= math.sqrt(units / (units - 1)) if units > 1 else math.nan
+    error = norm(shares)
     z = multiplier(units - 1 if units < used or not statistic.interval else math.inf, tail)
     if statistic.interval:
         # Dependence acts as fewer replicates. With no spread to measure it by, each cluster counts once.
@@ -122,23 +127,26 @@ def weighted_sum(
     same_truth: bool = False,
 ) -> MonteCarloEstimate:
     """The sum of weights times figures. `joint`, the same sum of their influences, makes it paired."""
-    value = sum(weight * term.value for weight, term in terms)
-    shifts = [weight * term.truth_shift for weight, term in terms]
-    variance = sum(weight**2 * (term.mcse * term.mcse - term.truth_shift**2) for weight, term in terms)
+    values, variances, shifts = [], [], []
+    freedom, used, note, stepped = math.inf, terms[0][1].used, "", False
+    for weight, term in terms:
+        values.append(weight * term.value)
+        variances.append(weight**2 * (term.mcse * term.mcse - term.truth_shift**2))
+        shifts.append(weight * term.truth_shift)
+        freedom, used = min(freedom, term.freedom), min(used, term.used)
+        note, stepped = note or term.note, stepped or term.stepped
+    value, variance = sum(values), sum(variances)
     shift = abs(sum(shifts)) if same_truth else math.hypot(*shifts)
     if joint is not None and not math.isnan(variance):
         paired = norm(joint.values) ** 2
-        if any(term.stepped for _, term in terms):
+        if stepped:
             variance = max(variance, paired)
         else:
             variance = paired if paired > RELATIVE_NOISE**1.5 * variance else 0.0
         shift = max(shift, abs(sum(shifts)))  # scenarios that share random numbers may share this error too
     mcse = math.sqrt(max(variance, 0.0) + shift**2)
-    margin = mcse * multiplier(min(term.freedom for _, term in terms))
-    note = next((term.note for _, term in terms if term.note), "")
-    return MonteCarloEstimate(
-        value, mcse, value - margin, value + margin, min(term.used for _, term in terms), note
-    )
+    margin = mcse * multiplier(freedom)
+    return MonteCarloEstimate(value, mcse, value - margin, value + margin, used, note)
 
 
 def mean(values: Array, lowest: float = -math.inf) -> Statistic:
@@ -155,9 +163,9 @@ def mean(values: Array, lowest: float = -math.inf) -> Statistic:
 def root_mean_square(values: Array) -> Statistic:
     """The root r of the mean square. By the delta method its influence values are the square's over 2r."""
     square = mean(values * values, lowest=0.0)
-    value = np.sqrt(square.value)
-    square.influence[:] /= 2 * value or 1.0
-    return square._replace(value=value)
+    value, influence = np.sqrt(square.value), square.influence
+    influence /= 2 * value or 1.0
+    return Statistic(value, influence, square.limits)
 
 
 def standard_deviation(values: Array) -> Statistic:
@@ -180,20 +188,27 @@ def rate(hits: Array) -> Statistic:
     With s = z²/R, its ends are (p + s/2 ± √(s p (1 - p) + s²/4)) / (1 + s).
     """
     count = len(hits)
-    share = np.count_nonzero(hits) / count
-    influence = hits - share
-    influence /= count
+    share = int(np.count_nonzero(hits)) / count
+    influence = _influence_on_share(hits, share)
 
     def wilson(z: float) -> Interval:
         spare = z * z / count
         half = math.sqrt(spare * share * (1 - share) + spare**2 / 4)
-        low, high = ((share + spare / 2 + side) / (1 + spare) for side in (-half, half))
+        low, high = (share + spare / 2 - half) / (1 + spare), (share + spare / 2 + half) / (1 + spare)
         return min(low, share), max(high, share)
 
     def padded(more: int, up: bool) -> Statistic:
         return rate(np.append(hits, np.full(more, up)))
 
     return Statistic(share, influence, (0.0, 1.0), binomial=True, interval=wilson, padded=padded)
+
+
+def _influence_on_share(hits: Array, share: float) -> Array:
+    """A replicate that counts as x, which is 1 or 0, has the influence (x - p)/R on the share p."""
+    influence = hits.astype(float)
+    influence -= share
+    influence /= len(hits)
+    return influence
 
 
 def quantile(values: Array, p: float, lowest: float = -math.inf) -> Statistic:
@@ -217,7 +232,8 @@ def quantile(values: Array, p: float, lowest: float = -math.inf) -> Statistic:
         error = 0.0
     stepped = bool(error > 0 and ties > CHANCE_TIES * len(is_tied))
 
-    influence = rate(_beyond_quantile(values, ordered, below, p)).influence
+    beyond = _beyond_quantile(values, ordered, below, p)
+    influence = _influence_on_share(beyond, np.count_nonzero(beyond) / count)
     influence *= error / (norm(influence) or 1.0)
 
     def interval(z: float) -> Interval:
@@ -264,6 +280,11 @@ def multiplier(freedom: float, tail: float = TAIL) -> float:
 def at_most(hits: int, trials: int, p: float) -> float:
     """The binomial probability of this many hits or fewer."""
     return 1.0 if hits >= trials else float(betainc(trials - hits, hits + 1, 1 - p))
+
+
+def _lengthened(values: Array, count: int) -> Array:
+    """Add zeros up to this count, since a replicate that a figure lacks has no influence on it."""
+    return values if len(values) == count else np.concatenate([values, np.zeros(count - len(values))])
 
 
 def _by_cluster(values: Array, clusters: Array) -> Influence:

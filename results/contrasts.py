@@ -188,6 +188,7 @@ def _rows(contrast: _Sum) -> Iterator[ContrastRow]:
     terms, reopen = contrast.terms, contrast.reopen
     keys = _shared_keys([term for _, term in terms])
     attempted = [term.attempted for _, term in terms]
+    has_exact = all(term.exact for _, term in terms)
     for batch in batched(keys, max(INFLUENCE_BYTES // (8 * max(attempted)), 1)):
         joint = _joint_influences(batch, terms, reopen()) if reopen else {}
         for key in batch:
@@ -202,12 +203,16 @@ def _rows(contrast: _Sum) -> Iterator[ContrastRow]:
                 measure=key.measure,
                 subset=key.subset,
                 **figure_columns(total),
-                exact=sum(weight * term.exact.get(key, math.nan) for weight, term in terms),
+                exact=_exact_sum(terms, key) if has_exact else math.nan,
                 attempted=min(attempted),
                 z=total.value / total.mcse if total.mcse > 0 else math.nan,
                 paired=reopen is not None and key.measure != "population",
                 note=joined(total.note, contrast.note),
             )
+
+
+def _exact_sum(terms: Sequence[tuple[float, Summarised]], key: Key) -> float:
+    return sum(weight * term.exact.get(key, math.nan) for weight, term in terms)
 
 
 def _shared_keys(terms: Sequence[Summarised]) -> list[Key]:
@@ -229,6 +234,6 @@ def _joint_influences(
         for key in keys:
             influence = analysis.figure(term.keys[key]).influence
             if influence:
-                weighted = Influence(weight * influence.values, influence.clusters)
+                weighted = influence.times(weight)
                 joint[key] = joint[key].plus(weighted) if key in joint else weighted
     return joint

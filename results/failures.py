@@ -138,7 +138,7 @@ def _dependence(analysis: StoredAnalysis) -> Iterator[_Finding]:
     for name, measure, values in _comparable(analysis):
         troubled, clean = (_figure(analysis, "mean", values, group) for group in groups)
         if troubled.influence and clean.influence:
-            joint = troubled.influence.plus(clean.influence._replace(values=-clean.influence.values))
+            joint = troubled.influence.plus(clean.influence.times(-1.0))
             difference = weighted_sum([(1.0, troubled), (-1.0, clean)], joint)
             difference = difference._replace(used=troubled.used + clean.used)
             yield _Finding(
@@ -203,7 +203,7 @@ def _figure(
     """
     kind = "rate" if measure == "rate" else "distribution"
     figure = analysis.quantity(kind, lambda: values, bounded=True).figure(measure, subset, extremes=False)
-    return figure._replace(influence=None) if subset is EVERY else figure
+    return figure.without_influence() if subset is EVERY else figure
 
 
 def _errors(analysis: StoredAnalysis, estimand: str) -> Array:

@@ -200,7 +200,7 @@ def verdicts(
             exact=exact,
             attempted=stored.count,
             verdict=verdict.verdict,
-            replicates_needed=verdict.replicates_needed,
+            replicates_needed=float(verdict.replicates_needed),
             note=note,
         )
 

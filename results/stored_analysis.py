@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache, partial, reduce
 from itertools import batched
 from operator import add
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,9 @@ def new_cache() -> Cache:
 
 def _bytes_held(item: Array | MonteCarloEstimate) -> int:
     if isinstance(item, MonteCarloEstimate):
-        return _bytes_held(item.influence.values) if item.influence else 0
+        if not item.influence:
+            return 0
+        item = item.influence.values
     return len(item) * item.strides[0]  # a constant column repeats one value, with a stride of 0
 
 
@@ -68,15 +71,15 @@ class StoredAnalysis:
         """Work out one of `keys()`, in any subset. Ask for `extremes` if a verdict is to follow."""
         if key.measure == "population":
             return self._population[key.quantity]
-        cached = self._cache.get((self._owner, key))
-        if isinstance(cached, MonteCarloEstimate) and not extremes:
-            return cached
+        place = (self._owner, key)
+        if not extremes and place in self._cache:
+            return cast(MonteCarloEstimate, self._cache[place])
         figure = self.quantities[key.quantity].figure(
             key.measure, self.subsets[key.subset], extremes=extremes
         )
         # The contrasts ask for it again. It must not push out a column, which costs more to get back.
         if self._cache.currsize + _bytes_held(figure) <= self._cache.maxsize / 2:
-            self._cache[self._owner, key] = figure
+            self._cache[place] = figure
         return figure
 
     def keys(self) -> dict[Key, Key]:
@@ -148,7 +151,7 @@ class StoredAnalysis:
     def column(self, name: str) -> Array:
         """Return a column as floats, NaN where it is empty or absent. It is shared: do not write to it."""
         if name not in self.types:
-            return repeated(np.nan, self.count)
+            return _blank(self.count)
         try:
             cached = self._cache[self._owner, name]
         except KeyError:
@@ -199,12 +202,7 @@ class StoredAnalysis:
 
     @cached_property
     def _numeric_columns(self) -> list[str]:
-        tests = (pa.types.is_floating, pa.types.is_boolean, pa.types.is_integer)
-        return [
-            name
-            for name, column_type in self.types.items()
-            if name not in IDENTIFIERS and any(test(column_type) for test in tests)
-        ]
+        return [name for name, kind in self.types.items() if name not in IDENTIFIERS and _is_numeric(kind)]
 
     @cached_property
     def _neighbours(self) -> dict[str, tuple[str, ...]]:
@@ -325,6 +323,11 @@ def _keys(quantity: str, measures: tuple[str, ...], subset: str, shown: str) -> 
     return {Key(quantity, measure, subset): Key(quantity, measure, shown) for measure in measures}
 
 
+@lru_cache(64)
+def _blank(count: int) -> Array:
+    return repeated(np.nan, count)
+
+
 def _is_all(column: pa.ChunkedArray, text: str) -> bool:
     """Whether a column is plain text that never differs from this, which is quick to see."""
     return bool(column.equals(_column_of(text, len(column))))
@@ -333,6 +336,10 @@ def _is_all(column: pa.ChunkedArray, text: str) -> bool:
 @lru_cache(4)
 def _column_of(text: str, count: int) -> pa.ChunkedArray:
     return pa.chunked_array([pa.repeat(text, count)])
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_boolean(kind) or pa.types.is_integer(kind))
 
 
 def _floats(column: pa.ChunkedArray) -> Array:

@@ -1,7 +1,9 @@
 """From a run's stored rows to its CSV files."""
 
+import gc
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import batched
 from operator import attrgetter
@@ -66,7 +68,8 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
     cells, gathered = StoredRun(results), _Gathered()
     largest = max((x.replicates * len(cells.entries[x.label]) for x in manifest.scenarios), default=0)
     for scenarios in batched(manifest.scenarios, max(ROWS_AT_ONCE // max(largest, 1), 1)):
-        _add_scenarios(gathered, cells, scenarios)
+        with _collecting_afterwards():
+            _add_scenarios(gathered, cells, scenarios)
     gathered.differences += between_unpaired(cells, gathered.kept)
     gathered.requirements.sort(key=attrgetter("requirement"))
 
@@ -97,6 +100,21 @@ def write_summaries(folder: str | PathLike[str], manifest: Manifest, into: Path 
     return results
 
 
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Hold off Python's collector of garbage until the block ends.
+
+    The figures in hand would otherwise set off searches of all memory, which take a tenth of the time.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _add_scenarios(gathered: _Gathered, cells: StoredRun, scenarios: Sequence[ScenarioEntry]) -> None:
     study = cells.results.study
     flags = study.weighting.flags if study.weighting else {}
@@ -121,9 +139,7 @@ def _add_scenarios(gathered: _Gathered, cells: StoredRun, scenarios: Sequence[Sc
 
 def _summarise(analysis: StoredAnalysis) -> Summarised:
     keys = analysis.keys()
-    figures = {
-        key: analysis.figure(key)._replace(influence=None) for key, shown in keys.items() if key == shown
-    }
+    figures = {key: analysis.figure(key).without_influence() for key, shown in keys.items() if key == shown}
     return Summarised(analysis.entry, analysis.count, keys, figures, analysis.exact)
 
 

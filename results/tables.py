@@ -171,9 +171,13 @@ class FigureColumns(TypedDict):
 
 def figure_columns(figure: "MonteCarloEstimate") -> FigureColumns:
     """Return a figure with its Monte Carlo error, its interval and its denominator."""
-    return FigureColumns(
-        value=figure.value, mcse=figure.mcse, low=figure.low, high=figure.high, used=figure.used
-    )
+    return {
+        "value": figure.value,
+        "mcse": figure.mcse,
+        "low": figure.low,
+        "high": figure.high,
+        "used": figure.used,
+    }
 
 
 def typed_rows[Row: TableRow](frame: "pd.DataFrame", row_type: type[Row]) -> list[Row]:

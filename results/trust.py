@@ -21,7 +21,7 @@ from .stored_analysis import StoredAnalysis
 
 def figure_to_judge(study: Study, stored: StoredAnalysis, key: Key) -> MonteCarloEstimate:
     """The figure as the summary shows it, with its `extremes`, and its `trusted` version if that differs."""
-    figure = stored.figure(key, extremes=True)._replace(influence=None)
+    figure = stored.figure(key, extremes=True).without_influence()
     if stored.converged is None or key.measure == "population":
         return figure
     doubts = _Doubts(study, stored)

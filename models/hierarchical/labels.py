@@ -70,7 +70,7 @@ def exchangeable_labels(slots: Slots, vectors: frozenset[str]) -> Labels | None:
     by_group = [pick.args[0] for pick in picks]
     by_group += [node for name in vectors for node in _arguments(program.priors[name].distribution)]
     others = names(*by_group) - vectors
-    if not all(map(is_by_element, by_group)) or _has_vector(program, others):
+    if index.id in others or not all(map(is_by_element, by_group)) or _has_vector(program, others):
         return None
     columns = [name for name in slots.names if slots.varies(name) and name in names(*line.nodes) - {index.id}]
     numbers = tuple(sorted(others - program.priors.keys()))

@@ -37,6 +37,7 @@ def planned(lines, eta, **settings):
         (THETA | {"b": "normal(0, 1, size=2)"}, "theta[g] + total(b*[x, arm])", ("theta",), True),
         (THETA, "(theta + [0, 0, 1, 1])[g]", ("theta",), False),
         (THETA, "theta[g] + mu*g", ("theta",), False),
+        (THETA, "(theta + mu*g)[g]", ("theta",), False),
     ],
 )
 def test_independent_effects_are_integrated_out(lines, eta, effects, is_exchangeable):

@@ -1,5 +1,6 @@
 """What the cells of a data file mean: numbers, yes or no, text, or blanks."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -166,11 +167,10 @@ def _refuse_footer(columns: list[pd.Series]) -> None:
     last = _tidy(pd.Series([column.iloc[-1] for column in columns], dtype="str")).dropna()
     if last.empty or len(columns[0]) == 1:
         return
-    is_total = last.iloc[:1].str.fullmatch(r"(?i)(grand )?(totals?|sum):?").any()
+    is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", last.iloc[0])
     fills_only_first_column = len(columns) > 1 and list(last.index) == [0]
     is_note = fills_only_first_column and " " in last.iloc[0] and any(map(str.isalpha, last.iloc[0]))
-    above = columns[last.index[0]].iloc[:-1]
-    if (is_total or is_note) and not (_tidy(above) == last.iloc[0]).any():
+    if (is_total or is_note) and not (_tidy(columns[last.index[0]].iloc[:-1]) == last.iloc[0]).any():
         cause = f"`{last.iloc[0][:60]}` looks like a total or a note, not data"
         raise InputError(Problem(cause, "remove this line", line=int(columns[0].index[-1])))
 

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Collection
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError, Problem
 from .numerals import MARKS, plain_numeral
@@ -40,9 +42,10 @@ def with_distinct_codes(values: pd.Series, cells: pd.Series, name: str, has_type
 
 def _are_counting_numbers(values: pd.Series, cells: pd.Series) -> bool:
     """Whether the cells are whole numbers with no sign or leading 0, which have one spelling each."""
-    if not (cells.str.isdecimal().all() and cells.str.isascii().all() and values.max() < EXACT_INTEGERS):
-        return False
-    return bool((cells[cells.str.startswith("0")] == "0").all())
+    text = pa.array(cells)
+    has_leading_zero = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    are_counting = pc.and_not(pc.ascii_is_decimal(text), has_leading_zero).fill_null(False)
+    return bool(pc.all(are_counting, min_count=0).as_py() and values.max() < EXACT_INTEGERS)
 
 
 def by_code_or_label(

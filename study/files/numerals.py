@@ -29,6 +29,8 @@ def simplified(cells: pd.Series) -> pd.Series:
     """Return the cells with a plain minus sign, and without spaces between thousands."""
     cells = cells.str.replace("\u2212", "-")
     is_spaced = cells.str.fullmatch(_grouped_numeral(_SPACES, MARKS))
+    if not is_spaced.any():
+        return cells
     return cells.mask(is_spaced, cells[is_spaced].str.replace(f"[{_SPACES}]", "", regex=True))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, weighted_sum
-from ..diagnostics.performance import EVERY, Subset, extent
+from ..diagnostics.performance import EVERY, Subset, extent, repeated
 from ..study.language.functions import Array
 from .figure_keys import OF_STATUS, is_stop_at_a_look
 from .notes import SEVERAL_MODES
@@ -81,7 +81,7 @@ def audit(analysis: StoredAnalysis, log: pa.Table | None, flags: Collection[str]
 
 def _read_causes(analysis: StoredAnalysis, log: pa.Table | None) -> _Causes:
     if log is None:
-        return _Causes([], np.broadcast_to(-1, analysis.count))
+        return _Causes([], repeated(-1, analysis.count))
     reasons = log["reason"].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
     of_reason = [FitProblem.from_stored(reason).cause.strip() for reason in reasons.dictionary.to_pylist()]
     causes = pa.array(of_reason, pa.string()).dictionary_encode()
@@ -104,9 +104,11 @@ def _counts(analysis: StoredAnalysis, causes: _Causes) -> Iterator[_Finding]:
         events["modes_weighted"] = modes_weighted
     if "fit.borderline" in analysis.types:
         events["borderline"] = analysis.column("fit.borderline") == 1
+    never = _figure(analysis, "rate", repeated(0.0, analysis.count))  # as most events are
     for event, hits in events.items():
-        figure = _figure(analysis, "rate", hits)
-        yield _Finding(check="count", quantity=event, measure="rate", figure=figure, count=_how_many(hits))
+        count = _how_many(hits)
+        figure = _figure(analysis, "rate", hits) if count else never
+        yield _Finding(check="count", quantity=event, measure="rate", figure=figure, count=count)
 
 
 def _by_cause(analysis: StoredAnalysis, causes: _Causes) -> list[_Finding]:
@@ -164,8 +166,9 @@ def _comparable(analysis: StoredAnalysis) -> Iterator[tuple[str, str, Array]]:
 def _bounds(analysis: StoredAnalysis, flags: Collection[str]) -> Iterator[_Finding]:
     """Give each rule's rate and each bias, with the replicates in doubt counted each way in turn."""
     for label, quantity in analysis.quantities.items():
-        decoded = Quantity.from_stored(label)
-        if quantity.kind == "distribution" or label in OF_STATUS or is_stop_at_a_look(decoded):
+        if quantity.kind == "distribution" or label in OF_STATUS:
+            continue
+        if is_stop_at_a_look(decoded := Quantity.from_stored(label)):
             continue
         trusted = None if decoded.name in flags else analysis.converged
         if trusted is None and quantity.known() is None:

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -350,3 +351,13 @@ def test_one_figure_of_a_cell_needs_no_csv_file(summarised):
     cell = cells.StoredRun(results).one(results.manifest.cells[0])
     found = cell.figure(cells.Key("e", "bias", "common"))
     assert found[:2] == pytest.approx((Z[W <= 1].mean(), error_of_mean(Z[W <= 1])))
+
+
+@pytest.mark.parametrize("switch", [gc.enable, gc.disable])
+def test_summaries_leave_the_collector_of_garbage_as_it_was(summarised, switch):
+    switch()
+    try:
+        summarised({("s", "a"): fits(Z)})
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()

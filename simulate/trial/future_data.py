@@ -4,11 +4,24 @@ from collections.abc import Set
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
+
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
 from ...study.language.distributions import DISTRIBUTIONS, RANDOM
-from ...study.language.expression import Name, Node, calls, downstream, is_call, names, text, upstream
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import (
+    Name,
+    Node,
+    calls,
+    downstream,
+    is_call,
+    names,
+    substitute,
+    text,
+    upstream,
+)
 from ...study.language.functions import OVER_PARTICIPANTS
 from ...study.program import Likelihood
 from ...study.rules import Rule, terms_in
@@ -33,7 +46,8 @@ class FutureDataRecipe:
 
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
     and the columns that their own lines compute. `allocations` go on as planned, and the `copied` columns
-    are those of someone enrolled so far. An outcome is drawn only for those who meet the `eligibility`.
+    are those of someone enrolled so far, in the same arm. With no allocation the arm is the `rotation`, if
+    there is one. An outcome is drawn only for those who meet the `eligibility`.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -70,6 +84,7 @@ class FutureDataRecipe:
 
         self.order = [name for name in order if name in needed]
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
+        self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
         self._check_copied()
         self._check_set_by_entry(needed)
@@ -128,6 +143,25 @@ class FutureDataRecipe:
         clock = self.plan.resolved.clock
         is_known_at_entry = not clock or (name in clock.known_at_entry and name != clock.entry)
         return is_known_at_entry and (is_call(line, "allocate") or is_by_state)
+
+    def _rotation(self) -> dict[str, Node]:
+        """The column that assigns arms in turn, as `row % 2` does, with its line written in `row` alone.
+
+        Its values recur, so the first half of the trial has them all. Of several, it has the fewest.
+        """
+        plan, in_rows, levels = self.plan, dict[str, Node](), {}
+        values = {**plan.constants, "row": np.arange(plan.resolved.n, dtype=float).reshape(1, -1, 1)}
+        for name, line in plan.study.lines.items():
+            is_computed = name not in self.generated and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
+            if is_computed and names(line) <= {*values, *in_rows}:
+                in_rows[name] = substitute(line, in_rows)
+        for name in (name for name in self.order if name in in_rows):
+            column = evaluate(in_rows[name], values, clean=True)[0]
+            if column.dtype != object and column.shape[1] == 1:
+                count = len(np.unique(column))
+                if 1 < count == len(np.unique(column[: len(column) // 2])):
+                    levels[name] = count
+        return {name: in_rows[name] for name in sorted(levels, key=levels.__getitem__)[:1]}
 
     def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""

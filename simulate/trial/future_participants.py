@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...study.language.distributions import RANDOM, Distribution
+from ...study.language.evaluate import evaluate
 from ...study.language.expression import Call, calls, is_call, names
 from ...study.language.functions import Array
 from ...study.timing import NOW
@@ -76,6 +77,9 @@ def future_participants(
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:
         return future, None
+    rows = {**recipe.plan.constants, "row": enrolled + np.arange(shape[1], dtype=float).reshape(1, -1, 1)}
+    for name, in_rows in recipe.rotation.items():
+        arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))
     donors = choose_donors(np.arange(enrolled), so_far, arms, shape, generator)
     return future | {name: so_far[name][0][donors] for name in recipe.copied}, donors
 

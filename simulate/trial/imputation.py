@@ -270,7 +270,8 @@ class Futures:
             candidates, futures = np.flatnonzero(is_complete[place]), self.of_trial(place)
             if len(candidates) == 0:
                 continue
-            arms = {name: self._values[name][futures, start:] for name in self.recipe.allocations}
+            assigning = self.recipe.allocations or self.recipe.rotation
+            arms = {name: self._values[name][futures, start:] for name in assigning}
             shape = (self.count, self._shape[1])
             donors = choose_donors(candidates, self._so_far(place), arms, shape, self._generators[place])
             copied = self._donors.get(place)

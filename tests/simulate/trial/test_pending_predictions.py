@@ -165,3 +165,20 @@ def test_an_arm_that_follows_the_order_of_entry_is_never_copied(arm, is_refused)
     plan = make_plans(study)[1][0]
     with pytest.raises(InputError, match="order of entry") if is_refused else nullcontext():
         check_predictive(plan, plan.analyses["plan"])
+
+
+@pytest.mark.parametrize("arm", ["allocate(1, 1)", "row % 2", "clinic % 2"])
+@pytest.mark.parametrize(
+    "decision", ["count(rash and arm == 1) == 110", "count(missing(y) and arm == 1) == 110"]
+)
+def test_covariates_and_blanks_are_copied_from_the_same_arm(arm, decision):
+    study = binary_study() | {"missing": {"y": "rash"}, "decisions": {"success": decision}}
+    columns = {"entry": "row", "clinic": "row // 5", "arm": arm, "rash": "bernoulli(arm)"}
+    study["generate"] = columns | {"y": "bernoulli(0.3)"}
+    study["timing"]["at_entry"] = ["rash"]
+    study["analyses"]["plan"] = {
+        "predict_with": {"p": "beta(1, 1)", "y": "bernoulli(p, rows=not missing(y))"}
+    }
+    study["looks"][0].pop("enough")
+    del study["estimands"]
+    assert (predictive(*first_look(study, 2))[0] == 1).all()

@@ -8,14 +8,13 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from .counting import Counted, Counting, Target, count_of, look_counts
+from .counting import Counted, Counting, Target, count_of
 from .errors import InputError, mistake
 from .language.evaluate import evaluate
 from .language.expression import Call, Node, Number, calls, is_call, names, rewrite, substitute, text
 from .language.shapes import Scope, only_keywords
 from .schema import Analysis, Look, Study
 from .spending import LOG_SPENT, lan_demets_bounds
-from .stages import Stage
 
 BOUNDS = tuple(LOG_SPENT)
 # The recursion needs more points as two looks come closer. At this difference in their fractions it has
@@ -35,27 +34,15 @@ class _Spending(NamedTuple):
 class Boundary:
     """A bound's values: at the looks whose rules use it, by their `positions` from 0, and then at the end.
 
-    `fractions` and `values` thus have one entry more than `positions`.
+    `values` thus has one entry more than `positions`.
     """
 
-    call: Call
-    alpha: float
     positions: tuple[int, ...]
-    fractions: tuple[float, ...]
     values: tuple[float, ...]
 
     def at(self, position: int) -> float:
         """Return the bound at a look that uses it. Any other position stands for the end."""
         return self.values[self.positions.index(position) if position in self.positions else -1]
-
-
-def boundaries_of(
-    study: Study, analysis: Analysis, stages: tuple[Stage, ...], scope: Scope, n: int
-) -> list[Boundary]:
-    """Return each bound that a checked analysis uses in one scenario, with its values."""
-    counting, ends = stages[-1].counting, stages[-1].ends
-    counts = [look_counts(look, counting, scope) for look in study.looks_of(analysis)]
-    return StageValues(study, analysis, scope, counting, counts, ends, n).boundaries()
 
 
 @dataclass(frozen=True)
@@ -92,14 +79,6 @@ class StageValues:
         """
         return self.at_look(node, sum(map(len, self.counts)))
 
-    def boundaries(self) -> list[Boundary]:
-        """Return each bound that the looks or the decisions use, once."""
-        decisions = self.study.decisions | self.analysis.decisions
-        used = [call for at_a_look in self._calls_by_look for call in at_a_look]
-        used += [call for decision in decisions.values() for call in calls(decision, *BOUNDS)]
-        by_spending = {self._spending(call): call for call in used}
-        return [self._boundary(call) for call in by_spending.values()]
-
     @property
     def _has_look(self) -> bool:
         """Whether the study leaves the name `look` free."""
@@ -135,7 +114,7 @@ class StageValues:
                 raise mistake(f"two looks are too close for `{text(call)}`", "leave one of them out")
             bounds = lan_demets_bounds(spending.function, spending.alpha, distinct)
             values = tuple(bounds[distinct.index(fraction)] for fraction in fractions)
-            self._boundaries[call] = Boundary(call, spending.alpha, positions, fractions, values)
+            self._boundaries[call] = Boundary(positions, values)
         return self._boundaries[call]
 
     def _spending(self, call: Call) -> _Spending:

@@ -24,7 +24,7 @@ from ..plan import AnalysisPlan, ScenarioPlan
 from .analysed_terms import terms_of_the_analysed
 from .course import CONTINUES, UNKNOWN, Course
 from .decisions import decide
-from .loop import Step, fit_stage, recruitment_for, walk
+from .loop import Step, fit_stage, walk
 from .recruitment import Recruitment
 from .runs import Trials, follow
 
@@ -107,18 +107,6 @@ class Trace:
     terms: Numbers
     decisions: Numbers
     outputs: Numbers
-
-
-def trace_trials(plan: ScenarioPlan, analysis: AnalysisPlan, observed: Batch) -> list[Trace]:
-    """Take simulated trials, as `as_observed` gives them, through the loop, and keep every stage."""
-    leader = plan.analyses[analysis.resolved.spec.follows or analysis.name]
-    traces = []
-    for position in range(len(observed)):
-        trial = observed.take([position])
-        recruitment = recruitment_for(plan, leader, trial)
-        stages = trace_stages(plan, leader, trial, recruitment)
-        traces.append(concluded(plan, analysis, stages, recruitment))
-    return traces
 
 
 def trace_stages(

@@ -6,8 +6,6 @@ import yaml
 from scipy import stats
 
 from calibrant import InputError
-from calibrant.study.load import load
-from calibrant.study.per_stage import boundaries_of
 from calibrant.study.spending import lan_demets_bounds
 
 STUDY = {
@@ -122,14 +120,12 @@ def test_to_ignore_a_rule_changes_no_bound(bounds):
     assert bounds(study, "a, ignoring harm") == bounds(study) == pytest.approx(THIRDS[1:], abs=1e-5)
 
 
-def test_the_bounds_can_be_listed(checked):
+def test_two_bounds_at_one_look_each_spend_their_own_error(checked, bounds):
     study = design(beside={"futility": "logrank(time, died, arm) > pocock(0.1)"})
-    (scenario,), loaded = checked(yaml.safe_dump(study, sort_keys=False)), load(study)
-    success, futility = boundaries_of(
-        loaded, loaded.analyses["a"], scenario.analyses["a"].stages, scenario.scope, 600
-    )
-    assert success.values == pytest.approx(THIRDS, abs=1e-5) and success.positions == (0, 1)
-    assert futility.values[0] == pytest.approx(stats.norm.isf(0.1 * np.log(1 + (np.e - 1) / 3)))
+    (scenario,) = checked(yaml.safe_dump(study, sort_keys=False))
+    (futility,) = (stop for stop in scenario.analyses["a"].looks[0].stops if stop.name == "futility")
+    assert bounds(study) == pytest.approx(THIRDS, abs=1e-5)
+    assert futility.logic.args[1].value == pytest.approx(stats.norm.isf(0.1 * np.log(1 + (np.e - 1) / 3)))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from calibrant import InputError, cli, fit
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.tasks.replay_formats import as_frame
-from calibrant.simulate.trial.trace import state_numbers, trace_trials
+from calibrant.simulate.trial.loop import recruitment_for
+from calibrant.simulate.trial.trace import concluded, state_numbers, trace_stages
 
 BINARY = {"p": "beta(1, 1, size=2)", "y": "bernoulli(p[arm])", "effect": "p[1] - p[0]"}
 HAZARDS = {
@@ -108,7 +109,13 @@ def numbers(table, analysis="plan", measures=("value", "probability")):
 def simulated(study, count):
     plan = make_plans(study)[1][0]
     trials = as_observed(plan, first_replicates(plan, count))
-    return plan, trials, trace_trials(plan, plan.analyses["plan"], trials)
+    return plan, trials, [traced(plan, trials.take([position])) for position in range(count)]
+
+
+def traced(plan, trial):
+    analysis = plan.analyses["plan"]
+    recruitment = recruitment_for(plan, analysis, trial)
+    return concluded(plan, analysis, trace_stages(plan, analysis, trial, recruitment), recruitment)
 
 
 @pytest.mark.filterwarnings("ignore:these come after the cut-off")

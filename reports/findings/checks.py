@@ -68,11 +68,20 @@ def large_sample_limits(view: View) -> Iterator[Rich]:
         yield [Strong("Large-sample limit. "), words, see("preflight")]
 
 
+def biased_in_the_limit(view: View) -> list[str]:
+    """Return the analyses whose estimate misses the truth in one very large trial."""
+    named = {check.analysis for check in _failed(view, "limit")}
+    return [analysis for analysis in view.analyses if analysis in named]
+
+
+def _failed(view: View, kind: str) -> list[PreflightCheck]:
+    checks = [check for check in view.tables.preflight if check.check == kind]
+    return [check for check in checks if check.verdict in ("differs", "reversed")]
+
+
 def _widest_gap(view: View, kind: str) -> Iterator[tuple[PreflightCheck, str]]:
     """Yield the worst check of one kind if any failed, with a sentence that counts them if several did."""
-    checks = [check for check in view.tables.preflight if check.check == kind]
-    failed = [check for check in checks if check.verdict in ("differs", "reversed")]
-    if failed:
+    if failed := _failed(view, kind):
         others = only_if(len(failed) > 1, f"That is the widest of {len(failed):,} such gaps. ")
         yield max(failed, key=lambda check: abs(check.value - check.truth)), others
 

@@ -108,21 +108,26 @@ def _best(view: View, ranked: Sequence[Ranking]) -> Rich:
 
 def changed_targets(view: View) -> Iterator[Rich]:
     """Say whom an estimate is about, where its candidate leaves out some of the target population."""
-    candidates, sentences = Candidates.of(view), []
+    if sentences := narrowed_targets(view):
+        words = [*sentences.values(), "Bias is still measured against the truth for the whole target."]
+        yield [Strong("Whom an estimate is about. "), " ".join(words), see("left-out")]
+
+
+def narrowed_targets(view: View) -> dict[str, str]:
+    """Return each candidate that leaves out some of the target population, with a sentence on how much."""
+    candidates, sentences = Candidates.of(view), {}
     if not candidates:
-        return
+        return {}
     for name, spec in candidates.stated.items():
         whom = about_whom(spec, candidates.weighting.target)
         shares = [row for row in view.find("target_kept", "mean") if row.analysis == name and row.value < 1]
         if whom and shares and candidates.estimands:
             least = min(shares, key=lambda row: row.value)
-            sentences.append(
+            sentences[name] = (
                 f"Under “{name}”, {whom}: on average {only_if(len(shares) > 1, 'as little as ')}"
                 f"{stated(least)} of the target{view.grid.place(least.scenario)}."
             )
-    if sentences:
-        sentences.append("Bias is still measured against the truth for the whole target.")
-        yield [Strong("Whom an estimate is about. "), " ".join(sentences), see("left-out")]
+    return sentences
 
 
 def _flag(candidates: Candidates, flag: str) -> Iterator[Rich]:

@@ -45,6 +45,7 @@ def test_the_best_candidate_is_named_with_the_paired_error_of_its_lead(quick_run
     assert (best["Best"], best["Next"], best["Not clearly worse"]) == ("right", "crude", "none")
     assert [best["Gap"], best["Gap MCSE"]] == pytest.approx([gaps.mean(), gaps.sem()])
     assert "“right” has the lowest MSE" in words
+    assert "an estimate under “crude” misses the truth even in a very large trial" in words
 
 
 def test_a_lead_within_noise_is_not_claimed_and_one_that_often_fails_is_not_ranked(quick_run):
@@ -63,6 +64,7 @@ def test_each_kind_is_described_and_a_trimmed_estimate_says_whom_it_is_about(qui
     _, words, tables = run(quick_run, candidates, replicates=30)
     for expected in (
         "Under “trimmed”, the estimate is about those whose score is within 0.3 to 0.7: on average 0.7",
+        "part of the target population is left out under “trimmed”",
         "bayes uses GaussianNB",
         "entropy uses entropy weights",
         "doubly robust",

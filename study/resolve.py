@@ -34,7 +34,8 @@ class ResolvedScenario:
     """A study resolved for one scenario.
 
     `scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
-    `written_out` holds the sections in which `missing(...)` or `over=` had to be made explicit.
+    `written_out` holds the sections in which `missing(...)` or `over=` had to be made explicit, and
+    `stated_lines` what stood in `generate` before that.
     """
 
     scenario: Scenario
@@ -45,6 +46,7 @@ class ResolvedScenario:
     written_out: Mapping[str, Any] = field(default_factory=dict)
     clock: Clock | None = None
     starting_state: Mapping[str, Array] = field(default_factory=dict)
+    stated_lines: Mapping[str, Node] = field(default_factory=dict)
 
     def as_simulated(self, study: Study) -> Study:
         """Return the study in the form that generates this scenario's data and truths."""
@@ -128,8 +130,9 @@ def resolve(
     for name, spec in study.analyses.items():
         if spec.follows in analyses:
             analyses[name] = following(analyses[name], analyses[spec.follows])
+    stated_lines = study.lines if "generate" in written_out else {}
     return ResolvedScenario(
-        scenario, int(size), scope, estimands, analyses, written_out, clock, starting_state
+        scenario, int(size), scope, estimands, analyses, written_out, clock, starting_state, stated_lines
     )
 
 

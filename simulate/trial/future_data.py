@@ -45,7 +45,7 @@ class FutureDataRecipe:
     """Where each of the `columns` that the final analysis needs comes from, where a look has no value for it.
 
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
-    and the columns that their own lines compute. `allocations` go on as planned, and the `copied` columns
+    and the columns that their own `lines` compute. `allocations` go on as planned, and the `copied` columns
     are those of someone enrolled so far, in the same arm. With no allocation the arm is the `rotation`, if
     there is one. An outcome is drawn only for those who meet the `eligibility`.
 
@@ -53,13 +53,13 @@ class FutureDataRecipe:
     """
 
     def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
-        resolved, lines, clock = analysis.resolved, plan.study.lines, plan.resolved.clock
+        resolved, lines, clock = analysis.resolved, _analysts_lines(plan), plan.resolved.clock
         forecaster = forecasting_analysis(plan, analysis)
         self.program = forecaster.resolved.program
         if not self.program or not forecaster.traits.has_posterior:
             cause = f"`predictive` needs a Bayesian `model:` to draw futures, which `{analysis.name}` lacks"
             raise mistake(cause, "add `predict_with:`, with the lines of such a model")
-        self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
+        self.plan, self.lines, self.rules = plan, lines, leading_to(decision, resolved.decisions)
         self.final = resolved.stages[-1]
         self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
         self.outcomes = _outcomes(self.program.likelihoods, clock)
@@ -76,6 +76,10 @@ class FutureDataRecipe:
             read |= timed_only & clock.censored
         if clock:  # a computed column that is pending can come only from all that it reads
             read = upstream({x: line for x, line in clock.computed.items() if x not in self.generated}, read)
+        from_outcomes = self._computed_from_outcomes()
+        read |= upstream(from_outcomes, read) & set(plan.resolved.columns) - (
+            clock.hidden if clock else set()
+        )
         allocations = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
         given = {"row", *allocations, *([clock.entry] if clock else [])}
         order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
@@ -86,7 +90,7 @@ class FutureDataRecipe:
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
-        self._check_copied()
+        self._check_copied(from_outcomes.keys())
         self._check_set_by_entry(needed)
         self.columns = needed | {"row"}
         if clock and self.is_timed:
@@ -109,6 +113,12 @@ class FutureDataRecipe:
         if any(rule.needs_fit for rule in self.rules):
             read |= self._open_to_code() if analysis.traits.code else inputs | names(resolved.fitted_rows)
         return read | names(*(end.counting.subject for end in self.final.ends if end.counting.is_of_entries))
+
+    def _computed_from_outcomes(self) -> dict[str, Node]:
+        """The lines that compute a column from an outcome that is drawn, directly or not."""
+        computed = {x: line for x, line in self.lines.items() if not calls(line, *RANDOM)}
+        following = downstream(computed, self.generated) - self.generated
+        return {name: line for name, line in computed.items() if name in following}
 
     def _open_to_code(self) -> set[str]:
         """The columns that a user's function gets in a future: all that a look has and that can be drawn."""
@@ -166,7 +176,7 @@ class FutureDataRecipe:
     def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""
         needs: dict[str, set[str]] = {}
-        for name, line in self.plan.study.lines.items():
+        for name, line in self.lines.items():
             is_computed = name not in given and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
             if is_computed and names(line) <= {*in_view, *needs}:
                 needs[name] = names(line)
@@ -190,8 +200,10 @@ class FutureDataRecipe:
                 )
                 raise mistake(cause, "give the trial a clock with `timing:`, or everyone the same follow-up")
 
-    def _check_copied(self) -> None:
-        """A copy of an earlier participant will not do for a value that is pending or follows the state."""
+    def _check_copied(self, from_outcomes: Set[str]) -> None:
+        """A copy of an earlier participant will not do for a value that is pending, or that follows from a
+        drawn outcome or from the state.
+        """
         study, clock = self.plan.study, self.plan.resolved.clock
         unallocated = {
             name: line for name, line in study.lines.items() if not self._is_allocation(name, line)
@@ -200,6 +212,14 @@ class FutureDataRecipe:
             if clock and name in clock.shapes:
                 cause = f"`predictive` needs `{name}`, which can be pending, but no likelihood draws it"
                 raise mistake(cause, SECOND_MODEL)
+            if name in from_outcomes:
+                cause = (
+                    f"`predictive` cannot compute `{name}` from the outcomes that it draws: that needs a "
+                    "summary, a drawn parameter or a column which the data lack"
+                )
+                raise mistake(
+                    cause, f"compute it from the data's columns and fixed values, or {SECOND_MODEL}"
+                )
             if name in downstream(unallocated, study.state):
                 cause = f"`predictive` cannot tell how the state changes `{name}` in those still to come"
                 raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
@@ -232,7 +252,7 @@ class FutureDataRecipe:
         """The conditions of the drawing model's `rows:` that are settled before any outcome is drawn."""
         following = set(self.generated)
         for name in self.order:
-            if name not in self.generated and names(self.plan.study.lines[name]) & following:
+            if name not in self.generated and names(self.lines[name]) & following:
                 following.add(name)
         marks = {pending_name(name) for name in following}
         for condition in conjuncts(rows):
@@ -247,6 +267,21 @@ class FutureDataRecipe:
                 )
                 raise mistake(cause, "compare with a fixed number")
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
+
+
+def _analysts_lines(plan: ScenarioPlan) -> dict[str, Node]:
+    """Return the lines of `generate` as an analyst would use them.
+
+    In one that computes a column, `missing(y)` asks whether `y` is blank, and knows nothing of why. A
+    computed column that a real file lacks is written out in the lines that read it.
+    """
+    lines, absent, columns = dict(plan.study.lines), dict[str, Node](), set(plan.resolved.columns)
+    for name, line in lines.items():
+        if not calls(line, *RANDOM):
+            lines[name] = substitute(plan.resolved.stated_lines.get(name, line), absent)
+            if name not in columns:
+                absent[name] = lines[name]
+    return lines
 
 
 def _cut_down(clock: Clock, columns: Set[str]) -> Clock:

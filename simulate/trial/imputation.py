@@ -16,7 +16,7 @@ from ...models.engine import Seeds
 from ...results.truth_values import TruthValues
 from ...study.language import rounding
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, names
+from ...study.language.expression import Name, Node, is_call, names, rewrite, text
 from ...study.language.functions import Array
 from ...study.program import Likelihood
 from ...study.state import earlier_name
@@ -95,12 +95,15 @@ class Futures:
         if enrols:
             self._enrol()
         parameters = self._forecast.draw(positions, count, seeds.child("parameters"))
+        for name, in_rows in recipe.rotation.items():  # the blanks go by arm, and any line may ask for them
+            self._fill(name, evaluate(in_rows, self._in_window(), clean=True))
         for name in recipe.order:
             if name in recipe.outcomes:
                 self._impute(name, recipe.outcomes[name], parameters)
             elif name not in recipe.events and self._is_unknown(name).any():
-                self._fill(name, evaluate(recipe.plan.study.lines[name], self._in_window(), clean=True))
-        self._add_blanks()
+                self._fill(name, self._computed(recipe.lines[name]))
+        for name, is_blank in self._blanks.items():
+            self._values[name][:, window.start :][is_blank] = np.nan
         self.trials = self._at_the_end(future_numbers(seeds, self.seen.replicates, count))
 
     @cached_property
@@ -178,6 +181,19 @@ class Futures:
                 for name, value in at_entry.items():
                     self._values[name][self.of_trial(place), enrolled:] = value
 
+    def _computed(self, line: Node) -> Array:
+        """Evaluate a line in the window's rows. Only `missing(...)` sees the blanks that are yet to come."""
+        values = self._in_window()
+
+        def answered(part: Node) -> Node | None:
+            if not is_call(part, "missing"):
+                return None
+            blanked = {x: np.where(self._blanks[x], np.nan, values[x]) for x in names(part) & {*self._blanks}}
+            values[text(part)] = evaluate(part, values | blanked)
+            return Name(text(part))
+
+        return evaluate(rewrite(line, answered), values, clean=True)
+
     def _impute(self, name: str, likelihood: Likelihood, parameters: dict[str, Array]) -> None:
         """Draw an outcome, and its event indicator if it can be censored."""
         clock, start = self.recipe.clock, self.window.start
@@ -252,12 +268,13 @@ class Futures:
             np.minimum(futures, lost_at, out=futures)
         return np.asarray(censored)
 
-    def _add_blanks(self) -> None:
-        """Give each value that was drawn or computed the blanks of a participant with nothing pending.
+    @cached_property
+    def _blanks(self) -> dict[str, Array]:
+        """Where the window's drawn and computed values are blank: as in a participant with nothing pending.
 
         That is the one whose covariates a new participant has, if possible, or else one of the same arm.
         """
-        start = self.window.start
+        start, to_come = self.window.start, dict[str, Array]()
         blanks, is_complete = {}, self._is_enrolled[..., 0].copy()
         for name in self.recipe.order:
             column, is_pending = self._padded(self.seen.values[name]), self._is_pending(name)
@@ -284,7 +301,10 @@ class Futures:
                     donors = np.where(group[start:], matched, donors)
             for name in affected:
                 is_blank = blanks[name][place][donors] & self._is_unknown(name)[place, start:]
-                self._values[name][futures, start:][is_blank] = np.nan
+                if name not in to_come:
+                    to_come[name] = np.zeros((*self._shape, is_blank.shape[-1]), bool)
+                to_come[name][futures] = is_blank
+        return to_come
 
     def _at_the_end(self, numbers: Array) -> Batch:
         """The futures as they are known when each one ends."""

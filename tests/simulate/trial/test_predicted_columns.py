@@ -1,0 +1,95 @@
+"""Predictions that read a column computed from the outcome, against sums over the futures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import calibrant
+from calibrant import InputError
+from calibrant.simulate.data.generate import as_observed, first_replicates
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.trial.forecasts import Interim
+from calibrant.simulate.trial.future_data import check_predictive
+from calibrant.simulate.trial.loop import recruitment_for
+from calibrant.simulate.trial.predictive import predictive
+
+N, LOOK, NEEDED = 60, 20, 22
+# In each, a participant responds if `y` is 1 and `out` is 0. The prior differs much from the data.
+RESPONSES = {
+    "a blank is a failure": ({"response": "where(missing(y), 0, y)"}, {"y": "out"}),
+    "by two lines": ({"seen": "not missing(y)", "response": "seen and y"}, {"y": "out"}),
+    "with a covariate": ({"response": "y and not out"}, {}),
+}
+
+
+def study_of(lines, missing, key="model"):
+    likelihood = "bernoulli(p, rows=not missing(y))" if missing else "bernoulli(p)"
+    return {
+        "seed": 1,
+        "scenarios": {"n": N},
+        "parameters": {"bar": "uniform(0, 1)"},
+        "generate": {"entry": "row", "out": "bernoulli(0.3)", "y": "bernoulli(0.4)", **lines},
+        "analyses": {"plan": {key: {"p": "beta(12, 6)", "y": likelihood}}},
+        "looks": [{"at": LOOK, "futility": "predictive(success) < 0.1"}],
+        "decisions": {"success": f"sum(response) >= {NEEDED}"},
+    } | ({"missing": missing} if missing else {})
+
+
+def by_enumeration(y, response, share_in):
+    """Of those without an outcome yet, a binomial number are in, and a beta-binomial number respond."""
+    are_in = np.arange(N - len(y) + 1)
+    ones, zeros = (y == 1).sum(), (y == 0).sum()
+    wins = stats.betabinom.sf(NEEDED - response.sum() - 1, are_in, 12 + ones, 6 + zeros)
+    return stats.binom.pmf(are_in, are_in[-1], share_in) @ wins
+
+
+@pytest.mark.parametrize(
+    ("kind", "delay"), [*((kind, None) for kind in RESPONSES), ("a blank is a failure", 5)]
+)
+def test_a_simulated_look_computes_the_column_from_the_outcomes_that_it_draws(kind, delay):
+    study = study_of(*RESPONSES[kind])
+    if delay:
+        study["timing"] = {"entry": "entry", "delay": {"y": delay, "response": delay}}
+    plan = make_plans(study)[1][0]
+    analysis, trials = plan.analyses["plan"], as_observed(plan, first_replicates(plan, 6))
+    look = analysis.resolved.looks[0]
+    seen = recruitment_for(plan, analysis, trials).up_to(look, np.arange(6)).seen
+    interim = Interim(plan, analysis, replace(look, stops=()), seen)
+    chances, errors = predictive(interim, analysis.resolved.decisions["success"])
+    for trial in range(6):
+        y, response, out = (
+            trials.values[x][trial, : LOOK - (delay or 0), 0] for x in ("y", "response", "out")
+        )
+        right = by_enumeration(y, response, 1 - out.mean())
+        assert chances[trial, 0] == pytest.approx(right, abs=4 * errors[trial, 0] + 0.002)
+
+
+def real_data(missing):
+    out, y = np.arange(LOOK) < 7, np.arange(LOOK) % 5 < 2
+    columns = {"out": out, "y": np.where(out & bool(missing), np.nan, y), "response": y & ~out}
+    return pd.DataFrame(columns).astype(float)
+
+
+@pytest.mark.parametrize("key", ["model", "predict_with"])
+@pytest.mark.parametrize("kind", RESPONSES)
+def test_so_does_a_real_look(kind, key):
+    lines, missing = RESPONSES[kind]
+    data = real_data(missing)
+    table = calibrant.fit(study_of(lines, missing, key), data.drop(columns="out") if missing else data)
+    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
+
+
+@pytest.mark.parametrize("response", ["y > mean(y)", "y > bar"])
+def test_a_column_that_cannot_be_computed_is_not_copied(response):
+    plan = make_plans(study_of({"response": response}, {}))[1][0]
+    with pytest.raises(InputError, match="cannot compute `response`"):
+        check_predictive(plan, plan.analyses["plan"])
+
+
+def test_nor_is_one_whose_source_the_file_lacks():
+    with pytest.raises(InputError, match="cannot compute `response`"):
+        calibrant.fit(study_of(*RESPONSES["with a covariate"]), real_data({}).drop(columns="out"))

@@ -25,6 +25,7 @@ from ...study.language.expression import (
 from ...study.language.functions import OVER_PARTICIPANTS
 from ...study.program import Likelihood
 from ...study.rules import Rule, terms_in
+from ...study.schema import Study
 from ...study.stages import leading_to
 from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
@@ -53,18 +54,19 @@ class FutureDataRecipe:
     """
 
     def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
-        resolved, lines, clock = analysis.resolved, _analysts_lines(plan), plan.resolved.clock
+        resolved, clock = analysis.resolved, plan.resolved.clock
         forecaster = forecasting_analysis(plan, analysis)
         self.program = forecaster.resolved.program
         if not self.program or not forecaster.traits.has_posterior:
             cause = f"`predictive` needs a Bayesian `model:` to draw futures, which `{analysis.name}` lacks"
             raise mistake(cause, "add `predict_with:`, with the lines of such a model")
-        self.plan, self.lines, self.rules = plan, lines, leading_to(decision, resolved.decisions)
+        self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
         self.final = resolved.stages[-1]
         self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
         self.outcomes = _outcomes(self.program.likelihoods, clock)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
+        self.lines = lines = _analysts_lines(plan, self.generated)
         if not clock:
             self._check_follow_up()
 
@@ -269,18 +271,35 @@ class FutureDataRecipe:
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
 
 
-def _analysts_lines(plan: ScenarioPlan) -> dict[str, Node]:
-    """Return the lines of `generate` as an analyst would use them.
+def _analysts_lines(plan: ScenarioPlan, generated: Set[str]) -> dict[str, Node]:
+    """Return the lines that make the columns, as an analyst would use them.
 
     In one that computes a column, `missing(y)` asks whether `y` is blank, and knows nothing of why. A
     computed column that a real file lacks is written out in the lines that read it.
     """
-    lines, absent, columns = dict(plan.study.lines), dict[str, Node](), set(plan.resolved.columns)
+    lines = _derived_from(plan.study, generated) | plan.study.lines
+    absent, columns = dict[str, Node](), set(plan.resolved.columns)
     for name, line in lines.items():
         if not calls(line, *RANDOM):
             lines[name] = substitute(plan.resolved.stated_lines.get(name, line), absent)
             if name not in columns:
                 absent[name] = lines[name]
+    return lines
+
+
+def _derived_from(study: Study, generated: Set[str]) -> dict[str, Node]:
+    """Return the lines of `columns:` that follow from the outcomes, unless `generate` has their columns too.
+
+    A line that reads a file's column before something replaces it does not read that outcome.
+    """
+    replaced = {*study.columns, *(study.lines if study.cohort else ())}
+    following, lines = set(generated), {}
+    for name, line in study.columns.items():
+        if name not in study.lines and names(line) & following and names(line).isdisjoint(replaced):
+            following.add(name)
+            lines[name] = line
+        if not (study.cohort and name in study.lines):
+            replaced.remove(name)
     return lines
 
 

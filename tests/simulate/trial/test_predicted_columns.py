@@ -93,3 +93,13 @@ def test_a_column_that_cannot_be_computed_is_not_copied(response):
 def test_nor_is_one_whose_source_the_file_lacks():
     with pytest.raises(InputError, match="cannot compute `response`"):
         calibrant.fit(study_of(*RESPONSES["with a covariate"]), real_data({}).drop(columns="out"))
+
+
+@pytest.mark.parametrize("kind", RESPONSES)
+def test_a_line_of_columns_counts_as_one_of_generate(kind):
+    lines, missing = RESPONSES[kind]
+    data = real_data(missing)
+    study = study_of({}, missing) | {"columns": {"y": "y - 1", **lines}}
+    table = calibrant.fit(study, data.assign(y=data.y + 1).drop(columns="response"))
+    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)

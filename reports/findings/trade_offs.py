@@ -19,17 +19,18 @@ NEGLIGIBLE = 0.001  # an exact difference counts if it is this share of the larg
 def trade_offs(view: View) -> Iterator[Rich]:
     """Yield one sentence for each analysis after the first. Propensity candidates are ranked instead."""
     candidates = {check.analysis for check in view.tables.candidates}
-    rows = [
-        row
-        for row in view.contrasts
-        if row.scenario and row.analysis not in candidates and _subject(view, row)
-    ]
+    rows = [row for row in view.contrasts if row.scenario and row.analysis not in candidates]
     pairs = analysis_pairs(view.results) if rows else {}
+
+    def subject_of(row: ContrastRow) -> str:
+        return _subject(view, row, pairs[row.name].reference)
+
+    rows = list(filter(subject_of, rows))
     for (analysis, first), compared in grouped(
         rows, lambda row: (row.analysis, pairs[row.name].reference)
     ).items():
         clear = [row for row in compared if _is_clear(view, row, len(rows))]
-        by_subject = grouped(sorted(clear, key=_is_of_estimates), lambda row: _subject(view, row))
+        by_subject = grouped(sorted(clear, key=_is_of_estimates), subject_of)
         clauses = [f"{subject} {_change(view, rows)}" for subject, rows in by_subject.items()]
         words = "; ".join(clauses) or "no difference exceeds Monte Carlo noise"
         yield [Strong(f"“{analysis}” against “{first}”. "), f"{capital(words)}."]
@@ -39,14 +40,17 @@ def _is_of_estimates(row: ContrastRow) -> bool:
     return row.measure == "mse"
 
 
-def _subject(view: View, row: ContrastRow) -> str:
-    """Name what a difference is in, or return "" if the first page does not weigh it."""
+def _subject(view: View, row: ContrastRow, reference: str) -> str:
+    """Name what a difference is in, or return "" if the first page does not weigh it.
+
+    It is in power, or in type I error, only if both analyses' rates are that. Their claims may differ.
+    """
     if row.measure == "rate" and row.quantity in view.rules:
         rule = stem(row.quantity)
         is_decision = rule in view.decisions(row.analysis)
         is_only_decision = len(view.decisions(row.analysis)) <= 1
         name = reading(view, row)
-        if name:
+        if name and name == reading(view, view.get((row.scenario, reference), row.quantity, "rate")):
             return name + only_if(not is_only_decision, f" of “{rule}”")
         return only_if(is_decision, f"the rate of “{rule}”")
     if row.measure == "mean" and row.quantity in view.trial_measures:

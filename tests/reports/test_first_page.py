@@ -115,3 +115,17 @@ def test_the_scorecards_axes_do_not_magnify_noise(planted):
 )
 def test_one_takes_the_singular(number, unit, words):
     assert with_unit(number, unit) == words
+
+
+def test_a_power_is_not_set_against_a_type_one_error(planted):
+    """With no effect, superiority is a false claim and non-inferiority a true one."""
+    rates = {("superior", 0): 0.025, ("superior", 1.5): 0.8, ("no_worse", 0): 0.6, ("no_worse", 1.5): 0.9}
+
+    def alter(columns, values, analysis, rng):
+        columns["success"] = np.arange(2000) < 2000 * rates[analysis, values["tau"]]
+
+    no_worse = MODEL | {"decisions": {"success": "P(effect > -1) > 0.975"}}
+    document = build(planted({"analyses": {"superior": MODEL, "no_worse": no_worse}}, alter=alter))
+    words = [plain_text(item, document.labels) for item in document.parts[0].blocks[-1].items]
+    (sentence,) = (x for x in words if x.startswith("“no_worse” against"))
+    assert "power is up to 0.100" in sentence and "rate of “success” is up to 0.575" in sentence

@@ -252,13 +252,14 @@ class FutureDataRecipe:
 
     def _eligibility(self, rows: Node | None) -> list[Node]:
         """The conditions of the drawing model's `rows:` that are settled before any outcome is drawn."""
-        following = set(self.generated)
+        following, in_outcomes = set(self.generated), dict[str, Node]()
         for name in self.order:
             if name not in self.generated and names(self.lines[name]) & following:
                 following.add(name)
+                in_outcomes[name] = substitute(self.lines[name], in_outcomes)
         marks = {pending_name(name) for name in following}
         for condition in conjuncts(rows):
-            selecting = values_read(condition, following) & following
+            selecting = values_read(substitute(condition, in_outcomes), following) & following
             if selecting:
                 cause = f"`predictive` cannot follow `rows:` that select on the outcome `{min(selecting)}`"
                 raise mistake(cause, f"select on a baseline column or on missing(...), or {SECOND_MODEL}")

@@ -103,3 +103,12 @@ def test_a_line_of_columns_counts_as_one_of_generate(kind):
     table = calibrant.fit(study, data.assign(y=data.y + 1).drop(columns="response"))
     (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
     assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
+
+
+def test_rows_may_ask_for_blanks_through_a_column():
+    study = study_of(*RESPONSES["by two lines"])
+    study["analyses"]["plan"]["rows"] = "seen"
+    data = real_data(missing=True).assign(seen=lambda data: data.y.notna())
+    table = calibrant.fit(study, data)
+    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)

@@ -11,7 +11,7 @@ import pytest
 
 from stress import campaign, findings, internals
 from stress.attempt import FINDING, RAN, REFUSED, Outcome, attempt
-from stress.generator import studies
+from stress.generator import rewriting, studies
 from stress.generator.design import Design
 from stress.generator.populations import (
     conjugate,
@@ -170,3 +170,10 @@ def test_a_run_goes_on_after_a_finding_and_fails_if_too_little_ran(statuses, pas
 
     assert campaign.explore(Scripted(), ["enumeration"], 1, 5, tmp_path) == passes
     assert not left.total()
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_a_named_correlation_leaves_its_matrix_symmetric(position):
+    study = {"generate": {"y": "f([[1, 0.4], [0.4, 1]])"}, "decisions": {}}
+    named = rewriting.with_named_literals(study, [position], "parameters", "fixed")
+    assert named["generate"]["y"] == "f([[1, fixed0], [fixed0, 1]])"

@@ -46,10 +46,30 @@ def expressions(study):
                 yield (stop, "if") if isinstance(stop, dict) else (look, name)
 
 
+def _mirror_images(tree):
+    """Each element of a correlation matrix, and the one across the diagonal, which must be written alike."""
+    images = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.List) and all(isinstance(row, ast.List) for row in node.elts):
+            for j, row in enumerate(node.elts):
+                images |= {element: node.elts[k].elts[j] for k, element in enumerate(row.elts)}
+    return images
+
+
+def _literals(tree):
+    """The numbers in an expression, but for the diagonal of a correlation matrix, which must be written 1."""
+    images = _mirror_images(tree)
+    return [
+        node for node in ast.walk(tree) if isinstance(node, ast.Constant) and images.get(node) is not node
+    ]
+
+
 def _replaced(tree, old, name):
+    image = _mirror_images(tree).get(old)
+
     class Replace(ast.NodeTransformer):
         def visit(self, node):
-            return ast.Name(name) if node is old else self.generic_visit(node)
+            return ast.Name(name) if node in (old, image) else self.generic_visit(node)
 
     return unparse(Replace().visit(tree))
 
@@ -68,7 +88,7 @@ def with_named_literals(study, positions, destination, prefix):
         places = []
         for section, key in expressions(study):
             tree = parse(section[key])
-            places.append((section, key, tree, [x for x in ast.walk(tree) if isinstance(x, ast.Constant)]))
+            places.append((section, key, tree, _literals(tree)))
         if not any(nodes for *_, nodes in places):
             break
         section, key, tree, literal = _choose(places, position)

@@ -63,7 +63,8 @@ def settle_truths(plan: ScenarioPlan, integrals: Integrals) -> tuple[dict[str, A
     comparisons: list[PreflightCheck] = []
     for name, estimand in plan.study.estimands.items():
         integral = None
-        if estimand.definition:
+        # A Python generator has no population to integrate over, so its stated truth stands unchecked.
+        if estimand.definition and not (estimand.truth and plan.supplied.generator):
             with placed("estimands", name, "definition"):
                 integral = _integral(plan, name, trials, integrals)
         if estimand.truth:

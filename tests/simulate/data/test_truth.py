@@ -7,6 +7,7 @@ from scipy import integrate as quadrature
 from scipy.special import expit
 from scipy.stats import norm
 
+import calibrant
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.data.truth import integrate_definition, truths, varies_between_trials
 from calibrant.simulate.planning import make_plans
@@ -153,3 +154,24 @@ def test_each_element_of_a_vector_inside_a_line_is_drawn_apart(line, expected):
     found = value_of("E(y)", {"x": line, "e": "normal(0, 1)", "y": "normal(x^2 + e, 1)"})
     assert found.value[0] == pytest.approx(expected, abs=5 * found.error[0])
     assert found.error[0] < 0.02
+
+
+def test_a_definition_beside_a_generators_truth_names_the_outcome_for_censoring_weights(tmp_path):
+    def generate(values, rng):
+        x, a = rng.normal(size=500), rng.integers(2, size=500)
+        y = a * (1 + 2 * x) + rng.normal(size=500)
+        return {"x": x, "a": a, "y": np.where(rng.random(500) < expit(x - 1), np.nan, y)}
+
+    model = {"base": "normal(0, 100)", "effect": "normal(0, 100)"}
+    model["y"] = "normal(base + effect*a, 1, weight=weight)"
+    study = {
+        "seed": 1,
+        "replicates": 50,
+        "generate": generate,
+        "estimands": {"effect": {"truth": 1, "definition": "E(y, a=1) - E(y, a=0)"}},
+        "weighting": {"treatment": "a", "candidates": {"seen": {"fit": "x", "censoring": "x + a"}}},
+        "analyses": {"weighted": {"weighting": "seen", "model": model}},
+    }
+    summary = calibrant.run(study, tmp_path, workers=1, report=False).summary
+    bias = summary.query("analysis == 'weighted' and measure == 'bias' and subset == 'all'").iloc[0]
+    assert abs(bias["value"]) < 4 * bias["mcse"] < 0.2  # the complete cases alone are about 0.5 too low

@@ -7,7 +7,7 @@ Participants are generated complete, and `missing:` then blanks some of their va
 - in `generate`, `missing:` and the estimands, `missing(y)` says whether analyses will see a blank in `y`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from .errors import mistake, placed
 from .language.distributions import RANDOM
@@ -45,6 +45,12 @@ def blanked_columns(study: Study) -> frozenset[str]:
         name: line for name, line in study.lines.items() if name not in complete and not calls(line, *RANDOM)
     }
     return frozenset(downstream(computed, study.missing.keys() - complete))
+
+
+def kept_complete(study: Study) -> frozenset[str]:
+    """Return the computed columns that do not take on the blanks of what they read."""
+    computed = {name: line for name, line in study.lines.items() if not calls(line, *RANDOM)}
+    return frozenset(x for x in computed if study.missing.get(x) == NEVER or _is_reason(x, computed, study))
 
 
 class Blanks:
@@ -139,7 +145,7 @@ class Blanks:
         self._in_progress.append(name)
         try:
             by_entry = None if stated is None else self.written_out(stated)
-            inherits = name in self._computed and not self._is_reason(name)
+            inherits = name in self._computed and not _is_reason(name, self._computed, self._study)
             inherited = self._blank_where(self._computed[name]) if inherits else None
         finally:
             self._in_progress.pop()
@@ -148,17 +154,6 @@ class Blanks:
         else:
             self._conditions[name] = inherited if by_entry is None else by_entry
         return self._conditions[name]
-
-    def _is_reason(self, name: str) -> bool:
-        """Whether a column records the reason for the blanks that it reads.
-
-        `low: y < 1` does so where `missing` has the entry `y: low`.
-        """
-        line = self._computed[name]
-        sources = upstream(self._computed, names(line)) & self._study.missing.keys()
-        entries = [self._study.missing[source] for source in sources]
-        is_named = all(name in names(entry) or entry == line for entry in entries)
-        return is_call(line, *CONDITIONS) and bool(entries) and is_named
 
     def _blank_where(self, node: Node) -> Node | None:
         """Return the 0/1 condition under which blanked columns leave an expression unknown."""
@@ -190,11 +185,23 @@ class Blanks:
         if isinstance(node, Name) and node.id in self._study.missing:
             return self._study.missing[node.id] != NEVER
         if isinstance(node, Name) and node.id in self._computed:
-            return not self._is_reason(node.id) and self._keeps_blanks(self._computed[node.id])
+            is_reason = _is_reason(node.id, self._computed, self._study)
+            return not is_reason and self._keeps_blanks(self._computed[node.id])
         return isinstance(node, Call) and _passes_blanks_on(node) and any(map(self._keeps_blanks, node.args))
 
     def _with_plain_names(self, node: Node) -> Node:
         return substitute(node, {_FROM_FILE + column: Name(column) for column in self._supplied})
+
+
+def _is_reason(name: str, computed: Mapping[str, Node], study: Study) -> bool:
+    """Whether one of the computed columns records the reason for the blanks that it reads.
+
+    `low: y < 1` does so where `missing` has the entry `y: low`.
+    """
+    line = computed[name]
+    entries = [study.missing[source] for source in upstream(computed, names(line)) & study.missing.keys()]
+    is_named = all(name in names(entry) or entry == line for entry in entries)
+    return is_call(line, *CONDITIONS) and bool(entries) and is_named
 
 
 def _passes_blanks_on(call: Call) -> bool:

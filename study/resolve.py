@@ -9,7 +9,7 @@ import numpy as np
 from . import limits
 from .analysis import ResolvedAnalysis, following, names_in, plan_analysis
 from .averaging import over_draws
-from .blanks import Blanks, blanked_columns
+from .blanks import Blanks, blanked_columns, kept_complete
 from .columns import names_analysed
 from .derived import check_derived
 from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
@@ -35,7 +35,8 @@ class ResolvedScenario:
 
     `scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
     `written_out` holds the sections in which `missing(...)` or `over=` had to be made explicit, and
-    `stated_lines` what stood in `generate` before that.
+    `stated_lines` what stood in `generate` before that. The columns that are `kept_complete` are computed
+    from the complete data, whatever is blank in it.
     """
 
     scenario: Scenario
@@ -47,6 +48,7 @@ class ResolvedScenario:
     clock: Clock | None = None
     starting_state: Mapping[str, Array] = field(default_factory=dict)
     stated_lines: Mapping[str, Node] = field(default_factory=dict)
+    kept_complete: frozenset[str] = frozenset()
 
     def as_simulated(self, study: Study) -> Study:
         """Return the study in the form that generates this scenario's data and truths."""
@@ -130,9 +132,17 @@ def resolve(
     for name, spec in study.analyses.items():
         if spec.follows in analyses:
             analyses[name] = following(analyses[name], analyses[spec.follows])
-    stated_lines = study.lines if "generate" in written_out else {}
     return ResolvedScenario(
-        scenario, int(size), scope, estimands, analyses, written_out, clock, starting_state, stated_lines
+        scenario,
+        int(size),
+        scope,
+        estimands,
+        analyses,
+        written_out,
+        clock,
+        starting_state,
+        stated_lines=study.lines if "generate" in written_out else {},
+        kept_complete=kept_complete(study) if study.missing else frozenset(),
     )
 
 

@@ -46,9 +46,10 @@ class FutureDataRecipe:
     """Where each of the `columns` that the final analysis needs comes from, where a look has no value for it.
 
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
-    and the columns that their own `lines` compute. `allocations` go on as planned, and the `copied` columns
-    are those of someone enrolled so far, in the same arm. With no allocation the arm is the `rotation`, if
-    there is one. An outcome is drawn only for those who meet the `eligibility`.
+    and the columns that their own `lines` compute, of which the `inheriting` are blank where an analyst could
+    not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
+    so far, in the same arm. With no allocation the arm is the `rotation`, if there is one. An outcome is
+    drawn only for those who meet the `eligibility`.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -89,6 +90,7 @@ class FutureDataRecipe:
         needed = upstream(computed, read) & {"row", *plan.resolved.columns}
 
         self.order = [name for name in order if name in needed]
+        self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
@@ -178,8 +180,9 @@ class FutureDataRecipe:
     def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""
         needs: dict[str, set[str]] = {}
+        not_computed = {*given, *self._known_despite_blanks()}
         for name, line in self.lines.items():
-            is_computed = name not in given and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
+            is_computed = name not in not_computed and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
             if is_computed and names(line) <= {*in_view, *needs}:
                 needs[name] = names(line)
         for name, likelihood in self.outcomes.items():
@@ -190,6 +193,12 @@ class FutureDataRecipe:
         except CycleError as error:
             cause = f"`predictive` cannot generate `{error.args[1][0]}`, since its likelihood depends on it"
             raise mistake(cause, "let the outcome's distribution read other columns only") from None
+
+    def _known_despite_blanks(self) -> set[str]:
+        """The covariates that stay complete where what they are computed from is blank, and so are copied."""
+        resolved = self.plan.resolved
+        covariates = resolved.kept_complete - self._computed_from_outcomes().keys()
+        return {name for name in covariates if names(self.lines[name]) & resolved.scope.blanked}
 
     def _check_follow_up(self) -> None:
         """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""

@@ -102,6 +102,8 @@ class Futures:
                 self._impute(name, recipe.outcomes[name], parameters)
             elif name not in recipe.events and self._is_unknown(name).any():
                 self._fill(name, self._computed(recipe.lines[name]))
+                if name in recipe.inheriting:
+                    self._inherit_blanks(name)
         for name, is_blank in self._blanks.items():
             self._values[name][:, window.start :][is_blank] = np.nan
         self.trials = self._at_the_end(future_numbers(seeds, self.seen.replicates, count))
@@ -188,11 +190,36 @@ class Futures:
         def answered(part: Node) -> Node | None:
             if not is_call(part, "missing"):
                 return None
-            blanked = {x: np.where(self._blanks[x], np.nan, values[x]) for x in names(part) & {*self._blanks}}
-            values[text(part)] = evaluate(part, values | blanked)
+            values[text(part)] = self._as_analysed(part)
             return Name(text(part))
 
         return evaluate(rewrite(line, answered), values, clean=True)
+
+    def _as_analysed(self, node: Node) -> Array:
+        """Evaluate an expression in the window's rows, with the blanks that are yet to come."""
+        values = self._in_window()
+        blanked = {x: np.where(self._blanks[x], np.nan, values[x]) for x in names(node) & self._blanks.keys()}
+        return evaluate(node, values | blanked, clean=True)
+
+    def _inherit_blanks(self, name: str) -> None:
+        """Mark a computed column as blank wherever the blanks to come leave its line without an answer.
+
+        That can turn on the values drawn: `died or worse` is known without `worse` only in those who died.
+        """
+        line = self.recipe.lines[name]
+        if names(line) & self._blanks.keys():
+            is_unknown = self._is_unknown(name)[:, self.window.start :].repeat(self.count, axis=0)
+            answer = self._as_analysed(line)
+            self._blanks[name] = (answer != answer) & is_unknown | self._blanks.get(name, False)
+
+    def _own_blanks(self, name: str) -> Array:
+        """Where an enrolled participant's value is blank, and not for want of what it is computed from."""
+        column = self._padded(self.seen.values[name])
+        is_blank = (column != column) & ~self._is_pending(name) & self._is_enrolled
+        if name in self.recipe.inheriting and is_blank.any():
+            answer = self._padded(evaluate(self.recipe.lines[name], self.seen.values, clean=True))
+            is_blank &= answer == answer
+        return np.asarray(is_blank)
 
     def _impute(self, name: str, likelihood: Likelihood, parameters: dict[str, Array]) -> None:
         """Draw an outcome, and its event indicator if it can be censored."""
@@ -272,13 +299,12 @@ class Futures:
     def _blanks(self) -> dict[str, Array]:
         """Where the window's drawn and computed values are blank: as in a participant with nothing pending.
 
-        That is the one whose covariates a new participant has, if possible, or else one of the same arm.
+        That is the one whose covariates a new participant has, if possible, or else one of the same arm. The
+        blanks that a computed column inherits are added as it is computed.
         """
         start, to_come = self.window.start, dict[str, Array]()
-        blanks, is_complete = {}, self._is_enrolled[..., 0].copy()
-        for name in self.recipe.order:
-            column, is_pending = self._padded(self.seen.values[name]), self._is_pending(name)
-            blanks[name] = (column != column) & ~is_pending & self._is_enrolled
+        blanks = {name: self._own_blanks(name) for name in self.recipe.order}
+        is_complete = self._is_enrolled[..., 0].copy()
         has_blanks = np.array([blank.any((1, 2)) for blank in blanks.values()])
         for place in np.flatnonzero(has_blanks.any(axis=0)).tolist():
             affected = [name for name, blank in blanks.items() if blank[place].any()]

@@ -73,13 +73,18 @@ def real_data(missing):
     return pd.DataFrame(columns).astype(float)
 
 
+def real_prediction(study, data):
+    table = calibrant.fit(study, data)
+    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    return chance
+
+
 @pytest.mark.parametrize("key", ["model", "predict_with"])
 @pytest.mark.parametrize("kind", RESPONSES)
 def test_so_does_a_real_look(kind, key):
     lines, missing = RESPONSES[kind]
     data = real_data(missing)
-    table = calibrant.fit(study_of(lines, missing, key), data.drop(columns="out") if missing else data)
-    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    chance = real_prediction(study_of(lines, missing, key), data.drop(columns="out") if missing else data)
     assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
 
 
@@ -100,8 +105,7 @@ def test_a_line_of_columns_counts_as_one_of_generate(kind):
     lines, missing = RESPONSES[kind]
     data = real_data(missing)
     study = study_of({}, missing) | {"columns": {"y": "y - 1", **lines}}
-    table = calibrant.fit(study, data.assign(y=data.y + 1).drop(columns="response"))
-    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    chance = real_prediction(study, data.assign(y=data.y + 1).drop(columns="response"))
     assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
 
 
@@ -109,6 +113,38 @@ def test_rows_may_ask_for_blanks_through_a_column():
     study = study_of(*RESPONSES["by two lines"])
     study["analyses"]["plan"]["rows"] = "seen"
     data = real_data(missing=True).assign(seen=lambda data: data.y.notna())
-    table = calibrant.fit(study, data)
-    (chance,) = table.query("quantity == 'predictive(success)' and measure == 'probability'").value
+    chance = real_prediction(study, data)
     assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
+
+
+@pytest.mark.parametrize("has_its_own_blanks", [False, True])
+def test_a_composite_is_blank_only_where_the_drawn_outcomes_leave_it_open(has_its_own_blanks):
+    """`y or worse` is known whenever `y` is 1, so those in whom it is known are not a fair sample."""
+    lines = {"worse": "bernoulli(0.2)", "withdrew": "bernoulli(0.2)", "bad": "y or worse"}
+    study = study_of(lines, {"worse": "out"} | ({"bad": "withdrew"} if has_its_own_blanks else {}))
+    study["analyses"]["plan"]["model"] |= {
+        "q": "beta(1, 9)",
+        "worse": "bernoulli(q, rows=not missing(worse))",
+    }
+    study["decisions"] = {"success": "count(missing(bad)) <= 20"}
+    row = np.arange(LOOK)
+    y, worse = row % 10 < 2, np.where(row % 2, np.nan, 0)
+    withdrew = has_its_own_blanks & (row % 10 == 0)
+    bad = np.where(withdrew, np.nan, np.where(y, 1, worse))
+    chance = real_prediction(study, pd.DataFrame({"y": y, "worse": worse, "bad": bad}).astype(float))
+
+    p = stats.beta.ppf((np.arange(2000) + 0.5) / 2000, 12 + 4, 6 + 16)
+    right = stats.binom.cdf(20 - np.isnan(bad).sum(), N - LOOK, (1 - p) / 2 + withdrew.mean()).mean()
+    assert chance == pytest.approx(right, abs=0.015)
+
+
+def test_a_covariate_that_stays_complete_is_not_computed_from_a_blank():
+    study = study_of({"x": "normal(0, 1)", "high": "x > 0"}, {"x": "out", "high": False})
+    study["decisions"] = {"success": f"sum(y and high) >= 15 and count(missing(x)) < {N}"}
+    row = np.arange(LOOK)
+    y, high = row % 5 < 2, row % 2
+    data = pd.DataFrame({"y": y, "x": np.where(row < 7, np.nan, high - 0.5), "high": high}).astype(float)
+    are_high = np.arange(N - LOOK + 1)
+    wins = stats.betabinom.sf(15 - (y & high).sum() - 1, are_high, 12 + 8, 6 + 12)
+    right = stats.binom.pmf(are_high, N - LOOK, 0.5) @ wins
+    assert real_prediction(study, data) == pytest.approx(right, abs=0.015)

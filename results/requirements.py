@@ -208,8 +208,9 @@ def verdicts(
 def limits_on(study: Study, requirement: Requirement, analysis: str) -> Requirement | None:
     """Return a requirement with the limits that it puts on one analysis, or None if it puts none.
 
-    - A non-binding rule may be overruled, so an `at_most` on a decision's rate must also hold in the analysis
-      that ignores the rule. Every other limit is about the plan as it is written.
+    - A non-binding rule may be overruled, so an `at_most` on the rate of a decision, or of a stop that
+      concludes, must also hold in the analysis that ignores the rule. Every other limit is about the plan as
+      it is written.
     - The rate of a stop belongs to the analysis that judges it, and not to one that follows.
     """
     if requirement.analysis == analysis:
@@ -220,13 +221,15 @@ def limits_on(study: Study, requirement: Requirement, analysis: str) -> Requirem
     if requirement.analysis not in (None, stated.variant_of):
         return None
     is_decision = quantity.name in study.decisions | stated.decisions
-    if stated.variant_of:
-        if is_decision and requirement.measure == "rate" and requirement.at_most is not None:
-            return requirement.model_copy(update={"at_least": None})
+    stops = [look.stops[quantity.name] for look in study.looks_of(stated) if quantity.name in look.stops]
+    if stated.follows and stops and not (is_decision and quantity.look is None):
         return None
-    if stated.follows and any(quantity.name in look.rules for look in study.looks_of(stated)):
-        return requirement if is_decision and quantity.look is None else None
-    return requirement
+    if not stated.variant_of:
+        return requirement
+    is_claim = is_decision or any(stop.then == "conclude" for stop in stops)
+    if is_claim and requirement.measure == "rate" and requirement.at_most is not None:
+        return requirement.model_copy(update={"at_least": None})
+    return None
 
 
 def binds(study: Study, requirement: Requirement, analysis: str, estimands: Iterable[str]) -> bool:

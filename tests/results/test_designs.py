@@ -85,6 +85,27 @@ def test_only_an_upper_limit_on_a_decision_binds_the_plan_that_ignores_a_rule(tm
     assert set(verdicts["verdict"]) == {"holds"}
 
 
+def test_so_does_one_on_a_stop_that_concludes(tmp_path):
+    """With no decisions the stop is the trial's claim. Its error is 0.1 if futility is overruled."""
+    looks = [
+        {"at": 40, "futility": {"if": "P(effect > 0) < 0.95", "binding": False}},
+        {"at": 120, "success": {"if": "P(effect > 0) > 0.9", "then": "conclude"}},
+    ]
+    require = {"quantity": "success", "measure": "rate", "at_most": 0.06}
+    verdicts = run(lagged(timing=None, looks=looks, decisions={}, require=require, replicates=1000), tmp_path)
+    ignoring = one(verdicts.requirements, analysis="plan, ignoring futility")
+    assert ignoring.value == pytest.approx(0.1, abs=4 * ignoring.mcse)
+    assert list(verdicts.requirements["verdict"]) == ["holds", "fails"]
+
+
+def test_a_limit_at_a_look_binds_no_variant_of_a_follower(tmp_path):
+    looks = [{"at": 40, "success": "P(effect > 0) > 0.99", "futility": FUTILITY | {"binding": False}}]
+    analyses = {"plan": {"model": MODEL}, "naive": {"model": MODEL, "follows": "plan"}}
+    require = {"quantity": "success@40", "measure": "rate", "at_most": 0.1}
+    verdicts = run(lagged(looks=looks, analyses=analyses, require=require), tmp_path).requirements
+    assert list(verdicts["analysis"]) == ["plan", "plan, ignoring futility"]
+
+
 def test_designs_on_the_same_participants_are_contrasted_in_pairs(tmp_path):
     own_looks = [{"at": 40, "enough": {"if": "P(effect > 0) > 0.8", "then": "follow_up"}}]
     analyses = {

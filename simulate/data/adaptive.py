@@ -110,8 +110,11 @@ def entries_from(
     Each has the same cumulative rate Λ to wait for as it had:
 
         Λ_after(new) - Λ_after(now) = Λ_before(old) - Λ_before(now).
+
+    Someone who arrived before `now`, and found enrolment closed, keeps that time.
     """
     old = accrual_rates(call, lambda node: evaluate(node, before))
     new = accrual_rates(call, lambda node: evaluate(node, after))
     to_wait = cumulative_rate(*old, entry) - cumulative_rate(*old, now)
-    return np.maximum(time_at(*new, cumulative_rate(*new, now) + to_wait), now)
+    moved = np.maximum(time_at(*new, cumulative_rate(*new, now) + to_wait), now)
+    return np.where(entry < now, entry, moved)

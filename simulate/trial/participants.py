@@ -191,7 +191,8 @@ class Participants:
 
     def _check_entries(self, positions: Array, enrolled: Array) -> None:
         """Refuse a computed entry time that a change of state has put out of order, or before that change."""
-        if self.clock is None or self.clock.entry not in self.lines:
+        line = self.lines.get(self.clock.entry) if self.clock else None
+        if self.clock is None or line is None or is_call(line, "accrue"):
             return
         entry = as_generated(self.trials)[self.clock.entry][positions, :, 0]
         is_later = np.arange(self.trials.n) >= enrolled[:, None]

@@ -210,6 +210,19 @@ def test_enrolment_that_has_closed_does_not_open_again_in_the_past():
         rows_of(STUDY | changes)
 
 
+def test_a_change_of_pace_does_not_bring_back_those_who_found_enrolment_closed():
+    study = STUDY | {
+        "generate": STUDY["generate"] | {"entry": "accrue(pace)"},
+        "state": {"size": 10, "pace": 5},
+        "looks": [{"at": 10, "counting": "y", "update": {"pace": 10}}],
+        "end": {"at": "size"},
+    }
+    assert all((rows["sample_size"] == 10).all() for rows in rows_of(study).values())
+    study["looks"][0]["update"]["size"] = 30
+    with pytest.raises(InputError, match="enrolment cannot open again"):
+        rows_of(study)
+
+
 def test_a_stop_for_follow_up_does_not_wait_for_a_cap_by_the_clock():
     rows = rows_of(
         {

@@ -299,11 +299,12 @@ class Futures:
     def _blanks(self) -> dict[str, Array]:
         """Where the window's drawn and computed values are blank: as in a participant with nothing pending.
 
-        That is the one whose covariates a new participant has, if possible, or else one of the same arm. The
-        blanks that a computed column inherits are added as it is computed.
+        That is the one whose covariates a new participant has, if possible, or else one of the same arm who
+        had the same blanks so far. Those that a computed column inherits are added as it is computed.
         """
         start, to_come = self.window.start, dict[str, Array]()
         blanks = {name: self._own_blanks(name) for name in self.recipe.order}
+        with_covariates = blanks | {name: self._own_blanks(name) for name in self.recipe.copied}
         is_complete = self._is_enrolled[..., 0].copy()
         has_blanks = np.array([blank.any((1, 2)) for blank in blanks.values()])
         for place in np.flatnonzero(has_blanks.any(axis=0)).tolist():
@@ -318,13 +319,23 @@ class Futures:
             shape = (self.count, self._shape[1])
             donors = choose_donors(candidates, self._so_far(place), arms, shape, self._generators[place])
             copied = self._donors.get(place)
+            resembled = np.tile(np.arange(start, self.window.stop), (self.count, 1))
             if copied is not None:
                 np.copyto(donors[:, -copied.shape[1] :], copied, where=is_complete[place][copied])
-            for name in affected:
-                is_due = ~self._is_unknown(name)[place]
-                for group, alike in with_the_same_blanks(blanks[name][place], is_due, candidates):
+                resembled[:, -copied.shape[1] :] = copied
+            histories = {
+                name: np.broadcast_arrays(blank[place], ~self._is_unknown(name)[place])
+                for name, blank in with_covariates.items()
+                if blank[place].any()
+            }
+            # A match in every column is best, and replaces one in a single column.
+            matching = [histories[name] for name in affected]
+            if len(histories) > 1:
+                matching.append(tuple(np.hstack(part) for part in zip(*histories.values(), strict=True)))
+            for is_blank, is_due in matching:
+                for group, alike in with_the_same_blanks(is_blank, is_due, candidates):
                     matched = choose_donors(alike, self._so_far(place), arms, shape, self._generators[place])
-                    donors = np.where(group[start:], matched, donors)
+                    donors = np.where(group[resembled], matched, donors)
             for name in affected:
                 is_blank = blanks[name][place][donors] & self._is_unknown(name)[place, start:]
                 if name not in to_come:

@@ -148,3 +148,41 @@ def test_a_covariate_that_stays_complete_is_not_computed_from_a_blank():
     wins = stats.betabinom.sf(15 - (y & high).sum() - 1, are_high, 12 + 8, 6 + 12)
     right = stats.binom.pmf(are_high, N - LOOK, 0.5) @ wins
     assert real_prediction(study, data) == pytest.approx(right, abs=0.015)
+
+
+@pytest.mark.parametrize("chance", ["p", "where(early, p, 0.5)"])
+def test_someone_who_has_left_stays_away_from_a_later_outcome(chance):
+    """All have entered, and `early` shows who has left. The rest have their `y`, as all before them did."""
+    study = study_of(
+        {"early": "bernoulli(0.5)", "response": "where(missing(y), 0, y)"},
+        {"early": "out", "y": "missing(early)"},
+    )
+    study["analyses"]["plan"]["model"] |= {
+        "q": "beta(1, 1)",
+        "early": "bernoulli(q, rows=not missing(early))",
+        "y": f"bernoulli({chance}, rows=not missing(y) and not missing(early))",
+    }
+    study["timing"] = {"entry": "entry", "delay": {"early": 0, "y": 39}}
+    study["looks"] = [{"at": LOOK, "counting": "y", "futility": "predictive(success, n=count()) < 0.1"}]
+    row = np.arange(N - 1)
+    has_left = np.where(row < LOOK, row % 2, row % 4 == 0)
+    y = np.where(has_left | (row >= LOOK), np.nan, row % 4 == 0)
+    response = np.where(row < LOOK, np.nan_to_num(y), np.nan)
+    data = pd.DataFrame({"entry": row, "early": np.where(has_left, np.nan, 1), "y": y, "response": response})
+    table = calibrant.fit(study, data, cutoff=row[-1])
+    (predicted,) = table.query("quantity.str.startswith('predictive') and measure == 'probability'").value
+    right = stats.betabinom.sf(NEEDED - 5 - 1, (has_left[LOOK:] == 0).sum(), 12 + 5, 6 + 5)
+    assert predicted == pytest.approx(right, abs=0.03)
+
+
+def test_a_blank_covariate_and_a_blank_outcome_fall_on_the_same_participants():
+    """A third of those seen have neither, and the same share of those pending or to come."""
+    study = study_of({"x": "normal(0, 1)"}, {"x": "out", "y": "out"})
+    study["decisions"] = {"success": "count(missing(x) != missing(y)) == 0"}
+    study["timing"] = {"entry": "entry", "at_entry": ["x"], "delay": {"y": 20}}
+    study["looks"][0]["counting"] = "y"
+    row = np.arange(2 * LOOK)
+    x = np.where(row % 3, 1, np.nan)
+    data = pd.DataFrame({"entry": row, "x": x, "y": np.where(row < LOOK, x, np.nan)})
+    table = calibrant.fit(study, data, cutoff=row[-1])
+    assert table.query("quantity == 'predictive(success)' and measure == 'probability'").value.item() == 1

@@ -75,7 +75,8 @@ def solve(design, workspace):
 
 def solve_for_threshold(design, workspace):
     study = study_of(design) | {"require": [{"quantity": "success", "measure": "rate", "at_most": 0.5}]}
-    _solve_between(workspace, study, "threshold", 0.05, 0.9999)
+    is_of_a_z_score = design.structure == "course" and design.method != "bayes"
+    _solve_between(workspace, study, "threshold", *((-4, 8) if is_of_a_z_score else (0.05, 0.9999)))
 
 
 def solve_for_size(design, workspace):

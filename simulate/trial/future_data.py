@@ -49,7 +49,8 @@ class FutureDataRecipe:
     and the columns that their own `lines` compute, of which the `inheriting` are blank where an analyst could
     not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
     so far, in the same arm. With no allocation the arm is the `rotation`, if there is one. An outcome is
-    drawn only for those who meet the `eligibility`.
+    drawn only for those who meet the `eligibility`. A column's `reasons` are the conditions on other columns
+    that `missing:` gives for its blanks, as `dead` is for a score.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -90,6 +91,7 @@ class FutureDataRecipe:
         needed = upstream(computed, read) & {"row", *plan.resolved.columns}
 
         self.order = [name for name in order if name in needed]
+        self.reasons = self._put_reasons_first(needed)
         self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
@@ -185,14 +187,50 @@ class FutureDataRecipe:
             is_computed = name not in not_computed and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
             if is_computed and names(line) <= {*in_view, *needs}:
                 needs[name] = names(line)
-        for name, likelihood in self.outcomes.items():
-            needs[name] = names(likelihood.distribution)
-            needs |= {event: {name} for event in names(likelihood.event)}
+        needs |= self._needs_of_outcomes()
         try:
             return [name for name in TopologicalSorter(needs).static_order() if name in needs]
         except CycleError as error:
             cause = f"`predictive` cannot generate `{error.args[1][0]}`, since its likelihood depends on it"
             raise mistake(cause, "let the outcome's distribution read other columns only") from None
+
+    def _needs_of_outcomes(self) -> dict[str, set[str]]:
+        """The names from which each outcome and each event indicator is drawn."""
+        needs = {}
+        for name, likelihood in self.outcomes.items():
+            needs[name] = names(likelihood.distribution)
+            needs |= {event: {name} for event in names(likelihood.event)}
+        return needs
+
+    def _put_reasons_first(self, needed: Set[str]) -> dict[str, list[Node]]:
+        """Return the reasons for blanks that a future can judge, and order each column after its own.
+
+        One that reads the column itself, or anything that follows from it, is hidden from an analyst.
+        """
+        written_out = dict[str, Node]()
+        for name, line in self.lines.items():
+            if name not in needed and not calls(line, *RANDOM):
+                written_out[name] = substitute(line, written_out)
+        needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
+        needs |= self._needs_of_outcomes()
+        reasons = {}
+        for name in (name for name in self.order if name in self.plan.study.missing):
+            later = {name}
+            while following := {x for x, read in needs.items() if read & later} - later:
+                later |= following
+            stated = [
+                part
+                for part in _simple_conditions(substitute(self.plan.study.missing[name], written_out))
+                if names(part) <= {*needed, *self.plan.constants} - later
+                and values_read(part, needed) & needed
+                and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
+            ]
+            if stated:
+                reasons[name] = stated
+                needs[name] |= names(*stated)
+        if reasons:
+            self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
+        return reasons
 
     def _known_despite_blanks(self) -> set[str]:
         """The covariates that stay complete where what they are computed from is blank, and so are copied."""
@@ -279,6 +317,13 @@ class FutureDataRecipe:
                 )
                 raise mistake(cause, "compare with a fixed number")
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
+
+
+def _simple_conditions(condition: Node) -> list[Node]:
+    """Return the conditions from which `and`, `or` and `not` build this one."""
+    if is_call(condition, "and", "or", "not"):
+        return [simple for part in condition.args for simple in _simple_conditions(part)]
+    return [condition]
 
 
 def _analysts_lines(plan: ScenarioPlan, generated: Set[str]) -> dict[str, Node]:

@@ -91,12 +91,17 @@ def choose_donors(
     shape: tuple[int, int],
     generator: np.random.Generator,
 ) -> Array:
-    """Choose one of the candidates for each participant of each future: from the same arm, if it has any."""
+    """Choose one of the candidates for each participant of each future: from the same arm, if it has any.
+
+    Where several columns are assigned, a match in all of them replaces a match in one.
+    """
     donors = candidates[generator.integers(len(candidates), size=shape)]
-    for name, future_arms in arms.items():
-        past_arms = so_far[name][0, candidates, 0]
-        for arm in np.unique(past_arms[~np.isnan(past_arms)]):
-            joining, alike = np.flatnonzero(future_arms[..., 0] == arm), candidates[past_arms == arm]
+    for matched in [*([name] for name in arms), *([list(arms)] if len(arms) > 1 else [])]:
+        past_arms = np.column_stack([so_far[name][0, candidates, 0] for name in matched])
+        future_arms = np.stack([arms[name][..., 0] for name in matched])
+        for arm in sorted(set(map(tuple, past_arms[~np.isnan(past_arms).any(axis=1)].tolist()))):
+            joining = np.flatnonzero((future_arms == np.reshape(arm, (-1, 1, 1))).all(axis=0))
+            alike = candidates[(past_arms == arm).all(axis=1)]
             donors.put(joining, alike[generator.integers(len(alike), size=len(joining))])
     return donors
 

@@ -31,6 +31,8 @@ from .recruitment import ByCounting
 # A trial's window starts and stops at a multiple of this, so that many trials share one and are drawn
 # together. It is part of the random-number design: changing it changes every simulated prediction.
 ROWS_PER_STEP = 16
+# Beside 0 and 1, the code of a condition that has no answer, or of a blank that is yet to be decided.
+UNSETTLED = 2
 
 
 class Window(NamedTuple):
@@ -38,6 +40,17 @@ class Window(NamedTuple):
 
     start: int
     stop: int
+
+
+class Lenders(NamedTuple):
+    """The participants of one trial whose blanks its futures take.
+
+    `chosen` has one of the `candidates` for each future and row of the window. `blanks` has the trial's own.
+    """
+
+    chosen: Array
+    candidates: Array
+    blanks: dict[str, Array]
 
 
 def windows(recipe: FutureDataRecipe, interim: Interim, enrols: bool) -> Array:
@@ -90,6 +103,7 @@ class Futures:
         self._is_enrolled = (row < self.enrolled[:, None])[..., None]
         self._is_new = ~self._is_enrolled & enrols
         self._donors: dict[int, Array | None] = {}
+        self._lenders: dict[int, Lenders] = {}
 
         self._values = self._as_seen()
         if enrols:
@@ -98,6 +112,8 @@ class Futures:
         for name, in_rows in recipe.rotation.items():  # the blanks go by arm, and any line may ask for them
             self._fill(name, evaluate(in_rows, self._in_window(), clean=True))
         for name in recipe.order:
+            if name in recipe.reasons and name in self._blanks:
+                self._match_reasons(name)
             if name in recipe.outcomes:
                 self._impute(name, recipe.outcomes[name], parameters)
             elif name not in recipe.events and self._is_unknown(name).any():
@@ -314,9 +330,7 @@ class Futures:
             candidates, futures = np.flatnonzero(is_complete[place]), self.of_trial(place)
             if len(candidates) == 0:
                 continue
-            assigning = self.recipe.allocations or self.recipe.rotation
-            arms = {name: self._values[name][futures, start:] for name in assigning}
-            shape = (self.count, self._shape[1])
+            arms, shape = self._arms(place), (self.count, self._shape[1])
             donors = choose_donors(candidates, self._so_far(place), arms, shape, self._generators[place])
             copied = self._donors.get(place)
             resembled = np.tile(np.arange(start, self.window.stop), (self.count, 1))
@@ -341,7 +355,54 @@ class Futures:
                 if name not in to_come:
                     to_come[name] = np.zeros((*self._shape, is_blank.shape[-1]), bool)
                 to_come[name][futures] = is_blank
+            own = {name: with_covariates[name][place] for name in histories}
+            self._lenders[place] = Lenders(donors, candidates, own)
         return to_come
+
+    def _arms(self, place: int) -> dict[str, Array]:
+        """The columns that assign the rows of the window, in the futures of one trial."""
+        assigning = self.recipe.allocations or self.recipe.rotation
+        return {name: self._values[name][self.of_trial(place), self.window.start :] for name in assigning}
+
+    def _match_reasons(self, name: str) -> None:
+        """Take the blanks of this column, and of later ones, from someone who had the same reasons for them.
+
+        So a score is blank in those who die in this future, and not in those whose lender died. If possible,
+        the new lender shares the last one's blanks wherever those are already settled.
+        """
+        start, reasons = self.window.start, self.recipe.reasons[name]
+        later = self.recipe.order[self.recipe.order.index(name) :]
+        in_futures = _answers([self._as_analysed(reason) for reason in reasons], self._shape)
+        for place, (chosen, candidates, blanks) in self._lenders.items():
+            if name not in blanks:
+                continue
+            so_far, futures, arms = self._so_far(place), self.of_trial(place), self._arms(place)
+            answers = [evaluate(reason, so_far, clean=True) for reason in reasons]
+            (seen,) = _answers(answers, (1, self.enrolled[place]))
+            is_open = {
+                x: np.broadcast_to(self._is_unknown(x)[place] & (x in later), blank.shape)[start:]
+                for x, blank in blanks.items()
+            }
+            differs = (seen[chosen] != in_futures[futures]).any(-1) & is_open[name].any(-1)
+            future, row = np.nonzero(differs)
+            history = np.hstack(list(blanks.values())).astype(np.int8)
+            settled = np.where(np.hstack(list(is_open.values()))[row], UNSETTLED, history[chosen[differs]])
+            wanted = np.hstack([in_futures[futures][differs], settled])
+            for group in _equal_rows(wanted):
+                answer, pattern = np.split(wanted[group[0]], [seen.shape[-1]])
+                alike = candidates[(seen[candidates] == answer).all(axis=1)]
+                closest = alike[((history[alike] == pattern) | (pattern == UNSETTLED)).all(axis=1)]
+                if len(alike):
+                    cells = (future[group], row[group])
+                    (chosen[cells],) = choose_donors(
+                        closest if len(closest) else alike,
+                        so_far,
+                        {x: arm[cells][None] for x, arm in arms.items()},
+                        (1, len(group)),
+                        self._generators[place],
+                    )
+            for x in blanks.keys() & later:
+                self._blanks[x][futures] = blanks[x][chosen] & is_open[x]
 
     def _at_the_end(self, numbers: Array) -> Batch:
         """The futures as they are known when each one ends."""
@@ -363,3 +424,16 @@ class Futures:
         ended = view.seen
         values = {name: mark[:, : ended.n] for name, mark in marks.items()} | dict(ended.values)
         return replace(ended, values=values, columns=ended.columns.union(marks))
+
+
+def _answers(conditions: list[Array], shape: tuple[int, int]) -> Array:
+    """Set the values of conditions side by side, as 0, 1 or `UNSETTLED` for each trial and participant."""
+    codes = [np.where(x == x, x != 0, UNSETTLED).astype(np.int8) for x in conditions]
+    return np.concatenate([np.broadcast_to(x, (*shape, x.shape[-1])) for x in codes], axis=-1)
+
+
+def _equal_rows(codes: Array) -> list[Array]:
+    """Return the positions of each set of equal rows in a table of small codes."""
+    order = np.lexsort(codes.T)
+    changes = np.flatnonzero(np.diff(codes[order], axis=0).any(axis=1))
+    return np.split(order, changes + 1) if len(order) else []

@@ -186,3 +186,54 @@ def test_a_blank_covariate_and_a_blank_outcome_fall_on_the_same_participants():
     data = pd.DataFrame({"entry": row, "x": x, "y": np.where(row < LOOK, x, np.nan)})
     table = calibrant.fit(study, data, cutoff=row[-1])
     assert table.query("quantity == 'predictive(success)' and measure == 'probability'").value.item() == 1
+
+
+def predicted_by(study, data, **options):
+    table = calibrant.fit(study, data, **options)
+    return table.query("quantity.str.startswith('predictive') and measure == 'probability'").value.item()
+
+
+@pytest.mark.parametrize(("reason", "lost"), [("dead", 0), ("dead or out", 4), ("gone", 4)])
+def test_an_outcome_is_blank_in_those_who_die_in_that_future(reason, lost):
+    """Of 20, 8 died. Each one to come responds if alive, not lost and with a `y` of 1."""
+    lines = {"dead": "bernoulli(0.4)", "gone": "dead or out", "response": "not dead and y"}
+    study = study_of(lines, {"y": reason})
+    study["analyses"]["plan"]["model"] |= {"q": "beta(1, 1)", "dead": "bernoulli(q)"}
+    study["decisions"] = {"success": "sum(response, among=not missing(response)) >= 18"}
+    row = np.arange(LOOK)
+    y = np.where(row < 8 + lost, np.nan, row >= 14)
+    data = pd.DataFrame({"dead": 1 * (row < 8), "y": y, "response": np.where(row < 8, 0, y)})
+    counts = np.arange(N - LOOK + 1)
+    are_seen = stats.betabinom.pmf(counts, N - LOOK, 13, 9) @ stats.binom.pmf(
+        counts, counts[:, None], 1 - lost / 12
+    )
+    right = are_seen @ stats.betabinom.sf(18 - 6 - 1, counts, 12 + 6, 6 + 6 - lost)
+    assert predicted_by(study, data) == pytest.approx(right, abs=0.02)
+
+
+def test_a_pending_outcome_is_measured_in_the_subgroup_that_has_it_measured():
+    study = study_of({"positive": "bernoulli(0.5)"}, {"y": "not positive"})
+    study["timing"] = {"entry": "entry", "at_entry": ["positive"], "delay": {"y": 39}}
+    study["looks"] = [{"at": LOOK, "counting": "y", "futility": "predictive(success, n=count()) < 0.1"}]
+    study["decisions"] = {"success": "sum(y, among=positive and not missing(y)) >= 16"}
+    row = np.arange(N - 1)
+    y = np.where((row % 2 == 0) | (row >= LOOK), np.nan, row % 4 == 1)
+    data = pd.DataFrame({"entry": row, "positive": row % 2, "y": y})
+    right = stats.betabinom.sf(16 - 5 - 1, 19, 12 + 5, 6 + 5)
+    assert predicted_by(study, data, cutoff=row[-1]) == pytest.approx(right, abs=0.03)
+
+
+def test_a_covariate_is_copied_within_every_assigned_column():
+    """After the look only positives enter, and nine in ten of them have been severe, in each arm."""
+    lines = {
+        "positive": "bernoulli(share)",
+        "severe": "bernoulli(0.1 + 0.8*positive)",
+        "arm": "allocate(1, 1)",
+    }
+    study = study_of(lines, {}) | {"state": {"share": 0.5}}
+    study["looks"] = [{"at": 40, "update": {"share": 1}, "futility": "predictive(success) < 0.1"}]
+    study["decisions"] = {"success": "count(positive and severe and arm == 1) >= 18"}
+    row = np.arange(40)
+    positive = row // 2 % 2
+    data = pd.DataFrame({"arm": row % 2, "positive": positive, "severe": positive * (row >= 4), "y": row % 2})
+    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(8, 10, 0.9), abs=0.03)

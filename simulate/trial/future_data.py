@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -22,7 +23,7 @@ from ...study.language.expression import (
     text,
     upstream,
 )
-from ...study.language.functions import OVER_PARTICIPANTS
+from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.program import Likelihood
 from ...study.rules import Rule, terms_in
 from ...study.schema import Study
@@ -33,6 +34,8 @@ from ..rule_dependencies import predictions, term_reads
 from .forecasts import forecasting_analysis
 
 SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
+# A column with more values than this is taken for a trend: too few would share a value to copy from.
+MOST_GROUPS = 24
 
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
@@ -48,9 +51,9 @@ class FutureDataRecipe:
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
     and the columns that their own `lines` compute, of which the `inheriting` are blank where an analyst could
     not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
-    so far, in the same arm. With no allocation the arm is the `rotation`, if there is one. An outcome is
-    drawn only for those who meet the `eligibility`. A column's `reasons` are the conditions on other columns
-    that `missing:` gives for its blanks, as `dead` is for a score.
+    so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
+    outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are the conditions on
+    other columns that `missing:` gives for its blanks, as `dead` is for a score.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -96,6 +99,7 @@ class FutureDataRecipe:
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
+        self.groups = self._groups(needed)
         self._check_copied(from_outcomes.keys())
         self._check_set_by_entry(needed)
         self.columns = needed | {"row"}
@@ -160,24 +164,42 @@ class FutureDataRecipe:
         is_known_at_entry = not clock or (name in clock.known_at_entry and name != clock.entry)
         return is_known_at_entry and (is_call(line, "allocate") or is_by_state)
 
-    def _rotation(self) -> dict[str, Node]:
-        """The column that assigns arms in turn, as `row % 2` does, with its line written in `row` alone.
-
-        Its values recur, so the first half of the trial has them all. Of several, it has the fewest.
-        """
-        plan, in_rows, levels = self.plan, dict[str, Node](), {}
+    @cached_property
+    def _set_by_row(self) -> dict[str, tuple[Node, Array]]:
+        """Each numeric column that `row` alone settles: its line in those terms, and its values."""
+        plan, in_rows = self.plan, dict[str, Node]()
         values = {**plan.constants, "row": np.arange(plan.resolved.n, dtype=float).reshape(1, -1, 1)}
         for name, line in plan.study.lines.items():
             is_computed = name not in self.generated and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
             if is_computed and names(line) <= {*values, *in_rows}:
                 in_rows[name] = substitute(line, in_rows)
-        for name in (name for name in self.order if name in in_rows):
-            column = evaluate(in_rows[name], values, clean=True)[0]
-            if column.dtype != object and column.shape[1] == 1:
-                count = len(np.unique(column))
-                if 1 < count == len(np.unique(column[: len(column) // 2])):
-                    levels[name] = count
-        return {name: in_rows[name] for name in sorted(levels, key=levels.__getitem__)[:1]}
+        columns = {name: evaluate(line, values, clean=True)[0] for name, line in in_rows.items()}
+        return {x: (in_rows[x], y) for x, y in columns.items() if y.dtype != object and y.shape[1] == 1}
+
+    def _rotation(self) -> dict[str, Node]:
+        """The column that assigns arms in turn, as `row % 2` does, with its line written in `row` alone.
+
+        Its values recur, so the first half of the trial has them all. Of several, it has the fewest.
+        """
+        levels = {}
+        for name in (name for name in self.order if name in self._set_by_row):
+            column = self._set_by_row[name][1]
+            count = len(np.unique(column))
+            if 1 < count == len(np.unique(column[: len(column) // 2])):
+                levels[name] = count
+        return {name: self._set_by_row[name][0] for name in sorted(levels, key=levels.__getitem__)[:1]}
+
+    def _groups(self, needed: Set[str]) -> dict[str, Array]:
+        """The values of each column that `row` settles, and on which a copied covariate or a blank depends.
+
+        `trial: row >= 100` is one, if the external patients before it differ from the trial's own.
+        """
+        study = self.plan.study
+        conditions = (condition for name, condition in study.missing.items() if name in needed)
+        drawn = {name: line for name, line in study.lines.items() if name not in self._set_by_row}
+        sources = upstream(drawn, {*self.copied, *names(*conditions)}) - self.rotation.keys()
+        columns = {name: column for name, (_, column) in self._set_by_row.items() if name in sources}
+        return {name: column for name, column in columns.items() if 1 < len(np.unique(column)) <= MOST_GROUPS}
 
     def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""

@@ -80,6 +80,8 @@ def future_participants(
     rows = {**recipe.plan.constants, "row": enrolled + np.arange(shape[1], dtype=float).reshape(1, -1, 1)}
     for name, in_rows in recipe.rotation.items():
         arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))
+    for name, column in recipe.groups.items():
+        arms = {name: np.broadcast_to(column[enrolled : enrolled + shape[1]], (*shape, 1))} | arms
     donors = choose_donors(np.arange(enrolled), so_far, arms, shape, generator)
     return future | {name: so_far[name][0][donors] for name in recipe.copied}, donors
 

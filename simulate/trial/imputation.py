@@ -168,7 +168,7 @@ class Futures:
     def _so_far(self, place: int) -> dict[str, Array]:
         """The values of one trial's enrolled participants."""
         enrolled, columns = self.enrolled[place], self.seen.columns
-        so_far = {}
+        so_far = {name: self._group(name)[None, :enrolled] for name in self.recipe.groups}
         for name, value in self.seen.values.items():
             value = value if len(value) == 1 else value[place : place + 1]
             so_far[name] = value[:, :enrolled] if name in columns else value
@@ -360,9 +360,18 @@ class Futures:
         return to_come
 
     def _arms(self, place: int) -> dict[str, Array]:
-        """The columns that assign the rows of the window, in the futures of one trial."""
+        """The arms and groups of the window's rows, in the futures of one trial."""
         assigning = self.recipe.allocations or self.recipe.rotation
-        return {name: self._values[name][self.of_trial(place), self.window.start :] for name in assigning}
+        arms = {name: self._values[name][self.of_trial(place), self.window.start :] for name in assigning}
+        enrolled, so_far = self.enrolled[place], self._so_far(place)
+        for name in self.recipe.groups:
+            column = np.concatenate([so_far[name][0], self._group(name)[enrolled:]])[self.window.start :]
+            arms = {name: np.broadcast_to(column, (self.count, *column.shape))} | arms
+        return arms
+
+    def _group(self, name: str) -> Array:
+        """The planned values of one of the recipe's `groups`. The last holds for anyone beyond the plan."""
+        return self.recipe.groups[name].take(np.arange(self.window.stop), axis=0, mode="clip")
 
     def _match_reasons(self, name: str) -> None:
         """Take the blanks of this column, and of later ones, from someone who had the same reasons for them.

@@ -237,3 +237,18 @@ def test_a_covariate_is_copied_within_every_assigned_column():
     positive = row // 2 % 2
     data = pd.DataFrame({"arm": row % 2, "positive": positive, "severe": positive * (row >= 4), "y": row % 2})
     assert predicted_by(study, data) == pytest.approx(stats.binom.sf(8, 10, 0.9), abs=0.03)
+
+
+@pytest.mark.parametrize("has_column", [True, False])
+@pytest.mark.parametrize("counted", ["severe", "missing(y)"])
+def test_the_trials_own_patients_are_not_copied_from_external_ones(counted, has_column):
+    """None of the first 30 is counted, and 8 of the trial's own 10 are."""
+    lines = {"trial": "row >= 30", "severe": "bernoulli(0.8*trial)", "leaves": "bernoulli(0.8*trial)"}
+    study = study_of(lines, {"y": "leaves"})
+    study["looks"][0]["at"] = 40
+    study["decisions"] = {"success": f"count({counted}) >= 24"}
+    row = np.arange(40)
+    data = pd.DataFrame({"severe": 1 * (row >= 32), "y": np.where(row >= 32, np.nan, row % 2)})
+    if has_column:
+        data = data.assign(trial=1 * (row >= 30))[::-1]
+    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(15, 20, 0.8), abs=0.02)

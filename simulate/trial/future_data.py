@@ -91,7 +91,9 @@ class FutureDataRecipe:
         given = {"row", *allocations, *([clock.entry] if clock else [])}
         order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
         computed = {name: lines[name] for name in order if name not in self.generated}
-        needed = upstream(computed, read) & {"row", *plan.resolved.columns}
+        reached = upstream(computed, read)
+        needed = reached & {"row", *plan.resolved.columns}
+        needed |= self._assigned_columns(allocations, reached, needed - given - set(order))
 
         self.order = [name for name in order if name in needed]
         self.reasons = self._put_reasons_first(needed)
@@ -154,6 +156,20 @@ class FutureDataRecipe:
             if not timed.isdisjoint(pair):
                 timed.update(pair)
         return timed
+
+    def _assigned_columns(self, allocations: dict[str, Node], read: Set[str], copied: Set[str]) -> set[str]:
+        """The allocations that futures must make, which a real file must therefore have.
+
+        Beside those that are read, they are the ones through which the state changes a covariate or a blank.
+        """
+        study = self.plan.study
+        sources = upstream(study.lines, {*copied, *names(*(study.missing.get(name) for name in read))})
+        by_state = {name for name, line in allocations.items() if names(line) & study.state.keys()}
+        assigned = allocations.keys() & read | by_state & sources
+        if absent := assigned - set(self.plan.resolved.columns):
+            cause = f"`predictive` needs the column `{min(absent)}`, which assigns those still to come"
+            raise mistake(cause, "add it to the file, or derive it under `columns:`")
+        return assigned
 
     def _is_allocation(self, name: str, line: Node) -> bool:
         """Whether a line assigns a treatment: by `allocate`, or by a draw that reads only the state."""

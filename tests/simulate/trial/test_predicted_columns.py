@@ -252,3 +252,24 @@ def test_the_trials_own_patients_are_not_copied_from_external_ones(counted, has_
     if has_column:
         data = data.assign(trial=1 * (row >= 30))[::-1]
     assert predicted_by(study, data) == pytest.approx(stats.binom.sf(15, 20, 0.8), abs=0.02)
+
+
+def enriched(severe):
+    """A trial that reads `severe` alone, and enrols only positives after its look; and its data then."""
+    study = study_of({"positive": "bernoulli(share)", "severe": severe}, {}) | {"state": {"share": 0.5}}
+    study["looks"] = [{"at": 40, "update": {"share": 1}, "futility": "predictive(success) < 0.1"}]
+    study["decisions"] = {"success": "count(severe) >= 36"}
+    row = np.arange(40)
+    return study, pd.DataFrame({"positive": row % 2, "severe": row % 2 * (row >= 4), "y": row % 2})
+
+
+def test_a_covariate_follows_an_assigned_column_that_the_analysis_does_not_read():
+    study, data = enriched("bernoulli(0.9*positive)")
+    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(17, 20, 0.9), abs=0.03)
+
+
+@pytest.mark.parametrize("severe", ["bernoulli(0.9*positive)", "positive == 1"])
+def test_a_file_without_an_assigned_column_that_the_futures_need_is_refused(severe):
+    study, data = enriched(severe)
+    with pytest.raises(InputError, match="needs the column `positive`"):
+        calibrant.fit(study, data.drop(columns="positive"))

@@ -25,7 +25,7 @@ from ...study.language.expression import (
 )
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.program import Likelihood
-from ...study.rules import Rule, terms_in
+from ...study.rules import CONDITIONS, Rule, terms_in
 from ...study.schema import Study
 from ...study.stages import leading_to
 from ...study.timing import Clock, pending_name
@@ -53,7 +53,7 @@ class FutureDataRecipe:
     not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
     so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
     outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are the conditions on
-    other columns that `missing:` gives for its blanks, as `dead` is for a score.
+    other columns on which its blanks depend, as `dead` is for a score.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -182,10 +182,14 @@ class FutureDataRecipe:
 
     @cached_property
     def _set_by_row(self) -> dict[str, tuple[Node, Array]]:
-        """Each numeric column that `row` alone settles: its line in those terms, and its values."""
+        """Each numeric column that `row` alone settles: its line in those terms, and its values.
+
+        A condition that is written within a line, or under `missing:`, counts as a column named by its text.
+        """
         plan, in_rows = self.plan, dict[str, Node]()
         values = {**plan.constants, "row": np.arange(plan.resolved.n, dtype=float).reshape(1, -1, 1)}
-        for name, line in plan.study.lines.items():
+        within = _conditions_in(*plan.study.lines.values(), *plan.study.missing.values())
+        for name, line in (*plan.study.lines.items(), *within.items()):
             is_computed = name not in self.generated and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
             if is_computed and names(line) <= {*values, *in_rows}:
                 in_rows[name] = substitute(line, in_rows)
@@ -211,9 +215,10 @@ class FutureDataRecipe:
         `trial: row >= 100` is one, if the external patients before it differ from the trial's own.
         """
         study = self.plan.study
-        conditions = (condition for name, condition in study.missing.items() if name in needed)
+        conditions = [condition for name, condition in study.missing.items() if name in needed]
         drawn = {name: line for name, line in study.lines.items() if name not in self._set_by_row}
         sources = upstream(drawn, {*self.copied, *names(*conditions)}) - self.rotation.keys()
+        sources |= _conditions_in(*conditions, *(drawn[name] for name in sources & drawn.keys())).keys()
         columns = {name: column for name, (_, column) in self._set_by_row.items() if name in sources}
         return {name: column for name, column in columns.items() if 1 < len(np.unique(column)) <= MOST_GROUPS}
 
@@ -245,10 +250,6 @@ class FutureDataRecipe:
 
         One that reads the column itself, or anything that follows from it, is hidden from an analyst.
         """
-        written_out = dict[str, Node]()
-        for name, line in self.lines.items():
-            if name not in needed and not calls(line, *RANDOM):
-                written_out[name] = substitute(line, written_out)
         needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
         needs |= self._needs_of_outcomes()
         reasons = {}
@@ -258,7 +259,7 @@ class FutureDataRecipe:
                 later |= following
             stated = [
                 part
-                for part in _simple_conditions(substitute(self.plan.study.missing[name], written_out))
+                for part in self._questions_behind(self.plan.study.missing[name], needed)
                 if names(part) <= {*needed, *self.plan.constants} - later
                 and values_read(part, needed) & needed
                 and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
@@ -269,6 +270,20 @@ class FutureDataRecipe:
         if reasons:
             self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
         return reasons
+
+    def _questions_behind(self, condition: Node, needed: Set[str]) -> list[Node]:
+        """The yes-or-no questions on which a condition turns, itself or through columns that futures lack."""
+        hidden = {name: line for name, line in self.lines.items() if name not in needed}
+        written_out = dict[str, Node]()
+        for name, line in hidden.items():
+            if not calls(line, *RANDOM):
+                written_out[name] = substitute(line, written_out)
+        condition = substitute(condition, written_out)
+        sources = upstream(hidden, names(condition))
+        drawn = [substitute(hidden[x], written_out) for x in hidden if x in sources - written_out.keys()]
+        stated = [condition, *(part for line in (condition, *drawn) for part in calls(line, *CONDITIONS))]
+        flags = [Name(x) for x in sorted(sources) if is_call(self.lines.get(x), "bernoulli", *CONDITIONS)]
+        return list(dict.fromkeys([*(x for part in stated for x in _simple_conditions(part)), *flags]))
 
     def _known_despite_blanks(self) -> set[str]:
         """The covariates that stay complete where what they are computed from is blank, and so are copied."""
@@ -355,6 +370,11 @@ class FutureDataRecipe:
                 )
                 raise mistake(cause, "compare with a fixed number")
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
+
+
+def _conditions_in(*lines: Node) -> dict[str, Node]:
+    """Return each condition that is written within these lines, by its text."""
+    return {text(condition): condition for line in lines for condition in calls(line, *CONDITIONS)}
 
 
 def _simple_conditions(condition: Node) -> list[Node]:

@@ -193,11 +193,11 @@ def predicted_by(study, data, **options):
     return table.query("quantity.str.startswith('predictive') and measure == 'probability'").value.item()
 
 
-@pytest.mark.parametrize(("reason", "lost"), [("dead", 0), ("dead or out", 4), ("gone", 4)])
+@pytest.mark.parametrize(("reason", "lost"), [("dead", 0), ("dead or out", 4), ("gone", 4), ("left", 4)])
 def test_an_outcome_is_blank_in_those_who_die_in_that_future(reason, lost):
     """Of 20, 8 died. Each one to come responds if alive, not lost and with a `y` of 1."""
     lines = {"dead": "bernoulli(0.4)", "gone": "dead or out", "response": "not dead and y"}
-    study = study_of(lines, {"y": reason})
+    study = study_of(lines | {"left": "bernoulli(0.3 + 0.7*dead)"}, {"y": reason})
     study["analyses"]["plan"]["model"] |= {"q": "beta(1, 1)", "dead": "bernoulli(q)"}
     study["decisions"] = {"success": "sum(response, among=not missing(response)) >= 18"}
     row = np.arange(LOOK)
@@ -211,8 +211,9 @@ def test_an_outcome_is_blank_in_those_who_die_in_that_future(reason, lost):
     assert predicted_by(study, data) == pytest.approx(right, abs=0.02)
 
 
-def test_a_pending_outcome_is_measured_in_the_subgroup_that_has_it_measured():
-    study = study_of({"positive": "bernoulli(0.5)"}, {"y": "not positive"})
+@pytest.mark.parametrize("reason", ["not positive", "left"])
+def test_a_pending_outcome_is_measured_in_the_subgroup_that_has_it_measured(reason):
+    study = study_of({"positive": "bernoulli(0.5)", "left": "bernoulli(0.9*(1 - positive))"}, {"y": reason})
     study["timing"] = {"entry": "entry", "at_entry": ["positive"], "delay": {"y": 39}}
     study["looks"] = [{"at": LOOK, "counting": "y", "futility": "predictive(success, n=count()) < 0.1"}]
     study["decisions"] = {"success": "sum(y, among=positive and not missing(y)) >= 16"}
@@ -239,11 +240,11 @@ def test_a_covariate_is_copied_within_every_assigned_column():
     assert predicted_by(study, data) == pytest.approx(stats.binom.sf(8, 10, 0.9), abs=0.03)
 
 
-@pytest.mark.parametrize("has_column", [True, False])
+@pytest.mark.parametrize(("group", "has_column"), [("trial", True), ("trial", False), ("row >= 30", False)])
 @pytest.mark.parametrize("counted", ["severe", "missing(y)"])
-def test_the_trials_own_patients_are_not_copied_from_external_ones(counted, has_column):
+def test_the_trials_own_patients_are_not_copied_from_external_ones(counted, group, has_column):
     """None of the first 30 is counted, and 8 of the trial's own 10 are."""
-    lines = {"trial": "row >= 30", "severe": "bernoulli(0.8*trial)", "leaves": "bernoulli(0.8*trial)"}
+    lines = {"trial": "row >= 30"} | dict.fromkeys(["severe", "leaves"], f"bernoulli(0.8*({group}))")
     study = study_of(lines, {"y": "leaves"})
     study["looks"][0]["at"] = 40
     study["decisions"] = {"success": f"count({counted}) >= 24"}

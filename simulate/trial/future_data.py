@@ -31,6 +31,7 @@ from ...study.stages import leading_to
 from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import predictions, term_reads
+from .blank_reasons import Reasons, reasons_behind
 from .forecasts import forecasting_analysis
 
 SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
@@ -52,8 +53,8 @@ class FutureDataRecipe:
     and the columns that their own `lines` compute, of which the `inheriting` are blank where an analyst could
     not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
     so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
-    outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are the conditions on
-    other columns on which its blanks depend, as `dead` is for a score.
+    outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are what its blanks
+    depend on, as `dead` is for a score.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -96,7 +97,7 @@ class FutureDataRecipe:
         needed |= self._assigned_columns(allocations, reached, needed - given - set(order))
 
         self.order = [name for name in order if name in needed]
-        self.reasons = self._put_reasons_first(needed)
+        self.reasons = self._put_reasons_first(needed, given | self._set_by_row.keys())
         self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
@@ -245,10 +246,11 @@ class FutureDataRecipe:
             needs |= {event: {name} for event in names(likelihood.event)}
         return needs
 
-    def _put_reasons_first(self, needed: Set[str]) -> dict[str, list[Node]]:
+    def _put_reasons_first(self, needed: Set[str], unmatched: Set[str]) -> dict[str, Reasons]:
         """Return the reasons for blanks that a future can judge, and order each column after its own.
 
-        One that reads the column itself, or anything that follows from it, is hidden from an analyst.
+        One that reads the column itself, or anything that follows from it, is hidden from an analyst. Nobody
+        is sought who is near in the `unmatched`, which are the arms and what the order of entry settles.
         """
         needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
         needs |= self._needs_of_outcomes()
@@ -257,33 +259,14 @@ class FutureDataRecipe:
             later = {name}
             while following := {x for x, read in needs.items() if read & later} - later:
                 later |= following
-            stated = [
-                part
-                for part in self._questions_behind(self.plan.study.missing[name], needed)
-                if names(part) <= {*needed, *self.plan.constants} - later
-                and values_read(part, needed) & needed
-                and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
-            ]
-            if stated:
+            known = {*needed, *self.plan.constants} - later
+            stated = reasons_behind(self.plan.study.missing[name], self.lines, needed, known, unmatched)
+            if any(stated):
                 reasons[name] = stated
-                needs[name] |= names(*stated)
+                needs[name] |= names(*stated.questions) | set(stated.measures)
         if reasons:
             self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
         return reasons
-
-    def _questions_behind(self, condition: Node, needed: Set[str]) -> list[Node]:
-        """The yes-or-no questions on which a condition turns, itself or through columns that futures lack."""
-        hidden = {name: line for name, line in self.lines.items() if name not in needed}
-        written_out = dict[str, Node]()
-        for name, line in hidden.items():
-            if not calls(line, *RANDOM):
-                written_out[name] = substitute(line, written_out)
-        condition = substitute(condition, written_out)
-        sources = upstream(hidden, names(condition))
-        drawn = [substitute(hidden[x], written_out) for x in hidden if x in sources - written_out.keys()]
-        stated = [condition, *(part for line in (condition, *drawn) for part in calls(line, *CONDITIONS))]
-        flags = [Name(x) for x in sorted(sources) if is_call(self.lines.get(x), "bernoulli", *CONDITIONS)]
-        return list(dict.fromkeys([*(x for part in stated for x in _simple_conditions(part)), *flags]))
 
     def _known_despite_blanks(self) -> set[str]:
         """The covariates that stay complete where what they are computed from is blank, and so are copied."""
@@ -375,13 +358,6 @@ class FutureDataRecipe:
 def _conditions_in(*lines: Node) -> dict[str, Node]:
     """Return each condition that is written within these lines, by its text."""
     return {text(condition): condition for line in lines for condition in calls(line, *CONDITIONS)}
-
-
-def _simple_conditions(condition: Node) -> list[Node]:
-    """Return the conditions from which `and`, `or` and `not` build this one."""
-    if is_call(condition, "and", "or", "not"):
-        return [simple for part in condition.args for simple in _simple_conditions(part)]
-    return [condition]
 
 
 def _analysts_lines(plan: ScenarioPlan, generated: Set[str]) -> dict[str, Node]:

@@ -5,7 +5,7 @@ Covariates are a bootstrap sample, within arms, of those enrolled so far, and so
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..data.allocation import allocate
 from ..data.draw import draw_line
 from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
+from .nearest_donors import nearest_donors
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,41 @@ def choose_donors(
     Where several columns are assigned, a match in all of them replaces a match in one.
     """
     donors = candidates[generator.integers(len(candidates), size=shape)]
+    for joining, alike in _by_arm(candidates, so_far, arms):
+        donors.put(joining, alike[generator.integers(len(alike), size=len(joining))])
+    return donors
+
+
+def choose_near_donors(
+    candidates: Array,
+    so_far: Mapping[str, Array],
+    arms: Mapping[str, Array],
+    points: tuple[Array, Array],
+    generator: np.random.Generator,
+) -> Array:
+    """Choose as `choose_donors` does, but among the nearest. `points` are those so far, and those wanted."""
+    past, wanted = points
+    pools, pool_of = [candidates], np.zeros(len(wanted), int)
+    for joining, alike in _by_arm(candidates, so_far, arms):
+        pool_of[joining] = len(pools)
+        pools.append(alike)
+    donors = np.empty(len(wanted), int)
+    for number in np.unique(pool_of).tolist():
+        pool, is_served = pools[number], pool_of == number
+        donors[is_served] = pool[nearest_donors(past[pool], wanted[is_served], generator)]
+    return donors
+
+
+def _by_arm(
+    candidates: Array, so_far: Mapping[str, Array], arms: Mapping[str, Array]
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the flat positions of those who join each arm, and its candidates. The best matches come last."""
     for matched in [*([name] for name in arms), *([list(arms)] if len(arms) > 1 else [])]:
         past_arms = np.column_stack([so_far[name][0, candidates, 0] for name in matched])
         future_arms = np.stack([arms[name][..., 0] for name in matched])
         for arm in sorted(set(map(tuple, past_arms[~np.isnan(past_arms).any(axis=1)].tolist()))):
             joining = np.flatnonzero((future_arms == np.reshape(arm, (-1, 1, 1))).all(axis=0))
-            alike = candidates[(past_arms == arm).all(axis=1)]
-            donors.put(joining, alike[generator.integers(len(alike), size=len(joining))])
-    return donors
+            yield joining, candidates[(past_arms == arm).all(axis=1)]
 
 
 def _next_arms(

@@ -24,8 +24,9 @@ from ...study.timing import NOW, pending_name
 from .forecasts import Interim
 from .future_data import FutureDataRecipe
 from .future_outcomes import draw_outcome, loss_times, with_fitted_summaries
-from .future_participants import TrialStreams, choose_donors, future_participants
+from .future_participants import TrialStreams, choose_donors, choose_near_donors, future_participants
 from .future_visits import given_seen_visits, with_the_same_blanks
+from .nearest_donors import as_points
 from .recruitment import ByCounting
 
 # A trial's window starts and stops at a multiple of this, so that many trials share one and are drawn
@@ -377,23 +378,30 @@ class Futures:
         """Take the blanks of this column, and of later ones, from someone who had the same reasons for them.
 
         So a score is blank in those who die in this future, and not in those whose lender died. If possible,
-        the new lender shares the last one's blanks wherever those are already settled.
+        the new lender shares the last one's blanks wherever those are already settled. Among those,
+        the lender is one of the nearest in the measures on which the blanks depend.
         """
-        start, reasons = self.window.start, self.recipe.reasons[name]
+        start, (questions, measures) = self.window.start, self.recipe.reasons[name]
         later = self.recipe.order[self.recipe.order.index(name) :]
-        in_futures = _answers([self._as_analysed(reason) for reason in reasons], self._shape)
+        in_futures = _answers([self._as_analysed(question) for question in questions], self._shape)
+        measured = [self._as_analysed(Name(measure)) for measure in measures]
         for place, (chosen, candidates, blanks) in self._lenders.items():
             if name not in blanks:
                 continue
             so_far, futures, arms = self._so_far(place), self.of_trial(place), self._arms(place)
-            answers = [evaluate(reason, so_far, clean=True) for reason in reasons]
+            answers = [evaluate(question, so_far, clean=True) for question in questions]
             (seen,) = _answers(answers, (1, self.enrolled[place]))
             is_open = {
                 x: np.broadcast_to(self._is_unknown(x)[place] & (x in later), blank.shape)[start:]
                 for x, blank in blanks.items()
             }
-            differs = (seen[chosen] != in_futures[futures]).any(-1) & is_open[name].any(-1)
+            differs = (seen[chosen] != in_futures[futures]).any(-1)
+            past = [self._padded(self.seen.values[x])[place, : len(seen)] for x in measures]
+            for column, value in zip(past, measured, strict=True):
+                differs |= (column[chosen] != value[futures]).any(-1)
+            differs &= is_open[name].any(-1)
             future, row = np.nonzero(differs)
+            points = as_points(past, [value[futures][differs] for value in measured]) if measures else None
             history = np.hstack(list(blanks.values())).astype(np.int8)
             settled = np.where(np.hstack(list(is_open.values()))[row], UNSETTLED, history[chosen[differs]])
             wanted = np.hstack([in_futures[futures][differs], settled])
@@ -401,15 +409,13 @@ class Futures:
                 answer, pattern = np.split(wanted[group[0]], [seen.shape[-1]])
                 alike = candidates[(seen[candidates] == answer).all(axis=1)]
                 closest = alike[((history[alike] == pattern) | (pattern == UNSETTLED)).all(axis=1)]
-                if len(alike):
-                    cells = (future[group], row[group])
-                    (chosen[cells],) = choose_donors(
-                        closest if len(closest) else alike,
-                        so_far,
-                        {x: arm[cells][None] for x, arm in arms.items()},
-                        (1, len(group)),
-                        self._generators[place],
-                    )
+                pool, cells = closest if len(closest) else alike, (future[group], row[group])
+                joining, generator = {x: arm[cells][None] for x, arm in arms.items()}, self._generators[place]
+                if len(pool) and points:
+                    near = (points[0], points[1][group])
+                    chosen[cells] = choose_near_donors(pool, so_far, joining, near, generator)
+                elif len(pool):
+                    (chosen[cells],) = choose_donors(pool, so_far, joining, (1, len(group)), generator)
             for x in blanks.keys() & later:
                 self._blanks[x][futures] = blanks[x][chosen] & is_open[x]
 
@@ -438,7 +444,8 @@ class Futures:
 def _answers(conditions: list[Array], shape: tuple[int, int]) -> Array:
     """Set the values of conditions side by side, as 0, 1 or `UNSETTLED` for each trial and participant."""
     codes = [np.where(x == x, x != 0, UNSETTLED).astype(np.int8) for x in conditions]
-    return np.concatenate([np.broadcast_to(x, (*shape, x.shape[-1])) for x in codes], axis=-1)
+    columns = [np.broadcast_to(x, (*shape, x.shape[-1])) for x in codes]
+    return np.concatenate([np.empty((*shape, 0), np.int8), *columns], axis=-1)
 
 
 def _equal_rows(codes: Array) -> list[Array]:

@@ -343,7 +343,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         lambda stats, mean, k: stats.nbinom(k, k / (k + mean)),
         mean=lambda mean, k: mean,
         draw=lambda rng, shape, mean, k: rng.negative_binomial(k, k / (k + mean), shape),
-        log_survival=lambda pt, x, mean, k: tails.log_incomplete_beta(pt, x + 1, k, mean / (k + mean)),
+        log_survival=tails.log_negative_binomial_survival,
         log_cdf=lambda pt, x, mean, k: tails.log_incomplete_beta(pt, k, x + 1, k / (k + mean)),
     ),
     "categorical": Distribution(

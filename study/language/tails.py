@@ -71,6 +71,16 @@ def log_incomplete_beta(pt: Any, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     return pt.switch(is_far, log_front(far) - pt.log(fraction), near)
 
 
+def log_negative_binomial_survival(pt: Any, x: Tensor, mean: Tensor, k: Tensor) -> Tensor:
+    """Return log P(X > x) = log I_p(x + 1, k), with p = mean/(k + mean).
+
+    At 0, which a zero-truncated count needs in every row, that is log(1 - (1 + mean/k)^-k). Its derivative in
+    k takes no series.
+    """
+    above_zero = pt.log1mexp(-k * pt.log1p(mean / k))
+    return pt.switch(pt.eq(x, 0), above_zero, log_incomplete_beta(pt, x + 1, k, mean / (k + mean)))
+
+
 def log_t_survival(pt: Any, x: Tensor, df: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
     """Return log P(X > x) for Student's t, as log I_w(df/2, df/2) with w = (1 - t/sqrt(df + t^2))/2.
 

@@ -64,6 +64,7 @@ TRUNCATED = [
     "binomial(9, t/5, lower=2, upper=4)",
     "binomial(9, t/5, lower=0, upper=12)",
     "negative_binomial(2*t, 2, lower=6)",
+    "negative_binomial(2*t, 3*t, lower=1)",
     "negative_binomial(2*t, 2, upper=3)",
 ]
 PIECEWISE = [

@@ -143,7 +143,7 @@ def _large_fit(plan: ScenarioPlan, analysis: AnalysisPlan) -> LargeFit:
         trial = _large_trial(plan, analysis)
         observed = as_observed(plan, trial)
         if _has_grown(plan, trial) and not _is_quadratic(plan, analysis, observed):
-            estimates = fit_whole(plan, _hurried(analysis), observed).estimates
+            estimates = fit_whole(plan, hurried(analysis), observed).estimates
     except InputError:
         trial = large_trial(plan, plan.resolved.n)
     true_values = truths(plan, trial, estimands)
@@ -171,9 +171,14 @@ def _has_grown(plan: ScenarioPlan, trial: Batch) -> bool:
     return plan.supplied.has_n and trial.n >= LEAST_ROWS_OF_CODE
 
 
-def _hurried(analysis: AnalysisPlan) -> AnalysisPlan:
-    """The analysis with short chains and, if it is the user's code, a short time limit."""
+def hurried(analysis: AnalysisPlan) -> AnalysisPlan:
+    """The analysis with short chains and, if it is the user's code, a short time limit.
+
+    NUTS stands in for the hierarchical engine, which has no short form and reads each row many times a draw.
+    """
     analysis = with_short_chains(analysis)
+    if analysis.engine == "hierarchical":
+        analysis = replace(analysis, engine="nuts")
     if not analysis.traits.code:
         return analysis
     return with_settings(

@@ -17,10 +17,10 @@ from ..running.record import checked_course
 from ..trial.future_data import check_predictive
 from . import checks
 from .audit import Audited, audit
-from .courses import at_the_first_stage, leader_of, with_short_chains
+from .courses import at_the_first_stage, leader_of
 from .density import check_densities
 from .exact_cache import ExactCache
-from .limit import by_maximum_likelihood, large_sample_limit
+from .limit import by_maximum_likelihood, hurried, large_sample_limit
 from .precision_goal import check_precision
 from .prediction_audit import after_audit, audit_predictions, reweights
 from .required import check_requirements
@@ -233,7 +233,7 @@ def _limit(plan: ScenarioPlan, name: str) -> Tables:
     analysis = plan.analyses[name]
     if analysis.traits.compiled and analysis.resolved.program:
         seen = at_the_first_stage(plan, analysis, as_observed(plan, first_replicates(plan, 1)))
-        fit_whole(plan, replace(with_short_chains(analysis), escalates=False), seen)
+        fit_whole(plan, replace(hurried(analysis), escalates=False), seen)
     return large_sample_limit(plan, name)
 
 

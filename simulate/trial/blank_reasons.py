@@ -26,28 +26,37 @@ from ...study.rules import CONDITIONS
 class Reasons(NamedTuple):
     """What a column's blanks depend on: yes-or-no `questions`, and the values of other columns.
 
-    `dead` is a question for a score, and `y1` is one of the `measures` for `bernoulli(expit(y1))`.
+    `dead` is a question for a score, and `y1` is one of the `measures` for `bernoulli(expit(y1))`. If the
+    blanks depend on the column `itself`, each of its visits is a measure for the next.
     """
 
     questions: list[Node]
-    measures: list[str]
+    measures: list[Node]
+    itself: bool
 
 
 def reasons_behind(
-    condition: Node, lines: Mapping[str, Node], columns: Set[str], known: Set[str], unmatched: Set[str]
+    name: str,
+    condition: Node,
+    lines: Mapping[str, Node],
+    columns: Set[str],
+    known: Set[str],
+    measurable: Set[str],
 ) -> Reasons:
-    """Return the reasons on which a condition turns, itself or through lines that are not among `columns`.
+    """Return what the condition that blanks a column reads, directly or by lines that are not `columns`.
 
-    They read only what is `known`. No measure is one of the `unmatched`, or is read by questions alone.
+    The reasons read only what is `known`. A measure is `measurable`, and is read other than by a question,
+    or else shares a hidden draw with the condition and so stands in for it.
     """
-    hidden = {name: line for name, line in lines.items() if name not in columns}
+    hidden = {x: line for x, line in lines.items() if x not in columns}
     written_out = dict[str, Node]()
-    for name, line in hidden.items():
+    for x, line in hidden.items():
         if not calls(line, *RANDOM):
-            written_out[name] = substitute(line, written_out)
+            written_out[x] = substitute(line, written_out)
     condition = substitute(condition, written_out)
     sources = upstream(hidden, names(condition))
-    drawn = [substitute(hidden[x], written_out) for x in hidden if x in sources - written_out.keys()]
+    draws = [x for x in hidden if x in sources - written_out.keys()]
+    drawn = [substitute(hidden[x], written_out) for x in draws]
     stated = [condition, *(part for line in (condition, *drawn) for part in calls(line, *CONDITIONS))]
     flags = [Name(x) for x in sorted(sources) if is_call(lines.get(x), "bernoulli", *CONDITIONS)]
     questions = [
@@ -58,11 +67,25 @@ def reasons_behind(
         and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
     ]
 
+    elements: list[Node] = []
+
     def answered(part: Node) -> Node | None:
-        return Number(0) if part in questions or is_call(part, *OVER_PARTICIPANTS) else None
+        if _is_element(part) and names(part) <= known & measurable:
+            elements.append(part)
+        is_settled = part in questions or part in elements or is_call(part, *OVER_PARTICIPANTS)
+        return Number(0) if is_settled else None
 
     read = {x for line in (condition, *drawn) for x in values_read(rewrite(line, answered), columns)}
-    return Reasons(questions, sorted(read & columns & known - unmatched))
+    read |= {x for x in columns if upstream(hidden, names(lines.get(x))).intersection(draws)}
+    measures = [Name(x) for x in sorted(read & known & measurable)]
+    return Reasons(
+        questions, [*measures, *(x for x in dict.fromkeys(elements) if names(x) - read)], name in read
+    )
+
+
+def _is_element(node: Node) -> bool:
+    """Whether an expression is one fixed element of a name, as `y[0]` is."""
+    return is_call(node, "index") and isinstance(node.args[0], Name) and isinstance(node.args[1], Number)
 
 
 def _simple_conditions(condition: Node) -> list[Node]:

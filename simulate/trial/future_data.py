@@ -97,7 +97,7 @@ class FutureDataRecipe:
         needed |= self._assigned_columns(allocations, reached, needed - given - set(order))
 
         self.order = [name for name in order if name in needed]
-        self.reasons = self._put_reasons_first(needed, given | self._set_by_row.keys())
+        self.reasons = self._put_reasons_first(needed, needed - given - self._set_by_row.keys())
         self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
@@ -246,11 +246,11 @@ class FutureDataRecipe:
             needs |= {event: {name} for event in names(likelihood.event)}
         return needs
 
-    def _put_reasons_first(self, needed: Set[str], unmatched: Set[str]) -> dict[str, Reasons]:
+    def _put_reasons_first(self, needed: Set[str], measurable: Set[str]) -> dict[str, Reasons]:
         """Return the reasons for blanks that a future can judge, and order each column after its own.
 
-        One that reads the column itself, or anything that follows from it, is hidden from an analyst. Nobody
-        is sought who is near in the `unmatched`, which are the arms and what the order of entry settles.
+        One that reads the column itself, or anything that follows from it, is hidden from an analyst. The
+        `measurable` leave out the arms and what the order of entry settles, which are matched exactly.
         """
         needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
         needs |= self._needs_of_outcomes()
@@ -260,10 +260,12 @@ class FutureDataRecipe:
             while following := {x for x, read in needs.items() if read & later} - later:
                 later |= following
             known = {*needed, *self.plan.constants} - later
-            stated = reasons_behind(self.plan.study.missing[name], self.lines, needed, known, unmatched)
+            stated = reasons_behind(
+                name, self.plan.study.missing[name], self.lines, needed, known, measurable
+            )
             if any(stated):
                 reasons[name] = stated
-                needs[name] |= names(*stated.questions) | set(stated.measures)
+                needs[name] |= names(*stated.questions, *stated.measures)
         if reasons:
             self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
         return reasons

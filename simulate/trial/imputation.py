@@ -16,7 +16,7 @@ from ...models.engine import Seeds
 from ...results.truth_values import TruthValues
 from ...study.language import rounding
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, Node, is_call, names, rewrite, text
+from ...study.language.expression import Name, Node, element, is_call, names, rewrite, text
 from ...study.language.functions import Array
 from ...study.program import Likelihood
 from ...study.state import earlier_name
@@ -117,6 +117,9 @@ class Futures:
                 self._match_reasons(name)
             if name in recipe.outcomes:
                 self._impute(name, recipe.outcomes[name], parameters)
+                if name in recipe.reasons and recipe.reasons[name].itself and name in self._blanks:
+                    for visit in range(1, self._values[name].shape[-1]):
+                        self._match_reasons(name, visit)
             elif name not in recipe.events and self._is_unknown(name).any():
                 self._fill(name, self._computed(recipe.lines[name]))
                 if name in recipe.inheriting:
@@ -374,17 +377,22 @@ class Futures:
         """The planned values of one of the recipe's `groups`. The last holds for anyone beyond the plan."""
         return self.recipe.groups[name].take(np.arange(self.window.stop), axis=0, mode="clip")
 
-    def _match_reasons(self, name: str) -> None:
+    def _match_reasons(self, name: str, visit: int = 0) -> None:
         """Take the blanks of this column, and of later ones, from someone who had the same reasons for them.
 
         So a score is blank in those who die in this future, and not in those whose lender died. If possible,
-        the new lender shares the last one's blanks wherever those are already settled. Among those,
-        the lender is one of the nearest in the measures on which the blanks depend.
+        the new lender shares the last one's blanks wherever those are already settled. Among those, the
+        lender is one of the nearest in the measures on which the blanks depend. With a `visit`, the earlier
+        ones are settled, and the last of them is a measure too.
         """
-        start, (questions, measures) = self.window.start, self.recipe.reasons[name]
+        start, (questions, others, _) = self.window.start, self.recipe.reasons[name]
+        measures = [*others, element(Name(name), visit - 1)] if visit else others
+        if not questions and not measures:
+            return
         later = self.recipe.order[self.recipe.order.index(name) :]
         in_futures = _answers([self._as_analysed(question) for question in questions], self._shape)
-        measured = [self._as_analysed(Name(measure)) for measure in measures]
+        measured = [self._as_analysed(measure) for measure in measures]
+        at_the_look = [self._padded(evaluate(x, self.seen.values, clean=True)) for x in measures]
         for place, (chosen, candidates, blanks) in self._lenders.items():
             if name not in blanks:
                 continue
@@ -395,8 +403,9 @@ class Futures:
                 x: np.broadcast_to(self._is_unknown(x)[place] & (x in later), blank.shape)[start:]
                 for x, blank in blanks.items()
             }
+            is_open[name] = is_open[name] & (np.arange(is_open[name].shape[-1]) >= visit)
             differs = (seen[chosen] != in_futures[futures]).any(-1)
-            past = [self._padded(self.seen.values[x])[place, : len(seen)] for x in measures]
+            past = [column[place, : len(seen)] for column in at_the_look]
             for column, value in zip(past, measured, strict=True):
                 differs |= (column[chosen] != value[futures]).any(-1)
             differs &= is_open[name].any(-1)
@@ -417,7 +426,7 @@ class Futures:
                 elif len(pool):
                     (chosen[cells],) = choose_donors(pool, so_far, joining, (1, len(group)), generator)
             for x in blanks.keys() & later:
-                self._blanks[x][futures] = blanks[x][chosen] & is_open[x]
+                np.copyto(self._blanks[x][futures], blanks[x][chosen], where=is_open[x])
 
     def _at_the_end(self, numbers: Array) -> Batch:
         """The futures as they are known when each one ends."""

@@ -151,9 +151,9 @@ def test_futures_continue_each_participants_visits_and_dropout(quick_run, monkey
     y = refitted[-1].values["y"]
     assert np.isnan(y[:, 80:100:4, 2]).all() and not np.isnan(y[:, 81:100:4, 2]).any()
     assert np.ptp(y[:, 100:120, 0], axis=0).max() == 0
-    assert (
-        0.4 < np.nanstd(y[:, 100:120, 1], axis=0).mean() < 0.9
-    )  # it is 0.62 given the first visit, and 2 if not
+    assert np.isnan(y[:, 100:120:4, 1]).all()
+    staying = [row for row in range(100, 120) if row % 4]
+    assert 0.4 < y[:, staying, 1].std(axis=0).mean() < 0.9  # it is 0.62 given the first visit, and 2 if not
 
 
 def model_with(**lines):

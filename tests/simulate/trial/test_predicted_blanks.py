@@ -9,6 +9,9 @@ import calibrant
 from calibrant.simulate.trial.nearest_donors import as_points, nearest_donors
 
 N, LOOK = 160, 80
+SCORES = stats.norm.ppf((np.arange(LOOK) + 0.5) / LOOK)
+# Half score above 0. The five nearest to a score just above it include one or two who are below, and left.
+KEPT = 0.5 - (2 / 5 + 1 / 5) / LOOK
 
 
 def study_of(lines, missing, model, success):
@@ -28,10 +31,16 @@ def predicted_by(study, data, **options):
     return table.query("quantity.str.startswith('predictive') and measure == 'probability'").value.item()
 
 
-def test_dropout_follows_an_early_score_that_is_drawn():
+@pytest.mark.parametrize("source", ["early", "hidden"])
+def test_dropout_follows_an_early_score_that_is_drawn(source):
     """All whose early score was below 0 have left, so a future keeps the half in whom it is above."""
     study = study_of(
-        {"early": "normal(0, 1)", "y": "bernoulli(0.5)", "left": "bernoulli(expit(-20*early))"},
+        {
+            "hidden": "normal(0, 1)",
+            "early": "normal(hidden, 0.01)",
+            "y": "bernoulli(0.5)",
+            "left": f"bernoulli(expit(-20*{source}))",
+        },
         {"y": "left"},
         {
             "p": "beta(1, 1)",
@@ -41,11 +50,8 @@ def test_dropout_follows_an_early_score_that_is_drawn():
         },
         "count(early > 0 and not missing(y)) >= 78",
     )
-    early = stats.norm.ppf((np.arange(LOOK) + 0.5) / LOOK)
-    data = pd.DataFrame({"early": early, "y": np.where(early < 0, np.nan, np.arange(LOOK) % 2)})
-    # The five nearest to a score just above 0 include one or two who left.
-    kept = 0.5 - (2 / 5 + 1 / 5) / LOOK
-    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(37, N - LOOK, kept), abs=0.02)
+    data = pd.DataFrame({"early": SCORES, "y": np.where(SCORES < 0, np.nan, np.arange(LOOK) % 2)})
+    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(37, N - LOOK, KEPT), abs=0.02)
 
 
 def test_a_pending_outcome_is_lost_at_the_rate_of_its_site():
@@ -73,3 +79,18 @@ def test_text_and_blanks_and_constants_have_distances():
     site, score = np.array(["a", "b"] * 6, object)[:, None], np.array([[np.nan, 1.0]] * 12)
     past, wanted = as_points([site, score], [site[[1] * 200], score[[0] * 200]])
     assert set(nearest_donors(past, wanted, np.random.default_rng(1))) == {1, 3, 5, 7, 9, 11}
+
+
+@pytest.mark.parametrize("source", ["y", "hidden"])
+def test_dropout_follows_the_visit_before(source):
+    """All whose first visit was below 0 have left, and nobody else has."""
+    drawn = "multi_normal([0, 0], [1, 1], ar1(0.5))"
+    study = study_of(
+        {"y": drawn} if source == "y" else {"hidden": drawn, "y": "hidden + 0"},
+        {"y": "cumulative(leaves) - leaves > 0"},
+        {"m": "normal(0, 0.001, size=2)", "y": "multi_normal(m, [1, 1], ar1(0.5))"},
+        "count(y[0] > 0 and not missing(y[1])) >= 78",
+    )
+    study["generate"]["leaves"] = f"bernoulli(expit(-20*{source}))"
+    data = pd.DataFrame({"y[0]": SCORES, "y[1]": np.where(SCORES < 0, np.nan, SCORES)})
+    assert predicted_by(study, data) == pytest.approx(stats.binom.sf(37, N - LOOK, KEPT), abs=0.02)

@@ -32,12 +32,14 @@ def as_points(seen: Sequence[Array], wanted: Sequence[Array]) -> tuple[Array, Ar
 def nearest_donors(candidates: Array, wanted: Array, generator: np.random.Generator) -> Array:
     """Return for each wanted point the position of one of the `NEIGHBOURS` candidates that are nearest.
 
-    Candidates with equal values count alike, so a large category lends all its members, and only those.
+    Candidates with equal values count alike. Any that equal the point serve it alone, since the codes of
+    neighbouring sites say nothing about each other.
     """
     distinct, kind, counts = np.unique(candidates, axis=0, return_inverse=True, return_counts=True)
     members, firsts = np.argsort(kind.ravel(), kind="stable"), counts.cumsum() - counts
     tree, ranks = scipy.spatial.KDTree(distinct), np.arange(1, min(NEIGHBOURS, len(distinct)) + 1)
     around = tree.query(distinct, ranks)[1]
     neighbours = np.array([row.repeat(counts[row])[:NEIGHBOURS] for row in around])
-    chosen = neighbours[tree.query(wanted)[1], generator.integers(neighbours.shape[1], size=len(wanted))]
+    distance, nearest = tree.query(wanted)
+    chosen = neighbours[nearest, generator.integers(neighbours.shape[1], size=len(wanted)) * (distance > 0)]
     return np.asarray(members[firsts[chosen] + generator.integers(counts[chosen])])

@@ -94,3 +94,8 @@ def test_dropout_follows_the_visit_before(source):
     study["generate"]["leaves"] = f"bernoulli(expit(-20*{source}))"
     data = pd.DataFrame({"y[0]": SCORES, "y[1]": np.where(SCORES < 0, np.nan, SCORES)})
     assert predicted_by(study, data) == pytest.approx(stats.binom.sf(37, N - LOOK, KEPT), abs=0.02)
+
+
+def test_a_small_site_does_not_borrow_from_the_next_codes():
+    sites = np.arange(20.0)[:, None] // 2
+    assert set(nearest_donors(sites, sites[[6] * 100], np.random.default_rng(1))) == {6, 7}

@@ -25,8 +25,9 @@ from ..rule_dependencies import enrols_more, predictions, without_estimands
 from .decisions import final_decision
 from .forecasts import Interim
 from .future_data import FutureDataRecipe
+from .future_rows import Window, windows
 from .group_futures import NormalGroups
-from .imputation import Futures, Window, windows
+from .imputation import Futures
 from .reweighting import Reweighting, can_reweight
 
 

@@ -138,7 +138,8 @@ def fit_at_effort(data: Batch, request: Request, engine: str, effort: int = 0) -
         if analysis.is_real and len(data) == 1:  # for the report of `fit`
             for name, estimates in fits.estimates.items():
                 summary = posterior.describe(analysis.resolved.expression(name), [x / 100 for x in PERCENTS])
-                estimates.percentiles = np.moveaxis(summary.quantiles, 0, -1)
+                shape = (*estimates.estimate.shape, len(PERCENTS))  # a failed fit has one blank for a vector
+                estimates.percentiles = np.broadcast_to(np.moveaxis(summary.quantiles, 0, -1), shape)
         for position, note in info.notes.items():
             fits.problems[position] = fits.problems[position] or note
         _blank_failures(fits, analysis.resolved)

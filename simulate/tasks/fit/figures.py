@@ -93,7 +93,7 @@ def percentiles(fit: RealFit) -> dict[str, dict[str, float]]:
         estimates = fits.estimates.get(name)
         if estimates is None or estimates.percentiles is None or fits.failed[0]:
             continue
-        elements = np.broadcast_to(estimates.percentiles[0], (shape.size or 1, len(PERCENTS)))
+        elements = estimates.percentiles[0]
         for label, values in zip(shape.labels(name), elements, strict=True):
             if np.isfinite(values).all():
                 by_label[label] = dict(zip(map(str, PERCENTS), values.tolist(), strict=True))

@@ -12,6 +12,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from calibrant import InputError, check, fit
+from calibrant.models.importance import MOST_PARAMETERS
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
 
@@ -388,3 +389,13 @@ def test_a_blank_outcome_in_a_cohort_is_pointed_to(data, tmp_path):
     study = weighting() | {"seed": 1, "cohort": str(tmp_path / "cohort.csv")}
     with pytest.raises(InputError, match=r"(?s)`y` in 2.*not missing\(y\)"):
         check(study | {"generate": {"a": "bernoulli(fitted(main))"}}, workers=1)
+
+
+def test_a_vector_is_estimated_by_nuts_where_importance_sampling_has_no_draws(tmp_path):
+    groups = MOST_PARAMETERS + 1
+    model = {"mu": f"normal(0, 1, size={groups})", "y": "normal(mu[group], 1)"}
+    study = {"estimands": {"mu": {}}, "analyses": {"plan": {"model": model, "engine": "importance"}}}
+    data = pd.DataFrame({"group": range(groups), "y": np.linspace(-2, 2, groups)})
+    table = fit(study, data, tmp_path, report=False)
+    means = table.query("measure == 'estimate'")["value"].to_numpy(float)
+    assert means == pytest.approx(data["y"] / 2, abs=0.06)  # 5 errors of the mean of 4,000 draws

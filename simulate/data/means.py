@@ -11,7 +11,7 @@ from ...study.language.evaluate import evaluate
 from ...study.language.expression import Call, Name, Node, calls, names, text, upstream
 from ...study.language.functions import Array
 from ..plan import ScenarioPlan
-from .population import Population, dimensions, population
+from .population import MOST_BRANCHES, Population, dimensions, population
 
 # What is held in memory at once, over all the randomisations of a batch.
 POINTS_AT_ONCE = 2**17
@@ -42,7 +42,8 @@ def population_means(
     shapes = plan.resolved.scope.names
     parameters = {name: x for name, x in values.items() if name in shapes and not shapes[name].rows}
     is_one_trial = all(len(x) == 1 for x in parameters.values())
-    step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // values_per_point(plan, definition)) // points, 1)
+    most_values = MOST_BRANCHES * values_per_point(plan, definition)  # enumeration splits each point
+    step = max(min(POINTS_AT_ONCE, VALUES_AT_ONCE // most_values) // points, 1)
     batches = []
     for start in range(0, len(generators), step):
         batch = slice(start, start + step)

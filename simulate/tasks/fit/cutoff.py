@@ -91,13 +91,24 @@ def _censored(clock: Clock, data: Batch, time: str, since_entry: Array, slack: f
     if clock.at_most is not None:
         is_open = is_open & rounding.less(followed, np.array(clock.at_most))
     is_at_risk = comes_later | is_open
-    so_far = np.maximum(np.where(comes_later, since_entry, followed), INSTANT)
+    at_cutoff = _time_at_cutoff(since_entry, np.where(comes_later, np.nan, followed))
+    so_far = np.maximum(np.where(comes_later, at_cutoff, followed), INSTANT)
     return {
         time: np.where(is_at_risk, so_far, followed),
         indicator: np.where(is_at_risk, 0.0, data.values[indicator]),
         pending_name(time): is_at_risk,
         pending_name(indicator): is_at_risk,
     }
+
+
+def _time_at_cutoff(since_entry: Array, kept: Array) -> Array:
+    """The time since entry, or a longer time that is `kept` for someone who entered at the same moment.
+
+    Rounding can put an event on the cut-off just beyond it. Whoever entered with them was still at risk then.
+    """
+    longest, group = np.unique(since_entry, return_inverse=True)
+    np.fmax.at(longest, group.ravel(), kept.ravel())
+    return np.asarray(longest[group].reshape(since_entry.shape))
 
 
 def _cut_at_most(clock: Clock, data: Batch) -> Batch:

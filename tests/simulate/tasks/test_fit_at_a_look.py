@@ -400,3 +400,17 @@ def test_pending_patients_count_in_a_prediction():
         if stats.beta(4 + treated, 6 - treated).expect(stats.beta(2 + control, 8 - control).cdf) > 0.9
     )
     assert numbers(fit(study, data))["predictive(success)"] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*(after the cut-off|before the planned end)")
+@pytest.mark.parametrize(("event", "cutoff"), [(2.2049576082688294, 5.204957608268829), (2.3, 5.26)])
+def test_those_who_entered_with_an_event_on_the_cutoff_are_at_risk_at_it(tmp_path, event, cutoff):
+    """Of four at risk, two in each arm, one treated participant dies: O - E = 1/2 and V = 1/4, so |z| = 1."""
+    study = {
+        "timing": {"entry": "entry", "at_entry": ["arm"], "events": {"time": "died"}},
+        "analyses": {"plan": {}},
+        "decisions": {"one": "abs(abs(logrank(time, died, arm)) - 1) < 1e-9"},
+    }
+    data = pd.DataFrame({"entry": 3, "arm": [1, 1, 0, 0], "time": [event, 9, 9, 9], "died": 1})
+    table = fit(study, data, tmp_path, cutoff=cutoff, report=False)
+    assert table.query("quantity == 'one' and measure == 'value'")["value"].item() == 1

@@ -21,7 +21,9 @@ type Tensor = Any
 def simplify(logp: Tensor) -> Tensor:
     """The same density in a form that is quicker, and no less stable."""
     (logp,) = rebuild([_checks_last(logp)], _survival)
-    (logp,) = rebuild([rewrite_graph(logp, include=["canonicalize", "stabilize"])], _in_logs)
+    # Unless a check's count of rows is read from the data's shape, it splits the loop over them after all.
+    logp = rewrite_graph(logp, include=["ShapeOpt", "canonicalize", "stabilize"])
+    (logp,) = rebuild([logp], _in_logs)
     return logp
 
 

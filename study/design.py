@@ -62,7 +62,8 @@ class DesignBuilder:
     applicability: RuleApplicability = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rules = rule_scope(self.scope, self.model, self.estimands, self.spec.model)
+        definitions = {name: x.definition for name, x in self.study.estimands.items() if x.definition}
+        self.rules = rule_scope(self.scope, self.model, self.estimands, self.spec.model, definitions)
         self.applicability = RuleApplicability(
             self.study, self.scope, self.spec, self.spec.has_posterior, self.estimands.keys()
         )

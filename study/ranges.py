@@ -14,7 +14,7 @@ from .errors import mistake
 from .language.correlation import pair_count
 from .language.distributions import RANDOM, components, support
 from .language.evaluate import evaluate
-from .language.expression import COMPARISONS, Call, Name, Node, is_call, names
+from .language.expression import COMPARISONS, Call, Name, Node, calls, is_call, names
 from .language.functions import FUNCTIONS, Array
 from .language.shapes import Scope
 
@@ -76,19 +76,36 @@ def line_range(name: str, lines: Mapping[str, Node], scope: Scope) -> Range:
 
 def check_testable(name: str, lines: Mapping[str, Node], scope: Scope) -> None:
     """Refuse a test against 0 of a line that cannot be on both sides of 0."""
-    if name not in lines or name in scope.broken or scope.broken & lines.keys():
-        return
-    low, high = line_range(name, lines, scope)
+    if name not in scope.broken and not scope.broken & lines.keys():
+        refuse_one_sign(name, line_range(name, lines, scope))
+
+
+def check_testable_definition(name: str, definition: Node, scope: Scope) -> None:
+    """Refuse a test against 0 of an estimand whose definition makes it a ratio, which is 1 with no effect.
+
+    A definition that divides by the mean under a treatment compares arms, and its means are taken for risks.
+    Any other mean may have either sign.
+    """
+    divisors = [quotient.args[1] for quotient in calls(definition, "/")]
+    compares_arms = any(mean.without("given", "over").keywords for x in divisors for mean in calls(x, "E"))
+    with np.errstate(all="ignore"):
+        means = Range.between(0, 1) if compares_arms else UNBOUNDED
+        refuse_one_sign(name, _Ranges({}, scope, means).of(definition))
+
+
+def refuse_one_sign(name: str, values: Range) -> None:
+    """Refuse `z(name)` if an element of `name` varies, but only on one side of 0."""
+    low, high = values
     if (((low >= 0) | (high <= 0)) & (low < high)).any():
-        hint = f"test a line that can have either sign, such as `log_{name}: log({name})` or a difference"
+        hint = f"test something that can have either sign, such as the log of `{name}` or a difference"
         raise mistake(f"`z({name})` is a test against 0, but `{name}` has only one sign", hint)
 
 
 class _Ranges:
-    """The ranges of expressions in one model."""
+    """The ranges of expressions in one model. `means` is the range of each `E(...)`."""
 
-    def __init__(self, lines: Mapping[str, Node], scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, lines: Mapping[str, Node], scope: Scope, means: Range = UNBOUNDED) -> None:
+        self._scope, self._means = scope, means
         self._lines = {
             name: line
             for name, line in lines.items()
@@ -129,6 +146,8 @@ class _Ranges:
             shapes += [(int(self.of(size).low.item()),)] if size else []
             ends = prior_range(call, self._constant)
             return Range(*(end + np.zeros(np.broadcast_shapes(*shapes)) for end in ends))
+        if function == "E":
+            return self._means
         if function in ("any", "all"):
             return Range.between(0, 1)
         if function == "count":

@@ -22,7 +22,7 @@ from .language.expression import (
 )
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape, only_keywords
-from .ranges import check_testable
+from .ranges import check_testable, check_testable_definition
 from .variables import label
 
 type Then = Literal["conclude", "abandon", "follow_up"]
@@ -77,6 +77,7 @@ class Rule:
     """`logic` reads constants, earlier rules, and each of `terms` by its key.
 
     A stopping rule has a `then`, which says what a stop by it does. An update and an output are numbers.
+    `tested` names what it reads `z(...)` of.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Rule:
     terms: dict[str, Term]
     axes: ValueShape
     then: Then | None = None
+    tested: frozenset[str] = frozenset()
 
     @property
     def concludes(self) -> bool:
@@ -104,10 +106,12 @@ def rule_scope(
     study: Scope,
     model: Scope | None,
     estimands: Mapping[str, ValueShape],
-    lines: Mapping[str, Node] | None = None,
+    lines: Mapping[str, Node] | None,
+    definitions: Mapping[str, Node],
 ) -> Scope:
-    """The scope of one analysis's rules. `model` is None for an analysis with no model, and `lines` its
-    lines.
+    """The scope of one analysis's rules.
+
+    `model` is None for an analysis with no model, `lines` are its lines, and `definitions` the estimands'.
     """
 
     def probability(call: Call) -> ValueShape:
@@ -129,9 +133,11 @@ def rule_scope(
         return model.axes(Name(name))
 
     def normal_score(call: Call) -> ValueShape:
-        axes = summary(call)
-        if model and lines:
-            check_testable(label(call.args[0]), lines, model)
+        axes, name = summary(call), label(call.args[0])
+        if model and lines and name in lines:
+            check_testable(name, lines, model)
+        elif name in definitions:
+            check_testable_definition(name, definitions[name], study)
         return axes
 
     def own_output(call: Call) -> ValueShape:
@@ -209,7 +215,8 @@ def make_rule(
         terms[term.key] = term
         return Name(term.key)
 
-    return Rule(name, rewrite(node, as_term), terms, axes)
+    tested = frozenset(label(score.args[0]) for score in calls(node, "z"))
+    return Rule(name, rewrite(node, as_term), terms, axes, tested=tested)
 
 
 def _only_argument(call: Call) -> Node:

@@ -8,6 +8,7 @@ import pytensor
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import DenseTensorType
 
+from ...study.ranges import Range, refuse_one_sign
 from ..column_types import ambiguous_column
 from ..settings import own_settings
 from ..user_build import build
@@ -15,6 +16,8 @@ from ..usercode import UserCode, seed_globals
 from .leaves import Leaves, interpreted
 
 OFFSET = 0.3  # from the start on the unconstrained scale, where a coefficient of 0 would hide its covariate
+SPREADS = (1, 1e2, 1e4, 1e8)  # the widest outruns the start of a parameter in any usual unit
+POINTS_PER_SPREAD = 20  # a sign that is as likely as the other is missed at one spread with probability 1e-6
 
 
 def refuse_two_readings(code: UserCode, columns: Mapping[str, Any], untyped: Iterable[str]) -> None:
@@ -31,6 +34,25 @@ def refuse_two_readings(code: UserCode, columns: Mapping[str, Any], untyped: Ite
         differs = not np.isnan(as_boolean) and not np.isclose(as_boolean, as_integers, rtol=1e-6)
         if differs and _log_density(code, columns) == as_integers:  # or the function is itself random
             raise ambiguous_column(code.name, name)
+
+
+def refuse_tests_of_one_sign(model: Any, tested: Mapping[str, Any]) -> None:
+    """Refuse `z(...)` of a variable that keeps its sign wherever the parameters are, as a hazard ratio does.
+
+    The parameters are scattered about the start on the unconstrained scale, at each of `SPREADS`.
+    """
+    leaves = Leaves(model, [*tested], constants=True, converted=tested)
+    graphs, data, rng = leaves.graphs(), leaves.data(), np.random.default_rng(0)
+    variables = interpreted([*graphs.values, *graphs.data], graphs.outputs)
+    with np.errstate(all="ignore"):
+        start = interpreted(graphs.data, graphs.start)(*data)
+        points = [
+            [np.asarray(x + spread * rng.standard_normal(np.shape(x))) for x in start]
+            for spread in np.repeat(SPREADS, POINTS_PER_SPREAD)
+        ]
+        evaluated = [variables(*point, *data) for point in points]
+    for name, values in zip(tested, zip(*evaluated, strict=True), strict=True):
+        refuse_one_sign(name, Range(np.fmin.reduce(values), np.fmax.reduce(values)))
 
 
 def largest_array(code: UserCode, columns: Mapping[str, Any]) -> float:

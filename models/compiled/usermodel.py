@@ -34,7 +34,7 @@ from .calls import densities
 from .incremental import IncrementalFunction
 from .kernel import Kernel, Loaded
 from .leaves import Leaves, hidden_state, is_sparse
-from .userchecks import refuse_two_readings
+from .userchecks import refuse_tests_of_one_sign, refuse_two_readings
 from .usertape import Tape, record
 
 MOST_TAPES = 8  # a function that reads the number of rows needs one for each look
@@ -76,6 +76,7 @@ class _Taped:
 class UserTarget:
     def __init__(self, resolved: ResolvedAnalysis, code: UserCode) -> None:
         self._resolved, self._code = resolved, code
+        self._tested = sorted({name for rule in resolved.rules for name in rule.tested})
         self._compiled: LRUCache[str, _Compiled] = LRUCache(64)
         self._last: tuple[Hashable, Leaves, list[Any], _Compiled] | None = None
         self._taped: list[_Taped] = []
@@ -152,8 +153,12 @@ class UserTarget:
             untyped = [name for name in columns if name not in types_in(batch, position)]
             refuse_two_readings(self._code, columns, untyped)
         try:
+            if self._last is None and self._tested:
+                refuse_tests_of_one_sign(built.model, {name: recorded[name] for name in self._tested})
             leaves, compiled = self._leaves(built.model, recorded)
             return _Inputs(compiled, leaves.data())
+        except InputError:
+            raise
         except Exception as error:
             return describe_exception(error)
 

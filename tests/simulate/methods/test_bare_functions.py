@@ -2,6 +2,7 @@
 
 import inspect
 import pydoc
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import calibrant
+from calibrant.models.compiled.usermodel import UserTarget
 from calibrant.models.user_draws import read_draws
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
@@ -239,3 +241,36 @@ def test_fit_gives_real_data_to_a_function_whose_estimand_is_named_after_a_colum
         assert table.query("quantity == 'x' and measure == 'estimate'")["value"].item() == pytest.approx(
             2, 1e-4
         )
+
+
+def two_rates(data):
+    import pymc as pm
+
+    with pm.Model() as model:
+        rates = pm.Gamma("rates", 1, 1, shape=2)
+        level = pm.Normal("level", 5e4, 1)
+        ratio = pm.Deterministic("ratio", rates[1] / rates[0])
+        pm.Deterministic("efficacy", 1 - ratio)
+        pm.Deterministic("log_ratio", pm.math.log(ratio))
+        pm.Deterministic("odds", pm.math.exp(level - 5e4))
+        pm.Normal("y", level * rates.sum(), 1, observed=data.y.to_numpy())
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "has_one_sign"),
+    {
+        "ratio": True,
+        "odds": True,
+        "rates[1]": True,
+        "efficacy": False,
+        "log_ratio": False,
+        "level": False,
+    }.items(),
+)
+def test_a_variable_of_one_sign_is_not_tested_against_zero(name, has_one_sign):
+    analyses = {"own": {"function": two_rates, "returns": "model"}}
+    (plan,) = make_plans(study(analyses, estimands={name: 1}, decisions={"win": f"z({name}) > 2"}))[1]
+    analysis = plan.analyses["own"]
+    with pytest.raises(calibrant.InputError, match="only one sign") if has_one_sign else nullcontext():
+        UserTarget(analysis.resolved, analysis.traits.code).check(first_replicates(plan, 1))

@@ -12,14 +12,14 @@ SIZES = np.array([60, 90])
 WEIGHTING = {"treatment": "a", "balance": "x", "candidates": {"main": {"fit": "1"}}}
 
 
-def fit(events, definitions, shift=0.0):
+def fit(events, definitions, shift=0.0, **keys):
     """With an intercept alone the weighted means are the plain risks."""
     a = np.repeat([1, 0], SIZES)
     y = np.concatenate([np.arange(size) < count for size, count in zip(SIZES, events, strict=True)])
     data = pd.DataFrame({"a": a, "y": y + shift, "x": np.arange(len(a)) % 3})
     spelt = [x.replace("P1", "E(y, a=1)").replace("P0", "E(y, a=0)") for x in definitions]
     estimands = {f"e{number}": {"definition": x} for number, x in enumerate(spelt)}
-    table = calibrant.fit({"estimands": estimands, "weighting": WEIGHTING}, data)
+    table = calibrant.fit({"estimands": estimands, "weighting": WEIGHTING} | keys, data)
     return table.set_index(["quantity", "measure"])["value"]
 
 
@@ -139,3 +139,20 @@ def test_simulated_coverage_is_that_of_the_log_interval(tmp_path):
     ).itertuples()
     assert coverage.value == pytest.approx(covered / with_interval, abs=4 * coverage.mcse)
     assert coverage.used / 2000 == pytest.approx(with_interval, abs=4 * np.sqrt(0.03 * 0.97 / 2000))
+
+
+@pytest.mark.parametrize(
+    "ratio", ["P1/P0", "100*P1/P0", "(P1/(1 - P1))/(P0/(1 - P0))", "exp(P1 - P0)", "[P1 - P0, P1/P0]"]
+)
+def test_a_ratio_is_not_tested_against_zero(ratio):
+    with pytest.raises(calibrant.InputError, match="`e0` has only one sign"):
+        fit([5, 27], [ratio], decisions={"differs": "abs(z(e0)) > 1.96"})
+
+
+def test_what_can_have_either_sign_is_tested_against_zero():
+    events = np.array([5, 27])
+    definitions = ["log(P1/P0)", "P1 - P0", "1 - P1/P0", "P1", "P1 - P0 - 2"]
+    scores = {f"z{number}": f"z(e{number})" for number in range(len(definitions))}
+    table = fit(events, definitions, outputs=scores)
+    for name, (low, high) in {"z0": np.log(katz(events)), "z1": wald(events)}.items():
+        assert table[name].item() == pytest.approx(Z * (high + low) / (high - low), rel=0.01)

@@ -102,11 +102,14 @@ def _censored(clock: Clock, data: Batch, time: str, since_entry: Array, slack: f
 
 
 def _time_at_cutoff(since_entry: Array, kept: Array) -> Array:
-    """The time since entry, or a longer time that is `kept` for someone who entered at the same moment.
+    """The time since entry, or a time that is `kept` and is longer only through rounding.
 
-    Rounding can put an event on the cut-off just beyond it. Whoever entered with them was still at risk then.
+    Rounding can put an event on the cut-off just beyond it, and whoever entered with them was still at risk
+    then. So is anyone whose time since entry, which has `DECIMALS` places, is that of another's event.
     """
     longest, group = np.unique(since_entry, return_inverse=True)
+    times = np.concatenate([[-np.inf], np.unique(kept[np.isfinite(kept)])])
+    longest = np.maximum(longest, times[np.searchsorted(times, longest + 10.0**-DECIMALS, "right") - 1])
     np.fmax.at(longest, group.ravel(), kept.ravel())
     return np.asarray(longest[group].reshape(since_entry.shape))
 

@@ -414,3 +414,18 @@ def test_those_who_entered_with_an_event_on_the_cutoff_are_at_risk_at_it(tmp_pat
     data = pd.DataFrame({"entry": 3, "arm": [1, 1, 0, 0], "time": [event, 9, 9, 9], "died": 1})
     table = fit(study, data, tmp_path, cutoff=cutoff, report=False)
     assert table.query("quantity == 'one' and measure == 'value'")["value"].item() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*(after the cut-off|before the planned end)")
+@pytest.mark.parametrize("days", range(40, 52))
+def test_whoever_is_censored_on_the_day_of_an_event_is_at_risk_at_it(tmp_path, days):
+    """The same four, in months that are not short decimals, and with the one who died entering earlier."""
+    study = {
+        "timing": {"entry": "entry", "at_entry": ["arm"], "events": {"time": "died"}},
+        "analyses": {"plan": {}},
+        "decisions": {"one": "abs(abs(logrank(time, died, arm)) - 1) < 1e-9"},
+    }
+    months = np.array([[0, 17, 17, 17], [days, 99, 99, 99]]) / 30.4375
+    data = pd.DataFrame({"entry": months[0], "arm": [1, 1, 0, 0], "time": months[1], "died": 1})
+    table = fit(study, data, tmp_path, cutoff=(17 + days) / 30.4375, report=False)
+    assert table.query("quantity == 'one' and measure == 'value'")["value"].item() == 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .errors import Mistakes
-from .language.expression import Call, Name, Node, calls, is_call, rewrite, substitute
+from .language.expression import Call, Name, Node, calls, is_call, names, rewrite, substitute
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope
 from .program import Program
@@ -17,15 +17,16 @@ def at_a_look(study: Study, name: str, clock: Clock, scope: Scope, mistakes: Mis
     """Return the analysis with `pending(...)` and its summaries written out, if it reads nothing hidden."""
     spec, where = study.analyses[name], ("analyses", name)
     own = (spec.model or {}).keys() - scope.columns
-    lines, per_participant = {}, dict[str, Node]()
+    lines, derived = {}, dict[str, Node]()
     for line_name, line in (spec.model or {}).items():
         lines[line_name] = line
         with mistakes.at(*where, "model", line_name):
             is_likelihood = isinstance(line, Call) and line_name not in own and not line.keyword("observed")
             clock.check_reads([line, Name(line_name) if is_likelihood else None], own)
-            line = substitute(line, per_participant)  # so that a summary sees what a derived line reads
-            if line_name in own and isinstance(line, Call | Name) and clock.pending_where(line):
-                per_participant[line_name] = line
+            line = substitute(line, derived)  # so that a summary sees what a derived line reads
+            is_constant = scope.is_constant(line) and names(line).isdisjoint(own)  # it may be an index
+            if line_name in own and (is_constant or clock.pending_where(line)):
+                derived[line_name] = line
             if study.can_end_early(spec):
                 clock.check_summaries(line)
             if calls(line, "pending", *OVER_PARTICIPANTS):

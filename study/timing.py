@@ -9,7 +9,7 @@ from .errors import Mistakes, mistake, suggest
 from .language.distributions import RANDOM
 from .language.evaluate import evaluate
 from .language.expression import Call, Name, Node, Number, calls, is_call, joined, names, rewrite, text
-from .language.functions import ACROSS_ELEMENTS, OVER_PARTICIPANTS
+from .language.functions import ACROSS_ELEMENTS, OVER_A_VECTOR, OVER_PARTICIPANTS
 from .language.shapes import Scope, ValueShape
 from .schema import Study, Timing
 
@@ -28,7 +28,8 @@ class Clock:
 
     `known_at_entry` holds the columns that are never pending, and `delays` those that are until entry plus
     the delay. `events` pairs each time since entry with its indicator. `computed` holds the lines that read
-    any of these, in order. The `hidden` columns are the rest, which no analysis may read.
+    any of these, in order. The `hidden` columns are the rest, which no analysis may read. `vectors` names
+    all of the study's vectors, be they columns or not.
     """
 
     entry: str
@@ -39,6 +40,7 @@ class Clock:
     computed: dict[str, Node] = field(default_factory=dict)
     hidden: frozenset[str] = frozenset()
     shapes: dict[str, ValueShape] = field(default_factory=dict)  # of each column that can be pending
+    vectors: frozenset[str] = frozenset()
 
     @property
     def censored(self) -> set[str]:
@@ -72,8 +74,16 @@ class Clock:
             return either([picked, position])
         pending = either(parts)
         assert pending
-        is_mixed = node.function in ACROSS_ELEMENTS and self._is_vector(pending)
-        return Call("any", (pending,)) if is_mixed else pending
+        if node.function not in ACROSS_ELEMENTS or not self._is_vector(pending):
+            return pending
+        if node.function == "cumulative":  # an element waits for those up to its own
+            return Call(">", (Call("cumulative", (pending,)), Number(0)))
+        return Call("any", (pending,))
+
+    def positions_in(self, column: str) -> list[Node]:
+        """Return the indices that decide which elements a column waits for, such as `visit` in `y[visit]`."""
+        pending = self.pending_where(self.computed[column]) if column in self.computed else None
+        return [pick.args[1] for pick in calls(pending, "index")] if pending else []
 
     def written_out(self, node: Node) -> Node:
         """Return an expression with each `pending(...)` as its columns, and its summaries passing over
@@ -131,16 +141,15 @@ class Clock:
                 "say whom each is about, as in count(not pending(y))",
             )
 
-    def _is_vector(self, condition: Node) -> bool:
-        shapes = {pending_name(column): shape for column, shape in self.shapes.items()}
-        if is_call(condition, "index"):
-            position = condition.args[1]
-            return is_call(position, "list") or any(
-                shapes.get(name, _ONE_EACH).size for name in names(position)
-            )
-        if is_call(condition, "or"):
-            return any(map(self._is_vector, condition.args))
-        return is_call(condition, "list") or (isinstance(condition, Name) and bool(shapes[condition.id].size))
+    def _is_vector(self, node: Node) -> bool:
+        """Whether a condition of being pending, or an index within one, has several elements."""
+        if isinstance(node, Name):
+            return any(node.id in (name, pending_name(name)) for name in self.vectors)
+        if not isinstance(node, Call) or is_call(node, *OVER_A_VECTOR):
+            return False
+        if node.function == "index":
+            return self._is_vector(node.args[1])
+        return node.function == "list" or any(map(self._is_vector, node.args))
 
 
 def either(conditions: Iterable[Node | None]) -> Node | None:
@@ -176,7 +185,10 @@ def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) ->
         return None
 
     timed = {*timing.delay, *timing.events, *timing.events.values()}
-    clock = Clock(timing.entry, frozenset(), dict(timing.delay), dict(timing.events), at_most)
+    vectors = frozenset(name for name, shape in scope.names.items() if shape.size)
+    clock = Clock(
+        timing.entry, frozenset(), dict(timing.delay), dict(timing.events), at_most, vectors=vectors
+    )
     clock.shapes.update({name: shapes[name] for name in shapes if name in timed})
     known = {"row", timing.entry, *timing.at_entry}
     for name, line in study.lines.items():
@@ -194,6 +206,11 @@ def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) ->
     clock = replace(
         clock, known_at_entry=frozenset(known), hidden=frozenset(shapes.keys() - known - clock.shapes.keys())
     )
+    for name in clock.computed:
+        for part in sorted(names(*clock.positions_in(name)) & study.state.keys()):
+            hint = f"give `{part}` a column, as in `own_{part}: {part}`, so that those enrolled keep theirs"
+            cause = f"`{part}` decides what this column waits for, and a look can change it"
+            mistakes.add(cause, hint, "generate", name)
     for name, delay in timing.delay.items():
         with mistakes.at("timing", "delay", name):
             _check_delay(name, delay, clock, replace(scope, names=scope.names | shapes))

@@ -10,8 +10,8 @@ from ...study.errors import mistake
 from ...study.language import rounding
 from ...study.language.distributions import BINARY
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Call, Name, Node, Number
-from ...study.language.functions import Array
+from ...study.language.expression import Call, Name, Node
+from ...study.language.functions import FUNCTIONS, Array
 from ...study.timing import NOW, Clock, pending_name
 
 # Under this prefix a batch keeps a column as generated, before it was blanked or its follow-up cut short.
@@ -96,7 +96,8 @@ class Timeline:
             due[time] = due[indicator] = entry + followed
             event_times[time] = np.where(has_event, due[time], np.inf)[..., 0]
         for name in clock.computed:
-            due[name] = entry + _longest_wait(clock, name, {column: due[column] - entry for column in due})
+            waits = {column: due[column] - entry for column in due}
+            due[name] = entry + _longest_wait(clock, name, waits, values)
         return cls(entry[..., 0], due, event_times)
 
     def time_of(self, counting: Counting, count: Array, positions: Array, most: Array) -> Array:
@@ -164,10 +165,11 @@ class Timeline:
         return replace(seen, values={**seen.values, **changed, NOW: now})
 
 
-def _longest_wait(clock: Clock, column: str, waits: dict[str, Array]) -> Array:
+def _longest_wait(clock: Clock, column: str, waits: dict[str, Array], values: dict[str, Array]) -> Array:
     """The time from entry until a computed column is known: the longest wait among all that it reads.
 
-    Its condition of being pending joins those of its sources by `or` and `any`, which here become maxima.
+    Its condition of being pending joins those of its sources by `or`, `any` and `cumulative`, which here
+    become maxima. An index picks among the waits; one that is blank waits for all.
     """
 
     def wait(condition: Node) -> Array:
@@ -175,12 +177,15 @@ def _longest_wait(clock: Clock, column: str, waits: dict[str, Array]) -> Array:
             return waits[next(name for name in waits if pending_name(name) == condition.id)]
         if not isinstance(condition, Call):
             return np.zeros((1, 1, 1))
-        first, *others = condition.args
-        if condition.function == "index" and isinstance(others[0], Number):
-            element = wait(first)
-            return element if element.shape[-1] == 1 else element[..., int(others[0].value), None]
-        if condition.function in ("index", "any"):
-            return np.asarray(wait(first).max(-1, keepdims=True))
+        if condition.function in ("index", "any", "cumulative"):
+            elements = wait(condition.args[0])
+            if condition.function == "cumulative":
+                return np.maximum.accumulate(elements, axis=-1)
+            longest = np.asarray(elements.max(-1, keepdims=True))
+            if condition.function == "any" or elements.shape[-1] == 1:
+                return longest
+            picked = FUNCTIONS["index"].numpy(elements, evaluate(condition.args[1], values))
+            return np.asarray(np.fmin(picked, longest))
         parts = np.broadcast_arrays(*map(wait, condition.args))
         return np.concatenate(parts, axis=-1) if condition.function == "list" else np.maximum.reduce(parts)
 

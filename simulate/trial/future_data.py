@@ -81,6 +81,7 @@ class FutureDataRecipe:
         timed_only = self._timed_columns(read) - read
         if clock and self.is_timed:
             read |= names(*(clock.delays.get(name) for name in read | timed_only))
+            read |= names(*(position for name in timed_only for position in clock.positions_in(name)))
             read |= timed_only & clock.censored
         if clock:  # a computed column that is pending can come only from all that it reads
             read = upstream({x: line for x, line in clock.computed.items() if x not in self.generated}, read)

@@ -229,4 +229,5 @@ class Participants:
         """Return the columns that decide when participants enter and when their values are known."""
         if self.clock is None:
             return set()
-        return names(Name(self.clock.entry), *self.clock.delays.values()) | self.clock.censored
+        positions = [x for column in self.clock.computed for x in self.clock.positions_in(column)]
+        return names(Name(self.clock.entry), *self.clock.delays.values(), *positions) | self.clock.censored

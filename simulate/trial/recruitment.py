@@ -184,6 +184,7 @@ class ByCounting:
             if end.counting.is_of_entries:
                 has_closed |= self._rows_needed(end.counting, count, positions) <= self.most[positions]
                 has_closed |= end.counting.kind is Counted.PARTICIPANTS and len(self.ends) == 1
+                has_closed |= self.is_closed[positions]
             elif end.counting.kind is Counted.CLOCK:
                 time = np.minimum(time, count)
             else:

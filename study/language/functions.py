@@ -217,11 +217,7 @@ FUNCTIONS: dict[str, Function] = {
     "logrank": Function(3, logrank, None, "participants", ("strata",)),
 }
 OVER_PARTICIPANTS = tuple(name for name, function in FUNCTIONS.items() if function.over == "participants")
+OVER_A_VECTOR = tuple(name for name, function in FUNCTIONS.items() if function.over == "vector")
 # The functions whose result, be it one number or a vector, draws on several elements of a vector.
-ACROSS_ELEMENTS = (
-    *(name for name, function in FUNCTIONS.items() if function.over == "vector"),
-    "cumulative",
-    "shares",
-    MATRIX,
-)
+ACROSS_ELEMENTS = (*OVER_A_VECTOR, "cumulative", "shares", MATRIX)
 STRUCTURES = ("ar1", "exchangeable")  # the correlations that fit any number of visits

@@ -1,10 +1,12 @@
 """Blanks in a real file. No row is left out unless the study says so."""
 
+from functools import reduce
+
 import numpy as np
 
 from ....models.batch import Batch
 from ....study.errors import mistake
-from ....study.language.expression import Name, calls, downstream, names, text
+from ....study.language.expression import Name, Node, calls, downstream, names, rewrite, text
 from ....study.model_checks import blanks_hint
 from ....study.schema import Study
 from ....study.timing import pending_name
@@ -60,7 +62,8 @@ def refuse_blanks(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> No
     read = (names(*nodes) & seen.columns) - (program.priors.keys() if program else set())
     analysed, blanks = seen.where(rows).where(resolved.fitted_rows).mask, {}
     for name in sorted(read):
-        is_blank, is_pending = analysed & _is_blank(seen, name), _is_pending(seen, name)
+        is_blank = analysed & _is_blank(seen, name) & _elements_read(nodes, name, seen)
+        is_pending = _is_pending(seen, name)
         if (is_blank & is_pending).any() and not plan.study.can_end_early(resolved.spec):
             cause = (
                 f"`{name}` is pending in {int((is_blank & is_pending).sum()):,} rows, and this analysis "
@@ -83,6 +86,18 @@ def refuse_blanks(plan: ScenarioPlan, analysis: AnalysisPlan, seen: Batch) -> No
             f"`{overdue[0]}` is due, and so lost, unless a column `{stated_name(overdue[0])}` holds 1; {hint}"
         )
     raise mistake(f"of the {int(analysed.sum()):,} rows, some are blank: {listed}", hint, where)
+
+
+def _elements_read(nodes: list[Node], name: str, data: Batch) -> np.ndarray:
+    """Mark the elements of a column that expressions read: all, unless they only pick some, as in `y[2]`."""
+    picks = {call for node in nodes for call in calls(node, "index") if call.args[0] == Name(name)}
+    others = [rewrite(node, lambda part: part.args[1] if part in picks else None) for node in nodes]
+    positions = [pick.args[1] for pick in picks]
+    if name in names(*others) or not names(*positions) <= data.values.keys():
+        return np.ones(1, bool)
+    elements = np.arange(data.values[name].shape[-1])
+    picked = [(np.rint(data.evaluate(position))[..., None] == elements).any(-2) for position in positions]
+    return np.asarray(reduce(np.logical_or, picked))
 
 
 def _is_blank(data: Batch, name: str) -> np.ndarray:

@@ -207,8 +207,9 @@ class Trial:
         return sum(self._reader_of(person)(target.get("counting", 1)) for person in self.people) >= count
 
     def _has_closed(self):
-        """Whether an end by participants, or by a condition, has closed enrolment."""
-        return any(self._has_entered(end, self._target(end)) for end in self.ends)
+        """Whether an end by participants or by a condition has closed enrolment, or a stop in its place."""
+        ends = filter(self._counts_entries, self.ends)
+        return any(not self.is_open or self._has_entered(end, self._target(end)) for end in ends)
 
     def _time_to_reach(self, target, count):
         """When the clock, or the events or outcomes of those enrolled so far, will reach a count."""

@@ -87,6 +87,7 @@ class Step:
     seen: dict
     state: dict
     results: dict  # the fit, the terms of the rules, and the ending
+    can_end: bool
 
 
 class Scenario:
@@ -139,6 +140,7 @@ class Scenario:
                     copied(view.seen.columns.intersection(self._plan.study.lines)),
                     copied(self._plan.study.state),
                     {name: np.array(column) for name, column in results.items()},
+                    step.stage.can_end,
                 )
             )
         enrolled = recruitment.participants.trials if hasattr(recruitment, "participants") else trials

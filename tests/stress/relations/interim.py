@@ -67,7 +67,7 @@ def _expected(study, step, row):
     results, expected = step.results, {}
     errors = [np.nanmax([0, column[0]]) for name, column in results.items() if name.endswith(".error")]
     # The simulation leaves out a closed form's estimates at a look where the trial cannot end.
-    is_left_out = step.at is not None and np.isnan(results.get("effect.estimate", [0])[0])
+    is_left_out = not step.can_end and np.isnan(results.get("effect.estimate", [0])[0])
     if "effect.estimate" in results and not is_left_out:
         expected["effect", "estimate"] = results["effect.estimate"][0], 12 * max(errors, default=0)
     if any(errors):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from .errors import Mistakes, Where, mistake
-from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text
+from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text, upstream
 from .language.functions import OVER_PARTICIPANTS
 from .program import Program
 from .rules import OF_THE_FIT, SUMMARIES, Then
@@ -65,6 +65,30 @@ def check_planned_size(study: Study, name: str, program: Program | None, mistake
             hint = f"write count() for those so far; if the final size is meant, add `known: [n]` to `{name}`"
             mistakes.add(cause, hint, *where)
             return
+
+
+def check_enrolled_size(study: Study, name: str, mistakes: Mistakes) -> None:
+    """Refuse an end by participants that is worked out from `count()` where `rows:` leaves some of them out.
+
+    In `count() + 50` it would pass for the number enrolled. Beside another summary it is plainly a divisor.
+    """
+    analysis, size = study.analyses[name], Call("count", ())
+    if analysis.rows is None or analysis.follows or analysis.variant_of:
+        return
+    by_participants = [end for end in study.end_of(analysis) if end.counting in (None, Name("participants"))]
+    planned = names(*(end.at for end in by_participants))
+    looks = ("looks",) if analysis.looks is None else ("analyses", name, "looks")
+    for position, look in enumerate(study.looks_of(analysis)):
+        for part in sorted(upstream(look.update, planned) & look.update.keys()):
+            line = look.update[part]
+            is_operand = any(size in call.args for call in calls(line, "+", "-", "*", "/"))
+            if is_operand and set(calls(line, *OVER_PARTICIPANTS)) == {size}:
+                cause = f"`count()` is the number that `{name}` analyses, but the `end` counts all who enrol"
+                hint = (
+                    f"write count({text(analysis.rows)}) if that is meant; to count all who enrolled, move "
+                    "the condition from `rows:` into the likelihood, as `rows=`"
+                )
+                mistakes.add(cause, hint, *looks, position, "update", part)
 
 
 def _evaluated_at_looks(

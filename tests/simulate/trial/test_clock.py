@@ -314,3 +314,18 @@ def test_those_who_entered_together_are_at_risk_at_the_event_that_ends_the_trial
     seen = run_trials(plan, plan.analyses["a"], first_replicates(plan, 200)).recruitment.last_seen()
     time, died = seen.values["time"][..., 0], seen.values["died"][..., 0] == 1
     assert (np.where(died, np.inf, time).min(1) >= np.where(died, time, 0).max(1)).all()
+
+
+@pytest.mark.parametrize(("planned", "size"), [("count() + 10", None), ("maximum(count(), 30)", 30)])
+def test_the_number_analysed_does_not_pass_for_the_number_enrolled(planned, size):
+    study = {
+        "state": {"planned": 40},
+        "analyses": {"a": {"rows": "age > 0"}},
+        "looks": {"at": 20, "update": {"planned": planned}},
+        "end": {"at": "planned"},
+    }
+    if size is None:
+        with pytest.raises(InputError, match="the `end` counts all who enrol"):
+            simulated(study)
+        study, size = study | {"analyses": {"a": {}}}, 30
+    assert (simulated(study)[0]["a"]["sample_size"] == size).all()

@@ -100,7 +100,10 @@ def _verdict(view: View, requirement: Requirement, rows: Sequence[RequirementRow
         words.append(f". That is {joined(tally)}")
     if math.isfinite(worst.best_known):
         figure = stated(worst, with_count=True, digits=_digits(worst))
-        words.append(f". {'At worst it' if len(rows) > 1 else 'It'} is {figure}{view.grid.place(*worst.key)}")
+        opening = "At worst it" if len(rows) > 1 else "It"
+        if any(_excess(row) > _excess(worst) for row in rows):
+            opening = f"Where it is {_STATES[verdict]}, at worst it"
+        words.append(f". {opening} is {figure}{view.grid.place(*worst.key)}")
     words += [" (", Ref("requirements"), ")."]
     if verdict == "inconclusive":
         words.append(f" {_what_would_settle(view, by_verdict[verdict])}")

@@ -414,3 +414,19 @@ def test_type_i_error_under_drift_is_drawn_on_its_own_scale(planted):
     grid = {"n": 100, "tau": [0, 3], "drift": [-1, 0, 1]}
     figure = planted({"scenarios": grid}).figures()["type-i-error-1"]
     assert [axes.get_ylim()[1] < 0.06 for axes in figure.axes] == [True]
+
+
+def test_an_undecided_figure_is_not_called_the_worst_when_one_that_is_met_is_worse(quick_run):
+    """At a risk of 0.05 many fits are separated, so a tiny type I error is undecided; at 0.5 it is larger."""
+    model = {"b": "normal(0, 10)", "effect": "normal(0, 10)", "y": "bernoulli(expit(b + effect*arm))"}
+    study = {
+        "seed": 1,
+        "scenarios": {"n": 40, "p": [0.05, 0.5]},
+        "generate": {"arm": "allocate(1, 1)", "y": "bernoulli(p)"},
+        "estimands": {"effect": 0},
+        "analyses": {"logistic": {"estimator": "maximum_likelihood", "model": model}},
+        "decisions": {"success": "low(effect) > 0"},
+        "require": {"quantity": "success", "measure": "rate", "at_most": 0.1},
+    }
+    page = first_page(quick_run(study, replicates=400))
+    assert "Where it is undecided, at worst it is" in page and "At worst" not in page

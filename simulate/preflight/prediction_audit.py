@@ -73,12 +73,13 @@ def _compare(predictor: SimulatedPredictor, interim: Interim, quantity: str) -> 
         return None
     reweighting, shares = Reweighting(interim, predictor.recipe), np.zeros(len(interim.seen))
     for futures in predictor.futures(interim, positions, 0, count):
-        shares[futures.positions] += predictor.outcomes(futures, reweighting).holds.mean(axis=2).sum(axis=1)
+        decided = predictor.outcomes(futures, reweighting).decided
+        shares[futures.positions] += decided.holds.mean(axis=2).sum(axis=1)
     chosen = positions[np.argsort(np.abs(shares[positions] / count - 0.5), kind="stable")[:AUDITED]]
 
     net, differing = np.zeros((2, len(interim.seen)))
     for futures in predictor.futures(interim, chosen, count, 2 * count):
-        reweighted, refitted = predictor.outcomes(futures, reweighting), predictor.outcomes(futures, None)
+        reweighted, refitted = (predictor.outcomes(futures, route).decided for route in (reweighting, None))
         signs = (reweighted.holds.astype(int) - refitted.holds.astype(int)).mean(axis=2)
         net[futures.positions] += signs.sum(axis=1) / count
         differing[futures.positions] += (reweighted.holds != refitted.holds).mean(axis=2).sum(axis=1) / count

@@ -97,12 +97,16 @@ class Forecast:
 
 @dataclass
 class Interim:
-    """What a look sees of some trials: everyone enrolled, whether or not `rows:` keeps them."""
+    """What a look sees of some trials: everyone enrolled, whether or not `rows:` keeps them.
+
+    A sampler takes its draws at this `effort`, or at its greatest.
+    """
 
     plan: ScenarioPlan
     analysis: AnalysisPlan
     stage: Stage
     seen: Batch
+    effort: int = 0
     _samples: dict[tuple[int, int], Draws | None] = field(default_factory=dict)
 
     @cached_property
@@ -112,14 +116,18 @@ class Interim:
     @cached_property
     def forecast(self) -> Forecast:
         """The posterior of the model that draws the futures."""
-        return Forecast(forecasting_analysis(self.plan, self.analysis), self.seen, self._fit_seeds)
+        return self._posterior_of(forecasting_analysis(self.plan, self.analysis), self._fit_seeds)
 
     @cached_property
     def own_posterior(self) -> Forecast:
         """The posterior of the analysis's own model."""
         if self.analysis.resolved.forecaster is None:
             return self.forecast
-        return Forecast(self.analysis, self.seen, self._fit_seeds.child("own"))
+        return self._posterior_of(self.analysis, self._fit_seeds.child("own"))
+
+    def with_more_draws(self, positions: Array) -> "Interim":
+        """Return some of the trials at the next effort."""
+        return Interim(self.plan, self.analysis, self.stage, self.seen.take(positions), self.effort + 1)
 
     @property
     def doubts(self) -> dict[int, FitProblem]:
@@ -128,12 +136,16 @@ class Interim:
 
     def own_sample(self, position: int, effort: int) -> Draws | None:
         """Return the draws of the analysis's own posterior in one trial, at one of its engine's efforts."""
-        if effort == 0:
+        if effort == self.effort:
             return self.own_posterior.samples.get(position)
         if (position, effort) not in self._samples:
             larger = Forecast(self.analysis, self.seen.take([position]), self._fit_seeds, effort)
             self._samples[position, effort] = larger.samples.get(0)
         return self._samples[position, effort]
+
+    def _posterior_of(self, analysis: AnalysisPlan, seeds: Seeds) -> Forecast:
+        most = 0 if analysis.traits.closed_form else len(ENGINES[analysis.engine].efforts) - 1
+        return Forecast(analysis, self.seen, seeds, min(self.effort, most))
 
     @property
     def _fit_seeds(self) -> Seeds:

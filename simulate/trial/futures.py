@@ -3,6 +3,9 @@
 The estimate is the share of a trial's simulated futures in which the decision holds. After N futures it is in
 doubt if it lies within `DOUBT` √(t (1 - t)/N) + 1/N of a threshold t that a stopping rule compares it with:
 that is the binomial standard error at the threshold, and one future more. N doubles until no doubt is left.
+
+More futures do not shrink a sampler's error, which they share: all futures with the same number of responders
+fall on the same side of a threshold, rightly or not. So that error is added, and calls for more draws.
 """
 
 from collections.abc import Iterator
@@ -19,6 +22,8 @@ from ...study.language.expression import COMPARISONS, Name, calls, names
 from ...study.language.functions import Array
 from ...study.rules import Rule, terms_in
 from ...study.stages import Stage
+from ..judging import MARGIN, borderline
+from ..methods.engines import ENGINES
 from ..methods.fitting import data_terms, fit_whole
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import enrols_more, predictions, without_estimands
@@ -36,6 +41,13 @@ class Ladder(NamedTuple):
 
     fewest: int
     most: int
+
+
+class Outcomes(NamedTuple):
+    """The decision in each future, as `(trial, future, vector)`, and where a sampler could turn it."""
+
+    decided: TruthValues
+    is_close: Array | None
 
 
 # At a threshold of 0.05, the last rung leaves a standard error of 0.0017 or of 0.0068. Noise of SD s in a
@@ -76,8 +88,24 @@ class SimulatedPredictor:
 
         The share is NaN for a trial that has no posterior, or nobody enrolled. With H hits in N futures the
         error is √(p (1 - p)/N) at p = (H + 1/2)/(N + 1), Jeffreys's estimate, so that it is never 0.
+
+        A sampler adds D/`MARGIN` to it in quadrature, where D is the share of the futures whose decision
+        would be turned one way, or the other if that is more, by `MARGIN` of the sampler's errors.
         """
         thresholds = self._thresholds(interim.stage)
+        share, of_futures, of_sampler = self._estimate(interim, positions, thresholds)
+        error = np.hypot(of_futures, of_sampler)
+        if self.reweights and interim.effort + 1 < len(ENGINES[self.analysis.engine].efforts):
+            is_near = (np.abs(share[..., None] - thresholds) < MARGIN * error[..., None]).any(-1)
+            again = np.flatnonzero((is_near & (of_sampler > of_futures)).any(1))
+            if len(again):
+                better = self.predict(interim.with_more_draws(positions[again]), np.arange(len(again)))
+                is_known = ~np.isnan(better[0]).any(1)
+                share[again[is_known]], error[again[is_known]] = (x[is_known] for x in better)
+        return share, error
+
+    def _estimate(self, interim: Interim, positions: Array, thresholds: Array) -> tuple[Array, Array, Array]:
+        """Return the share from one set of draws, the futures' error in it, and the sampler's."""
         fewest, most = self.ladder if len(thresholds) else (UNGUIDED_FUTURES, UNGUIDED_FUTURES)
         if self.analysis.is_real and (
             self.reweights or not self.needs_fit or self.analysis.traits.closed_form
@@ -89,17 +117,20 @@ class SimulatedPredictor:
         futures, reweighting = np.ones((len(hits), 1)), Reweighting(interim, self.recipe)
         in_doubt = self.predictable(interim, positions)
         hits[in_doubt] = 0
+        turned = np.zeros((2, *hits.shape))  # the borderline futures in which the decision holds, and fails
         done, goal = 0, fewest
         while len(in_doubt) and goal <= most:
-            for trials, outcomes in self._judged(interim, in_doubt, done, goal, reweighting):
+            for trials, (outcomes, is_close) in self._judged(interim, in_doubt, done, goal, reweighting):
                 holding = np.count_nonzero(outcomes.holds, axis=1)
                 hits[trials] += np.where(outcomes.unknown.any(axis=1), np.nan, holding)
+                if is_close is not None:
+                    turned[:, trials] += [(is_close & x).sum(1) for x in (outcomes.holds, outcomes.fails)]
             futures[in_doubt] = goal
             in_doubt = in_doubt[_in_doubt(hits[in_doubt] / goal, goal, thresholds)]
             done, goal = goal, 2 * goal
         smoothed = (hits + 0.5) / (futures + 1)
         error = np.nan_to_num(np.sqrt(smoothed * (1 - smoothed) / futures))
-        return (hits / futures)[positions], error[positions]
+        return (hits / futures)[positions], error[positions], (turned.max(0) / futures / MARGIN)[positions]
 
     def predictable(self, interim: Interim, positions: Array) -> Array:
         """Return those of the positions whose trials have futures to draw."""
@@ -114,8 +145,8 @@ class SimulatedPredictor:
             for together, first, count in _portions(positions[window_of == number], start, stop, window.stop):
                 yield Futures(self.recipe, interim, together, window, self.enrols, first, count)
 
-    def outcomes(self, futures: Futures, reweighting: Reweighting | None) -> TruthValues:
-        """Return the decision in each future, as `(trial, future, vector)`: by reweighting, or by refits."""
+    def outcomes(self, futures: Futures, reweighting: Reweighting | None) -> Outcomes:
+        """Return the decision in each future: by reweighting, or by refits."""
         trials = futures.trials
         if not self.needs_fit:
             fits = Fits.of(len(trials))
@@ -133,7 +164,7 @@ class SimulatedPredictor:
 
     def _judged(
         self, interim: Interim, positions: Array, start: int, stop: int, reweighting: Reweighting
-    ) -> Iterator[tuple[Array, TruthValues]]:
+    ) -> Iterator[tuple[Array, Outcomes]]:
         """Yield a few of the positions at a time, with the decision in some futures of those trials."""
         if self.groups is None:
             for futures in self.futures(interim, positions, start, stop):
@@ -144,9 +175,14 @@ class SimulatedPredictor:
             fits = fit_whole(self.plan, self.groups.analysis, trials, self.recipe.rules)
             yield together, self._decided(fits, count)
 
-    def _decided(self, fits: Fits, count: int) -> TruthValues:
-        decided = final_decision(self.recipe.rules, fits, self.plan.unstopped(self.analysis))
-        return TruthValues.from_numbers(decided.reshape(len(fits) // count, count, -1))
+    def _decided(self, fits: Fits, count: int) -> Outcomes:
+        known, shape = self.plan.unstopped(self.analysis), (len(fits) // count, count, -1)
+        decided = TruthValues.from_numbers(final_decision(self.recipe.rules, fits, known).reshape(shape))
+        if not self.analysis.traits.has_posterior or self.analysis.traits.closed_form:
+            return Outcomes(decided, None)
+        return Outcomes(
+            decided, borderline(Stage(0, decisions=tuple(self.recipe.rules)), fits, known).reshape(shape)
+        )
 
     def _refit(self, trials: Batch) -> Fits:
         return fit_whole(self.plan, self.analysis, trials, self.recipe.rules)

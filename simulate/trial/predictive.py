@@ -18,6 +18,7 @@ from ...study.errors import placed
 from ...study.language.functions import Array
 from ...study.rules import Rule
 from ...study.stages import Stage
+from ..methods.engines import ENGINES
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import enrols_more, predictions
 from .final_sizes import exact_route
@@ -40,9 +41,12 @@ def add_predictions(
     at_once = SAMPLED_AT_ONCE if is_sampled else len(fitted)
     for first in range(0, len(fitted), at_once):
         positions = fitted[first : first + at_once]
-        interim = Interim(
-            plan, analysis, stage, seen if len(positions) == len(seen) else seen.take(positions)
+        trials = seen if len(positions) == len(seen) else seen.take(positions)
+        # One real trial has time for the most draws that its sampler takes.
+        effort = (
+            len(ENGINES[analysis.engine].efforts) - 1 if analysis.is_real and analysis.traits.compiled else 0
         )
+        interim = Interim(plan, analysis, stage, trials, effort)
         for term, decision in predicted.items():
             values = fits.terms[term]
             assert values.error is not None

@@ -11,6 +11,7 @@ future outweighs the past. The trial then gets more draws, and failing that its 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,6 +34,8 @@ from .imputation import Futures
 # The least ESS that the median future of a trial must keep. With 100 independent draws, a posterior mean is
 # off by a tenth of its SD. A future in a tail keeps fewer, but is seldom one in which the decision is close.
 LEAST_MEDIAN_ESS = 100
+FUTURES_AT_ONCE = 1024  # of one trial; with 32,000 draws their weights take 260 MB
+WEIGHTS_AT_ONCE = 2**23  # futures are summarised once they hold this many
 
 
 def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
@@ -70,26 +73,40 @@ class Reweighting:
     def fits(self, futures: Futures) -> tuple[Fits, Array]:
         """Return the fit of each future, and the positions of those that are left blank for a refit."""
         final = fitted_by(self.interim.analysis, futures.trials)
-        numbers, parts, left_over = np.arange(len(final)), [], [np.empty(0, int)]
+        fits, left_over = Fits.of(len(final)), [np.empty(0, int)]
+        waiting: list[tuple[Array, Reweighted]] = []
         for place, position in enumerate(futures.positions.tolist()):
-            of_trial = futures.of_trial(place)
-            posterior = self._posteriors(position, final.take(of_trial), futures.is_open[place])
-            if posterior is None:
-                left_over.append(numbers[of_trial])
-            else:
-                parts.append((numbers[of_trial], posterior))
-        fits = Fits.of(len(final))
-        if parts:
-            study = self.interim.plan.study
-            summarise_posterior(fits, study, self._summarised, Stacked(len(final), parts), self.terms)
+            of_trial = np.arange(len(final))[futures.of_trial(place)]
+            for start in range(0, len(of_trial), FUTURES_AT_ONCE):
+                numbers = of_trial[start : start + FUTURES_AT_ONCE]
+                trials = final.take(slice(numbers[0], numbers[-1] + 1))
+                posterior = self._posteriors(position, trials, futures.is_open[place])
+                if posterior is None:
+                    left_over.append(numbers)
+                else:
+                    waiting.append((numbers, posterior))
+                if sum(part.weights.size for _, part in waiting) > WEIGHTS_AT_ONCE:
+                    self._summarise(waiting, fits)
+                    waiting = []
+        if waiting:
+            self._summarise(waiting, fits)
         return fits, np.concatenate(left_over)
+
+    def _summarise(self, parts: Sequence[tuple[Array, "Reweighted"]], fits: Fits) -> None:
+        """Put the summaries of some futures' posteriors in their places among the `fits`."""
+        numbers = np.concatenate([numbers for numbers, _ in parts])
+        stacked = Stacked(len(numbers), [(numbers.searchsorted(x), posterior) for x, posterior in parts])
+        study = self.interim.plan.study
+        fits.put(
+            numbers, summarise_posterior(Fits.of(len(numbers)), study, self._summarised, stacked, self.terms)
+        )
 
     def _posteriors(self, position: int, final: Batch, is_open: Array) -> "Reweighted | None":
         """Return one trial's final posteriors at the least effort that keeps enough draws, if any does."""
         analysis = self.interim.analysis
         assert analysis.resolved.program
         effort_count = len(ENGINES[analysis.engine].efforts)
-        for effort in range(self._efforts.get(position, 0), effort_count):
+        for effort in range(self._efforts.get(position, self.interim.effort), effort_count):
             self._efforts[position] = effort
             sample = self.interim.own_sample(position, effort)
             if sample is None:
@@ -129,14 +146,14 @@ class Reweighted:
         return cls(sample, weights)
 
     def probability(self, condition: Node) -> tuple[Array, Array]:
-        probability = (self.weights @ self.sample.values(condition)[0].T).clip(0, 1)
-        return probability, np.zeros(probability.shape)
+        probability, error = self._mean_and_error(self.sample.values(condition)[0])
+        return probability.clip(0, 1), error
 
     def describe(self, node: Node, levels: Sequence[float]) -> Description:
         """The weighted moments, and quantiles with each draw at the middle of its own share of the weight."""
         values = self.sample.values(node)[0]
         centre = values.mean(axis=1)
-        shift = self.weights @ (values.T - centre)
+        shift, error = self._mean_and_error(values - centre[:, None])
         sd = np.sqrt(np.maximum(self.weights @ (values.T - centre) ** 2 - shift**2, 0))
         quantiles = np.empty((len(levels), *shift.shape))
         for element, draws in enumerate(values):
@@ -144,4 +161,18 @@ class Reweighted:
             weights, ordered = self.weights[:, order], draws[order]
             for future, middles in enumerate(weights.cumsum(axis=1) - weights / 2):
                 quantiles[:, future, element] = np.interp(levels, middles, ordered)
-        return Description(centre + shift, sd, quantiles, np.zeros(sd.shape), np.zeros(sd.shape, bool))
+        return Description(centre + shift, sd, quantiles, error, np.zeros(sd.shape, bool))
+
+    def _mean_and_error(self, values: Array) -> tuple[Array, Array]:
+        """The weighted mean of `(vector, draw)` values in each future, and its error by batch means.
+
+        Let s_b be the sum of w (x - mean) over run b of B. The mean has variance B / (B - 1) sum(s_b^2).
+        """
+        runs, with_ones = self.sample.runs, np.vstack([values, np.ones(self.sample.count)]).T
+        ends = np.arange(runs + 1) * self.sample.count // runs
+        by_run = np.array(
+            [self.weights[:, start:stop] @ with_ones[start:stop] for start, stop in pairwise(ends)]
+        )
+        mean = by_run[..., :-1].sum(0)
+        run_sums = by_run[..., :-1] - by_run[..., -1:] * mean
+        return mean, np.sqrt((run_sums**2).sum(0) * runs / (runs - 1))

@@ -155,6 +155,9 @@ def _add(result: RealFits, plan: ScenarioPlan, analysis: AnalysisPlan, trace: Tr
     for doubted in (fit for fit in own_fits if not fit.converged[0]):
         trouble = "failed" if doubted.failed[0] else "take care"
         result.notes.append(f"`{analysis.name}`: {trouble}: {doubted.problems[0]}")
+    if any(fit.borderline is not None and fit.borderline[0] == 1 for fit in own_fits):
+        doubt = "a rule is within Monte Carlo error of its threshold, so another seed may turn it"
+        result.notes.append(f"`{analysis.name}`: take care: {doubt}")
     last = trace.stages[-1]
     if last.ending == UNKNOWN and not last.fits.failed[0] and not analysis.resolved.spec.follows:
         result.notes.append(f"`{analysis.name}`: {last.verdict}; look for blanks in what the rules read")

@@ -2,10 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test floors stress lint types benchmarks
+.PHONY: demo test long floors stress lint types benchmarks
 
-# `make floors` runs the tests on the oldest versions that pyproject.toml allows.
-demo test floors:
+# `make long` runs the slow tests that `make test` leaves out.
+# `make floors` runs all of them on the oldest versions that pyproject.toml allows.
+demo test long floors:
 	$(PYTHON) scripts/make.py $@
 
 # Random studies, on one core: make stress MINUTES=5 SEED=7 ONLY=density, or REPEAT=stress-findings/NAME.

@@ -30,7 +30,8 @@ def oldest_versions() -> list[str]:
 TASKS = {
     "setup": (".venv", pinned_versions, []),
     "demo": (".venv", pinned_versions, ["calibrant", "run", "examples/demo.yaml", "--out", "demo-results"]),
-    "test": (".venv", pinned_versions, TESTS),
+    "test": (".venv", pinned_versions, [*TESTS, "-m", "not long"]),
+    "long": (".venv", pinned_versions, [*TESTS, "-m", "long"]),
     "floors": (".venv-floors", oldest_versions, TESTS),
 }
 

@@ -80,6 +80,7 @@ def test_the_readme_runs(follow, figure_of):
     assert bias.exact == pytest.approx(-1.5 * 0.64 / (4 + 0.64), abs=1e-4)
 
 
+@pytest.mark.long
 def test_the_plan_tutorial_gives_its_figures(follow, figure_of):
     page = follow("docs/tutorial-plan.md")
     first, final = calibrant.Results("first").requirements, calibrant.Results("final")
@@ -97,6 +98,7 @@ def test_the_plan_tutorial_gives_its_figures(follow, figure_of):
         assert within_error(figure_of(final, "effect", "coverage", subset, tau=1.5), coverage)
 
 
+@pytest.mark.long
 def test_the_propensity_tutorial_gives_its_figures(follow, figure_of):
     page = follow("docs/tutorial-propensity.md")
     results = calibrant.Results("interaction")
@@ -111,6 +113,7 @@ def test_the_propensity_tutorial_gives_its_figures(follow, figure_of):
     assert f"the largest SMD, {largest:.2f}" in page
 
 
+@pytest.mark.long
 def test_the_audit_tutorial_gives_its_figures(follow, figure_of):
     page = follow("docs/tutorial-audit.md")
     results = calibrant.Results("audit")

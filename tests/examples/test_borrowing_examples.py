@@ -1,8 +1,11 @@
 """The examples that borrow from outside the trial show what borrowing gains, and what drift costs."""
 
+import pytest
+
 import calibrant
 
 
+@pytest.mark.long
 def test_a_robust_prior_limits_the_cost_of_drift(tmp_path, quick_run, figure_of):
     results = quick_run(calibrant.init("meta-analytic-prior", tmp_path)["file"][0], replicates=20)
 

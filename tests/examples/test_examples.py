@@ -59,6 +59,7 @@ def test_demo_uses_both_engines(example, figure_of):
     assert figure_of(results, "effect", "bias", analysis="sceptical", n=60, tau=3).value < 0
 
 
+@pytest.mark.long
 def test_basket_shrinks_the_active_basket(example, figure_of):
     results = example("basket", 6)
     assert engines(results) == {"separate": "conjugate", "hierarchical": "hierarchical"}
@@ -66,6 +67,7 @@ def test_basket_shrinks_the_active_basket(example, figure_of):
     assert (shrunk["value"] < 0).all()
 
 
+@pytest.mark.long
 def test_logistic_tells_the_marginal_effect_from_the_conditional(example, figure_of):
     results = example("logistic", 100)
     assert figure_of(results, "marginal", "truth", analysis="adjusted", log_or=0.8).value == pytest.approx(
@@ -75,6 +77,7 @@ def test_logistic_tells_the_marginal_effect_from_the_conditional(example, figure
     assert not unbiased(figure_of(results, "conditional", "bias", analysis="unadjusted", log_or=0.8))
 
 
+@pytest.mark.long
 def test_counts_need_their_dispersion(example, figure_of):
     results = example("counts", 150)
     coverage = {
@@ -84,6 +87,7 @@ def test_counts_need_their_dispersion(example, figure_of):
     assert engines(results) == {"negative binomial": "importance", "poisson": "conjugate"}
 
 
+@pytest.mark.long
 def test_survival_is_biased_by_a_constant_hazard(example, figure_of):
     results = example("survival", 200)
     assert unbiased(figure_of(results, "effect", "bias", analysis="weibull", shape=1.6))
@@ -91,6 +95,7 @@ def test_survival_is_biased_by_a_constant_hazard(example, figure_of):
     assert paired.z > 4 and paired.value == pytest.approx(0.042, abs=4 * paired.mcse + 0.005)  # its limit
 
 
+@pytest.mark.long
 def test_ordinal_loses_precision_when_dichotomised(example, figure_of):
     results = example("ordinal", 60)
     whole, split = (
@@ -100,6 +105,7 @@ def test_ordinal_loses_precision_when_dichotomised(example, figure_of):
     assert unbiased(figure_of(results, "effect", "bias", analysis="proportional odds", log_or=0.6))
 
 
+@pytest.mark.long
 def test_emax_has_a_curved_posterior_that_goes_to_nuts(example, figure_of):
     results = example("emax", 10)
     assert "nuts" in set(results.rows(results.manifest.scenarios[1].label, "emax")["fit.engine"])
@@ -110,6 +116,7 @@ def test_emax_has_a_curved_posterior_that_goes_to_nuts(example, figure_of):
     assert below == pytest.approx(0.5, abs=4 * 0.016)
 
 
+@pytest.mark.long
 def test_cluster_trial_has_a_truth_averaged_over_clinics(example, figure_of):
     results = example("cluster", 6)
     assert figure_of(results, "difference", "truth", log_or=0.8).value == pytest.approx(0.182313, abs=1e-4)
@@ -120,6 +127,7 @@ def test_cluster_trial_has_a_truth_averaged_over_clinics(example, figure_of):
     assert "differs" not in set(results.table("preflight")["verdict"])
 
 
+@pytest.mark.long
 def test_dropout_biases_complete_cases_and_adjustment_mends_only_what_is_observed(example, figure_of):
     results = example("dropout", 1000)
     assert not unbiased(figure_of(results, "effect", "bias", analysis="complete cases", on_outcome=0))
@@ -127,6 +135,7 @@ def test_dropout_biases_complete_cases_and_adjustment_mends_only_what_is_observe
     assert not unbiased(figure_of(results, "effect", "bias", analysis="adjusted", on_outcome=0.25))
 
 
+@pytest.mark.long
 def test_own_model_beats_the_t_test_under_outliers(example, figure_of):
     results = example("own-model", 50)
     robust, welch = (

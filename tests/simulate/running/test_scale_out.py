@@ -98,6 +98,7 @@ def test_a_script_needs_no_main_guard_and_resumes_from_stdin(own, spawn, tmp_pat
     assert list(pd.read_parquet(tmp_path / "out" / "replicates")["effect.se"]) == [1.25] * 40
 
 
+@pytest.mark.long
 def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(
     own, run, same, spawn, launch, until, tmp_path
 ):

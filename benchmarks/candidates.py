@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils import all_estimators
+from threadpoolctl import threadpool_limits
 from timing import PEERS, RSCRIPT, compared, our_run, printed, show
 
 N = 1000
@@ -64,13 +65,14 @@ def against_own_fits(learner: str, options: dict, folds: int, replicates: int) -
     candidate = {"learner": learner, "options": options, "folds": folds}
     ours, _ = our_run(study("ate", candidate), replicates, warm_up=2)
     kind, generator, seconds = dict(all_estimators("classifier"))[learner], np.random.default_rng(1), 0.0
-    for _ in range(replicates):
-        x = generator.normal(size=(N, 4))
-        treated = generator.binomial(1, expit(x @ [0.5, 0.4, -0.3, 0.2] - 1.2))
-        for fitted, scored in StratifiedKFold(folds).split(x, treated):
-            began = time.process_time()
-            kind(**options).fit(x[fitted], treated[fitted]).predict_proba(x[scored])
-            seconds += time.process_time() - began
+    with threadpool_limits(1):  # A second thread's waiting would count as the learner's processor time.
+        for _ in range(replicates):
+            x = generator.normal(size=(N, 4))
+            treated = generator.binomial(1, expit(x @ [0.5, 0.4, -0.3, 0.2] - 1.2))
+            for fitted, scored in StratifiedKFold(folds).split(x, treated):
+                began = time.process_time()
+                kind(**options).fit(x[fitted], treated[fitted]).predict_proba(x[scored])
+                seconds += time.process_time() - began
     path = f"propensity candidate, {learner} in {folds} folds"
     return compared(path, "its own fits", ours, seconds / replicates, 1 / 1.1)
 

@@ -130,14 +130,11 @@ class Draws:
         return values / self.count if self.weights is None else values * self.weights[:, None]
 
     def _mean_and_error(self, values: Array) -> tuple[Array, Array]:
-        """The weighted mean, and its standard error by the method of batch means.
-
-        Let s_b be the sum of w (x - mean) over run b of B. The mean has variance B / (B - 1) sum(s_b^2).
-        """
+        """The weighted mean, and its standard error by the method of batch means."""
         mean = self._weighted(values).sum(-1)
         starts = np.arange(self.runs) * self.count // self.runs
         run_sums = np.add.reduceat(self._weighted(values - mean[..., None]), starts, axis=-1)
-        return mean, np.sqrt((run_sums**2).sum(-1) * self.runs / (self.runs - 1))
+        return mean, batch_means_error(run_sums, axis=-1)
 
     def _quantiles(self, values: Array, levels: Array) -> tuple[Array, Array]:
         """The sorted values, and their quantiles with the levels along the first axis.
@@ -194,3 +191,12 @@ class Stacked:
         for (positions, _), value in zip(self.parts, values, strict=True):
             joined[positions] = value
         return joined
+
+
+def batch_means_error(run_sums: Array, axis: int) -> Array:
+    """Return the standard error of a weighted mean by the method of batch means.
+
+    Let s_b, along `axis`, be the sum of w (x - mean) over run b of B. The variance is B / (B - 1) sum(s_b^2).
+    """
+    runs = run_sums.shape[axis]
+    return np.asarray(np.sqrt((run_sums**2).sum(axis) * runs / (runs - 1)))

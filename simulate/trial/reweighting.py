@@ -16,7 +16,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...models.batch import Batch
-from ...models.posterior import Description, Draws, Stacked
+from ...models.posterior import Description, Draws, Stacked, batch_means_error
 from ...results.fits import Fits
 from ...study.language.expression import Node, calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
@@ -73,10 +73,10 @@ class Reweighting:
     def fits(self, futures: Futures) -> tuple[Fits, Array]:
         """Return the fit of each future, and the positions of those that are left blank for a refit."""
         final = fitted_by(self.interim.analysis, futures.trials)
-        fits, left_over = Fits.of(len(final)), [np.empty(0, int)]
+        fits, every, left_over = Fits.of(len(final)), np.arange(len(final)), [np.empty(0, int)]
         waiting: list[tuple[Array, Reweighted]] = []
         for place, position in enumerate(futures.positions.tolist()):
-            of_trial = np.arange(len(final))[futures.of_trial(place)]
+            of_trial = every[futures.of_trial(place)]
             for start in range(0, len(of_trial), FUTURES_AT_ONCE):
                 numbers = of_trial[start : start + FUTURES_AT_ONCE]
                 trials = final.take(slice(numbers[0], numbers[-1] + 1))
@@ -164,10 +164,7 @@ class Reweighted:
         return Description(centre + shift, sd, quantiles, error, np.zeros(sd.shape, bool))
 
     def _mean_and_error(self, values: Array) -> tuple[Array, Array]:
-        """The weighted mean of `(vector, draw)` values in each future, and its error by batch means.
-
-        Let s_b be the sum of w (x - mean) over run b of B. The mean has variance B / (B - 1) sum(s_b^2).
-        """
+        """The weighted mean of `(vector, draw)` values in each future, and its error by batch means."""
         runs, with_ones = self.sample.runs, np.vstack([values, np.ones(self.sample.count)]).T
         ends = np.arange(runs + 1) * self.sample.count // runs
         by_run = np.array(
@@ -175,4 +172,4 @@ class Reweighted:
         )
         mean = by_run[..., :-1].sum(0)
         run_sums = by_run[..., :-1] - by_run[..., -1:] * mean
-        return mean, np.sqrt((run_sums**2).sum(0) * runs / (runs - 1))
+        return mean, batch_means_error(run_sums, axis=0)

@@ -3,6 +3,7 @@
 import shlex
 import tempfile
 from concurrent.futures import Executor
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def run(
             shown.stage("Summarising")
             counts = {scenario.label: scenario.replicates for scenario in manifest.scenarios}
             courses = stored_courses(finished, manifest) or course_tables(prepared.plans, counts, pool)
+            if report:
+                import_module("..reports.render", __package__)  # while a worker is still checking densities
             prepared.confirm()
             results = finish(store, manifest.model_copy(update={"tables": prepared.tables + courses}), report)
     _refuse_disagreement(results)

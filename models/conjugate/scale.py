@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from ...study.language.distributions import DISTRIBUTIONS, support
 from ...study.language.functions import Array
@@ -71,7 +71,7 @@ class _LogDensitiesAt:
     x: Array
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
-        return partial(getattr(stats, name).logpdf, self.x)
+        return partial(getattr(scipy.stats, name).logpdf, self.x)
 
 
 @dataclass(frozen=True)

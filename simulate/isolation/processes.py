@@ -48,6 +48,11 @@ def serve(parent: int) -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
+def start_worker(parent: int, _surroundings: object) -> None:
+    """Begin a worker of loky's, which imports no more than this module until it gets a job."""
+    serve(parent)
+
+
 def keep_memory() -> None:
     """Make glibc keep one batch's memory for the next, rather than return it to the operating system.
 

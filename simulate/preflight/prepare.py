@@ -26,6 +26,7 @@ from .prediction_audit import after_audit, audit_predictions, reweights
 from .required import check_requirements
 
 MOST_CHECKED = 12  # scenarios that get the costlier checks
+SLOW_TO_IMPORT = (__name__, "pymc", "numba", "arviz_stats")  # about 3 seconds, in each worker that samples
 
 type Place = tuple[str, str]  # a scenario's label and an analysis's name
 
@@ -71,6 +72,8 @@ def prepare(
     compiling = [name for name in plans[0].analyses if _compiles(plans[0], name)]
     quick = [name for name in plans[0].analyses if name not in compiling]
     unsettled = _unsettled(study, sample, settled)
+    if set(compiling) & set(unsettled):
+        pool.import_ahead(plans[0], SLOW_TO_IMPORT)
     # A model of the study's own lines is tried on its data without a fit, unless it follows another's course.
     unfitted = [name for name in compiling if _is_tried_without_a_fit(plans[0].analyses[name])]
     _try_analyses(study, sample, [name for name in unsettled if name in (*quick, *unfitted)], pool)

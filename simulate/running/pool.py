@@ -5,11 +5,12 @@ import os
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import loky
@@ -18,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from ...study.errors import InputError, mistake
 from ..isolation.child import begin_command, end_child, release_child
-from ..isolation.processes import ENVIRONMENT, Packer, keep_memory, pack, serve, starting, unpack
+from ..isolation.processes import ENVIRONMENT, Packer, keep_memory, pack, start_worker, starting, unpack
 from ..isolation.renewal import surroundings
 from ..plan import ScenarioPlan
 from .dask_cluster import connect, disconnected, thread_count
@@ -91,6 +92,13 @@ class Pool:
         """Run jobs in this process for a while: for quick work, that beats waiting for workers to start."""
         if self._uses_loky and self._local_until == 0:
             self._local_until = time.monotonic() + LOCAL_SECONDS
+
+    def import_ahead(self, plan: ScenarioPlan, modules: Sequence[str]) -> None:
+        """Have loky's workers import these modules side by side, and not each when it first needs them."""
+        job = Job(_import, plan, (modules,), None)
+        self._notice(job)
+        for _ in range(self.size() if self._uses_loky and not self._is_serial else 0):
+            self._submit(job)
 
     def start[Result](self, job: Job[Any, Result]) -> Callable[[], Result]:
         """Begin a job in the background if there are workers. The function returned gives its result."""
@@ -190,14 +198,15 @@ def _loky_workers(size: int, reuse: bool) -> Any:
         size,
         timeout=IDLE_SECONDS,
         reuse="auto" if reuse else False,
-        initializer=_start_worker,
+        initializer=start_worker,
         initargs=(os.getpid(), surroundings()),
         env=environment,
     )
 
 
-def _start_worker(parent: int, _surroundings: object) -> None:
-    serve(parent)
+def _import(_: ScenarioPlan, modules: Sequence[str]) -> None:
+    for module in modules:
+        import_module(module)
 
 
 def _may_leave_a_trace(plan: ScenarioPlan) -> bool:

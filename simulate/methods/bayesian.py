@@ -113,7 +113,7 @@ def fit_with_escalation(data: Batch, request: Request, engine: str, effort: int 
         fits.put(positions, after)
 
     converged, doubted = fits.converged.copy(), ~fits.converged & ~fits.failed
-    if fits.took_draws and effort + 1 < len(ENGINES[engine].efforts) and not analysis.resolved.spec.sampler:
+    if fits.took_draws and effort < ENGINES[engine].greatest_effort and not analysis.resolved.spec.sampler:
         with_data = replace(fits, terms=fits.terms | data_terms(request.stage.terms, data))
         again(
             converged & borderline(request.stage, with_data, request.plan.unstopped(analysis)),

@@ -37,6 +37,11 @@ class EngineKind:
     compiled: bool = True  # it works on the compiled PyMC model
     needs_audit: bool = False  # it must agree with NUTS in a pilot, and NUTS refits whatever it doubts
 
+    @property
+    def greatest_effort(self) -> int:
+        """The position of the last of the `efforts`."""
+        return len(self.efforts) - 1
+
 
 def _conjugate(cell: AnalysisPlan, effort: int) -> Engine:
     assert cell.resolved.program and cell.traits.conjugate

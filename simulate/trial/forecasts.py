@@ -144,7 +144,7 @@ class Interim:
         return self._samples[position, effort]
 
     def _posterior_of(self, analysis: AnalysisPlan, seeds: Seeds) -> Forecast:
-        most = 0 if analysis.traits.closed_form else len(ENGINES[analysis.engine].efforts) - 1
+        most = 0 if analysis.traits.closed_form else ENGINES[analysis.engine].greatest_effort
         return Forecast(analysis, self.seen, seeds, min(self.effort, most))
 
     @property

@@ -95,7 +95,7 @@ class SimulatedPredictor:
         thresholds = self._thresholds(interim.stage)
         share, of_futures, of_sampler = self._estimate(interim, positions, thresholds)
         error = np.hypot(of_futures, of_sampler)
-        if self.reweights and interim.effort + 1 < len(ENGINES[self.analysis.engine].efforts):
+        if self.reweights and interim.effort < ENGINES[self.analysis.engine].greatest_effort:
             is_near = (np.abs(share[..., None] - thresholds) < MARGIN * error[..., None]).any(-1)
             again = np.flatnonzero((is_near & (of_sampler > of_futures)).any(1))
             if len(again):

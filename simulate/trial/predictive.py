@@ -44,7 +44,7 @@ def add_predictions(
         trials = seen if len(positions) == len(seen) else seen.take(positions)
         # One real trial has time for the most draws that its sampler takes.
         effort = (
-            len(ENGINES[analysis.engine].efforts) - 1 if analysis.is_real and analysis.traits.compiled else 0
+            ENGINES[analysis.engine].greatest_effort if analysis.is_real and analysis.traits.compiled else 0
         )
         interim = Interim(plan, analysis, stage, trials, effort)
         for term, decision in predicted.items():

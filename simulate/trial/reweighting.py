@@ -41,8 +41,10 @@ WEIGHTS_AT_ONCE = 2**23  # futures are summarised once they hold this many
 def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     """Return whether a sampler fits the analysis, and its futures can be judged without new fits.
 
-    The priors must not read the data or the state. What the rules ask of the posterior may average over
-    covariates, for which those so far stand in, but must not read an outcome.
+    The priors must not read the data or the state, and what the rules ask of the posterior must not read an
+    outcome. Weights cannot change a summary of the participants, such as `count()`, so neither a question
+    nor a likelihood may have one. The exception is a mean of covariates in a simulated trial: the mean so far
+    stands in for the final one, and the audit of predictions shows whether that is close enough.
     """
     resolved, program = analysis.resolved, analysis.resolved.program
     if program is None or not analysis.traits.has_posterior or analysis.traits.closed_form:
@@ -53,8 +55,13 @@ def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     changing = {*recipe.order, "row"} | {earlier_name(name) for name in recipe.plan.study.state}
     fixed: list[Node] = [prior.distribution for prior in program.priors.values()]
     fixed += [node for line in program.likelihoods if not line.axes.rows for node in line.nodes]
+    of_participants = [likelihood for likelihood in program.likelihoods if likelihood.axes.rows]
+    at_the_look = [resolved.expression(term.argument) for term in of_the_fit]
+    at_the_look += [likelihood.distribution for likelihood in of_participants]
+    summaries = {call.function for node in at_the_look for call in calls(node, *OVER_PARTICIPANTS)}
     return (
-        all(can_tabulate(likelihood) for likelihood in program.likelihoods if likelihood.axes.rows)
+        all(can_tabulate(likelihood) for likelihood in of_participants)
+        and summaries <= (set() if analysis.is_real else {"mean"})
         and term_reads(resolved, *of_the_fit).isdisjoint(changing)
         and names(*fixed).isdisjoint({*changing, *recipe.columns})
         and not any(calls(node, *OVER_PARTICIPANTS) for node in fixed)
@@ -105,8 +112,8 @@ class Reweighting:
         """Return one trial's final posteriors at the least effort that keeps enough draws, if any does."""
         analysis = self.interim.analysis
         assert analysis.resolved.program
-        effort_count = len(ENGINES[analysis.engine].efforts)
-        for effort in range(self._efforts.get(position, self.interim.effort), effort_count):
+        too_great = ENGINES[analysis.engine].greatest_effort + 1
+        for effort in range(self._efforts.get(position, self.interim.effort), too_great):
             self._efforts[position] = effort
             sample = self.interim.own_sample(position, effort)
             if sample is None:
@@ -122,7 +129,7 @@ class Reweighting:
                 break
             if 2 * np.count_nonzero(ess >= LEAST_MEDIAN_ESS) >= len(ess):
                 return posterior
-        self._efforts[position] = effort_count
+        self._efforts[position] = too_great
         return None
 
 

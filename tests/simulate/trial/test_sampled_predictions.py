@@ -1,4 +1,4 @@
-"""A sampler's error in the final posterior is shared by futures, and counts in the prediction's error."""
+"""Predictions under a sampler: its error is shared by the futures, and weights do not change their data."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 from calibrant import fit
+from calibrant.simulate.trial.futures import Ladder
 
 LOGITS = np.linspace(-8, 8, 160_001)
 RATES = special.expit(LOGITS)
@@ -43,3 +44,42 @@ def test_a_count_whose_final_probability_is_at_the_threshold_puts_the_stop_in_do
 def test_a_threshold_between_two_counts_leaves_no_doubt():
     figures, borderline, exact = predicted(0.8)
     assert not borderline and abs(figures["probability"] - exact) < 3 * figures["mcse"] < 0.05
+
+
+@pytest.fixture
+def few_refits(monkeypatch):
+    monkeypatch.setattr("calibrant.simulate.trial.futures.COSTLY", Ladder(16, 96))
+
+
+def prediction(model, success, data, **more):
+    study = {"seed": 1, "scenarios": {"n": 40}, "estimands": {"b": 0}, "analyses": {"a": {"model": model}}}
+    study |= {
+        "looks": {"at": 20, "futility": "predictive(success) < 0.001"},
+        "decisions": {"success": success},
+    }
+    return fit(study | more, data).set_index(["quantity", "measure"])["value"]["predictive(success)"]
+
+
+def test_a_count_in_the_question_is_that_of_the_final_trial(few_refits):
+    """With the 20 participants of the look in its place, the prediction would be 0.02."""
+    model = {"b": "normal(0, 2)", "y": "bernoulli(expit(b))", "extra": "count()*(expit(b) - 0.3)"}
+    figures = prediction(model, "P(extra > 4) > 0.5", EIGHT_OF_TWENTY)
+    winning = [more for more in range(21) if posterior(8 + more, 40)[RATES > 0.4].sum() > 0.5]
+    exact = sum(posterior(8, 20) @ stats.binom.pmf(more, 20, RATES) for more in winning)
+    assert abs(figures["probability"] - exact) < 3 * figures["mcse"] < 0.2
+
+
+def test_so_it_is_under_a_conjugate_model():
+    model = {"b": "beta(1, 1)", "y": "bernoulli(b)", "extra": "count()*(b - 0.3)"}
+    figures = prediction(model, "P(extra > 4) > 0.8", EIGHT_OF_TWENTY)
+    more = np.arange(21)
+    exact = stats.betabinom.pmf(more, 20, 9, 13) @ (stats.beta.sf(0.4, 9 + more, 33 - more) > 0.8)
+    assert figures["probability"] == pytest.approx(exact, abs=0.012)
+
+
+def test_a_mean_of_covariates_moves_with_those_to_come(few_refits):
+    """The intercept is in effect the final mean of y, and so varies with the covariates of the last 20."""
+    x = np.tile([-1.0, 1.0], 10)
+    model = {"b": "student_t(3, 0, 50)", "y": "normal(b + 10*(x - mean(x)), 0.1)"}
+    figures = prediction(model, "P(b > 0.25) > 0.5", pd.DataFrame({"x": x, "y": 10 * x}))
+    assert abs(figures["probability"] - stats.binom.sf(10, 20, 0.5)) < 3 * figures["mcse"] < 0.2

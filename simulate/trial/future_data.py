@@ -1,4 +1,4 @@
-"""What an analyst at a look can tell of the data to come, and the predictions that this rules out."""
+"""What an analyst at a look can tell of the data to come."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -10,10 +10,9 @@ import numpy as np
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
-from ...study.language.distributions import DISTRIBUTIONS, RANDOM
+from ...study.language.distributions import RANDOM
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import (
-    Name,
     Node,
     calls,
     downstream,
@@ -24,7 +23,6 @@ from ...study.language.expression import (
     upstream,
 )
 from ...study.language.functions import OVER_PARTICIPANTS, Array
-from ...study.program import Likelihood
 from ...study.rules import CONDITIONS, Rule, terms_in
 from ...study.schema import Study
 from ...study.stages import leading_to
@@ -33,8 +31,14 @@ from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import predictions, term_reads
 from .blank_reasons import Reasons, reasons_behind
 from .forecasts import forecasting_analysis
+from .future_refusals import (
+    SECOND_MODEL,
+    check_copied,
+    check_follow_up,
+    check_set_by_entry,
+    outcome_likelihoods,
+)
 
-SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
 # A column with more values than this is taken for a trend: too few would share a value to copy from.
 MOST_GROUPS = 24
 
@@ -69,12 +73,12 @@ class FutureDataRecipe:
         self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
         self.final = resolved.stages[-1]
         self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
-        self.outcomes = _outcomes(self.program.likelihoods, clock)
+        self.outcomes = outcome_likelihoods(self.program.likelihoods, clock)
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
         self.lines = lines = _analysts_lines(plan, self.generated)
         if not clock:
-            self._check_follow_up()
+            check_follow_up(plan, self.outcomes)
 
         read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()
         read |= names(forecaster.resolved.spec.rows)
@@ -104,8 +108,8 @@ class FutureDataRecipe:
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
         self.groups = self._groups(needed)
-        self._check_copied(from_outcomes.keys())
-        self._check_set_by_entry(needed)
+        check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
+        check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}
         if clock and self.is_timed:
             self.columns |= timed_only | {clock.entry}
@@ -277,65 +281,6 @@ class FutureDataRecipe:
         covariates = resolved.kept_complete - self._computed_from_outcomes().keys()
         return {name for name in covariates if names(self.lines[name]) & resolved.scope.blanked}
 
-    def _check_follow_up(self) -> None:
-        """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
-        for name, likelihood in self.outcomes.items():
-            sources = upstream(self.plan.study.lines, names(likelihood.event) | {name})
-            if likelihood.event and "row" in sources:
-                cause = (
-                    f"`predictive` cannot tell how long future participants are followed: `{name}` depends "
-                    "on `row`"
-                )
-                raise mistake(cause, "give the trial a clock with `timing:`, or everyone the same follow-up")
-
-    def _check_copied(self, from_outcomes: Set[str]) -> None:
-        """A copy of an earlier participant will not do for a value that is pending, or that follows from a
-        drawn outcome or from the state.
-        """
-        study, clock = self.plan.study, self.plan.resolved.clock
-        unallocated = {
-            name: line for name, line in study.lines.items() if not self._is_allocation(name, line)
-        }
-        for name in self.copied:
-            if clock and name in clock.shapes:
-                cause = f"`predictive` needs `{name}`, which can be pending, but no likelihood draws it"
-                raise mistake(cause, SECOND_MODEL)
-            if name in from_outcomes:
-                cause = (
-                    f"`predictive` cannot compute `{name}` from the outcomes that it draws: that needs a "
-                    "summary, a drawn parameter or a column which the data lack"
-                )
-                raise mistake(
-                    cause, f"compute it from the data's columns and fixed values, or {SECOND_MODEL}"
-                )
-            if name in downstream(unallocated, study.state):
-                cause = f"`predictive` cannot tell how the state changes `{name}` in those still to come"
-                raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
-
-    def _check_set_by_entry(self, needed: Set[str]) -> None:
-        """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
-
-        Copies would put both arms in each cluster to come, and so overstate what the trial will learn. A
-        value with some noise of its own is a covariate, even if it drifts.
-        """
-        lines, clock = self.plan.study.lines, self.plan.resolved.clock
-        entries = {"row", *([clock.entry] if clock else [])}
-        computed = {name: x for name, x in lines.items() if name not in entries and not calls(x, *RANDOM)}
-        noise = {*lines, *self.plan.resolved.columns} - needed - entries
-        for name in self.copied:
-            sources = upstream(computed, names(lines.get(name))) - computed.keys()
-            if sources.isdisjoint(entries):
-                continue
-            if calls(lines[name], "allocate") and not is_call(lines[name], "allocate"):
-                cause = f"`predictive` cannot allocate `{name}`, which changes with the order of entry"
-                raise mistake(cause, "give each allocate(...) a line of its own, and choose with where(...)")
-            if name in computed and sources.isdisjoint(noise):
-                cause = (
-                    f"`predictive` cannot tell `{name}` of those still to come: it follows from the order of "
-                    "entry, and from a drawn parameter or a summary"
-                )
-                raise mistake(cause, "compute it with fixed values alone, as in `arm: clinic % 2`")
-
     def _eligibility(self, rows: Node | None) -> list[Node]:
         """The conditions of the drawing model's `rows:` that are settled before any outcome is drawn."""
         following, in_outcomes = set(self.generated), dict[str, Node]()
@@ -404,36 +349,3 @@ def _cut_down(clock: Clock, columns: Set[str]) -> Clock:
         computed={name: line for name, line in clock.computed.items() if name in columns},
         shapes={name: shape for name, shape in clock.shapes.items() if name in columns},
     )
-
-
-def _outcomes(likelihoods: list[Likelihood], clock: Clock | None) -> dict[str, Likelihood]:
-    """Return the likelihood that generates each outcome, as it is written."""
-    outcomes = {}
-    marks = {pending_name(name) for name in clock.shapes} if clock else set()
-    for restricted in (likelihood for likelihood in likelihoods if likelihood.axes.rows):
-        likelihood = restricted.as_written
-        if restricted.rows and values_read(restricted.rows, names(restricted.rows)) - marks:
-            cause = f"`predictive` cannot follow `rows=` on the likelihood `{likelihood.name}`"
-            raise mistake(cause, "let it read only missing(...), or use the analysis's `rows:`")
-        column = likelihood.observed.id if isinstance(likelihood.observed, Name) else None
-        if column is None or column in outcomes or not isinstance(likelihood.event, Name | None):
-            cause = f"`predictive` cannot tell which column the likelihood `{likelihood.name}` would generate"
-            hint = "give each outcome and each `event=` a column of its own, with one likelihood"
-            raise mistake(cause, hint)
-        family = likelihood.distribution.function
-        if family not in (*DISTRIBUTIONS, "mixture") or family == "cox":
-            raise mistake(f"`predictive` cannot draw `{column}` from `{family}`", SECOND_MODEL)
-        if clock and clock.censored & {column, *names(likelihood.event)}:
-            _check_event_time(column, likelihood, clock)
-        outcomes[column] = likelihood
-    return outcomes
-
-
-def _check_event_time(column: str, likelihood: Likelihood, clock: Clock) -> None:
-    """Someone at risk has their time drawn beyond their follow-up so far, which needs its distribution."""
-    if column not in clock.events or likelihood.event != Name(clock.events[column]):
-        cause = f"`predictive` cannot tell from the likelihood `{likelihood.name}` when events would happen"
-        hint = "model the time with its indicator, as in `time: exponential(rate, event=died)`"
-        raise mistake(cause, f"{hint}, under `model:` or `predict_with:`")
-    if likelihood.distribution.function == "mixture":
-        raise mistake(f"`predictive` cannot draw the rest of `{column}` from a mixture", SECOND_MODEL)

@@ -1,0 +1,106 @@
+"""The outcomes that `predictive` cannot draw, and the columns that it cannot copy."""
+
+from collections.abc import Mapping, Sequence, Set
+
+from ...study.errors import mistake
+from ...study.forecaster import values_read
+from ...study.language.distributions import DISTRIBUTIONS, RANDOM
+from ...study.language.expression import Name, calls, downstream, is_call, names, upstream
+from ...study.program import Likelihood
+from ...study.timing import Clock, pending_name
+from ..plan import ScenarioPlan
+
+SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
+
+
+def outcome_likelihoods(likelihoods: list[Likelihood], clock: Clock | None) -> dict[str, Likelihood]:
+    """Return the likelihood that generates each outcome, as it is written."""
+    outcomes = {}
+    marks = {pending_name(name) for name in clock.shapes} if clock else set()
+    for restricted in (likelihood for likelihood in likelihoods if likelihood.axes.rows):
+        likelihood = restricted.as_written
+        if restricted.rows and values_read(restricted.rows, names(restricted.rows)) - marks:
+            cause = f"`predictive` cannot follow `rows=` on the likelihood `{likelihood.name}`"
+            raise mistake(cause, "let it read only missing(...), or use the analysis's `rows:`")
+        column = likelihood.observed.id if isinstance(likelihood.observed, Name) else None
+        if column is None or column in outcomes or not isinstance(likelihood.event, Name | None):
+            cause = f"`predictive` cannot tell which column the likelihood `{likelihood.name}` would generate"
+            hint = "give each outcome and each `event=` a column of its own, with one likelihood"
+            raise mistake(cause, hint)
+        family = likelihood.distribution.function
+        if family not in (*DISTRIBUTIONS, "mixture") or family == "cox":
+            raise mistake(f"`predictive` cannot draw `{column}` from `{family}`", SECOND_MODEL)
+        if clock and clock.censored & {column, *names(likelihood.event)}:
+            _check_event_time(column, likelihood, clock)
+        outcomes[column] = likelihood
+    return outcomes
+
+
+def _check_event_time(column: str, likelihood: Likelihood, clock: Clock) -> None:
+    """Someone at risk has their time drawn beyond their follow-up so far, which needs its distribution."""
+    if column not in clock.events or likelihood.event != Name(clock.events[column]):
+        cause = f"`predictive` cannot tell from the likelihood `{likelihood.name}` when events would happen"
+        hint = "model the time with its indicator, as in `time: exponential(rate, event=died)`"
+        raise mistake(cause, f"{hint}, under `model:` or `predict_with:`")
+    if likelihood.distribution.function == "mixture":
+        raise mistake(f"`predictive` cannot draw the rest of `{column}` from a mixture", SECOND_MODEL)
+
+
+def check_follow_up(plan: ScenarioPlan, outcomes: Mapping[str, Likelihood]) -> None:
+    """Future censoring is drawn from that seen so far, so it must not depend on the order of entry."""
+    for name, likelihood in outcomes.items():
+        sources = upstream(plan.study.lines, names(likelihood.event) | {name})
+        if likelihood.event and "row" in sources:
+            cause = (
+                f"`predictive` cannot tell how long future participants are followed: `{name}` depends "
+                "on `row`"
+            )
+            raise mistake(cause, "give the trial a clock with `timing:`, or everyone the same follow-up")
+
+
+def check_copied(
+    plan: ScenarioPlan, copied: Sequence[str], from_outcomes: Set[str], allocations: Set[str]
+) -> None:
+    """A copy of an earlier participant will not do for a value that is pending, or that follows from a
+    drawn outcome or from the state.
+    """
+    study, clock = plan.study, plan.resolved.clock
+    unallocated = {name: line for name, line in study.lines.items() if name not in allocations}
+    for name in copied:
+        if clock and name in clock.shapes:
+            cause = f"`predictive` needs `{name}`, which can be pending, but no likelihood draws it"
+            raise mistake(cause, SECOND_MODEL)
+        if name in from_outcomes:
+            cause = (
+                f"`predictive` cannot compute `{name}` from the outcomes that it draws: that needs a "
+                "summary, a drawn parameter or a column which the data lack"
+            )
+            raise mistake(cause, f"compute it from the data's columns and fixed values, or {SECOND_MODEL}")
+        if name in downstream(unallocated, study.state):
+            cause = f"`predictive` cannot tell how the state changes `{name}` in those still to come"
+            raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
+
+
+def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[str]) -> None:
+    """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
+
+    Copies would put both arms in each cluster to come, and so overstate what the trial will learn. A
+    value with some noise of its own is a covariate, even if it drifts.
+    """
+    lines, clock = plan.study.lines, plan.resolved.clock
+    entries = {"row", *([clock.entry] if clock else [])}
+    computed = {name: x for name, x in lines.items() if name not in entries and not calls(x, *RANDOM)}
+    noise = {*lines, *plan.resolved.columns} - needed - entries
+    for name in copied:
+        sources = upstream(computed, names(lines.get(name))) - computed.keys()
+        if sources.isdisjoint(entries):
+            continue
+        if calls(lines[name], "allocate") and not is_call(lines[name], "allocate"):
+            cause = f"`predictive` cannot allocate `{name}`, which changes with the order of entry"
+            raise mistake(cause, "give each allocate(...) a line of its own, and choose with where(...)")
+        if name in computed and sources.isdisjoint(noise):
+            cause = (
+                f"`predictive` cannot tell `{name}` of those still to come: it follows from the order of "
+                "entry, and from a drawn parameter or a summary"
+            )
+            raise mistake(cause, "compute it with fixed values alone, as in `arm: clinic % 2`")

@@ -4,9 +4,8 @@ import re
 
 import pandas as pd
 
+from .dates import ISO_DATE
 from .sheet import BlankCodes, ValueLabels, spelling
-
-_ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
 def without_coded_cells(cells: pd.Series, codes: BlankCodes, value_labels: ValueLabels) -> pd.Series:
@@ -28,7 +27,7 @@ def without_coded_values(values: pd.Series, codes: BlankCodes) -> pd.Series:
     if codes and values.dtype.kind == "f":
         return values.mask(values.isin(_numbers(codes)))
     if codes and values.dtype.kind == "M":
-        days = [code for code in codes if isinstance(code, str) and re.fullmatch(_ISO_DATE, code)]
+        days = [code for code in codes if isinstance(code, str) and re.fullmatch(ISO_DATE, code)]
         return values.mask(values.isin(pd.to_datetime(days, format="%Y-%m-%d", errors="coerce").dropna()))
     return values
 
@@ -37,7 +36,7 @@ def _pattern(code: str) -> str:
     """A code with what a program may add to it: the zeros of -999.0, or the midnight after a date."""
     if re.fullmatch(r"-?\d+", code):
         return code.replace("-", "[-\u2212]") + "(?:[.,]00?)?"
-    if re.fullmatch(_ISO_DATE, code):
+    if re.fullmatch(ISO_DATE, code):
         return code + "(?:[t ]00:00:00)?"
     return r"\s+".join(map(re.escape, code.split())) + r"\.?"
 

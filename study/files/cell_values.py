@@ -78,6 +78,11 @@ def typed_columns(sheet: Sheet, uses: Uses) -> pd.DataFrame:
         raise mistake("there are no rows of data", "the table needs a row of column names, and data beneath")
     if sheet.header_line:
         _refuse_footer(list(saved.values()))
+    for name, position in positions.items():
+        if uses.blank_codes(name) and sheet.names[position] in sheet.other_forms:
+            other_form = _tidy(sheet.other_forms[sheet.names[position]])
+            is_coded = other_form.notna() & without_coded_cells(other_form, uses.blank_codes(name), {}).isna()
+            saved[name] = saved[name].mask(is_coded)
     labels = {name: sheet.value_labels.get(sheet.names[position], {}) for name, position in positions.items()}
 
     def typed(condense: bool) -> pd.DataFrame:

@@ -59,7 +59,7 @@ def _opened(source: Data, uses: Uses) -> Iterator[Sheet]:
         if isinstance(source, pd.DataFrame):
             yield Sheet.of_frame(source)
         else:
-            yield read_sheet(Path(source), uses.needed, uses.dates)
+            yield read_sheet(Path(source), uses)
     except InputError as error:
         raise InputError(*(replace(problem, file=_name_of(source)) for problem in error.problems)) from None
 

@@ -6,7 +6,7 @@ from .numerals import are_numerals
 from .refusals import cell_mistake, refuse_cells
 
 _AS_ISO = "write dates with the year first, as in 2024-03-04"
-_ISO = r"\d{4}-\d\d-\d\d"
+ISO_DATE = r"\d{4}-\d\d-\d\d"
 _YEAR_FIRST = r"\d{4}[-/. ]"
 _YEAR_LAST = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d+)"  # as in 03/04/2024, which has two readings
 _TIME_OF_DAY = r"(?i)[T :,]+\d{1,2}:\d\d.*$"  # with any time zone: the day is the one that was written
@@ -23,7 +23,7 @@ def holds_dates(cells: pd.Series) -> bool:
 def read_dates(cells: pd.Series, name: str) -> pd.Series:
     """Read a column of text as days. A date such as 03/04/2024 is read as one such as 13/04/2024 shows."""
     filled = cells.dropna().drop_duplicates()
-    if filled.str.fullmatch(_ISO).all():  # as most are
+    if filled.str.fullmatch(ISO_DATE).all():  # as most are
         dates = pd.to_datetime(cells, format="ISO8601", errors="coerce")
         refuse_cells(cells, dates.isna() & cells.notna(), name, "which is not a date", _AS_ISO)
         return dates

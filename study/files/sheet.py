@@ -19,13 +19,18 @@ UNCALCULATED = "a formula without a value"  # stands in a cell that no spreadshe
 
 @dataclass(frozen=True)
 class Sheet:
-    """Cells as they were saved. They are indexed by line, or by row in a format without lines."""
+    """Cells as they were saved. They are indexed by line, or by row in a format without lines.
+
+    A program stores a date as a number, and a code for a blank may be typed in either form. So `other_forms`
+    has the numbers of a column that is read as dates, and the dates of one that is read as numbers.
+    """
 
     names: list[str]
     cells: pd.DataFrame
     header_line: int | None = None
     delimiter: str = ""
     value_labels: Mapping[str, ValueLabels] = field(default_factory=dict)
+    other_forms: Mapping[str, pd.Series] = field(default_factory=dict)
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, value_labels: Mapping[str, ValueLabels] | None = None) -> Self:

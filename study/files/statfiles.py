@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import pyreadstat
 from pandas.api.types import infer_dtype
 
 from ..errors import mistake
-from .sheet import Sheet, check_size, choose_table, count_needed, spelling
+from .dates import ISO_DATE
+from .sheet import Sheet, Uses, check_size, choose_table, count_needed, spelling
 
 _READERS = {
     ".dta": pyreadstat.read_dta,
@@ -31,24 +33,36 @@ _DATA_SET_HEADER = re.compile(rb"HEADER RECORD\*{7}(MEMBER  |MEMBV8  )HEADER REC
 _ROWS_HEADER = re.compile(rb"HEADER RECORD\*{7}(OBS     |OBSV8   )HEADER RECORD!{7}")
 
 
-def read_statistical_file(path: Path, needed: Collection[str], dates: Collection[str]) -> Sheet:
+def read_statistical_file(path: Path, uses: Uses) -> Sheet:
     """Read a file's codes and their labels. What the program itself treats as missing is blank."""
     ending, content = path.suffix.lower(), path.read_bytes()
     if ending == ".xpt":
-        content = _one_data_set(content, needed)
+        content = _one_data_set(content, uses.needed)
     metadata = _metadata(content, ending)
     check_size(metadata.number_rows or 0, metadata.number_columns)
     # A SAS date is a number of days, from which studies take follow-up by subtraction.
     is_sas = ending in (".xpt", ".sas7bdat")
     frame, metadata = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=is_sas)
-    wanted_as_dates = [name for name in frame if spelling(name) in map(spelling, dates)]
-    if is_sas and wanted_as_dates:
-        frame[wanted_as_dates] = _READERS[ending](io.BytesIO(content))[0][wanted_as_dates]
+    wanted_as_dates = [name for name in frame if is_sas and spelling(name) in map(spelling, uses.dates)]
+    other_forms = {}
+    if wanted_as_dates or _may_code_a_date(uses, as_a_number=not is_sas):
+        other = _READERS[ending](io.BytesIO(content), disable_datetime_conversion=not is_sas)[0]
+        frame[wanted_as_dates], other[wanted_as_dates] = other[wanted_as_dates], frame[wanted_as_dates]
+        other.index += 1
+        other_forms = {
+            name: other[name] for name in frame if infer_dtype(other[name]) != infer_dtype(frame[name])
+        }
     # Whole numbers with a blank among them come as objects, as dates do.
     numbers = [name for name in frame if infer_dtype(frame[name]) in _NUMBERS]
     stored_as = metadata.readstat_variable_types
     frame = frame.astype({name: np.float32 if stored_as[name] == "float" else float for name in numbers})
-    return Sheet.of_frame(frame, metadata.variable_value_labels)
+    return replace(Sheet.of_frame(frame, metadata.variable_value_labels), other_forms=other_forms)
+
+
+def _may_code_a_date(uses: Uses, as_a_number: bool) -> bool:
+    """Return whether any code for a blank could be a date's stored number, or else a date as it is shown."""
+    codes = [code for name in uses.needed for code in uses.blank_codes(name)]
+    return any(as_a_number or re.match(ISO_DATE, str(code)) for code in codes)
 
 
 def _metadata(content: bytes, ending: str) -> Any:

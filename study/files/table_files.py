@@ -4,6 +4,7 @@ import codecs
 import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from .. import limits
 from ..errors import InputError, mistake
 from .delimited import split_delimited
 from .header import HEAD, under_header
-from .sheet import UNCALCULATED, Sheet, check_size, choose_table, count_needed
+from .sheet import UNCALCULATED, Sheet, Uses, check_size, choose_table, count_needed
 from .statfiles import ENDINGS, read_statistical_file
 
 _FORMATS = "save it as CSV, TSV, xlsx, Parquet, Stata (.dta), SAS (.xpt, .sas7bdat) or SPSS (.sav)"
@@ -22,7 +23,7 @@ _UNREAD = {".xls", ".xlsb", ".ods", ".rds", ".rda", ".rdata", ".zip", ".gz", ".j
 _LONGEST_LINE = 1 << 20  # bytes: Arrow reads no row that is longer than its block
 
 
-def read_sheet(path: Path, needed: Collection[str], dates: Collection[str] = ()) -> Sheet:
+def read_sheet(path: Path, uses: Uses) -> Sheet:
     """Read the one table in a file, in the format that its ending gives."""
     ending = path.suffix.lower()
     if ending in _UNREAD:
@@ -31,12 +32,12 @@ def read_sheet(path: Path, needed: Collection[str], dates: Collection[str] = ())
         if path.stat().st_size > limits.DATA_BYTES:
             raise mistake("the file is too large", f"the limit is {limits.DATA_BYTES:,} bytes")
         if ending in (".xlsx", ".xlsm"):
-            return _workbook(path, needed)
+            return _workbook(path, uses.needed)
         if ending in (".parquet", ".pq"):
             return Sheet.of_frame(pd.read_parquet(path))
         if ending in ENDINGS:
-            return read_statistical_file(path, needed, dates)
-        return _delimited(_as_utf8(path.read_bytes()), needed)
+            return read_statistical_file(path, uses)
+        return _delimited(_as_utf8(path.read_bytes()), uses.needed)
 
 
 @contextmanager
@@ -57,10 +58,12 @@ def _reading(ending: str) -> Iterator[None]:
 
 def _workbook(path: Path, needed: Collection[str]) -> Sheet:
     from openpyxl import load_workbook
+    from openpyxl.utils.datetime import to_excel
 
     content = path.read_bytes()
     values = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     formulas = load_workbook(io.BytesIO(content), read_only=True, data_only=False)
+    day_numbers: dict[str, float] = {}
 
     def rows(title: str) -> Iterator[tuple[int, list[str]]]:
         """The number and the cells of each row that is not empty."""
@@ -69,6 +72,9 @@ def _workbook(path: Path, needed: Collection[str]) -> Sheet:
         for line, (saved, typed) in enumerate(zip(values[title].rows, formulas[title].rows, strict=True), 1):
             check_size(line, len(saved))
             cells = list(map(_shown, saved, typed))
+            for cell, shown in zip(saved, cells, strict=True):
+                if cell.data_type == "d":
+                    day_numbers[shown] = to_excel(cell.value, values.epoch)
             if any(cells):
                 yield line, cells
 
@@ -77,7 +83,9 @@ def _workbook(path: Path, needed: Collection[str]) -> Sheet:
     needed_counts = [max(count_needed(cells, needed) for _, cells in heads[title]) for title in titles]
     table = dict(rows(titles[choose_table(titles, needed_counts, "sheet")]))
     cells = pd.DataFrame(list(table.values()), index=list(table), dtype="str").fillna("")
-    return under_header(cells, needed, "", row_names=False)
+    sheet = under_header(cells, needed, "", row_names=False)
+    numbers = (column.map(day_numbers) for _, column in sheet.cells.items())
+    return replace(sheet, other_forms=dict(zip(sheet.names, numbers, strict=True)))
 
 
 def _shown(saved: Any, typed: Any) -> str:

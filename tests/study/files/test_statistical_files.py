@@ -1,13 +1,15 @@
 """Stata, SAS and SPSS files, their value labels, and the codes of factors."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
 
 import calibrant
 from calibrant.study.errors import InputError
-from calibrant.study.files.datafile import read_table
+from calibrant.study.files.datafile import read_lines, read_table
+from calibrant.study.files.sheet import Uses
 
 WRITERS = {
     "dta": pyreadstat.write_dta,
@@ -139,3 +141,43 @@ def test_codes_saved_as_text_stay_apart():
 def test_levels_with_two_readings_are_refused(tmp_path, cells, factors, words):
     with pytest.raises(InputError, match=words):
         read_csv(tmp_path, cells, factors)
+
+
+def with_date_format(path, stored):
+    """Save these numbers in a column that its program shows as dates, beside a column of plain numbers."""
+    frame = pd.DataFrame({"DIED": stored, "DOSE": stored}, dtype=float)
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in [list(frame), *frame.to_numpy().tolist()]:
+            book.active.append(row)
+        for cell in book.active["A"][1:]:
+            cell.number_format = "yyyy-mm-dd"
+        book.save(path)
+    else:
+        write, shown = {
+            ".dta": (pyreadstat.write_dta, "%td"),
+            ".xpt": (pyreadstat.write_xport, "DATE9."),
+            ".sav": (pyreadstat.write_sav, "DATE11"),
+        }[path.suffix]
+        write(frame, str(path), variable_format={"DIED": shown})
+    return path
+
+
+# The number that each program stores for 4 March 2024, and for 31 December 9999.
+STORED = {
+    ".xlsx": (45355, 2958465),
+    ".dta": (23439, 2936549),
+    ".xpt": (23439, 2936549),
+    ".sav": (13928889600, 265621593600),
+}
+
+
+@pytest.mark.parametrize("as_dates", [(), ("died",)])
+@pytest.mark.parametrize("code", [99999, -999, "9999-12-31"])
+@pytest.mark.parametrize("ending", STORED)
+def test_a_code_blanks_a_date_as_it_is_shown_and_as_it_is_stored(tmp_path, ending, code, as_dates):
+    real, last_day = STORED[ending]
+    path = with_date_format(tmp_path / f"a{ending}", [real, last_day if code == "9999-12-31" else code, real])
+    table = read_lines(path, Uses(["died", "dose"], dates=as_dates, blank={"died": [code]}))
+    assert table["died"].isna().tolist() == [False, True, False] and table["dose"].notna().all()
+    assert not as_dates or table["died"].iloc[0] == pd.Timestamp("2024-03-04")

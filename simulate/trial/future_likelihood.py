@@ -25,7 +25,6 @@ from ...study.language.expression import Call, Node, Number, calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.language.piecewise import PiecewiseExponential, cumulative_rate
 from ...study.program import Likelihood, Program
-from .future_outcomes import with_fitted_summaries
 
 type LogDensityTables = dict[Hashable, Array]  # kept from one round of futures to the next
 
@@ -49,13 +48,12 @@ class _Observations(NamedTuple):
 
 
 def can_tabulate(likelihood: Likelihood) -> bool:
-    """Return whether a likelihood is of one family whose support is fixed, and whose data are plain."""
+    """Return whether a likelihood is of one family whose support is fixed, and reads no summary."""
     family = DISTRIBUTIONS.get(likelihood.distribution.function)
     if family is None or likelihood.distribution.keywords or likelihood.distribution.function == "uniform":
         return False
-    data = [node for node in (likelihood.observed, likelihood.event, likelihood.weight) if node]
     return bool(family.scipy or family.probabilities) and not any(
-        calls(node, *OVER_PARTICIPANTS) for node in data
+        calls(node, *OVER_PARTICIPANTS) for node in likelihood.nodes
     )
 
 
@@ -69,12 +67,10 @@ def log_likelihood_ratios(
     """
     ratios = np.zeros((len(final), sample.count))
     for likelihood in (likelihood for likelihood in program.likelihoods if likelihood.axes.rows):
-        distribution, summaries = with_fitted_summaries(likelihood.distribution, sample.batch)
-        if calls(distribution, *OVER_PARTICIPANTS):  # of an expression that reads a parameter
-            return None
+        distribution = likelihood.distribution
         columns = sorted(names(distribution) & final.columns - sample.parameters.keys())
         parameters = {name: value[0][:, None] for name, value in sample.parameters.items()}
-        values = {**sample.batch.values, **summaries, **parameters}
+        values = {**sample.batch.values, **parameters}
         for element in range(likelihood.axes.size or 1):
             data = _joined(
                 _observations(likelihood, element, columns, sample.batch, is_open, first=0),

@@ -41,10 +41,9 @@ WEIGHTS_AT_ONCE = 2**23  # futures are summarised once they hold this many
 def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     """Return whether a sampler fits the analysis, and its futures can be judged without new fits.
 
-    The priors must not read the data or the state, and what the rules ask of the posterior must not read an
-    outcome. Weights cannot change a summary of the participants, such as `count()`, so neither a question
-    nor a likelihood may have one. The exception is a mean of covariates in a simulated trial: the mean so far
-    stands in for the final one, and the audit of predictions shows whether that is close enough.
+    Weights can only add participants' terms to the likelihood. So the priors, and what the rules ask of the
+    posterior, must not read the data or the state. Nor may any of them, or a likelihood, read a summary such
+    as `count()` or `mean(x)`: it would keep its value at the look, where the final analysis has a new one.
     """
     resolved, program = analysis.resolved, analysis.resolved.program
     if program is None or not analysis.traits.has_posterior or analysis.traits.closed_form:
@@ -55,16 +54,12 @@ def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     changing = {*recipe.order, "row"} | {earlier_name(name) for name in recipe.plan.study.state}
     fixed: list[Node] = [prior.distribution for prior in program.priors.values()]
     fixed += [node for line in program.likelihoods if not line.axes.rows for node in line.nodes]
-    of_participants = [likelihood for likelihood in program.likelihoods if likelihood.axes.rows]
-    at_the_look = [resolved.expression(term.argument) for term in of_the_fit]
-    at_the_look += [likelihood.distribution for likelihood in of_participants]
-    summaries = {call.function for node in at_the_look for call in calls(node, *OVER_PARTICIPANTS)}
+    asked = [resolved.expression(term.argument) for term in of_the_fit]
     return (
-        all(can_tabulate(likelihood) for likelihood in of_participants)
-        and summaries <= (set() if analysis.is_real else {"mean"})
+        all(can_tabulate(likelihood) for likelihood in program.likelihoods if likelihood.axes.rows)
         and term_reads(resolved, *of_the_fit).isdisjoint(changing)
         and names(*fixed).isdisjoint({*changing, *recipe.columns})
-        and not any(calls(node, *OVER_PARTICIPANTS) for node in fixed)
+        and not any(calls(node, *OVER_PARTICIPANTS) for node in (*fixed, *asked))
     )
 
 

@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 from calibrant import fit
+from calibrant.simulate.planning import make_plans
+from calibrant.simulate.preflight.prediction_audit import reweights
 from calibrant.simulate.trial.futures import Ladder
 
 LOGITS = np.linspace(-8, 8, 160_001)
@@ -83,3 +85,20 @@ def test_a_mean_of_covariates_moves_with_those_to_come(few_refits):
     model = {"b": "student_t(3, 0, 50)", "y": "normal(b + 10*(x - mean(x)), 0.1)"}
     figures = prediction(model, "P(b > 0.25) > 0.5", pd.DataFrame({"x": x, "y": 10 * x}))
     assert abs(figures["probability"] - stats.binom.sf(10, 20, 0.5)) < 3 * figures["mcse"] < 0.2
+
+
+@pytest.mark.parametrize(
+    ("centre", "asked", "is_reweighted"),
+    [("0.5", "b", True), ("mean(x)", "b", False), ("0", "mean(b + c*x)", False), ("0", "b*count()", False)],
+)
+def test_a_simulated_trial_reweights_only_a_model_without_summaries(centre, asked, is_reweighted):
+    """The audit would pass a weak covariate, whose frozen mean adds 0.015 to a futility rate."""
+    model = {"b": "student_t(7, 0, 10)", "c": "normal(0, 10)", "y": f"normal(b + c*(x - {centre}), 1)"}
+    study = {"seed": 1, "scenarios": {"n": 40}, "generate": {"x": "normal(0, 1)", "y": "normal(0.4*x, 1)"}}
+    study |= {"analyses": {"a": {"model": model | {"asked": asked}}}, "estimands": {"b": 0}}
+    study |= {
+        "looks": {"at": 20, "futility": "predictive(go) < 0.1"},
+        "decisions": {"go": "P(asked > 0) > 0.9"},
+    }
+    _, (plan,) = make_plans(study)
+    assert reweights(plan, plan.analyses["a"]) == is_reweighted

@@ -5,7 +5,7 @@ import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,8 @@ def _workbook(path: Path, needed: Collection[str]) -> Sheet:
     titles = [title for title, head in heads.items() if head]
     needed_counts = [max(count_needed(cells, needed) for _, cells in heads[title]) for title in titles]
     table = dict(rows(titles[choose_table(titles, needed_counts, "sheet")]))
-    cells = pd.DataFrame(list(table.values()), index=list(table), dtype="str").fillna("")
+    columns = zip_longest(*table.values(), fillvalue="")
+    cells = pd.DataFrame(dict(enumerate(columns)), index=list(table), dtype="str")
     sheet = under_header(cells, needed, "", row_names=False)
     numbers = (column.map(day_numbers) for _, column in sheet.cells.items())
     return replace(sheet, other_forms=dict(zip(sheet.names, numbers, strict=True)))

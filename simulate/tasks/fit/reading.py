@@ -75,6 +75,8 @@ def read_real(
     for treatment in study.weighting.treatment if study.weighting else ():
         require_binary(frame, treatment)
     for name in map(stated_name, timed):
+        if name not in frame and name not in vectors:
+            _refuse_misspelt(name, frame)
         for column in vectors.get(name, [name] if name in frame else []):
             require_binary(frame, column)
 
@@ -90,6 +92,18 @@ def read_real(
         identifiers = read_as_written(data, uses_of(study, needed, dated), identifier)[frame.index]
         notes += _doubts_about(identifiers)
     return RealFile(frame, values, calendar, notes, identifiers, rows - len(frame), enters_by_row)
+
+
+def _refuse_misspelt(optional: str, frame: pd.DataFrame) -> None:
+    """Refuse a column such as `Y pending`, which would be passed over as if the file had no `y_pending`."""
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.partition("[")[0].casefold()))
+
+    for column in frame:
+        if letters(column) == letters(optional):
+            cause = f"{frame.attrs['file']} has a column `{column}`, which looks meant for `{optional}`"
+            raise mistake(cause, f"name it `{optional}`, or something quite different")
 
 
 def _doubts_about(identifiers: pd.Series) -> Iterator[str]:

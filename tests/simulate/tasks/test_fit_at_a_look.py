@@ -265,6 +265,12 @@ def test_a_blank_is_pending_until_it_is_due_and_then_lost():
         assert numbers(fit(LAG, data.assign(y=data["y"].mask(data.index == 23))))["y pending"] == 4
 
 
+@pytest.mark.parametrize("slip", ["Y pending", "y.pending", "ypending"])
+def test_a_misspelt_column_of_pending_marks_is_not_passed_over(slip):
+    with pytest.raises(InputError, match=f"`{slip}`, which looks meant for `y_pending`"):
+        fit(LAG, OUTCOMES.assign(**{slip: OUTCOMES.index >= 20}), cutoff=11.5)
+
+
 def test_the_end_after_a_follow_up_stop_is_never_taken_for_a_look():
     data = pd.concat([OUTCOMES, OUTCOMES[:16].assign(entry=12.0)])
     with pytest.raises(InputError, match='`at=40` or `at="end"`'):

@@ -18,7 +18,7 @@ from .program import Program
 from .rules import SUMMARIES, Rule, Term, terms_in
 from .schema import Analysis, Study
 from .stages import Stage
-from .state import check_course_reads, with_earlier_state
+from .state import check_course_reads, rows_before_the_look, with_earlier_state
 from .timing import Clock
 from .variables import elements_in, with_element_lines
 from .weighted_analysis import with_candidate_columns
@@ -134,7 +134,9 @@ def plan_analysis(
         if clock and study.can_end_early(spec):
             program, fitted_rows = with_pending_rows(program, resolved.terms.values(), clock, model)
         resolved = replace(resolved, program=program, fitted_rows=fitted_rows)
-    return replace(resolved, forecaster=resolve_forecaster(study, name, scope, clock, mistakes, real))
+    spec = spec.model_copy(update={"rows": rows_before_the_look(spec.rows, study.state)})
+    forecaster = resolve_forecaster(study, name, scope, clock, mistakes, real)
+    return replace(resolved, spec=spec, forecaster=forecaster)
 
 
 def following(follower: ResolvedAnalysis, leader: ResolvedAnalysis) -> ResolvedAnalysis:

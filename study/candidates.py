@@ -20,6 +20,7 @@ from .language.expression import (
 )
 from .language.shapes import Scope, ValueShape
 from .schema import Analysis, Candidate, Study, Weighting
+from .state import rows_before_the_look
 from .true_scores import has_fixed_groups, is_bernoulli, logit_of, true_logit
 from .weighted_estimands import Mean, weighted_means
 from .weighting import ORACLE, CandidateSpec, Kind, TreatmentModel, formula_for
@@ -98,6 +99,7 @@ def plan_candidates(
             spec = _with_outcome_models(study, spec, candidate, scope, levels, real) if means else spec
             with placed("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
                 _check_rows(study, spec, scope, real)
+        spec = replace(spec, rows=rows_before_the_look(spec.rows, study.state))
         analysis = ResolvedAnalysis(name, Analysis().model_copy(update={"rows": spec.rows}), None, estimands)
         analysis = with_rules(analysis, study, with_reports, None, n, mistakes)
         resolved[name] = reading_reports(analysis, {*diagnostics, *flags}), spec

@@ -10,7 +10,7 @@ from .model_checks import check_prior_ranges, check_reach, check_reads
 from .pending import at_a_look, with_pending_rows
 from .program import Program
 from .schema import Analysis, Study
-from .state import with_earlier_state
+from .state import rows_before_the_look, with_earlier_state
 from .timing import Clock
 
 
@@ -68,6 +68,7 @@ def resolve_forecaster(
     program, fitted_rows = with_earlier_state(program, study.state, model), None
     if clock:
         program, fitted_rows = with_pending_rows(program, [], clock, model)
+    spec = spec.model_copy(update={"rows": rows_before_the_look(spec.rows, study.state)})
     return Forecaster(spec, program, fitted_rows)
 
 

@@ -23,7 +23,7 @@ def earlier_name(name: str) -> str:
 
 
 def as_earlier(state: Mapping[str, Array]) -> dict[str, Array]:
-    """Return a state's values under the names by which priors and likelihoods read them at a look."""
+    """Return a state's values under the names by which a model and `rows:` read them at a look."""
     return {earlier_name(name): value for name, value in state.items()}
 
 
@@ -121,6 +121,11 @@ def check_course_reads(study: Study, name: str, mistakes: Mistakes) -> None:
         for value in sorted((names(node) - (own if where[0] != "state" else set())) & secret):
             hint = f"a real trial would not know it; if this one does, add `known: [{value}]` to `{name}`"
             mistakes.add(f"this reads `{value}`, which generates the data or the truth", hint, *where)
+
+
+def rows_before_the_look(rows: Node | None, state: Collection[str]) -> Node | None:
+    """Return a `rows:` that reads the state from before a look's updates, so that a look has one sample."""
+    return rows and substitute(rows, {name: Name(earlier_name(name)) for name in state})
 
 
 def with_earlier_state(program: Program, state: Collection[str], model: Scope) -> Program:

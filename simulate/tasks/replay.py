@@ -31,7 +31,6 @@ from ..trial.loop import fit_stage, recruitment_for
 from ..trial.recruitment import ByCounting
 from ..trial.rows import analyse, truth_columns
 from ..trial.trace import Trace, concluded, stage_title, trace_stages
-from ..trial.updating import with_earlier_rows
 from .labels import END, Label
 from .replay_tree import model_tree, sampled_tree
 
@@ -110,8 +109,8 @@ def refit(plan: ScenarioPlan, analysis: AnalysisPlan, row: StoredRow, at: Label 
     elif analysis.traits.has_posterior:
         if not is_last:
             row = _row_at(plan, analysis, trace.stages[position].fits if trace else None, stage, seen)
-        if leader:  # it is fitted as at its own end, under the state from before the last look's updates
-            stage, analysis = resolved.stages[-1], with_earlier_rows(plan, analysis)
+        if leader:  # it is fitted as at its own end
+            stage = resolved.stages[-1]
         make_fit = _draw_again if analysis.traits.code and not analysis.traits.compiled else _sample
         make_fit(Request(plan, analysis, stage), row, handed_over(plan, analysis, seen), replayed)
     elif not analysis.traits.deterministic and not problem.lost_its_process:

@@ -21,8 +21,8 @@ from ...models.batch import Batch
 from ...models.posterior import Draws
 from ...study.language.distributions import DISTRIBUTIONS, POSITIVE
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Call, Node, Number, calls, names
-from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.language.expression import Call, Node, Number, names
+from ...study.language.functions import Array
 from ...study.language.piecewise import PiecewiseExponential, cumulative_rate
 from ...study.program import Likelihood, Program
 
@@ -48,13 +48,11 @@ class _Observations(NamedTuple):
 
 
 def can_tabulate(likelihood: Likelihood) -> bool:
-    """Return whether a likelihood is of one family whose support is fixed, and reads no summary."""
+    """Return whether a likelihood is of one family whose support is fixed."""
     family = DISTRIBUTIONS.get(likelihood.distribution.function)
     if family is None or likelihood.distribution.keywords or likelihood.distribution.function == "uniform":
         return False
-    return bool(family.scipy or family.probabilities) and not any(
-        calls(node, *OVER_PARTICIPANTS) for node in likelihood.nodes
-    )
+    return bool(family.scipy or family.probabilities)
 
 
 def log_likelihood_ratios(

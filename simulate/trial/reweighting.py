@@ -41,9 +41,9 @@ WEIGHTS_AT_ONCE = 2**23  # futures are summarised once they hold this many
 def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     """Return whether a sampler fits the analysis, and its futures can be judged without new fits.
 
-    Weights can only add participants' terms to the likelihood. So the priors, and what the rules ask of the
-    posterior, must not read the data or the state. Nor may any of them, or a likelihood, read a summary such
-    as `count()` or `mean(x)`: it would keep its value at the look, where the final analysis has a new one.
+    Weights can only add new outcomes to the likelihood, and all else must be at the end as it is at the look.
+    So the priors, and what the rules ask of the posterior, must not read the data. Nothing in the model or
+    `rows:` may read the state from before the look's updates, or a summary such as `count()` or `mean(x)`.
     """
     resolved, program = analysis.resolved, analysis.resolved.program
     if program is None or not analysis.traits.has_posterior or analysis.traits.closed_form:
@@ -51,15 +51,18 @@ def can_reweight(analysis: AnalysisPlan, recipe: FutureDataRecipe) -> bool:
     if analysis.is_real and analysis.traits.needs_audit:  # one real trial has no audit, and time for refits
         return False
     of_the_fit = [term for term in terms_in(recipe.rules) if term.function]
-    changing = {*recipe.order, "row"} | {earlier_name(name) for name in recipe.plan.study.state}
+    earlier_state = {earlier_name(name) for name in recipe.plan.study.state}
+    changing = {*recipe.order, "row"}
     fixed: list[Node] = [prior.distribution for prior in program.priors.values()]
     fixed += [node for line in program.likelihoods if not line.axes.rows for node in line.nodes]
+    model = [*fixed, *(node for line in program.likelihoods for node in line.nodes)]
     asked = [resolved.expression(term.argument) for term in of_the_fit]
     return (
         all(can_tabulate(likelihood) for likelihood in program.likelihoods if likelihood.axes.rows)
         and term_reads(resolved, *of_the_fit).isdisjoint(changing)
+        and earlier_state.isdisjoint(names(resolved.spec.rows, *model))
         and names(*fixed).isdisjoint({*changing, *recipe.columns})
-        and not any(calls(node, *OVER_PARTICIPANTS) for node in (*fixed, *asked))
+        and not any(calls(node, *OVER_PARTICIPANTS) for node in (*model, *asked))
     )
 
 

@@ -13,7 +13,6 @@ from ..plan import AnalysisPlan, ScenarioPlan
 from .course import CONTINUES, UNKNOWN, Course, follows_up
 from .loop import Step, fit_stage, recruitment_for, walk
 from .recruitment import Recruitment
-from .updating import with_earlier_rows
 
 UNDECIDED = FitProblem("no decision", "a stopping rule reads a value that does not exist")
 
@@ -68,7 +67,7 @@ def follow(plan: ScenarioPlan, analysis: AnalysisPlan, leader: Trials) -> Trials
     known = np.flatnonzero(course.is_known)
     if len(known):
         seen = leader.recruitment.last_seen().take(known)
-        fits.put(known, fit_stage(plan, with_earlier_rows(plan, analysis), final, seen))
+        fits.put(known, fit_stage(plan, analysis, final, seen))
     is_doubtful = fits.converged & ~course.fits.converged & course.is_known & bool(analysis.resolved.looks)
     fits.converged &= ~is_doubtful
     fits.problems[is_doubtful] = FitProblem(

@@ -10,7 +10,7 @@ from ...results.fits import Fits
 from ...results.problems import FitProblem
 from ...study.errors import Where, placed
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, names, substitute
+from ...study.language.expression import names
 from ...study.language.functions import Array
 from ...study.rules import terms_in
 from ...study.stages import Stage
@@ -34,14 +34,12 @@ def apply_updates(
 ) -> Batch:
     """Return what the look sees, with its state updated, and bring `fits` in line with that state.
 
-    The posterior itself reads the state as it was before the look. But a probability or an estimate that is
-    yet to be used may read the new one, and is then worked out again, on the same random numbers, where it
+    The posterior and `rows:` read the state as it was before the look. But a probability or an estimate that
+    is yet to be used may read the new one, and is then worked out again, on the same random numbers, where it
     has changed.
     """
     before = {earlier_name(name): seen.values[name] for name in plan.study.state}
-    seen, rows = replace(seen, values={**seen.values, **before}), analysis.resolved.spec.rows
-    rows_read_the_state = not names(rows).isdisjoint(plan.study.state)
-    refitted = with_earlier_rows(plan, analysis)
+    seen = replace(seen, values={**seen.values, **before})
 
     for position, update in enumerate(stage.updates):
         with placed(*_place_of(plan, analysis, update.name)):
@@ -56,15 +54,15 @@ def apply_updates(
         changed = np.flatnonzero((new != old).any((1, 2)))
         remaining = replace(stage, updates=stage.updates[position + 1 :])
         if len(changed) and update.name in _read_by_the_fit(analysis, remaining):
-            fits.put(changed, fit_stage(plan, refitted, stage, seen.take(changed)))
+            fits.put(changed, fit_stage(plan, analysis, stage, seen.take(changed)))
         outdated = [
             term
             for term in terms_in(remaining.rules)
-            if term.function is None and (rows_read_the_state or update.name in names(term.node))
+            if term.function is None and update.name in names(term.node)
         ]
         if outdated:
             with placed("analyses", analysis.name):
-                fits.terms |= data_terms(outdated, seen.where(rows))
+                fits.terms |= data_terms(outdated, seen.where(analysis.resolved.spec.rows))
     if fits.failed.any():
         fits.blank_estimates(fits.failed)
     return seen
@@ -93,15 +91,6 @@ def _read_by_the_fit(analysis: AnalysisPlan, stage: Stage) -> set[str]:
     if any(term.function == "predictive" for term in terms):
         return {update.name for look in resolved.looks for update in look.updates}
     return names(*map(resolved.expression, [*resolved.estimands, *(term.node for term in terms)]))
-
-
-def with_earlier_rows(plan: ScenarioPlan, analysis: AnalysisPlan) -> AnalysisPlan:
-    """Return the analysis with its `rows` reading the state from before the look, as its likelihoods do."""
-    spec = analysis.resolved.spec
-    if spec.rows is None or names(spec.rows).isdisjoint(plan.study.state):
-        return analysis
-    rows = substitute(spec.rows, {name: Name(earlier_name(name)) for name in plan.study.state})
-    return replace(analysis, resolved=replace(analysis.resolved, spec=spec.model_copy(update={"rows": rows})))
 
 
 def _place_of(plan: ScenarioPlan, analysis: AnalysisPlan, name: str) -> Where:

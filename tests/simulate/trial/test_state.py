@@ -11,6 +11,7 @@ import calibrant
 from calibrant import InputError
 from calibrant.simulate.data.generate import first_replicates
 from calibrant.simulate.planning import make_plans
+from calibrant.simulate.trial.futures import Ladder
 from calibrant.simulate.trial.rows import analyse
 from calibrant.simulate.trial.runs import run_trials
 
@@ -272,3 +273,66 @@ CLOCK = {"entry": "entry", "delay": {"y": 1}}
 def test_refusals(update, changes, message):
     with pytest.raises(InputError, match=message):
         rows_of(study(update, **changes), 2)
+
+
+ENRICHMENT = {
+    "seed": 1,
+    "replicates": 6,
+    "scenarios": {"n": 80},
+    "state": {"enriched": 0},
+    "generate": {
+        "positive": "bernoulli(where(enriched, 1, 0.5))",
+        "arm": "allocate(1, 1)",
+        "y": "normal(0.5*positive*arm, 1)",
+    },
+    "estimands": {"effect": "where(enriched, 0.5, 0.25)"},
+    "analyses": {
+        "plan": {
+            "rows": "positive or not enriched",
+            "model": {
+                "base": "normal(0, 1000)",
+                "effect": "normal(0, 1000)",
+                "y": "normal(base + effect*arm, 1)",
+            },
+        }
+    },
+    "looks": {"at": 40, "update": {"enriched": 1}, "futility": "estimate(effect) < 100"},
+    "decisions": {"success": "P(effect > 0) > 0.975"},
+    "outputs": {"analysed": "count()", "difference": "mean(y, among=arm == 1) - mean(y, among=arm == 0)"},
+}
+# The effect is 0.8 among the positive and -0.6 among the others.
+AT_THE_LOOK = pd.DataFrame({"positive": [1, 1, 0, 0] * 10, "arm": [0, 1] * 20, "y": [0, 0.8, 0, -0.6] * 10})
+
+
+def test_the_fit_and_the_summaries_at_a_look_that_changes_rows_are_of_the_same_people(tmp_path):
+    results = calibrant.run(ENRICHMENT, tmp_path, workers=1, report=False, progress=False)
+    rows = rows_of(ENRICHMENT, 6)
+    assert (rows["analysed"] == 40).all()
+    np.testing.assert_allclose(rows["difference"], rows["effect.estimate"], atol=1e-5)
+    replayed = calibrant.replay(results, replicate=0)
+    assert len(replayed.data) == 40
+    drawn = replayed.fit["posterior"]["effect"]
+    assert float(drawn.mean()) == pytest.approx(rows["effect.estimate"][0], abs=0.05)
+
+
+def test_fit_counts_those_whom_such_a_look_analysed():
+    figures = calibrant.fit(ENRICHMENT, AT_THE_LOOK).set_index(["quantity", "measure"])["value"]
+    assert figures["rows_analysed", "value"] == figures["analysed", "value"] == 40
+    assert figures["difference", "value"] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("through", ["rows", "weight"])
+def test_a_sampled_prediction_drops_those_whom_the_new_state_leaves_out(monkeypatch, through):
+    """The final estimate is (20*0.8 + 40*d)/60, where d is normal about the look's estimate of 0.1."""
+    monkeypatch.setattr("calibrant.simulate.trial.futures.COSTLY", Ladder(16, 96))
+    stated = copy.deepcopy(ENRICHMENT) | {"decisions": {"success": "P(effect > 0.25) > 0.5"}}
+    stated["looks"]["futility"] = "predictive(success) < 0.001"
+    stated["generate"]["positive"] = "where(enriched, 1, row % 4 < 2)"
+    analysis = stated["analyses"]["plan"]
+    analysis["model"]["effect"] = "student_t(7, 0, 50)"
+    if through == "weight":
+        analysis["model"]["y"] = f"normal(base + effect*arm, 1, weight={analysis.pop('rows')})"
+    figures = calibrant.fit(stated, AT_THE_LOOK).set_index(["quantity", "measure"])["value"]
+    predicted = figures["predictive(success)"]
+    exact = stats.norm.sf((0.25 * 60 - 20 * 0.8) / 40, 0.1, np.sqrt(4 / 40 + 4 / 40))
+    assert abs(predicted["probability"] - exact) < 3 * predicted["mcse"] < 0.2

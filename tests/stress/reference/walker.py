@@ -251,10 +251,12 @@ class Trial:
         """What an analysis's rules read at the latest look, or at the end."""
         values = self.constants | self.state | more
         rows = analysis.get("rows", 1)
-        people = [person for person in self.sights[-1].people if Reader(values | person)(rows) == 1]
+        earlier = values | self.state_before_the_look
+        people = [person for person in self.sights[-1].people if Reader(earlier | person)(rows) == 1]
         return Reader(values, people, analysis.get("model"))
 
     def _see(self, at):
+        self.state_before_the_look = self.state
         self.sights.append(Sight(at, self.now, list(map(self._known_of, self.people)), self.state))
 
     def _update(self, look, position):

@@ -204,7 +204,11 @@ def _updates(design, study, method):
     state, score = study["state"], _score(design, method)
     is_ahead = f"{score} > 0.0137"
     weights = ", ".join(["1", f"2*expit({score})", "1"][: design.arms])
+    if design.rows and state:  # each look changes whom the next one analyses
+        state["wider"], planned = "0", study["analyses"]["planned"]
+        planned["rows"] = planned["rows"].replace("eligible == 1", "(eligible == 1 or wider == 1)")
     updates = {
+        "wider": "1 - wider",
         "share": f"shares([{weights}], at_least=0.2)",
         "places": f"where({is_ahead}, 2, 1)",
         "third": f"third and not ({is_ahead})",

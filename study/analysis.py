@@ -11,7 +11,7 @@ from .extremes import within_among
 from .forecaster import Forecaster, resolve_forecaster
 from .language.expression import Call, Name, Node, calls, names, rewrite
 from .language.shapes import Scope, ValueShape
-from .looks import check_censoring, check_enrolled_size, check_planned_size
+from .looks import check_censoring, check_enrolled_size, check_planned_size, check_whole_trial_columns
 from .model_checks import check_reach, check_reads
 from .pending import at_a_look, with_pending_rows
 from .program import Program
@@ -126,6 +126,9 @@ def plan_analysis(
         if study.can_end_early(spec) or study.end_of(spec):
             check_planned_size(study, name, program, mistakes)
             check_enrolled_size(study, name, mistakes)
+            if not real:
+                read = set(study.lines) if spec.code else names_in(study, spec) | set(spec.model or ())
+                check_whole_trial_columns(study, read - (clock.hidden if clock else set()), name, mistakes)
         if resolved.looks and not clock:
             check_censoring(study, name, program, mistakes, real)
     if program and model and len(mistakes) == before:

@@ -19,8 +19,8 @@ from .language.expression import (
     upstream,
 )
 from .language.shapes import Scope, ValueShape
+from .looks import check_whole_trial_columns
 from .schema import Analysis, Candidate, Study, Weighting
-from .state import rows_before_the_look
 from .true_scores import has_fixed_groups, is_bernoulli, logit_of, true_logit
 from .weighted_estimands import Mean, weighted_means
 from .weighting import ORACLE, CandidateSpec, Kind, TreatmentModel, formula_for
@@ -99,11 +99,19 @@ def plan_candidates(
             spec = _with_outcome_models(study, spec, candidate, scope, levels, real) if means else spec
             with placed("weighting", *(("candidates", name) if candidate.rows else ()), "rows"):
                 _check_rows(study, spec, scope, real)
-        spec = replace(spec, rows=rows_before_the_look(spec.rows, study.state))
+        if not real and spec.kind != ORACLE and _sees_part_of_a_trial(study, name):
+            read = names(*spec.score_nodes, *spec.estimate_nodes, spec.rows)
+            check_whole_trial_columns(study, read, name, mistakes)
         analysis = ResolvedAnalysis(name, Analysis().model_copy(update={"rows": spec.rows}), None, estimands)
         analysis = with_rules(analysis, study, with_reports, None, n, mistakes)
         resolved[name] = reading_reports(analysis, {*diagnostics, *flags}), spec
     return resolved
+
+
+def _sees_part_of_a_trial(study: Study, name: str) -> bool:
+    """Whether a candidate is fitted at a look or an early end: the study's, or that of an analysis."""
+    users = [Analysis(), *(analysis for analysis in study.analyses.values() if analysis.weighting == name)]
+    return any(map(study.schedule_of, users))
 
 
 def _kind(name: str, candidate: Candidate) -> Kind:

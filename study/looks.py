@@ -1,8 +1,10 @@
 """What a stop does, and the checks that an analysis at a look means what its author takes it to mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from itertools import chain
 
 from .errors import Mistakes, Where, mistake
+from .language.distributions import RANDOM
 from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text, upstream
 from .language.functions import OVER_PARTICIPANTS
 from .program import Program
@@ -65,6 +67,22 @@ def check_planned_size(study: Study, name: str, program: Program | None, mistake
             hint = f"write count() for those so far; if the final size is meant, add `known: [n]` to `{name}`"
             mistakes.add(cause, hint, *where)
             return
+
+
+def check_whole_trial_columns(study: Study, read: Set[str], reader: str, mistakes: Mistakes) -> None:
+    """Refuse a column such as `x - mean(x)` to a `reader` that may see fewer than all `n` participants.
+
+    The summary in it runs over all of them. One that only shapes a draw is part of the truth, and is allowed.
+    """
+    computed = {name: line for name, line in study.lines.items() if not calls(line, *RANDOM)}
+    for name in sorted(upstream(computed, read) & computed.keys()):
+        for summary in calls(computed[name], *OVER_PARTICIPANTS):
+            sources = upstream(computed, names(summary)) - computed.keys()
+            if sources - {"n", "row", *study.parameters, *chain(*study.grids.values())}:
+                cause = f"`{reader}` reads `{name}`, whose `{text(summary)}` takes in those not yet enrolled"
+                hint = "write the expression itself where it is read, or use a fixed number for the summary"
+                mistakes.add(cause, hint, "generate", name)
+                return
 
 
 def check_enrolled_size(study: Study, name: str, mistakes: Mistakes) -> None:

@@ -1,6 +1,6 @@
 """What an analyst at a look can tell of the data to come."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -36,6 +36,7 @@ from .future_refusals import (
     check_copied,
     check_follow_up,
     check_set_by_entry,
+    draws_a_category,
     outcome_likelihoods,
 )
 
@@ -107,7 +108,11 @@ class FutureDataRecipe:
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
-        self.groups = self._groups(needed)
+        self.groups = self._groups(
+            self.copied, [x for name, x in plan.study.missing.items() if name in needed]
+        )
+        categories = [name for name in self.copied if draws_a_category(plan.study.lines.get(name))]
+        self.groups_of_categories = {name: self._groups([name], []) for name in categories}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}
@@ -215,15 +220,14 @@ class FutureDataRecipe:
                 levels[name] = count
         return {name: self._set_by_row[name][0] for name in sorted(levels, key=levels.__getitem__)[:1]}
 
-    def _groups(self, needed: Set[str]) -> dict[str, Array]:
+    def _groups(self, copied: Sequence[str], conditions: Sequence[Node]) -> dict[str, Array]:
         """The values of each column that `row` settles, and on which a copied covariate or a blank depends.
 
         `trial: row >= 100` is one, if the external patients before it differ from the trial's own.
         """
         study = self.plan.study
-        conditions = [condition for name, condition in study.missing.items() if name in needed]
         drawn = {name: line for name, line in study.lines.items() if name not in self._set_by_row}
-        sources = upstream(drawn, {*self.copied, *names(*conditions)}) - self.rotation.keys()
+        sources = upstream(drawn, {*copied, *names(*conditions)}) - self.rotation.keys()
         sources |= _conditions_in(*conditions, *(drawn[name] for name in sources & drawn.keys())).keys()
         columns = {name: column for name, (_, column) in self._set_by_row.items() if name in sources}
         return {name: column for name, column in columns.items() if 1 < len(np.unique(column)) <= MOST_GROUPS}

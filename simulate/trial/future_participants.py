@@ -20,6 +20,7 @@ from ..data.allocation import allocate
 from ..data.draw import draw_line
 from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
+from .future_refusals import changing_chances
 from .nearest_donors import nearest_donors
 
 
@@ -78,6 +79,10 @@ def future_participants(
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:
         return future, None
+    for name, groups in recipe.groups_of_categories.items():
+        for group, column in groups.items():
+            if not np.isin(column[enrolled : enrolled + shape[1]], column[:enrolled]).all():
+                raise changing_chances(name, f"`{group}`")
     rows = {**recipe.plan.constants, "row": enrolled + np.arange(shape[1], dtype=float).reshape(1, -1, 1)}
     for name, in_rows in recipe.rotation.items():
         arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))

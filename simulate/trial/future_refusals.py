@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence, Set
 
-from ...study.errors import mistake
+from ...study.errors import InputError, mistake
 from ...study.forecaster import values_read
 from ...study.language.distributions import DISTRIBUTIONS, RANDOM
-from ...study.language.expression import Name, calls, downstream, is_call, names, upstream
+from ...study.language.expression import Name, Node, calls, downstream, is_call, names, upstream
 from ...study.program import Likelihood
+from ...study.rules import CONDITIONS
 from ...study.timing import Clock, pending_name
 from ..plan import ScenarioPlan
 
 SECOND_MODEL = "add `predict_with:`, with the lines of a model that can draw it"
+STEPS = (*CONDITIONS, "floor", "//", "%")  # the functions that change in jumps
 
 
 def outcome_likelihoods(likelihoods: list[Likelihood], clock: Clock | None) -> dict[str, Likelihood]:
@@ -85,7 +87,8 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
     """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
 
     Copies would put both arms in each cluster to come, and so overstate what the trial will learn. A
-    value with some noise of its own is a covariate, even if it drifts.
+    value with some noise of its own is a covariate, even if it drifts. But a category whose chances change on
+    a date may be an arm that opens then.
     """
     lines, clock = plan.study.lines, plan.resolved.clock
     entries = {"row", *([clock.entry] if clock else [])}
@@ -98,9 +101,28 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
         if calls(lines[name], "allocate") and not is_call(lines[name], "allocate"):
             cause = f"`predictive` cannot allocate `{name}`, which changes with the order of entry"
             raise mistake(cause, "give each allocate(...) a line of its own, and choose with where(...)")
+        if clock and clock.entry in sources and draws_a_category(lines[name]):
+            chain = [lines[x] for x in upstream(computed, names(lines[name])) & computed.keys()]
+            steps = [step for line in (lines[name], *chain) for step in calls(line, *STEPS)]
+            if clock.entry in upstream(computed, names(*steps)):
+                raise changing_chances(name, f"`{clock.entry}`")
         if name in computed and sources.isdisjoint(noise):
             cause = (
                 f"`predictive` cannot tell `{name}` of those still to come: it follows from the order of "
                 "entry, and from a drawn parameter or a summary"
             )
             raise mistake(cause, "compute it with fixed values alone, as in `arm: clinic % 2`")
+
+
+def draws_a_category(line: Node | None) -> bool:
+    """Return whether a line could be a simple randomisation."""
+    return line is not None and bool(calls(line, "bernoulli", "categorical"))
+
+
+def changing_chances(name: str, cause: str) -> InputError:
+    """Return the refusal of a category that those to come draw with other chances than those enrolled."""
+    return mistake(
+        f"`predictive` would copy `{name}` from those enrolled, but its chances change with {cause}",
+        "if it is an arm, hold its chances in `state` and change them by an `update` at a look; if it is a "
+        "covariate, draw it as in `uniform(0, 1) < p`, which is copied as it stands",
+    )

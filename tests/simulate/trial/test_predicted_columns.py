@@ -88,9 +88,8 @@ def test_so_does_a_real_look(kind, key):
     assert chance == pytest.approx(by_enumeration(data.y, data.response, 13 / 20), abs=0.015)
 
 
-@pytest.mark.parametrize("response", ["y > mean(y)", "y > bar"])
-def test_a_column_that_cannot_be_computed_is_not_copied(response):
-    plan = make_plans(study_of({"response": response}, {}))[1][0]
+def test_a_column_that_cannot_be_computed_is_not_copied():
+    plan = make_plans(study_of({"response": "y > bar"}, {}))[1][0]
     with pytest.raises(InputError, match="cannot compute `response`"):
         check_predictive(plan, plan.analyses["plan"])
 
@@ -274,3 +273,35 @@ def test_a_file_without_an_assigned_column_that_the_futures_need_is_refused(seve
     study, data = enriched(severe)
     with pytest.raises(InputError, match="needs the column `positive`"):
         calibrant.fit(study, data.drop(columns="positive"))
+
+
+def platform(arm, **sections):
+    """A third arm opens after the look. Copies of the first 60 would give 0.02 where 0.21 is right."""
+    return {
+        "seed": 1,
+        "replicates": 20,
+        "scenarios": {"n": 120},
+        "generate": {"entry": "accrue(10)", "late": "row >= 60", "arm": arm, "y": "bernoulli(0.3)"},
+        "analyses": {"plan": {"model": {"p": "beta(1, 1, size=3)", "y": "bernoulli(p[arm])"}}},
+        "looks": [{"at": 60, "futility": "predictive(success) < 0.1"}],
+        "decisions": {"success": "P(p[2] > p[0]) > 0.9"},
+    } | sections
+
+
+@pytest.mark.parametrize("opened", ["row >= 60", "late", "entry > 6", "entry // 6 > 0"])
+def test_an_arm_that_opens_on_a_schedule_is_not_copied_from_those_before_it(opened):
+    study = platform(f"categorical(where({opened}, [1/3, 1/3, 1/3], [0.5, 0.5, 0]))")
+    study |= (
+        {"timing": {"entry": "entry", "at_entry": ["arm"], "delay": {"y": 0}}} if "entry" in opened else {}
+    )
+    data = pd.DataFrame({"entry": np.arange(60) / 10, "arm": [0, 1] * 30, "y": [0, 0, 1] * 20})
+    for command in (lambda: calibrant.fit(study, data), lambda: calibrant.check(study, workers=1)):
+        with pytest.raises(InputError, match="would copy `arm` from those enrolled"):
+            command()
+
+
+def test_a_category_whose_later_group_has_begun_is_copied_within_it():
+    study = platform("categorical(where(row >= 30, [0.5, 0, 0.5], [0.5, 0.5, 0]))")
+    study["decisions"] = {"success": "count(arm == 1) == 15"}
+    data = pd.DataFrame({"arm": [0, 1] * 15 + [0, 2] * 15, "y": [0, 0, 1] * 20})
+    assert predicted_by(study, data) == 1

@@ -122,7 +122,7 @@ def plan_analysis(
     resolved = with_rules(resolved, study, scope, model, n, mistakes, clock)
     if not real:
         check_course_reads(study, name, mistakes)
-    if not resolved.is_plain or any(look.at < n for look in resolved.looks):
+    if spec.follows or not resolved.is_plain or any(look.at < n for look in resolved.looks):
         if study.can_end_early(spec) or study.end_of(spec):
             check_planned_size(study, name, program, mistakes)
             check_enrolled_size(study, name, mistakes)

@@ -132,8 +132,12 @@ def _evaluated_at_looks(
             ):
                 owner = ("analyses", name) if other in analysis.decisions else ()
                 rules[(*owner, "decisions", other)] = decisions[other]
-    if study.end_of(analysis) or any(
-        stop.then == "follow_up" for look in study.looks_of(analysis) for stop in look.stops.values()
+    if analysis.follows:  # the looks' own rules are checked with the analysis whose course it takes
+        rules = {where: rule for where, rule in rules.items() if where[: len(looks)] != looks}
+    if (
+        analysis.follows
+        or study.end_of(analysis)
+        or any(stop.then == "follow_up" for look in study.looks_of(analysis) for stop in look.stops.values())
     ):
         rules |= {("decisions", other): condition for other, condition in decisions.items()}
     for where, condition in rules.items():

@@ -61,3 +61,16 @@ def test_the_same_summary_in_a_rule_is_of_those_enrolled(tmp_path):
     summary = run(study, tmp_path, workers=1, report=False, progress=False).summary
     rate = summary.query("quantity == 'go' and subset == 'all'").iloc[0]
     assert abs(rate["value"] - 0.025) < 4 * rate["mcse"]
+
+
+@pytest.mark.parametrize(
+    ("decision", "words"), [("mean(high) > 0.5", "not yet enrolled"), ("mean(y)*sqrt(n) > 2", "final size")]
+)
+def test_an_analysis_that_follows_a_course_with_looks_is_checked_as_its_leader_is(decision, words):
+    leader = {"known": ["n"], "looks": {"at": 100, "enough": {"if": "sum(y) > n/9", "then": "conclude"}}}
+    leader |= {"decisions": {"go": "mean(y) > 0"}}
+    with pytest.raises(InputError, match=words):
+        make_plans(STUDY | {"analyses": {"a": leader, "b": {"follows": "a", "decisions": {"go": decision}}}})
+    assert make_plans(
+        STUDY | {"analyses": {"a": leader, "b": {"follows": "a", "decisions": leader["decisions"]}}}
+    )

@@ -33,10 +33,11 @@ from .blank_reasons import Reasons, reasons_behind
 from .forecasts import forecasting_analysis
 from .future_refusals import (
     SECOND_MODEL,
+    changes_on_a_date,
     check_copied,
     check_follow_up,
+    check_planned_censoring,
     check_set_by_entry,
-    draws_a_category,
     outcome_likelihoods,
 )
 
@@ -59,7 +60,8 @@ class FutureDataRecipe:
     not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
     so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
     outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are what its blanks
-    depend on, as `dead` is for a score.
+    depend on, as `dead` is for a score. `groups_of` has the groups on which each copied column depends, and
+    the `dated` ones change on a date.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -78,7 +80,9 @@ class FutureDataRecipe:
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
         self.lines = lines = _analysts_lines(plan, self.generated)
-        if not clock:
+        if clock:
+            check_planned_censoring(plan, clock, self.outcomes.keys() & clock.events.keys(), self.final)
+        else:
             check_follow_up(plan, self.outcomes)
 
         read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()
@@ -111,8 +115,8 @@ class FutureDataRecipe:
         self.groups = self._groups(
             self.copied, [x for name, x in plan.study.missing.items() if name in needed]
         )
-        categories = [name for name in self.copied if draws_a_category(plan.study.lines.get(name))]
-        self.groups_of_categories = {name: self._groups([name], []) for name in categories}
+        self.groups_of = {name: self._groups([name], []) for name in self.copied}
+        self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}

@@ -20,7 +20,7 @@ from ..data.allocation import allocate
 from ..data.draw import draw_line
 from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
-from .future_refusals import changing_chances
+from .future_refusals import refuse_changing_category
 from .nearest_donors import nearest_donors
 
 
@@ -79,10 +79,13 @@ def future_participants(
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:
         return future, None
-    for name, groups in recipe.groups_of_categories.items():
+    for name, groups in recipe.groups_of.items():
         for group, column in groups.items():
             if not np.isin(column[enrolled : enrolled + shape[1]], column[:enrolled]).all():
-                raise changing_chances(name, f"`{group}`")
+                refuse_changing_category(name, so_far[name], group)
+    for name in recipe.dated:
+        assert recipe.clock
+        refuse_changing_category(name, so_far[name], recipe.clock.entry)
     rows = {**recipe.plan.constants, "row": enrolled + np.arange(shape[1], dtype=float).reshape(1, -1, 1)}
     for name, in_rows in recipe.rotation.items():
         arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))
@@ -148,18 +151,21 @@ def _next_arms(
     shape: tuple[int, int],
     generator: np.random.Generator,
 ) -> Array:
-    """Allocate what the past arms leave of the open permuted block in a random order, and then new blocks."""
+    """Allocate what the past arms leave of the open permuted block in a random order, and then new blocks.
+
+    A greater imbalance than one block allows, as from strata or from external controls, is never made up.
+    """
     futures, to_come = shape
     per_block = allocation_ratio(line, values, 1)[0].astype(int)
     new_blocks = allocate(TrialStreams([generator]), "", futures, to_come, per_block.tolist(), None, None)
     if past_arms is None:
         return new_blocks
     arms = np.arange(len(per_block))
-    blocks_begun = math.ceil(len(past_arms) / per_block.sum())
+    blocks_begun = math.ceil(np.isin(past_arms, arms).sum() / per_block.sum())
     due = blocks_begun * per_block - np.count_nonzero(past_arms[:, None] == arms, axis=0)
-    if not (due > 0).any():
+    if (due < 0).any() or (due > per_block).any() or not due.any():
         return new_blocks
-    open_block = generator.permuted(np.tile(arms.repeat(due.clip(0)), (futures, 1)), axis=1)
+    open_block = generator.permuted(np.tile(arms.repeat(due), (futures, 1)), axis=1)
     return np.concatenate([open_block[..., None], new_blocks], axis=1)[:, :to_come]
 
 

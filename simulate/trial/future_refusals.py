@@ -2,12 +2,28 @@
 
 from collections.abc import Mapping, Sequence, Set
 
-from ...study.errors import InputError, mistake
+import numpy as np
+
+from ...study.counting import Counted
+from ...study.errors import mistake
 from ...study.forecaster import values_read
 from ...study.language.distributions import DISTRIBUTIONS, RANDOM
-from ...study.language.expression import Name, Node, calls, downstream, is_call, names, upstream
+from ...study.language.evaluate import evaluate
+from ...study.language.expression import (
+    Name,
+    Node,
+    calls,
+    downstream,
+    is_call,
+    names,
+    substitute,
+    text,
+    upstream,
+)
+from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.program import Likelihood
 from ...study.rules import CONDITIONS
+from ...study.stages import Stage
 from ...study.timing import Clock, pending_name
 from ..plan import ScenarioPlan
 
@@ -87,8 +103,7 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
     """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
 
     Copies would put both arms in each cluster to come, and so overstate what the trial will learn. A
-    value with some noise of its own is a covariate, even if it drifts. But a category whose chances change on
-    a date may be an arm that opens then.
+    value with some noise of its own is a covariate, even if it drifts.
     """
     lines, clock = plan.study.lines, plan.resolved.clock
     entries = {"row", *([clock.entry] if clock else [])}
@@ -101,11 +116,6 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
         if calls(lines[name], "allocate") and not is_call(lines[name], "allocate"):
             cause = f"`predictive` cannot allocate `{name}`, which changes with the order of entry"
             raise mistake(cause, "give each allocate(...) a line of its own, and choose with where(...)")
-        if clock and clock.entry in sources and draws_a_category(lines[name]):
-            chain = [lines[x] for x in upstream(computed, names(lines[name])) & computed.keys()]
-            steps = [step for line in (lines[name], *chain) for step in calls(line, *STEPS)]
-            if clock.entry in upstream(computed, names(*steps)):
-                raise changing_chances(name, f"`{clock.entry}`")
         if name in computed and sources.isdisjoint(noise):
             cause = (
                 f"`predictive` cannot tell `{name}` of those still to come: it follows from the order of "
@@ -114,15 +124,61 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
             raise mistake(cause, "compute it with fixed values alone, as in `arm: clinic % 2`")
 
 
-def draws_a_category(line: Node | None) -> bool:
-    """Return whether a line could be a simple randomisation."""
-    return line is not None and bool(calls(line, "bernoulli", "categorical"))
+def changes_on_a_date(plan: ScenarioPlan, name: str) -> bool:
+    """Return whether a column depends on a step in the time of entry, such as `entry > 6`."""
+    clock = plan.resolved.clock
+    if clock is None:
+        return False
+    lines = {column: line for column, line in plan.study.lines.items() if column != clock.entry}
+    steps = [
+        step for column in upstream(lines, [name]) & lines.keys() for step in calls(lines[column], *STEPS)
+    ]
+    return clock.entry in upstream(lines, names(*steps))
 
 
-def changing_chances(name: str, cause: str) -> InputError:
-    """Return the refusal of a category that those to come draw with other chances than those enrolled."""
-    return mistake(
-        f"`predictive` would copy `{name}` from those enrolled, but its chances change with {cause}",
-        "if it is an arm, hold its chances in `state` and change them by an `update` at a look; if it is a "
-        "covariate, draw it as in `uniform(0, 1) < p`, which is copied as it stands",
-    )
+def refuse_changing_category(name: str, so_far: Array, cause: str) -> None:
+    """Refuse to copy a column of categories that those to come draw with other chances. It may be an arm."""
+    if so_far.dtype == object or not np.nan_to_num(so_far % 1).any():
+        raise mistake(
+            f"`predictive` would copy `{name}` from those enrolled, but its chances change with `{cause}`",
+            "if it is an arm, hold its chances in `state` and change them by an `update` at a look; if it is "
+            "a covariate, give it a likelihood, in the model or under `predict_with:`",
+        )
+
+
+def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], final: Stage) -> None:
+    """Refuse a limit on follow-up that only `generate` states, as in `minimum(death, 12)`.
+
+    Futures are censored as those so far were, of whom nobody may have reached it.
+    """
+    lines = {name: line for name, line in plan.study.lines.items() if name != clock.entry}
+    computed: dict[str, Node] = {}
+    for name, line in lines.items():
+        if not calls(line, *RANDOM, *OVER_PARTICIPANTS):
+            computed[name] = substitute(line, computed)
+    ends_on_a_date = any(end.counting.kind is Counted.CLOCK for end in final.ends)
+    for time in sorted(times & lines.keys()):
+        for limit in _competing_times(lines[time], lines):
+            sources = names(substitute(limit, computed)) - plan.constants.keys()
+            if calls(limit, *RANDOM, *OVER_PARTICIPANTS) or not sources <= {"row", clock.entry}:
+                continue
+            if sources:
+                is_stated, key = ends_on_a_date, "as `end: {at: ..., counting: clock}`"
+            else:
+                longest = evaluate(substitute(limit, computed), plan.constants).min()
+                is_stated, key = (clock.at_most or np.inf) <= longest, "as `at_most` under `timing`"
+            if not is_stated:
+                cause = (
+                    f"`predictive` would not apply the limit `{text(limit)}` that `generate` sets on `{time}`"
+                )
+                raise mistake(cause, f"state it {key}")
+
+
+def _competing_times(line: Node, lines: Mapping[str, Node]) -> list[Node]:
+    """Return the times of which a line takes the earliest, through any columns that it names."""
+    if isinstance(line, Name) and line.id in lines:
+        others = {name: other for name, other in lines.items() if name != line.id}
+        return _competing_times(lines[line.id], others)
+    if is_call(line, "minimum"):
+        return [time for argument in line.args for time in _competing_times(argument, lines)]
+    return [line]

@@ -61,7 +61,7 @@ class FutureDataRecipe:
     so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
     outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are what its blanks
     depend on, as `dead` is for a score. `groups_of` has the groups on which each copied column depends, and
-    the `dated` ones change on a date.
+    the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -73,7 +73,7 @@ class FutureDataRecipe:
         if not self.program or not forecaster.traits.has_posterior:
             cause = f"`predictive` needs a Bayesian `model:` to draw futures, which `{analysis.name}` lacks"
             raise mistake(cause, "add `predict_with:`, with the lines of such a model")
-        self.plan, self.rules = plan, leading_to(decision, resolved.decisions)
+        self.plan, self.analysis, self.rules = plan, analysis, leading_to(decision, resolved.decisions)
         self.final = resolved.stages[-1]
         self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
         self.outcomes = outcome_likelihoods(self.program.likelihoods, clock)
@@ -117,6 +117,8 @@ class FutureDataRecipe:
         )
         self.groups_of = {name: self._groups([name], []) for name in self.copied}
         self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
+        entry_line = plan.study.lines.get(clock.entry) if clock else None
+        self.groups_of_entry = self._groups([], [entry_line]) if entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}

@@ -75,7 +75,7 @@ def future_participants(
     if recipe.clock and recipe.clock.entry in recipe.columns - {"row"}:
         entry_line = recipe.plan.study.lines.get(recipe.clock.entry)
         is_regular = entry_line is not None and not calls(entry_line, *RANDOM)
-        entries = so_far[recipe.clock.entry][0, :, 0]
+        entries = _own_entries(recipe, so_far[recipe.clock.entry][0, :, 0])
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:
         return future, None
@@ -169,14 +169,26 @@ def _next_arms(
     return np.concatenate([open_block[..., None], new_blocks], axis=1)[:, :to_come]
 
 
+def _own_entries(recipe: FutureDataRecipe, entries: Array) -> Array:
+    """Return the entries of the group to which all those to come belong, if it shows a pace, or else all.
+
+    That leaves out external patients who are listed first, with a column such as `trial: row >= 100`.
+    """
+    is_alike = np.ones(len(entries), bool)
+    for column in recipe.groups_of_entry.values():
+        if len(entries) < len(column) and (column[len(entries) :] == column[-1]).all():
+            is_alike &= column[: len(entries), 0] == column[-1]
+    return entries[is_alike] if len(np.unique(entries[is_alike])) > 1 else entries
+
+
 def _next_entries(
     entries: Array, now: float, is_regular: bool, shape: tuple[int, int], generator: np.random.Generator
 ) -> Array:
     """Return later entry times: a Poisson process from `now`, or even steps if the past ones were not drawn.
 
-    With m entered, the first of them at time e, the mean gap is (now - e)/(m - 1): the reciprocal of the
+    With the first entry at time e, and m entries after e, the mean gap is (now - e)/m: the reciprocal of the
     maximum-likelihood rate given the first entry, which needs no date for the start of the trial.
     """
-    mean_gap = (now - entries[0]) / max(len(entries) - 1, 1)
+    mean_gap = (now - entries[0]) / max(np.count_nonzero(entries > entries[0]), 1)
     gaps = np.ones((1, shape[1])) if is_regular else generator.standard_exponential(shape)
     return np.asarray((now + mean_gap * gaps.cumsum(axis=1))[..., None])

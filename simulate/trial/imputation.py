@@ -14,7 +14,7 @@ from ...models.engine import Seeds
 from ...results.truth_values import TruthValues
 from ...study.language import rounding
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, names
+from ...study.language.expression import Name, calls, names
 from ...study.language.functions import Array
 from ...study.program import Likelihood
 from ...study.timing import NOW
@@ -26,6 +26,7 @@ from .future_participants import TrialStreams
 from .future_rows import FutureRows, Window
 from .future_visits import given_seen_visits
 from .recruitment import ByCounting
+from .undescribed import refuse_undescribed
 
 
 def future_seeds(interim: Interim, first: int) -> Seeds:
@@ -85,7 +86,12 @@ class Futures(FutureRows):
             likelihood.distribution, self._forecast.fitted.take(self.positions)
         )
         values = self.in_window() | {key: x.repeat(self.count, axis=0) for key, x in summaries.items()}
-        values, is_eligible = self._with_valid_inputs(values, names(distribution) - parameters.keys())
+        allowed_blank = names(*calls(distribution, "missing"))  # as in where(missing(x), 0, x)
+        inputs = names(distribution) - parameters.keys()
+        values, is_eligible = self._with_valid_inputs(values, inputs, allowed_blank)
+        if is_eligible is not None:
+            refuse_undescribed(self, name, ~is_eligible)
+            is_eligible = is_eligible[:, start:]
         so_far = None
         if clock and name in clock.events:
             so_far = np.where(self.is_pending(name), self.padded(self.seen.values[name]), 0)[:, start:]
@@ -110,7 +116,7 @@ class Futures(FutureRows):
             self.fill(column, outcome if is_eligible is None else np.where(is_eligible, outcome, np.nan))
 
     def _with_valid_inputs(
-        self, values: dict[str, Array], inputs: set[str]
+        self, values: dict[str, Array], inputs: set[str], allowed_blank: set[str]
     ) -> tuple[dict[str, Array], Array | None]:
         """Return values at which an outcome can be drawn in every row, and who really gets one, if not all.
 
@@ -118,7 +124,9 @@ class Futures(FutureRows):
         They borrow the values of the first participant whom it does describe.
         """
         columns = [name for name in sorted(inputs & self.recipe.columns) if values[name].dtype != object]
-        with_blanks = [name for name in columns if np.isnan(self.values[name].min())]
+        with_blanks = [
+            name for name in columns if name not in allowed_blank and np.isnan(self.values[name].min())
+        ]
         if not with_blanks and not self.recipe.eligibility:
             return values, None
         is_eligible = np.ones((self.shape[0], self.window.stop, 1), bool)
@@ -126,10 +134,10 @@ class Futures(FutureRows):
             is_eligible &= TruthValues.from_numbers(evaluate(condition, self.values)).holds
         for name in with_blanks:
             is_eligible &= ~np.isnan(self.values[name]).any(-1, keepdims=True)
-        stand_in, is_eligible = is_eligible.argmax(axis=1, keepdims=True), is_eligible[:, self.window.start :]
+        stand_in, in_window = is_eligible.argmax(axis=1, keepdims=True), is_eligible[:, self.window.start :]
         for name in columns:
             borrowed = np.nan_to_num(np.take_along_axis(self.values[name], stand_in, axis=1))
-            values = values | {name: np.where(is_eligible, values[name], borrowed)}
+            values = values | {name: np.where(in_window, values[name], borrowed)}
         return values, is_eligible
 
     def _censored(self, time: str, event: str, drawn: Array, so_far: Array | None) -> Array:

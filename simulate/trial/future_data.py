@@ -112,9 +112,8 @@ class FutureDataRecipe:
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
         self.rotation = {} if self.allocations else self._rotation()
         self.copied = sorted(needed - given - set(order))
-        self.groups = self._groups(
-            self.copied, [x for name, x in plan.study.missing.items() if name in needed]
-        )
+        groups = self._groups(self.copied, [x for name, x in plan.study.missing.items() if name in needed])
+        self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
         self.groups_of = {name: self._groups([name], []) for name in self.copied}
         self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
         entry_line = plan.study.lines.get(clock.entry) if clock else None
@@ -213,6 +212,14 @@ class FutureDataRecipe:
         columns = {name: evaluate(line, values, clean=True)[0] for name, line in in_rows.items()}
         return {x: (in_rows[x], y) for x, y in columns.items() if y.dtype != object and y.shape[1] == 1}
 
+    @cached_property
+    def switches(self) -> dict[str, Array]:
+        """The planned values of each column of the futures that `row` changes once, as `row >= 200` does."""
+        columns = {name: self._set_by_row[name][1] for name in self.order if name in self._set_by_row}
+        return {
+            x: column for x, column in columns.items() if np.count_nonzero(column[1:] != column[:-1]) == 1
+        }
+
     def _rotation(self) -> dict[str, Node]:
         """The column that assigns arms in turn, as `row % 2` does, with its line written in `row` alone.
 
@@ -233,7 +240,7 @@ class FutureDataRecipe:
         """
         study = self.plan.study
         drawn = {name: line for name, line in study.lines.items() if name not in self._set_by_row}
-        sources = upstream(drawn, {*copied, *names(*conditions)}) - self.rotation.keys()
+        sources = upstream(drawn, {*copied, *names(*conditions)})
         sources |= _conditions_in(*conditions, *(drawn[name] for name in sources & drawn.keys())).keys()
         columns = {name: column for name, (_, column) in self._set_by_row.items() if name in sources}
         return {name: column for name, column in columns.items() if 1 < len(np.unique(column)) <= MOST_GROUPS}

@@ -20,7 +20,7 @@ from ..data.allocation import allocate
 from ..data.draw import draw_line
 from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
-from .future_refusals import refuse_changing_category
+from .future_refusals import refuse_changing_category, refuse_early_switch
 from .nearest_donors import nearest_donors
 
 
@@ -62,6 +62,8 @@ def future_participants(
     `so_far` holds the values of its `enrolled` participants. `shape` is the number of futures, and of
     participants to come in each.
     """
+    for name, column in recipe.switches.items():
+        refuse_early_switch(name, so_far[name][0, :, 0], column[:, 0])
     noise, arms = TrialStreams([generator]), {}
     for name, line in recipe.allocations.items():
         if is_call(line, "allocate"):
@@ -75,7 +77,7 @@ def future_participants(
     if recipe.clock and recipe.clock.entry in recipe.columns - {"row"}:
         entry_line = recipe.plan.study.lines.get(recipe.clock.entry)
         is_regular = entry_line is not None and not calls(entry_line, *RANDOM)
-        entries = _own_entries(recipe, so_far[recipe.clock.entry][0, :, 0])
+        entries = _own_entries(recipe, so_far, so_far[recipe.clock.entry][0, :, 0])
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:
         return future, None
@@ -169,15 +171,16 @@ def _next_arms(
     return np.concatenate([open_block[..., None], new_blocks], axis=1)[:, :to_come]
 
 
-def _own_entries(recipe: FutureDataRecipe, entries: Array) -> Array:
+def _own_entries(recipe: FutureDataRecipe, so_far: Mapping[str, Array], entries: Array) -> Array:
     """Return the entries of the group to which all those to come belong, if it shows a pace, or else all.
 
-    That leaves out external patients who are listed first, with a column such as `trial: row >= 100`.
+    That leaves out external patients who are listed first, with a column such as `trial: row >= 100`. A real
+    file's own column says who they are.
     """
     is_alike = np.ones(len(entries), bool)
-    for column in recipe.groups_of_entry.values():
+    for name, column in recipe.groups_of_entry.items():
         if len(entries) < len(column) and (column[len(entries) :] == column[-1]).all():
-            is_alike &= column[: len(entries), 0] == column[-1]
+            is_alike &= so_far.get(name, column[None])[0, : len(entries), 0] == column[-1]
     return entries[is_alike] if len(np.unique(entries[is_alike])) > 1 else entries
 
 

@@ -146,6 +146,14 @@ def refuse_changing_category(name: str, so_far: Array, cause: str) -> None:
         )
 
 
+def refuse_early_switch(name: str, so_far: Array, planned: Array) -> None:
+    """Refuse a file that is past a switch such as `trial: row >= 200`, where the plan has yet to reach it."""
+    if (planned[len(so_far) :] != planned[-1]).any() and (so_far == planned[-1]).any():
+        before, in_file = np.count_nonzero(planned != planned[-1]), np.count_nonzero(so_far != planned[-1])
+        cause = f"the study has {before:,} rows before `{name}` changes, but the file has {in_file:,}"
+        raise mistake(cause, "correct its line and `n`, or `predictive` would invent the others")
+
+
 def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], final: Stage) -> None:
     """Refuse a limit on follow-up that only `generate` states, as in `minimum(death, 12)`.
 

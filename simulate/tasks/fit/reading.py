@@ -80,6 +80,9 @@ def read_real(
         for column in vectors.get(name, [name] if name in frame else []):
             require_binary(frame, column)
 
+    if not (timing and timing.entry) and "row" in names_analysed(study):
+        notes.append("an analysis reads `row`, so the file's rows are taken to be in order of entry")
+
     calendar, rows = Calendar(), len(frame)
     if timing:
         with in_file(frame):

@@ -66,22 +66,45 @@ def test_a_model_that_allows_for_a_blank_draws_for_everyone(key):
     assert chance == pytest.approx(stats.norm.sf(15, 20, 80**0.5), abs=0.015)
 
 
-@pytest.mark.parametrize("external", ["0", "row - 200"])
-def test_external_patients_do_not_set_the_pace_of_entry(external):
+@pytest.mark.parametrize(
+    ("external", "in_file"), [("0", 20), ("row - 20", 20), ("row - 20", 23), ("row - 20", 15)]
+)
+def test_external_patients_do_not_set_the_pace_of_entry(external, in_file):
     """The trial takes 5 a month, so it has 60 of its own at the end."""
     study = {
-        "scenarios": {"n": 600},
+        "scenarios": {"n": 90},
         "generate": {
-            "trial": "row >= 200",
-            "entry": f"where(trial, (row - 199)/5, {external})",
+            "trial": "row >= 20",
+            "entry": f"where(trial, (row - 19)/5, {external})",
             "y": "normal(0, 1)",
         },
         "timing": {"entry": "entry", "delay": {"y": 0}},
         "analyses": {"plan": {"model": {"c": "normal(0, 9)", "y": "normal(c, 1)"}}},
         "looks": {"at": 8, "counting": "clock", "futility": "predictive(success) < 0.001"},
         "end": {"at": 12, "counting": "clock"},
-        "decisions": {"success": "count() == 260"},
+        "decisions": {"success": "count(trial) == 60"},
     }
-    row = np.arange(240)
-    entry = np.where(row >= 200, (row - 199) / 5, 0 if external == "0" else row - 200)
-    assert predicted(study, pd.DataFrame({"entry": entry, "y": 0.0}), cutoff=8) == 1
+    own = np.arange(-in_file, 40)
+    entry = np.where(own >= 0, (own + 1) / 5, 0 if external == "0" else own)
+    assert predicted(study, pd.DataFrame({"trial": own >= 0, "entry": entry, "y": 0.0}), cutoff=8) == 1
+
+
+BY_ROW = {
+    "seed": 1,
+    "scenarios": {"n": 100},
+    "generate": {"trial": "row >= 50", "y": "normal(0, 1)"},
+    "analyses": {"plan": {"model": {"c": "normal(0, 9)", "y": "normal(c*trial, 1)"}}},
+    "looks": {"at": 40, "futility": "predictive(success) < 0.001"},
+    "decisions": {"success": "P(c > 0) > 0.9"},
+}
+
+
+def test_external_patients_whom_the_file_lacks_are_not_invented():
+    with pytest.raises(InputError, match="50 rows before `trial` changes, but the file has 30"):
+        fit(BY_ROW, pd.DataFrame({"trial": np.arange(40) >= 30, "y": 0.0}))
+
+
+def test_fit_says_what_it_takes_row_to_mean():
+    study = {"analyses": {"plan": {"decisions": {"success": "mean(y, among=row < 2) > 0"}}}}
+    with pytest.warns(UserWarning, match="taken to be in order of entry"):
+        fit(study, pd.DataFrame({"y": [1.0, 2, -9]}))

@@ -29,6 +29,8 @@ ALLOWED = [
     (r"enrolment cannot open again", lambda design: design.adapts_size and design.has_clock),
     # A censored outcome that reads the row, as through its site, may have follow-up that is staggered.
     (r"cannot tell how long future participants are followed", lambda design: not design.has_clock),
+    # The model gives no events to those outside its `rows:`, and an end by events would count theirs.
+    (r"in those whom the model leaves out", lambda design: design.rows and design.has_events),
     # A population that changes from trial to trial has no limit to hold a candidate at.
     (r'refit: false|"refit": False', lambda design: design.candidate == "limit" and design.design_prior),
 ]

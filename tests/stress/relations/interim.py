@@ -37,7 +37,15 @@ def fit_at_a_look(design, workspace):
         workspace.command("fit", file, f"data-{number}.csv", *options)
         table = pd.read_csv(workspace.folder / f"look-{number}" / "fit.csv").query("analysis == 'planned'")
         fitted = {(line.quantity, line.measure): line.value for line in table.itertuples()}
-        for key, (value, error) in _expected(study, step, row).items():
+        expected = _expected(study, step, row)
+        if (
+            ("effect", "estimate") in expected
+            and fitted.get(("enough", "value")) == 1
+            and ("success", "value") in fitted
+        ):
+            # With nothing to follow up the trial ends at once, and `fit` gives the estimate of that end.
+            expected["effect", "estimate"] = row["effect.estimate"], expected["effect", "estimate"][1]
+        for key, (value, error) in expected.items():
             require(
                 np.isclose(fitted.get(key, np.nan), value, rtol=1e-4, atol=1e-4 + error, equal_nan=True),
                 f"at {step.at or 'the end'}, `fit` gives {key} as {fitted.get(key)}, and the simulation "

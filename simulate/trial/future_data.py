@@ -116,8 +116,8 @@ class FutureDataRecipe:
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
         self.groups_of = {name: self._groups([name], []) for name in self.copied}
         self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
-        entry_line = plan.study.lines.get(clock.entry) if clock else None
-        self.groups_of_entry = self._groups([], [entry_line]) if entry_line else {}
+        self.entry_line = plan.study.lines.get(clock.entry) if clock else None
+        self.groups_of_entry = self._groups([], [self.entry_line]) if self.entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}

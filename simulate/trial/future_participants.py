@@ -75,8 +75,7 @@ def future_participants(
             arms[name] = draw_line(name, line, so_far, noise, *shape)
     future = dict(arms)
     if recipe.clock and recipe.clock.entry in recipe.columns - {"row"}:
-        entry_line = recipe.plan.study.lines.get(recipe.clock.entry)
-        is_regular = entry_line is not None and not calls(entry_line, *RANDOM)
+        is_regular = recipe.entry_line is not None and not calls(recipe.entry_line, *RANDOM)
         entries = _own_entries(recipe, so_far, so_far[recipe.clock.entry][0, :, 0])
         future[recipe.clock.entry] = _next_entries(entries, so_far[NOW].item(), is_regular, shape, generator)
     if not recipe.copied:

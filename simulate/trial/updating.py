@@ -14,7 +14,7 @@ from ...study.language.expression import names
 from ...study.language.functions import Array
 from ...study.rules import terms_in
 from ...study.stages import Stage
-from ...study.state import earlier_name
+from ...study.state import as_earlier
 from ..judging import term_values
 from ..methods.fitting import data_terms
 from ..plan import AnalysisPlan, ScenarioPlan
@@ -38,7 +38,7 @@ def apply_updates(
     is yet to be used may read the new one, and is then worked out again, on the same random numbers, where it
     has changed.
     """
-    before = {earlier_name(name): seen.values[name] for name in plan.study.state}
+    before = as_earlier({name: seen.values[name] for name in plan.study.state})
     seen = replace(seen, values={**seen.values, **before})
 
     for position, update in enumerate(stage.updates):

@@ -1,12 +1,11 @@
 """Which draws `over=` averages, when it names a parameter that is computed from others."""
 
 from .errors import mistake
-from .language.distributions import RANDOM
+from .language.distributions import without_draws
 from .language.expression import (
     Call,
     Name,
     Node,
-    calls,
     is_call,
     names,
     rewrite,
@@ -38,7 +37,7 @@ def over_draws(study: Study, definition: Node) -> Node:
 
 def _draws_behind(study: Study, name: str, listed: set[str]) -> set[str]:
     """Return the drawn parameters that must be averaged too, if `name` is to vary at all."""
-    computed = {other: line for other, line in study.parameters.items() if not calls(line, *RANDOM)}
+    computed = without_draws(study.parameters)
     sources = (upstream(computed, [name]) & study.parameters.keys()) - computed.keys()
     if upstream(study.parameters, [name]) & listed - computed.keys():
         return set()

@@ -10,7 +10,7 @@ Participants are generated complete, and `missing:` then blanks some of their va
 from collections.abc import Collection, Iterable, Mapping
 
 from .errors import mistake, placed
-from .language.distributions import RANDOM
+from .language.distributions import without_draws
 from .language.expression import (
     Call,
     Name,
@@ -41,15 +41,13 @@ _SELECTIVE = ("missing", "where", "and", "or", "list", "index", "cumulative")
 def blanked_columns(study: Study) -> frozenset[str]:
     """Return the columns that `missing:` blanks, and those that are computed from them."""
     complete = {name for name, condition in study.missing.items() if condition == NEVER}
-    computed = {
-        name: line for name, line in study.lines.items() if name not in complete and not calls(line, *RANDOM)
-    }
+    computed = {name: line for name, line in without_draws(study.lines).items() if name not in complete}
     return frozenset(downstream(computed, study.missing.keys() - complete))
 
 
 def kept_complete(study: Study) -> frozenset[str]:
     """Return the computed columns that do not take on the blanks of what they read."""
-    computed = {name: line for name, line in study.lines.items() if not calls(line, *RANDOM)}
+    computed = without_draws(study.lines)
     return frozenset(x for x in computed if study.missing.get(x) == NEVER or _is_reason(x, computed, study))
 
 
@@ -68,7 +66,7 @@ class Blanks:
         for name, line in study.lines.items():
             replaced = (self._supplied & study.lines.keys()) - self._lines.keys()
             self._lines[name] = substitute(line, {column: Name(_FROM_FILE + column) for column in replaced})
-        self._computed = {name: line for name, line in self._lines.items() if not calls(line, *RANDOM)}
+        self._computed = without_draws(self._lines)
 
     def conditions(self) -> dict[str, Node]:
         """Return the study's `missing:`, with an entry for every column that can be blank."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Set
 from itertools import chain
 
 from .errors import Mistakes, Where, mistake
-from .language.distributions import RANDOM
+from .language.distributions import without_draws
 from .language.expression import Call, Name, Node, calls, downstream, is_call, names, text, upstream
 from .language.functions import OVER_PARTICIPANTS
 from .program import Program
@@ -74,7 +74,7 @@ def check_whole_trial_columns(study: Study, read: Set[str], reader: str, mistake
 
     The summary in it runs over all of them. One that only shapes a draw is part of the truth, and is allowed.
     """
-    computed = {name: line for name, line in study.lines.items() if not calls(line, *RANDOM)}
+    computed = without_draws(study.lines)
     for name in sorted(upstream(computed, read) & computed.keys()):
         for summary in calls(computed[name], *OVER_PARTICIPANTS):
             sources = upstream(computed, names(summary)) - computed.keys()

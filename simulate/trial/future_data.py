@@ -10,7 +10,7 @@ import numpy as np
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
-from ...study.language.distributions import RANDOM
+from ...study.language.distributions import RANDOM, without_draws
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import (
     Node,
@@ -36,10 +36,11 @@ from .future_refusals import (
     changes_on_a_date,
     check_copied,
     check_follow_up,
-    check_planned_censoring,
     check_set_by_entry,
     outcome_likelihoods,
 )
+from .planned_censoring import check_planned_censoring
+from .simple_randomisation import randomised
 
 # A column with more values than this is taken for a trend: too few would share a value to copy from.
 MOST_GROUPS = 24
@@ -57,11 +58,11 @@ class FutureDataRecipe:
 
     The likelihoods in `outcomes` give those that are `generated`, with their `events`. `order` lists these
     and the columns that their own `lines` compute, of which the `inheriting` are blank where an analyst could
-    not compute them. `allocations` go on as planned, and the `copied` columns are those of someone enrolled
-    so far, in the same arm and `groups`. With no allocation the arm is the `rotation`, if there is one. An
-    outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are what its blanks
-    depend on, as `dead` is for a score. `groups_of` has the groups on which each copied column depends, and
-    the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
+    not compute them. `allocations` go on as planned, among them the simply `randomised`. With no others, a
+    `rotation` may assign the arms. The `copied` columns are those of someone enrolled so far, in the same arm
+    and `groups`. An outcome is drawn only for those who meet the `eligibility`. A column's `reasons` are what
+    its blanks depend on, as `dead` is for a score. `groups_of` has the groups on which each copied column
+    depends, and the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
 
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
     """
@@ -98,7 +99,9 @@ class FutureDataRecipe:
         read |= upstream(from_outcomes, read) & set(plan.resolved.columns) - (
             clock.hidden if clock else set()
         )
-        allocations = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
+        stated = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
+        self.randomised = self._randomised(read, has_allocation=bool(stated))
+        allocations = stated | self.randomised
         given = {"row", *allocations, *([clock.entry] if clock else [])}
         order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
         computed = {name: lines[name] for name in order if name not in self.generated}
@@ -110,7 +113,7 @@ class FutureDataRecipe:
         self.reasons = self._put_reasons_first(needed, needed - given - self._set_by_row.keys())
         self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
-        self.rotation = {} if self.allocations else self._rotation()
+        self.rotation = self._rotation() if self.allocations.keys().isdisjoint(stated) else {}
         self.copied = sorted(needed - given - set(order))
         groups = self._groups(self.copied, [x for name, x in plan.study.missing.items() if name in needed])
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
@@ -144,7 +147,7 @@ class FutureDataRecipe:
 
     def _computed_from_outcomes(self) -> dict[str, Node]:
         """The lines that compute a column from an outcome that is drawn, directly or not."""
-        computed = {x: line for x, line in self.lines.items() if not calls(line, *RANDOM)}
+        computed = without_draws(self.lines)
         following = downstream(computed, self.generated) - self.generated
         return {name: line for name, line in computed.items() if name in following}
 
@@ -196,6 +199,15 @@ class FutureDataRecipe:
         is_known_at_entry = not clock or (name in clock.known_at_entry and name != clock.entry)
         return is_known_at_entry and (is_call(line, "allocate") or is_by_state)
 
+    def _randomised(self, read: Set[str], has_allocation: bool) -> dict[str, Node]:
+        """The lines of simple randomisation, among the columns that are read and that no likelihood draws."""
+        resolved = self.plan.resolved
+        columns = upstream(without_draws(self.lines), read) & set(resolved.columns) - self.generated
+        if resolved.clock:
+            columns &= resolved.clock.known_at_entry
+        lines = {name: line for name, line in self.lines.items() if name in columns}
+        return randomised(self.plan, lines, [term.node for term in terms_in(self.rules)], has_allocation)
+
     @cached_property
     def _set_by_row(self) -> dict[str, tuple[Node, Array]]:
         """Each numeric column that `row` alone settles: its line in those terms, and its values.
@@ -226,7 +238,7 @@ class FutureDataRecipe:
         Its values recur, so the first half of the trial has them all. Of several, it has the fewest.
         """
         levels = {}
-        for name in (name for name in self.order if name in self._set_by_row):
+        for name in (name for name in self.order if name in self._set_by_row.keys() - self.switches):
             column = self._set_by_row[name][1]
             count = len(np.unique(column))
             if 1 < count == len(np.unique(column[: len(column) // 2])):

@@ -22,6 +22,7 @@ from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
 from .future_refusals import refuse_changing_category, refuse_early_switch
 from .nearest_donors import nearest_donors
+from .simple_randomisation import refuse_unlikely_split
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def future_participants(
     """
     for name, column in recipe.switches.items():
         refuse_early_switch(name, so_far[name][0, :, 0], column[:, 0])
+    for name, line in recipe.randomised.items() if recipe.analysis.is_real else ():
+        refuse_unlikely_split(name, line, recipe.plan.constants, so_far[name])
     noise, arms = TrialStreams([generator]), {}
     for name, line in recipe.allocations.items():
         if is_call(line, "allocate"):

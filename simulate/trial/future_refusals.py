@@ -4,26 +4,20 @@ from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
-from ...study.counting import Counted
 from ...study.errors import mistake
 from ...study.forecaster import values_read
-from ...study.language.distributions import DISTRIBUTIONS, RANDOM
-from ...study.language.evaluate import evaluate
+from ...study.language.distributions import DISTRIBUTIONS, without_draws
 from ...study.language.expression import (
     Name,
-    Node,
     calls,
     downstream,
     is_call,
     names,
-    substitute,
-    text,
     upstream,
 )
-from ...study.language.functions import OVER_PARTICIPANTS, Array
+from ...study.language.functions import Array
 from ...study.program import Likelihood
 from ...study.rules import CONDITIONS
-from ...study.stages import Stage
 from ...study.timing import Clock, pending_name
 from ..plan import ScenarioPlan
 
@@ -107,7 +101,7 @@ def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[st
     """
     lines, clock = plan.study.lines, plan.resolved.clock
     entries = {"row", *([clock.entry] if clock else [])}
-    computed = {name: x for name, x in lines.items() if name not in entries and not calls(x, *RANDOM)}
+    computed = {name: line for name, line in without_draws(lines).items() if name not in entries}
     noise = {*lines, *plan.resolved.columns} - needed - entries
     for name in copied:
         sources = upstream(computed, names(lines.get(name))) - computed.keys()
@@ -152,41 +146,3 @@ def refuse_early_switch(name: str, so_far: Array, planned: Array) -> None:
         before, in_file = np.count_nonzero(planned != planned[-1]), np.count_nonzero(so_far != planned[-1])
         cause = f"the study has {before:,} rows before `{name}` changes, but the file has {in_file:,}"
         raise mistake(cause, "correct its line and `n`, or `predictive` would invent the others")
-
-
-def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], final: Stage) -> None:
-    """Refuse a limit on follow-up that only `generate` states, as in `minimum(death, 12)`.
-
-    Futures are censored as those so far were, of whom nobody may have reached it.
-    """
-    lines = {name: line for name, line in plan.study.lines.items() if name != clock.entry}
-    computed: dict[str, Node] = {}
-    for name, line in lines.items():
-        if not calls(line, *RANDOM, *OVER_PARTICIPANTS):
-            computed[name] = substitute(line, computed)
-    ends_on_a_date = any(end.counting.kind is Counted.CLOCK for end in final.ends)
-    for time in sorted(times & lines.keys()):
-        for limit in _competing_times(lines[time], lines):
-            sources = names(substitute(limit, computed)) - plan.constants.keys()
-            if calls(limit, *RANDOM, *OVER_PARTICIPANTS) or not sources <= {"row", clock.entry}:
-                continue
-            if sources:
-                is_stated, key = ends_on_a_date, "as `end: {at: ..., counting: clock}`"
-            else:
-                longest = evaluate(substitute(limit, computed), plan.constants).min()
-                is_stated, key = (clock.at_most or np.inf) <= longest, "as `at_most` under `timing`"
-            if not is_stated:
-                cause = (
-                    f"`predictive` would not apply the limit `{text(limit)}` that `generate` sets on `{time}`"
-                )
-                raise mistake(cause, f"state it {key}")
-
-
-def _competing_times(line: Node, lines: Mapping[str, Node]) -> list[Node]:
-    """Return the times of which a line takes the earliest, through any columns that it names."""
-    if isinstance(line, Name) and line.id in lines:
-        others = {name: other for name, other in lines.items() if name != line.id}
-        return _competing_times(lines[line.id], others)
-    if is_call(line, "minimum"):
-        return [time for argument in line.args for time in _competing_times(argument, lines)]
-    return [line]

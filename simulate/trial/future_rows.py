@@ -105,7 +105,7 @@ class FutureRows:
 
     def arms(self, place: int) -> dict[str, Array]:
         """The arms and groups of the window's rows, in the futures of one trial."""
-        assigning = self.recipe.allocations or self.recipe.rotation
+        assigning = self.recipe.allocations | self.recipe.rotation
         arms = {name: self.values[name][self.of_trial(place), self.window.start :] for name in assigning}
         enrolled, so_far = self.enrolled[place], self.so_far(place)
         for name in self.recipe.groups:

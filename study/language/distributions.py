@@ -1,6 +1,6 @@
 """The distributions of the study language: one row each, for drawing, for PyMC and for print."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -364,6 +364,11 @@ DISTRIBUTIONS: dict[str, Distribution] = {
 }
 JOINT = tuple(name for name, row in DISTRIBUTIONS.items() if row.joint)
 RANDOM = (*DISTRIBUTIONS, "mixture", "allocate", "accrue")
+
+
+def without_draws(lines: Mapping[str, Node]) -> dict[str, Node]:
+    """Return the lines that compute their values, and draw nothing."""
+    return {name: line for name, line in lines.items() if not calls(line, *RANDOM)}
 
 
 def components(mixture: Call) -> list[Call]:

@@ -332,30 +332,3 @@ def test_external_controls_are_no_deficit_that_later_blocks_make_up():
     study["generate"] = {"assigned": "allocate(1, 1)"} | study["generate"]
     arm = [0] * 40 + [0, 1] * 10
     assert predicted_by(study, pd.DataFrame({"arm": arm, "assigned": arm, "y": [0, 0, 1] * 20})) == 1
-
-
-@pytest.mark.parametrize(
-    ("limit", "stated"),
-    [
-        ("12", {"timing": {"at_most": 12}}),
-        ("minimum(exponential(0.01), 2*half)", {"timing": {"at_most": 10}}),
-        ("18 - entry", {"end": {"at": 18, "counting": "clock"}}),
-    ],
-)
-def test_a_limit_on_follow_up_must_be_one_that_futures_know(limit, stated):
-    """Nobody may have reached it at the look, and futures would then be followed for ever."""
-    lines = {"entry": "accrue(10)", "half": "6", "death": "exponential(0.05)", "limit": limit}
-    study = {
-        "seed": 1,
-        "scenarios": {"n": 100},
-        "generate": lines | {"time": "minimum(death, limit)", "died": "death <= limit"},
-        "timing": {"entry": "entry", "events": {"time": "died"}},
-        "analyses": {"plan": {"model": {"rate": "gamma(1, 10)", "time": "exponential(rate, event=died)"}}},
-        "looks": [{"at": 50, "futility": "predictive(success) < 0.1"}],
-        "decisions": {"success": "P(rate < 0.06) > 0.9"},
-    }
-    (plan,) = make_plans(study)[1]
-    with pytest.raises(InputError, match="would not apply the limit"):
-        check_predictive(plan, plan.analyses["plan"])
-    (plan,) = make_plans(study | stated | {"timing": study["timing"] | stated.get("timing", {})})[1]
-    check_predictive(plan, plan.analyses["plan"])

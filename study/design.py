@@ -133,10 +133,10 @@ class DesignBuilder:
         return tuple(targets)
 
     def _final_label(self, counting: Counting, counts: list[list[float]], ends: tuple[Target, ...]) -> float:
-        """The number that labels the end: its fixed count of what the looks count, or else `n`."""
-        for end in ends:
-            if end.counting == counting and self.scope.is_constant(end.at):
-                return count_of(end.at, counting, self.scope, "the end")
+        """The number that labels the end: its least fixed count of what the looks count, or else `n`."""
+        fixed = [end.at for end in ends if end.counting == counting and self.scope.is_constant(end.at)]
+        if fixed:
+            return min(count_of(at, counting, self.scope, "the end") for at in fixed)
         if counting.kind is Counted.CLOCK and any(self.n in entry for entry in counts):
             hint = "add an `end` by the clock, or move the look"
             self.mistakes.add(

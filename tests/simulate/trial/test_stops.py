@@ -166,3 +166,9 @@ def test_a_blank_outcome_at_a_look_is_not_taken_for_lost(rows):
         table = calibrant.fit(study, data.dropna(), at=12).query("quantity == 'predictive(success)'")
     values = table.set_index("measure").value
     assert abs(values["probability"] - stats.betabinom.sf(9, 21, 5, 6)) < 4 * values.get("mcse", 1e-9)
+
+
+def test_of_two_ends_the_earlier_gives_its_label(quick_run, figure_of):
+    looks = [{"at": 10, "futility": "sum(y) < 0"}]
+    study = one_arm(looks, {"success": "count() == 20"}, end=[{"at": 25}, {"at": 20}])
+    assert figure_of(quick_run(study, replicates=5), "stopped@20", "rate")["value"] == 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, Statistic, assess, mean, quantile, rate
 from ..study.formulas import stored_spelling
-from ..study.language.expression import Call, Name, Node, Number, calls, names
+from ..study.language.expression import Call, Name, Node, Number, is_call, names, substitute
 from ..study.language.functions import Array
 from ..study.schema import Study, Weighting
 from .stored_analysis import StoredAnalysis
@@ -137,19 +137,29 @@ def observed_rows(analyses: Sequence[StoredAnalysis]) -> Iterator[ObservedRow]:
 def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
     """Each diagnostic with the direction that raises an alarm, and the thresholds that flags give it."""
     thresholds: dict[tuple[str, str], list[float]] = {("max_smd", "above"): [], ("max_weight", "above"): []}
-    for flag in weighting.flags.values():
-        for comparison in calls(flag, ">", ">=", "<", "<="):
-            left, right = (_named(arg) for arg in comparison.args)
-            for side, limit, above in ((left, right, ">"), (right, left, "<")):
-                if isinstance(side, Name) and not isinstance(limit, Name):
-                    direction = "above" if above in comparison.function else "below"
+    flags: dict[str, Node] = {}
+    for name, flag in weighting.flags.items():
+        flags[name] = substitute(flag, flags)
+        for larger, smaller in _alarming(flags[name]):
+            for side, limit, direction in ((larger, smaller, "above"), (smaller, larger, "below")):
+                if isinstance(side, Name):
                     stated = thresholds.setdefault((side.id, direction), [])
-                    if isinstance(limit, Number):
+                    if isinstance(limit, Number) and limit.value not in stated:
                         stated.append(limit.value)
     for name in weighting.diagnostics:
         if name not in names(*weighting.flags.values()):
             thresholds[name, "above"] = []
     return thresholds
+
+
+def _alarming(flag: Node, holds: bool = True) -> Iterator[tuple[Node, Node]]:
+    """Yield the two sides of each comparison in a flag: first the one whose rise makes the flag hold."""
+    if is_call(flag, "and", "or", "not"):
+        for part in flag.args:
+            yield from _alarming(part, holds != (flag.function == "not"))
+    elif is_call(flag, ">", ">=", "<", "<="):
+        left, right = map(_named, flag.args)
+        yield (left, right) if (">" in flag.function) == holds else (right, left)
 
 
 def _named(node: Node) -> Node:

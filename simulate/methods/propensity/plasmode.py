@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....results.records import CohortFigure
-from ....study.cohort_fits import READERS
+from ....study.cohort_fits import READERS, refuse_transformed, transformed_columns
 from ....study.errors import mistake, placed, suggest
 from ....study.language.expression import Call, Node, Number, calls, is_call, names, rewrite, substitute, text
 from ....study.schema import Study
@@ -79,7 +79,9 @@ def _candidate(study: Study, supplied: Supplied, name: str, line: str) -> Regres
 
 
 def _check_columns(study: Study, call: Call, regression: Regression, line: str, is_candidate: bool) -> None:
-    """Refuse a keyword that is no term, and a term that would keep its real value though it is drawn anew."""
+    """Refuse a keyword that is no term, a term that would keep its real value though it is drawn anew, and a
+    term that would be fitted on one scale and predicted from on another.
+    """
     read, set_to = names(regression.mean), dict(call.keywords)
     for column in set_to.keys() - read:
         raise mistake(
@@ -92,6 +94,10 @@ def _check_columns(study: Study, call: Call, regression: Regression, line: str, 
         column = min(generated_later)
         cause = f"`{text(call)}` would read the file's `{column}`, and not the one that is generated below"
         raise mistake(cause, f"move the line of `{column}` above this one")
+    for column in transformed_columns(study):
+        if column in read - set_to.keys() and column != line and call.function == "fitted":
+            otherwise = f"; or, to predict for changed participants, add `{column}={column}` to the call"
+            refuse_transformed(study, column, f"`{text(call)}` is fitted to", otherwise)
 
 
 def _figures(name: str, regression: Regression) -> list[CohortFigure]:

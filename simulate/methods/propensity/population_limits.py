@@ -1,7 +1,7 @@
 """What a propensity candidate does in the population itself, where no sampling noise hides it."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from threading import Lock
 from typing import cast
@@ -11,11 +11,10 @@ from cachetools import LRUCache, cached
 
 from ....models.batch import Batch
 from ....models.engine import Seeds
-from ....models.learner import Classifier
-from ....results.records import CandidateCheck, ObservedValue, PopulationValue, Tables
+from ....results.records import CandidateCheck, PopulationValue, Tables
 from ....study.errors import mistake, placed
 from ....study.formulas import linear
-from ....study.language.expression import Call, Name, Node, is_call, names, rewrite
+from ....study.language.expression import Call, Node, is_call, names, rewrite
 from ....study.language.functions import Array, expit
 from ....study.weighted_estimands import not_the_target
 from ....study.weighting import CandidateSpec
@@ -23,10 +22,8 @@ from ...data.generate import as_observed, draw_parameters
 from ...data.population import population
 from ...data.streams import Independent
 from ...data.truth import ancestors, randomisations
-from ...isolation.child import DEFAULT_LIMIT, Lost, child
 from ...plan import ScenarioPlan
-from .cohort import as_batch, levels_in
-from .fitting import fit_candidate
+from .observed import observed_values
 from .rows import BLANK_DATA, EMPTY_STRATUM, INFINITE_WEIGHT, NO_BALANCE, NO_OVERLAP, WeightedRows
 from .weights import Weighted, weigh
 
@@ -38,7 +35,7 @@ SAME_SCORE = 1e-13  # probabilities this near are equal but for rounding, even i
 
 def population_tables(plan: ScenarioPlan, candidate: CandidateSpec) -> Tables:
     """A candidate's tables for the manifest. A study whose weights cannot mean what they say is refused."""
-    return _in_population(plan, candidate) + Tables(observed=list(_observed(plan, candidate)))
+    return _in_population(plan, candidate) + Tables(observed=list(observed_values(plan, candidate)))
 
 
 def _once_per_population[F: Callable[[ScenarioPlan, CandidateSpec], object]](function: F) -> F:
@@ -268,35 +265,3 @@ def _averages(repeats: list[dict[str, float]]) -> list[PopulationValue]:
             error = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 0.0
             records.append(PopulationValue(quantity=quantity, value=float(values.mean()), error=float(error)))
     return records
-
-
-def _observed(plan: ScenarioPlan, candidate: CandidateSpec) -> Iterator[ObservedValue]:
-    """The diagnostics of the cohort as it is, with the treatment that it really had."""
-    cohort = plan.supplied.cohort
-    if candidate.kind == "oracle" or not all(
-        _has_both_arms(cohort, step.treatment) for step in candidate.steps
-    ):
-        return
-    unknown = {
-        name: np.full((1, plan.supplied.rows or 1 if shape.rows else 1, shape.size or 1), np.nan)
-        for name, shape in plan.resolved.scope.names.items()
-    }
-    batch = as_batch(cohort, {**unknown, **plan.constants}).where(candidate.rows)
-    without_truths = tuple(replace(step, truth=None) for step in candidate.steps)
-    candidate = replace(candidate, steps=without_truths, means={})
-    if isinstance(candidate.learner, Classifier) and candidate.learner.code:  # which may hang or crash
-        fits = child().call(fit_candidate, (plan.study, candidate), (batch,), DEFAULT_LIMIT)
-    else:
-        fits = fit_candidate(plan.study, candidate, batch)
-    if isinstance(fits, Lost) or fits.failed[0]:
-        return
-    for quantity, value in fits.reported.items():
-        if value.dtype.kind == "f" and np.isfinite(value[0]):
-            yield ObservedValue(
-                quantity=quantity, value=float(value[0]), same_size=batch.n == plan.resolved.n
-            )
-
-
-def _has_both_arms(cohort: Mapping[str, Array], treatment: str) -> bool:
-    """Whether the cohort records the treatment as 0 for some and 1 for others, apart from blanks."""
-    return treatment in cohort and levels_in(cohort, Name(treatment), forced=True) == [0, 1]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ....models.batch import Batch
+from ....study.cohort_fits import refuse_transformed, transformed_columns
 from ....study.columns import names_analysed, names_scheduled
 from ....study.errors import Mistakes, mistake, suggest
 from ....study.files.datafile import Data, require_binary
@@ -56,6 +57,8 @@ def plan_real(
     if not study.analyses and not study.weighting:
         raise mistake("the study has no analysis", "add `analyses:` or `weighting:`")
     scenario = _scenario(study, label)
+    for name in sorted(names_analysed(study).intersection(transformed_columns(study))):
+        refuse_transformed(study, name, "`fit` would analyse")
     file = read_real(study, scenario, data, cutoff, start, identifier)
     planned = scenario.values.get("n") if _has_schedule(study) else None
     n = int(planned) if isinstance(planned, float) else len(file.frame)

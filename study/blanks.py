@@ -45,6 +45,20 @@ def blanked_columns(study: Study) -> frozenset[str]:
     return frozenset(downstream(computed, study.missing.keys() - complete))
 
 
+def inherited_conditions(study: Study) -> dict[str, Node]:
+    """Return `missing:`, in which a computed column also has the conditions of the columns that it reads.
+
+    They show what its blanks depend on in a real file, which lacks the complete data that `Blanks` reads.
+    """
+    conditions, complete = dict(study.missing), kept_complete(study)
+    for name, line in without_draws(study.lines).items():
+        read = names(rewrite(line, lambda part: NEVER if is_call(part, "missing") else None))
+        condition = _either(conditions.get(x) for x in (name, *sorted(read)) if conditions.get(x) != NEVER)
+        if condition and name not in complete:
+            conditions[name] = condition
+    return conditions
+
+
 def kept_complete(study: Study) -> frozenset[str]:
     """Return the computed columns that do not take on the blanks of what they read."""
     computed = without_draws(study.lines)

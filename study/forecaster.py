@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from .errors import InputError, Mistakes
-from .language.expression import Call, Node, Number, downstream, is_call, joined, names, rewrite
+from .language.expression import Call, Name, Node, Number, calls, downstream, is_call, joined, names, rewrite
 from .language.shapes import Scope, ValueShape
 from .model_checks import check_prior_ranges, check_reach, check_reads
 from .pending import at_a_look, with_pending_rows
@@ -33,10 +33,11 @@ def resolve_forecaster(
     analysis, where = study.analyses[name], ("analyses", name)
     if not analysis.predict_with:
         return None
+    lines, rows = _learning_from_all_seen(study, analysis, scope)
     spec = Analysis().model_copy(
         update={
-            "model": analysis.predict_with,
-            "rows": _rows_to_learn_from(study, analysis, scope),
+            "model": lines,
+            "rows": rows,
             "known": analysis.known,
             "looks": study.looks_of(analysis),
             "sampler": analysis.sampler,
@@ -88,11 +89,14 @@ def values_read(node: Node, blanks_of: Set[str]) -> set[str]:
     return names(rewrite(node, without_blanks))
 
 
-def _rows_to_learn_from(study: Study, analysis: Analysis, scope: Scope) -> Node | None:
-    """Return the conditions of the analysis's `rows:` that do not select on what the second model draws.
+def _learning_from_all_seen(
+    study: Study, analysis: Analysis, scope: Scope
+) -> tuple[dict[str, Node], Node | None]:
+    """Return the second model, and the conditions of `rows:` that do not select on what it draws.
 
     A final comparison of proportions may leave out those who were lost, say, but a survival model that left
-    them out would overstate the hazard.
+    them out would overstate the hazard. Where the analysis takes complete cases, each likelihood passes over
+    its own blanks instead, since the early outcomes of those who stay are not those of everyone.
     """
     drawn: set[str] = set()
     for line_name, line in analysis.predict_with.items():
@@ -100,5 +104,24 @@ def _rows_to_learn_from(study: Study, analysis: Analysis, scope: Scope) -> Node 
         if isinstance(line, Call):
             drawn |= names(line.keyword("observed"), line.keyword("event"))
     following = downstream(study.lines, drawn) | drawn
-    kept = [part for part in conjuncts(analysis.rows) if following.isdisjoint(values_read(part, drawn))]
-    return joined("and", kept) if kept else None
+    kept = [part for part in conjuncts(analysis.rows) if following.isdisjoint(names(part))]
+    lines = dict(analysis.predict_with)
+    if analysis.rows and names(*calls(analysis.rows, "missing")) & following:
+        lines = {name: _over_those_seen(name, line, following, scope) for name, line in lines.items()}
+    return lines, joined("and", kept) if kept else None
+
+
+def _over_those_seen(name: str, line: Node, outcomes: Set[str], scope: Scope) -> Node:
+    """Return a likelihood with a `rows=` that leaves out the blanks in those of the outcomes that it reads.
+
+    `multi_normal` integrates its own out, and any other line of the model is unchanged.
+    """
+    if not isinstance(line, Call) or not (name in scope.columns or line.keyword("observed")):
+        return line
+    observed = line.keyword("observed") or Name(name)
+    read = values_read(line, outcomes) & outcomes & set(scope.columns) - names(observed)
+    seen: list[Node] = [Name(x) for x in sorted(read) if scope.names[x].size is None]
+    seen += [] if line.function == "multi_normal" else [observed]
+    conditions = [*conjuncts(line.keyword("rows")), *(Call("not", (Call("missing", (x,)),)) for x in seen)]
+    rows = [("rows", joined("and", list(dict.fromkeys(conditions))))] if conditions else []
+    return replace(line, keywords=(*line.without("rows").keywords, *rows))

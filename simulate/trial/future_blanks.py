@@ -1,12 +1,13 @@
 """Which values of a future are blank: those that were blank in a like participant of the trial so far."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, Node, element, is_call, names, rewrite, text
+from ...study.language.expression import Name, Node, element, is_call, names, rewrite, text, upstream
 from ...study.language.functions import Array
 from .future_participants import choose_donors, choose_near_donors
 from .future_rows import FutureRows
@@ -116,7 +117,7 @@ class FutureBlanks:
             past = [column[place, : len(seen)] for column in at_the_look]
             for column, value in zip(past, measured, strict=True):
                 differs |= (column[chosen] != value[futures]).any(-1)
-            differs &= is_open[name].any(-1)
+            differs &= is_open[name].any(-1) & ~self._is_drawn_as_complete(name, visit, place)[start:]
             future, row = np.nonzero(differs)
             points = as_points(past, [value[futures][differs] for value in measured]) if measures else None
             history = np.hstack(list(blanks.values())).astype(np.int8)
@@ -136,6 +137,24 @@ class FutureBlanks:
             for x in blanks.keys() & later:
                 np.copyto(self.to_come[x][futures], blanks[x][chosen], where=is_open[x])
 
+    def _is_drawn_as_complete(self, name: str, visit: int, place: int) -> Array:
+        """Mark those whose reasons for a blank are drawn by a likelihood that was fitted to complete cases.
+
+        It gives the values of those who stay, so that blanks which followed them would select them twice.
+        """
+        rows, recipe = self.rows, self.rows.recipe
+        questions, measures, _ = recipe.reasons[name]
+        sources = upstream(recipe.computed, names(*questions, *measures)) | ({name} if visit else set())
+        blanks, is_drawn = self._lenders[place].blanks[name], np.zeros(rows.window.stop, bool)
+        had_blank = np.flatnonzero(blanks[:, visit] if visit else blanks.any(-1))
+        for outcome, fitted_to in recipe.fitted_to.items():
+            if outcome in sources and fitted_to:
+                fitted = rows.seen.take([place]).where(fitted_to)
+                if not fitted.mask[0, had_blank].any():
+                    is_unknown = rows.is_unknown(outcome)[place]
+                    is_drawn |= is_unknown[:, visit - 1] if outcome == name else is_unknown.any(-1)
+        return is_drawn
+
     def inherit(self, name: str) -> None:
         """Mark a computed column as blank wherever the blanks to come leave its line without an answer.
 
@@ -148,9 +167,12 @@ class FutureBlanks:
             answer = self._as_analysed(line)
             self.to_come[name] = (answer != answer) & is_unknown | self.to_come.get(name, False)
 
-    def computed(self, line: Node) -> Array:
-        """Evaluate a line in the window's rows. Only `missing(...)` sees the blanks that are yet to come."""
-        values = self.rows.in_window()
+    def computed(self, line: Node, instead: Mapping[str, Array]) -> Array:
+        """Evaluate a line in the window's rows, with some columns `instead` of theirs.
+
+        Only `missing(...)` sees the blanks that are yet to come.
+        """
+        values = {**self.rows.in_window(), **instead}
 
         def answered(part: Node) -> Node | None:
             if not is_call(part, "missing"):

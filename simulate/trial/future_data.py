@@ -1,34 +1,33 @@
 """What an analyst at a look can tell of the data to come."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from dataclasses import replace
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
-import numpy as np
-
+from ...study.blanks import inherited_conditions
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
 from ...study.language.distributions import RANDOM, without_draws
-from ...study.language.evaluate import evaluate
 from ...study.language.expression import (
     Node,
     calls,
     downstream,
     is_call,
+    joined,
     names,
     substitute,
     text,
     upstream,
 )
 from ...study.language.functions import OVER_PARTICIPANTS, Array
-from ...study.rules import CONDITIONS, Rule, terms_in
-from ...study.schema import Study
+from ...study.program import Likelihood
+from ...study.rules import Rule, terms_in
 from ...study.stages import leading_to
 from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import predictions, term_reads
+from .analysts_lines import analysts_lines
 from .blank_reasons import Reasons, reasons_behind
 from .forecasts import forecasting_analysis
 from .future_refusals import (
@@ -40,10 +39,8 @@ from .future_refusals import (
     outcome_likelihoods,
 )
 from .planned_censoring import check_planned_censoring
+from .set_by_row import SetByRow
 from .simple_randomisation import randomised
-
-# A column with more values than this is taken for a trend: too few would share a value to copy from.
-MOST_GROUPS = 24
 
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
@@ -64,7 +61,9 @@ class FutureDataRecipe:
     its blanks depend on, as `dead` is for a score. `groups_of` has the groups on which each copied column
     depends, and the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
 
-    `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short.
+    `fitted_to` has the condition on those from whom each outcome is learnt, and `missing` those for blanks.
+    `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short,
+    or that those who are cured are censored when the rest are in.
     """
 
     def __init__(self, plan: ScenarioPlan, analysis: AnalysisPlan, decision: Rule) -> None:
@@ -76,11 +75,13 @@ class FutureDataRecipe:
             raise mistake(cause, "add `predict_with:`, with the lines of such a model")
         self.plan, self.analysis, self.rules = plan, analysis, leading_to(decision, resolved.decisions)
         self.final = resolved.stages[-1]
-        self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends)
         self.outcomes = outcome_likelihoods(self.program.likelihoods, clock)
+        self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends) or self._can_cure()
+        self.missing = inherited_conditions(plan.study) if analysis.is_real else plan.study.missing
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
-        self.lines = lines = _analysts_lines(plan, self.generated)
+        self.lines = lines = analysts_lines(plan, self.generated)
+        self._by_row = by_row = SetByRow(plan, self.generated)
         if clock:
             check_planned_censoring(plan, clock, self.outcomes.keys() & clock.events.keys(), self.final)
         else:
@@ -110,24 +111,39 @@ class FutureDataRecipe:
         needed |= self._assigned_columns(allocations, reached, needed - given - set(order))
 
         self.order = [name for name in order if name in needed]
-        self.reasons = self._put_reasons_first(needed, needed - given - self._set_by_row.keys())
+        self.computed = {name: computed[name] for name in self.order if name in computed}
+        self.reasons = self._put_reasons_first(needed, needed - given - by_row.columns.keys())
         self.inheriting = {*self.order} - self.generated - plan.resolved.kept_complete
         self.allocations = {name: line for name, line in allocations.items() if name in needed - {*order}}
-        self.rotation = self._rotation() if self.allocations.keys().isdisjoint(stated) else {}
+        self.rotation = by_row.rotation(self.order) if self.allocations.keys().isdisjoint(stated) else {}
+        self.switches = by_row.switches(self.order)
         self.copied = sorted(needed - given - set(order))
-        groups = self._groups(self.copied, [x for name, x in plan.study.missing.items() if name in needed])
+        groups = by_row.groups(self.copied, [x for name, x in self.missing.items() if name in needed])
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
-        self.groups_of = {name: self._groups([name], []) for name in self.copied}
+        self.groups_of = {name: by_row.groups([name], []) for name in self.copied}
         self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
         self.entry_line = plan.study.lines.get(clock.entry) if clock else None
-        self.groups_of_entry = self._groups([], [self.entry_line]) if self.entry_line else {}
+        self.groups_of_entry = by_row.groups([], [self.entry_line]) if self.entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
         self.columns = needed | {"row"}
         if clock and self.is_timed:
             self.columns |= timed_only | {clock.entry}
         self.clock = clock and _cut_down(clock, self.columns)
+        self.fitted_to = _rows_of_each(self.program.likelihoods, forecaster.resolved.spec.rows)
         self.eligibility = self._eligibility(forecaster.resolved.spec.rows)
+
+    def cohorts_of(self, time: str) -> dict[str, Array]:
+        """The groups on which both an event time and the entries depend, as with external patients."""
+        return {
+            x: column for x, column in self._by_row.groups([time], []).items() if x in self.groups_of_entry
+        }
+
+    def _can_cure(self) -> bool:
+        """Whether an event may never come, as under a last piecewise hazard of 0, with no `at_most`."""
+        clock = self.plan.resolved.clock
+        times = self.outcomes.keys() & clock.events.keys() if clock and not clock.at_most else ()
+        return any(self.outcomes[time].distribution.function == "piecewise_exponential" for time in times)
 
     def _read_at_the_end(self, analysis: AnalysisPlan, decision: Rule) -> set[str]:
         """The names that the decision, its fit and the trial's `end` read."""
@@ -182,7 +198,7 @@ class FutureDataRecipe:
         Beside those that are read, they are the ones through which the state changes a covariate or a blank.
         """
         study = self.plan.study
-        sources = upstream(study.lines, {*copied, *names(*(study.missing.get(name) for name in read))})
+        sources = upstream(study.lines, {*copied, *names(*(self.missing.get(name) for name in read))})
         by_state = {name for name, line in allocations.items() if names(line) & study.state.keys()}
         assigned = allocations.keys() & read | by_state & sources
         if absent := assigned - set(self.plan.resolved.columns):
@@ -207,55 +223,6 @@ class FutureDataRecipe:
             columns &= resolved.clock.known_at_entry
         lines = {name: line for name, line in self.lines.items() if name in columns}
         return randomised(self.plan, lines, [term.node for term in terms_in(self.rules)], has_allocation)
-
-    @cached_property
-    def _set_by_row(self) -> dict[str, tuple[Node, Array]]:
-        """Each numeric column that `row` alone settles: its line in those terms, and its values.
-
-        A condition that is written within a line, or under `missing:`, counts as a column named by its text.
-        """
-        plan, in_rows = self.plan, dict[str, Node]()
-        values = {**plan.constants, "row": np.arange(plan.resolved.n, dtype=float).reshape(1, -1, 1)}
-        within = _conditions_in(*plan.study.lines.values(), *plan.study.missing.values())
-        for name, line in (*plan.study.lines.items(), *within.items()):
-            is_computed = name not in self.generated and not calls(line, *RANDOM, *OVER_PARTICIPANTS)
-            if is_computed and names(line) <= {*values, *in_rows}:
-                in_rows[name] = substitute(line, in_rows)
-        columns = {name: evaluate(line, values, clean=True)[0] for name, line in in_rows.items()}
-        return {x: (in_rows[x], y) for x, y in columns.items() if y.dtype != object and y.shape[1] == 1}
-
-    @cached_property
-    def switches(self) -> dict[str, Array]:
-        """The planned values of each column of the futures that `row` changes once, as `row >= 200` does."""
-        columns = {name: self._set_by_row[name][1] for name in self.order if name in self._set_by_row}
-        return {
-            x: column for x, column in columns.items() if np.count_nonzero(column[1:] != column[:-1]) == 1
-        }
-
-    def _rotation(self) -> dict[str, Node]:
-        """The column that assigns arms in turn, as `row % 2` does, with its line written in `row` alone.
-
-        Its values recur, so the first half of the trial has them all. Of several, it has the fewest.
-        """
-        levels = {}
-        for name in (name for name in self.order if name in self._set_by_row.keys() - self.switches):
-            column = self._set_by_row[name][1]
-            count = len(np.unique(column))
-            if 1 < count == len(np.unique(column[: len(column) // 2])):
-                levels[name] = count
-        return {name: self._set_by_row[name][0] for name in sorted(levels, key=levels.__getitem__)[:1]}
-
-    def _groups(self, copied: Sequence[str], conditions: Sequence[Node]) -> dict[str, Array]:
-        """The values of each column that `row` settles, and on which a copied covariate or a blank depends.
-
-        `trial: row >= 100` is one, if the external patients before it differ from the trial's own.
-        """
-        study = self.plan.study
-        drawn = {name: line for name, line in study.lines.items() if name not in self._set_by_row}
-        sources = upstream(drawn, {*copied, *names(*conditions)})
-        sources |= _conditions_in(*conditions, *(drawn[name] for name in sources & drawn.keys())).keys()
-        columns = {name: column for name, (_, column) in self._set_by_row.items() if name in sources}
-        return {name: column for name, column in columns.items() if 1 < len(np.unique(column)) <= MOST_GROUPS}
 
     def _order(self, in_view: Set[str], given: Set[str]) -> list[str]:
         """The outcomes and the columns that follow from what is in view, each after those that it reads."""
@@ -289,14 +256,12 @@ class FutureDataRecipe:
         needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
         needs |= self._needs_of_outcomes()
         reasons = {}
-        for name in (name for name in self.order if name in self.plan.study.missing):
+        for name in (name for name in self.order if name in self.missing):
             later = {name}
             while following := {x for x, read in needs.items() if read & later} - later:
                 later |= following
             known = {*needed, *self.plan.constants} - later
-            stated = reasons_behind(
-                name, self.plan.study.missing[name], self.lines, needed, known, measurable
-            )
+            stated = reasons_behind(name, self.missing[name], self.lines, needed, known, measurable)
             if any(stated):
                 reasons[name] = stated
                 needs[name] |= names(*stated.questions, *stated.measures)
@@ -332,41 +297,14 @@ class FutureDataRecipe:
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
 
 
-def _conditions_in(*lines: Node) -> dict[str, Node]:
-    """Return each condition that is written within these lines, by its text."""
-    return {text(condition): condition for line in lines for condition in calls(line, *CONDITIONS)}
-
-
-def _analysts_lines(plan: ScenarioPlan, generated: Set[str]) -> dict[str, Node]:
-    """Return the lines that make the columns, as an analyst would use them.
-
-    In one that computes a column, `missing(y)` asks whether `y` is blank, and knows nothing of why. A
-    computed column that a real file lacks is written out in the lines that read it.
-    """
-    lines = _derived_from(plan.study, generated) | plan.study.lines
-    absent, columns = dict[str, Node](), set(plan.resolved.columns)
-    for name, line in lines.items():
-        if not calls(line, *RANDOM):
-            lines[name] = substitute(plan.resolved.stated_lines.get(name, line), absent)
-            if name not in columns:
-                absent[name] = lines[name]
-    return lines
-
-
-def _derived_from(study: Study, generated: Set[str]) -> dict[str, Node]:
-    """Return the lines of `columns:` that follow from the outcomes, unless `generate` has their columns too.
-
-    A line that reads a file's column before something replaces it does not read that outcome.
-    """
-    replaced = {*study.columns, *(study.lines if study.cohort else ())}
-    following, lines = set(generated), {}
-    for name, line in study.columns.items():
-        if name not in study.lines and names(line) & following and names(line).isdisjoint(replaced):
-            following.add(name)
-            lines[name] = line
-        if not (study.cohort and name in study.lines):
-            replaced.remove(name)
-    return lines
+def _rows_of_each(likelihoods: list[Likelihood], rows: Node | None) -> dict[str, Node | None]:
+    """Return the condition on those from whom the model learns each outcome and event indicator."""
+    conditions: dict[str, Node | None] = {}
+    for likelihood in (likelihood for likelihood in likelihoods if likelihood.axes.rows):
+        parts, written = [*conjuncts(rows), *conjuncts(likelihood.rows)], likelihood.as_written
+        for name in names(written.observed, written.event):
+            conditions[name] = joined("and", parts) if parts else None
+    return conditions
 
 
 def _cut_down(clock: Clock, columns: Set[str]) -> Clock:

@@ -1,4 +1,4 @@
-"""Outcomes from a likelihood, given the follow-up so far, and the losses that censor them."""
+"""Outcomes from a likelihood, given the follow-up so far."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -48,7 +48,8 @@ def draw_outcome(
     """Draw from a likelihood's distribution. An event time T is drawn given T > s, the follow-up `so_far`.
 
     With cumulative hazard H and a standard exponential E, that is T = H⁻¹(H(s) + E). Where H has no simple
-    inverse, the distribution is truncated below at s.
+    inverse, the distribution is truncated below at s. A last piecewise hazard of 0 makes T infinite for those
+    who are cured.
     """
 
     def draw(call: Call) -> Array:
@@ -64,7 +65,7 @@ def draw_outcome(
     elif family == "piecewise_exponential":
         rates, cuts = (evaluate(argument, values) for argument in distribution.args)
         hazard_to_come = draw(Call("exponential", (Number(1),)))
-        time = time_at(rates, cuts, cumulative_rate(rates, cuts, so_far) + hazard_to_come)
+        return time_at(rates, cuts, cumulative_rate(rates, cuts, so_far) + hazard_to_come)
     elif family == "weibull":
         power, scale = (evaluate(argument, values) for argument in distribution.args)
         with np.errstate(over="ignore"):
@@ -77,22 +78,3 @@ def draw_outcome(
             replace(distribution, keywords=(*distribution.without("lower").keywords, ("lower", lower)))
         )
     return np.asarray(np.minimum(time, LATEST_TIME))
-
-
-def loss_times(times: Array, is_lost: Array, uniforms: Array, so_far: Array | None = None) -> Array:
-    """Draw times of loss to follow-up by inverting their reverse Kaplan-Meier estimate.
-
-    That is G(t) = Π (1 - 1/r) over the losses up to t, where r participants are still followed. At a tie the
-    losses come last. Someone who has been followed for s so far is lost where G falls to G(s) (1 - u). The
-    mass that G leaves past the last loss is never lost.
-    """
-    order = np.lexsort((is_lost, times))
-    losses = np.flatnonzero(is_lost[order])
-    when = times[order[losses]]
-    retained = np.cumprod(1 - 1 / (len(times) - losses))
-    level = 1 - uniforms
-    if so_far is not None:
-        level = level * np.append(1.0, retained)[when.searchsorted(so_far, "left")]
-    drawn, is_ever_lost = np.full(level.shape, np.inf), level > retained[-1]
-    drawn[is_ever_lost] = when[(-retained).searchsorted(-level[is_ever_lost], "right")]
-    return drawn

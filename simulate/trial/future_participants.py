@@ -173,17 +173,23 @@ def _next_arms(
     return np.concatenate([open_block[..., None], new_blocks], axis=1)[:, :to_come]
 
 
-def _own_entries(recipe: FutureDataRecipe, so_far: Mapping[str, Array], entries: Array) -> Array:
-    """Return the entries of the group to which all those to come belong, if it shows a pace, or else all.
+def like_those_to_come(groups: Mapping[str, Array], so_far: Mapping[str, Array], enrolled: int) -> Array:
+    """Mark the enrolled who are in each of the groups to which all those to come belong.
 
     That leaves out external patients who are listed first, with a column such as `trial: row >= 100`. A real
     file's own column says who they are.
     """
-    is_alike = np.ones(len(entries), bool)
-    for name, column in recipe.groups_of_entry.items():
-        if len(entries) < len(column) and (column[len(entries) :] == column[-1]).all():
-            is_alike &= so_far.get(name, column[None])[0, : len(entries), 0] == column[-1]
-    return entries[is_alike] if len(np.unique(entries[is_alike])) > 1 else entries
+    is_alike = np.ones(enrolled, bool)
+    for name, column in groups.items():
+        if (column[enrolled:] == column[-1]).all():
+            is_alike &= so_far.get(name, column[None])[0, :enrolled, 0] == column[-1]
+    return is_alike
+
+
+def _own_entries(recipe: FutureDataRecipe, so_far: Mapping[str, Array], entries: Array) -> Array:
+    """Return the entries of those who are like those to come, if they show a pace, or else all."""
+    own = entries[like_those_to_come(recipe.groups_of_entry, so_far, len(entries))]
+    return own if len(np.unique(own)) > 1 else entries
 
 
 def _next_entries(

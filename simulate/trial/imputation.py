@@ -12,7 +12,6 @@ import numpy as np
 from ...models.batch import Batch
 from ...models.engine import Seeds
 from ...results.truth_values import TruthValues
-from ...study.language import rounding
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import Name, calls, names
 from ...study.language.functions import Array
@@ -20,8 +19,9 @@ from ...study.program import Likelihood
 from ...study.timing import NOW
 from .forecasts import Interim
 from .future_blanks import FutureBlanks
+from .future_censoring import is_event_free, longest_follow_up, with_losses
 from .future_data import FutureDataRecipe
-from .future_outcomes import draw_outcome, loss_times, with_fitted_summaries
+from .future_outcomes import LATEST_TIME, draw_outcome, with_fitted_summaries
 from .future_participants import TrialStreams
 from .future_rows import FutureRows, Window
 from .future_visits import given_seen_visits
@@ -60,6 +60,8 @@ class Futures(FutureRows):
         super().__init__(recipe, interim, positions, window, enrols, seeds, count)
         self._forecast, blanks = interim.forecast, FutureBlanks(self)
         self._sizes = np.full(len(positions), window.stop) if enrols else self.enrolled
+        # As in a simulated trial, a landmark such as `time > 12` reads the times before `at_most` cuts them.
+        self._unlimited: dict[str, Array] = {}
         parameters = self._forecast.draw(positions, count, seeds.child("parameters"))
         for name, in_rows in recipe.rotation.items():  # the blanks go by arm, and any line may ask for them
             self.fill(name, evaluate(in_rows, self.in_window(), clean=True))
@@ -72,7 +74,7 @@ class Futures(FutureRows):
                     for visit in range(1, self.values[name].shape[-1]):
                         blanks.match_reasons(name, visit)
             elif name not in recipe.events and self.is_unknown(name).any():
-                self.fill(name, blanks.computed(recipe.lines[name]))
+                self.fill(name, blanks.computed(recipe.lines[name], self._unlimited))
                 if name in recipe.inheriting:
                     blanks.inherit(name)
         for name, is_blank in blanks.to_come.items():
@@ -89,12 +91,14 @@ class Futures(FutureRows):
         allowed_blank = names(*calls(distribution, "missing"))  # as in where(missing(x), 0, x)
         inputs = names(distribution) - parameters.keys()
         values, is_eligible = self._with_valid_inputs(values, inputs, allowed_blank)
+        is_described = np.ones((1, 1, 1), bool)
         if is_eligible is not None:
             refuse_undescribed(self, name, ~is_eligible)
-            is_eligible = is_eligible[:, start:]
+            is_described, is_eligible = is_eligible[:: self.count], is_eligible[:, start:]
         so_far = None
         if clock and name in clock.events:
-            so_far = np.where(self.is_pending(name), self.padded(self.seen.values[name]), 0)[:, start:]
+            is_free = is_event_free(self, name, clock.events[name])
+            so_far = np.where(is_free, self.padded(self.seen.values[name]), 0)[:, start:]
         drawn = draw_outcome(
             likelihood,
             distribution,
@@ -110,8 +114,8 @@ class Futures(FutureRows):
             )
         outcomes = {name: drawn}
         if isinstance(likelihood.event, Name):
-            censored = self._censored(name, likelihood.event.id, drawn, so_far)
-            outcomes = {name: censored, likelihood.event.id: censored == drawn}
+            ended = with_losses(self, name, likelihood.event.id, drawn, so_far, is_described)
+            outcomes = self._followed(name, likelihood.event.id, drawn, ended)
         for column, outcome in outcomes.items():
             self.fill(column, outcome if is_eligible is None else np.where(is_eligible, outcome, np.nan))
 
@@ -140,25 +144,20 @@ class Futures(FutureRows):
             values = values | {name: np.where(in_window, values[name], borrowed)}
         return values, is_eligible
 
-    def _censored(self, time: str, event: str, drawn: Array, so_far: Array | None) -> Array:
-        """Cut drawn times at `at_most`, and at losses like those so far.
+    def _followed(self, time: str, event: str, drawn: Array, ended: Array) -> dict[str, Array]:
+        """Return an event time and its indicator up to `at_most`, and keep those of unlimited follow-up.
 
-        Someone is lost if they are censored, no longer at risk, and were followed for less than `at_most`.
+        `ended` has the times that are `drawn`, or any earlier losses. A time that is infinite has no event.
         """
-        clock = self.recipe.clock
-        at_most = clock.at_most if clock and time in clock.events and clock.at_most else np.inf
-        censored, times = np.minimum(drawn, at_most), self.padded(self.seen.values[time])
-        is_known = self.is_enrolled & ~np.isnan(times)
-        is_lost = (self.padded(self.seen.values[event]) == 0) & ~self.is_pending(time) & is_known
-        if at_most < np.inf:
-            is_lost &= rounding.less(times, np.array(at_most))
-        for place in np.flatnonzero(is_lost.any((1, 2))).tolist():
-            futures, known = censored[self.of_trial(place)], is_known[place]
-            uniforms = self.generators[place].random(futures.shape)
-            followed = None if so_far is None else so_far[place]
-            lost_at = loss_times(times[place][known], is_lost[place][known], uniforms, followed)
-            np.minimum(futures, lost_at, out=futures)
-        return np.asarray(censored)
+        has_event, at_most = (ended == drawn) & np.isfinite(drawn), longest_follow_up(self, time)
+        if at_most == np.inf:
+            return {time: ended if self.recipe.is_timed else ended.clip(max=LATEST_TIME), event: has_event}
+        if names(*self.recipe.computed.values()) & {time, event}:
+            is_open = (self.is_unknown(time) | is_event_free(self, time, event))[:, self.window.start :]
+            is_open, seen = is_open.repeat(self.count, axis=0), self.in_window()
+            self._unlimited[time] = np.where(is_open, ended, seen[time])
+            self._unlimited[event] = np.where(is_open, has_event, seen[event])
+        return {time: ended.clip(max=at_most), event: has_event & (ended <= at_most)}
 
     def _at_the_end(self, numbers: Array) -> Batch:
         """The futures as they are known when each one ends."""
@@ -167,7 +166,7 @@ class Futures(FutureRows):
         sizes = self._sizes.repeat(self.count)
         is_in = np.ones((1, stop), bool) if (sizes == stop).all() else np.arange(stop) < sizes[:, None]
         trials = Batch(numbers, stop, self.values, frozenset({*recipe.columns, *marks}), is_in[..., None])
-        if not recipe.final.ends:
+        if not recipe.final.ends and not recipe.is_timed:
             return trials
         clock = recipe.clock if recipe.is_timed else None
         plan = replace(recipe.plan, resolved=replace(recipe.plan.resolved, clock=clock))

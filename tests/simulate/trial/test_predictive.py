@@ -7,8 +7,8 @@ from scipy import optimize, stats
 from calibrant import InputError
 from calibrant.simulate.data.generate import as_observed, first_replicates
 from calibrant.simulate.trial.forecasts import Interim
+from calibrant.simulate.trial.future_censoring import loss_times
 from calibrant.simulate.trial.future_data import check_predictive
-from calibrant.simulate.trial.future_outcomes import loss_times
 from calibrant.simulate.trial.futures import Ladder, SimulatedPredictor
 from calibrant.simulate.trial.predictive import predictive, simulates_futures
 

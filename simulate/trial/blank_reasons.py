@@ -3,12 +3,13 @@
 This reads which columns a blank depends on, and never how strongly: that comes from the participants so far.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from ...study.forecaster import values_read
 from ...study.language.distributions import RANDOM
 from ...study.language.expression import (
+    Call,
     Name,
     Node,
     Number,
@@ -81,6 +82,30 @@ def reasons_behind(
     return Reasons(
         questions, [*measures, *(x for x in dict.fromkeys(elements) if names(x) - read)], name in read
     )
+
+
+def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str]) -> list[str]:
+    """Return those of the columns whose blank implies one in `name`, as in `y2: missing(y1) or left`."""
+    causes = _alternatives(missing[name])
+    return [
+        column
+        for column in columns
+        if Call("missing", (Name(column),)) in causes
+        or (
+            column in missing
+            and _alternatives(missing[column]) <= causes
+            and not calls(missing[column], *RANDOM)
+        )
+    ]
+
+
+def _alternatives(condition: Node) -> set[Node]:
+    """Return the conditions that `or` joins. `left != 0` counts as `left`."""
+    if is_call(condition, "or"):
+        return {x for part in condition.args for x in _alternatives(part)}
+    if is_call(condition, "!=") and condition.args[1] == Number(0):
+        return _alternatives(condition.args[0])
+    return {condition}
 
 
 def _is_element(node: Node) -> bool:

@@ -1,6 +1,11 @@
-"""Which values of a future are blank: those that were blank in a like participant of the trial so far."""
+"""Which values of a future are blank, by a sequential hot deck.
+
+Column by column and visit by visit, each unknown value is blank if it was in a lender: a like participant for
+whom it is already due. A lender is kept for as long as they are still alike, and have got that far.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,142 +16,162 @@ from ...study.language.expression import Name, Node, element, is_call, names, re
 from ...study.language.functions import Array
 from .future_participants import choose_donors, choose_near_donors
 from .future_rows import FutureRows
-from .future_visits import with_the_same_blanks
 from .nearest_donors import as_points
 
 # Beside 0 and 1, the code of a condition that has no answer, or of a blank that is yet to be decided.
 UNSETTLED = 2
 
 
-class Lenders(NamedTuple):
-    """The participants of one trial whose blanks its futures take.
+@dataclass
+class Lending:
+    """One trial's codes for blank, seen or `UNSETTLED`, with a last axis for the `cells`: columns and visits.
 
-    `chosen` has one of the `candidates` for each future and row of the window. `blanks` has the trial's own.
+    `so_far` has those of the enrolled, and `patterns` those of each future and row of the window, for which
+    one of the enrolled is `chosen` as the lender.
     """
 
+    cells: list[tuple[str, int]]
+    so_far: Array
+    patterns: Array
     chosen: Array
-    candidates: Array
-    blanks: dict[str, Array]
+
+    def blanks_persist(self, name: str) -> bool:
+        """Whether nobody has been seen at a visit after missing the one before."""
+        visits = self.so_far[:, [column == name for column, _ in self.cells]]
+        return not ((visits[:, :-1] == 1) & (visits[:, 1:] == 0)).any()
+
+    def most_alike(self, pool: Array, pattern: Array, cell: int) -> Array:
+        """Narrow a pool by each settled cell of a pattern that some of it share, the nearest cell first."""
+        for other in (*range(cell - 1, -1, -1), *range(cell + 1, len(pattern))):
+            if pattern[other] != UNSETTLED:
+                alike = pool[self.so_far[pool, other] != 1 - pattern[other]]
+                pool = alike if len(alike) else pool
+        return pool
+
+
+class Wanted(NamedTuple):
+    """The futures and rows that need a new lender. Those that have reasons are matched by their answers."""
+
+    where: tuple[Array, ...]
+    has_reasons: Array
+    answers: Array
 
 
 class FutureBlanks:
-    """The blanks of some futures. They are settled column by column, and written only once all are drawn."""
+    """The blanks of some futures. `to_come` gathers them, and they are written only once all are drawn."""
 
     def __init__(self, rows: FutureRows) -> None:
         self.rows = rows
-        self._lenders: dict[int, Lenders] = {}
+        self.to_come: dict[str, Array] = {}
+
+    def lend(self, name: str) -> None:
+        """Decide where a column is blank, once it and the reasons for its blanks have their values.
+
+        It is also blank wherever the study says that another column's blank implies one.
+        """
+        rows = self.rows
+        start, visits = rows.window.start, rows.values[name].shape[-1]
+        places = [place for place, lending in self._lendings.items() if (name, 0) in lending.cells]
+        if places:
+            self.to_come[name] = np.zeros((*rows.shape, visits), bool)
+            for visit in range(visits):
+                self._lend_visit(name, visit, places)
+        for source in rows.recipe.blank_after.get(name, ()):
+            is_known = ~rows.is_unknown(source).repeat(rows.count, axis=0) | (source in rows.recipe.copied)
+            is_blank = ((rows.values[source] != rows.values[source]) & is_known)[:, start:]
+            self._add(name, is_blank | self.to_come.get(source, False))
 
     @cached_property
-    def to_come(self) -> dict[str, Array]:
-        """Where the window's drawn and computed values are blank: as in a participant with nothing pending.
+    def _lendings(self) -> dict[int, Lending]:
+        """The trials that have blanks to lend. A new participant starts from the one whom they copy."""
+        rows, recipe, lendings = self.rows, self.rows.recipe, {}
+        start, stop = rows.window
+        blanks = {name: self._own_blanks(name) for name in (*recipe.copied, *recipe.order)}
+        has_blanks = {name: blank.any((1, 2)) for name, blank in blanks.items()}
+        for place in np.flatnonzero(np.any([has_blanks[name] for name in recipe.order], axis=0)).tolist():
+            affected, enrolled = [name for name in blanks if has_blanks[name][place]], rows.enrolled[place]
+            cells = [(name, visit) for name in affected for visit in range(blanks[name].shape[-1])]
+            codes = np.hstack(
+                [np.where(rows.is_unknown(x)[place], UNSETTLED, blanks[x][place]) for x in affected]
+            ).astype(np.int8)
+            chosen = np.tile(np.arange(start, stop).clip(max=enrolled - 1), (rows.count, 1))
+            patterns = np.tile(codes[start:], (rows.count, 1, 1))
+            if place in rows.donors:
+                donors, new = rows.donors[place], slice(enrolled - start, None)
+                if donors is None:
+                    arms = {name: arm[:, new] for name, arm in rows.arms(place).items()}
+                    shape, generator = (rows.count, stop - enrolled), rows.generators[place]
+                    donors = choose_donors(np.arange(enrolled), rows.so_far(place), arms, shape, generator)
+                copied = sum(name in recipe.copied for name, _ in cells)
+                chosen[:, new], patterns[:, new, :copied] = donors, codes[donors, :copied]
+            lendings[place] = Lending(cells, codes[:enrolled], patterns, chosen)
+        return lendings
 
-        That is the one whose covariates a new participant has, if possible, or else one of the same arm who
-        had the same blanks so far. Those that a computed column inherits are added as it is computed.
+    def _lend_visit(self, name: str, visit: int, places: list[int]) -> None:
+        """Take the blanks of one visit from lenders who had the same reasons for them.
+
+        So a score is blank in those who die in this future, and not in those whose first lender died. Among
+        those with the same answers, a new lender shares the blanks so far if possible, and is then one of the
+        nearest in the measures. If the blanks depend on the column itself, its last visit is a measure too.
         """
         rows = self.rows
-        start, to_come = rows.window.start, dict[str, Array]()
-        blanks = {name: self._own_blanks(name) for name in rows.recipe.order}
-        with_covariates = blanks | {name: self._own_blanks(name) for name in rows.recipe.copied}
-        is_complete = rows.is_enrolled[..., 0].copy()
-        has_blanks = np.array([blank.any((1, 2)) for blank in blanks.values()])
-        for place in np.flatnonzero(has_blanks.any(axis=0)).tolist():
-            affected = [name for name, blank in blanks.items() if blank[place].any()]
-            for name in affected:
-                is_complete[place] &= ~rows.is_pending(name)[place].any(-1)
-            candidates, futures = np.flatnonzero(is_complete[place]), rows.of_trial(place)
-            if len(candidates) == 0:
-                continue
-            arms, shape = rows.arms(place), (rows.count, rows.shape[1])
-            donors = choose_donors(candidates, rows.so_far(place), arms, shape, rows.generators[place])
-            copied = rows.donors.get(place)
-            resembled = np.tile(np.arange(start, rows.window.stop), (rows.count, 1))
-            if copied is not None:
-                np.copyto(donors[:, -copied.shape[1] :], copied, where=is_complete[place][copied])
-                resembled[:, -copied.shape[1] :] = copied
-            histories = {
-                name: np.broadcast_arrays(blank[place], ~rows.is_unknown(name)[place])
-                for name, blank in with_covariates.items()
-                if blank[place].any()
-            }
-            # A match in every column is best, and replaces one in a single column.
-            matching = [histories[name] for name in affected]
-            if len(histories) > 1:
-                matching.append(tuple(np.hstack(part) for part in zip(*histories.values(), strict=True)))
-            for is_blank, is_due in matching:
-                for group, alike in with_the_same_blanks(is_blank, is_due, candidates):
-                    matched = choose_donors(alike, rows.so_far(place), arms, shape, rows.generators[place])
-                    donors = np.where(group[resembled], matched, donors)
-            for name in affected:
-                is_blank = blanks[name][place][donors] & rows.is_unknown(name)[place, start:]
-                if name not in to_come:
-                    to_come[name] = np.zeros((*rows.shape, is_blank.shape[-1]), bool)
-                to_come[name][futures] = is_blank
-            own = {name: with_covariates[name][place] for name in histories}
-            self._lenders[place] = Lenders(donors, candidates, own)
-        return to_come
-
-    def match_reasons(self, name: str, visit: int = 0) -> None:
-        """Take the blanks of this column, and of later ones, from someone who had the same reasons for them.
-
-        So a score is blank in those who die in this future, and not in those whose lender died. If possible,
-        the new lender shares the last one's blanks wherever those are already settled. Among those, the
-        lender is one of the nearest in the measures on which the blanks depend. With a `visit`, the earlier
-        ones are settled, and the last of them is a measure too.
-        """
-        rows = self.rows
-        start, (questions, others, _) = rows.window.start, rows.recipe.reasons[name]
-        measures = [*others, element(Name(name), visit - 1)] if visit else others
-        if not questions and not measures:
-            return
-        later = rows.recipe.order[rows.recipe.order.index(name) :]
+        start, (questions, measures, itself) = rows.window.start, rows.recipe.reasons[name]
+        measures = [*measures, element(Name(name), visit - 1)] if visit and itself else measures
         in_futures = _answers([self._as_analysed(question) for question in questions], rows.shape)
         measured = [self._as_analysed(measure) for measure in measures]
         at_the_look = [rows.padded(evaluate(x, rows.seen.values, clean=True)) for x in measures]
-        for place, (chosen, candidates, blanks) in self._lenders.items():
-            if name not in blanks:
-                continue
-            so_far, futures, arms = rows.so_far(place), rows.of_trial(place), rows.arms(place)
-            answers = [evaluate(question, so_far, clean=True) for question in questions]
-            (seen,) = _answers(answers, (1, rows.enrolled[place]))
-            is_open = {
-                x: np.broadcast_to(rows.is_unknown(x)[place] & (x in later), blank.shape)[start:]
-                for x, blank in blanks.items()
-            }
-            is_open[name] = is_open[name] & (np.arange(is_open[name].shape[-1]) >= visit)
-            differs = (seen[chosen] != in_futures[futures]).any(-1)
-            past = [column[place, : len(seen)] for column in at_the_look]
+        for place in places:
+            lending, futures, so_far = self._lendings[place], rows.of_trial(place), rows.so_far(place)
+            cell, chosen = lending.cells.index((name, visit)), lending.chosen
+            lent, is_open = lending.so_far[:, cell], lending.patterns[..., cell] == UNSETTLED
+            (answers,) = _answers([evaluate(x, so_far, clean=True) for x in questions], (1, len(lent)))
+            past = [column[place, : len(lent)] for column in at_the_look]
+            has_reasons = is_open & ~self._is_drawn_as_complete(name, visit, place, measures)[start:]
+            differs = (answers[chosen] != in_futures[futures]).any(-1)
             for column, value in zip(past, measured, strict=True):
                 differs |= (column[chosen] != value[futures]).any(-1)
-            differs &= is_open[name].any(-1) & ~self._is_drawn_as_complete(name, visit, place)[start:]
-            future, row = np.nonzero(differs)
-            points = as_points(past, [value[futures][differs] for value in measured]) if measures else None
-            history = np.hstack(list(blanks.values())).astype(np.int8)
-            settled = np.where(np.hstack(list(is_open.values()))[row], UNSETTLED, history[chosen[differs]])
-            wanted = np.hstack([in_futures[futures][differs], settled])
-            for group in _equal_rows(wanted):
-                answer, pattern = np.split(wanted[group[0]], [seen.shape[-1]])
-                alike = candidates[(seen[candidates] == answer).all(axis=1)]
-                closest = alike[((history[alike] == pattern) | (pattern == UNSETTLED)).all(axis=1)]
-                pool, cells = closest if len(closest) else alike, (future[group], row[group])
-                joining, generator = {x: arm[cells][None] for x, arm in arms.items()}, rows.generators[place]
-                if len(pool) and points:
-                    near = (points[0], points[1][group])
-                    chosen[cells] = choose_near_donors(pool, so_far, joining, near, generator)
-                elif len(pool):
-                    (chosen[cells],) = choose_donors(pool, so_far, joining, (1, len(group)), generator)
-            for x in blanks.keys() & later:
-                np.copyto(self.to_come[x][futures], blanks[x][chosen], where=is_open[x])
+            changes = differs & has_reasons | is_open & (lent[chosen] == UNSETTLED)
+            wanted = Wanted(np.nonzero(changes), has_reasons[changes], in_futures[futures][changes])
+            points = as_points(past, [value[futures][changes] for value in measured]) if measures else None
+            self._choose_lenders(place, cell, wanted, answers, points)
 
-    def _is_drawn_as_complete(self, name: str, visit: int, place: int) -> Array:
+            is_blank = lent[chosen] == 1
+            if visit and lending.blanks_persist(name):  # as they must if no lender has left and got this far
+                is_blank |= lending.patterns[..., cell - 1] == 1
+            np.copyto(lending.patterns[..., cell], is_blank, where=is_open)
+            self.to_come[name][futures, :, visit] = is_blank & is_open
+
+    def _choose_lenders(
+        self, place: int, cell: int, wanted: Wanted, answers: Array, points: tuple[Array, Array] | None
+    ) -> None:
+        """Choose new lenders among those for whom the cell is due, whose `answers` are given."""
+        rows, lending = self.rows, self._lendings[place]
+        candidates = np.flatnonzero(lending.so_far[:, cell] != UNSETTLED)
+        if len(candidates) == 0 or len(wanted.answers) == 0:
+            return
+        so_far, arms, generator = rows.so_far(place), rows.arms(place), rows.generators[place]
+        patterns, (future, row) = lending.patterns[wanted.where], wanted.where
+        for group in _equal_rows(np.column_stack([wanted.has_reasons, wanted.answers, patterns])):
+            first, where = group[0], (future[group], row[group])
+            alike = candidates[(answers[candidates] == wanted.answers[first]).all(axis=1)]
+            pool = alike if len(alike) and wanted.has_reasons[first] else candidates
+            pool = lending.most_alike(pool, patterns[first], cell)
+            joining = {name: arm[where][None] for name, arm in arms.items()}
+            if points and wanted.has_reasons[first]:
+                near = (points[0], points[1][group])
+                lending.chosen[where] = choose_near_donors(pool, so_far, joining, near, generator)
+            else:
+                (lending.chosen[where],) = choose_donors(pool, so_far, joining, (1, len(group)), generator)
+
+    def _is_drawn_as_complete(self, name: str, visit: int, place: int, measures: list[Node]) -> Array:
         """Mark those whose reasons for a blank are drawn by a likelihood that was fitted to complete cases.
 
         It gives the values of those who stay, so that blanks which followed them would select them twice.
         """
         rows, recipe = self.rows, self.rows.recipe
-        questions, measures, _ = recipe.reasons[name]
-        sources = upstream(recipe.computed, names(*questions, *measures)) | ({name} if visit else set())
-        blanks, is_drawn = self._lenders[place].blanks[name], np.zeros(rows.window.stop, bool)
-        had_blank = np.flatnonzero(blanks[:, visit] if visit else blanks.any(-1))
+        sources = upstream(recipe.computed, names(*recipe.reasons[name].questions, *measures))
+        lending, is_drawn = self._lendings[place], np.zeros(rows.window.stop, bool)
+        had_blank = np.flatnonzero(lending.so_far[:, lending.cells.index((name, visit))] == 1)
         for outcome, fitted_to in recipe.fitted_to.items():
             if outcome in sources and fitted_to:
                 fitted = rows.seen.take([place]).where(fitted_to)
@@ -160,12 +185,17 @@ class FutureBlanks:
 
         That can turn on the values drawn: `died or worse` is known without `worse` only in those who died.
         """
-        rows = self.rows
-        line = rows.recipe.lines[name]
+        line = self.rows.recipe.lines[name]
         if names(line) & self.to_come.keys():
-            is_unknown = rows.is_unknown(name)[:, rows.window.start :].repeat(rows.count, axis=0)
             answer = self._as_analysed(line)
-            self.to_come[name] = (answer != answer) & is_unknown | self.to_come.get(name, False)
+            self._add(name, answer != answer)
+
+    def _add(self, name: str, is_blank: Array) -> None:
+        """Add blanks to those to come in a column, where it is unknown."""
+        rows = self.rows
+        is_unknown = rows.is_unknown(name)[:, rows.window.start :].repeat(rows.count, axis=0)
+        shape = (*rows.shape, rows.values[name].shape[-1])
+        self.to_come[name] = np.broadcast_to(is_blank & is_unknown, shape) | self.to_come.get(name, False)
 
     def computed(self, line: Node, instead: Mapping[str, Array]) -> Array:
         """Evaluate a line in the window's rows, with some columns `instead` of theirs.

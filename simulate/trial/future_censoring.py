@@ -49,6 +49,16 @@ def with_losses(
     return censored
 
 
+def cut_computed_times(futures: FutureRows) -> None:
+    """Apply `at_most` to the event times that lines compute, as it is applied to those that are drawn."""
+    recipe, values = futures.recipe, futures.values
+    for time, event in recipe.clock.events.items() if recipe.clock and recipe.clock.at_most else ():
+        if time in recipe.computed:
+            at_most = longest_follow_up(futures, time)
+            is_cut = rounding.less(np.array(at_most), values[time])
+            values[time][is_cut], values[event][is_cut] = at_most, 0
+
+
 def loss_times(times: Array, is_lost: Array, uniforms: Array, so_far: Array | None = None) -> Array:
     """Draw times of loss to follow-up by inverting their reverse Kaplan-Meier estimate.
 

@@ -1,14 +1,15 @@
 """What an analyst at a look can tell of the data to come."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from ...study.blanks import inherited_conditions
+from ...study.blanks import NEVER, inherited_conditions
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
 from ...study.language.distributions import RANDOM, without_draws
+from ...study.language.evaluate import evaluate
 from ...study.language.expression import (
     Node,
     calls,
@@ -26,15 +27,17 @@ from ...study.rules import Rule, terms_in
 from ...study.stages import leading_to
 from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
-from ..rule_dependencies import predictions, term_reads
+from ..rule_dependencies import enrols_more, predictions, term_reads
 from .analysts_lines import analysts_lines
-from .blank_reasons import Reasons, reasons_behind
+from .blank_reasons import Reasons, blanked_before, reasons_behind
 from .forecasts import forecasting_analysis
 from .future_refusals import (
     SECOND_MODEL,
     changes_on_a_date,
     check_copied,
+    check_event_times,
     check_follow_up,
+    check_no_closing_stop,
     check_set_by_entry,
     outcome_likelihoods,
 )
@@ -46,8 +49,10 @@ from .simple_randomisation import randomised
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
     """Refuse a look that predicts what this analysis cannot."""
     with placed("analyses", analysis.name):
-        for decision in predictions(analysis.resolved, analysis.resolved.terms.values()).values():
-            FutureDataRecipe(plan, analysis, decision)
+        for term, decision in predictions(analysis.resolved, analysis.resolved.terms.values()).items():
+            recipe = FutureDataRecipe(plan, analysis, decision)
+            if not enrols_more(term):
+                check_no_closing_stop(recipe.rules, analysis.resolved.looks)
 
 
 class FutureDataRecipe:
@@ -62,6 +67,7 @@ class FutureDataRecipe:
     depends, and the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
 
     `fitted_to` has the condition on those from whom each outcome is learnt, and `missing` those for blanks.
+    An outcome is blank wherever one of its `blank_after` is.
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short,
     or that those who are cured are censored when the rest are in.
     """
@@ -93,6 +99,7 @@ class FutureDataRecipe:
         if clock and self.is_timed:
             read |= names(*(clock.delays.get(name) for name in read | timed_only))
             read |= names(*(position for name in timed_only for position in clock.positions_in(name)))
+        if clock and (self.is_timed or clock.at_most):
             read |= timed_only & clock.censored
         if clock:  # a computed column that is pending can come only from all that it reads
             read = upstream({x: line for x, line in clock.computed.items() if x not in self.generated}, read)
@@ -118,6 +125,12 @@ class FutureDataRecipe:
         self.rotation = by_row.rotation(self.order) if self.allocations.keys().isdisjoint(stated) else {}
         self.switches = by_row.switches(self.order)
         self.copied = sorted(needed - given - set(order))
+        scalars = [x for x in (*self.copied, *self.order) if plan.resolved.scope.names[x].size is None]
+        self.blank_after = {
+            name: blanked_before(name, self.missing, (x for x in scalars if x != name))
+            for name in self.generated & self.missing.keys()
+            if self.missing[name] != NEVER
+        }
         groups = by_row.groups(self.copied, [x for name, x in self.missing.items() if name in needed])
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
         self.groups_of = {name: by_row.groups([name], []) for name in self.copied}
@@ -126,6 +139,10 @@ class FutureDataRecipe:
         self.groups_of_entry = by_row.groups([], [self.entry_line]) if self.entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
+        if clock:
+            check_event_times(
+                clock, self.outcomes.keys(), self.missing, self.computed, self._taken_together()
+            )
         self.columns = needed | {"row"}
         if clock and self.is_timed:
             self.columns |= timed_only | {clock.entry}
@@ -138,6 +155,13 @@ class FutureDataRecipe:
         return {
             x: column for x, column in self._by_row.groups([time], []).items() if x in self.groups_of_entry
         }
+
+    def _taken_together(self) -> list[Node]:
+        """The expressions in which the final analysis joins columns, participant by participant."""
+        program, terms = self.analysis.resolved.program, terms_in(self.rules)
+        summaries = [summary for term in terms for summary in calls(term.node, *OVER_PARTICIPANTS)]
+        likelihoods = [line.as_written for line in program.likelihoods] if program else []
+        return [*summaries, *(node for line in likelihoods for node in (line.observed, line.event) if node)]
 
     def _can_cure(self) -> bool:
         """Whether an event may never come, as under a last piecewise hazard of 0, with no `at_most`."""
@@ -250,24 +274,32 @@ class FutureDataRecipe:
     def _put_reasons_first(self, needed: Set[str], measurable: Set[str]) -> dict[str, Reasons]:
         """Return the reasons for blanks that a future can judge, and order each column after its own.
 
-        One that reads the column itself, or anything that follows from it, is hidden from an analyst. The
-        `measurable` leave out the arms and what the order of entry settles, which are matched exactly.
+        As far as that allows, the columns with blanks follow in the order in which they come due.
+        A reason that reads the column itself, or anything that follows from it, is hidden from an analyst.
+        The `measurable` leave out the arms and what the order of entry settles, which are matched exactly.
         """
         needs = {x: names(self.lines[x]) for x in self.order if x not in self.generated}
         needs |= self._needs_of_outcomes()
-        reasons = {}
-        for name in (name for name in self.order if name in self.missing):
-            later = {name}
-            while following := {x for x, read in needs.items() if read & later} - later:
-                later |= following
-            known = {*needed, *self.plan.constants} - later
-            stated = reasons_behind(name, self.missing[name], self.lines, needed, known, measurable)
-            if any(stated):
-                reasons[name] = stated
-                needs[name] |= names(*stated.questions, *stated.measures)
-        if reasons:
-            self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
+        reasons = dict.fromkeys(self.order, Reasons([], [], False))
+        blanked = sorted((name for name in self.order if name in self.missing), key=self._first_due)
+        for name in blanked:
+            known = {*needed, *self.plan.constants} - _following(needs, name)
+            reasons[name] = reasons_behind(name, self.missing[name], self.lines, needed, known, measurable)
+            needs[name] |= names(*reasons[name].questions, *reasons[name].measures)
+        for position, name in enumerate(blanked):
+            needs[name] |= set(blanked[:position]) - _following(needs, name)
+        self.order = [name for name in TopologicalSorter(needs).static_order() if name in self.order]
         return reasons
+
+    def _first_due(self, name: str) -> float:
+        """The time from entry until some of a column is known, as far as fixed delays settle that."""
+        clock, constants = self.plan.resolved.clock, self.plan.constants
+        if clock is None:
+            return 0.0
+        delays = [clock.delays[x] for x in upstream(clock.computed, [name]) & clock.delays.keys()]
+        return max(
+            (evaluate(x, constants).min() for x in delays if names(x) <= constants.keys()), default=0.0
+        )
 
     def _known_despite_blanks(self) -> set[str]:
         """The covariates that stay complete where what they are computed from is blank, and so are copied."""
@@ -295,6 +327,14 @@ class FutureDataRecipe:
                 )
                 raise mistake(cause, "compare with a fixed number")
         return [condition for condition in conjuncts(rows) if names(condition).isdisjoint(following | marks)]
+
+
+def _following(needs: Mapping[str, Set[str]], name: str) -> set[str]:
+    """Return a column, and all that need it, directly or not."""
+    later = {name}
+    while following := {x for x, read in needs.items() if read & later} - later:
+        later |= following
+    return later
 
 
 def _rows_of_each(likelihoods: list[Likelihood], rows: Node | None) -> dict[str, Node | None]:

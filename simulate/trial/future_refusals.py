@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
+from ...study.blanks import NEVER
 from ...study.errors import mistake
 from ...study.forecaster import values_read
 from ...study.language.distributions import DISTRIBUTIONS, without_draws
 from ...study.language.expression import (
     Name,
+    Node,
     calls,
     downstream,
     is_call,
@@ -17,7 +19,8 @@ from ...study.language.expression import (
 )
 from ...study.language.functions import Array
 from ...study.program import Likelihood
-from ...study.rules import CONDITIONS
+from ...study.rules import CONDITIONS, Rule
+from ...study.stages import Stage
 from ...study.timing import Clock, pending_name
 from ..plan import ScenarioPlan
 
@@ -56,6 +59,34 @@ def _check_event_time(column: str, likelihood: Likelihood, clock: Clock) -> None
         raise mistake(cause, f"{hint}, under `model:` or `predict_with:`")
     if likelihood.distribution.function == "mixture":
         raise mistake(f"`predictive` cannot draw the rest of `{column}` from a mixture", SECOND_MODEL)
+
+
+def check_event_times(
+    clock: Clock,
+    outcomes: Set[str],
+    missing: Mapping[str, Node],
+    computed: Mapping[str, Node],
+    analysed: Sequence[Node],
+) -> None:
+    """Refuse an event time that can be blank, and one expression of two, whose losses are drawn apart."""
+    pairs = {time: {time, event} for time, event in clock.events.items() if time in outcomes}
+    for time, pair in pairs.items():
+        if any(missing.get(name, NEVER) != NEVER for name in pair):
+            cause = f"`predictive` cannot tell whether `{time}` will be blank in those who are at risk"
+            raise mistake(cause, "mark who is not evaluable by a column under `at_entry`, and use `rows:`")
+    for node in (*computed.values(), *analysed):
+        joined = [time for time, pair in pairs.items() if pair & upstream(computed, names(node))]
+        if len(joined) > 1:
+            cause = f"`predictive` cannot join `{joined[0]}` and `{joined[1]}`, since it censors each apart"
+            raise mistake(cause, "list the composite time under `events`, and give that the likelihood")
+
+
+def check_no_closing_stop(rules: Sequence[Rule], looks: Sequence[Stage]) -> None:
+    """Refuse to predict on those so far a decision that asks whether a stop closed enrolment."""
+    closing = {stop.name for look in looks for stop in look.stops if stop.then == "follow_up"}
+    for name in sorted(closing & names(*(rule.logic for rule in rules))):
+        cause = f"`predictive({rules[-1].name}, n=count())` cannot tell whether `{name}` would hold"
+        raise mistake(cause, f"predict a decision of its own, as `{rules[-1].name}` is after that stop")
 
 
 def check_follow_up(plan: ScenarioPlan, outcomes: Mapping[str, Likelihood]) -> None:

@@ -1,6 +1,6 @@
 """The visits still to come of someone who has already been seen at some."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -27,17 +27,3 @@ def given_seen_visits(distribution: Call, values: Mapping[str, Array], drawn: Ar
     conditional = drawn.copy()
     conditional[is_partial] += sd * (matrix @ np.linalg.solve(of_those_seen, surprise[..., None]))[..., 0]
     return conditional
-
-
-def with_the_same_blanks(is_blank: Array, is_due: Array, candidates: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield each group that is part of the way through its visits, and the candidates who began as it did.
-
-    Those missed the same ones of the visits that are due. So someone who has left the trial is lent the later
-    blanks of another who had left. Both masks are `(participant, visit)`.
-    """
-    histories = np.hstack([is_due, is_blank])
-    for history in np.unique(histories[is_due.any(axis=1) & ~is_due.all(axis=1)], axis=0):
-        due, blank = np.split(history, 2)
-        alike = candidates[(is_blank[candidates][:, due] == blank[due]).all(axis=1)]
-        if len(alike):
-            yield (histories == history).all(axis=1), alike

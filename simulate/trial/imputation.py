@@ -19,14 +19,14 @@ from ...study.program import Likelihood
 from ...study.timing import NOW
 from .forecasts import Interim
 from .future_blanks import FutureBlanks
-from .future_censoring import is_event_free, longest_follow_up, with_losses
+from .future_censoring import cut_computed_times, is_event_free, longest_follow_up, with_losses
 from .future_data import FutureDataRecipe
 from .future_outcomes import LATEST_TIME, draw_outcome, with_fitted_summaries
 from .future_participants import TrialStreams
 from .future_rows import FutureRows, Window
 from .future_visits import given_seen_visits
 from .recruitment import ByCounting
-from .undescribed import refuse_undescribed
+from .undescribed import refuse_early_outcome, refuse_undescribed
 
 
 def future_seeds(interim: Interim, first: int) -> Seeds:
@@ -66,17 +66,15 @@ class Futures(FutureRows):
         for name, in_rows in recipe.rotation.items():  # the blanks go by arm, and any line may ask for them
             self.fill(name, evaluate(in_rows, self.in_window(), clean=True))
         for name in recipe.order:
-            if name in recipe.reasons and name in blanks.to_come:
-                blanks.match_reasons(name)
             if name in recipe.outcomes:
+                refuse_early_outcome(self, name)
                 self._impute(name, recipe.outcomes[name], parameters)
-                if name in recipe.reasons and recipe.reasons[name].itself and name in blanks.to_come:
-                    for visit in range(1, self.values[name].shape[-1]):
-                        blanks.match_reasons(name, visit)
             elif name not in recipe.events and self.is_unknown(name).any():
                 self.fill(name, blanks.computed(recipe.lines[name], self._unlimited))
-                if name in recipe.inheriting:
-                    blanks.inherit(name)
+            blanks.lend(name)
+            if name in recipe.inheriting:
+                blanks.inherit(name)
+        cut_computed_times(self)
         for name, is_blank in blanks.to_come.items():
             self.values[name][:, window.start :][is_blank] = np.nan
         self.trials = self._at_the_end(future_numbers(seeds, self.seen.replicates, count))

@@ -1,6 +1,6 @@
-"""Participants whom the drawing model does not describe get no outcome in a future. That must not matter.
+"""Participants whom the drawing model does not describe at a look. That must not matter to a future.
 
-They are those whom its `rows:` leave out, and those with a blank in what it reads.
+They are those whom its `rows:` leave out, and those with a blank or a pending value in what it reads.
 """
 
 import numpy as np
@@ -13,6 +13,8 @@ from ...study.language.evaluate import evaluate
 from ...study.language.expression import Node, calls, names
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from .future_rows import FutureRows
+
+FIRST_MOMENT = 1e-9  # someone who enters at the very time of a look has had less follow-up than this
 
 
 def refuse_undescribed(futures: FutureRows, outcome: str, is_undescribed: Array) -> None:
@@ -35,6 +37,27 @@ def refuse_undescribed(futures: FutureRows, outcome: str, is_undescribed: Array)
         if (is_waiting & is_analysed).any() and (is_past & is_analysed & ~np.isnan(values[outcome])).any():
             cause = f"`predict_with` cannot draw `{outcome}` for some who are analysed: it reads a blank"
             raise mistake(cause, "let it allow for the blank, as in where(missing(x), 0, x)")
+
+
+def refuse_early_outcome(futures: FutureRows, outcome: str) -> None:
+    """Refuse if someone's outcome, or some of their follow-up, is known before what its likelihood reads.
+
+    The pending value would be drawn without regard to it, which dilutes their association.
+    """
+    clock, seen = futures.recipe.plan.resolved.clock, futures.seen
+    distribution = futures.recipe.outcomes[outcome].distribution
+    waiting = clock.pending_where(distribution) if clock else None
+    if clock is None or waiting is None:
+        return
+    values = seen.values[outcome]
+    is_known = values > FIRST_MOMENT if outcome in clock.events else ~np.isnan(values)
+    is_waiting = seen.evaluate(waiting) != 0
+    if is_waiting.shape[-1] != values.shape[-1]:
+        is_waiting = is_waiting.any(-1, keepdims=True)
+    if (is_known & is_waiting & seen.mask).any():
+        later = min(names(distribution) & clock.shapes.keys())
+        cause = f"`predictive` cannot draw a pending `{later}` for someone whose `{outcome}` is already seen"
+        raise mistake(cause, "let each likelihood read only what is known before its own outcome")
 
 
 def _analysed_if_seen(futures: FutureRows, outcome: str) -> Array:

@@ -11,7 +11,7 @@ from calibrant.simulate.data.timeline import Timeline
 from calibrant.simulate.methods.fitting import fit_whole
 from calibrant.simulate.planning import make_plans
 from calibrant.simulate.trial import futures
-from calibrant.simulate.trial.future_visits import given_seen_visits, with_the_same_blanks
+from calibrant.simulate.trial.future_visits import given_seen_visits
 from calibrant.study.errors import InputError
 from calibrant.study.language.distributions import by_position
 from calibrant.study.language.expression import parse, text
@@ -126,13 +126,6 @@ def test_a_pending_visit_is_drawn_given_those_seen():
     assert given[:, ::2] == pytest.approx(seen[:, 0, ::2])
     assert given[:, 1].mean() == pytest.approx(slopes @ [1.5, -2], abs=0.025)
     assert given[:, 1].var() == pytest.approx(4 - slopes @ covariance[1, ::2], rel=0.03)
-
-
-def test_someone_who_has_left_is_lent_the_blanks_of_another_who_had():
-    is_blank = np.array([[0, 0, 0], [0, 1, 1], [0, 1, 0], [0, 0, 0]], bool)
-    is_due = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 1, 0]], bool)
-    groups = with_the_same_blanks(is_blank, is_due, np.arange(2))
-    assert {np.flatnonzero(group).item(): alike.item() for group, alike in groups} == {2: 1, 3: 0}
 
 
 def test_futures_continue_each_participants_visits_and_dropout(quick_run, monkeypatch):

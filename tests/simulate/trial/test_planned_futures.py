@@ -100,3 +100,11 @@ def test_a_limit_that_differs_between_arms_is_refused_but_a_cure_is_no_limit():
         check_survival(lines, timing={"at_most": 24})
     cure = {"u": "uniform(0, 1)", "lost": "exponential(0.01)", "relapse": "where(u < 0.3, 1e9, death)"}
     check_survival(cure | {"died": "relapse <= lost", "time": "minimum(relapse, lost)"})
+
+
+@pytest.mark.parametrize("entry", ["accrue(10)", "row/10"])
+def test_an_end_by_the_clock_states_only_a_limit_that_is_no_sooner(entry):
+    lines = {"entry": entry, "limit": "30 - entry", "died": "death <= limit", "time": "minimum(death, limit)"}
+    with pytest.raises(InputError, match="would not apply the limit"):
+        check_survival(lines, end={"at": 60, "counting": "clock"})
+    check_survival(lines, end={"at": 25, "counting": "clock"})

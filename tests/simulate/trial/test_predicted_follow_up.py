@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from calibrant import fit
+from calibrant import InputError, fit
 
 TO_COME = 40
 
@@ -102,3 +102,91 @@ def test_fit_knows_the_reason_for_the_blanks_that_a_column_inherits():
     }
     data = pd.DataFrame({"base": 0.0, "dead": [0, 1] * 10, "score": [0.5, np.nan] * 10})
     assert predicted(study, data.assign(change=data["score"])) == 1
+
+
+def with_visits(success, reached):
+    """A third of 90 left before the first visit. The first `reached`, who all stayed, have had the second."""
+    study = {
+        "generate": {"entry": "row", "y": "normal(0, 1, size=2)", "left": "bernoulli(0.3, size=2)"},
+        "missing": {"y": "cumulative(left) > 0"},
+        "timing": {"entry": "entry", "delay": {"y": [1, 100 - reached + 0.5]}},
+        "analyses": {
+            "plan": {"predict_with": {"c": "normal(0, 9)", "y": "multi_normal([c, c], 1, ar1(0.5))"}}
+        },
+        "decisions": {"success": success},
+    }
+    first = np.array([0, 0, np.nan] * 30)
+    data = {"entry": np.arange(90), "y[0]": first, "y[1]": np.where(np.arange(90) < reached, first, np.nan)}
+    return predicted(study, pd.DataFrame(data), cutoff=100)
+
+
+@pytest.mark.parametrize("reached", [0, 2])
+def test_the_rate_of_blanks_at_a_visit_is_that_of_all_who_have_reached_it(reached):
+    chance = with_visits("count(missing(y[0])) > 30 + 13", reached)
+    assert chance == pytest.approx(stats.binom.sf(13, TO_COME, 1 / 3), abs=0.015)
+
+
+@pytest.mark.parametrize("reached", [0, 2])
+def test_those_who_have_left_do_not_return_for_want_of_a_lender_who_left(reached):
+    assert with_visits("count(missing(y[0]) and not missing(y[1])) == 0", reached) == 1
+
+
+def test_nor_do_they_where_each_visit_is_a_column():
+    model = {"c": "normal(0, 9)"} | {y: f"normal(c, 1, rows=not missing({y}))" for y in ("y2", "y1")}
+    study = {
+        "generate": {"entry": "row", "left": "bernoulli(0.3)", "y1": "normal(0, 1)", "y2": "normal(0, 1)"},
+        "missing": {"y1": "left", "y2": "missing(y1) or bernoulli(0.1)"},
+        "timing": {"entry": "entry", "delay": {"y1": 1, "y2": 200}},
+        "analyses": {"plan": {"predict_with": model}},
+        "decisions": {"success": "count(missing(y1) != missing(y2)) == 0"},
+    }
+    data = pd.DataFrame({"entry": np.arange(90), "y1": [0, 0, np.nan] * 30, "y2": np.nan})
+    assert predicted(study, data, cutoff=100) == 1
+
+
+def test_a_time_that_is_computed_from_a_drawn_one_ends_at_the_longest_follow_up_too():
+    lines = {"doubled": "2*time", "failed": "died"}
+    timing = {"at_most": 8, "events": {"time": "died", "doubled": "failed"}}
+    study = survival("exponential(h, event=died)", "count(failed) > 23", lines, **timing)
+    chance = predicted(study, EARLY_DEATHS.assign(doubled=2.0, failed=1), cutoff=20)
+    assert chance == pytest.approx(stats.binom.sf(13, TO_COME, 1 - np.exp(-0.4)), abs=0.015)
+
+
+def test_two_times_that_are_censored_apart_are_not_joined():
+    lines = {"relapse": "exponential(0.1)", "t2": "minimum(relapse, lost)", "e2": "relapse <= lost"}
+    study = survival("exponential(h, event=died)", "count(died or e2) > 30", lines)
+    study["timing"]["events"]["t2"] = "e2"
+    study["analyses"]["plan"]["predict_with"]["t2"] = "exponential(h, event=e2)"
+    data = EARLY_DEATHS.assign(t2=1.0, e2=1)
+    with pytest.raises(InputError, match="cannot join `time` and `t2`"):
+        predicted(study, data, cutoff=20)
+    assert (
+        predicted(study | {"decisions": {"success": "count(died) + count(e2) == 100"}}, data, cutoff=20) == 1
+    )
+
+
+def test_an_event_time_that_can_be_blank_is_refused():
+    study = survival("exponential(h, event=died, rows=not missing(time))", "count(died) > 30")
+    with pytest.raises(InputError, match="whether `time` will be blank"):
+        predicted(study | {"missing": {"time": "bernoulli(0.1)"}}, EARLY_DEATHS, cutoff=20)
+
+
+def test_a_value_that_is_pending_after_the_outcome_that_reads_it_is_refused():
+    model = {"q": "beta(1, 1)", "p": "beta(1, 1, size=2)", "marker": "bernoulli(q, observed=marker)"}
+    study = {
+        "timing": {"entry": "entry", "delay": {"marker": 6, "y": 1}},
+        "analyses": {"plan": {"predict_with": model | {"y": "bernoulli(p[marker])"}}},
+        "decisions": {"success": "sum(y*marker) > 20"},
+    }
+    data = pd.DataFrame({"entry": np.arange(20), "marker": [0, 1] * 10, "y": [0, 1] * 10})
+    with pytest.raises(InputError, match="pending `marker` for someone whose `y` is already seen"):
+        predicted(study, data, cutoff=20)
+    study["timing"]["delay"] = {"marker": 1, "y": 6}
+    assert 0 < predicted(study, data, cutoff=20) < 1
+
+
+def test_a_decision_that_asks_for_the_stop_which_its_prediction_decides_is_refused():
+    enough = {"if": "predictive(success, n=count()) > 0.9", "then": "follow_up"}
+    study = survival("exponential(h, event=died)", "count(died) > where(enough, 5, 30)")
+    with pytest.raises(InputError, match="whether `enough` would hold"):
+        predicted(study | {"looks": {"at": 10, "enough": enough}}, EARLY_DEATHS, cutoff=20, at=10)

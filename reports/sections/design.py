@@ -193,7 +193,8 @@ def _end(view: View, ends: Sequence[End]) -> Rich:
     if stopping:
         first = only_if(len(stopping) > 1, ", whichever comes first")
         words += ["The final analysis is at ", listed(stopping, " or "), first]
-        return [words, ". That ends enrolment and follow-up."]
+        sooner = only_if(closing, " It comes sooner if enrolment has closed and nothing is pending.")
+        return [words, ". That ends enrolment and follow-up.", sooner]
     if view.schedules.has_clock:
         return [words, "The final analysis is when enrolment has closed and nothing is pending."]
     return [words, "The final analysis is of everyone enrolled."]

@@ -25,6 +25,9 @@ from .population import population
 from .truth import POINTS, randomisations
 
 RANDOMISING = ("allocate", "bernoulli", "categorical")
+# With fewer events among the points nothing is claimed. With these, a subgroup that has a seventh of all
+# events shows with a chance of 95%.
+FEWEST_EVENTS = 20
 
 
 def log_rank_truths(plan: ScenarioPlan) -> Iterator[LogRankTruth]:
@@ -47,7 +50,14 @@ def _true_sign(plan: ScenarioPlan, statistic: Call) -> int | None:
     if not _has_fixed_distribution(plan, read, arms[0].keys()):
         return None
     people = population(plan, plan.constants, [(), read, read], randomisations(plan)[:1], arms, points=POINTS)
-    control, treated = ((world[time.id], world[event.id]) for world in people.worlds[1:])
+    clock = plan.resolved.clock
+    at_most = clock.at_most if clock and clock.at_most and time.id in clock.events else np.inf
+    control, treated = (
+        (np.minimum(world[time.id], at_most), world[event.id] * (world[time.id] <= at_most))
+        for world in people.worlds[1:]
+    )
+    if np.count_nonzero((control[1] == 1) | (treated[1] == 1)) < FEWEST_EVENTS:
+        return None
     harms, helps = _has_sooner_event(*treated, *control), _has_sooner_event(*control, *treated)
     return None if harms is None or helps is None or (harms and helps) else harms - helps
 

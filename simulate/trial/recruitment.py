@@ -194,7 +194,8 @@ class ByCounting:
         if runs_out.any():
             completion = timeline.completion(positions[runs_out], most[runs_out])
             time[runs_out] = np.minimum(time[runs_out], completion)
-        return np.maximum(time, self.now[positions]), is_open & ~has_closed
+        awaits_more = not all(end.counting.is_of_entries for end in self.ends)
+        return np.maximum(time, self.now[positions]), is_open & (~has_closed | awaits_more)
 
     def _target(self, end: Target, positions: Array) -> Array:
         """An end's count or time under each trial's state. A count that is not whole is rounded up."""

@@ -11,6 +11,7 @@ from ..errors import mistake, placed, suggest
 from ..language.expression import Name, names
 from ..language.functions import Array
 from ..schema import Study
+from ..stale_columns import refuse_stale_columns
 from .datafile import Data, as_values, read_lines
 from .date_arithmetic import possible_dates
 from .dates import as_iso_text
@@ -27,36 +28,12 @@ def read_cohort(study: Study) -> dict[str, Array]:
     """Return the columns of the study's `cohort`, each with shape (1, participants, elements)."""
     assert study.cohort
     needed = columns_read(study)
-    _refuse_stale_columns(study, needed)
+    refuse_stale_columns(study, needed)
     with placed("cohort"):
         frame, notes = read_for_study(study, study.source.folder / study.cohort, needed)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return as_values(frame, needed | study.columns.keys())
-
-
-def _refuse_stale_columns(study: Study, needed: Set[str]) -> None:
-    """Refuse a derived column that would keep its real values when what it is made from is drawn anew.
-
-    A plain copy, such as `real_arm: arm`, is taken to be meant so.
-    """
-    drawn_from: dict[str, set[str]] = {}
-    for name, line in study.columns.items():
-        replaced = names(line) & study.lines.keys()
-        drawn_from[name] = replaced.union(*(drawn_from.get(source, ()) for source in names(line)))
-        if isinstance(line, Name) and line.id in study.lines:
-            drawn_from[name] = set()
-        if drawn_from[name] and name in needed and name not in study.lines:
-            source = min(drawn_from[name])
-            cause = (
-                f"`{name}` would keep the values that the file's `{source}` gives, though `generate` "
-                "replaces that"
-            )
-            hint = (
-                f"repeat the line under `generate`, below `{source}`; or read a copy, as in `real_{source}: "
-                f"{source}`"
-            )
-            raise mistake(cause, hint, ("columns", name))
 
 
 def read_for_study(

@@ -18,9 +18,9 @@ BETTER = "logrank(time, died, arm == 2, among=arm != 1) < -1.96"
 
 @pytest.fixture
 def readings(quick_run):
-    def of(scenarios, rule=BETTER, analysis=None, **generate):
+    def of(scenarios, rule=BETTER, analysis=None, sections=None, **generate):
         study = {"seed": 1, "scenarios": scenarios, "generate": GENERATE | generate}
-        study |= {"analyses": {"test": analysis or {}}, "decisions": {"success": rule}}
+        study |= {"analyses": {"test": analysis or {}}, "decisions": {"success": rule}} | (sections or {})
         view = View(quick_run(study, replicates=5))
         return [reading(view, row) for row in view.find("success", "rate")]
 
@@ -44,7 +44,14 @@ def test_the_reading_follows_the_order_of_the_survival_curves(readings):
         {"analysis": {"rows": "age > 0"}},
         {"time": "exponential(1)", "died": "bernoulli(0.6 - 0.2*arm)"},  # only the indicator differs
         {"rule": BETTER.replace("-1.96", "1")},  # no test of a claim
+        {"death": "exponential(1e-5*early^(arm == 2))"},  # too few events to tell
     ],
 )
 def test_in_doubt_it_is_neither(readings, doubt):
     assert readings({"n": 30, "early": 0.7, "late": 0.7}, **doubt) == [""]
+
+
+@pytest.mark.parametrize(("at_most", "expected"), [(0.4, TYPE_I_ERROR), (0.8, POWER)])
+def test_an_effect_that_begins_after_follow_up_is_over_is_none(readings, at_most, expected):
+    timing = {"timing": {"entry": "row", "events": {"time": "died"}, "at_most": at_most}}
+    assert readings({"n": 30, "early": 1, "late": 0.5}, sections=timing) == [expected]

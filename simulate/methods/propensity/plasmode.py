@@ -7,6 +7,7 @@ from ....study.cohort_fits import READERS, refuse_transformed, transformed_colum
 from ....study.errors import mistake, placed, suggest
 from ....study.language.expression import Call, Node, Number, calls, is_call, names, rewrite, substitute, text
 from ....study.schema import Study
+from ....study.stale_columns import computed_from
 from ...data.usable_rows import usable_rows
 from ...supplied import Supplied
 from .cohort_regression import Regression, fit_candidate, fit_to_cohort
@@ -55,10 +56,22 @@ def _written_out(study: Study, supplied: Supplied, regressions: dict[str, Regres
             return Number(float(f"{regression.residual_sd:.13g}"))
         set_to = {column: rewrite(value, change) for column, value in call.keywords}
         _check_columns(study, call, regression, line, is_candidate=name not in regressions)
-        return substitute(regression.mean, set_to)
+        return _with_true_and_false(substitute(regression.mean, set_to))
 
     with placed("generate", line):
         return rewrite(study.lines[line], change)
+
+
+def _with_true_and_false(node: Node) -> Node:
+    """Write as a condition any number that `and` or `or` joins, as when `treated=0` is set within one."""
+
+    def change(part: Node) -> Node | None:
+        if not is_call(part, "and", "or"):
+            return None
+        sides = (Call("!=", (x, Number(0))) if isinstance(x, Number) else x for x in part.args)
+        return replace(part, args=tuple(map(_with_true_and_false, sides)))
+
+    return rewrite(node, change)
 
 
 def _candidate(study: Study, supplied: Supplied, name: str, line: str) -> Regression:
@@ -79,8 +92,8 @@ def _candidate(study: Study, supplied: Supplied, name: str, line: str) -> Regres
 
 
 def _check_columns(study: Study, call: Call, regression: Regression, line: str, is_candidate: bool) -> None:
-    """Refuse a keyword that is no term, a term that would keep its real value though it is drawn anew, and a
-    term that would be fitted on one scale and predicted from on another.
+    """Refuse a keyword that is no term, a term that would keep its value though it is drawn anew or its
+    source is set, and a term that would be fitted on one scale and predicted from on another.
     """
     read, set_to = names(regression.mean), dict(call.keywords)
     for column in set_to.keys() - read:
@@ -88,6 +101,12 @@ def _check_columns(study: Study, call: Call, regression: Regression, line: str, 
             f"`{text(call)}` sets `{column}`, which the regression does not read",
             suggest(column, sorted(read)),
         )
+    for column in set_to:
+        for stale in sorted(computed_from(study, column) & read - set_to.keys()):
+            cause = f"`{text(call)}` sets `{column}`, but not `{stale}`, which is computed from it"
+            raise mistake(
+                cause, f"set `{stale}` too, or write its expression in the regression, within I(...)"
+            )
     order = list(study.lines)
     generated_later = (read - set_to.keys()) & set(order[order.index(line) + 1 :])
     if generated_later and not is_candidate:

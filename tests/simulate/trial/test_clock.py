@@ -107,6 +107,7 @@ def test_the_first_end_applies_and_one_that_is_never_reached_is_counted():
             position,
             seen_at(trial, deaths(trial, 36)[24] if is_reached else completion(trial, 36), 36),
         )
+        assert rows["a"]["end_not_reached"][position] == (not is_reached)
     rows, trials = simulated({"end": [{"at": 26, "counting": "died"}]})
     short = [len(deaths(trial)) < 26 for trial in trials]
     assert rows["a"]["end_not_reached"].tolist() == short and 0 < sum(short) < 60

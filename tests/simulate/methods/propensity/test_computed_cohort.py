@@ -8,6 +8,7 @@ from scipy.special import expit
 import calibrant
 from calibrant import InputError
 from calibrant.simulate.planning import make_plans
+from calibrant.study.language.evaluate import evaluate
 
 LOGGED = {"crp": "log(crp)"}
 FITTED = {"treated": "bernoulli(fitted(planned))"}
@@ -84,3 +85,43 @@ def test_a_threshold_lies_in_the_tail_that_raises_the_alarm(quick_run, study, fl
         return upper_tail["value"].item()
 
     assert threshold(flags) == threshold({"alarm": "gap >= 0.1"})
+
+
+def outcome_study(study, **sections):
+    del study["weighting"]
+    analysis = {"model": {"c": "normal(0, 9)", "y": "normal(c*logged, 1)"}, "rows": "not missing(logged)"}
+    lines = {"columns": {"logged": "log(crp)"}, "generate": {"y": "normal(2*logged, 1)"}}
+    return study | lines | {"analyses": {"plan": analysis}} | sections
+
+
+def test_a_definition_moves_a_derived_column_with_its_source_or_is_refused(quick_run, study):
+    study = outcome_study(study, estimands={"c": {"definition": "(E(y, crp=2) - E(y, crp=1))/log(2)"}})
+    with pytest.raises(InputError, match="though a `definition` sets that"):
+        make_plans(study)
+    repeated = quick_run(study | {"generate": study["columns"] | study["generate"]})
+    assert repeated.table("truths")["value"].item() == pytest.approx(2)
+
+
+def test_a_derived_column_is_blank_with_its_source_or_is_refused(quick_run, figure_of, study):
+    study = outcome_study(study, missing={"crp": "row < 100"}, outputs={"analysed": "count()"})
+    with pytest.raises(InputError, match="though `missing` blanks that"):
+        make_plans(study)
+    repeated = quick_run(study | {"generate": study["columns"] | study["generate"]})
+    assert figure_of(repeated, "analysed", "mean")["value"] == 200
+
+
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_prediction_that_sets_a_column_leaves_no_term_of_it_as_it_was(study, is_repeated):
+    def mean_of_y(terms, call):
+        lines = {"both": "treated and sick"}
+        generated = (lines if is_repeated else {}) | {"y": f"normal({call}, 1)"}
+        sections = {"columns": lines, "fits": {"level": f"crp ~ treated + {terms}"}, "generate": generated}
+        (plan,) = make_plans(study | sections | {"analyses": {"a": {"decisions": {"up": "mean(y) > 0"}}}})[1]
+        return evaluate(plan.study.lines["y"].args[0], plan.supplied.cohort).mean()
+
+    del study["weighting"]
+    with pytest.raises(InputError, match="sets `treated`, but not `both`"):
+        mean_of_y("both", "fitted(level, treated=0)")
+    untreated = pd.read_csv(study["cohort"]).query("treated == 0")["crp"].mean()
+    assert mean_of_y("both", "fitted(level, treated=0, both=0)") == pytest.approx(untreated)
+    assert mean_of_y("I(treated and sick)", "fitted(level, treated=0)") == pytest.approx(untreated)

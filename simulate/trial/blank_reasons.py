@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from ...study.forecaster import values_read
-from ...study.language.distributions import RANDOM
+from ...study.language.distributions import RANDOM, without_draws
 from ...study.language.expression import (
     Call,
     Name,
@@ -15,9 +15,11 @@ from ...study.language.expression import (
     Number,
     calls,
     is_call,
+    joined,
     names,
     rewrite,
     substitute,
+    text,
     upstream,
 )
 from ...study.language.functions import OVER_PARTICIPANTS
@@ -46,42 +48,36 @@ def reasons_behind(
 ) -> Reasons:
     """Return what the condition that blanks a column reads, directly or by lines that are not `columns`.
 
-    The reasons read only what is `known`. A measure is `measurable`, and is read other than by a question,
-    or else shares a hidden draw with the condition and so stands in for it.
+    The reasons read only what is `known`, and a question is as long a condition as does so. A measure is
+    `measurable`, and is read other than by a question, or else shares a hidden draw with the condition and
+    so stands in for it.
     """
     hidden = {x: line for x, line in lines.items() if x not in columns}
-    written_out = dict[str, Node]()
-    for x, line in hidden.items():
-        if not calls(line, *RANDOM):
-            written_out[x] = substitute(line, written_out)
+    written_out = _written_out(hidden)
     condition = substitute(condition, written_out)
     sources = upstream(hidden, names(condition))
     draws = [x for x in hidden if x in sources - written_out.keys()]
     drawn = [substitute(hidden[x], written_out) for x in draws]
-    stated = [condition, *(part for line in (condition, *drawn) for part in calls(line, *CONDITIONS))]
-    flags = [Name(x) for x in sorted(sources) if is_call(lines.get(x), "bernoulli", *CONDITIONS)]
-    questions = [
-        part
-        for part in dict.fromkeys([*(x for part in stated for x in _simple_conditions(part)), *flags])
-        if names(part) <= known
-        and values_read(part, columns) & columns
-        and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
-    ]
-
+    questions: list[Node] = []
     elements: list[Node] = []
 
     def answered(part: Node) -> Node | None:
-        if _is_element(part) and names(part) <= known & measurable:
+        is_flag = isinstance(part, Name) and is_call(lines.get(part.id), "bernoulli", *CONDITIONS)
+        is_condition = is_flag or part == condition or is_call(part, *CONDITIONS)
+        can_be_asked = names(part) <= known and not calls(part, *RANDOM, *OVER_PARTICIPANTS)
+        if is_condition and can_be_asked and values_read(part, columns) & columns:
+            questions.append(part)
+        elif _is_element(part) and names(part) <= known & measurable:
             elements.append(part)
-        is_settled = part in questions or part in elements or is_call(part, *OVER_PARTICIPANTS)
-        return Number(0) if is_settled else None
+        elif not is_call(part, *OVER_PARTICIPANTS):
+            return None
+        return Number(0)
 
     read = {x for line in (condition, *drawn) for x in values_read(rewrite(line, answered), columns)}
     read |= {x for x in columns if upstream(hidden, names(lines.get(x))).intersection(draws)}
-    measures = [Name(x) for x in sorted(read & known & measurable)]
-    return Reasons(
-        questions, [*measures, *(x for x in dict.fromkeys(elements) if names(x) - read)], name in read
-    )
+    measures: list[Node] = [Name(x) for x in sorted(read & known & measurable)]
+    measures += [x for x in dict.fromkeys(elements) if names(x) - read]
+    return Reasons(list(dict.fromkeys(questions)), measures, name in read)
 
 
 def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str]) -> list[str]:
@@ -99,6 +95,23 @@ def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str
     ]
 
 
+def planned_blanks(condition: Node, lines: Mapping[str, Node], plan: Set[str]) -> Node | None:
+    """Return the part of a condition that reads only the names in the `plan`, as `row >= 140` does."""
+    condition = substitute(condition, _written_out({x: line for x, line in lines.items() if x not in plan}))
+    settled = [
+        x for x in _alternatives(condition) if names(x) <= plan and not calls(x, *RANDOM, *OVER_PARTICIPANTS)
+    ]
+    return joined("or", sorted(settled, key=text)) if settled else None
+
+
+def _written_out(lines: Mapping[str, Node]) -> dict[str, Node]:
+    """Return the lines that draw nothing, each in terms of the columns that the others do not compute."""
+    written_out: dict[str, Node] = {}
+    for name, line in without_draws(lines).items():
+        written_out[name] = substitute(line, written_out)
+    return written_out
+
+
 def _alternatives(condition: Node) -> set[Node]:
     """Return the conditions that `or` joins. `left != 0` counts as `left`."""
     if is_call(condition, "or"):
@@ -111,10 +124,3 @@ def _alternatives(condition: Node) -> set[Node]:
 def _is_element(node: Node) -> bool:
     """Whether an expression is one fixed element of a name, as `y[0]` is."""
     return is_call(node, "index") and isinstance(node.args[0], Name) and isinstance(node.args[1], Number)
-
-
-def _simple_conditions(condition: Node) -> list[Node]:
-    """Return the conditions from which `and`, `or` and `not` build this one."""
-    if is_call(condition, "and", "or", "not"):
-        return [simple for part in condition.args for simple in _simple_conditions(part)]
-    return [condition]

@@ -4,22 +4,36 @@ Column by column and visit by visit, each unknown value is blank if it was in a 
 whom it is already due. A lender is kept for as long as they are still alike, and have got that far.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...results.truth_values import TruthValues
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Name, Node, element, is_call, names, rewrite, text, upstream
+from ...study.language.expression import (
+    Call,
+    Name,
+    Node,
+    Number,
+    element,
+    is_call,
+    names,
+    rewrite,
+    substitute,
+    text,
+    upstream,
+)
 from ...study.language.functions import Array
+from .future_data import FutureDataRecipe
 from .future_participants import choose_donors, choose_near_donors
 from .future_rows import FutureRows
 from .nearest_donors import as_points
 
 # Beside 0 and 1, the code of a condition that has no answer, or of a blank that is yet to be decided.
 UNSETTLED = 2
+A_MOMENT = 1e-7  # relative to a time; more than the rounding within which two times are tied
 
 
 @dataclass
@@ -67,7 +81,7 @@ class FutureBlanks:
     def lend(self, name: str) -> None:
         """Decide where a column is blank, once it and the reasons for its blanks have their values.
 
-        It is also blank wherever the study says that another column's blank implies one.
+        It is also blank wherever the study says that it is not measured, or that another blank implies one.
         """
         rows = self.rows
         start, visits = rows.window.start, rows.values[name].shape[-1]
@@ -76,6 +90,8 @@ class FutureBlanks:
             self.to_come[name] = np.zeros((*rows.shape, visits), bool)
             for visit in range(visits):
                 self._lend_visit(name, visit, places)
+        if name in rows.recipe.planned_blanks:
+            self._add(name, evaluate(rows.recipe.planned_blanks[name], rows.in_window(), clean=True) != 0)
         for source in rows.recipe.blank_after.get(name, ()):
             is_known = ~rows.is_unknown(source).repeat(rows.count, axis=0) | (source in rows.recipe.copied)
             is_blank = ((rows.values[source] != rows.values[source]) & is_known)[:, start:]
@@ -117,13 +133,16 @@ class FutureBlanks:
         rows = self.rows
         start, (questions, measures, itself) = rows.window.start, rows.recipe.reasons[name]
         measures = [*measures, element(Name(name), visit - 1)] if visit and itself else measures
+        questions = [_outliving(question, rows.recipe) for question in questions]
         in_futures = _answers([self._as_analysed(question) for question in questions], rows.shape)
+        can_lend = self._can_lend(name, visit)
         measured = [self._as_analysed(measure) for measure in measures]
         at_the_look = [rows.padded(evaluate(x, rows.seen.values, clean=True)) for x in measures]
         for place in places:
             lending, futures, so_far = self._lendings[place], rows.of_trial(place), rows.so_far(place)
             cell, chosen = lending.cells.index((name, visit)), lending.chosen
-            lent, is_open = lending.so_far[:, cell], lending.patterns[..., cell] == UNSETTLED
+            lent = np.where(can_lend[place, : rows.enrolled[place]], lending.so_far[:, cell], UNSETTLED)
+            is_open = lending.patterns[..., cell] == UNSETTLED
             (answers,) = _answers([evaluate(x, so_far, clean=True) for x in questions], (1, len(lent)))
             past = [column[place, : len(lent)] for column in at_the_look]
             has_reasons = is_open & ~self._is_drawn_as_complete(name, visit, place, measures)[start:]
@@ -133,7 +152,7 @@ class FutureBlanks:
             changes = differs & has_reasons | is_open & (lent[chosen] == UNSETTLED)
             wanted = Wanted(np.nonzero(changes), has_reasons[changes], in_futures[futures][changes])
             points = as_points(past, [value[futures][changes] for value in measured]) if measures else None
-            self._choose_lenders(place, cell, wanted, answers, points)
+            self._choose_lenders(place, cell, np.flatnonzero(lent != UNSETTLED), wanted, answers, points)
 
             is_blank = lent[chosen] == 1
             if visit and lending.blanks_persist(name):  # as they must if no lender has left and got this far
@@ -141,12 +160,26 @@ class FutureBlanks:
             np.copyto(lending.patterns[..., cell], is_blank, where=is_open)
             self.to_come[name][futures, :, visit] = is_blank & is_open
 
+    def _can_lend(self, name: str, visit: int) -> Array:
+        """Mark, in each trial, those whom the model describes and who were meant to be measured."""
+        rows, planned = self.rows, self.rows.recipe.planned_blanks.get(name)
+        seen, can_lend = rows.seen, np.ones((len(rows.seen), rows.seen.n), bool)
+        for condition in [*rows.recipe.eligibility, *([Call("not", (planned,))] if planned else [])]:
+            holds = TruthValues.from_numbers(seen.evaluate(condition)).holds
+            can_lend &= holds[..., min(visit, holds.shape[-1] - 1)]
+        return can_lend
+
     def _choose_lenders(
-        self, place: int, cell: int, wanted: Wanted, answers: Array, points: tuple[Array, Array] | None
+        self,
+        place: int,
+        cell: int,
+        candidates: Array,
+        wanted: Wanted,
+        answers: Array,
+        points: tuple[Array, Array] | None,
     ) -> None:
-        """Choose new lenders among those for whom the cell is due, whose `answers` are given."""
+        """Choose new lenders of a cell among the candidates. `answers` has those of all the enrolled."""
         rows, lending = self.rows, self._lendings[place]
-        candidates = np.flatnonzero(lending.so_far[:, cell] != UNSETTLED)
         if len(candidates) == 0 or len(wanted.answers) == 0:
             return
         so_far, arms, generator = rows.so_far(place), rows.arms(place), rows.generators[place]
@@ -197,20 +230,20 @@ class FutureBlanks:
         shape = (*rows.shape, rows.values[name].shape[-1])
         self.to_come[name] = np.broadcast_to(is_blank & is_unknown, shape) | self.to_come.get(name, False)
 
-    def computed(self, line: Node, instead: Mapping[str, Array]) -> Array:
-        """Evaluate a line in the window's rows, with some columns `instead` of theirs.
+    def with_answers[N: Node](self, line: N) -> tuple[N, dict[str, Array]]:
+        """Return a line in which each `missing(...)` is a name, and the values of those names.
 
-        Only `missing(...)` sees the blanks that are yet to come.
+        Only they see the blanks that are yet to come. All else reads the complete values.
         """
-        values = {**self.rows.in_window(), **instead}
+        answers = {}
 
         def answered(part: Node) -> Node | None:
-            if not is_call(part, "missing"):
+            if not is_call(part, "missing") or not names(part) <= self.rows.values.keys():
                 return None
-            values[text(part)] = self._as_analysed(part)
+            answers[text(part)] = self._as_analysed(part)
             return Name(text(part))
 
-        return evaluate(rewrite(line, answered), values, clean=True)
+        return cast(N, rewrite(line, answered)), answers
 
     def _as_analysed(self, node: Node) -> Array:
         """Evaluate an expression in the window's rows, with the blanks that are yet to come."""
@@ -227,6 +260,21 @@ class FutureBlanks:
             answer = rows.padded(evaluate(rows.recipe.lines[name], rows.seen.values, clean=True))
             is_blank &= answer == answer
         return np.asarray(is_blank)
+
+
+def _outliving(question: Node, recipe: FutureDataRecipe) -> Node:
+    """Return a question in which a censored time is a moment longer, since its event comes after it.
+
+    Someone who is followed to a landmark and no further then passes `time > 12`.
+    """
+    longer: dict[str, Node] = {}
+    for time, likelihood in recipe.outcomes.items():
+        if likelihood.event and time in names(question):
+            is_censored = Call("==", (likelihood.event, Number(0)))
+            longer[time] = Call(
+                "*", (Name(time), Call("where", (is_censored, Number(1 + A_MOMENT), Number(1))))
+            )
+    return substitute(question, longer)
 
 
 def _answers(conditions: list[Array], shape: tuple[int, int]) -> Array:

@@ -29,7 +29,7 @@ from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import enrols_more, predictions, term_reads
 from .analysts_lines import analysts_lines
-from .blank_reasons import Reasons, blanked_before, reasons_behind
+from .blank_reasons import Reasons, blanked_before, planned_blanks, reasons_behind
 from .forecasts import forecasting_analysis
 from .future_refusals import (
     SECOND_MODEL,
@@ -67,7 +67,7 @@ class FutureDataRecipe:
     depends, and the `dated` ones change on a date. The pace of entry depends on the `groups_of_entry`.
 
     `fitted_to` has the condition on those from whom each outcome is learnt, and `missing` those for blanks.
-    An outcome is blank wherever one of its `blank_after` is.
+    An outcome is blank wherever one of its `blank_after` is, and under its `planned_blanks`.
     `clock` is the study's, cut down to these columns. `is_timed` says that an `end` can cut follow-up short,
     or that those who are cured are censored when the rest are in.
     """
@@ -95,6 +95,8 @@ class FutureDataRecipe:
 
         read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()
         read |= names(forecaster.resolved.spec.rows)
+        self.planned_blanks = self._planned_blanks()
+        read |= names(*self.planned_blanks.values())
         timed_only = self._timed_columns(read) - read
         if clock and self.is_timed:
             read |= names(*(clock.delays.get(name) for name in read | timed_only))
@@ -155,6 +157,16 @@ class FutureDataRecipe:
         return {
             x: column for x, column in self._by_row.groups([time], []).items() if x in self.groups_of_entry
         }
+
+    def _planned_blanks(self) -> dict[str, Node]:
+        """The conditions on `row` or the entry under which an outcome is not measured, as in a substudy."""
+        clock = self.plan.resolved.clock
+        order_of_entry = {"row", *([clock.entry] if clock else [])}
+        conditions = {
+            name: planned_blanks(self.missing[name], self.lines, order_of_entry | self.plan.constants.keys())
+            for name in sorted(self.generated & self.missing.keys())
+        }
+        return {name: x for name, x in conditions.items() if x and names(x) & order_of_entry}
 
     def _taken_together(self) -> list[Node]:
         """The expressions in which the final analysis joins columns, participant by participant."""

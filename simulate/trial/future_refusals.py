@@ -72,7 +72,7 @@ def check_event_times(
     pairs = {time: {time, event} for time, event in clock.events.items() if time in outcomes}
     for time, pair in pairs.items():
         if any(missing.get(name, NEVER) != NEVER for name in pair):
-            cause = f"`predictive` cannot tell whether `{time}` will be blank in those who are at risk"
+            cause = f"`predictive` cannot draw the event time `{time}`, which can be blank"
             raise mistake(cause, "mark who is not evaluable by a column under `at_entry`, and use `rows:`")
     for node in (*computed.values(), *analysed):
         joined = [time for time, pair in pairs.items() if pair & upstream(computed, names(node))]

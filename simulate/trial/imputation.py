@@ -68,9 +68,10 @@ class Futures(FutureRows):
         for name in recipe.order:
             if name in recipe.outcomes:
                 refuse_early_outcome(self, name)
-                self._impute(name, recipe.outcomes[name], parameters)
+                self._impute(name, recipe.outcomes[name], parameters, blanks)
             elif name not in recipe.events and self.is_unknown(name).any():
-                self.fill(name, blanks.computed(recipe.lines[name], self._unlimited))
+                line, answers = blanks.with_answers(recipe.lines[name])
+                self.fill(name, evaluate(line, self.in_window() | self._unlimited | answers, clean=True))
             blanks.lend(name)
             if name in recipe.inheriting:
                 blanks.inherit(name)
@@ -79,7 +80,9 @@ class Futures(FutureRows):
             self.values[name][:, window.start :][is_blank] = np.nan
         self.trials = self._at_the_end(future_numbers(seeds, self.seen.replicates, count))
 
-    def _impute(self, name: str, likelihood: Likelihood, parameters: dict[str, Array]) -> None:
+    def _impute(
+        self, name: str, likelihood: Likelihood, parameters: dict[str, Array], blanks: FutureBlanks
+    ) -> None:
         """Draw an outcome, and its event indicator if it can be censored."""
         clock, start = self.recipe.clock, self.window.start
         distribution, summaries = with_fitted_summaries(
@@ -89,7 +92,8 @@ class Futures(FutureRows):
         allowed_blank = names(*calls(distribution, "missing"))  # as in where(missing(x), 0, x)
         inputs = names(distribution) - parameters.keys()
         values, is_eligible = self._with_valid_inputs(values, inputs, allowed_blank)
-        is_described = np.ones((1, 1, 1), bool)
+        distribution, answers = blanks.with_answers(distribution)
+        values, is_described = values | answers, np.ones((1, 1, 1), bool)
         if is_eligible is not None:
             refuse_undescribed(self, name, ~is_eligible)
             is_described, is_eligible = is_eligible[:: self.count], is_eligible[:, start:]

@@ -11,8 +11,8 @@ from ....study.cohort_fits import refuse_transformed, transformed_columns
 from ....study.columns import names_analysed, names_scheduled
 from ....study.errors import Mistakes, mistake, suggest
 from ....study.files.datafile import Data, require_binary
-from ....study.language.distributions import DISTRIBUTIONS, RANDOM
-from ....study.language.expression import Call, Name, calls, downstream, is_call, names
+from ....study.language.distributions import DISTRIBUTIONS, RANDOM, without_draws
+from ....study.language.expression import Call, Name, calls, downstream, is_call, names, upstream
 from ....study.language.shapes import ValueShape
 from ....study.resolve import resolve
 from ....study.scenarios import Scenario, scenarios
@@ -190,6 +190,10 @@ def _names_read(study: Study) -> set[str]:
         for name in (*(analysis.model or ()), *analysis.predict_with)
     }
     timing, adaptive = study.timing, adaptive_lines(study)
+    for condition in study.missing.values() if _predicts(study) else ():
+        sources = upstream(without_draws(study.lines), names(condition))
+        if not sources.isdisjoint(["row", timing and timing.entry]):  # those to come follow such a plan
+            read |= names(condition)
     for name, line in reversed(study.lines.items()):
         is_computed = name in read and name not in outcomes and not calls(line, *DISTRIBUTIONS)
         is_entry = timing is not None and name == timing.entry

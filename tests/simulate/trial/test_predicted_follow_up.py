@@ -167,7 +167,7 @@ def test_two_times_that_are_censored_apart_are_not_joined():
 
 def test_an_event_time_that_can_be_blank_is_refused():
     study = survival("exponential(h, event=died, rows=not missing(time))", "count(died) > 30")
-    with pytest.raises(InputError, match="whether `time` will be blank"):
+    with pytest.raises(InputError, match="`time`, which can be blank"):
         predicted(study | {"missing": {"time": "bernoulli(0.1)"}}, EARLY_DEATHS, cutoff=20)
 
 

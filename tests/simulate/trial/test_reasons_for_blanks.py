@@ -1,0 +1,69 @@
+"""A future's blanks follow the plan and their reasons, and the model that draws it sees them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from calibrant import fit
+
+SEEN = {"p": "beta(1, 1)", "y": "bernoulli(p, rows=not missing(y))"}
+
+
+def predicted(study, data, **options):
+    looks = {"looks": {"at": len(data), "futility": "predictive(success) < 0.001"}}
+    table = fit({"seed": 1, "scenarios": {"n": 60}} | looks | study, data, **options)
+    return table.set_index(["quantity", "measure"])["value"]["predictive(success)", "probability"]
+
+
+@pytest.mark.parametrize("unmeasured", ["row >= 30", "late", "entry >= 30", "late or bernoulli(0.01)"])
+def test_an_outcome_that_the_plan_does_not_measure_is_blank(unmeasured):
+    """Only 10 more are measured, and the posterior is beta(11, 11), so that a half is over 0.5."""
+    study = {
+        "generate": {"entry": "row", "late": "row >= 30", "y": "bernoulli(0.5)"},
+        "missing": {"y": unmeasured},
+        "analyses": {"plan": {"rows": "not missing(y)", "model": {"p": "beta(1, 1)", "y": "bernoulli(p)"}}},
+        "decisions": {"success": "P(p > 0.5) > 0.75"},
+    } | ({"timing": {"entry": "entry", "delay": {"y": 0}}} if "entry" in unmeasured else {})
+    more = np.arange(11)
+    expected = stats.betabinom.pmf(more, 10, 11, 11) @ (stats.beta.sf(0.5, 11 + more, 21 - more) > 0.75)
+    data = pd.DataFrame({"entry": np.arange(20), "y": [0, 1] * 10})
+    assert predicted(study, data) == pytest.approx(expected, abs=0.012)
+
+
+def test_those_who_are_not_analysed_lend_no_blanks_to_those_who_are():
+    study = {
+        "missing": {"y": "bernoulli(0.01)"},
+        "timing": {"entry": "entry", "at_entry": ["marker"], "delay": {"y": 5}},
+        "analyses": {"plan": {"rows": "marker", "predict_with": SEEN}},
+        "decisions": {"success": "count(missing(y)) == 0"},
+    }
+    data = pd.DataFrame({"entry": np.arange(20), "marker": [0, 1] * 10, "y": [np.nan, 1] * 10})
+    assert predicted(study, data, cutoff=20) == 1
+
+
+def test_a_likelihood_that_asks_for_a_blank_sees_those_to_come():
+    """`z` is 1 in just those who have no `y`."""
+    model = SEEN | {"c": "normal(0, 9)", "z": "normal(c*missing(y), 0.001)"}
+    study = {
+        "missing": {"y": "bernoulli(0.5)"},
+        "analyses": {"plan": {"predict_with": model}},
+        "decisions": {"success": "count(missing(y) != (z > 0.5)) == 0"},
+    }
+    assert predicted(study, pd.DataFrame({"y": [1, np.nan] * 10, "z": [0, 1] * 10})) == 1
+
+
+@pytest.mark.parametrize("dead", ["not alive", "time <= 4", "died and time <= 4"])
+def test_a_score_is_blank_in_those_who_die_before_the_end_of_follow_up(dead):
+    lines = {"entry": "row", "time": "exponential(0.2)", "died": "time > 0", "alive": "time > 4"}
+    study = {
+        "generate": lines | {"y": "bernoulli(0.5)"},
+        "missing": {"y": dead},
+        "timing": {"entry": "entry", "events": {"time": "died"}, "at_most": 4, "delay": {"y": 4}},
+        "analyses": {
+            "plan": {"predict_with": SEEN | {"h": "gamma(1, 1)", "time": "exponential(h, event=died)"}}
+        },
+        "decisions": {"success": "count(missing(y) != died) == 0"},
+    }
+    data = {"entry": np.arange(20), "time": [4, 1] * 10, "died": [0, 1] * 10, "y": [1, np.nan] * 10}
+    assert predicted(study, pd.DataFrame(data), cutoff=24) == 1

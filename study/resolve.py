@@ -13,6 +13,7 @@ from .blanks import Blanks, blanked_columns, kept_complete
 from .columns import names_analysed
 from .derived import check_derived
 from .errors import InputError, Mistakes, Problem, mistake, placed, suggest
+from .landmarks import check_landmarks
 from .language.evaluate import evaluate
 from .language.expression import Call, Name, Node, calls, is_call, names, text, upstream
 from .language.functions import OVER_PARTICIPANTS, Array
@@ -109,6 +110,8 @@ def resolve(
                 written_out = _written_out(study, scope, supplied or {})
 
     clock = resolve_clock(study, scope, mistakes, real)
+    if clock:
+        check_landmarks(study, clock, scope, mistakes)
     _check_design_keys(study, clock, mistakes)
     if study.state and not real:
         check_adaptive_lines(study, mistakes)

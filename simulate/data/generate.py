@@ -91,7 +91,7 @@ def as_observed(plan: ScenarioPlan, batch: Batch, only: Collection[str] | None =
     }
     clock, columns = plan.resolved.clock, batch.columns
     if clock and only is None:
-        blanked |= fully_followed(clock, replace(batch, values={**batch.values, **blanked}))
+        blanked |= fully_followed(clock, replace(batch, values={**batch.values, **blanked}), batch.values)
     if (
         plan.study.weighting or clock or plan.study.state
     ):  # these go back to the values as they were generated

@@ -1,5 +1,6 @@
 """The calendar of a batch of trials: when each participant enters, and when each of their values is known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from ...study.errors import mistake
 from ...study.language import rounding
 from ...study.language.distributions import BINARY
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Call, Name, Node
+from ...study.language.expression import Call, Name, Node, downstream
 from ...study.language.functions import FUNCTIONS, Array
 from ...study.timing import NOW, Clock, pending_name
 
@@ -27,8 +28,13 @@ def as_generated(trials: Batch) -> dict[str, Array]:
     return {**trials.values, **{name.removeprefix(UNBLANKED): value for name, value in originals.items()}}
 
 
-def fully_followed(clock: Clock, trials: Batch) -> dict[str, Array]:
-    """Return the columns that change once follow-up is over: times cut at `at_most`, and nothing pending."""
+def fully_followed(clock: Clock, trials: Batch, complete: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the columns that change once follow-up is over: times cut at `at_most`, and nothing pending.
+
+    `complete` has the times before any were blanked. A column that is computed from a time is computed again,
+    but keeps a blank of its own, and a value that it had despite a blank in what it reads.
+    """
+    values = trials.values
     changed = {
         pending_name(column): np.zeros((1, trials.n, shape.size or 1), bool)
         for column, shape in clock.shapes.items()
@@ -36,12 +42,15 @@ def fully_followed(clock: Clock, trials: Batch) -> dict[str, Array]:
     if clock.at_most is None:
         return changed
     for time, indicator in clock.events.items():
-        is_cut = rounding.less(np.array(clock.at_most), trials.values[time])
-        changed[time] = np.where(is_cut, clock.at_most, trials.values[time])
-        changed[indicator] = np.where(is_cut, 0 * trials.values[indicator], trials.values[indicator])
-    for name, line in clock.computed.items():
-        again = evaluate(line, {**trials.values, **changed}, clean=True)
-        changed[name] = np.where(trials.values[name] != trials.values[name], np.nan, again)
+        is_cut = rounding.less(np.array(clock.at_most), complete[time])
+        changed[time] = np.where(is_cut & ~np.isnan(values[time]), clock.at_most, values[time])
+        changed[indicator] = np.where(is_cut, 0 * values[indicator], values[indicator])
+    following = downstream(clock.computed, clock.censored)
+    for name, line in ((name, line) for name, line in clock.computed.items() if name in following):
+        before, again = (evaluate(line, x, clean=True) for x in (values, {**values, **changed}))
+        is_blank, had_answer = values[name] != values[name], before == before
+        is_kept = np.where(is_blank, had_answer, ~had_answer & (again != again))
+        changed[name] = np.where(is_kept, values[name], again)
     return changed
 
 
@@ -69,8 +78,8 @@ class Timeline:
     """Calendar times, with shape `(replicate, participant)` and, in `due`, a last axis for the vector.
 
     `due` holds when each delayed column is known, and when the follow-up of each event time is over.
-    `event_times` holds when each event happens, which is infinite for someone who has none. Without a clock,
-    entry is the row.
+    `event_times` holds when each event happens, which is infinite for someone who has none that is seen.
+    Without a clock, entry is the row.
     """
 
     entry: Array
@@ -89,7 +98,7 @@ class Timeline:
         due = {column: entry + evaluate(delay, values) for column, delay in clock.delays.items()}
         event_times = {}
         for time, indicator in clock.events.items():
-            followed, has_event = values[time], values[indicator] == 1
+            followed, has_event = values[time], (values[indicator] == 1) & ~np.isnan(trials.values[indicator])
             if clock.at_most is not None:
                 has_event = has_event & rounding.less_or_tied(followed, np.array(clock.at_most))
                 followed = np.minimum(followed, clock.at_most)
@@ -143,7 +152,7 @@ class Timeline:
         """Return what is known of some trials at each one's `time`.
 
         A delayed value is blank until it is due. Someone who is still at risk is censored at the time since
-        entry.
+        entry. A blank is a blank from entry on: shown only at an event, it would drop those who have one.
         """
         now, changed = time[:, None, None], {}
         for column, due in self.due.items():
@@ -156,8 +165,12 @@ class Timeline:
                 # off the look must still be at risk at that event, so the difference is rounded up.
                 since_entry = now - self.entry[positions, : seen.n, None] + 2 * np.spacing(np.abs(now))
                 so_far = np.maximum(since_entry, INSTANT)
-                changed[column] = np.where(is_pending, so_far, seen.values[column])
-                changed[indicator] = np.where(is_pending, 0.0, seen.values[indicator])
+                changed[column] = np.where(
+                    is_pending & ~np.isnan(seen.values[column]), so_far, seen.values[column]
+                )
+                changed[indicator] = np.where(
+                    is_pending, 0.0 * seen.values[indicator], seen.values[indicator]
+                )
                 changed[pending_name(indicator)] = is_pending
             else:
                 changed[column] = np.where(is_pending, np.nan, seen.values[column])

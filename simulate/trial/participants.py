@@ -44,7 +44,11 @@ class Participants:
         self._drawing_state = {name: by_trial(name) for name in plan.study.state if name in read}
         self._is_stale = np.zeros(len(trials), bool)  # whether later rows were drawn under an earlier state
         self._changed_at = np.full(len(trials), -np.inf)
-        self._is_timed_by_state = not self._read_by_the_clock().isdisjoint(self.lines)
+        changing = {*plan.study.state, *self.lines}
+        self._adaptive = self.lines.keys() | {
+            name for name, x in plan.study.missing.items() if names(x) & changing
+        }
+        self._is_timed_by_state = not self._read_by_the_clock().isdisjoint(self._adaptive)
 
     def timeline(
         self, positions: Array, enrolled: Array, counting: Counting, ends: Sequence[Target]
@@ -56,7 +60,7 @@ class Participants:
         countings = [counting, *(end.counting for end in ends)]
         counted = names(*(part.subject for part in countings if part.is_of_entries))
         stale = positions[self._is_stale[positions]]
-        if len(stale) and (self._is_timed_by_state or not counted.isdisjoint(self.lines)):
+        if len(stale) and (self._is_timed_by_state or not counted.isdisjoint(self._adaptive)):
             self.draw(stale, enrolled[stale], np.full(len(stale), self.trials.n))
             self._is_stale[stale] = False
             self._check_entries(stale, enrolled[stale])

@@ -191,11 +191,13 @@ class ByCounting:
                 time = np.minimum(time, timeline.time_of(end.counting, count, positions, most))
         is_open = np.isinf(time)
         runs_out = is_open | has_closed | self.is_closed[positions]
+        fell_short = is_open & ~has_closed
         if runs_out.any():
             completion = timeline.completion(positions[runs_out], most[runs_out])
+            if any(end.counting.kind in (Counted.EVENTS, Counted.OUTCOMES) for end in self.ends):
+                fell_short[runs_out] = is_open[runs_out] | rounding.less(completion, time[runs_out])
             time[runs_out] = np.minimum(time[runs_out], completion)
-        awaits_more = not all(end.counting.is_of_entries for end in self.ends)
-        return np.maximum(time, self.now[positions]), is_open & (~has_closed | awaits_more)
+        return np.maximum(time, self.now[positions]), fell_short
 
     def _target(self, end: Target, positions: Array) -> Array:
         """An end's count or time under each trial's state. A count that is not whole is rounded up."""

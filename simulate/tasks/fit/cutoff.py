@@ -121,7 +121,8 @@ def _cut_at_most(clock: Clock, data: Batch) -> Batch:
         for column, line in clock.computed.items()
         if {column, *names(line)} <= data.values.keys()
     }
-    return replace(data, values={**data.values, **fully_followed(replace(clock, computed=computable), data)})
+    changed = fully_followed(replace(clock, computed=computable), data, data.values)
+    return replace(data, values={**data.values, **changed})
 
 
 def _as_stated(data: Batch, column: str, otherwise: Array) -> Array:

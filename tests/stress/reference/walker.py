@@ -237,10 +237,12 @@ class Trial:
             if entry < math.inf and at_or_before(entry, min(look_time, end_time)):
                 self._enrol(entry)
                 continue
-            awaits_more = not all(map(self._counts_entries, self.ends))
-            falls_short = end_time == math.inf and (awaits_more or not self._has_closed())
+            falls_short = end_time == math.inf and not self._has_closed()
             if entry == math.inf and (falls_short or self._has_closed() or not self.is_open):
-                end_time = min(end_time, max([self.now, *map(self._last_news, self.people)]))
+                last_news = max([self.now, *map(self._last_news, self.people)])
+                if any(not self._counts_entries(end) and end["counting"] != "clock" for end in self.ends):
+                    falls_short = end_time == math.inf or not at_or_before(end_time, last_news)
+                end_time = min(end_time, last_news)
             if look_time < math.inf and at_or_before(look_time, end_time):
                 self.now = look_time
                 return True

@@ -38,12 +38,11 @@ def fit_at_a_look(design, workspace):
         table = pd.read_csv(workspace.folder / f"look-{number}" / "fit.csv").query("analysis == 'planned'")
         fitted = {(line.quantity, line.measure): line.value for line in table.itertuples()}
         expected = _expected(study, step, row)
-        if (
-            ("effect", "estimate") in expected
-            and fitted.get(("enough", "value")) == 1
-            and ("success", "value") in fitted
-        ):
-            # With nothing to follow up the trial ends at once, and `fit` gives the estimate of that end.
+        is_closed = fitted.get(("enough", "value")) == 1 and ("success", "value") in fitted
+        is_last = number == len(steps) - 2 and steps[-1].at is None
+        is_at_the_end = design.has_clock and is_last and steps[-1].time[0] == step.time[0]
+        if ("effect", "estimate") in expected and (is_closed or is_at_the_end):
+            # With nothing to follow up, or at its `end`, the trial ends at once. `fit` gives that estimate.
             expected["effect", "estimate"] = row["effect.estimate"], expected["effect", "estimate"][1]
         for key, (value, error) in expected.items():
             require(

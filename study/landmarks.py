@@ -1,22 +1,26 @@
 """Landmarks such as `time > 12`, which nobody can be seen to pass if follow-up ends there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from itertools import product
 
 import numpy as np
 
 from .errors import Mistakes, Where
-from .language import rounding
+from .language.distributions import RANDOM
 from .language.evaluate import evaluate
-from .language.expression import Call, Name, Node, is_call, names, text
+from .language.expression import Call, Node, calls, is_call, joined, names, substitute, text
+from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope
+from .rules import CONDITIONS, OF_THE_FIT
 from .schema import Study
 from .timing import Clock
 
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+LATER = (1, 1.001, 2, 1000)  # multiples of `at_most`
+_NOT_OF_ONE_PERSON = (*OVER_PARTICIPANTS, *OF_THE_FIT, *RANDOM, "pending")
 
 
 def check_landmarks(study: Study, clock: Clock, scope: Scope, mistakes: Mistakes) -> None:
-    """Refuse a comparison that has one answer for every time which is cut at `at_most`."""
+    """Refuse a condition whose answer, for those who are followed to `at_most`, would change after it."""
     if clock.at_most is None:
         return
     read: dict[Where, Node | None] = {("generate", name): line for name, line in clock.computed.items()}
@@ -28,28 +32,48 @@ def check_landmarks(study: Study, clock: Clock, scope: Scope, mistakes: Mistakes
         read["analyses", name, "rows"] = analysis.rows
     for look in study.all_looks:
         read |= {("looks", name): rule for name, rule in (*look.rules.items(), *look.update.items())}
-    for where, node in read.items():
-        for comparison, time in _idle_comparisons(node, clock, scope):
-            cause = f"`{text(comparison)}` is the same for everyone, since `at_most` cuts `{time}` at "
-            hint = f"those who are followed to the end have `{time} >= {clock.at_most:g}`; or raise `at_most`"
-            mistakes.add(f"{cause}{clock.at_most:g}", hint, *where)
+    computed: dict[str, Node] = {}
+    for name, line in clock.computed.items():
+        computed[name] = substitute(line, computed)
+    for (where, node), (time, event) in product(read.items(), clock.events.items()):
+        written_out = node and substitute(node, computed)
+        for condition in _conditions_on(written_out, {time, event, *scope.constants}):
+            if time in names(condition) and _turns_after(condition, time, event, clock.at_most, scope):
+                cause = f"`{text(condition)}` cannot tell who outlives `at_most`, which cuts `{time}` there"
+                hint = f"those followed to the end have `{time} >= {clock.at_most:g}`; or raise `at_most`"
+                mistakes.add(cause, hint, *where)
+                return
 
 
-def _idle_comparisons(node: Node | None, clock: Clock, scope: Scope) -> Iterator[tuple[Call, str]]:
-    """Yield each comparison of a time with a landmark that no cut time passes, and that time.
-
-    One that is joined to the indicator, as in `died and time <= 12`, still has its meaning.
-    """
-    if not isinstance(node, Call) or (is_call(node, "and", "or") and names(node) & {*clock.events.values()}):
+def _conditions_on(node: Node | None, known: Set[str]) -> Iterator[Node]:
+    """Yield the longest conditions on these names alone, gathering those that one `and` or `or` joins."""
+    if not isinstance(node, Call):
         return
-    if node.function in MIRRORED:
-        for sign, (time, landmark) in (
-            (node.function, node.args),
-            (MIRRORED[node.function], node.args[::-1]),
-        ):
-            if isinstance(time, Name) and time.id in clock.events and scope.is_constant(landmark):
-                is_beyond = rounding.less_or_tied if sign in (">", "<=") else rounding.less
-                if is_beyond(np.array(clock.at_most), evaluate(landmark, scope.constants)).any():
-                    yield node, time.id
-    for child in node.children:
-        yield from _idle_comparisons(child, clock, scope)
+    if is_call(node, *CONDITIONS) and names(node) <= known and not calls(node, *_NOT_OF_ONE_PERSON):
+        yield node
+    elif is_call(node, "and", "or"):
+        parts = _joined_by(node.function, node)
+        own = [x for x in parts if names(x) <= known and not calls(x, *_NOT_OF_ONE_PERSON)]
+        yield from [joined(node.function, own)] if own else []
+        yield from (x for part in parts if part not in own for x in _conditions_on(part, known))
+    else:
+        yield from (x for child in node.children for x in _conditions_on(child, known))
+
+
+def _joined_by(operator: str, node: Node) -> list[Node]:
+    return (
+        [x for part in node.args for x in _joined_by(operator, part)] if is_call(node, operator) else [node]
+    )
+
+
+def _turns_after(condition: Node, time: str, event: str, at_most: float, scope: Scope) -> bool:
+    """Return whether, for someone with no event, the answer at `at_most` is not that at a later time.
+
+    `time == 12` asks who was cut there, and so is meant to change.
+    """
+    if time in names(*calls(condition, "==", "!=")):
+        return False
+    times = at_most * np.array(LATER).reshape(1, -1, 1)
+    person = {time: times, event: np.zeros_like(times)}
+    answers = np.nan_to_num(evaluate(condition, scope.constants | person, clean=True))
+    return bool((answers != answers[:, :1]).any())

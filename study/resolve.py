@@ -110,8 +110,6 @@ def resolve(
                 written_out = _written_out(study, scope, supplied or {})
 
     clock = resolve_clock(study, scope, mistakes, real)
-    if clock:
-        check_landmarks(study, clock, scope, mistakes)
     _check_design_keys(study, clock, mistakes)
     if study.state and not real:
         check_adaptive_lines(study, mistakes)
@@ -132,6 +130,8 @@ def resolve(
             checked[key] = _checked_analysis(study, name, scope, estimands, int(size), from_file, real, clock)
         analyses[name], problems = checked[key]
         mistakes += problems
+    if clock and not mistakes:
+        check_landmarks(study, clock, scope, mistakes)
     for name, spec in study.analyses.items():
         if spec.follows in analyses:
             analyses[name] = following(analyses[name], analyses[spec.follows])

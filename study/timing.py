@@ -66,6 +66,8 @@ class Clock:
         parts = [self.pending_where(child, censored_too) for child in node.children]
         if not any(parts):
             return None
+        if node.function in ("where", "and", "or") and any(map(self._asks_what_is_pending, node.args)):
+            return self._pending_if_chosen(node, parts)
         if node.function == "list":
             return Call("list", tuple(part or Number(0) for part in parts))
         if node.function == "index":
@@ -140,6 +142,19 @@ class Clock:
                 f"`{first}` and `{second}` cover different people while some values are pending",
                 "say whom each is about, as in count(not pending(y))",
             )
+
+    def _asks_what_is_pending(self, node: Node) -> bool:
+        return not names(node).isdisjoint(map(pending_name, self.shapes))
+
+    def _pending_if_chosen(self, choice: Call, parts: list[Node | None]) -> Node | None:
+        """Return where a choice such as `where(pending(y), early, y)` has an answer that is pending."""
+        if choice.function == "where":
+            test, *branches = parts
+            return either([test, Call("where", (choice.args[0], *(x or Number(0) for x in branches)))])
+        for side, own, other in zip(choice.args, parts, reversed(parts), strict=True):
+            if own is None and other:  # this side is known, and may settle the answer
+                return Call("and", (side if choice.function == "and" else Call("not", (side,)), other))
+        return either(parts)
 
     def _is_vector(self, node: Node) -> bool:
         """Whether a condition of being pending, or an index within one, has several elements."""

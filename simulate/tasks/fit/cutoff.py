@@ -8,7 +8,7 @@ from ....models.batch import Batch
 from ....study.errors import mistake
 from ....study.language import rounding
 from ....study.language.evaluate import evaluate
-from ....study.language.expression import names
+from ....study.language.expression import Node, downstream, names, substitute
 from ....study.language.functions import Array
 from ....study.timing import NOW, Clock, pending_name
 from ...data.timeline import INSTANT, fully_followed
@@ -116,11 +116,19 @@ def _time_at_cutoff(since_entry: Array, kept: Array) -> Array:
 
 def _cut_at_most(clock: Clock, data: Batch) -> Batch:
     """The data with nobody followed for longer than the study's `at_most`."""
-    computable = {
-        column: line
-        for column, line in clock.computed.items()
-        if {column, *names(line)} <= data.values.keys()
-    }
+    absent, computable, following = dict[str, Node](), {}, downstream(clock.computed, clock.censored)
+    is_cut = clock.at_most and any((data.values[time] > clock.at_most).any() for time in clock.events)
+    for column, line in clock.computed.items():
+        written_out = substitute(line, absent)
+        if column not in data.values:
+            absent[column] = written_out
+        elif not (lacking := names(written_out) - data.values.keys()):
+            computable[column] = written_out
+        elif is_cut and column in following:
+            cause = (
+                f"follow-up goes past `at_most`, and `{column}` cannot be cut there without `{min(lacking)}`"
+            )
+            raise mistake(cause, "add that column to the file, or derive it under `columns:`")
     changed = fully_followed(replace(clock, computed=computable), data, data.values)
     return replace(data, values={**data.values, **changed})
 

@@ -1,9 +1,10 @@
 """`missing:` beside `at_most`, event times and the state: each leaves the others' meaning as it was."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from calibrant import InputError
+from calibrant import InputError, fit
 
 SURVIVAL = {"entry": "accrue(20)", "time": "exponential(0.05)", "died": "time > 0", "gone": "bernoulli(0.3)"}
 CLOCK = {"entry": "entry", "events": {"time": "died"}, "at_entry": ["gone"]}
@@ -38,15 +39,29 @@ def test_a_cut_in_follow_up_changes_only_what_is_computed_from_the_time(means):
     assert means(outputs, lines, {"at_most": 12, "delay": {"y": 1}}, missing=missing)[1] == [0, 0, 0, 12]
 
 
-@pytest.mark.parametrize("landmark", ["time > 12", "12 < time", "time >= 6*3", "not time <= 12"])
+@pytest.mark.parametrize(
+    "landmark",
+    [
+        "time > 12",
+        "12 < time",
+        "time >= 6*3",
+        "time/12 <= 1",
+        "not died and gone and time > 12",
+        "died or time > 12",
+    ],
+)
 def test_a_landmark_that_no_cut_time_passes_is_refused(means, landmark):
     for outputs, lines in (({"alive": f"mean({landmark})"}, {}), ({"alive": "mean(x)"}, {"x": landmark})):
-        with pytest.raises(InputError, match="is the same for everyone"):
+        with pytest.raises(InputError, match="cannot tell who outlives"):
             means(outputs, lines, {"at_most": 12})
 
 
 def test_the_other_ways_to_write_that_landmark_give_its_rate(means):
-    outputs = {"reached": "mean(time >= 12)", "spared": "1 - mean(died and time <= 12)", "own": "mean(x)"}
+    outputs = {
+        "reached": "mean(time >= 12)",
+        "spared": "1 - mean(died and row >= 0 and time <= 12)",
+        "own": "mean(x)",
+    }
     rates = means(outputs, {"x": "time > 12"}, {"at_most": 12, "delay": {"x": 12}})[1]
     assert rates == pytest.approx([np.exp(-0.6)] * 3, abs=0.02)
 
@@ -70,3 +85,42 @@ def test_a_backstop_by_the_clock_does_not_hide_that_the_events_ran_out(means, fi
     ends = [{"at": 80}, {"at": 36, "counting": "died"}, {"at": 60, "counting": "clock"}]
     results, (short,) = means({"short": "1.0*(count(died) < 36)"}, timing={"at_most": 12}, end=ends)
     assert 0.2 < short == pytest.approx(figure_of(results, "end_not_reached", "rate")["value"])
+
+
+def fitted(study, data, **options):
+    return fit(study, pd.DataFrame(data), **options).set_index(["quantity", "measure"])["value"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"best": "normal(c, 1, observed=where(pending(final), early, final))"},
+        {"best": "normal(c, 1, observed=where(pending(final) or missing(final), early, final))"},
+        {"carried": "where(not pending(final), final, early)", "best": "normal(c, 1, observed=carried)"},
+        {
+            "late": "normal(c, 1, observed=final)",
+            "early": "normal(c, 1, rows=pending(final) or missing(final))",
+        },
+    ],
+)
+def test_a_likelihood_that_says_what_stands_in_for_a_pending_value_keeps_its_participant(lines):
+    """At time 10, five have a final value of 4, and four more an early one of 1."""
+    study = {
+        "scenarios": {"n": 20},
+        "timing": {"entry": "entry", "delay": {"early": 1.5, "final": 5.5}},
+        "estimands": {"c": 0},
+        "analyses": {"plan": {"model": {"c": "normal(0, 1000)"} | lines}},
+        "looks": {"at": 10, "futility": "P(c > 0) < 0.1"},
+    }
+    table = fitted(study, {"entry": np.arange(10), "early": 1.0, "final": 4.0}, cutoff=10)
+    assert table["c", "estimate"] == pytest.approx(24 / 9, rel=1e-4)
+
+
+def test_fit_cuts_a_column_that_is_computed_by_way_of_one_that_the_file_lacks():
+    lines = {"years": "time/12", "dose": "2 + 0*gone", "exposure": "years*dose"}
+    study = {"scenarios": {"n": 2}, "generate": SURVIVAL | lines, "timing": CLOCK | {"at_most": 12}}
+    study |= {"analyses": {"plan": {}}, "outputs": {"exposed": "sum(exposure)"}}
+    data = {"entry": 0, "time": [6, 36], "died": 1, "exposure": [1, 6]}
+    assert fitted(study, data | {"dose": 2})["exposed", "value"] == 3
+    with pytest.raises(InputError, match="cannot be cut there without `dose`"):
+        fitted(study, data)

@@ -27,7 +27,7 @@ from .language.expression import (
     upstream,
 )
 from .language.functions import FUNCTIONS, OVER_PARTICIPANTS
-from .language.shapes import Scope
+from .language.shapes import Scope, ValueShape
 from .rules import CONDITIONS
 from .schema import Study
 
@@ -43,20 +43,6 @@ def blanked_columns(study: Study) -> frozenset[str]:
     complete = {name for name, condition in study.missing.items() if condition == NEVER}
     computed = {name: line for name, line in without_draws(study.lines).items() if name not in complete}
     return frozenset(downstream(computed, study.missing.keys() - complete))
-
-
-def inherited_conditions(study: Study) -> dict[str, Node]:
-    """Return `missing:`, in which a computed column also has the conditions of the columns that it reads.
-
-    They show what its blanks depend on in a real file, which lacks the complete data that `Blanks` reads.
-    """
-    conditions, complete = dict(study.missing), kept_complete(study)
-    for name, line in without_draws(study.lines).items():
-        read = names(rewrite(line, lambda part: NEVER if is_call(part, "missing") else None))
-        condition = _either(conditions.get(x) for x in (name, *sorted(read)) if conditions.get(x) != NEVER)
-        if condition and name not in complete:
-            conditions[name] = condition
-    return conditions
 
 
 def kept_complete(study: Study) -> frozenset[str]:
@@ -119,8 +105,7 @@ class Blanks:
             condition = self._blank_where(argument)
             if condition is None:
                 return None
-            is_generated = isinstance(argument, Name) and argument.id in self._lines
-            if is_generated and self._scope.axes(argument).size is None:
+            if isinstance(argument, Name) and argument.id in self._lines and self._is_single(argument.id):
                 return condition
             # The value may also be blank of itself, and the answer must have its length.
             return Call("or", (condition, Call("missing", (self.written_out(argument),))))
@@ -200,6 +185,10 @@ class Blanks:
             is_reason = _is_reason(node.id, self._computed, self._study)
             return not is_reason and self._keeps_blanks(self._computed[node.id])
         return isinstance(node, Call) and _passes_blanks_on(node) and any(map(self._keeps_blanks, node.args))
+
+    def _is_single(self, column: str) -> bool:
+        """Whether a column is no vector. One that a real file lacks is taken to be none."""
+        return self._scope.names.get(column, ValueShape()).size is None
 
     def _with_plain_names(self, node: Node) -> Node:
         return substitute(node, {_FROM_FILE + column: Name(column) for column in self._supplied})

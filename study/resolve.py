@@ -36,8 +36,8 @@ class ResolvedScenario:
 
     `scope` holds every name of the study, and `estimands` the axes of each truth that is stated.
     `written_out` holds the sections in which `missing(...)` or `over=` had to be made explicit, and
-    `stated_lines` what stood in `generate` before that. The columns that are `kept_complete` are computed
-    from the complete data, whatever is blank in it.
+    `stated_lines` and `stated_missing` what stood in `generate` and `missing` before that. The columns that
+    are `kept_complete` are computed from the complete data, whatever is blank in it.
     """
 
     scenario: Scenario
@@ -49,6 +49,7 @@ class ResolvedScenario:
     clock: Clock | None = None
     starting_state: Mapping[str, Array] = field(default_factory=dict)
     stated_lines: Mapping[str, Node] = field(default_factory=dict)
+    stated_missing: Mapping[str, Node] = field(default_factory=dict)
     kept_complete: frozenset[str] = frozenset()
 
     def as_simulated(self, study: Study) -> Study:
@@ -145,6 +146,7 @@ def resolve(
         clock,
         starting_state,
         stated_lines=study.lines if "generate" in written_out else {},
+        stated_missing=study.missing,
         kept_complete=kept_complete(study) if study.missing else frozenset(),
     )
 

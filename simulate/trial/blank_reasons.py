@@ -95,13 +95,21 @@ def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str
     ]
 
 
-def planned_blanks(condition: Node, lines: Mapping[str, Node], plan: Set[str]) -> Node | None:
-    """Return the part of a condition that reads only the names in the `plan`, as `row >= 140` does."""
-    condition = substitute(condition, _written_out({x: line for x, line in lines.items() if x not in plan}))
-    settled = [
-        x for x in _alternatives(condition) if names(x) <= plan and not calls(x, *RANDOM, *OVER_PARTICIPANTS)
+def planned_blanks(
+    condition: Node, lines: Mapping[str, Node], order_of_entry: Set[str], settled: Set[str]
+) -> Node | None:
+    """Return the part of a condition that reads the order of entry, and otherwise only what is settled.
+
+    `row >= 140` is such a part of `left or row >= 140`.
+    """
+    written_out = _written_out({name: line for name, line in lines.items() if name not in order_of_entry})
+    parts = [
+        part
+        for part in _alternatives(substitute(condition, written_out))
+        if names(part) & order_of_entry and names(part) <= {*order_of_entry, *settled}
+        if not calls(part, *RANDOM, *OVER_PARTICIPANTS)
     ]
-    return joined("or", sorted(settled, key=text)) if settled else None
+    return joined("or", sorted(parts, key=text)) if parts else None
 
 
 def _written_out(lines: Mapping[str, Node]) -> dict[str, Node]:

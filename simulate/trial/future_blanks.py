@@ -5,12 +5,12 @@ whom it is already due. A lender is kept for as long as they are still alike, an
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...results.truth_values import TruthValues
+from ...models.batch import Batch
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import (
     Call,
@@ -90,12 +90,16 @@ class FutureBlanks:
             self.to_come[name] = np.zeros((*rows.shape, visits), bool)
             for visit in range(visits):
                 self._lend_visit(name, visit, places)
-        if name in rows.recipe.planned_blanks:
-            self._add(name, evaluate(rows.recipe.planned_blanks[name], rows.in_window(), clean=True) != 0)
+        self.follow_the_plan(name)
         for source in rows.recipe.blank_after.get(name, ()):
             is_known = ~rows.is_unknown(source).repeat(rows.count, axis=0) | (source in rows.recipe.copied)
             is_blank = ((rows.values[source] != rows.values[source]) & is_known)[:, start:]
             self._add(name, is_blank | self.to_come.get(source, False))
+
+    def follow_the_plan(self, name: str) -> None:
+        """Blank a column wherever the study says that it is not measured."""
+        if planned := self.rows.recipe.planned_blanks.get(name):
+            self._add(name, evaluate(planned, self.rows.in_window(), clean=True) != 0)
 
     @cached_property
     def _lendings(self) -> dict[int, Lending]:
@@ -103,12 +107,18 @@ class FutureBlanks:
         rows, recipe, lendings = self.rows, self.rows.recipe, {}
         start, stop = rows.window
         blanks = {name: self._own_blanks(name) for name in (*recipe.copied, *recipe.order)}
+        unsettled = {name: rows.is_unknown(name) for name in blanks}
+        for name in blanks.keys() & recipe.planned_blanks.keys() - set(
+            recipe.copied
+        ):  # which say nothing of who drops out
+            is_planned = blanks[name] & (rows.padded(rows.seen.evaluate(recipe.planned_blanks[name])) != 0)
+            blanks[name], unsettled[name] = blanks[name] & ~is_planned, unsettled[name] | is_planned
         has_blanks = {name: blank.any((1, 2)) for name, blank in blanks.items()}
         for place in np.flatnonzero(np.any([has_blanks[name] for name in recipe.order], axis=0)).tolist():
             affected, enrolled = [name for name in blanks if has_blanks[name][place]], rows.enrolled[place]
             cells = [(name, visit) for name in affected for visit in range(blanks[name].shape[-1])]
             codes = np.hstack(
-                [np.where(rows.is_unknown(x)[place], UNSETTLED, blanks[x][place]) for x in affected]
+                [np.where(unsettled[x][place], UNSETTLED, blanks[x][place]) for x in affected]
             ).astype(np.int8)
             chosen = np.tile(np.arange(start, stop).clip(max=enrolled - 1), (rows.count, 1))
             patterns = np.tile(codes[start:], (rows.count, 1, 1))
@@ -135,7 +145,8 @@ class FutureBlanks:
         measures = [*measures, element(Name(name), visit - 1)] if visit and itself else measures
         questions = [_outliving(question, rows.recipe) for question in questions]
         in_futures = _answers([self._as_analysed(question) for question in questions], rows.shape)
-        can_lend = self._can_lend(name, visit)
+        can_lend = reduce(Batch.where, rows.recipe.eligibility, rows.seen).mask[..., 0]
+        can_lend = np.broadcast_to(can_lend, (len(rows.seen), rows.seen.n))
         measured = [self._as_analysed(measure) for measure in measures]
         at_the_look = [rows.padded(evaluate(x, rows.seen.values, clean=True)) for x in measures]
         for place in places:
@@ -159,15 +170,6 @@ class FutureBlanks:
                 is_blank |= lending.patterns[..., cell - 1] == 1
             np.copyto(lending.patterns[..., cell], is_blank, where=is_open)
             self.to_come[name][futures, :, visit] = is_blank & is_open
-
-    def _can_lend(self, name: str, visit: int) -> Array:
-        """Mark, in each trial, those whom the model describes and who were meant to be measured."""
-        rows, planned = self.rows, self.rows.recipe.planned_blanks.get(name)
-        seen, can_lend = rows.seen, np.ones((len(rows.seen), rows.seen.n), bool)
-        for condition in [*rows.recipe.eligibility, *([Call("not", (planned,))] if planned else [])]:
-            holds = TruthValues.from_numbers(seen.evaluate(condition)).holds
-            can_lend &= holds[..., min(visit, holds.shape[-1] - 1)]
-        return can_lend
 
     def _choose_lenders(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from ...study.blanks import NEVER, inherited_conditions
+from ...study.blanks import NEVER, Blanks
 from ...study.counting import Counted
 from ...study.errors import mistake, placed
 from ...study.forecaster import conjuncts, values_read
@@ -34,6 +34,7 @@ from .forecasts import forecasting_analysis
 from .future_refusals import (
     SECOND_MODEL,
     changes_on_a_date,
+    check_blanks_by_state,
     check_copied,
     check_event_times,
     check_follow_up,
@@ -83,7 +84,9 @@ class FutureDataRecipe:
         self.final = resolved.stages[-1]
         self.outcomes = outcome_likelihoods(self.program.likelihoods, clock)
         self.is_timed = not all(end.counting.is_of_entries for end in self.final.ends) or self._can_cure()
-        self.missing = inherited_conditions(plan.study) if analysis.is_real else plan.study.missing
+        self.missing = plan.study.missing  # which a simulated study has written out already
+        if analysis.is_real:
+            self.missing = Blanks(plan.study, plan.resolved.scope, ()).conditions()
         self.events = names(*(likelihood.event for likelihood in self.outcomes.values()))
         self.generated = self.events | self.outcomes.keys()
         self.lines = lines = analysts_lines(plan, self.generated)
@@ -95,8 +98,6 @@ class FutureDataRecipe:
 
         read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()
         read |= names(forecaster.resolved.spec.rows)
-        self.planned_blanks = self._planned_blanks()
-        read |= names(*self.planned_blanks.values())
         timed_only = self._timed_columns(read) - read
         if clock and self.is_timed:
             read |= names(*(clock.delays.get(name) for name in read | timed_only))
@@ -112,6 +113,9 @@ class FutureDataRecipe:
         stated = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
         self.randomised = self._randomised(read, has_allocation=bool(stated))
         allocations = stated | self.randomised
+        covariates = read - downstream(lines, self.generated) - {*plan.study.state}
+        self.planned_blanks = self._planned_blanks(read, {*covariates, *allocations})
+        read |= names(*self.planned_blanks.values())
         given = {"row", *allocations, *([clock.entry] if clock else [])}
         order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
         computed = {name: lines[name] for name in order if name not in self.generated}
@@ -131,7 +135,6 @@ class FutureDataRecipe:
         self.blank_after = {
             name: blanked_before(name, self.missing, (x for x in scalars if x != name))
             for name in self.generated & self.missing.keys()
-            if self.missing[name] != NEVER
         }
         groups = by_row.groups(self.copied, [x for name, x in self.missing.items() if name in needed])
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
@@ -141,6 +144,8 @@ class FutureDataRecipe:
         self.groups_of_entry = by_row.groups([], [self.entry_line]) if self.entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
+        conditions = {name: self.missing[name] for name in sorted(needed & self.missing.keys())}
+        check_blanks_by_state(plan, conditions, {*allocations, *self.generated, *self.copied})
         if clock:
             check_event_times(
                 clock, self.outcomes.keys(), self.missing, self.computed, self._taken_together()
@@ -158,15 +163,19 @@ class FutureDataRecipe:
             x: column for x, column in self._by_row.groups([time], []).items() if x in self.groups_of_entry
         }
 
-    def _planned_blanks(self) -> dict[str, Node]:
-        """The conditions on `row` or the entry under which an outcome is not measured, as in a substudy."""
-        clock = self.plan.resolved.clock
+    def _planned_blanks(self, read: Set[str], at_entry: Set[str]) -> dict[str, Node]:
+        """The conditions under which a column is not measured, as in a substudy.
+
+        Each reads `row` or the entry, and otherwise only constants and the columns that are set `at_entry`.
+        """
+        plan, clock = self.plan, self.plan.resolved.clock
         order_of_entry = {"row", *([clock.entry] if clock else [])}
+        at_entry = at_entry - without_draws(self.lines).keys() - (clock.shapes.keys() if clock else set())
         conditions = {
-            name: planned_blanks(self.missing[name], self.lines, order_of_entry | self.plan.constants.keys())
-            for name in sorted(self.generated & self.missing.keys())
+            name: planned_blanks(self.missing[name], self.lines, order_of_entry, {*at_entry, *plan.constants})
+            for name in sorted(read & self.missing.keys())
         }
-        return {name: x for name, x in conditions.items() if x and names(x) & order_of_entry}
+        return {name: condition for name, condition in conditions.items() if condition}
 
     def _taken_together(self) -> list[Node]:
         """The expressions in which the final analysis joins columns, participant by participant."""
@@ -296,7 +305,10 @@ class FutureDataRecipe:
         blanked = sorted((name for name in self.order if name in self.missing), key=self._first_due)
         for name in blanked:
             known = {*needed, *self.plan.constants} - _following(needs, name)
-            reasons[name] = reasons_behind(name, self.missing[name], self.lines, needed, known, measurable)
+            # A computed column inherits blanks as it is computed, and is lent only those of its own.
+            own = self.plan.resolved.stated_missing.get(name, NEVER)
+            condition = self.missing[name] if name in self.generated else own
+            reasons[name] = reasons_behind(name, condition, self.lines, needed, known, measurable)
             needs[name] |= names(*reasons[name].questions, *reasons[name].measures)
         for position, name in enumerate(blanked):
             needs[name] |= set(blanked[:position]) - _following(needs, name)

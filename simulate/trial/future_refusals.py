@@ -124,6 +124,15 @@ def check_copied(
             raise mistake(cause, f"let its draw read only the state, or {SECOND_MODEL}")
 
 
+def check_blanks_by_state(plan: ScenarioPlan, conditions: Mapping[str, Node], matched: Set[str]) -> None:
+    """Nor will an earlier participant's blank do if the state changes it, unless by a `matched` column."""
+    lines = {name: line for name, line in plan.study.lines.items() if name not in matched}
+    for name, condition in conditions.items():
+        if not upstream(lines, names(condition)).isdisjoint(plan.study.state):
+            cause = f"`predictive` cannot tell how the state changes the blanks of `{name}` in those to come"
+            raise mistake(cause, "let them depend on the arm, or on `row`")
+
+
 def check_set_by_entry(plan: ScenarioPlan, copied: Sequence[str], needed: Set[str]) -> None:
     """Nor will a copy do for a value that the order of entry settles, such as the arm of a cluster.
 

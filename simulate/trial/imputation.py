@@ -65,6 +65,8 @@ class Futures(FutureRows):
         parameters = self._forecast.draw(positions, count, seeds.child("parameters"))
         for name, in_rows in recipe.rotation.items():  # the blanks go by arm, and any line may ask for them
             self.fill(name, evaluate(in_rows, self.in_window(), clean=True))
+        for name in recipe.copied:
+            blanks.follow_the_plan(name)
         for name in recipe.order:
             if name in recipe.outcomes:
                 refuse_early_outcome(self, name)

@@ -62,8 +62,9 @@ def test_the_other_ways_to_write_that_landmark_give_its_rate(means):
         "spared": "1 - mean(died and row >= 0 and time <= 12)",
         "own": "mean(x)",
     }
+    outputs["cut"] = "mean(time == 12)"
     rates = means(outputs, {"x": "time > 12"}, {"at_most": 12, "delay": {"x": 12}})[1]
-    assert rates == pytest.approx([np.exp(-0.6)] * 3, abs=0.02)
+    assert rates == pytest.approx([np.exp(-0.6)] * 4, abs=0.02)
 
 
 def test_an_end_counts_those_whom_the_latest_state_leaves_evaluable(quick_run, figure_of):

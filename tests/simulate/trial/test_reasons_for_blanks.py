@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from calibrant import fit
+from calibrant import InputError, fit
 
 SEEN = {"p": "beta(1, 1)", "y": "bernoulli(p, rows=not missing(y))"}
 
@@ -67,3 +67,47 @@ def test_a_score_is_blank_in_those_who_die_before_the_end_of_follow_up(dead):
     }
     data = {"entry": np.arange(20), "time": [4, 1] * 10, "died": [0, 1] * 10, "y": [1, np.nan] * 10}
     assert predicted(study, pd.DataFrame(data), cutoff=24) == 1
+
+
+def counted(success, missing, data=None, **sections):
+    lines = {"arm": "allocate(1, 1)", "x": "normal(0, 1)", "s": "normal(0, 1)", "y": "bernoulli(0.5)"}
+    study = {
+        "generate": lines | {"responds": "y == 1", "good": "where(missing(y), 0, y)"},
+        "missing": missing,
+        "analyses": {"plan": {"predict_with": SEEN}},
+        "decisions": {"success": success},
+    }
+    columns = dict.fromkeys(("arm", "y", "responds", "good"), [0, 1] * 10) | {"x": 0.0} | (data or {})
+    return predicted(study | sections, pd.DataFrame(columns))
+
+
+@pytest.mark.parametrize(
+    ("missing", "success"),
+    [
+        ({"responds": "row >= 30"}, "count(missing(responds)) == 30 and count(missing(y)) == 0"),
+        ({"x": "row >= 30"}, "count(missing(x)) == 30"),
+        ({"s": "row >= 30", "y": "missing(s)"}, "count(missing(y)) == 30 and count(missing(good)) == 0"),
+        ({"y": "row >= 30 and arm == 1"}, "count(missing(y)) == 15"),
+    ],
+)
+def test_the_plan_blanks_any_kind_of_column_however_it_is_stated(missing, success):
+    assert counted(success, missing) == 1
+
+
+def test_blanks_that_the_state_switches_on_are_refused():
+    with pytest.raises(InputError, match="how the state changes the blanks of `y`"):
+        counted("count(missing(y)) > 0", {"y": "not measuring"}, state={"measuring": 1})
+
+
+def test_a_visit_that_the_plan_drops_is_not_taken_for_leaving():
+    """Half of the first 20 left. The next 20 have no early value by plan, and their late one is pending."""
+    model = {"c": "normal(0, 9)"} | {y: f"normal(c, 1, rows=not missing({y}))" for y in ("early", "y")}
+    study = {
+        "missing": {"early": "left or row >= 20", "y": "left"},
+        "timing": {"entry": "entry", "delay": {"early": 0, "y": 20.5}},
+        "analyses": {"plan": {"predict_with": model}},
+        "decisions": {"success": "count(missing(y)) > 10 + 20"},
+    }
+    values = [0, np.nan] * 10 + [np.nan] * 20
+    data = pd.DataFrame({"entry": np.arange(40), "early": values, "y": values})
+    assert predicted(study, data, cutoff=40) == pytest.approx(stats.binom.sf(20, 40, 0.5), abs=0.015)

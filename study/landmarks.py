@@ -27,8 +27,11 @@ def check_landmarks(study: Study, clock: Clock, scope: Scope, mistakes: Mistakes
     for key in ("decisions", "subsets", "outputs"):
         read |= {(key, name): rule for name, rule in getattr(study, key).items()}
     for name, analysis in study.analyses.items():
-        lines = {"model": analysis.model or {}, "decisions": analysis.decisions}
-        read |= {("analyses", name, key, x): line for key in lines for x, line in lines[key].items()}
+        derived: dict[str, Node] = {}
+        for x, line in (analysis.model or {}).items():
+            read["analyses", name, "model", x] = written_out = substitute(line, derived)
+            derived |= {} if calls(line, *RANDOM) else {x: written_out}
+        read |= {("analyses", name, "decisions", x): rule for x, rule in analysis.decisions.items()}
         read["analyses", name, "rows"] = analysis.rows
     for look in study.all_looks:
         read |= {("looks", name): rule for name, rule in (*look.rules.items(), *look.update.items())}
@@ -36,8 +39,7 @@ def check_landmarks(study: Study, clock: Clock, scope: Scope, mistakes: Mistakes
     for name, line in clock.computed.items():
         computed[name] = substitute(line, computed)
     for (where, node), (time, event) in product(read.items(), clock.events.items()):
-        written_out = node and substitute(node, computed)
-        for condition in _conditions_on(written_out, {time, event, *scope.constants}):
+        for condition in _conditions_on(node and substitute(node, computed), {time, event, *scope.constants}):
             if time in names(condition) and _turns_after(condition, time, event, clock.at_most, scope):
                 cause = f"`{text(condition)}` cannot tell who outlives `at_most`, which cuts `{time}` there"
                 hint = f"those followed to the end have `{time} >= {clock.at_most:g}`; or raise `at_most`"

@@ -7,10 +7,10 @@ from .errors import Mistakes
 from .language.expression import Call, Name, Node, calls, is_call, names, rewrite, substitute
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope
-from .program import Program
+from .program import Likelihood, Program
 from .rules import Term
 from .schema import Analysis, Study
-from .timing import Clock, either
+from .timing import Clock, either, pending_name
 
 
 def at_a_look(study: Study, name: str, clock: Clock, scope: Scope, mistakes: Mistakes) -> Analysis:
@@ -59,15 +59,7 @@ def with_pending_rows(
     participants, it is enough to leave them out of the data. Otherwise each likelihood gets a `rows=` of its
     own.
     """
-    waiting = {
-        likelihood.name: either(
-            clock.pending_where(node, censored_too=False)
-            for node in (*likelihood.as_written.nodes, likelihood.rows)
-            if node
-        )
-        for likelihood in program.likelihoods
-        if likelihood.axes.rows
-    }
+    waiting = {line.name: _waits_where(line, clock) for line in program.likelihoods if line.axes.rows}
     if not any(waiting.values()):
         return program, None
     evaluated = [*program.derived.values(), *(prior.distribution for prior in program.priors.values())]
@@ -87,3 +79,10 @@ def with_pending_rows(
             rows = Call("and", (rows, likelihood.rows)) if likelihood.rows else rows
             restricted.likelihoods[position] = restricted.restricted(likelihood.as_written, rows, model)
     return restricted, None
+
+
+def _waits_where(likelihood: Likelihood, clock: Clock) -> Node | None:
+    """Return the condition on those whom a likelihood passes over. One that says `pending` is as written."""
+    nodes = [*likelihood.as_written.nodes, *([likelihood.rows] if likelihood.rows else [])]
+    says_pending = not names(*nodes).isdisjoint(map(pending_name, clock.shapes))
+    return either(clock.pending_where(node, censored_too=False, as_written=says_pending) for node in nodes)

@@ -53,21 +53,22 @@ class Clock:
         scope.names |= {pending_name(column): shape for column, shape in self.shapes.items()}
         return scope
 
-    def pending_where(self, node: Node, censored_too: bool = True) -> Node | None:
+    def pending_where(self, node: Node, censored_too: bool = True, as_written: bool = False) -> Node | None:
         """Return the condition under which an expression is pending, or None if it never is.
 
-        It has the expression's own length where its elements come in at different times.
+        It has the expression's own length where its elements come in at different times. Taken
+        `as_written`, a pending value is `missing`, and `where`, `and` and `or` wait only for what they need.
         """
         if isinstance(node, Name):
             can_be = node.id in self.shapes and (censored_too or node.id not in self.censored)
             return Name(pending_name(node.id)) if can_be else None
         if not isinstance(node, Call) or node.function in (*OVER_PARTICIPANTS, "pending"):
             return None
-        parts = [self.pending_where(child, censored_too) for child in node.children]
-        if not any(parts):
+        parts = [self.pending_where(child, censored_too, as_written) for child in node.children]
+        if not any(parts) or (as_written and node.function == "missing"):
             return None
-        if node.function in ("where", "and", "or") and any(map(self._asks_what_is_pending, node.args)):
-            return self._pending_if_chosen(node, parts)
+        if as_written and node.function in ("where", "and", "or"):
+            return _pending_if_needed(node, parts)
         if node.function == "list":
             return Call("list", tuple(part or Number(0) for part in parts))
         if node.function == "index":
@@ -143,19 +144,6 @@ class Clock:
                 "say whom each is about, as in count(not pending(y))",
             )
 
-    def _asks_what_is_pending(self, node: Node) -> bool:
-        return not names(node).isdisjoint(map(pending_name, self.shapes))
-
-    def _pending_if_chosen(self, choice: Call, parts: list[Node | None]) -> Node | None:
-        """Return where a choice such as `where(pending(y), early, y)` has an answer that is pending."""
-        if choice.function == "where":
-            test, *branches = parts
-            return either([test, Call("where", (choice.args[0], *(x or Number(0) for x in branches)))])
-        for side, own, other in zip(choice.args, parts, reversed(parts), strict=True):
-            if own is None and other:  # this side is known, and may settle the answer
-                return Call("and", (side if choice.function == "and" else Call("not", (side,)), other))
-        return either(parts)
-
     def _is_vector(self, node: Node) -> bool:
         """Whether a condition of being pending, or an index within one, has several elements."""
         if isinstance(node, Name):
@@ -171,6 +159,16 @@ def either(conditions: Iterable[Node | None]) -> Node | None:
     """Return the condition that any of these holds, or None if there is none."""
     distinct = list(dict.fromkeys(condition for condition in conditions if condition is not None))
     return joined("or", distinct) if distinct else None
+
+
+def _pending_if_needed(choice: Call, parts: list[Node | None]) -> Node | None:
+    """Return where `where`, `and` or `or` has no answer yet, given where each of its arguments is pending."""
+    if choice.function == "where":
+        test, *branches = parts
+        return either([test, Call("where", (choice.args[0], *(x or Number(0) for x in branches)))])
+    is_open = [x if choice.function == "and" else Call("not", (x,)) for x in choice.args]
+    unsettled = [either([pending, side]) for pending, side in zip(parts, is_open, strict=True)]
+    return joined("and", [condition for condition in (either(parts), *unsettled) if condition])
 
 
 def resolve_clock(study: Study, scope: Scope, mistakes: Mistakes, real: bool) -> Clock | None:

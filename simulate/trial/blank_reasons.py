@@ -15,11 +15,9 @@ from ...study.language.expression import (
     Number,
     calls,
     is_call,
-    joined,
     names,
     rewrite,
     substitute,
-    text,
     upstream,
 )
 from ...study.language.functions import OVER_PARTICIPANTS
@@ -82,34 +80,17 @@ def reasons_behind(
 
 def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str]) -> list[str]:
     """Return those of the columns whose blank implies one in `name`, as in `y2: missing(y1) or left`."""
-    causes = _alternatives(missing[name])
+    causes = alternatives(missing[name])
     return [
         column
         for column in columns
         if Call("missing", (Name(column),)) in causes
         or (
             column in missing
-            and _alternatives(missing[column]) <= causes
+            and alternatives(missing[column]) <= causes
             and not calls(missing[column], *RANDOM)
         )
     ]
-
-
-def planned_blanks(
-    condition: Node, lines: Mapping[str, Node], order_of_entry: Set[str], settled: Set[str]
-) -> Node | None:
-    """Return the part of a condition that reads the order of entry, and otherwise only what is settled.
-
-    `row >= 140` is such a part of `left or row >= 140`.
-    """
-    written_out = _written_out({name: line for name, line in lines.items() if name not in order_of_entry})
-    parts = [
-        part
-        for part in _alternatives(substitute(condition, written_out))
-        if names(part) & order_of_entry and names(part) <= {*order_of_entry, *settled}
-        if not calls(part, *RANDOM, *OVER_PARTICIPANTS)
-    ]
-    return joined("or", sorted(parts, key=text)) if parts else None
 
 
 def _written_out(lines: Mapping[str, Node]) -> dict[str, Node]:
@@ -120,12 +101,12 @@ def _written_out(lines: Mapping[str, Node]) -> dict[str, Node]:
     return written_out
 
 
-def _alternatives(condition: Node) -> set[Node]:
+def alternatives(condition: Node) -> set[Node]:
     """Return the conditions that `or` joins. `left != 0` counts as `left`."""
     if is_call(condition, "or"):
-        return {x for part in condition.args for x in _alternatives(part)}
+        return {x for part in condition.args for x in alternatives(part)}
     if is_call(condition, "!=") and condition.args[1] == Number(0):
-        return _alternatives(condition.args[0])
+        return alternatives(condition.args[0])
     return {condition}
 
 

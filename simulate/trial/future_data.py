@@ -29,7 +29,7 @@ from ...study.timing import Clock, pending_name
 from ..plan import AnalysisPlan, ScenarioPlan
 from ..rule_dependencies import enrols_more, predictions, term_reads
 from .analysts_lines import analysts_lines
-from .blank_reasons import Reasons, blanked_before, planned_blanks, reasons_behind
+from .blank_reasons import Reasons, blanked_before, reasons_behind
 from .forecasts import forecasting_analysis
 from .future_refusals import (
     SECOND_MODEL,
@@ -42,6 +42,7 @@ from .future_refusals import (
     check_set_by_entry,
     outcome_likelihoods,
 )
+from .planned_blanks import PlannedBlanks
 from .planned_censoring import check_planned_censoring
 from .set_by_row import SetByRow
 from .simple_randomisation import randomised
@@ -113,9 +114,10 @@ class FutureDataRecipe:
         stated = {name: line for name, line in lines.items() if self._is_allocation(name, line)}
         self.randomised = self._randomised(read, has_allocation=bool(stated))
         allocations = stated | self.randomised
-        covariates = read - downstream(lines, self.generated) - {*plan.study.state}
-        self.planned_blanks = self._planned_blanks(read, {*covariates, *allocations})
-        read |= names(*self.planned_blanks.values())
+        of_blanks = self._plan_of_blanks(read, allocations.keys())
+        planned = {name: of_blanks.where(self.missing[name]) for name in sorted(read & self.missing.keys())}
+        self.planned_blanks = {name: condition for name, condition in planned.items() if condition}
+        read |= names(*self.planned_blanks.values()) - {"row"}  # which every future has
         given = {"row", *allocations, *([clock.entry] if clock else [])}
         order = self._order({*given, *plan.constants, *plan.study.state, *read}, given)
         computed = {name: lines[name] for name in order if name not in self.generated}
@@ -136,7 +138,8 @@ class FutureDataRecipe:
             name: blanked_before(name, self.missing, (x for x in scalars if x != name))
             for name in self.generated & self.missing.keys()
         }
-        groups = by_row.groups(self.copied, [x for name, x in self.missing.items() if name in needed])
+        conditions = {name: self.missing[name] for name in sorted(needed & self.missing.keys())}
+        groups = by_row.groups(self.copied, [x for y in conditions.values() for x in of_blanks.others(y)])
         self.groups = {name: column for name, column in groups.items() if name not in self.rotation}
         self.groups_of = {name: by_row.groups([name], []) for name in self.copied}
         self.dated = [name for name in self.copied if changes_on_a_date(plan, name)]
@@ -144,7 +147,6 @@ class FutureDataRecipe:
         self.groups_of_entry = by_row.groups([], [self.entry_line]) if self.entry_line else {}
         check_copied(plan, self.copied, from_outcomes.keys(), allocations.keys())
         check_set_by_entry(plan, self.copied, needed)
-        conditions = {name: self.missing[name] for name in sorted(needed & self.missing.keys())}
         check_blanks_by_state(plan, conditions, {*allocations, *self.generated, *self.copied})
         if clock:
             check_event_times(
@@ -163,19 +165,14 @@ class FutureDataRecipe:
             x: column for x, column in self._by_row.groups([time], []).items() if x in self.groups_of_entry
         }
 
-    def _planned_blanks(self, read: Set[str], at_entry: Set[str]) -> dict[str, Node]:
-        """The conditions under which a column is not measured, as in a substudy.
-
-        Each reads `row` or the entry, and otherwise only constants and the columns that are set `at_entry`.
-        """
+    def _plan_of_blanks(self, read: Set[str], allocations: Set[str]) -> PlannedBlanks:
+        """What is settled at entry: the arms, and the covariates that are read and never pending."""
         plan, clock = self.plan, self.plan.resolved.clock
+        later = {*downstream(self.lines, self.generated), *plan.study.state, *(clock.shapes if clock else ())}
+        covariates = read - later - without_draws(self.lines).keys()
+        lines = {name: line for name, line in self.lines.items() if name not in self.generated}
         order_of_entry = {"row", *([clock.entry] if clock else [])}
-        at_entry = at_entry - without_draws(self.lines).keys() - (clock.shapes.keys() if clock else set())
-        conditions = {
-            name: planned_blanks(self.missing[name], self.lines, order_of_entry, {*at_entry, *plan.constants})
-            for name in sorted(read & self.missing.keys())
-        }
-        return {name: condition for name, condition in conditions.items() if condition}
+        return PlannedBlanks(lines, order_of_entry, {*covariates, *allocations, *plan.constants})
 
     def _taken_together(self) -> list[Node]:
         """The expressions in which the final analysis joins columns, participant by participant."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...study.errors import mistake
 from ...study.language.distributions import RANDOM, Distribution
 from ...study.language.evaluate import evaluate
 from ...study.language.expression import Call, calls, is_call, names
@@ -95,7 +96,7 @@ def future_participants(
         arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))
     for name, column in recipe.groups.items():
         arms = {name: np.broadcast_to(column[enrolled : enrolled + shape[1]], (*shape, 1))} | arms
-    donors = choose_donors(np.arange(enrolled), so_far, arms, shape, generator)
+    donors = choose_donors(_measured(recipe, so_far, enrolled), so_far, arms, shape, generator)
     return future | {name: so_far[name][0][donors] for name in recipe.copied}, donors
 
 
@@ -106,10 +107,7 @@ def choose_donors(
     shape: tuple[int, int],
     generator: np.random.Generator,
 ) -> Array:
-    """Choose one of the candidates for each participant of each future: from the same arm, if it has any.
-
-    Where several columns are assigned, a match in all of them replaces a match in one.
-    """
+    """Choose one of the candidates for each participant of each future: from the same arm, if it has any."""
     donors = candidates[generator.integers(len(candidates), size=shape)]
     for joining, alike in _by_arm(candidates, so_far, arms):
         donors.put(joining, alike[generator.integers(len(alike), size=len(joining))])
@@ -139,13 +137,37 @@ def choose_near_donors(
 def _by_arm(
     candidates: Array, so_far: Mapping[str, Array], arms: Mapping[str, Array]
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield the flat positions of those who join each arm, and its candidates. The best matches come last."""
-    for matched in [*([name] for name in arms), *([list(arms)] if len(arms) > 1 else [])]:
-        past_arms = np.column_stack([so_far[name][0, candidates, 0] for name in matched])
-        future_arms = np.stack([arms[name][..., 0] for name in matched])
-        for arm in sorted(set(map(tuple, past_arms[~np.isnan(past_arms).any(axis=1)].tolist()))):
-            joining = np.flatnonzero((future_arms == np.reshape(arm, (-1, 1, 1))).all(axis=0))
-            yield joining, candidates[(past_arms == arm).all(axis=1)]
+    """Yield the flat positions of those who join each combination of groups and arms, and its candidates.
+
+    Each column in turn narrows the candidates, unless none would be left.
+    """
+    if not arms:
+        return
+    past = {name: so_far[name][0, candidates, 0] for name in arms}
+    wanted = {name: arm[..., 0].ravel() for name, arm in arms.items()}
+    combination = np.zeros(1, int)
+    for name, column in wanted.items():
+        levels = np.unique(past[name])
+        place = levels.searchsorted(column).clip(max=len(levels) - 1)
+        combination = combination * (len(levels) + 1) + np.where(levels[place] == column, place, len(levels))
+    for code in np.unique(combination).tolist():
+        joining, is_alike = np.flatnonzero(combination == code), np.ones(len(candidates), bool)
+        for name, column in wanted.items():
+            narrowed = is_alike & (past[name] == column[joining[0]])
+            is_alike = narrowed if narrowed.any() else is_alike
+        yield joining, candidates[is_alike]
+
+
+def _measured(recipe: FutureDataRecipe, so_far: Mapping[str, Array], enrolled: int) -> Array:
+    """Return those who can be copied: all but those in whom the plan leaves a covariate blank."""
+    is_measured = np.ones(enrolled, bool)
+    for name in (name for name in recipe.copied if name in recipe.planned_blanks):
+        is_planned = evaluate(recipe.planned_blanks[name], so_far, clean=True) != 0
+        is_measured &= ~(is_planned & (so_far[name] != so_far[name]))[0].any(-1)
+        if not is_measured.any():
+            cause = f"`predictive` cannot copy `{name}`, which has been measured in nobody so far"
+            raise mistake(cause, "put the look later, or give it a likelihood")
+    return np.flatnonzero(is_measured)
 
 
 def _next_arms(

@@ -1,6 +1,6 @@
 """From a study and a data file to the plan and the data that `calibrant fit` analyses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from ....study.columns import names_analysed, names_scheduled
 from ....study.errors import Mistakes, mistake, suggest
 from ....study.files.datafile import Data, require_binary
 from ....study.language.distributions import DISTRIBUTIONS, RANDOM, without_draws
-from ....study.language.expression import Call, Name, calls, downstream, is_call, names, upstream
+from ....study.language.expression import COMPARISONS, Call, Name, calls, downstream, is_call, names, upstream
 from ....study.language.shapes import ValueShape
 from ....study.resolve import resolve
 from ....study.scenarios import Scenario, scenarios
@@ -190,10 +190,7 @@ def _names_read(study: Study) -> set[str]:
         for name in (*(analysis.model or ()), *analysis.predict_with)
     }
     timing, adaptive = study.timing, adaptive_lines(study)
-    for condition in study.missing.values() if _predicts(study) else ():
-        sources = upstream(without_draws(study.lines), names(condition))
-        if not sources.isdisjoint(["row", timing and timing.entry]):  # those to come follow such a plan
-            read |= names(condition)
+    read |= _deciding_blanks(study, read | outcomes) if _predicts(study) else set()
     for name, line in reversed(study.lines.items()):
         is_computed = name in read and name not in outcomes and not calls(line, *DISTRIBUTIONS)
         is_entry = timing is not None and name == timing.entry
@@ -205,6 +202,16 @@ def _names_read(study: Study) -> set[str]:
             is_allocation = names(line).isdisjoint(study.lines) and name not in outcomes
             read |= names(line) if is_allocation else set()
     return read
+
+
+def _deciding_blanks(study: Study, read: Set[str]) -> set[str]:
+    """The names in those comparisons behind a blank that futures make too, as `x > cut` or `row >= 140`."""
+    order_of_entry = {"row", *([str(study.timing.entry)] if study.timing else [])}
+    known = read & study.lines.keys() | downstream(without_draws(study.lines), order_of_entry)
+    unread = {name: line for name, line in study.lines.items() if name not in read}
+    behind = upstream(unread, names(*study.missing.values())) & unread.keys()
+    lines = [*study.missing.values(), *(unread[name] for name in behind)]
+    return names(*(x for line in lines for x in calls(line, *COMPARISONS) if names(x) & known))
 
 
 def _settled(analysis: AnalysisPlan) -> AnalysisPlan:

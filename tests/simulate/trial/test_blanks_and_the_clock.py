@@ -97,6 +97,8 @@ def fitted(study, data, **options):
     [
         {"best": "normal(c, 1, observed=where(pending(final), early, final))"},
         {"best": "normal(c, 1, observed=where(pending(final) or missing(final), early, final))"},
+        {"best": "normal(c, 1, observed=where(missing(final), early, final), rows=not pending(early))"},
+        {"best": "normal(c, 1, observed=where(missing(final), early, final), weight=1 + 0*pending(final))"},
         {"carried": "where(not pending(final), final, early)", "best": "normal(c, 1, observed=carried)"},
         {
             "late": "normal(c, 1, observed=final)",
@@ -125,3 +127,9 @@ def test_fit_cuts_a_column_that_is_computed_by_way_of_one_that_the_file_lacks():
     assert fitted(study, data | {"dose": 2})["exposed", "value"] == 3
     with pytest.raises(InputError, match="cannot be cut there without `dose`"):
         fitted(study, data)
+
+
+def test_a_landmark_is_checked_through_the_lines_of_a_model(means):
+    model = {"p": "beta(1, 1)", "years": "time/12", "alive": "bernoulli(p, observed=years > 1)"}
+    with pytest.raises(InputError, match="cannot tell who outlives"):
+        means({"size": "count()"}, timing={"at_most": 12}, analyses={"plan": {"model": model}})

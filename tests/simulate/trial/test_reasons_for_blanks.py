@@ -87,6 +87,9 @@ def counted(success, missing, data=None, **sections):
         ({"responds": "row >= 30"}, "count(missing(responds)) == 30 and count(missing(y)) == 0"),
         ({"x": "row >= 30"}, "count(missing(x)) == 30"),
         ({"s": "row >= 30", "y": "missing(s)"}, "count(missing(y)) == 30 and count(missing(good)) == 0"),
+        ({"y": "not (row < 30 and s > -9)"}, "count(missing(y)) == 30"),
+        ({"y": "where(row < 30, s > 9, 1)"}, "count(missing(y)) == 30"),
+        ({"y": "not bernoulli(where(row < 30, 0.99, 0))"}, "count(missing(y)) == 30"),
         ({"y": "row >= 30 and arm == 1"}, "count(missing(y)) == 15"),
     ],
 )
@@ -111,3 +114,17 @@ def test_a_visit_that_the_plan_drops_is_not_taken_for_leaving():
     values = [0, np.nan] * 10 + [np.nan] * 20
     data = pd.DataFrame({"entry": np.arange(40), "early": values, "y": values})
     assert predicted(study, data, cutoff=40) == pytest.approx(stats.binom.sf(20, 40, 0.5), abs=0.015)
+
+
+def test_a_covariate_that_the_plan_pauses_is_measured_again_afterwards():
+    data = {"x": [0] * 5 + [np.nan] * 15}
+    assert counted("count(missing(x)) == 20", {"x": "5 <= row < 25"}, data) == 1
+    with pytest.raises(InputError, match="measured in nobody so far"):
+        counted("count(missing(x)) == 20", {"x": "row < 20"}, {"x": np.nan})
+
+
+def test_a_group_that_has_nobody_yet_does_not_mix_external_patients_with_the_trials():
+    lines = {"trial": "row >= 10", "arm": "allocate(1, 1)", "x": "normal(9*trial, 1)", "y": "bernoulli(0.5)"}
+    lines["left"] = "bernoulli(where(row >= 30, 0.2, 0.1))"
+    data = {"x": [0] * 10 + [9] * 10}
+    assert counted("count(x > 5 and arm >= 0) == 50", {"y": "left"}, data, generate=lines) == 1

@@ -3,6 +3,7 @@
 Every prior must be used and must fit its use, and the model may read only what an analyst would have.
 """
 
+import re
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import NamedTuple
@@ -121,8 +122,9 @@ def blanks_hint(program: Program, column: str) -> str:
         if column not in names(*likelihood.as_written.nodes):
             continue
         condition = is_seen
-        if likelihood.rows:
-            condition = f"{text(likelihood.rows, PRECEDENCE['and'])} and {is_seen}"
+        if likelihood.rows:  # in which the column `pending(y)` is written as the call that it stands for
+            stated = re.sub(r"`(pending\(.*?\))`", r"\1", text(likelihood.rows, PRECEDENCE["and"]))
+            condition = f"{stated} and {is_seen}"
         changes.append(f"`rows={condition}` in the line `{likelihood.name}`")
     if not changes or _is_summarised(program, column):
         return completers

@@ -108,9 +108,7 @@ class FutureBlanks:
         start, stop = rows.window
         blanks = {name: self._own_blanks(name) for name in (*recipe.copied, *recipe.order)}
         unsettled = {name: rows.is_unknown(name) for name in blanks}
-        for name in blanks.keys() & recipe.planned_blanks.keys() - set(
-            recipe.copied
-        ):  # which say nothing of who drops out
+        for name in blanks.keys() & recipe.planned_blanks.keys():  # which say nothing of who drops out
             is_planned = blanks[name] & (rows.padded(rows.seen.evaluate(recipe.planned_blanks[name])) != 0)
             blanks[name], unsettled[name] = blanks[name] & ~is_planned, unsettled[name] | is_planned
         has_blanks = {name: blank.any((1, 2)) for name, blank in blanks.items()}

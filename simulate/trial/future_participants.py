@@ -22,7 +22,7 @@ from ..data.draw import draw_line
 from ..data.streams import Noise, Shape
 from .future_data import FutureDataRecipe
 from .future_refusals import refuse_changing_category, refuse_early_switch
-from .nearest_donors import nearest_donors
+from .nearest_donors import as_points, nearest_donors
 from .simple_randomisation import refuse_unlikely_split
 
 
@@ -96,8 +96,8 @@ def future_participants(
         arms[name] = np.broadcast_to(evaluate(in_rows, rows, clean=True), (*shape, 1))
     for name, column in recipe.groups.items():
         arms = {name: np.broadcast_to(column[enrolled : enrolled + shape[1]], (*shape, 1))} | arms
-    donors = choose_donors(_measured(recipe, so_far, enrolled), so_far, arms, shape, generator)
-    return future | {name: so_far[name][0][donors] for name in recipe.copied}, donors
+    donors = choose_donors(np.arange(enrolled), so_far, arms, shape, generator)
+    return future | _copies(recipe, so_far, arms, donors, generator), donors
 
 
 def choose_donors(
@@ -158,16 +158,35 @@ def _by_arm(
         yield joining, candidates[is_alike]
 
 
-def _measured(recipe: FutureDataRecipe, so_far: Mapping[str, Array], enrolled: int) -> Array:
-    """Return those who can be copied: all but those in whom the plan leaves a covariate blank."""
-    is_measured = np.ones(enrolled, bool)
+def _copies(
+    recipe: FutureDataRecipe,
+    so_far: Mapping[str, Array],
+    arms: Mapping[str, Array],
+    donors: Array,
+    generator: np.random.Generator,
+) -> dict[str, Array]:
+    """Return the donors' covariates.
+
+    One that the plan left blank in a donor comes from someone measured, who is near in the other covariates.
+    """
+    copies = {name: so_far[name][0][donors] for name in recipe.copied}
+    others = [so_far[name][0] for name in recipe.copied if name not in recipe.planned_blanks]
     for name in (name for name in recipe.copied if name in recipe.planned_blanks):
         is_planned = evaluate(recipe.planned_blanks[name], so_far, clean=True) != 0
-        is_measured &= ~(is_planned & (so_far[name] != so_far[name]))[0].any(-1)
-        if not is_measured.any():
+        is_unmeasured = (is_planned & (so_far[name] != so_far[name]))[0].any(-1)
+        measured, lacking = np.flatnonzero(~is_unmeasured), is_unmeasured[donors]
+        if len(measured) == 0:
             cause = f"`predictive` cannot copy `{name}`, which has been measured in nobody so far"
             raise mistake(cause, "put the look later, or give it a likelihood")
-    return np.flatnonzero(is_measured)
+        if lacking.any():
+            joining = {column: arm[lacking][None] for column, arm in arms.items()}
+            if others:
+                points = as_points(others, [column[donors[lacking]] for column in others])
+                second = choose_near_donors(measured, so_far, joining, points, generator)
+            else:
+                (second,) = choose_donors(measured, so_far, joining, (1, lacking.sum()), generator)
+            copies[name][lacking] = so_far[name][0][second]
+    return copies
 
 
 def _next_arms(

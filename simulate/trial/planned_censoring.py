@@ -12,7 +12,17 @@ from ...study.errors import mistake
 from ...study.language import rounding
 from ...study.language.distributions import RANDOM
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import COMPARISONS, Name, Node, calls, is_call, names, substitute, text
+from ...study.language.expression import (
+    COMPARISONS,
+    Call,
+    Name,
+    Node,
+    calls,
+    is_call,
+    names,
+    substitute,
+    text,
+)
 from ...study.language.functions import OVER_PARTICIPANTS
 from ...study.stages import Stage
 from ...study.timing import Clock
@@ -28,7 +38,7 @@ def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], f
         lines.pop(clock.entry, None)
     earliest: dict[str, Node] = {}  # written out down to the columns that are drawn
     for name, line in lines.items():
-        if is_call(line, "minimum") or not calls(line, *RANDOM):
+        if is_call(line, "minimum", "where") or not calls(line, *RANDOM):
             earliest[name] = substitute(line, earliest)
     for time in sorted(times & lines.keys()):
         indicator = lines.get(clock.events[time], Name(clock.events[time]))
@@ -68,16 +78,26 @@ def _is_stated(plan: ScenarioPlan, clock: Clock, limit: Node, entry: Node | None
 def _censoring_times(time: Node, indicator: Node) -> list[Node]:
     """Return the times at which follow-up may end.
 
-    They are those of which `time` is the earliest, and those that it chooses between in some other way and
-    that the indicator compares, as in `where(died, death, 12)` beside `died: death < 12`.
+    They are those of which `time` is the earliest, and those among its values that the indicator compares, as
+    in `where(died, death, 12)` beside `died: death < 12`. The later side may be a choice among several.
     """
-    choices = [x for call in calls(time, "minimum", "where") for x in call.args]
-    compared = [x for call in calls(indicator, *COMPARISONS) for x in call.args]
-    return [x for node in (time, *(x for x in choices if x in compared)) for x in _competing_times(node)]
+    values, limits = _parts(time), _competing_times(time, "minimum")
+    for comparison in calls(indicator, "<", "<=", ">", ">="):
+        sooner, later = comparison.args if "<" in comparison.function else reversed(comparison.args)
+        if sooner in values and later in values:
+            limits += [*_competing_times(sooner, "minimum"), *_competing_times(later, "minimum", "where")]
+    return limits
 
 
-def _competing_times(time: Node) -> list[Node]:
-    """Return the times of which this one is the earliest."""
-    if is_call(time, "minimum"):
-        return [x for argument in time.args for x in _competing_times(argument)]
-    return [time]
+def _parts(time: Node) -> list[Node]:
+    """Return an expression and all its parts, but for those within a comparison or a draw."""
+    if not isinstance(time, Call) or time.function in (*COMPARISONS, *RANDOM):
+        return [time]
+    return [time, *(x for part in time.args for x in _parts(part))]
+
+
+def _competing_times(time: Node, *choices: str) -> list[Node]:
+    """Return the times among which these functions choose."""
+    if not is_call(time, *choices):
+        return [time]
+    return [x for argument in time.args[-2:] for x in _competing_times(argument, *choices)]

@@ -76,13 +76,20 @@ def check_survival(lines, **sections):
 
 
 @pytest.mark.parametrize(
-    "time", ["minimum(death, limit)", "where(died, death, limit)", "floor(minimum(death, limit))"]
+    "time",
+    [
+        "minimum(death, limit)",
+        "where(died, death, limit)",
+        "floor(minimum(death, limit))",
+        "died*death + (1 - died)*limit",
+    ],
 )
 @pytest.mark.parametrize(
     ("limit", "stated"),
     [
         ("12", {"timing": {"at_most": 12}}),
         ("minimum(exponential(0.01), 2*half)", {"timing": {"at_most": 10}}),
+        ("where(bernoulli(0.1), uniform(0, 12), 12)", {"timing": {"at_most": 12}}),
         ("18 - entry", {"end": {"at": 18, "counting": "clock"}}),
     ],
 )

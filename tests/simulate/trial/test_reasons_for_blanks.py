@@ -90,6 +90,8 @@ def counted(success, missing, data=None, **sections):
         ({"y": "not (row < 30 and s > -9)"}, "count(missing(y)) == 30"),
         ({"y": "where(row < 30, s > 9, 1)"}, "count(missing(y)) == 30"),
         ({"y": "not bernoulli(where(row < 30, 0.99, 0))"}, "count(missing(y)) == 30"),
+        ({"y": "minimum(s + 9, 30 - row) <= 0"}, "count(missing(y)) == 30"),
+        ({"y": "any(cumulative(s > 9 or row + [0, 1] > 30) > 0)"}, "count(missing(y)) == 30"),
         ({"y": "row >= 30 and arm == 1"}, "count(missing(y)) == 15"),
     ],
 )
@@ -128,3 +130,10 @@ def test_a_group_that_has_nobody_yet_does_not_mix_external_patients_with_the_tri
     lines["left"] = "bernoulli(where(row >= 30, 0.2, 0.1))"
     data = {"x": [0] * 10 + [9] * 10}
     assert counted("count(x > 5 and arm >= 0) == 50", {"y": "left"}, data, generate=lines) == 1
+
+
+def test_a_substudy_does_not_decide_whose_other_covariates_are_copied():
+    """Only the first 4 have an `x`, and only the other 16 an `s` of 1."""
+    data = {"x": [0] * 4 + [np.nan] * 16, "s": [0] * 4 + [1] * 16}
+    chance = counted("sum(s) > 16 + 32 and count(missing(x)) == 56", {"x": "row >= 4"}, data)
+    assert chance == pytest.approx(stats.binom.sf(32, 40, 0.8), abs=0.015)

@@ -43,9 +43,9 @@ from .future_refusals import (
     outcome_likelihoods,
 )
 from .planned_blanks import PlannedBlanks
-from .planned_censoring import check_planned_censoring
 from .set_by_row import SetByRow
 from .simple_randomisation import randomised
+from .unstated_plans import check_planned_censoring, check_planned_closing
 
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
@@ -55,6 +55,10 @@ def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
             recipe = FutureDataRecipe(plan, analysis, decision)
             if not enrols_more(term):
                 check_no_closing_stop(recipe.rules, analysis.resolved.looks)
+            if clock := plan.resolved.clock:
+                check_planned_censoring(plan, clock, recipe.generated & clock.events.keys(), recipe.final)
+            for name in sorted(recipe.columns & recipe.missing.keys()):
+                check_planned_closing(plan, name, recipe.missing[name], recipe.planned_blanks.get(name))
 
 
 class FutureDataRecipe:
@@ -92,9 +96,7 @@ class FutureDataRecipe:
         self.generated = self.events | self.outcomes.keys()
         self.lines = lines = analysts_lines(plan, self.generated)
         self._by_row = by_row = SetByRow(plan, self.generated)
-        if clock:
-            check_planned_censoring(plan, clock, self.outcomes.keys() & clock.events.keys(), self.final)
-        else:
+        if clock is None:
             check_follow_up(plan, self.outcomes)
 
         read = self._read_at_the_end(analysis, decision) | self.program.inputs.keys()

@@ -167,25 +167,26 @@ def _copies(
 ) -> dict[str, Array]:
     """Return the donors' covariates.
 
-    One that the plan left blank in a donor comes from someone measured, who is near in the other covariates.
+    Those that the plan left blank in a donor come from a second one: measured, and near in the rest.
     """
-    copies = {name: so_far[name][0][donors] for name in recipe.copied}
-    others = [so_far[name][0] for name in recipe.copied if name not in recipe.planned_blanks]
-    for name in (name for name in recipe.copied if name in recipe.planned_blanks):
+    copies, second = {name: so_far[name][0][donors] for name in recipe.copied}, donors.copy()
+    complete = [name for name in recipe.copied if name not in recipe.planned_blanks]
+    for name in [name for name in recipe.copied if name not in complete]:
         is_planned = evaluate(recipe.planned_blanks[name], so_far, clean=True) != 0
         is_unmeasured = (is_planned & (so_far[name] != so_far[name]))[0].any(-1)
         measured, lacking = np.flatnonzero(~is_unmeasured), is_unmeasured[donors]
         if len(measured) == 0:
             cause = f"`predictive` cannot copy `{name}`, which has been measured in nobody so far"
             raise mistake(cause, "put the look later, or give it a likelihood")
-        if lacking.any():
-            joining = {column: arm[lacking][None] for column, arm in arms.items()}
-            if others:
-                points = as_points(others, [column[donors[lacking]] for column in others])
-                second = choose_near_donors(measured, so_far, joining, points, generator)
-            else:
-                (second,) = choose_donors(measured, so_far, joining, (1, lacking.sum()), generator)
-            copies[name][lacking] = so_far[name][0][second]
+        wanted = lacking & is_unmeasured[second]
+        joining = {column: arm[wanted][None] for column, arm in arms.items()}
+        if wanted.any() and complete:
+            points = as_points([so_far[x][0] for x in complete], [copies[x][wanted] for x in complete])
+            second[wanted] = choose_near_donors(measured, so_far, joining, points, generator)
+        elif wanted.any():
+            (second[wanted],) = choose_donors(measured, so_far, joining, (1, wanted.sum()), generator)
+        copies[name][lacking] = so_far[name][0][second[lacking]]
+        complete.append(name)
     return copies
 
 

@@ -80,8 +80,9 @@ def check_survival(lines, **sections):
     [
         "minimum(death, limit)",
         "where(died, death, limit)",
-        "floor(minimum(death, limit))",
+        "-floor(-minimum(death, limit))",
         "died*death + (1 - died)*limit",
+        "smallest([death, limit])",
     ],
 )
 @pytest.mark.parametrize(
@@ -115,3 +116,9 @@ def test_an_end_by_the_clock_states_only_a_limit_that_is_no_sooner(entry):
     with pytest.raises(InputError, match="would not apply the limit"):
         check_survival(lines, end={"at": 60, "counting": "clock"})
     check_survival(lines, end={"at": 25, "counting": "clock"})
+
+
+@pytest.mark.parametrize("never", ["9999", "1/0"])
+def test_a_limit_that_nobody_reaches_is_none(never):
+    lost = f"where(bernoulli(0.2), uniform(0, 24), {never})"
+    check_survival({"lost": lost, "died": "death <= lost", "time": "minimum(death, lost)"})

@@ -90,8 +90,6 @@ def counted(success, missing, data=None, **sections):
         ({"y": "not (row < 30 and s > -9)"}, "count(missing(y)) == 30"),
         ({"y": "where(row < 30, s > 9, 1)"}, "count(missing(y)) == 30"),
         ({"y": "not bernoulli(where(row < 30, 0.99, 0))"}, "count(missing(y)) == 30"),
-        ({"y": "minimum(s + 9, 30 - row) <= 0"}, "count(missing(y)) == 30"),
-        ({"y": "any(cumulative(s > 9 or row + [0, 1] > 30) > 0)"}, "count(missing(y)) == 30"),
         ({"y": "row >= 30 and arm == 1"}, "count(missing(y)) == 15"),
     ],
 )
@@ -137,3 +135,22 @@ def test_a_substudy_does_not_decide_whose_other_covariates_are_copied():
     data = {"x": [0] * 4 + [np.nan] * 16, "s": [0] * 4 + [1] * 16}
     chance = counted("sum(s) > 16 + 32 and count(missing(x)) == 56", {"x": "row >= 4"}, data)
     assert chance == pytest.approx(stats.binom.sf(32, 40, 0.8), abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "closed",
+    [
+        "minimum(s + 2, 30 - row) <= 0",
+        "minimum(row + s + 2, 30) - row <= 0",
+        "any(cumulative(s > 2 or row > [40, 30]))",
+    ],
+)
+def test_a_closing_that_futures_would_not_see_is_refused(closed):
+    with pytest.raises(InputError, match="`y` is blank in all who enter late"):
+        counted("count(missing(y)) > 0", {"y": closed})
+
+
+def test_covariates_that_an_amendment_adds_are_copied_together():
+    late = [np.nan] * 10 + [0, 0, 1, 1, 0, 1, 1, 0, 0, 1]
+    success = "count(x != s, among=row >= 10) == 0"
+    assert counted(success, {"x": "row < 10", "s": "row < 10"}, {"x": late, "s": late}) == 1

@@ -43,9 +43,10 @@ from .future_refusals import (
     outcome_likelihoods,
 )
 from .planned_blanks import PlannedBlanks
+from .planned_censoring import check_planned_censoring
 from .set_by_row import SetByRow
 from .simple_randomisation import randomised
-from .unstated_plans import check_planned_censoring, check_planned_closing
+from .unstated_plans import check_common_limit, check_planned_closing
 
 
 def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
@@ -56,9 +57,12 @@ def check_predictive(plan: ScenarioPlan, analysis: AnalysisPlan) -> None:
             if not enrols_more(term):
                 check_no_closing_stop(recipe.rules, analysis.resolved.looks)
             if clock := plan.resolved.clock:
-                check_planned_censoring(plan, clock, recipe.generated & clock.events.keys(), recipe.final)
+                times = recipe.generated & clock.events.keys()
+                check_planned_censoring(plan, clock, times, recipe.final)
+                check_common_limit(plan, clock, times, recipe.final)
+            arms = {*recipe.allocations, *recipe.rotation}
             for name in sorted(recipe.columns & recipe.missing.keys()):
-                check_planned_closing(plan, name, recipe.missing[name], recipe.planned_blanks.get(name))
+                check_planned_closing(plan, name, recipe.missing[name], recipe.planned_blanks.get(name), arms)
 
 
 class FutureDataRecipe:

@@ -171,9 +171,12 @@ def _copies(
     """
     copies, second = {name: so_far[name][0][donors] for name in recipe.copied}, donors.copy()
     complete = [name for name in recipe.copied if name not in recipe.planned_blanks]
-    for name in [name for name in recipe.copied if name not in complete]:
+    blanks = {name: so_far[name] != so_far[name] for name in recipe.copied if name not in complete}
+    for name in sorted(
+        blanks, key=lambda name: blanks[name].mean()
+    ):  # each is matched on those measured more
         is_planned = evaluate(recipe.planned_blanks[name], so_far, clean=True) != 0
-        is_unmeasured = (is_planned & (so_far[name] != so_far[name]))[0].any(-1)
+        is_unmeasured = (is_planned & blanks[name])[0].any(-1)
         measured, lacking = np.flatnonzero(~is_unmeasured), is_unmeasured[donors]
         if len(measured) == 0:
             cause = f"`predictive` cannot copy `{name}`, which has been measured in nobody so far"

@@ -5,6 +5,7 @@ which measurements close. These can be written in many ways, and are found in so
 """
 
 from collections.abc import Iterator, Mapping, Set
+from itertools import product
 
 import numpy as np
 
@@ -32,16 +33,17 @@ LEAST_SHARE, LEAST_COUNT = 0.01, 10
 LAST_TO_ENTER = 50
 
 
-def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], final: Stage) -> None:
+def check_common_limit(plan: ScenarioPlan, clock: Clock, times: Set[str], final: Stage) -> None:
     """Refuse a limit such as `minimum(death, 12)` on these times, unless `at_most` or `end` is no later."""
     dates = [end.at for end in final.ends if end.counting.kind is Counted.CLOCK]
-    fixed = [evaluate(date, plan.constants).item() for date in dates if names(date) <= plan.constants.keys()]
+    at_the_start = {**plan.constants, **plan.resolved.starting_state}
+    end = min((evaluate(date, at_the_start).item() for date in dates), default=np.inf)
     for time in sorted(times):
         people = _generated(plan, {time, clock.events[time], clock.entry})
         if people is None:
             continue
         followed, entry = people[time], people[clock.entry]
-        stated = np.minimum(clock.at_most or np.inf, min(fixed, default=np.inf) - entry)
+        stated = np.minimum(clock.at_most or np.inf, end - entry)
         is_cut_short = (
             (people[clock.events[time]] == 0) & (followed < stated) & ~rounding.tied(followed, stated)
         )
@@ -52,8 +54,10 @@ def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], f
                 )
 
 
-def check_planned_closing(plan: ScenarioPlan, name: str, condition: Node, planned: Node | None) -> None:
-    """Refuse a column that is blank in all who enter last, but not in the first, unless that is `planned`."""
+def check_planned_closing(
+    plan: ScenarioPlan, name: str, condition: Node, planned: Node | None, arms: Set[str]
+) -> None:
+    """Refuse a column that is blank in all who enter an arm last, but not first, unless as `planned`."""
     clock = plan.resolved.clock
     order_of_entry = clock.entry if clock else "row"
     if upstream(plan.study.lines, names(condition)).isdisjoint(["row", order_of_entry]):
@@ -65,8 +69,11 @@ def check_planned_closing(plan: ScenarioPlan, name: str, condition: Node, planne
     blank, is_planned, entry = np.broadcast_arrays(
         evaluate(condition, people), is_planned, people[order_of_entry]
     )
-    for visit in range(blank.shape[-1]):
-        is_open = ~is_planned[..., visit]
+    groups = [
+        people[arm][..., 0] == level for arm in arms & people.keys() for level in np.unique(people[arm])
+    ]
+    for visit, is_in in product(range(blank.shape[-1]), [True, *groups]):
+        is_open = ~is_planned[..., visit] & is_in
         in_order = (blank[..., visit][is_open] != 0)[entry[..., visit][is_open].argsort(kind="stable")]
         if in_order[-LAST_TO_ENTER:].all() and not in_order[:LAST_TO_ENTER].all():
             cause = f"`predictive` would not see that `{name}` is blank in all who enter late"

@@ -118,7 +118,15 @@ def test_an_end_by_the_clock_states_only_a_limit_that_is_no_sooner(entry):
     check_survival(lines, end={"at": 25, "counting": "clock"})
 
 
-@pytest.mark.parametrize("never", ["9999", "1/0"])
-def test_a_limit_that_nobody_reaches_is_none(never):
-    lost = f"where(bernoulli(0.2), uniform(0, 24), {never})"
+@pytest.mark.parametrize("limit", ["where(arm == 1, 25, 60) - entry", "where(bernoulli(0.2), 60, 12)"])
+def test_a_limit_that_only_some_have_is_refused(limit):
+    lines = {"limit": limit, "died": "death <= limit", "time": "minimum(death, limit)"}
+    with pytest.raises(InputError, match="would not apply the limit"):
+        check_survival(lines, end={"at": 60, "counting": "clock"})
+
+
+def test_an_end_that_the_state_holds_states_its_limit_and_an_infinite_one_is_none():
+    lines = {"died": "death <= close - entry", "time": "minimum(death, close - entry)"}
+    check_survival(lines, state={"close": 25}, end={"at": "close", "counting": "clock"})
+    lost = "where(bernoulli(0.2), uniform(0, 24), 1/0)"
     check_survival({"lost": lost, "died": "death <= lost", "time": "minimum(death, lost)"})

@@ -141,6 +141,7 @@ def test_a_substudy_does_not_decide_whose_other_covariates_are_copied():
     "closed",
     [
         "minimum(s + 2, 30 - row) <= 0",
+        "minimum(s + 2, where(arm == 1, 30, 99) - row) <= 0",
         "minimum(row + s + 2, 30) - row <= 0",
         "any(cumulative(s > 2 or row > [40, 30]))",
     ],
@@ -154,3 +155,13 @@ def test_covariates_that_an_amendment_adds_are_copied_together():
     late = [np.nan] * 10 + [0, 0, 1, 1, 0, 1, 1, 0, 0, 1]
     success = "count(x != s, among=row >= 10) == 0"
     assert counted(success, {"x": "row < 10", "s": "row < 10"}, {"x": late, "s": late}) == 1
+
+
+@pytest.mark.parametrize(("early", "late"), [("x", "s"), ("s", "x")])
+def test_a_covariate_that_is_added_later_is_matched_on_one_that_was_added_before(early, late):
+    values = np.array([0, 0, 1, 1] * 5, float)
+    data = {
+        early: np.where(np.arange(20) < 2, np.nan, values),
+        late: np.where(np.arange(20) < 12, np.nan, values),
+    }
+    assert counted("count(x != s, among=row >= 12) == 0", {early: "row < 2", late: "row < 12"}, data) == 1

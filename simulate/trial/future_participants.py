@@ -7,6 +7,7 @@ Covariates are a bootstrap sample, within arms, of those enrolled so far, and so
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -170,27 +171,40 @@ def _copies(
     Those that the plan left blank in a donor come from a second one: measured, and near in the rest.
     """
     copies, second = {name: so_far[name][0][donors] for name in recipe.copied}, donors.copy()
-    complete = [name for name in recipe.copied if name not in recipe.planned_blanks]
-    blanks = {name: so_far[name] != so_far[name] for name in recipe.copied if name not in complete}
-    for name in sorted(
-        blanks, key=lambda name: blanks[name].mean()
-    ):  # each is matched on those measured more
+    for name in (name for name in recipe.copied if name in recipe.planned_blanks):
         is_planned = evaluate(recipe.planned_blanks[name], so_far, clean=True) != 0
-        is_unmeasured = (is_planned & blanks[name])[0].any(-1)
+        is_unmeasured = (is_planned & (so_far[name] != so_far[name]))[0].any(-1)
         measured, lacking = np.flatnonzero(~is_unmeasured), is_unmeasured[donors]
         if len(measured) == 0:
             cause = f"`predictive` cannot copy `{name}`, which has been measured in nobody so far"
             raise mistake(cause, "put the look later, or give it a likelihood")
         wanted = lacking & is_unmeasured[second]
-        joining = {column: arm[wanted][None] for column, arm in arms.items()}
-        if wanted.any() and complete:
-            points = as_points([so_far[x][0] for x in complete], [copies[x][wanted] for x in complete])
-            second[wanted] = choose_near_donors(measured, so_far, joining, points, generator)
-        elif wanted.any():
-            (second[wanted],) = choose_donors(measured, so_far, joining, (1, wanted.sum()), generator)
+        known = {column: values[wanted] for column, values in copies.items()}
+        joining = {column: arm[wanted] for column, arm in arms.items()}
+        second[wanted] = _second_donors(measured, so_far, joining, known, generator)
         copies[name][lacking] = so_far[name][0][second[lacking]]
-        complete.append(name)
     return copies
+
+
+def _second_donors(
+    candidates: Array,
+    so_far: Mapping[str, Array],
+    arms: Mapping[str, Array],
+    covariates: Mapping[str, Array],
+    generator: np.random.Generator,
+) -> Array:
+    """Choose for each of some participants a candidate who is near in the covariates that they have."""
+    has_value = np.column_stack([(values == values).all(-1) for values in covariates.values()])
+    donors = np.empty(len(has_value), int)
+    for pattern in np.unique(has_value, axis=0):
+        is_served, known = (has_value == pattern).all(axis=1), list(compress(covariates, pattern))
+        joining = {name: arm[is_served][None] for name, arm in arms.items()}
+        if known:
+            points = as_points([so_far[x][0] for x in known], [covariates[x][is_served] for x in known])
+            donors[is_served] = choose_near_donors(candidates, so_far, joining, points, generator)
+        else:
+            (donors[is_served],) = choose_donors(candidates, so_far, joining, (1, is_served.sum()), generator)
+    return donors
 
 
 def _next_arms(

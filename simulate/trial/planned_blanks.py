@@ -4,7 +4,7 @@ Such a condition is evaluated with all that is left to chance as unknown. Where 
 planned: futures have it, and in the trial so far it says nothing about who drops out.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
 from ...study.errors import mistake
 from ...study.language.distributions import RANDOM
@@ -20,6 +20,7 @@ from ...study.language.expression import (
     text,
 )
 from ...study.language.functions import OVER_PARTICIPANTS
+from ...study.rules import CONDITIONS
 from .blank_reasons import alternatives
 
 UNKNOWN = Call("/", (Number(0), Number(0)))
@@ -40,7 +41,7 @@ class PlannedBlanks:
         planned = self._with_unknowns(condition)
         if names(planned).isdisjoint(self._order):
             return None
-        return Call("and", (Call("not", (Call("missing", (planned,)),)), Call("!=", (planned, Number(0)))))
+        return _is_certain(planned)
 
     def others(self, condition: Node) -> list[Node]:
         """Return the alternatives of a condition that the plan does not settle in full."""
@@ -62,6 +63,33 @@ class PlannedBlanks:
             if is_call(part, "bernoulli"):  # which is certain at a chance of 0 or 1
                 chance = rewrite(part.args[0], change)
                 return Call("where", (Call("==", (Call("*", (chance, chance)), chance)), chance, UNKNOWN))
-            return UNKNOWN if is_call(part, *RANDOM) else None
+            if is_call(part, *RANDOM):
+                return UNKNOWN
+            return _by_parts(part, lambda node: rewrite(node, change))
 
         return rewrite(substitute(condition, self._lines), change)
+
+
+def _is_certain(condition: Node) -> Node:
+    return Call("and", (Call("not", (Call("missing", (condition,)),)), Call("!=", (condition, Number(0)))))
+
+
+def _by_parts(comparison: Node, with_unknowns: Callable[[Node], Node]) -> Node | None:
+    """Rewrite a comparison that one known part can settle, though another is unknown. Others give None.
+
+    `minimum(a, b) < c` holds if either is below c, and `cumulative(left) > 0` once one element of it is true.
+    """
+    if not is_call(comparison, "<", "<=", ">", ">="):
+        return None
+    sign = comparison.function
+    for place, side in enumerate(comparison.args):
+        sides, is_smaller = list(comparison.args), ("<" in sign) == (place == 0)
+        if is_call(side, "minimum", "maximum"):
+            each = [Call(sign, (*sides[:place], x, *sides[place + 1 :])) for x in side.args]
+            operator = "or" if is_smaller == (side.function == "minimum") else "and"
+            return with_unknowns(Call(operator, tuple(each)))
+        if is_call(side, "cumulative") and is_call(side.args[0], *CONDITIONS) and not is_smaller:
+            sides = list(map(with_unknowns, sides))
+            sides[place] = Call("cumulative", (_is_certain(with_unknowns(side.args[0])),))
+            return Call("or", (Call(sign, tuple(sides)), UNKNOWN))
+    return None

@@ -90,6 +90,8 @@ def counted(success, missing, data=None, **sections):
         ({"y": "not (row < 30 and s > -9)"}, "count(missing(y)) == 30"),
         ({"y": "where(row < 30, s > 9, 1)"}, "count(missing(y)) == 30"),
         ({"y": "not bernoulli(where(row < 30, 0.99, 0))"}, "count(missing(y)) == 30"),
+        ({"y": "minimum(s + 9, where(30 <= row < 40, 0, 9)) <= 0"}, "count(missing(y)) == 10"),
+        ({"y": "any(cumulative(s > 9 or row + [0, 1] > 30) > 0)"}, "count(missing(y)) == 30"),
         ({"y": "row >= 30 and arm == 1"}, "count(missing(y)) == 15"),
     ],
 )
@@ -140,8 +142,7 @@ def test_a_substudy_does_not_decide_whose_other_covariates_are_copied():
 @pytest.mark.parametrize(
     "closed",
     [
-        "minimum(s + 2, 30 - row) <= 0",
-        "minimum(s + 2, where(arm == 1, 30, 99) - row) <= 0",
+        "minimum(row + s + 2, where(arm == 1, 30, 99)) - row <= 0",
         "minimum(row + s + 2, 30) - row <= 0",
         "any(cumulative(s > 2 or row > [40, 30]))",
     ],
@@ -165,3 +166,10 @@ def test_a_covariate_that_is_added_later_is_matched_on_one_that_was_added_before
         late: np.where(np.arange(20) < 12, np.nan, values),
     }
     assert counted("count(x != s, among=row >= 12) == 0", {early: "row < 2", late: "row < 12"}, data) == 1
+
+
+def test_so_are_two_covariates_that_are_paused_at_different_times():
+    values, row = np.array([0, 0, 1, 1] * 5, float), np.arange(20)
+    data = {"x": np.where(row < 4, np.nan, values), "s": np.where(row // 4 == 1, np.nan, values)}
+    missing = {"x": "row < 4", "s": "4 <= row < 8"}
+    assert counted("count(x != s, among=row >= 8) == 0", missing, data) == 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..diagnostics.montecarlo import MonteCarloEstimate, Statistic, assess, mean, quantile, rate
 from ..study.formulas import stored_spelling
-from ..study.language.expression import Call, Name, Node, Number, is_call, names, substitute
+from ..study.language.expression import Call, Name, Node, Number, in_full, is_call, names
 from ..study.language.functions import Array
 from ..study.schema import Study, Weighting
 from .stored_analysis import StoredAnalysis
@@ -137,10 +137,8 @@ def observed_rows(analyses: Sequence[StoredAnalysis]) -> Iterator[ObservedRow]:
 def watched(weighting: Weighting) -> dict[tuple[str, str], list[float]]:
     """Each diagnostic with the direction that raises an alarm, and the thresholds that flags give it."""
     thresholds: dict[tuple[str, str], list[float]] = {("max_smd", "above"): [], ("max_weight", "above"): []}
-    flags: dict[str, Node] = {}
-    for name, flag in weighting.flags.items():
-        flags[name] = substitute(flag, flags)
-        for larger, smaller in _alarming(flags[name]):
+    for flag in in_full(weighting.flags).values():
+        for larger, smaller in _alarming(flag):
             for side, limit, direction in ((larger, smaller, "above"), (smaller, larger, "below")):
                 if isinstance(side, Name):
                     stated = thresholds.setdefault((side.id, direction), [])

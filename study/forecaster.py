@@ -4,7 +4,19 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from .errors import InputError, Mistakes
-from .language.expression import Call, Name, Node, Number, calls, downstream, is_call, joined, names, rewrite
+from .language.expression import (
+    Call,
+    Name,
+    Node,
+    Number,
+    calls,
+    downstream,
+    is_call,
+    joined,
+    names,
+    operands,
+    rewrite,
+)
 from .language.shapes import Scope, ValueShape
 from .model_checks import check_prior_ranges, check_reach, check_reads
 from .pending import at_a_look, with_pending_rows
@@ -75,9 +87,7 @@ def resolve_forecaster(
 
 def conjuncts(condition: Node | None) -> list[Node]:
     """Return the conditions that `and` joins."""
-    if is_call(condition, "and"):
-        return [conjunct for part in condition.args for conjunct in conjuncts(part)]
-    return [] if condition is None else [condition]
+    return [] if condition is None else operands("and", condition)
 
 
 def values_read(node: Node, blanks_of: Set[str]) -> set[str]:

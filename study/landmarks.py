@@ -8,7 +8,18 @@ import numpy as np
 from .errors import Mistakes, Where
 from .language.distributions import RANDOM
 from .language.evaluate import evaluate
-from .language.expression import Call, Node, calls, is_call, joined, names, substitute, text
+from .language.expression import (
+    Call,
+    Node,
+    calls,
+    in_full,
+    is_call,
+    joined,
+    names,
+    operands,
+    substitute,
+    text,
+)
 from .language.functions import OVER_PARTICIPANTS
 from .language.shapes import Scope
 from .rules import CONDITIONS, OF_THE_FIT
@@ -35,9 +46,7 @@ def check_landmarks(study: Study, clock: Clock, scope: Scope, mistakes: Mistakes
         read["analyses", name, "rows"] = analysis.rows
     for look in study.all_looks:
         read |= {("looks", name): rule for name, rule in (*look.rules.items(), *look.update.items())}
-    computed: dict[str, Node] = {}
-    for name, line in clock.computed.items():
-        computed[name] = substitute(line, computed)
+    computed = in_full(clock.computed)
     for (where, node), (time, event) in product(read.items(), clock.events.items()):
         for condition in _conditions_on(node and substitute(node, computed), {time, event, *scope.constants}):
             if time in names(condition) and _turns_after(condition, time, event, clock.at_most, scope):
@@ -54,18 +63,12 @@ def _conditions_on(node: Node | None, known: Set[str]) -> Iterator[Node]:
     if is_call(node, *CONDITIONS) and names(node) <= known and not calls(node, *_NOT_OF_ONE_PERSON):
         yield node
     elif is_call(node, "and", "or"):
-        parts = _joined_by(node.function, node)
+        parts = operands(node.function, node)
         own = [x for x in parts if names(x) <= known and not calls(x, *_NOT_OF_ONE_PERSON)]
         yield from [joined(node.function, own)] if own else []
         yield from (x for part in parts if part not in own for x in _conditions_on(part, known))
     else:
         yield from (x for child in node.children for x in _conditions_on(child, known))
-
-
-def _joined_by(operator: str, node: Node) -> list[Node]:
-    return (
-        [x for part in node.args for x in _joined_by(operator, part)] if is_call(node, operator) else [node]
-    )
 
 
 def _turns_after(condition: Node, time: str, event: str, at_most: float, scope: Scope) -> bool:

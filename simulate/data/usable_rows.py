@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ...study.errors import mistake
+from ...study.forecaster import conjuncts
 from ...study.language.distributions import RANDOM
 from ...study.language.evaluate import evaluate
-from ...study.language.expression import Call, Name, Node, calls, is_call, names, text
+from ...study.language.expression import Call, Name, Node, calls, names, text
 from ...study.language.functions import OVER_PARTICIPANTS, Array
 from ...study.language.shapes import Scope, ValueShape
 from ...study.schema import Study
@@ -95,15 +96,9 @@ def _conditions_on_rows(study: Study) -> Iterator[list[Node]]:
         of_candidate = {
             name: candidate.rows or weighting.rows for name, candidate in weighting.candidates.items()
         }
-        yield from map(_joined_by_and, [weighting.rows, *of_candidate.values()])
+        yield from map(conjuncts, [weighting.rows, *of_candidate.values()])
     for analysis in study.analyses.values():
-        yield _joined_by_and(analysis.rows) + _joined_by_and(of_candidate.get(analysis.weighting or ""))
-
-
-def _joined_by_and(condition: Node | None) -> list[Node]:
-    if is_call(condition, "and"):
-        return [part for side in condition.args for part in _joined_by_and(side)]
-    return [condition] if condition else []
+        yield conjuncts(analysis.rows) + conjuncts(of_candidate.get(analysis.weighting or ""))
 
 
 def _may_hold(conditions: list[Node], study: Study, cohort: Mapping[str, Array]) -> Array:

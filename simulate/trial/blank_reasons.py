@@ -14,6 +14,7 @@ from ...study.language.expression import (
     Node,
     Number,
     calls,
+    in_full,
     is_call,
     names,
     rewrite,
@@ -51,7 +52,7 @@ def reasons_behind(
     so stands in for it.
     """
     hidden = {x: line for x, line in lines.items() if x not in columns}
-    written_out = _written_out(hidden)
+    written_out = in_full(without_draws(hidden))
     condition = substitute(condition, written_out)
     sources = upstream(hidden, names(condition))
     draws = [x for x in hidden if x in sources - written_out.keys()]
@@ -91,14 +92,6 @@ def blanked_before(name: str, missing: Mapping[str, Node], columns: Iterable[str
             and not calls(missing[column], *RANDOM)
         )
     ]
-
-
-def _written_out(lines: Mapping[str, Node]) -> dict[str, Node]:
-    """Return the lines that draw nothing, each in terms of the columns that the others do not compute."""
-    written_out: dict[str, Node] = {}
-    for name, line in without_draws(lines).items():
-        written_out[name] = substitute(line, written_out)
-    return written_out
 
 
 def alternatives(condition: Node) -> set[Node]:

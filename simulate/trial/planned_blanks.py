@@ -13,6 +13,7 @@ from ...study.language.expression import (
     Node,
     Number,
     calls,
+    in_full,
     is_call,
     names,
     rewrite,
@@ -31,10 +32,8 @@ class PlannedBlanks:
 
     def __init__(self, lines: Mapping[str, Node], order_of_entry: Set[str], settled: Set[str]) -> None:
         self._order, self._known = order_of_entry, {*order_of_entry, *settled}
-        self._lines: dict[str, Node] = {}
-        for name, line in lines.items():
-            if name not in self._known and (not calls(line, *RANDOM) or is_call(line, "bernoulli")):
-                self._lines[name] = substitute(line, self._lines)
+        readable = {name: x for name, x in lines.items() if not calls(x, *RANDOM) or is_call(x, "bernoulli")}
+        self._lines = in_full({name: line for name, line in readable.items() if name not in self._known})
 
     def where(self, condition: Node) -> Node | None:
         """Return the 0/1 condition under which a blank is certain, or None if it reads no order of entry."""

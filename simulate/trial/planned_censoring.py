@@ -19,6 +19,7 @@ from ...study.language.expression import (
     Name,
     Node,
     calls,
+    in_full,
     is_call,
     names,
     substitute,
@@ -37,10 +38,12 @@ def check_planned_censoring(plan: ScenarioPlan, clock: Clock, times: Set[str], f
     lines, entry = dict(plan.study.lines), plan.study.lines.get(clock.entry)
     if entry is None or calls(entry, *RANDOM):
         lines.pop(clock.entry, None)
-    earliest: dict[str, Node] = {}  # written out down to the columns that are drawn
-    for name, line in lines.items():
-        if is_call(line, "minimum", "where") or not calls(line, *RANDOM):
-            earliest[name] = substitute(line, earliest)
+    undrawn = {
+        name: line
+        for name, line in lines.items()
+        if is_call(line, "minimum", "where") or not calls(line, *RANDOM)
+    }
+    earliest = in_full(undrawn)  # written out down to the columns that are drawn
     for time in sorted(times & lines.keys()):
         indicator = lines.get(clock.events[time], Name(clock.events[time]))
         for limit in _censoring_times(substitute(lines[time], earliest), substitute(indicator, earliest)):

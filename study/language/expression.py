@@ -232,6 +232,19 @@ def unchained(node: Call) -> tuple[list[Node], list[str]]:
     return [*operands, last.args[1]], [*operators, last.function]
 
 
+def operands(operator: str, node: Node) -> list[Node]:
+    """Return the parts that an operator such as `and` joins, however they are bracketed."""
+    return [x for part in node.args for x in operands(operator, part)] if is_call(node, operator) else [node]
+
+
+def in_full(lines: Mapping[str, Node]) -> dict[str, Node]:
+    """Return these lines, each with the earlier ones that it reads written out."""
+    written_out: dict[str, Node] = {}
+    for name, line in lines.items():
+        written_out[name] = substitute(line, written_out)
+    return written_out
+
+
 def upstream(lines: Mapping[str, Node], start: Iterable[str]) -> set[str]:
     """Return these names and all that their lines read, directly or not. A line reads those above it."""
     reached = set(start)
